@@ -1,0 +1,1 @@
+//! The admin API and its typed client.

@@ -1,0 +1,1 @@
+//! The audit log: records, the journal, the stores and queries.

@@ -1,0 +1,1 @@
+//! toolweir.toml: parsing, validation and editing, with the secrets that it names.

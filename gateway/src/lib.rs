@@ -1,0 +1,1 @@
+//! The MCP endpoint: listener, request pipeline, catalog, fault effects and telemetry.

@@ -1,0 +1,1 @@
+//! Rollout checks, the lab servers and the demo.

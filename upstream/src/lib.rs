@@ -1,0 +1,1 @@
+//! The MCP client: transports, sessions and health of upstream servers.
