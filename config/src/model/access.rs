@@ -1,0 +1,76 @@
+//! `[grants.*]`, `[keys.*]` and `[anonymous]`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Name;
+use crate::{Condition, Globs, KeyHash, Rate};
+
+/// `tools`, `prompts` and `resources` say exactly what is covered: all three are `*` when the file
+/// names none of them, and otherwise those left out match nothing.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Grant {
+    pub name: Name,
+    pub upstreams: Globs,
+    pub tools: Globs,
+    pub prompts: Globs,
+    /// Matched against URIs.
+    pub resources: Globs,
+    /// Tools, prompts and URIs left out of this grant.
+    pub except: Globs,
+    pub access: Access,
+    pub when: Option<Condition>,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self {
+            name: Name::default(),
+            upstreams: Globs::default(),
+            tools: Globs::any(),
+            prompts: Globs::any(),
+            resources: Globs::any(),
+            except: Globs::default(),
+            access: Access::Read,
+            when: None,
+        }
+    }
+}
+
+/// Ordered: `Write` includes `Read`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub enum Access {
+    #[default]
+    Read,
+    Write,
+}
+
+impl Access {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct Key {
+    pub name: Name,
+    /// No two keys share one.
+    pub hash: KeyHash,
+    pub actor: Option<Arc<str>>,
+    /// Each is in [`super::Config::grants`].
+    pub grants: Vec<Name>,
+    pub expires: Option<Timestamp>,
+    pub rate_limit: Option<Rate>,
+}
+
+/// What a request with no credential at all may do.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct Anonymous {
+    /// Each is in [`super::Config::grants`].
+    pub grants: Vec<Name>,
+    pub rate_limit: Option<Rate>,
+}

@@ -1,0 +1,62 @@
+//! The configuration as the rest of toolweir sees it: checked, with defaults filled in, paths
+//! absolute and secrets resolved. Nothing here needs checking again.
+
+mod access;
+mod audit;
+mod server;
+mod upstream;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+pub use self::{
+    access::{Access, Anonymous, Grant, Key},
+    audit::{Audit, AuditSync, ClickHouse},
+    server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls},
+    upstream::{
+        Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
+    },
+};
+use crate::KeyHash;
+
+/// The name of an upstream, a grant or a key.
+pub type Name = Arc<str>;
+
+/// One loaded `toolweir.toml`.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct Config {
+    /// Absolute, with symlinks left in place so that a swap is followed.
+    pub path: PathBuf,
+    /// Sixteen hex digits that change with the file's settings. No secret goes into them.
+    pub digest: Arc<str>,
+    pub server: Server,
+    pub limits: Limits,
+    pub log: Log,
+    pub admin: Admin,
+    /// Disabled upstreams too: see [`Config::enabled_upstreams`].
+    pub upstreams: BTreeMap<Name, Arc<Upstream>>,
+    pub grants: BTreeMap<Name, Arc<Grant>>,
+    pub keys: BTreeMap<Name, Arc<Key>>,
+    /// `None` refuses requests that carry no credential.
+    pub anonymous: Option<Anonymous>,
+    pub chaos: Chaos,
+    pub audit: Audit,
+    /// The deny-list in `data_dir`.
+    pub revoked: BTreeSet<KeyHash>,
+    /// What is legal but probably a mistake, ready to print.
+    pub warnings: Vec<crate::Diagnostic>,
+}
+
+impl Config {
+    pub fn enabled_upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
+        self.upstreams.values().filter(|upstream| upstream.enabled)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub struct Chaos {
+    pub enabled: bool,
+}

@@ -1,0 +1,215 @@
+//! `[upstreams.*]`.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use http::{HeaderMap, Uri};
+use mcp::Revision;
+
+use super::Name;
+use crate::{Globs, Secret};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Upstream {
+    pub name: Name,
+    /// When false, `transport` lacks whatever would come from a secret, a variable or a file.
+    pub enabled: bool,
+    pub transport: Transport,
+    /// `None` detects the revision.
+    pub protocol: Option<Revision>,
+    /// How long a call may go without progress.
+    pub timeout: Duration,
+    pub connect_timeout: Duration,
+    /// For a child's first handshake.
+    pub start_timeout: Duration,
+    /// How long a call may take in all.
+    pub deadline: Duration,
+    /// When a caller's unused session or child ends.
+    pub idle_timeout: Duration,
+    pub max_sessions: usize,
+    pub max_concurrent: usize,
+    /// May be zero.
+    pub max_queued: usize,
+    pub health_interval: Duration,
+    pub breaker: Breaker,
+    /// Whether arguments are checked against the tool's input schema.
+    pub validate: bool,
+    pub isolation: Isolation,
+    pub forward_roots: bool,
+    pub read_tools: Globs,
+    /// Wins over `read_tools` where both match.
+    pub write_tools: Globs,
+    /// From the upstream's own name to the one that follows `<upstream>__`. No two share an alias.
+    pub aliases: BTreeMap<Name, Name>,
+    pub capture: Capture,
+}
+
+impl Upstream {
+    /// An upstream with every other setting at its default.
+    pub fn new(name: impl Into<Name>, transport: Transport) -> Self {
+        Self {
+            name: name.into(),
+            enabled: true,
+            protocol: None,
+            timeout: Duration::from_secs(60),
+            connect_timeout: Duration::from_secs(5),
+            start_timeout: Duration::from_secs(60),
+            deadline: Duration::from_hours(1),
+            idle_timeout: Duration::from_mins(10),
+            max_sessions: match transport {
+                Transport::Http(_) => 4096,
+                Transport::Stdio(_) => 64,
+            },
+            max_concurrent: 1024,
+            max_queued: 1024,
+            health_interval: Duration::from_secs(10),
+            breaker: Breaker::default(),
+            validate: true,
+            isolation: Isolation::Caller,
+            forward_roots: false,
+            read_tools: Globs::default(),
+            write_tools: Globs::default(),
+            aliases: BTreeMap::new(),
+            capture: Capture::default(),
+            transport,
+        }
+    }
+}
+
+impl Default for Upstream {
+    fn default() -> Self {
+        Self::new("", Transport::Http(Http::default()))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Transport {
+    Http(Http),
+    Stdio(Stdio),
+}
+
+#[derive(Clone, PartialEq, Default)]
+pub struct Http {
+    /// At least one, in order of preference; `http` or `https`. A path or query may hold a token.
+    pub urls: Vec<Uri>,
+    /// Every value is marked sensitive.
+    pub headers: HeaderMap,
+    pub transport: HttpTransport,
+    pub tls: UpstreamTls,
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http")
+            .field("hosts", &self.urls.iter().filter_map(Uri::host).collect::<Vec<_>>())
+            .field("headers", &self.headers)
+            .field("transport", &self.transport)
+            .field("tls", &self.tls)
+            .finish()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum HttpTransport {
+    #[default]
+    Auto,
+    Streamable,
+    /// The HTTP+SSE transport of 2024-11-05.
+    Sse,
+}
+
+/// PEM files.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct UpstreamTls {
+    pub ca: Option<PathBuf>,
+    pub identity: Option<ClientIdentity>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ClientIdentity {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, PartialEq, Default)]
+pub struct Stdio {
+    /// Absolute, or a bare name to look up in the child's `PATH`.
+    pub command: PathBuf,
+    /// May hold a token.
+    pub args: Vec<String>,
+    pub cwd: PathBuf,
+    /// The child's whole environment: clear the inherited one.
+    pub env: BTreeMap<String, Secret>,
+}
+
+impl fmt::Debug for Stdio {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stdio")
+            .field("command", &self.command)
+            .field("cwd", &self.cwd)
+            .field("env", &self.env.keys())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Who shares a child process or a session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Isolation {
+    #[default]
+    Caller,
+    Shared,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Breaker {
+    /// Failures in a row that open it; at least 1.
+    pub failures: u32,
+    pub cooldown: Duration,
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self { failures: 5, cooldown: Duration::from_secs(5) }
+    }
+}
+
+/// What the audit log keeps of a call's payloads.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Capture {
+    pub arguments: bool,
+    pub results: bool,
+    /// Names of JSON members whose values are hidden, in any letter case. Includes [`Capture::REDACT`].
+    pub redact: Globs,
+    /// In bytes, for arguments and results each.
+    pub max_size: usize,
+}
+
+impl Capture {
+    pub const REDACT: &[&str] = &[
+        "*password*",
+        "*passwd*",
+        "*passphrase*",
+        "*secret*",
+        "*token*",
+        "*credential*",
+        "*authorization*",
+        "*cookie*",
+        "*apikey*",
+        "*api?key*",
+        "*accesskey*",
+        "*access?key*",
+        "*privatekey*",
+        "*private?key*",
+        "*connectionstring*",
+        "*connection?string*",
+        "auth",
+        "pwd",
+    ];
+}
+
+impl Default for Capture {
+    fn default() -> Self {
+        static REDACT: std::sync::LazyLock<Globs> =
+            std::sync::LazyLock::new(|| Globs::any_case(Capture::REDACT).expect("the built-in patterns are valid"));
+        Self { arguments: false, results: false, redact: REDACT.clone(), max_size: 16 << 10 }
+    }
+}

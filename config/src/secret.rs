@@ -1,0 +1,28 @@
+//! Text that must not reach a log.
+
+use secrecy::{ExposeSecret, SecretString};
+
+/// Hidden from `Debug`, without `Display`, and wiped when dropped.
+#[derive(Debug, Clone, Default)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    pub fn new(value: impl Into<String>) -> Self {
+        Self(value.into().into())
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// Whether `presented` is this secret. Digests are compared, so the time taken gives nothing away.
+    pub fn is(&self, presented: &[u8]) -> bool {
+        crate::KeyHash::of(self.expose()) == crate::KeyHash::of(presented)
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
