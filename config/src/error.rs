@@ -7,6 +7,8 @@ pub enum Error {
     /// Every mistake in the file. Displays as a report of several lines.
     #[error("{}", .0.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n\n"))]
     Invalid(Vec<Diagnostic>),
+    #[error("no toolweir.toml here or in your configuration folder: run `toolweir init`, or name one with -c")]
+    NotFound,
     #[error("cannot {action} {}: {cause}", .path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 }
