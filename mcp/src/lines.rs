@@ -1,0 +1,84 @@
+//! Lines, as stdio and SSE frame messages with them.
+
+/// A line or event outgrew its limit. The stream cannot be read any further.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a message is over the limit of {limit} bytes")]
+pub struct TooLong {
+    pub limit: usize,
+}
+
+/// Appends valid JSON as one line. Its line breaks, which can only stand between tokens, become spaces: left in, they
+/// would let one body carry a second message.
+pub fn push_line(out: &mut Vec<u8>, json: &str) {
+    let start = out.len();
+    out.reserve(json.len() + 2);
+    out.extend_from_slice(json.as_bytes());
+    for at in memchr::memchr2_iter(b'\n', b'\r', json.as_bytes()) {
+        out[start + at] = b' ';
+    }
+    out.push(b'\n');
+}
+
+/// Cuts a byte stream into lines, however it arrives. Each byte is searched once.
+#[derive(Debug)]
+pub struct LineDecoder {
+    buffer: Vec<u8>,
+    /// Where the unread part of `buffer` starts.
+    start: usize,
+    /// Up to here, `buffer` holds no further line end.
+    searched: usize,
+    limit: usize,
+    /// `\r` where that ends a line by itself, else `\n`.
+    other_end: u8,
+    after_cr: bool,
+}
+
+impl LineDecoder {
+    /// A buffer that one large message grew past this is let go, so that an idle stream stays small.
+    const KEPT_CAPACITY: usize = 64 * 1024;
+
+    /// Lines end in LF or CRLF, and hold at most `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self { buffer: Vec::new(), start: 0, searched: 0, limit, other_end: b'\n', after_cr: false }
+    }
+
+    pub(crate) fn with_lone_cr(limit: usize) -> Self {
+        Self { other_end: b'\r', ..Self::new(limit) }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.buffer.drain(..self.start);
+        self.searched -= self.start;
+        self.start = 0;
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    /// The next whole line, without its end. Call it until `None` after each `push`.
+    pub fn next_line(&mut self) -> Result<Option<&[u8]>, TooLong> {
+        if self.start < self.buffer.len() && std::mem::take(&mut self.after_cr) && self.buffer[self.start] == b'\n' {
+            self.start += 1;
+            self.searched = self.start;
+        }
+        let found = memchr::memchr2(b'\n', self.other_end, &self.buffer[self.searched..]);
+        let end = found.map_or(self.buffer.len(), |offset| self.searched + offset);
+        if end - self.start > self.limit {
+            return Err(TooLong { limit: self.limit });
+        }
+        if found.is_none() {
+            self.searched = end;
+            if self.start == end && self.buffer.capacity() > Self::KEPT_CAPACITY {
+                (self.buffer, self.start, self.searched) = (Vec::new(), 0, 0);
+            }
+            return Ok(None);
+        }
+        let line = &self.buffer[self.start..end];
+        self.after_cr = self.buffer[end] == b'\r';
+        (self.start, self.searched) = (end + 1, end + 1);
+        Ok(Some(line.strip_suffix(b"\r").unwrap_or(line)))
+    }
+
+    /// What has arrived of a line that has not ended.
+    pub fn pending(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+}

@@ -1,0 +1,222 @@
+//! One JSON-RPC message, read in place.
+
+use std::borrow::Cow;
+
+use crate::{Document, Edits, Method, Node, json, meta, rpc};
+
+/// How deep a request may nest arrays and objects.
+pub const MAX_DEPTH: usize = 128;
+
+const ENVELOPE: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
+const PARAMS: &[&str] = &[
+    "name",
+    "arguments",
+    "_meta",
+    "uri",
+    "ref",
+    "taskId",
+    "task",
+    "requestState",
+    "inputResponses",
+    "notifications",
+    "requestId",
+];
+const META: &[&str] = &[
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_CAPABILITIES,
+    meta::CLIENT_INFO,
+    meta::LOG_LEVEL,
+    meta::PROGRESS_TOKEN,
+    meta::RELATED_TASK,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Request,
+    Notification,
+    Result,
+    Error,
+}
+
+/// Why a text is not a message that can be passed on.
+#[derive(Debug, thiserror::Error)]
+pub enum Malformed {
+    #[error("the message is not UTF-8")]
+    NotUtf8,
+    #[error("the message is not valid JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+    #[error("the message nests more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("the member {0:?} is repeated or spelled in another letter case, so two parsers could read it differently")]
+    Ambiguous(String),
+    #[error("the message is not JSON-RPC 2.0: {0}")]
+    NotJsonRpc(&'static str),
+}
+
+impl Malformed {
+    pub fn code(&self) -> i64 {
+        match self {
+            Self::NotUtf8 | Self::NotJson(_) => rpc::PARSE_ERROR,
+            Self::TooDeep | Self::Ambiguous(_) | Self::NotJsonRpc(_) => rpc::INVALID_REQUEST,
+        }
+    }
+
+    fn if_ambiguous(member: Option<Node<'_>>) -> Result<(), Self> {
+        member.map_or(Ok(()), |member| Err(Self::Ambiguous(member.name().chars().take(64).collect())))
+    }
+}
+
+/// A request, notification or response, with the bytes that were sent.
+#[derive(Clone, Debug)]
+pub struct Message {
+    document: Document,
+    kind: Kind,
+    method: Option<Method>,
+}
+
+/// The containers that hold something a gateway reads or rewrites. Payloads (`arguments`, `structuredContent`) stay shut.
+fn opens(depth: usize, name: &str) -> bool {
+    match name {
+        "params" | "result" | "error" | "_meta" | "content" | "contents" | "messages" | "resource" => depth < 8,
+        "ref" | "task" | "tasks" | "ui" | "inputRequests" | "inputResponses" | meta::RELATED_TASK => depth < 6,
+        "notifications" | "resourceSubscriptions" | "taskIds" | "data" => depth < 4,
+        _ => false,
+    }
+}
+
+impl Message {
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Malformed> {
+        Self::parse(String::from_utf8(bytes).map_err(|_| Malformed::NotUtf8)?)
+    }
+
+    /// Checks the JSON and the envelope. See also [`Message::check_unambiguous`].
+    pub fn parse(text: impl Into<String>) -> Result<Self, Malformed> {
+        let document = Document::parse(text.into(), opens)?;
+        let root = document.root();
+        if !root.is_object() {
+            return Err(Malformed::NotJsonRpc("it is not an object"));
+        }
+        Malformed::if_ambiguous(root.disguised_member(ENVELOPE))?;
+        let kind = classify(root).map_err(Malformed::NotJsonRpc)?;
+        let method = root.text_of("method").and_then(|name| Method::parse(&name));
+        Ok(Self { document, kind, method })
+    }
+
+    /// Whether `bytes` hold a batch, as 2025-03-26 allows, in place of one message.
+    pub fn is_batch(bytes: &[u8]) -> bool {
+        bytes.trim_ascii_start().starts_with(b"[")
+    }
+
+    /// The text of each element of a batch.
+    pub fn split_batch(bytes: &[u8]) -> Result<Vec<&str>, Malformed> {
+        let text = str::from_utf8(bytes).map_err(|_| Malformed::NotUtf8)?;
+        let elements: Vec<&serde_json::value::RawValue> = serde_json::from_str(text)?;
+        Ok(elements.into_iter().map(|element| element.get()).collect())
+    }
+
+    /// Refuses a message that the next parser could read differently than we do, or that nests too deep for it.
+    pub fn check_unambiguous(&self) -> Result<(), Malformed> {
+        if json::nests_deeper(self.text(), MAX_DEPTH) {
+            return Err(Malformed::TooDeep);
+        }
+        Malformed::if_ambiguous(self.root().repeated_member())?;
+        let Some(params) = self.params() else { return Ok(()) };
+        Malformed::if_ambiguous(params.repeated_member().or_else(|| params.disguised_member(PARAMS)))?;
+        Malformed::if_ambiguous(params.get("_meta").and_then(|meta| meta.disguised_member(META)))?;
+        Malformed::if_ambiguous(params.get("ref").and_then(|to| to.disguised_member(&["type", "name", "uri"])))
+    }
+
+    pub fn text(&self) -> &str {
+        self.document.text()
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        self.document.root()
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub fn is_response(&self) -> bool {
+        matches!(self.kind, Kind::Result | Kind::Error)
+    }
+
+    /// A string or an integer. Absent on notifications, and on errors about an unreadable request.
+    pub fn id(&self) -> Option<Node<'_>> {
+        self.root().get("id").filter(|id| !id.is_null())
+    }
+
+    /// `None` for a response, and for a method that no revision defines.
+    pub fn method(&self) -> Option<Method> {
+        self.method
+    }
+
+    /// The method as it was sent; empty for a response.
+    pub fn method_name(&self) -> Cow<'_, str> {
+        match self.method {
+            Some(method) => Cow::Borrowed(method.as_str()),
+            None => self.root().text_of("method").unwrap_or_default(),
+        }
+    }
+
+    pub fn params(&self) -> Option<Node<'_>> {
+        self.root().get("params").filter(|params| params.is_object())
+    }
+
+    pub fn param(&self, name: &str) -> Option<Node<'_>> {
+        self.params()?.get(name)
+    }
+
+    /// A member of `params._meta`.
+    pub fn meta(&self, name: &str) -> Option<Node<'_>> {
+        self.param("_meta")?.get(name)
+    }
+
+    /// The tool, prompt, URI or task that the request is about.
+    pub fn subject(&self) -> Option<Node<'_>> {
+        self.param(self.method?.subject()?)
+    }
+
+    pub fn result(&self) -> Option<Node<'_>> {
+        self.root().get("result").filter(|_| self.kind == Kind::Result)
+    }
+
+    pub fn error(&self) -> Option<Node<'_>> {
+        self.root().get("error").filter(|_| self.kind == Kind::Error)
+    }
+
+    pub fn error_code(&self) -> Option<i64> {
+        self.error()?.get("code")?.as_i64()
+    }
+
+    /// The message's text with `edits` applied.
+    pub fn edited(&self, edits: Edits<'_>) -> String {
+        edits.apply(self.root())
+    }
+}
+
+fn classify(root: Node<'_>) -> Result<Kind, &'static str> {
+    if root.text_of("jsonrpc").as_deref() != Some("2.0") {
+        return Err(r#""jsonrpc" must be "2.0""#);
+    }
+    // Some serializers write the absent half of a response as null.
+    let present = |name| root.get(name).filter(|member| !member.is_null());
+    let id = root.get("id");
+    let kind = match (root.get("method"), present("result"), present("error")) {
+        (Some(method), None, None) if method.as_str().is_none() => return Err(r#""method" must be a string"#),
+        (Some(_), None, None) if present("params").is_some_and(|params| !params.is_object()) => {
+            return Err(r#""params" must be an object"#);
+        }
+        (Some(_), None, None) if id.is_none() => return Ok(Kind::Notification),
+        (Some(_), None, None) => Kind::Request,
+        (None, Some(result), None) if result.is_object() => Kind::Result,
+        (None, None, Some(error)) if error.get("code").and_then(Node::as_i64).is_some() => Kind::Error,
+        _ => return Err(r#"it needs exactly one of "method", a "result" object and an "error" with a code"#),
+    };
+    match id.filter(|id| !id.is_null()) {
+        Some(id) if rpc::is_id(id) => Ok(kind),
+        None if kind == Kind::Error => Ok(kind),
+        _ => Err(r#""id" must be a string or an integer"#),
+    }
+}
