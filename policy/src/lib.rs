@@ -1,1 +1,29 @@
 //! Who may call what: callers, grants, rate limits, argument checks and fault selection.
+//!
+//! This crate does no I/O. Decisions are values, and the time is a parameter.
+//!
+//! A call meets [`Policy::authenticate`], [`Caller::decide`], [`Caller::admit`] and [`Schema::check`],
+//! and then [`Faults::pick`].
+
+mod caller;
+mod condition;
+mod decision;
+mod faults;
+mod grant;
+mod limit;
+mod names;
+mod number;
+mod policy;
+mod schema;
+mod text;
+mod uri;
+
+pub use caller::{Caller, ViewId};
+pub use config::Access;
+pub use decision::{Action, Decision, Denial, Explanation, Finding, Kind, Permit, Reason, Verdict};
+pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
+pub use grant::access;
+pub use limit::Admitted;
+pub use names::{Collision, Exposed, expose, exposed_name};
+pub use policy::Policy;
+pub use schema::{ArgumentError, Schema, SchemaError};

@@ -1,0 +1,140 @@
+//! Whoever has authenticated, and what they may do.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use config::{Key, KeyHash, Name};
+use jiff::Timestamp;
+
+use crate::{
+    Action, Admitted, Decision, Denial, Explanation, Finding, Permit, Reason, Verdict,
+    grant::{Grant, fingerprint},
+    limit::Limiter,
+};
+
+/// A caller under one [`crate::Policy`]. After a reload, [`crate::Policy::refresh`] gives its successor.
+#[derive(Debug)]
+pub struct Caller {
+    /// What sessions and state are bound to: the same across reloads, restarts and replicas, and
+    /// different for a key made anew under an old name.
+    pub id: Arc<str>,
+    /// The key's name; `None` for a caller that is not a key.
+    pub key: Option<Name>,
+    pub actor: Option<Arc<str>>,
+    pub expires: Option<Timestamp>,
+    pub(crate) credential: Credential,
+    pub(crate) limiter: Option<Arc<Limiter>>,
+    view: Arc<View>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Credential {
+    None,
+    Key(KeyHash),
+}
+
+/// Shared by callers with the same grants, who see the same lists. It is a digest of those grants,
+/// so a reload changes it only if it changes them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ViewId(u128);
+
+#[derive(Debug)]
+pub(crate) struct View {
+    id: ViewId,
+    /// Those without a condition come first, so that arguments are parsed only when they matter.
+    grants: Vec<Arc<Grant>>,
+}
+
+impl View {
+    pub fn new(mut grants: Vec<Arc<Grant>>) -> Self {
+        grants.sort_by_key(|grant| grant.is_conditional());
+        Self { id: ViewId(fingerprint(grants.iter().map(|grant| grant.fingerprint.to_be_bytes()))), grants }
+    }
+}
+
+impl Caller {
+    pub(crate) fn for_key(key: &Key, view: Arc<View>, limiter: Option<Arc<Limiter>>) -> Self {
+        Self {
+            id: format!("key:{}:{:016x}", key.name, fingerprint([key.hash.0]) as u64).into(),
+            key: Some(key.name.clone()),
+            actor: key.actor.clone(),
+            expires: key.expires,
+            credential: Credential::Key(key.hash),
+            limiter,
+            view,
+        }
+    }
+
+    pub(crate) fn anonymous(view: Arc<View>, limiter: Option<Arc<Limiter>>) -> Self {
+        Self {
+            id: "anonymous".into(),
+            key: None,
+            actor: None,
+            expires: None,
+            credential: Credential::None,
+            limiter,
+            view,
+        }
+    }
+
+    pub fn view(&self) -> ViewId {
+        self.view.id
+    }
+
+    pub fn decide(&self, action: Action<'_>) -> Decision<'_> {
+        conclude(self.verdicts(action))
+    }
+
+    /// [`Caller::decide`], showing its work.
+    pub fn explain(&self, action: Action<'_>) -> Explanation<'_> {
+        let verdicts: Vec<_> = self.verdicts(action).collect();
+        let grants =
+            verdicts.iter().map(|(name, verdict)| Finding { grant: Name::clone(name), verdict: verdict.clone() });
+        Explanation { grants: grants.collect(), decision: conclude(verdicts.into_iter()) }
+    }
+
+    /// Counts one call against the rate limit.
+    pub fn admit(&self, now: Instant) -> Result<Admitted, Denial> {
+        let limited = |wait: Duration| Denial {
+            detail: self.limiter.as_ref().map(|limiter| format!("the limit is {}", limiter.rate)),
+            retry_after: Some(wait),
+            ..Reason::RateLimited.into()
+        };
+        Limiter::admit(self.limiter.as_deref(), now).map_err(limited)
+    }
+
+    /// Whether lists show this tool, prompt or resource. Conditions are left for the call.
+    pub fn may_list(&self, action: Action<'_>) -> bool {
+        self.view.grants.iter().any(|grant| grant.covers(action) == Verdict::Allows)
+    }
+
+    /// Whether the template could expand to a URI that the caller may read.
+    pub fn may_list_template(&self, upstream: &str, uri_template: &str) -> bool {
+        self.view.grants.iter().any(|grant| grant.covers_template(upstream, uri_template))
+    }
+
+    /// Whether the caller has any grant on the upstream.
+    pub fn reaches(&self, upstream: &str) -> bool {
+        self.view.grants.iter().any(|grant| grant.reaches(upstream))
+    }
+
+    fn verdicts(&self, action: Action<'_>) -> impl Iterator<Item = (&Name, Verdict)> {
+        self.view.grants.iter().map(move |grant| (grant.name(), grant.judge(self, action)))
+    }
+}
+
+/// The first grant that allows, or else the one that came closest.
+fn conclude<'a>(verdicts: impl Iterator<Item = (&'a Name, Verdict)>) -> Decision<'a> {
+    let (mut closest, mut best) = (None, Verdict::OtherUpstream);
+    for (grant, verdict) in verdicts {
+        if verdict == Verdict::Allows {
+            return Decision::Allow(Permit { grant });
+        }
+        if verdict.closeness() > best.closeness() {
+            (closest, best) = (Some(grant), verdict);
+        }
+    }
+    Decision::Deny(best.deny(closest))
+}

@@ -1,0 +1,167 @@
+//! Arguments as a condition sees them. The upstream parses the same bytes with another parser, so
+//! whatever the two could read differently denies the call.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use cel::common::{
+    types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt, DYN_TYPE, Type},
+    value::Val,
+};
+use mcp::json::{Document, Node, unquote};
+
+use super::{failed, reads::Reads};
+use crate::{
+    Verdict,
+    number::{self, EXACT_LIMIT, Number},
+    text::quoted,
+};
+
+/// In the arguments that the condition reads.
+const MAX_VALUES: usize = 100_000;
+
+pub(super) fn parse(raw: Option<&str>) -> Result<Option<Document<&str>>, Verdict> {
+    let Some(raw) = raw else { return Ok(None) };
+    match Document::parse(raw, |_, _| true) {
+        Ok(document) if document.root().is_object() => Ok(Some(document)),
+        Ok(document) if document.root().is_null() => Ok(None),
+        _ => Err(unreadable("the arguments are not a JSON object, or are nested too deeply")),
+    }
+}
+
+pub(super) struct Arguments<'a> {
+    pub value: CelMap<'a>,
+    inexact: Option<Inexact>,
+}
+
+impl<'a> Arguments<'a> {
+    pub fn new(root: Option<Node<'a>>, reads: &Reads) -> Result<Self, Verdict> {
+        root.map_or(Ok(()), |root| check_names(root, reads))?;
+        let mut builder = Builder { rounds: reads.rounds, room: MAX_VALUES, inexact: None };
+        let members = root.into_iter().flat_map(Node::children);
+        let value = builder.map(members.filter(|member| reads.all_arguments || reads.mentions(&member.name())))?;
+        Ok(Self { value, inexact: builder.inexact })
+    }
+
+    /// Whether the condition got by without looking at a value that CEL cannot hold.
+    pub fn were_exact(&self) -> Result<(), Verdict> {
+        match &self.inexact {
+            Some(Inexact { seen }) if seen.load(Relaxed) => Err(unreadable(
+                "an argument cannot be compared exactly: a number has too many digits, or a string is not valid Unicode",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unreadable(why: &str) -> Verdict {
+    failed(why, Some(why.to_owned()))
+}
+
+fn check_names(node: Node<'_>, reads: &Reads) -> Result<(), Verdict> {
+    let ambiguous =
+        |member: Node<'_>, why| Err(Verdict::Ambiguous { cause: format!("{} {why}", quoted(&member.name())) });
+    if node.is_object() {
+        if let Some(member) = node.repeated_member() {
+            return ambiguous(member, "is given twice, or in two letter cases");
+        }
+        for member in node.children() {
+            let name = member.name();
+            if reads.is_disguised(&name) {
+                return ambiguous(member, "is spelled in another letter case than expected");
+            }
+            // A name with a lone surrogate comes back in its quotes.
+            if name.contains('\0') || (name.starts_with('"') && name.contains("\\u") && unquote(&name).is_none()) {
+                return ambiguous(member, "is not a name that every JSON parser reads alike");
+            }
+        }
+    }
+    node.children().try_for_each(|child| check_names(child, reads))
+}
+
+struct Builder {
+    rounds: bool,
+    room: usize,
+    inexact: Option<Inexact>,
+}
+
+impl Builder {
+    fn map<'a>(&mut self, members: impl Iterator<Item = Node<'a>>) -> Result<CelMap<'a>, Verdict> {
+        let entries = members.map(|member| Ok((CelMapKey::String(member.name().into()), self.value(member)?)));
+        entries.collect::<Result<HashMap<_, _>, _>>().map(CelMap::from)
+    }
+
+    fn value<'a>(&mut self, node: Node<'a>) -> Result<Box<dyn Val + 'a>, Verdict> {
+        self.room =
+            self.room.checked_sub(1).ok_or_else(|| unreadable("the arguments are too large for the condition"))?;
+        Ok(match node.raw().as_bytes().first() {
+            Some(b'{') => Box::new(self.map(node.children())?),
+            Some(b'[') => {
+                let elements: Result<Vec<_>, _> = node.children().map(|element| self.value(element)).collect();
+                Box::new(CelList::from(elements?))
+            }
+            Some(b'"') => match node.as_str() {
+                Some(text) => Box::new(CelString::from(text)),
+                None => self.inexact(),
+            },
+            Some(b't' | b'f') => Box::new(CelBool::from(node.is_true())),
+            Some(b'n') => Box::new(CelNull),
+            _ => match number::exact(node.raw()) {
+                Some(Number::Int(int)) if !self.rounds || int.unsigned_abs() < EXACT_LIMIT => {
+                    Box::new(CelInt::from(int))
+                }
+                Some(Number::Uint(uint)) if !self.rounds => Box::new(CelUInt::from(uint)),
+                Some(Number::Double(double)) => Box::new(CelDouble::from(double)),
+                _ => self.inexact(),
+            },
+        })
+    }
+
+    fn inexact<'a>(&mut self) -> Box<dyn Val + 'a> {
+        Box::new(self.inexact.get_or_insert_default().clone())
+    }
+}
+
+/// Stands for a value that CEL cannot hold, and notes any look at it. An error would not do,
+/// because `!=` and `in` take a value of a strange type to be simply different.
+#[derive(Debug, Clone, Default)]
+struct Inexact {
+    seen: Arc<AtomicBool>,
+}
+
+impl Val for Inexact {
+    fn get_type(&self) -> &Type {
+        self.seen.store(true, Relaxed);
+        Self::cel_type()
+    }
+
+    fn cel_type() -> &'static Type {
+        &DYN_TYPE
+    }
+
+    fn equals(&self, _: &dyn Val) -> bool {
+        self.seen.store(true, Relaxed);
+        false
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        self.seen.store(true, Relaxed);
+        None
+    }
+
+    // A string that is compared with this value asks nothing else of it.
+    fn as_builtin<'b, 'v>(&'b self) -> cel::common::value::BuiltinRef<'b, 'v> {
+        self.seen.store(true, Relaxed);
+        cel::common::value::BuiltinRef::Other
+    }
+
+    fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v> {
+        Box::new(self.clone())
+    }
+}

@@ -1,0 +1,106 @@
+//! What a condition can see of the arguments, found by reading its syntax tree.
+
+use cel::{
+    IdedExpr,
+    common::ast::{EntryExpr, Expr, LiteralValue, operators},
+};
+use foldhash::HashSet;
+use mcp::json::fold_case;
+
+use crate::number::EXACT_LIMIT;
+
+#[derive(Debug, Default)]
+pub(super) struct Reads {
+    /// Whether it uses `args` at all.
+    pub arguments: bool,
+    /// Whether it uses `args` other than to pick a member by a fixed name.
+    pub all_arguments: bool,
+    pub loops: bool,
+    /// Whether a large integer could be rounded on its way to a comparison.
+    pub rounds: bool,
+    /// Everything that it may use as a member's name.
+    names: HashSet<String>,
+    folded_names: HashSet<String>,
+}
+
+impl Reads {
+    pub fn of(expression: &mut IdedExpr) -> Self {
+        let mut reads = Self::default();
+        reads.visit(expression, false);
+        reads
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+
+    /// Whether `name` is a mentioned one in another letter case.
+    pub fn is_disguised(&self, name: &str) -> bool {
+        self.folded_names.contains(&*fold_case(name)) && !self.mentions(name)
+    }
+
+    fn mention(&mut self, name: &str) {
+        self.names.insert(name.to_owned());
+        self.folded_names.insert(fold_case(name).into_owned());
+    }
+
+    /// `naming` holds where a string may serve as a member's name. In `args.kind == "Issue"` it does not.
+    fn visit(&mut self, expression: &mut IdedExpr, naming: bool) {
+        let mut naming = naming;
+        match &mut expression.expr {
+            Expr::Ident(name) if is_args(name) => (self.arguments, self.all_arguments) = (true, true),
+            Expr::Literal(LiteralValue::String(text)) if naming => self.mention(text.inner()),
+            Expr::Literal(LiteralValue::Double(double)) => self.rounds |= double.inner().abs() >= EXACT_LIMIT as f64,
+            Expr::Select(select) => {
+                self.mention(&select.field);
+                return self.visit_container(&mut select.operand, naming);
+            }
+            Expr::Call(call) => match (call.func_name.as_str(), &mut call.args[..]) {
+                (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [container, name])
+                | (operators::IN, [name, container]) => {
+                    self.visit(name, true);
+                    return match name.expr {
+                        Expr::Literal(_) => self.visit_container(container, naming),
+                        _ => self.visit(container, naming),
+                    };
+                }
+                (function, _) => self.rounds |= function.trim_start_matches('.') == "double",
+            },
+            Expr::Comprehension(_) => (self.loops, naming) = (true, true),
+            Expr::Map(_) => naming = true,
+            _ => {}
+        }
+        children(expression).into_iter().for_each(|child| self.visit(child, naming));
+    }
+
+    /// Something of which one member is picked by a fixed name.
+    fn visit_container(&mut self, container: &mut IdedExpr, naming: bool) {
+        match &container.expr {
+            Expr::Ident(name) if is_args(name) => self.arguments = true,
+            _ => self.visit(container, naming),
+        }
+    }
+}
+
+fn is_args(name: &str) -> bool {
+    name.trim_start_matches('.') == "args"
+}
+
+pub(super) fn children(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
+    let entries = match &mut expression.expr {
+        Expr::Unspecified | Expr::Ident(_) | Expr::Literal(_) => return Vec::new(),
+        Expr::Select(select) => return vec![&mut select.operand],
+        Expr::Call(call) => return call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::List(list) => return list.elements.iter_mut().collect(),
+        Expr::Comprehension(it) => {
+            return vec![&mut it.iter_range, &mut it.accu_init, &mut it.loop_cond, &mut it.loop_step, &mut it.result];
+        }
+        Expr::Map(map) => &mut map.entries,
+        Expr::Struct(fields) => &mut fields.entries,
+    };
+    let parts = entries.iter_mut().flat_map(|entry| match &mut entry.expr {
+        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+        EntryExpr::StructField(field) => vec![&mut field.value],
+    });
+    parts.collect()
+}

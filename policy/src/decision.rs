@@ -1,0 +1,173 @@
+//! What is asked, and the answers.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use config::{Access, Name};
+use serde::Serialize;
+
+/// One use of a tool, prompt or resource.
+#[derive(Debug, Clone, Copy)]
+pub struct Action<'a> {
+    pub upstream: &'a str,
+    pub kind: Kind,
+    /// The upstream's own name or URI.
+    pub name: &'a str,
+    /// Raw JSON.
+    pub arguments: Option<&'a str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Tool { access: Access },
+    Prompt,
+    Resource,
+}
+
+#[derive(Debug)]
+#[must_use]
+pub enum Decision<'a> {
+    Allow(Permit<'a>),
+    Deny(Denial),
+}
+
+/// Proof that a grant allows an action. It borrows from the caller.
+#[derive(Debug)]
+pub struct Permit<'a> {
+    pub(crate) grant: &'a Name,
+}
+
+impl<'a> Permit<'a> {
+    pub fn grant(&self) -> &'a Name {
+        self.grant
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Denial {
+    pub reason: Reason,
+    /// The grant that came closest. For the audit log, not for the caller.
+    pub grant: Option<Name>,
+    /// A short clause that the caller may see. It may name an argument, but holds no value.
+    pub detail: Option<String>,
+    /// Set for an expired or revoked key, where there is no [`crate::Caller`] to ask. Likewise `actor`.
+    pub key: Option<Name>,
+    pub actor: Option<Arc<str>>,
+    /// Set for [`Reason::RateLimited`].
+    pub retry_after: Option<Duration>,
+}
+
+/// `Reason::NotGranted.into()` answers an unknown name: the caller cannot tell it from a withheld one.
+impl From<Reason> for Denial {
+    fn from(reason: Reason) -> Self {
+        Self { reason, grant: None, detail: None, key: None, actor: None, retry_after: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    MissingKey,
+    UnknownKey,
+    ExpiredKey,
+    RevokedKey,
+    NotGranted,
+    ReadOnly,
+    ConditionFailed,
+    AmbiguousArguments,
+    RateLimited,
+}
+
+impl Reason {
+    /// As in `error.data.reason` and the audit log.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::MissingKey => "missing_key",
+            Self::UnknownKey => "unknown_key",
+            Self::ExpiredKey => "expired_key",
+            Self::RevokedKey => "revoked_key",
+            Self::NotGranted => "not_granted",
+            Self::ReadOnly => "read_only",
+            Self::ConditionFailed => "condition_failed",
+            Self::AmbiguousArguments => "ambiguous_arguments",
+            Self::RateLimited => "rate_limited",
+        }
+    }
+}
+
+/// A decision with what each of the caller's grants had to say. For operators: it shows the policy.
+#[derive(Debug)]
+pub struct Explanation<'a> {
+    pub decision: Decision<'a>,
+    pub grants: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub grant: Name,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+/// What one grant says of one action. Later variants come closer to allowing it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "verdict", rename_all = "snake_case")]
+pub enum Verdict {
+    OtherUpstream,
+    NotCovered,
+    UnsafeUri,
+    Excepted,
+    ReadOnly,
+    ConditionFalse,
+    /// `cause` may hold values from the condition or the arguments; `detail` never does.
+    ConditionError {
+        cause: String,
+        #[serde(skip)]
+        detail: Option<String>,
+    },
+    Ambiguous {
+        cause: String,
+    },
+    Allows,
+}
+
+impl Verdict {
+    pub(crate) fn closeness(&self) -> u8 {
+        match self {
+            Self::OtherUpstream => 0,
+            Self::NotCovered => 1,
+            Self::UnsafeUri => 2,
+            Self::Excepted => 3,
+            Self::ReadOnly => 4,
+            Self::ConditionFalse => 5,
+            Self::ConditionError { .. } => 6,
+            Self::Ambiguous { .. } => 7,
+            Self::Allows => 8,
+        }
+    }
+
+    pub(crate) fn deny(self, grant: Option<&Name>) -> Denial {
+        let (reason, detail) = match self {
+            Self::ReadOnly => (Reason::ReadOnly, None),
+            Self::ConditionFalse => (Reason::ConditionFailed, None),
+            Self::ConditionError { detail, .. } => (Reason::ConditionFailed, detail),
+            Self::Ambiguous { cause } => (Reason::AmbiguousArguments, Some(cause)),
+            _ => (Reason::NotGranted, None),
+        };
+        Denial { grant: grant.cloned(), detail, ..reason.into() }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherUpstream => f.write_str("is for other upstreams"),
+            Self::NotCovered => f.write_str("has no pattern that matches the name"),
+            Self::UnsafeUri => f.write_str("cannot tell where the URI leads: it has a `..` segment or a NUL"),
+            Self::Excepted => f.write_str("leaves the name out with `except`"),
+            Self::ReadOnly => f.write_str("gives read access, and this is a write tool"),
+            Self::ConditionFalse => f.write_str("has a condition that is false"),
+            Self::ConditionError { cause, .. } => write!(f, "has a condition that failed: {cause}"),
+            Self::Ambiguous { cause } => write!(f, "has a condition, and the arguments are ambiguous: {cause}"),
+            Self::Allows => f.write_str("allows it"),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! A fault as the admin API and experiment files write it.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    Timeout,
+    RateLimit,
+    Drop,
+    Latency,
+    Status,
+    Revoke,
+    ToolError,
+    LoseReply,
+    CutStream,
+    SlowStream,
+    Corrupt,
+    ForgetSession,
+    HideTool,
+}
+
+impl FaultKind {
+    pub const ALL: [Self; 13] = [
+        Self::Timeout,
+        Self::RateLimit,
+        Self::Drop,
+        Self::Latency,
+        Self::Status,
+        Self::Revoke,
+        Self::ToolError,
+        Self::LoseReply,
+        Self::CutStream,
+        Self::SlowStream,
+        Self::Corrupt,
+        Self::ForgetSession,
+        Self::HideTool,
+    ];
+
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::RateLimit => "rate_limit",
+            Self::Drop => "drop",
+            Self::Latency => "latency",
+            Self::Status => "status",
+            Self::Revoke => "revoke",
+            Self::ToolError => "tool_error",
+            Self::LoseReply => "lose_reply",
+            Self::CutStream => "cut_stream",
+            Self::SlowStream => "slow_stream",
+            Self::Corrupt => "corrupt",
+            Self::ForgetSession => "forget_session",
+            Self::HideTool => "hide_tool",
+        }
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// For the command line, so `rate-limit` is taken too.
+impl FromStr for FaultKind {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(text.to_ascii_lowercase().replace('-', "_").into_deserializer())
+    }
+}
+
+/// Unchecked: [`crate::Fault::new`] checks it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FaultSpec {
+    pub kind: FaultKind,
+    /// A glob, as are the next three. Absent selects all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
+    /// The upstream's own name for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probability: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    /// The fault ends after so many hits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    pub ttl: Option<Duration>,
+    /// For `latency`, and between the pieces of `slow_stream`.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    pub delay: Option<Duration>,
+    /// For `latency`: up to this much is added to `delay`.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    pub jitter: Option<Duration>,
+    /// For `status`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// For `rate_limit` and `status`.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    pub retry_after: Option<Duration>,
+    /// For `tool_error`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// How much `cut_stream` lets through, or the size of each piece of `slow_stream`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<usize>,
+}
+
+impl FaultSpec {
+    /// For every request, with every default.
+    pub fn new(kind: FaultKind) -> Self {
+        Self {
+            kind,
+            upstream: None,
+            tool: None,
+            key: None,
+            method: None,
+            probability: None,
+            seed: None,
+            count: None,
+            ttl: None,
+            delay: None,
+            jitter: None,
+            status: None,
+            retry_after: None,
+            message: None,
+            bytes: None,
+        }
+    }
+}
+
+mod duration {
+    use std::{fmt, time::Duration};
+
+    use serde::{Deserializer, Serialize, Serializer, de};
+
+    pub fn serialize<S: Serializer>(duration: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        duration.map(config::format_duration).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+        from.deserialize_any(Text)
+    }
+
+    struct Text;
+
+    impl de::Visitor<'_> for Text {
+        type Value = Option<Duration>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a duration with its unit, such as \"500ms\", \"30s\" or \"10m\"")
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+            config::parse_duration(text).map(Some).map_err(E::custom)
+        }
+
+        fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+    }
+}
