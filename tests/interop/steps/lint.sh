@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Lints and type-checks the harness's shell, TypeScript and Python.
+source "$(dirname "$0")/../lib.sh"
+
+shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" run ./*.sh steps/*.sh
+
+tsc
+biome ci --error-on-warnings --colors=off
+
+python_files=()
+while IFS= read -r file; do python_files+=("$file"); done < <(find . -name '*.py')
+if ((${#python_files[@]} > 0)); then
+  ruff check --no-cache "${python_files[@]}"
+  ruff format --no-cache --check "${python_files[@]}"
+  mypy --strict --cache-dir "$TOOLS/mypy-cache" "${python_files[@]}"
+fi
