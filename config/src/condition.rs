@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+const MAX_SOURCE: usize = 16 << 10;
+
 /// A compiled CEL expression, cheap to clone.
 #[derive(Clone)]
 pub struct Condition {
@@ -11,7 +13,13 @@ pub struct Condition {
 
 impl Condition {
     pub fn new(source: &str) -> Result<Self, String> {
-        let program = cel::Program::compile(source).map_err(|errors| errors.to_string())?;
+        if source.len() > MAX_SOURCE {
+            return Err("a condition can be at most 16 KiB long".into());
+        }
+        let program = cel::Program::compile(source).map_err(|failure| {
+            let first = failure.errors.first().map(|error| format!("at character {}: {}", error.pos.1, error.msg));
+            format!("expected a CEL expression, {}", first.unwrap_or_default())
+        })?;
         Ok(Self { source: source.into(), program: Arc::new(program) })
     }
 }

@@ -37,6 +37,11 @@ impl Globs {
         Self::compile(patterns, true)
     }
 
+    /// Whether `pattern` is sound, without the cost of compiling it.
+    pub(crate) fn check(pattern: &str) -> Result<(), GlobError> {
+        globset::Glob::new(pattern).map(drop).map_err(invalid)
+    }
+
     /// `*`.
     pub fn any() -> Self {
         Self { patterns: ["*".to_owned()].into(), matcher: Matcher::Everything }
@@ -60,10 +65,6 @@ impl Globs {
 
     fn compile(patterns: impl IntoIterator<Item = impl AsRef<str>>, any_case: bool) -> Result<Self, GlobError> {
         let patterns: Arc<[String]> = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()).collect();
-        let invalid = |error: globset::Error| GlobError {
-            pattern: error.glob().unwrap_or_default().to_owned(),
-            cause: error.kind().to_string(),
-        };
         let mut set = GlobSetBuilder::new();
         for pattern in patterns.iter() {
             set.add(GlobBuilder::new(pattern).case_insensitive(any_case).build().map_err(invalid)?);
@@ -89,4 +90,8 @@ impl fmt::Debug for Globs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.patterns.fmt(f)
     }
+}
+
+fn invalid(error: globset::Error) -> GlobError {
+    GlobError { pattern: error.glob().unwrap_or_default().to_owned(), cause: error.kind().to_string() }
 }

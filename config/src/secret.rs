@@ -11,6 +11,11 @@ impl Secret {
         Self(value.into().into())
     }
 
+    /// What a file or a pipe holds, less the byte-order mark and last line break that tools add.
+    pub fn from_text(text: &str) -> Self {
+        Self::new(text.trim_start_matches(crate::files::BOM).trim_end_matches(['\r', '\n']))
+    }
+
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }

@@ -1,5 +1,8 @@
 //! One module for each command, with its `Args` and its `run`.
 
+mod init;
+mod key;
+mod secret;
 mod validate;
 
 use std::process::ExitCode;
@@ -8,14 +11,23 @@ use crate::Global;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write a starter configuration file
+    Init(init::Args),
     /// Check the configuration and report every mistake
     Validate(validate::Args),
+    /// Create, list and revoke agents' keys
+    Key(key::Args),
+    /// Keep upstreams' credentials out of the configuration file
+    Secret(secret::Args),
 }
 
 impl Command {
     pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(args) => init::run(args, global),
             Self::Validate(args) => validate::run(args, global),
+            Self::Key(args) => key::run(args, global),
+            Self::Secret(args) => secret::run(args, global),
         }
     }
 }

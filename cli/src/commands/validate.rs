@@ -2,15 +2,62 @@
 
 use std::process::ExitCode;
 
-use config::Config;
+use config::{Config, Diagnostic, Error};
+use serde_json::{Value, json};
 
 use crate::{Global, output};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Do not require the secrets, variables and certificates that the file names, as in CI
+    #[arg(long)]
+    no_secrets: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn run(_args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let config = Config::load(global.config_path()?)?;
-    output::line(format_args!("{} is valid", config.path.display()))?;
+pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let path = global.config_path()?;
+    let loaded = if args.no_secrets { Config::load_without_upstream_secrets(path) } else { Config::load(path) };
+    match loaded {
+        Ok(config) if args.json => output::json(
+            &json!({"valid": true, "digest": config.digest, "errors": [], "warnings": to_json(&config.warnings)}),
+        )?,
+        Ok(config) => {
+            config.warnings.iter().for_each(|warning| output::note(format_args!("{warning}\n")));
+            output::line(format_args!(
+                "{} is valid: {}, {}, {} (digest {})",
+                config.path.display(),
+                counted(config.upstreams.len(), "upstream"),
+                counted(config.grants.len(), "grant"),
+                counted(config.keys.len(), "key"),
+                config.digest,
+            ))?;
+        }
+        Err(Error::Invalid(errors)) if args.json => {
+            // A closed pipe must not turn this into a success.
+            let _ = output::json(&json!({"valid": false, "digest": null, "errors": to_json(&errors), "warnings": []}));
+            return Ok(ExitCode::from(crate::EXIT_ERROR));
+        }
+        Err(error) => return Err(error.into()),
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn to_json(diagnostics: &[Diagnostic]) -> Vec<Value> {
+    let convert = |Diagnostic { message, help, place, .. }: &Diagnostic| {
+        json!({
+            "message": message,
+            "help": help,
+            "file": place.as_ref().map(|place| place.file.to_string_lossy()),
+            "line": place.as_ref().map(|place| place.line),
+            "column": place.as_ref().map(|place| place.column),
+        })
+    };
+    diagnostics.iter().map(convert).collect()
 }

@@ -123,6 +123,8 @@ pub struct Admin {
     pub listen: SocketAddr,
     /// As configured. [`crate::Config::admin_token`] gives the one in force.
     pub token: Option<Secret>,
+    /// Why a configured `token` is `None`, after a load that did not require secrets.
+    pub unresolved_token: Option<crate::Diagnostic>,
     /// Reads audit and status, and changes nothing.
     pub viewer_token: Option<Secret>,
     /// Whether the API may set commands, and `env` or `file` sources.
@@ -131,6 +133,12 @@ pub struct Admin {
 
 impl Default for Admin {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 8801).into(), token: None, viewer_token: None, allow_exec: true }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8801).into(),
+            token: None,
+            unresolved_token: None,
+            viewer_token: None,
+            allow_exec: true,
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::{Globs, Secret};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Upstream {
     pub name: Name,
-    /// When false, `transport` lacks whatever would come from a secret, a variable or a file.
+    /// When false, `transport` may lack what comes from a secret, a variable or a file, even its URLs.
     pub enabled: bool,
     pub transport: Transport,
     /// `None` detects the revision.

@@ -1,0 +1,33 @@
+//! Revoked keys. They are kept apart from the configuration, which may be read-only or broken
+//! just when a key leaks.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use crate::{Error, KeyHash, store::Store};
+
+/// The hashes of revoked keys, each with the name that it had.
+#[derive(Debug, Clone)]
+pub struct DenyList(Store);
+
+impl DenyList {
+    pub fn new(data_dir: &Path) -> Self {
+        Self(Store::new(data_dir, "revoked.json"))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.0.path()
+    }
+
+    pub fn read(&self) -> Result<BTreeSet<KeyHash>, Error> {
+        let parse = |hash: &String| hash.parse().map_err(|cause| self.0.unreadable(format!("in an entry, {cause}")));
+        self.0.read()?.keys().map(parse).collect()
+    }
+
+    /// Returns false if the key was already revoked.
+    pub fn revoke(&self, hash: KeyHash, name: &str) -> Result<bool, Error> {
+        self.0.update(|entries| Ok(entries.insert(hash.to_string(), name.into()).is_none()))
+    }
+}

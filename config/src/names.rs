@@ -1,0 +1,37 @@
+//! What names may look like. Each error finishes the sentence "the name …".
+
+/// Clients refuse longer tool names.
+const MAX_TOOL_NAME: usize = 64;
+
+fn fits(name: &str, longest: usize, punctuation: &[u8]) -> bool {
+    (1..=longest).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || punctuation.contains(&b))
+}
+
+/// These rules make `<upstream>__<tool>` split in exactly one way.
+pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {
+    if !fits(name, 32, b"_-") {
+        Err("must be 1 to 32 letters, digits, `-` or `_`")
+    } else if name.contains("__") || name.starts_with('_') || name.ends_with('_') {
+        Err("cannot hold `__`, or start or end with `_`: `__` joins it to a tool's name")
+    } else {
+        Ok(())
+    }
+}
+
+/// For a grant, a key or a secret.
+pub(crate) fn check_entry(name: &str) -> Result<(), &'static str> {
+    fits(name, 64, b"_-.@+").then_some(()).ok_or("must be 1 to 64 letters, digits, or any of `-_.@+`")
+}
+
+pub(crate) fn check_alias(upstream: &str, alias: &str) -> Result<(), String> {
+    let longest = MAX_TOOL_NAME.saturating_sub(upstream.len() + "__".len());
+    fits(alias, longest, b"_-")
+        .then_some(())
+        .ok_or_else(|| format!("must be 1 to {longest} letters, digits, `-` or `_`"))
+}
+
+/// For a database or a table, whose names go into SQL.
+pub(crate) fn check_identifier(name: &str) -> Result<(), &'static str> {
+    let sound = fits(name, 128, b"_") && !name.starts_with(|c: char| c.is_ascii_digit());
+    sound.then_some(()).ok_or("must be letters, digits or `_`, and not start with a digit")
+}

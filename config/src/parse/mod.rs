@@ -1,0 +1,116 @@
+//! From text to [`Config`], reporting every mistake together.
+//!
+//! A reader that meets a mistake records it and returns `None`, and its caller goes on with the
+//! default. A setting is known because something reads it: whatever is left over is an error.
+
+mod access;
+mod audit;
+mod digest;
+mod field;
+mod guard;
+mod report;
+mod scalars;
+mod server;
+mod source;
+mod transport;
+mod upstream;
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use toml_edit::Document;
+
+use self::{
+    field::{Field, Section},
+    report::Report,
+};
+use crate::{Config, DenyList, Error, Secret, files, paths, watch::Inputs};
+
+/// Whether a load needs what the file only points to: secrets, variables and other files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Secrets {
+    Required,
+    /// What cannot be had in this shell is left out.
+    Optional,
+}
+
+impl Config {
+    /// Reads and checks the file, and resolves every secret.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        file(path.as_ref(), Secrets::Required, &mut Inputs::default())
+    }
+
+    /// As [`Config::load`] with [`Secrets::Optional`], for commands that reach no upstream.
+    pub fn load_without_upstream_secrets(path: impl AsRef<Path>) -> Result<Self, Error> {
+        file(path.as_ref(), Secrets::Optional, &mut Inputs::default())
+    }
+}
+
+/// What the readers of one file share.
+struct Context<'a> {
+    path: &'a Path,
+    report: Report<'a>,
+    inputs: RefCell<&'a mut Inputs>,
+    data_dir: PathBuf,
+    /// The secret store, read when first needed.
+    stored: OnceCell<Result<BTreeMap<String, Secret>, Error>>,
+    /// Where literal secrets start in the text, to keep them out of the digest.
+    secret_offsets: RefCell<HashSet<usize>>,
+}
+
+impl Context<'_> {
+    fn folder(&self) -> &Path {
+        paths::folder_of(self.path)
+    }
+}
+
+pub(crate) fn file(path: &Path, secrets: Secrets, inputs: &mut Inputs) -> Result<Config, Error> {
+    let path = paths::absolute(path)?;
+    inputs.note(&path);
+    text(&path, &files::read_text(&path).map_err(Error::io("read", &path))?, secrets, inputs)
+}
+
+pub(crate) fn syntax<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>, Error> {
+    Document::parse(text).map_err(|error| Error::Invalid(vec![Report::new(path, text).syntax_error(&error)]))
+}
+
+pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Inputs) -> Result<Config, Error> {
+    let text = text.trim_start_matches(files::BOM);
+    let document = syntax(path, text)?;
+    let context = Context {
+        path,
+        report: Report::new(path, text),
+        inputs: RefCell::new(inputs),
+        data_dir: server::data_dir(document.as_item(), path),
+        stored: OnceCell::new(),
+        secret_offsets: RefCell::default(),
+    };
+    let mut config = Config { path: path.into(), ..Config::default() };
+    config.server.data_dir.clone_from(&context.data_dir);
+    Field::root(&context, document.as_item(), secrets).table(|root| read(root, &mut config));
+    config.warnings = context.report.finish()?;
+    config.digest = digest::of(&document, &context.secret_offsets.borrow()).into();
+
+    let deny_list = DenyList::new(&context.data_dir);
+    context.inputs.borrow_mut().note(&deny_list.path());
+    config.revoked = deny_list.read()?;
+    Ok(config)
+}
+
+/// Each part comes after those that it refers to.
+fn read(root: &Section, config: &mut Config) {
+    root.section("server", |table| server::server(table, &mut config.server));
+    root.section("limits", |table| server::limits(table, &mut config.limits));
+    root.section("log", |table| server::log(table, &mut config.log));
+    root.section("admin", |table| server::admin(table, &mut config.admin));
+    server::check_listeners(root, config);
+    root.set("upstreams", &mut config.upstreams, |field| Some(upstream::all(field)));
+    root.set("grants", &mut config.grants, |field| Some(access::grants(field, &config.upstreams)));
+    root.set("keys", &mut config.keys, |field| Some(access::keys(field, &config.grants)));
+    config.anonymous = root.section("anonymous", |table| access::anonymous(table, config));
+    root.section("chaos", |table| table.set("enabled", &mut config.chaos.enabled, Field::boolean));
+    root.section("audit", |table| audit::audit(table, &mut config.audit));
+}

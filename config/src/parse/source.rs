@@ -1,0 +1,139 @@
+//! Values that are literal, or come from `secret`, `env`, `file` or `inherit`.
+
+use std::env::{self, VarError};
+
+use toml_edit::Value;
+
+use super::{
+    Secrets,
+    field::{Field, Section},
+};
+use crate::{Diagnostic, Secret, SecretStore, Severity, error::did_you_mean, files};
+
+/// Why a source that is written correctly gave no value.
+pub(super) struct Unresolved<'a> {
+    field: Field<'a>,
+    message: String,
+    help: Option<String>,
+}
+
+impl Unresolved<'_> {
+    pub fn describe(&self, severity: Severity) -> Diagnostic {
+        self.field.describe(severity, &self.message, self.help.clone())
+    }
+}
+
+type Resolution<'a> = Result<Secret, Box<Unresolved<'a>>>;
+
+impl<'a> Field<'a> {
+    /// A value that stays out of the digest when it is literal.
+    pub fn secret(&self) -> Option<Secret> {
+        self.keep_out_of_digest();
+        self.sourced()
+    }
+
+    pub fn keep_out_of_digest(&self) {
+        let literal = self.value.filter(|_| !self.is_table());
+        self.context.secret_offsets.borrow_mut().extend(literal.and_then(Value::span).map(|span| span.start));
+    }
+
+    pub fn sourced(&self) -> Option<Secret> {
+        self.resolve()?.ok()
+    }
+
+    /// `None` after a mistake. A source that gives nothing is one too, if secrets are required.
+    pub fn resolve(&self) -> Option<Resolution<'a>> {
+        let this = self.hidden();
+        let resolution = if this.is_table() { this.table(from_source)?? } else { Ok(this.literal()?) };
+        if let (Secrets::Required, Err(unresolved)) = (self.secrets, &resolution) {
+            self.context.report.add(Severity::Error, || unresolved.describe(Severity::Error));
+        }
+        Some(resolution)
+    }
+
+    fn literal(&self) -> Option<Secret> {
+        let text = match self.value {
+            Some(Value::String(text)) => text.value().clone(),
+            Some(Value::Integer(number)) => number.value().to_string(),
+            Some(Value::Boolean(flag)) => flag.value().to_string(),
+            _ => return self.expected("text in quotes, or a source such as { env = \"NAME\" }"),
+        };
+        if text.contains("${") && self.key != "args" {
+            self.warn("holds `${`, which is not expanded", || {
+                Some("write { env = \"NAME\" } to read a variable".into())
+            });
+        }
+        Some(Secret::new(text))
+    }
+
+    fn unresolved(&self, message: String, help: Option<String>) -> Box<Unresolved<'a>> {
+        Box::new(Unresolved { field: self.clone(), message, help })
+    }
+}
+
+fn from_source<'a>(table: &Section<'a, '_>) -> Option<Resolution<'a>> {
+    let sources: Vec<_> = ["secret", "env", "file"].into_iter().filter_map(|key| table.get(key)).collect();
+    let prefix = table.read("prefix", Field::text).unwrap_or_default();
+    let [source] = sources.as_slice() else {
+        table.field.error("needs exactly one of `secret`, `env` and `file`");
+        return None;
+    };
+    let name = source.word()?;
+    let resolution = match source.key {
+        "secret" => from_store(source, name),
+        "env" => from_env(source, name),
+        _ => from_file(source, name)?,
+    };
+    Some(resolution.and_then(|value| match value.expose() {
+        "" => Err(source.unresolved(format!("names {}, which is empty", shown(name)), None)),
+        value => Ok(Secret::new([prefix, value].concat())),
+    }))
+}
+
+fn from_store<'a>(field: &Field<'a>, name: &str) -> Resolution<'a> {
+    let context = field.context;
+    let stored = context.stored.get_or_init(|| {
+        let store = SecretStore::new(&context.data_dir);
+        context.inputs.borrow_mut().note(&store.path());
+        store.read()
+    });
+    let stored = stored.as_ref().map_err(|cause| field.unresolved(format!("needs the secret store: {cause}"), None))?;
+    stored.get(name).cloned().ok_or_else(|| {
+        let help = did_you_mean(name, stored.keys().map(String::as_str)).unwrap_or_else(|| {
+            format!("store it with `toolweir secret set {}`", if is_plainly_a_name(name) { name } else { "NAME" })
+        });
+        field.unresolved(format!("names {}, which is not in the secret store", shown(name)), Some(help))
+    })
+}
+
+fn from_env<'a>(field: &Field<'a>, name: &str) -> Resolution<'a> {
+    env::var(name).map(|value| Secret::from_text(&value)).map_err(|cause| {
+        let problem = if cause == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
+        let help = if name.starts_with('$') { "leave out the `$`" } else { "set it where the gateway runs" };
+        field.unresolved(format!("names {}, which {problem}", shown(name)), Some(help.into()))
+    })
+}
+
+fn from_file<'a>(field: &Field<'a>, name: &str) -> Option<Resolution<'a>> {
+    let path = field.path()?;
+    field.context.inputs.borrow_mut().note(&path);
+    let text = files::read_text(&path).map_err(|cause| {
+        let help = format!("a relative path starts at {}", field.context.folder().display());
+        field.unresolved(format!("names {}, which cannot be read: {cause}", shown(name)), Some(help))
+    });
+    Some(text.map(|text| Secret::from_text(&text)))
+}
+
+fn shown(name: &str) -> String {
+    if is_plainly_a_name(name) { format!("`{name}`") } else { "something".into() }
+}
+
+/// People write the secret itself where its name belongs, so only what reads as words is repeated.
+fn is_plainly_a_name(name: &str) -> bool {
+    name.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| {
+        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        let one_case =
+            letters.bytes().all(|b| b.is_ascii_lowercase()) || letters.bytes().all(|b| b.is_ascii_uppercase());
+        word.len() <= 16 && word.len() - letters.len() <= 2 && one_case
+    })
+}

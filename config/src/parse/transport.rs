@@ -1,0 +1,196 @@
+//! How an upstream is reached: by `url`, or by running a `command`.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+use super::{
+    Secrets,
+    field::{Field, Section},
+    guard::Guard,
+};
+use crate::{Capture, ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
+
+const HTTP_SETTINGS: [&str; 3] = ["headers", "transport", "tls"];
+const STDIO_SETTINGS: [&str; 3] = ["args", "cwd", "env"];
+
+/// Headers that frame a message or carry the protocol, besides `Mcp-*`.
+const OWNED_HEADERS: [&str; 14] = [
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "host",
+    "keep-alive",
+    "last-event-id",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// What every child inherits, besides `LC_*`.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TMP", "TEMP"];
+
+pub(super) fn read(table: &Section, enabled: bool) -> Transport {
+    let refuse = |settings: [&'static str; 3], owner: &str| {
+        for field in settings.into_iter().filter_map(|key| table.get(key)) {
+            field.hidden().error(format_args!("is only for an upstream with a `{owner}`"));
+        }
+    };
+    match (table.get("url"), table.get("command")) {
+        (Some(url), None) => {
+            refuse(STDIO_SETTINGS, "command");
+            Transport::Http(http(table, &url))
+        }
+        (None, Some(command)) => {
+            refuse(HTTP_SETTINGS, "url");
+            Transport::Stdio(stdio(table, &command, enabled))
+        }
+        _ => {
+            table.field.error("needs either a `url` or a `command`");
+            HTTP_SETTINGS.into_iter().chain(STDIO_SETTINGS).for_each(|key| drop(table.get(key)));
+            Transport::Http(Http::default())
+        }
+    }
+}
+
+fn http(table: &Section, urls: &Field) -> Http {
+    if urls.elements().is_empty() {
+        urls.error("is an empty list");
+    }
+    let mut http = Http { urls: urls.list(url).unwrap_or_default(), ..Http::default() };
+    table.set("headers", &mut http.headers, |field| Some(headers(field)));
+    let transports =
+        [("auto", HttpTransport::Auto), ("streamable", HttpTransport::Streamable), ("sse", HttpTransport::Sse)];
+    table.set("transport", &mut http.transport, |field| field.choice(&transports));
+    table.set("tls", &mut http.tls, |field| field.table(tls));
+    http
+}
+
+fn url(field: &Field) -> Option<Uri> {
+    let url = field.url(field.sourced()?.expose())?;
+    if url.query().is_some() {
+        field.keep_out_of_digest();
+    }
+    Some(url)
+}
+
+fn headers(field: &Field) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    for entry in field.members().map(|entry| entry.hidden()) {
+        let name = entry.check(header_name(entry.key, &headers));
+        let value = entry.secret().and_then(|value| {
+            let value = HeaderValue::from_str(value.expose().trim());
+            entry.check(value.map_err(|_| "a header's value cannot hold a line break or a control character"))
+        });
+        if let Some((name, mut value)) = name.zip(value) {
+            value.set_sensitive(true);
+            entry.check(headers.try_insert(name, value));
+        }
+    }
+    headers
+}
+
+fn header_name(written: &str, earlier: &HeaderMap) -> Result<HeaderName, &'static str> {
+    let name = HeaderName::try_from(written).map_err(|_| "a header's name cannot hold spaces or `:`")?;
+    if name.as_str().starts_with("mcp-") || OWNED_HEADERS.contains(&name.as_str()) {
+        Err("the gateway sets this header itself; remove it")
+    } else if earlier.contains_key(&name) {
+        Err("the header is already set, in another letter case")
+    } else {
+        Ok(name)
+    }
+}
+
+fn tls(table: &Section) -> UpstreamTls {
+    let ca = table.read("ca", Field::pem_file);
+    let identity = match (table.get("cert"), table.get("key")) {
+        (Some(cert), Some(key)) => cert.pem_file().zip(key.pem_file()).map(|(cert, key)| ClientIdentity { cert, key }),
+        (None, None) => None,
+        _ => table.field.check(Err("`cert` and `key` go together")),
+    };
+    UpstreamTls { ca, identity }
+}
+
+fn stdio(table: &Section, command: &Field, enabled: bool) -> Stdio {
+    let mut stdio = Stdio {
+        command: program(&command.hidden()).unwrap_or_default(),
+        cwd: table.read("cwd", working_folder).unwrap_or_else(|| command.context.folder().into()),
+        env: environment(table.get("env")),
+        args: Vec::new(),
+    };
+    let guard = enabled.then(|| Guard::new(command.context, &stdio));
+    let names_a_secret = Capture::default().redact;
+    for field in table.get("args").iter().flat_map(|list| arguments(list)) {
+        let Some(arg) = field.sourced().and_then(|arg| without_nul(&field, arg)) else { continue };
+        let arg = arg.expose();
+        let follows_option =
+            stdio.args.last().is_some_and(|last| last.starts_with('-') && names_a_secret.matches(last));
+        if follows_option || names_a_secret.matches(arg) || (arg.contains("://") && arg.contains(['@', '?'])) {
+            field.keep_out_of_digest();
+        }
+        guard.iter().for_each(|guard| guard.check(&field, arg));
+        stdio.args.push(arg.into());
+    }
+    stdio
+}
+
+/// A lone string is refused: its writer expects it to be split as a shell would.
+fn arguments<'a>(list: &Field<'a>) -> Vec<Field<'a>> {
+    let elements = list.value.is_some_and(toml_edit::Value::is_array).then(|| list.hidden().elements());
+    elements.or_else(|| list.expected("a list such as [\"-y\", \"server\"]")).unwrap_or_default()
+}
+
+fn program(field: &Field) -> Option<PathBuf> {
+    let written = field.word()?;
+    let path = paths::resolve(field.context.folder(), Path::new(written));
+    if written.contains(char::is_whitespace) && !path.exists() && !Path::new(written).is_absolute() {
+        field.error_with("holds more than a program's name", || "put its arguments in `args`; no shell runs it".into());
+    }
+    Some(if written.contains('/') { path } else { written.into() })
+}
+
+fn working_folder(field: &Field) -> Option<PathBuf> {
+    let path = field.path()?;
+    if field.secrets == Secrets::Required && !path.is_dir() {
+        field.warn(format_args!("names {}, which is not a folder", path.display()), || {
+            Some("create it, or the upstream will not start".into())
+        });
+    }
+    Some(path)
+}
+
+fn environment(own: Option<Field>) -> BTreeMap<String, Secret> {
+    let mut variables: BTreeMap<_, _> = env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, Secret::new(value.into_string().ok()?))))
+        .filter(|(name, _)| INHERITED.contains(&name.as_str()) || name.starts_with("LC_"))
+        .collect();
+    for entry in own.iter().flat_map(Field::members).map(|entry| entry.hidden()) {
+        if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
+            entry.error("is not a variable's name");
+        }
+        let value = if entry.child("inherit").is_some() {
+            let inherit = entry.table(|table| table.read("inherit", Field::boolean)).flatten();
+            env::var(entry.key).ok().filter(|_| inherit == Some(true)).map(Secret::new)
+        } else {
+            entry.secret().and_then(|value| without_nul(&entry, value))
+        };
+        match value {
+            Some(value) => variables.insert(entry.key.into(), value),
+            None => variables.remove(entry.key),
+        };
+    }
+    variables
+}
+
+fn without_nul(field: &Field, value: Secret) -> Option<Secret> {
+    field.check(if value.expose().contains('\0') { Err("it holds a NUL character") } else { Ok(value) })
+}

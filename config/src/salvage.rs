@@ -1,0 +1,76 @@
+//! The few settings that revoking a key or storing a secret needs, read from a file that may be invalid.
+
+use std::path::{Path, PathBuf};
+
+use toml_edit::{Document, Item};
+
+use crate::{Error, KeyHash, Server, error::did_you_mean, files, paths};
+
+/// A configuration file, read as far as it can be.
+pub struct Salvage {
+    path: PathBuf,
+    text: String,
+    /// The whole file; or, when its syntax is broken, each line that is sound, under its table's header.
+    pieces: Vec<Item>,
+}
+
+impl Salvage {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = paths::absolute(path.as_ref())?;
+        let bytes = files::read_bytes(&path).map_err(Error::io("read", &path))?;
+        let text = String::from_utf8_lossy(&bytes).trim_start_matches(files::BOM).to_owned();
+        if text.contains('\0') {
+            return Err(Error::Refused(format!("{} is not UTF-8 text; save it as UTF-8", path.display())));
+        }
+        let pieces = Document::parse(&text).map_or_else(|_| sound_lines(&text), |whole| vec![whole.into_item()]);
+        Ok(Self { path, text, pieces })
+    }
+
+    /// Never guesses: a deny-list in the wrong folder would revoke nothing.
+    pub fn data_dir(&self) -> Result<PathBuf, Error> {
+        let set = self.pieces.iter().filter_map(|piece| piece.get("server")?.get("data_dir")?.as_str());
+        let written = match (set.collect::<Vec<_>>().as_slice(), self.text.lines().position(sets_data_dir)) {
+            ([written], _) if !written.is_empty() => PathBuf::from(written),
+            ([], None) => Server::default().data_dir,
+            (_, line) => {
+                let place = format!("{}:{}", self.path.display(), line.unwrap_or(0) + 1);
+                return Err(Error::Refused(format!("cannot tell where `server.data_dir` is: correct {place} first")));
+            }
+        };
+        Ok(paths::resolve(paths::folder_of(&self.path), &written))
+    }
+
+    /// The hash of the key `name`, or several if a broken file defines it more than once.
+    pub fn key_hashes(&self, name: &str) -> Result<Vec<KeyHash>, Error> {
+        let tables = || self.pieces.iter().filter_map(|piece| piece.get("keys")?.as_table_like());
+        let hashes: Vec<_> = tables().filter_map(|keys| keys.get(name)?.get("hash")?.as_str()?.parse().ok()).collect();
+        if !hashes.is_empty() {
+            return Ok(hashes);
+        }
+        let others = tables().flat_map(|keys| keys.iter()).map(|(other, _)| other).filter(|other| *other != name);
+        let help = did_you_mean(name, others).map(|help| format!("; {help}")).unwrap_or_default();
+        Err(Error::Missing(format!("{} holds no hash for a key named `{name}`{help}", self.path.display())))
+    }
+}
+
+fn sound_lines(text: &str) -> Vec<Item> {
+    const LONGEST_HEADER: usize = 256;
+    let mut header = "";
+    let mut pieces = Vec::new();
+    for line in text.lines() {
+        if line.trim_start().starts_with('[') {
+            header = line.split_inclusive(']').next().unwrap_or(line);
+        } else if header.len() <= LONGEST_HEADER && (line.contains("hash") || line.contains("data_dir")) {
+            pieces.extend(Document::parse(format!("{header}\n{line}")).map(Document::into_item));
+        }
+    }
+    pieces
+}
+
+/// Whether the line tries to set `data_dir`, however badly. A child's `DATA_DIR` variable does not.
+fn sets_data_dir(line: &str) -> bool {
+    let mut words = line.split(|c: char| !c.is_alphanumeric() && !"_-#".contains(c)).filter(|word| !word.is_empty());
+    words
+        .find(|word| *word != "server")
+        .is_some_and(|key| !key.contains('#') && strsim::osa_distance(key, "data_dir") <= 2)
+}

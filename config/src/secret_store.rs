@@ -1,0 +1,80 @@
+//! The secrets that toolweir keeps in `data_dir`.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Config, Error, Secret,
+    files::{self, Locked},
+    key, names,
+    store::Store,
+};
+
+const ADMIN_TOKEN_FILE: &str = "admin-token";
+
+/// The values behind `{ secret = "name" }`.
+#[derive(Debug, Clone)]
+pub struct SecretStore(Store);
+
+impl SecretStore {
+    /// The longest value, in bytes.
+    pub const MAX_VALUE: usize = 64 << 10;
+
+    pub fn new(data_dir: &Path) -> Self {
+        Self(Store::new(data_dir, "secrets.json"))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.0.path()
+    }
+
+    pub fn read(&self) -> Result<BTreeMap<String, Secret>, Error> {
+        Ok(self.0.read()?.into_iter().map(|(name, value)| (name, Secret::new(value))).collect())
+    }
+
+    pub fn set(&self, name: &str, value: &Secret) -> Result<(), Error> {
+        names::check_entry(name).map_err(|rule| Error::Refused(format!("a secret's name {rule}")))?;
+        if !(1..=Self::MAX_VALUE).contains(&value.expose().len()) {
+            return Err(Error::Refused("a secret cannot be empty or longer than 64 KiB".into()));
+        }
+        self.0.update(|entries| {
+            entries.insert(name.into(), value.expose().into());
+            Ok(())
+        })
+    }
+
+    pub fn remove(&self, name: &str) -> Result<(), Error> {
+        let missing = || Error::Missing(format!("there is no secret named `{name}`"));
+        self.0.update(|entries| entries.remove(name).map(drop).ok_or_else(missing))
+    }
+}
+
+impl Config {
+    /// The configured admin token, or else the one generated once into `data_dir`.
+    pub fn admin_token(&self) -> Result<Secret, Error> {
+        if let Some(token) = &self.admin.token {
+            return Ok(token.clone());
+        }
+        if let Some(cause) = &self.admin.unresolved_token {
+            return Err(Error::Invalid(vec![cause.clone()]));
+        }
+        let stored = |text: String| Some(Secret::from_text(&text)).filter(|token| !token.expose().is_empty());
+        if let Some(token) = stored(files::read_or_empty(&self.admin_token_path())?) {
+            return Ok(token);
+        }
+        let file = Locked::private(&self.server.data_dir, ADMIN_TOKEN_FILE)?;
+        if let Some(token) = stored(file.read()?) {
+            return Ok(token);
+        }
+        let token = key::generate("twa_").map_err(Error::io("generate", &self.admin_token_path()))?;
+        file.replace(&format!("{}\n", token.expose()))?;
+        Ok(token)
+    }
+
+    /// Where a generated admin token is kept.
+    pub fn admin_token_path(&self) -> PathBuf {
+        self.server.data_dir.join(ADMIN_TOKEN_FILE)
+    }
+}

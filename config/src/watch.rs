@@ -1,0 +1,99 @@
+//! Noticing that the configuration has changed, for one `stat` a file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use crate::{Config, DenyList, Error, KeyHash, Secrets, parse};
+
+/// How long after a write in place the writer is taken to be done.
+const SETTLE: Duration = Duration::from_millis(100);
+
+/// Follows the file and everything that it draws on: the secret store, the deny-list, `file`
+/// sources and certificates. Symlinks are followed anew each time, so a swapped one is a change.
+#[derive(Debug)]
+pub struct Watch {
+    path: PathBuf,
+    inputs: Inputs,
+    /// Every `data_dir` that has been in force, so that moving it brings no revoked key back.
+    data_dirs: BTreeSet<PathBuf>,
+    waited: bool,
+}
+
+impl Watch {
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        Self { path: path.as_ref().into(), inputs: Inputs::default(), data_dirs: BTreeSet::new(), waited: false }
+    }
+
+    /// As [`Config::load`], and notes what was read, whether or not it was valid.
+    /// After an error, apply [`Watch::revoked`] to the configuration that stays in force.
+    pub fn load(&mut self) -> Result<Config, Error> {
+        self.inputs = Inputs::default();
+        self.data_dirs.iter().for_each(|data_dir| self.inputs.note(&DenyList::new(data_dir).path()));
+        let mut config = parse::file(&self.path, Secrets::Required, &mut self.inputs)?;
+        self.data_dirs.insert(config.server.data_dir.clone());
+        config.revoked = self.revoked()?;
+        Ok(config)
+    }
+
+    /// The keys revoked by now, whatever state the file is in.
+    pub fn revoked(&self) -> Result<BTreeSet<KeyHash>, Error> {
+        self.data_dirs.iter().try_fold(BTreeSet::new(), |mut all, data_dir| {
+            all.append(&mut DenyList::new(data_dir).read()?);
+            Ok(all)
+        })
+    }
+
+    /// Whether anything that the last [`Watch::load`] read has changed. A file that is being
+    /// written in place is left for the next call: its first half could be a valid, wider grant.
+    pub fn changed(&mut self) -> bool {
+        let (mut changed, mut unsettled) = (false, false);
+        for (path, then) in &self.inputs.0 {
+            let now = Stamp::of(path);
+            if now != *then {
+                changed = true;
+                unsettled |= now.zip(*then).is_some_and(|(now, then)| now.file == then.file && now.is_fresh());
+            }
+        }
+        self.waited = unsettled && !self.waited;
+        changed && !self.waited
+    }
+}
+
+/// The files that a load drew on, as they were just before it read them.
+#[derive(Debug, Default)]
+pub(crate) struct Inputs(BTreeMap<PathBuf, Option<Stamp>>);
+
+impl Inputs {
+    pub fn note(&mut self, path: &Path) {
+        self.0.entry(path.into()).or_insert_with(|| Stamp::of(path));
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Stamp {
+    file: (u64, u64),
+    size: u64,
+    modified: SystemTime,
+    /// Moves with the mode too, and no tool can set it back.
+    status_changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let meta = path.metadata().ok()?;
+        Some(Self {
+            file: (meta.dev(), meta.ino()),
+            size: meta.len(),
+            modified: meta.modified().ok()?,
+            status_changed: (meta.ctime(), meta.ctime_nsec()),
+        })
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.modified.elapsed().is_ok_and(|age| age < SETTLE)
+    }
+}
