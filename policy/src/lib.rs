@@ -15,6 +15,8 @@ mod names;
 mod number;
 mod policy;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod text;
 mod uri;
 

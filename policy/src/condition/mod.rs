@@ -26,6 +26,8 @@ use crate::{
     text::{excerpt, quoted},
 };
 
+/// The interpreter recurses with large frames. A run of `&&` or `||` is balanced, and so is shallow.
+const MAX_DEPTH: usize = 40;
 const MAX_ITERATIONS: u64 = 100_000;
 /// One iteration can itself search a long list, so counting them does not bound the time.
 const MAX_LOOP_TIME: Duration = Duration::from_secs(1);
@@ -41,6 +43,7 @@ static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
 pub(crate) struct Condition {
     source: Arc<str>,
     expression: IdedExpr,
+    depth: usize,
     reads: Reads,
     patterns: Patterns,
 }
@@ -50,10 +53,13 @@ impl Condition {
         let mut expression = config.program.expression().clone();
         let reads = Reads::of(&mut expression);
         let patterns = Patterns::extract(&mut expression);
-        Self { source: Arc::clone(&config.source), expression, reads, patterns }
+        Self { source: Arc::clone(&config.source), depth: reads::depth(&mut expression), expression, reads, patterns }
     }
 
     pub fn judge(&self, caller: &Caller, action: Action<'_>) -> Verdict {
+        if self.depth > MAX_DEPTH {
+            return failed(&format!("it is nested over {MAX_DEPTH} deep"), None);
+        }
         let run = || self.run(caller, action).unwrap_or_else(|refusal| refusal);
         catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| failed("the interpreter gave up", None))
     }

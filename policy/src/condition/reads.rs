@@ -86,6 +86,10 @@ fn is_args(name: &str) -> bool {
     name.trim_start_matches('.') == "args"
 }
 
+pub(super) fn depth(expression: &mut IdedExpr) -> usize {
+    1 + children(expression).into_iter().map(depth).max().unwrap_or(0)
+}
+
 pub(super) fn children(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
     let entries = match &mut expression.expr {
         Expr::Unspecified | Expr::Ident(_) | Expr::Literal(_) => return Vec::new(),

@@ -68,6 +68,7 @@ fn problem(error: &ValidationError<'_>, nesting: usize) -> String {
             format!("{} {} not allowed", names.join(", "), if names.len() == 1 { "is" } else { "are" })
         }
         Kind::FalseSchema if !path.is_empty() => format!("{subject} is not allowed"),
+        Kind::FalseSchema => "the input schema allows no arguments of this form".into(),
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } if nesting > 0 => {
             alternatives(&subject, error, context, nesting - 1)
         }

@@ -19,8 +19,8 @@ const STEPS_PER_BYTE: usize = 16;
 const MAX_STEPS: usize = 1 << 26;
 /// An error takes memory as well as time.
 const ERROR_STEPS: usize = 1024;
-/// Of the 2 MiB that a thread has.
-const MAX_STACK_BYTES: usize = 1 << 20;
+/// Of the 2 MiB that a thread has. The rest is for a chain of references between two looks.
+const MAX_STACK_BYTES: usize = 256 << 10;
 
 thread_local! {
     static STEPS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };

@@ -4,7 +4,7 @@ mod message;
 mod metered;
 mod stand_in;
 
-use std::sync::OnceLock;
+use std::{sync::OnceLock, thread};
 
 use jsonschema::{PatternOptions, ValidationError, Validator, json::JsonText};
 use serde_json::Value;
@@ -13,10 +13,12 @@ use self::metered::{Budget, Metered};
 use crate::text::excerpt;
 
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
-const MAX_REFERENCES: usize = 2000;
+/// The sum of the depths at which references stand. No chain of them leads deeper than this.
+const MAX_REFERENCE_LEVELS: usize = 8000;
 const MAX_PATTERNS: usize = 256;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_BACKTRACKS: usize = 10_000;
+const COMPILER_STACK_BYTES: usize = 32 << 20;
 
 /// A tool's `inputSchema`. It is only text until the first call needs it.
 pub struct Schema {
@@ -65,8 +67,9 @@ impl Schema {
     }
 
     fn compiled(&self) -> Result<&Compiled, SchemaError> {
-        let compile =
-            || Compiled::new(&self.raw).map(Box::new).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)));
+        let compile = || {
+            Compiled::on_own_stack(&self.raw).map(Box::new).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)))
+        };
         self.compiled.get_or_init(compile).as_deref().map_err(Clone::clone)
     }
 }
@@ -84,6 +87,15 @@ struct Compiled {
 }
 
 impl Compiled {
+    /// The compiler recurses through nested references, further than the calling thread's stack may allow.
+    fn on_own_stack(raw: &str) -> Result<Self, String> {
+        thread::scope(|scope| {
+            let compiler =
+                thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, || Self::new(raw));
+            compiler.map_err(|error| error.to_string())?.join().map_err(|_| "the compiler gave up")?
+        })
+    }
+
     fn new(raw: &str) -> Result<Self, String> {
         if raw.len() > MAX_SCHEMA_BYTES {
             return Err(format!("it is larger than {MAX_SCHEMA_BYTES} bytes"));
@@ -91,7 +103,7 @@ impl Compiled {
         let schema: Value = serde_json::from_str(raw)
             .or_else(|error| serde_json::from_str(&stand_in::of(raw).map_err(|_| error)?))
             .map_err(|error| error.to_string())?;
-        Census::default().count(&schema)?;
+        Census::default().count(&schema, 1)?;
         let options = || {
             jsonschema::options_for::<Metered<JsonText>>()
                 .offline()
@@ -125,26 +137,29 @@ impl Compiled {
 /// Counts what makes a schema costly to compile.
 #[derive(Default)]
 struct Census<'a> {
-    references: usize,
+    reference_levels: usize,
     patterns: foldhash::HashSet<&'a str>,
 }
 
 impl<'a> Census<'a> {
-    fn count(&mut self, schema: &'a Value) -> Result<(), String> {
+    fn count(&mut self, schema: &'a Value, depth: usize) -> Result<(), String> {
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             match (keyword.as_str(), value) {
-                ("$ref" | "$dynamicRef" | "$recursiveRef", Value::String(_)) => self.references += 1,
+                ("$ref" | "$dynamicRef" | "$recursiveRef", Value::String(_)) => self.reference_levels += depth,
                 ("pattern", Value::String(pattern)) => self.patterns.extend([pattern.as_str()]),
                 ("patternProperties", Value::Object(members)) => {
                     self.patterns.extend(members.keys().map(String::as_str))
                 }
                 _ => {}
             }
-            self.count(value)?;
+            self.count(value, depth + 1)?;
         }
-        if self.references > MAX_REFERENCES || self.patterns.len() > MAX_PATTERNS {
-            return Err(format!("it has over {MAX_REFERENCES} references or over {MAX_PATTERNS} patterns"));
+        if self.reference_levels > MAX_REFERENCE_LEVELS {
+            return Err("it has too many references, or they are nested too deeply".into());
         }
-        schema.as_array().into_iter().flatten().try_for_each(|element| self.count(element))
+        if self.patterns.len() > MAX_PATTERNS {
+            return Err(format!("it has over {MAX_PATTERNS} patterns"));
+        }
+        schema.as_array().into_iter().flatten().try_for_each(|element| self.count(element, depth + 1))
     }
 }
