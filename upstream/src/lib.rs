@@ -1,1 +1,40 @@
-//! The MCP client: transports, sessions and health of upstream servers.
+//! The MCP client: transports, sessions and health of upstream servers, and the seam where faults act.
+//!
+//! An [`Upstream`] is one configured server. A call to it is an [`Exchange`], which makes a trip on a session: a child
+//! process, a legacy session, or for a modern HTTP server nothing more than its address. A session's bytes travel
+//! through `net` or `stdio`.
+//!
+//! This crate never decides access, and never sends again a request that may have run.
+
+mod backoff;
+mod breaker;
+mod budget;
+mod call;
+mod clock;
+mod context;
+mod exchange;
+mod failure;
+mod fault;
+mod gate;
+mod health;
+mod list;
+mod net;
+mod notice;
+mod redact;
+mod resend;
+mod session;
+mod stdio;
+mod supervise;
+mod upstream;
+mod watch;
+
+pub use call::{Call, Event, Peer};
+pub use exchange::Exchange;
+pub use failure::{Failure, FailureKind, SetupError};
+pub use fault::Fault;
+pub use health::{Health, Status};
+pub use list::Listing;
+pub use notice::{Notice, Owner};
+pub use session::{Description, Question, Responder};
+pub use upstream::Upstream;
+pub use watch::{Interest, Watch};

@@ -1,0 +1,50 @@
+//! A bound on the memory that unfinished replies take, across all upstreams.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::Failure;
+
+static HELD: AtomicUsize = AtomicUsize::new(0);
+
+/// One reply's share of the budget.
+#[derive(Debug)]
+pub(crate) struct Share {
+    received: usize,
+    charged: usize,
+    budget: usize,
+}
+
+impl Share {
+    /// Small replies leave the shared counter alone, and so still pass while large ones have used the budget up.
+    const FREE: usize = 256 << 10;
+
+    pub fn of(budget: usize) -> Self {
+        Self { received: 0, charged: 0, budget }
+    }
+
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.received += bytes;
+        if self.received <= Self::FREE {
+            return Ok(());
+        }
+        self.charged += bytes;
+        if HELD.fetch_add(bytes, Relaxed) + bytes <= self.budget {
+            return Ok(());
+        }
+        let failure = Failure::overloaded("the gateway has no room for its answer", "see limits.max_buffered");
+        Err(Failure { may_have_run: true, ..failure })
+    }
+
+    pub fn clear(&mut self) {
+        self.received = 0;
+        if self.charged > 0 {
+            HELD.fetch_sub(std::mem::take(&mut self.charged), Relaxed);
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,101 @@
+//! A call's two time limits, on one timer.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::Failure;
+
+pub(crate) struct Clock {
+    started: Instant,
+    progressed: Instant,
+    timeout: Duration,
+    deadline: Duration,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Clock {
+    /// The longest that the timer sleeps. Whatever moves a limit, or ends all calls, is seen at the next tick and so
+    /// needs no waker of its own.
+    const TICK: Duration = Duration::from_secs(1);
+
+    pub fn new(config: &config::Upstream, started: Instant) -> Self {
+        Self { started, progressed: started, timeout: config.timeout, deadline: config.deadline, timer: None }
+    }
+
+    /// Starts the idle timeout afresh from `at`.
+    pub fn progress(&mut self, at: Instant) {
+        self.progressed = self.progressed.max(at);
+    }
+
+    pub fn stop(&mut self) {
+        self.timer = None;
+    }
+
+    pub fn check_deadline(&self, now: Instant) -> Result<(), Failure> {
+        if now < self.started + self.deadline { Ok(()) } else { Err(Failure::timeout(self.deadline)) }
+    }
+
+    /// Ready at each tick, with a failure once a limit has passed. `excused` gives the last time, if any, at which the
+    /// upstream was waiting for us.
+    pub fn poll_tick(
+        &mut self,
+        cx: &mut Context<'_>,
+        excused: impl FnOnce() -> Option<Instant>,
+    ) -> Poll<Result<(), Failure>> {
+        let first = self.next_tick(self.progressed);
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(first)));
+        // A task that a chatty upstream keeps busy has no budget left to poll its timer with.
+        ready!(Pin::new(&mut tokio::task::coop::unconstrained(timer)).poll(cx));
+        let now = Instant::now();
+        self.check_deadline(now)?;
+        self.progress(excused().unwrap_or(self.progressed));
+        if now >= self.progressed + self.timeout {
+            return Poll::Ready(Err(Failure::timeout(self.timeout)));
+        }
+        let next = self.next_tick(now);
+        if let Some(timer) = &mut self.timer {
+            timer.as_mut().reset(next);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn next_tick(&self, now: Instant) -> Instant {
+        (now + Self::TICK).min(self.progressed + self.timeout).min(self.started + self.deadline)
+    }
+}
+
+/// Counts an upstream's unanswered questions, for which it is not to blame.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pause(Arc<Mutex<(usize, Option<Instant>)>>);
+
+#[derive(Debug)]
+pub(crate) struct Paused(Pause);
+
+impl Pause {
+    pub fn begin(&self) -> Paused {
+        self.0.lock().0 += 1;
+        Paused(self.clone())
+    }
+
+    /// The last time at which a question was open.
+    pub fn last(&self) -> Option<Instant> {
+        match *self.0.lock() {
+            (0, ended) => ended,
+            _ => Some(Instant::now()),
+        }
+    }
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        let mut state = self.0.0.lock();
+        *state = (state.0 - 1, Some(Instant::now()));
+    }
+}

@@ -1,0 +1,117 @@
+//! What an upstream shares with its sessions and their tasks.
+
+use std::sync::Arc;
+
+use config::{Isolation, Transport};
+use mcp::{ListKind, Message};
+use tokio::sync::{Notify, mpsc};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Failure, Notice, Owner, SetupError,
+    net::Origin,
+    notice::Notices,
+    redact::Redactor,
+    session::{Hello, Verdict},
+    watch::Watchers,
+};
+
+pub(crate) struct Context {
+    pub name: Arc<str>,
+    pub config: Arc<config::Upstream>,
+    pub limits: ReplyLimits,
+    /// One for each URL; none for a child process.
+    pub origins: Vec<Arc<Origin>>,
+    /// How our own connection introduces itself.
+    pub hello: Hello,
+    pub user: User,
+    pub verdict: Verdict,
+    pub redactor: Redactor,
+    pub watchers: Watchers,
+    notices: Notices,
+    /// Asks the supervisor to check the upstream now.
+    pub doubt: Notify,
+    /// Shutdown has begun.
+    pub stopping: CancellationToken,
+    /// Shutdown has seen the last call out.
+    pub drained: CancellationToken,
+    /// Everything is to end at once.
+    pub aborted: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReplyLimits {
+    pub each: usize,
+    pub together: usize,
+}
+
+/// Who uses an upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum User {
+    Gateway,
+    /// One client, to whom everything on the connection belongs.
+    Sole { listens: bool },
+}
+
+impl Context {
+    pub fn new(
+        config: Arc<config::Upstream>,
+        limits: &config::Limits,
+        notices: mpsc::Sender<Notice>,
+        (user, hello): (User, Hello),
+    ) -> Result<Self, SetupError> {
+        let origins = match &config.transport {
+            Transport::Http(http) => Origin::all(http, config.connect_timeout)?,
+            Transport::Stdio(_) => Vec::new(),
+        };
+        let aborted = CancellationToken::new();
+        Ok(Self {
+            name: Arc::from(&*config.name),
+            limits: ReplyLimits { each: limits.max_reply, together: limits.max_buffered },
+            origins,
+            hello,
+            user,
+            verdict: Verdict::default(),
+            redactor: Redactor::new(&config.transport),
+            watchers: Watchers::default(),
+            notices: Notices::new(notices),
+            doubt: Notify::new(),
+            stopping: aborted.child_token(),
+            drained: aborted.child_token(),
+            aborted,
+            tasks: TaskTracker::new(),
+            config,
+        })
+    }
+
+    pub fn is_stdio(&self) -> bool {
+        self.origins.is_empty()
+    }
+
+    pub fn isolates_callers(&self) -> bool {
+        self.user == User::Gateway && self.config.isolation == Isolation::Caller
+    }
+
+    /// Runs a task that shutdown waits for. Without a runtime, as when the process is ending, it is dropped.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.tasks.spawn_on(task, &runtime);
+        }
+    }
+
+    pub fn changed(&self, owner: Option<Owner>, kind: Option<ListKind>) {
+        self.notices.send(Notice::Changed { upstream: self.name.clone(), owner, kind });
+    }
+
+    pub fn ended(&self, owner: Owner) {
+        self.notices.send(Notice::Ended { upstream: self.name.clone(), owner });
+    }
+
+    /// Attaches the upstream's JSON-RPC error to a failure.
+    pub fn explain(&self, failure: Failure, reply: Message) -> Failure {
+        let text = reply.error().and_then(|error| error.text_of("message")).unwrap_or_default();
+        let cause = format!("{} ({})", self.redactor.clean(text.as_bytes()), reply.error_code().unwrap_or_default());
+        Failure { cause, reply: Some(Box::new(reply)), ..failure }
+    }
+}

@@ -1,0 +1,306 @@
+//! One call, from its admission to its response.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll, ready},
+};
+
+use futures_util::future::BoxFuture;
+use mcp::{Message, Method, Revision, rpc};
+use tokio::time::Instant;
+
+use crate::{
+    Call, Event, Failure, FailureKind, Fault, Peer, Upstream,
+    clock::Clock,
+    fault::{INJECTED, Tampering},
+    resend::{Attempt, Sent, dispatch},
+    session::{Lease, Session, Trip, mint_id, within},
+};
+
+/// A call in flight. It may be left unpolled, and resumed on another thread. Dropped unfinished, it cancels the call.
+pub struct Exchange {
+    ticket: Ticket,
+    caller: Arc<str>,
+    stage: Stage,
+    clock: Clock,
+    id: u64,
+    revision: Revision,
+    status: Option<u16>,
+    tampering: Option<Box<Tampering>>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "the large variant is that of every call")]
+enum Stage {
+    Running(Trip, Sent),
+    Recovering(BoxFuture<'static, Result<Attempt, Failure>>),
+    /// What is left to report. `None` never comes.
+    Decided(Option<Box<Result<Event, Failure>>>),
+    Over,
+}
+
+/// Counts a call as in flight.
+struct Ticket {
+    upstream: Arc<Upstream>,
+    /// A call under a fault passes by the gate and the breaker, and says nothing about health.
+    metered: bool,
+    held: bool,
+}
+
+impl Ticket {
+    fn release(&mut self) {
+        match (std::mem::take(&mut self.held), self.metered) {
+            (false, _) => {}
+            (true, true) => self.upstream.gate.leave(),
+            (true, false) => _ = self.upstream.unmetered.fetch_sub(1, Relaxed),
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+impl Upstream {
+    /// Waits for a place, a session and a connection, but not for any answer. The request leaves at the latest when the
+    /// exchange is first polled.
+    pub async fn send(self: &Arc<Self>, mut call: Call<'_>) -> Result<Exchange, Failure> {
+        let (started, peer, fault) = (Instant::now(), call.peer, call.fault.take());
+        let mut exchange = Exchange::new(self.admit(peer.caller, fault.is_none(), started).await?, peer, started);
+        if let Some(fault) = fault
+            && !exchange.inject(fault, peer)?
+        {
+            return Ok(exchange);
+        }
+        let lease = match self.open_session(peer) {
+            Some(lease) => lease,
+            None => Box::pin(self.wait_for_session(peer)).await?,
+        };
+        // Waiting for a place or a child's start does not use up the time that the upstream has to answer.
+        exchange.clock.progress(Instant::now());
+        exchange.proceed(dispatch(lease, call).await).map_err(|failure| exchange.fail(failure))?;
+        Ok(exchange)
+    }
+
+    async fn admit(self: &Arc<Self>, caller: &Arc<str>, metered: bool, now: Instant) -> Result<Ticket, Failure> {
+        if !metered {
+            self.unmetered.fetch_add(1, Relaxed);
+        } else {
+            self.standing.breaker.admit(caller, now)?;
+            if !self.gate.try_enter() {
+                Box::pin(self.queue(caller)).await?;
+            }
+        }
+        Ok(Ticket { upstream: self.clone(), metered, held: true })
+    }
+
+    async fn queue(&self, caller: &Arc<str>) -> Result<(), Failure> {
+        self.check_up()?;
+        let patience = self.config().timeout.min(self.config().deadline);
+        let too_long = || Failure::overloaded("it has too many calls in flight", "the call waited too long in the queue");
+        tokio::time::timeout(patience, self.gate.enter(caller)).await.unwrap_or_else(|_| Err(too_long()))
+    }
+
+    async fn wait_for_session(&self, peer: Peer<'_>) -> Result<Lease, Failure> {
+        let session = within(self.config().deadline, self.session_for(peer)).await;
+        session.map_err(|failure| Failure { may_have_run: false, ..failure })
+    }
+}
+
+impl Exchange {
+    fn new(ticket: Ticket, peer: Peer<'_>, started: Instant) -> Self {
+        let (caller, clock) = (peer.caller.clone(), Clock::new(ticket.upstream.config(), started));
+        Self { ticket, caller, stage: Stage::Over, clock, id: 0, revision: Revision::MODERN, status: None, tampering: None }
+    }
+
+    /// The revision that the events are in. It is settled by the first of them.
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    /// The upstream's HTTP status, once it has come.
+    pub fn status(&self) -> Option<u16> {
+        self.status.filter(|_| self.tampering.as_ref().is_none_or(|tampering| tampering.shows_status()))
+    }
+
+    /// The id, and progress token, under which the upstream knows the request.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The next event; a response or a failure is the last. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Event, Failure> {
+        poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+        let outcome = match self.poll_tampered(cx) {
+            Poll::Ready(outcome) => outcome.and_then(|event| self.note(event)),
+            Poll::Pending => Err(ready!(self.poll_limits(cx))),
+        };
+        Poll::Ready(outcome.map_err(|failure| self.fail(failure)))
+    }
+
+    fn poll_tampered(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+        loop {
+            if let Some(tampering) = &mut self.tampering
+                && let Some(event) = ready!(tampering.poll_delayed(cx))
+            {
+                return Poll::Ready(Ok(event));
+            }
+            let event = ready!(self.poll_stage(cx))?;
+            let Some(tampering) = &mut self.tampering else { return Poll::Ready(Ok(event)) };
+            if let Some(event) = tampering.apply(event)? {
+                return Poll::Ready(Ok(event));
+            }
+        }
+    }
+
+    fn poll_stage(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+        loop {
+            let outcome = match &mut self.stage {
+                Stage::Running(trip, _) => {
+                    let polled = trip.poll_next(cx);
+                    self.status = trip.status;
+                    match ready!(polled) {
+                        Ok(event) => return Poll::Ready(Ok(event)),
+                        Err(failure) => self.stumble(failure),
+                    }
+                }
+                Stage::Recovering(attempt) => ready!(attempt.as_mut().poll(cx)).and_then(|next| self.proceed(next)),
+                Stage::Decided(outcome) => return outcome.take().map_or(Poll::Pending, |outcome| Poll::Ready(*outcome)),
+                Stage::Over => Err(Failure::stopped()),
+            };
+            if let Err(failure) = outcome {
+                return Poll::Ready(self.answer_in(failure));
+            }
+        }
+    }
+
+    fn poll_limits(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        loop {
+            let excused = || match &self.stage {
+                Stage::Running(trip, _) => trip.last_paused(),
+                _ => None,
+            };
+            if let Err(failure) = ready!(self.clock.poll_tick(cx, excused)) {
+                return Poll::Ready(failure);
+            }
+            if self.ticket.upstream.context.aborted.is_cancelled() {
+                return Poll::Ready(Failure::stopped());
+            }
+        }
+    }
+
+    fn proceed(&mut self, (sent, trip): Attempt) -> Result<(), Failure> {
+        (self.id, self.revision, self.status) = (sent.id, sent.revision, None);
+        match trip {
+            Ok(trip) => self.stage = Stage::Running(trip, sent),
+            Err(setback) => self.recover(sent, setback)?,
+        }
+        Ok(())
+    }
+
+    fn stumble(&mut self, failure: Failure) -> Result<(), Failure> {
+        let Stage::Running(trip, sent) = std::mem::replace(&mut self.stage, Stage::Over) else { return Err(failure) };
+        self.recover(sent, (failure, Arc::clone(&trip.lease)))
+    }
+
+    fn recover(&mut self, sent: Sent, (failure, session): (Failure, Arc<Session>)) -> Result<(), Failure> {
+        let upstream = &self.ticket.upstream;
+        if !sent.may_recover(&failure, upstream) {
+            return Err(failure);
+        }
+        self.stage = Stage::Recovering(Box::pin(sent.recover(upstream.clone(), self.caller.clone(), (failure, session))));
+        Ok(())
+    }
+
+    /// A JSON-RPC error under HTTP 400 or 404 that turned out not to be about the session is the call's response.
+    fn answer_in(&self, mut failure: Failure) -> Result<Event, Failure> {
+        let is_ours = |reply: &mut Box<Message>| reply.id().and_then(|id| id.as_i64()) == self.id.try_into().ok();
+        match failure.reply.take_if(|reply| matches!(failure.status, Some(400 | 404)) && is_ours(reply)) {
+            Some(reply) => Ok(Event::Response(*reply)),
+            None => Err(failure),
+        }
+    }
+
+    fn note(&mut self, event: Event) -> Result<Event, Failure> {
+        if let Event::Response(_) = event {
+            if self.ticket.metered {
+                self.ticket.upstream.standing.breaker.succeeded(&self.caller);
+                self.ticket.upstream.standing.condition.note_answer();
+            }
+            self.finish();
+            return Ok(event);
+        }
+        let now = Instant::now();
+        self.clock.check_deadline(now)?;
+        if matches!(event, Event::Question(_)) || event.message().method() == Some(Method::Progress) {
+            self.clock.progress(now);
+        }
+        Ok(event)
+    }
+
+    fn fail(&mut self, failure: Failure) -> Failure {
+        if self.ticket.metered && self.ticket.held {
+            let upstream = &self.ticket.upstream;
+            let counts = match failure.kind {
+                FailureKind::Timeout | FailureKind::Lost => true,
+                FailureKind::Error => !failure.is_refusal(),
+                _ => false,
+            };
+            let tripped = counts && upstream.standing.breaker.failed(&self.caller, Instant::now());
+            if tripped || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Unauthorized | FailureKind::Lost) {
+                upstream.context.doubt.notify_one();
+            }
+        }
+        self.status = failure.status.or(self.status());
+        self.tampering = None;
+        self.finish();
+        failure
+    }
+
+    fn finish(&mut self) {
+        self.stage = Stage::Over;
+        self.clock.stop();
+        self.ticket.release();
+    }
+
+    /// Returns whether the call is still to be sent.
+    fn inject(&mut self, fault: Fault, peer: Peer<'_>) -> Result<bool, Failure> {
+        let upstream = &self.ticket.upstream;
+        let outcome = match fault {
+            Fault::Unreachable => return Err(Failure::unreachable(INJECTED)),
+            Fault::Hang => None,
+            Fault::Status { status, retry_after } => {
+                Some(Err(Failure { cause: INJECTED.into(), ..Failure::from_status(status, retry_after) }))
+            }
+            Fault::Result(result) => {
+                self.id = mint_id();
+                self.status = (!upstream.context.is_stdio()).then_some(200);
+                let response = Message::parse(rpc::result(&self.id.to_string(), &result));
+                Some(response.map(Event::Response).map_err(|malformed| Failure::invalid(malformed.to_string())))
+            }
+            Fault::ForgetSession => {
+                upstream.private_session(peer).inspect(|session| session.retire());
+                return Ok(true);
+            }
+            Fault::Latency(_) | Fault::LoseReply | Fault::CutStream | Fault::SlowStream(_) | Fault::Corrupt => {
+                self.tampering = Some(Box::new(Tampering::new(fault)));
+                return Ok(true);
+            }
+        };
+        self.revision = upstream.context.verdict.revision().unwrap_or(Revision::MODERN);
+        self.stage = Stage::Decided(outcome.map(Box::new));
+        Ok(false)
+    }
+}
+
+impl fmt::Debug for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exchange").field("id", &self.id).field("revision", &self.revision).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,162 @@
+//! Why an exchange gave no response, and whether the call may have run.
+
+use std::{borrow::Cow, error::Error, fmt, io, path::PathBuf, time::Duration};
+
+use mcp::Message;
+
+/// The configuration names something that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("cannot use {} as {role}: {cause}", .path.display())]
+    Pem { role: &'static str, path: PathBuf, cause: String },
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("an upstream needs an http or https URL with a host")]
+    Url,
+    #[error("cannot find the current folder: {0}")]
+    Folder(io::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    Unreachable,
+    Timeout,
+    RateLimited {
+        retry_after: Option<Duration>,
+    },
+    /// The upstream rejected our credential.
+    Unauthorized,
+    /// An HTTP error, or a JSON-RPC error in answer to a request of our own.
+    Error,
+    Invalid,
+    Lost,
+    /// One of our own limits was reached.
+    Overloaded,
+}
+
+/// What could still make the request succeed. Anything but `None` means that it certainly did not run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    None,
+    /// Send it again on the same session.
+    Resend,
+    /// The session is gone: send it on a new one.
+    Renew,
+    /// The session may be gone: `Renew` if the server also turns a health check away.
+    Verify,
+}
+
+#[derive(Clone)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub may_have_run: bool,
+    pub status: Option<u16>,
+    /// Safe to show a caller: no address, path, body or secret.
+    pub summary: Cow<'static, str>,
+    /// For operators: no secret, and no URL beyond its origin.
+    pub cause: String,
+    /// The JSON-RPC error that came with the failure, as the upstream wrote it.
+    pub reply: Option<Box<Message>>,
+    pub(crate) remedy: Remedy,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, summary: impl Into<Cow<'static, str>>, cause: impl Into<String>) -> Self {
+        let may_have_run =
+            matches!(kind, FailureKind::Timeout | FailureKind::Error | FailureKind::Invalid | FailureKind::Lost);
+        let (summary, cause) = (summary.into(), cause.into());
+        Self { kind, may_have_run, status: None, summary, cause, reply: None, remedy: Remedy::None }
+    }
+
+    pub fn unreachable(cause: impl Into<String>) -> Self {
+        Self::new(FailureKind::Unreachable, "it could not be reached", cause)
+    }
+
+    pub(crate) fn timeout(limit: Duration) -> Self {
+        let summary = format!("it did not answer within {}", config::format_duration(limit));
+        Self::new(FailureKind::Timeout, summary, "")
+    }
+
+    pub(crate) fn lost(cause: impl Into<String>) -> Self {
+        Self::new(FailureKind::Lost, "the connection was lost before it answered", cause)
+    }
+
+    pub(crate) fn invalid(cause: impl Into<String>) -> Self {
+        Self::new(FailureKind::Invalid, "its answer was not valid MCP", cause)
+    }
+
+    pub(crate) fn too_large(limit: usize) -> Self {
+        let summary = format!("its answer is over the limit of {limit} bytes");
+        Self::new(FailureKind::Invalid, summary, "see limits.max_reply")
+    }
+
+    pub(crate) fn overloaded(summary: &'static str, cause: impl Into<String>) -> Self {
+        Self::new(FailureKind::Overloaded, summary, cause)
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::lost("the gateway closed the connection")
+    }
+
+    pub(crate) fn from_status(status: u16, retry_after: Option<Duration>) -> Self {
+        let (kind, summary) = match status {
+            401 | 403 => (FailureKind::Unauthorized, format!("it rejected the gateway's credential (HTTP {status})")),
+            429 => (FailureKind::RateLimited { retry_after }, "it is limiting requests (HTTP 429)".to_owned()),
+            _ => (FailureKind::Error, format!("it answered with HTTP {status}")),
+        };
+        Self { status: Some(status), may_have_run: status >= 500, ..Self::new(kind, summary, "") }
+    }
+
+    /// The code of the JSON-RPC error that came with the failure.
+    pub fn code(&self) -> Option<i64> {
+        self.reply.as_ref()?.error_code()
+    }
+
+    pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {
+        Self { remedy, may_have_run: false, ..self }
+    }
+
+    /// Whether the server is there, and turned the request away for what it is.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.kind == FailureKind::Error && self.status.is_none_or(|status| status < 500 && status != 408)
+    }
+
+    /// This failure of a handshake or a health check, as the calls that it keeps from being sent see it.
+    pub(crate) fn into_outage(self) -> Self {
+        match self.kind {
+            FailureKind::Unauthorized | FailureKind::RateLimited { .. } | FailureKind::Unreachable => {
+                self.with_remedy(Remedy::None)
+            }
+            _ => Self { status: self.status, ..Self::unreachable(self.to_string()) }.with_reply(self.reply),
+        }
+    }
+
+    fn with_reply(self, reply: Option<Box<Message>>) -> Self {
+        Self { reply, ..self }
+    }
+}
+
+/// For operators.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cause.as_str() {
+            "" => f.write_str(&self.summary),
+            cause => write!(f, "{}: {cause}", self.summary),
+        }
+    }
+}
+
+/// Leaves `reply` out, since a server's error may quote the credential.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} (may have run: {}): {self}", self.kind, self.may_have_run)
+    }
+}
+
+impl Error for Failure {}
+
+/// An error with all its sources.
+pub(crate) fn chain(error: &(dyn Error + 'static)) -> String {
+    let errors = std::iter::successors(Some(error), |&error| error.source());
+    errors.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

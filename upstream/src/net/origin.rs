@@ -1,0 +1,127 @@
+//! One of an upstream's URLs, and how to connect to it.
+
+use std::{
+    error::Error,
+    future::poll_fn,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use http::{HeaderMap, HeaderValue, Uri, header, uri::Scheme};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::Matcher,
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tower_service::Service;
+
+use super::{
+    connection::{Connection, Io},
+    pool, tls,
+};
+use crate::{Failure, SetupError, failure::chain};
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
+
+pub(crate) struct Origin {
+    /// Names its connections in the pools. No two upstreams share any: they may differ in their TLS identity.
+    id: u64,
+    pub url: Uri,
+    /// The URL without the path and query, where a token may be.
+    pub label: String,
+    /// What every request carries.
+    pub headers: HeaderMap,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    connect_timeout: Duration,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+impl Origin {
+    /// For this long after it failed, a URL is tried after the others.
+    const SHUNNED: Duration = Duration::from_secs(30);
+
+    pub fn all(http: &config::Http, connect_timeout: Duration) -> Result<Vec<Arc<Self>>, SetupError> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let is_secure = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
+        let tls = http.urls.iter().any(is_secure).then(|| tls::client_config(&http.tls)).transpose()?;
+        let origin = |url: &Uri| {
+            let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
+            let host = url.authority()?.as_str().rsplit('@').next()?;
+            let mut headers = HeaderMap::new();
+            headers.insert(header::HOST, HeaderValue::from_str(host).ok()?);
+            headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("toolweir/", env!("CARGO_PKG_VERSION"))));
+            headers.extend(http.headers.clone());
+            Some(Arc::new(Self {
+                id: NEXT_ID.fetch_add(1, Relaxed),
+                url: url.clone(),
+                label: format!("{scheme}://{host}"),
+                headers,
+                tls: tls.clone().filter(|_| is_secure(url)),
+                connect_timeout,
+                failed_at: Mutex::new(None),
+            }))
+        };
+        let origins: Option<Vec<_>> = http.urls.iter().map(origin).collect();
+        origins.filter(|origins| !origins.is_empty()).ok_or(SetupError::Url)
+    }
+
+    pub fn note_failure(&self) {
+        *self.failed_at.lock() = Some(Instant::now());
+    }
+
+    /// When it last failed, unless that is long ago.
+    pub fn recent_failure(&self) -> Option<Instant> {
+        self.failed_at.lock().filter(|at| at.elapsed() < Self::SHUNNED)
+    }
+
+    pub(super) async fn connection(&self) -> Result<Box<Connection>, Failure> {
+        match pool::take(self.id) {
+            Some(connection) => Ok(connection),
+            None => Box::pin(self.connect()).await,
+        }
+    }
+
+    async fn connect(&self) -> Result<Box<Connection>, Failure> {
+        // Node and uvicorn, which stand bare behind plain HTTP, close after 5 s; load balancers after 60 s.
+        let keep = Duration::from_secs(if self.tls.is_some() { 50 } else { 4 });
+        let attempt = async { Ok::<_, BoxError>(Connection::new(self.dial().await?, self.id, keep).await?) };
+        let cause = match tokio::time::timeout(self.connect_timeout, attempt).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => chain(&*error),
+            Err(_) => format!("no connection within {}", config::format_duration(self.connect_timeout)),
+        };
+        Err(Failure::unreachable(format!("{}: {cause}", self.label)))
+    }
+
+    async fn dial(&self) -> Result<Box<dyn Io>, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(30)));
+        // Shared out among a name's addresses, so that a dead one leaves time for the rest.
+        tcp.set_connect_timeout(Some(self.connect_timeout));
+        let Some(tls) = &self.tls else { return open(tcp, &self.url).await };
+        let secure = HttpsConnector::from((tcp, tls.clone()));
+        let Some(proxy) = PROXIES.intercept(&self.url) else { return open(secure, &self.url).await };
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), secure);
+        if let Some(credential) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credential.clone());
+        }
+        open(HttpsConnector::from((tunnel, tls.clone())), &self.url).await
+    }
+}
+
+async fn open<C>(mut connector: C, url: &Uri) -> Result<Box<dyn Io>, BoxError>
+where
+    C: Service<Uri, Response: Io + 'static, Error: Into<BoxError>>,
+{
+    poll_fn(|cx| connector.poll_ready(cx)).await.map_err(Into::into)?;
+    Ok(Box::new(connector.call(url.clone()).await.map_err(Into::into)?))
+}

@@ -1,0 +1,175 @@
+//! An HTTP reply, read as the messages in it.
+
+use std::{
+    future::poll_fn,
+    task::{Context, Poll, ready},
+    time::{Duration, SystemTime},
+};
+
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use hyper::body::{Body, Incoming};
+use mcp::{headers, sse};
+
+use super::{
+    connection::{Connection, Head, Outgoing},
+    pool,
+};
+use crate::{
+    Failure,
+    budget::Share,
+    context::ReplyLimits,
+    failure::{Remedy, chain},
+};
+
+/// Dropping it closes the connection, unless the reply was read to its end.
+pub(crate) struct Reply {
+    connection: Option<Box<Connection>>,
+    stage: Stage,
+    status: Option<StatusCode>,
+    /// Kept only where they matter: on a failure, or with a session id.
+    headers: Option<Box<HeaderMap>>,
+    limit: usize,
+    share: Share,
+}
+
+enum Stage {
+    Head { head: Head, written: bool },
+    Whole { body: Incoming, bytes: Vec<u8> },
+    Events { body: Incoming, decoder: Box<sse::Decoder> },
+    Ended,
+}
+
+/// Where to take up a stream of events again.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bookmark {
+    pub event: Option<HeaderValue>,
+    pub retry: Option<Duration>,
+}
+
+impl Reply {
+    pub(super) fn new(mut connection: Box<Connection>, request: Outgoing, limits: ReplyLimits) -> Self {
+        let stage = Stage::Head { head: connection.send(request), written: false };
+        let share = Share::of(limits.together);
+        Self { connection: Some(connection), stage, status: None, headers: None, limit: limits.each, share }
+    }
+
+    pub fn status(&self) -> Option<StatusCode> {
+        self.status
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.stage, Stage::Events { .. })
+    }
+
+    pub fn header(&self, name: &http::HeaderName) -> Option<&HeaderValue> {
+        self.headers.as_ref()?.get(name)
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let value = self.header(&header::RETRY_AFTER)?.to_str().ok()?.trim();
+        let wait = match value.parse() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+            Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default(),
+        };
+        Some(wait.min(Duration::from_hours(24)))
+    }
+
+    /// Moves `bookmark` to what has been read of this stream.
+    pub fn mark(&self, bookmark: &mut Bookmark) {
+        if let Stage::Events { decoder, .. } = &self.stage {
+            let event = decoder.last_event_id().and_then(|id| HeaderValue::from_bytes(id).ok());
+            *bookmark = Bookmark { event: event.or(bookmark.event.take()), retry: decoder.retry().or(bookmark.retry) };
+        }
+    }
+
+    pub async fn head(&mut self) -> Result<StatusCode, Failure> {
+        poll_fn(|cx| self.poll_head(cx)).await
+    }
+
+    pub async fn next(&mut self) -> Result<Option<sse::Event>, Failure> {
+        poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<StatusCode, Failure>> {
+        let (Stage::Head { head, written }, Some(connection)) = (&mut self.stage, &mut self.connection) else {
+            return Poll::Ready(self.status.ok_or_else(Failure::stopped));
+        };
+        let outcome = ready!(connection.poll_for(cx, std::mem::replace(written, true), |cx| head.as_mut().poll(cx)));
+        self.stage = Stage::Ended;
+        let (parts, body) = outcome.map_err(|error| match error.error() {
+            cause if error.message().is_some() => Failure::unreachable(chain(cause)).with_remedy(Remedy::Resend),
+            cause if cause.is_parse() => Failure::invalid(chain(cause)),
+            cause => Failure::lost(chain(cause)),
+        })?.into_parts();
+        if !connection.reused {
+            connection.learn_keep_alive(&parts.headers);
+        }
+        let media_type = parts.headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        self.stage = if headers::is_media_type(media_type, headers::EVENT_STREAM) {
+            Stage::Events { body, decoder: Box::new(sse::Decoder::new(self.limit)) }
+        } else {
+            Stage::Whole { body, bytes: Vec::new() }
+        };
+        if !parts.status.is_success() || parts.headers.contains_key(headers::SESSION_ID) {
+            self.headers = Some(Box::new(parts.headers));
+        }
+        self.status = Some(parts.status);
+        Poll::Ready(Ok(parts.status))
+    }
+
+    /// The next event of a stream, or else the whole body unless it is empty. Call it once the head has come.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<sse::Event>, Failure>> {
+        let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(None)) };
+        let lost = |error: hyper::Error| Failure::lost(chain(&error));
+        match &mut self.stage {
+            Stage::Whole { body, bytes } => {
+                while !body.is_end_stream() {
+                    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+                    if announced > self.limit - bytes.len() {
+                        return Poll::Ready(Err(Failure::too_large(self.limit)));
+                    }
+                    let Some(data) = ready!(connection.poll_data(cx, body)).map_err(lost)? else { break };
+                    if data.len() > self.limit - bytes.len() {
+                        return Poll::Ready(Err(Failure::too_large(self.limit)));
+                    }
+                    self.share.grow(data.len())?;
+                    bytes.reserve(announced);
+                    bytes.extend_from_slice(&data);
+                }
+                let data = std::mem::take(bytes);
+                self.stage = Stage::Ended;
+                self.release();
+                Poll::Ready(Ok((!data.is_empty()).then_some(sse::Event { name: None, data })))
+            }
+            Stage::Events { body, decoder } => loop {
+                let event = decoder.next_event().map_err(|_| Failure::too_large(self.limit))?;
+                if event.is_some() || !decoder.is_mid_event() {
+                    self.share.clear();
+                }
+                if event.is_some() {
+                    return Poll::Ready(Ok(event));
+                }
+                let Some(data) = ready!(connection.poll_data(cx, body)).map_err(lost)? else {
+                    return Poll::Ready(Ok(None));
+                };
+                self.share.grow(data.len())?;
+                decoder.push(&data);
+            },
+            Stage::Head { .. } | Stage::Ended => Poll::Ready(Ok(None)),
+        }
+    }
+
+    /// We have what we came for: the connection goes back to the pool, where the rest of the reply is discarded.
+    pub fn release(&mut self) {
+        let Some(mut connection) = self.connection.take() else { return };
+        match std::mem::replace(&mut self.stage, Stage::Ended) {
+            Stage::Ended => pool::put(connection, None),
+            Stage::Whole { mut body, .. } | Stage::Events { mut body, .. } => match connection.drain(&mut body) {
+                Poll::Ready(true) => pool::put(connection, None),
+                Poll::Pending => pool::put(connection, Some(body)),
+                Poll::Ready(false) => {}
+            },
+            Stage::Head { .. } => {}
+        }
+    }
+}

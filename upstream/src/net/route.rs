@@ -1,0 +1,127 @@
+//! Where one session's HTTP requests go, and what they carry.
+
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
+use http_body_util::Full;
+use mcp::{Revision, headers};
+use url::Url;
+
+use super::{Bookmark, Origin, Reply};
+use crate::{
+    Failure,
+    context::ReplyLimits,
+    failure::Remedy,
+    resend::MAX_RESENDS,
+};
+
+pub(crate) struct Route {
+    pub origin: Arc<Origin>,
+    pub session_id: OnceLock<HeaderValue>,
+    /// The path and query.
+    target: ArcSwap<Uri>,
+    limits: ReplyLimits,
+}
+
+impl Route {
+    pub fn new(origin: Arc<Origin>, limits: ReplyLimits) -> Self {
+        let query = origin.url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let target = format!("{}{query}", origin.url.path()).parse().unwrap_or_default();
+        Self { origin, session_id: OnceLock::new(), target: ArcSwap::from_pointee(target), limits }
+    }
+
+    /// Sends further requests to `reference`. Another origin is refused, since our credential would go there.
+    pub fn move_to(&self, reference: &[u8]) -> Option<()> {
+        let here = Url::parse(&format!("{}{}", self.origin.label, self.target.load())).ok()?;
+        let there = here.join(str::from_utf8(reference).ok()?).ok().filter(|there| there.origin() == here.origin())?;
+        let target = there[url::Position::BeforePath..url::Position::AfterQuery].parse().ok()?;
+        self.target.store(Arc::new(target));
+        Some(())
+    }
+
+    /// The headers of a POST.
+    pub fn post_headers(&self, revision: Option<Revision>) -> HeaderMap {
+        let mut headers = self.headers(revision, headers::ACCEPT_BOTH);
+        headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static(headers::JSON) });
+        headers
+    }
+
+    fn headers(&self, revision: Option<Revision>, accept: &'static str) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(self.origin.headers.len() + 8);
+        for (name, value) in &self.origin.headers {
+            headers.append(name, value.clone());
+        }
+        headers.insert(header::ACCEPT, HeaderValue::from_static(accept));
+        if let Some(revision) = revision {
+            headers.insert(headers::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
+        }
+        if let Some(id) = self.session_id.get() {
+            headers.insert(headers::SESSION_ID, id.clone());
+        }
+        headers
+    }
+
+    /// The request is written when the reply is first polled.
+    pub async fn start(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+        let connection = self.origin.connection().await?;
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = Uri::clone(&self.target.load());
+        *request.headers_mut() = headers;
+        Ok(Reply::new(connection, request, self.limits))
+    }
+
+    /// What a reply with a status other than 2xx means.
+    pub fn failure_of(&self, reply: &Reply) -> Failure {
+        let status = reply.status().map_or(0, |status| status.as_u16());
+        let mut failure = Failure::from_status(status, reply.retry_after());
+        match status {
+            307 | 308 if reply.header(&header::LOCATION).and_then(|to| self.move_to(to.as_bytes())).is_some() => {
+                failure.remedy = Remedy::Resend;
+            }
+            300..400 => failure.cause = "only a 307 or 308 within the same origin is followed".into(),
+            404 if self.session_id.get().is_some() => failure.remedy = Remedy::Renew,
+            400 | 404 | 405 => failure.remedy = Remedy::Verify,
+            _ => {}
+        }
+        failure
+    }
+
+    /// Sends a notification or a response.
+    pub async fn post(&self, revision: Option<Revision>, body: Bytes) -> Result<(), Failure> {
+        self.fetch(Method::POST, self.post_headers(revision), body).await.map(|mut reply| reply.release())
+    }
+
+    pub async fn open_stream(&self, revision: Option<Revision>, from: &Bookmark) -> Result<Reply, Failure> {
+        let mut headers = self.headers(revision, headers::EVENT_STREAM);
+        if let Some(event) = &from.event {
+            headers.insert(headers::LAST_EVENT_ID, event.clone());
+        }
+        let reply = self.fetch(Method::GET, headers, Bytes::new()).await?;
+        if reply.is_stream() { Ok(reply) } else { Err(Failure::invalid("it answered a GET with no event stream")) }
+    }
+
+    pub async fn end_session(&self, revision: Option<Revision>) -> Result<(), Failure> {
+        let headers = self.headers(revision, headers::ACCEPT_BOTH);
+        self.fetch(Method::DELETE, headers, Bytes::new()).await.map(|mut reply| reply.release())
+    }
+
+    /// Waits for a successful reply to begin.
+    async fn fetch(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+        let mut resends = 0..MAX_RESENDS;
+        loop {
+            let mut reply = self.start(method.clone(), headers.clone(), body.clone()).await?;
+            let failure = match reply.head().await {
+                Ok(status) if status.is_success() => return Ok(reply),
+                Ok(_) => self.failure_of(&reply),
+                Err(failure) => failure,
+            };
+            reply.release();
+            if failure.remedy != Remedy::Resend || resends.next().is_none() {
+                return Err(failure);
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Whom we trust, and how we prove who we are.
+
+use std::{
+    fmt::Display,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::SetupError;
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        tracing::warn!("this system has no root certificates: install them, or name a CA for each https upstream");
+    }
+    Arc::new(roots)
+});
+
+/// A CA of the upstream's own takes the place of the system's.
+pub(super) fn client_config(tls: &config::UpstreamTls) -> Result<Arc<ClientConfig>, SetupError> {
+    let roots = match &tls.ca {
+        Some(path) => Arc::new(own_roots(path)?),
+        None => SYSTEM_ROOTS.clone(),
+    };
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let Some(identity) = &tls.identity else { return Ok(Arc::new(builder.with_no_client_auth())) };
+    let chain = certificates(&identity.cert, "a client certificate")?;
+    let role = "the client certificate's key";
+    // The parser's errors can quote a line of the file.
+    let key = PrivateKeyDer::from_pem_slice(&read(&identity.key, role)?)
+        .map_err(|_| unusable(&identity.key, role, "it holds no unencrypted private key in PEM form"))?;
+    let config = builder.with_client_auth_cert(chain, key).map_err(|error| unusable(&identity.key, role, error))?;
+    Ok(Arc::new(config))
+}
+
+fn own_roots(path: &Path) -> Result<RootCertStore, SetupError> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(path, "a CA")? {
+        roots.add(certificate).map_err(|error| unusable(path, "a CA", error))?;
+    }
+    Ok(roots)
+}
+
+fn certificates(path: &Path, role: &'static str) -> Result<Vec<CertificateDer<'static>>, SetupError> {
+    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(&read(path, role)?).map(Result::ok).collect();
+    found.filter(|found| !found.is_empty()).ok_or_else(|| unusable(path, role, "it holds no certificate in PEM form"))
+}
+
+fn read(path: &Path, role: &'static str) -> Result<Vec<u8>, SetupError> {
+    let bytes = std::fs::read(path).map_err(|error| unusable(path, role, error))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+fn unusable(path: &Path, role: &'static str, cause: impl Display) -> SetupError {
+    SetupError::Pem { role, path: path.to_owned(), cause: cause.to_string() }
+}

@@ -1,0 +1,89 @@
+//! Makes what an upstream says fit for a log.
+
+use config::Transport;
+
+/// Hides the secrets that we gave an upstream, should it repeat them.
+#[derive(Default)]
+pub(crate) struct Redactor {
+    /// Longest first, so that no secret is left half hidden by another that it contains.
+    secrets: Vec<String>,
+}
+
+impl Redactor {
+    /// Anything shorter is a setting such as `debug`, and hiding it would garble the text.
+    const SHORTEST: usize = 6;
+    const LONGEST_TEXT: usize = 1000;
+
+    pub fn new(transport: &Transport) -> Self {
+        let mut secrets: Vec<&str> = Vec::new();
+        match transport {
+            Transport::Http(http) => {
+                secrets.extend(http.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next()));
+                for url in &http.urls {
+                    secrets.extend(url.path().split('/').filter(|segment| segment.len() >= 16));
+                    secrets.extend(url.query().into_iter().flat_map(|query| query.split('&')).map(value_of));
+                }
+            }
+            Transport::Stdio(stdio) => {
+                let values = stdio.env.iter().filter(|(name, _)| !is_ambient(name)).map(|(_, value)| value.expose());
+                secrets.extend(values.flat_map(str::lines));
+                let before = std::iter::once("").chain(stdio.args.iter().map(String::as_str));
+                secrets.extend(before.zip(&stdio.args).filter_map(|(before, arg)| secret_in(before, arg)));
+            }
+        }
+        secrets.retain(|secret| secret.len() >= Self::SHORTEST);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self { secrets: secrets.into_iter().map(str::to_owned).collect() }
+    }
+
+    /// One short line with no secret and no control character.
+    pub fn clean(&self, text: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(&text[..text.len().min(16 * Self::LONGEST_TEXT)]).into_owned();
+        for secret in &self.secrets {
+            text = text.replace(secret, "[hidden]");
+        }
+        text.trim_end().chars().take(Self::LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    }
+}
+
+fn value_of(pair: &str) -> &str {
+    pair.split_once('=').map_or(pair, |(_, value)| value)
+}
+
+fn is_ambient(variable: &str) -> bool {
+    matches!(variable, "PATH" | "HOME" | "USER" | "LOGNAME" | "LANG" | "LANGUAGE" | "TMPDIR" | "TMP" | "TEMP" | "TZ")
+        || variable.starts_with("LC_")
+}
+
+/// The part of a child's argument that looks like a credential, given the argument before it.
+fn secret_in<'a>(before: &str, arg: &'a str) -> Option<&'a str> {
+    let names_secret = |text: &str| {
+        let text = text.to_ascii_lowercase();
+        ["key", "token", "secret", "pass", "auth"].iter().any(|word| text.contains(word))
+    };
+    if let Some((user, _)) = arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
+        return user.rsplit(':').next();
+    }
+    match arg.split_once(['=', ':']) {
+        Some((name, value)) if names_secret(name) => value.rsplit(' ').next(),
+        _ => (before.starts_with('-') && !before.contains('=') && names_secret(before)).then_some(arg),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hides_what_a_child_was_given() {
+        let args = ["server-files", "--token", "first-secret", "--api-key=second-secret", "pg://me:third-secret@db/x"];
+        let env = [("TOKEN", "fourth-secret"), ("HOME", "/home/someone"), ("LOG", "debug")];
+        let redactor = Redactor::new(&Transport::Stdio(config::Stdio {
+            args: args.map(String::from).into(),
+            env: env.map(|(name, value)| (name.to_owned(), config::Secret::new(value))).into(),
+            ..Default::default()
+        }));
+        let said = b"server-files debug /home/someone first-secret second-secret third-secret\x1bfourth-secret\n";
+        assert_eq!(redactor.clean(said), "server-files debug /home/someone [hidden] [hidden] [hidden] [hidden]");
+    }
+}

@@ -1,0 +1,186 @@
+//! The streams on which a server speaks unasked.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use mcp::{ListKind, Method};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Link, Session};
+use crate::{
+    Event, Failure, FailureKind,
+    backoff::Backoff,
+    context::User,
+    net::{Bookmark, Reply, Route},
+};
+
+/// A server drops what it has no stream for, so the first call waits this long for ours to open.
+const OPENING: Duration = Duration::from_secs(1);
+/// The longest pauses before a broken stream is opened again: while the server is away, and otherwise.
+const PAUSE_UNREACHABLE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_secs(30);
+
+/// Keeps a stream open for as long as the session lasts.
+pub(super) async fn start(session: &Arc<Session>) {
+    let (ready, opened) = oneshot::channel::<()>();
+    let (context, session) = (session.context.clone(), session.clone());
+    context.spawn(async move {
+        let listening = async {
+            match &session.link {
+                _ if session.is_modern() => session.follow_lists(Some(ready)).await,
+                Link::Http(route) => session.follow_stream(route, Some(ready)).await,
+                Link::OldSse(_) | Link::Child(_) => drop(ready),
+            }
+        };
+        session.on_closed.run_until_cancelled(listening).await;
+    });
+    _ = timeout(OPENING, opened).await;
+}
+
+/// Opens the one stream of HTTP+SSE, and learns from it where to POST.
+pub(super) async fn open_old_sse(session: &Arc<Session>) -> Result<(), Failure> {
+    let route = session.route().ok_or_else(Failure::stopped)?;
+    let mut stream = route.open_stream(None, &Bookmark::default()).await?;
+    let first = stream.next().await?.filter(|event| event.name.as_deref() == Some("endpoint"));
+    let endpoint = first.ok_or_else(|| Failure::invalid("the stream did not open with an endpoint"))?;
+    route.move_to(&endpoint.data).ok_or_else(|| Failure::invalid("the stream's endpoint is on another origin"))?;
+    let (context, session) = (session.context.clone(), session.clone());
+    context.spawn(async move {
+        if let Some(failure) = session.on_closed.run_until_cancelled(session.pump(&mut stream)).await {
+            session.break_off(failure, &[]);
+        }
+    });
+    Ok(())
+}
+
+impl Session {
+    /// Whether the server will tell us when this list changes.
+    pub fn announces(&self, kind: ListKind) -> bool {
+        let can_hear = match self.link {
+            _ if self.is_modern() => self.hears_lists.load(Relaxed),
+            Link::Http(_) => self.has_stream.load(Relaxed),
+            Link::OldSse(_) | Link::Child(_) => true,
+        };
+        can_hear && self.advertises_changes(kind)
+    }
+
+    fn advertises_changes(&self, kind: ListKind) -> bool {
+        self.description().is_some_and(|description| description.has(&[kind.capability(), "listChanged"]))
+    }
+
+    async fn pump(self: &Arc<Self>, stream: &mut Reply) -> Failure {
+        loop {
+            match stream.next().await {
+                Ok(Some(event)) if event.name.is_none() => _ = self.receive_bytes(&event.data),
+                Ok(Some(_)) => {}
+                Ok(None) => return Failure::lost("the server ended the stream"),
+                Err(failure) => return failure,
+            }
+        }
+    }
+
+    /// The legacy GET stream. Dropping `ready` lets the handshake finish.
+    async fn follow_stream(self: &Arc<Self>, route: &Route, mut ready: Option<oneshot::Sender<()>>) {
+        let (mut bookmark, mut backoff, mut has_worked) = (Bookmark::default(), Backoff::default(), false);
+        self.has_stream.store(true, Relaxed);
+        loop {
+            let (started, opened) = (Instant::now(), route.open_stream(self.revision(), &bookmark).await);
+            let is_first = ready.is_some();
+            let failure = match opened {
+                Ok(mut stream) => {
+                    (ready, has_worked) = (None, true);
+                    if !is_first && bookmark.event.is_none() {
+                        self.missed_changes();
+                    }
+                    let failure = self.pump(&mut stream).await;
+                    stream.mark(&mut bookmark);
+                    // A server without sessions may have restarted unnoticed, and forgotten what we subscribed to.
+                    if !self.is_stateful() && !self.subscriptions.is_empty() {
+                        return self.lose();
+                    }
+                    failure
+                }
+                Err(failure) => match failure.status {
+                    Some(400) if bookmark.event.take().is_some() => continue,
+                    Some(400 | 404) if has_worked => return self.lose(),
+                    // 409: the server has yet to notice that the last stream is gone.
+                    Some(status) if status == 409 || status >= 500 && status != 501 => failure,
+                    _ if failure.is_refusal() || failure.kind == FailureKind::Invalid || !has_worked && failure.status.is_some() => {
+                        return self.has_stream.store(false, Relaxed);
+                    }
+                    _ => failure,
+                },
+            };
+            ready.take();
+            sleep(self.pause_after(&failure, &mut backoff, started).max(bookmark.retry.unwrap_or_default().min(PAUSE))).await;
+        }
+    }
+
+    /// A modern `subscriptions/listen` for the lists that the server says it announces.
+    async fn follow_lists(self: &Arc<Self>, mut ready: Option<oneshot::Sender<()>>) {
+        let lists = [ListKind::Tools, ListKind::Prompts, ListKind::Resources].into_iter();
+        let wanted: Vec<_> = lists
+            .filter(|kind| self.advertises_changes(*kind))
+            .map(|kind| format!(r#""{}ListChanged":true"#, kind.capability()))
+            .collect();
+        if wanted.is_empty() || self.context.user == (User::Sole { listens: false }) {
+            return;
+        }
+        let (params, mut backoff) = (format!(r#"{{"notifications":{{{}}}}}"#, wanted.join(",")), Backoff::default());
+        loop {
+            let started = Instant::now();
+            let failure = self.listen_to_lists(&params, &mut ready).await;
+            self.hears_lists.store(false, Relaxed);
+            ready = None;
+            if failure.code() == Some(mcp::rpc::METHOD_NOT_FOUND) {
+                return;
+            }
+            sleep(self.pause_after(&failure, &mut backoff, started)).await;
+        }
+    }
+
+    async fn listen_to_lists(self: &Arc<Self>, params: &str, ready: &mut Option<oneshot::Sender<()>>) -> Failure {
+        let mut trip = match self.begin(self.errand(Method::Listen, params)).await {
+            Ok(trip) => trip,
+            Err(failure) => return failure,
+        };
+        loop {
+            match trip.next().await {
+                Ok(Event::Notification(message)) if message.method() == Some(Method::Acknowledged) => {
+                    self.hears_lists.store(true, Relaxed);
+                    if ready.take().is_none() {
+                        self.missed_changes();
+                    }
+                }
+                Ok(Event::Notification(message)) => _ = self.absorb(message),
+                Ok(Event::Question(_)) => {}
+                Ok(Event::Response(response)) => return self.end_of_listen(response),
+                Err(failure) => return failure,
+            }
+        }
+    }
+
+    pub fn end_of_listen(&self, response: mcp::Message) -> Failure {
+        self.result_of(Method::Listen, response).err().unwrap_or_else(|| Failure::lost("the server ended the subscription"))
+    }
+
+    fn missed_changes(&self) {
+        if ListKind::ALL.into_iter().any(|kind| self.advertises_changes(kind)) {
+            self.context.changed(self.owner.clone(), None);
+        }
+    }
+
+    /// A broken stream is often the first sign that the server has gone.
+    fn pause_after(&self, failure: &Failure, backoff: &mut Backoff, started: Instant) -> Duration {
+        if self.owner.is_none() {
+            self.context.doubt.notify_one();
+        }
+        let is_awaited = failure.kind == FailureKind::Unreachable && (self.owner.is_none() || self.is_busy());
+        backoff.after(started.elapsed(), if is_awaited { PAUSE_UNREACHABLE } else { PAUSE })
+    }
+}

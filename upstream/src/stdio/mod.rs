@@ -1,0 +1,109 @@
+//! A child process as a transport: one message to a line.
+
+mod outbox;
+mod process;
+mod stderr;
+mod watchdog;
+
+use std::{sync::Arc, time::Duration};
+
+use mcp::LineDecoder;
+use tokio::{
+    io::AsyncReadExt,
+    process::{ChildStdin, ChildStdout},
+    time::{sleep, timeout},
+};
+
+pub(crate) use self::outbox::Outbox;
+use self::{
+    process::Process,
+    stderr::{Chatter, Stderr},
+};
+use crate::{Failure, budget::Share, session::Session};
+
+/// How long a child that is going away gets for its last words and its exit status.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
+/// Starts the child, and a task that carries `session`'s messages until either of them ends.
+pub(crate) fn start(session: &Arc<Session>, outbox: Arc<Outbox>, config: &config::Stdio) -> Result<(), Failure> {
+    let (mut process, stdin, stdout, stderr) = Process::spawn(config).map_err(|error| {
+        let missing = if config.cwd.as_os_str().is_empty() || config.cwd.is_dir() { "" } else { " (check its cwd)" };
+        Failure::unreachable(format!("cannot start {}: {error}{missing}", config.command.display()))
+    })?;
+    let (context, session) = (session.context.clone(), session.clone());
+    let mut stderr = Stderr::follow(context.clone(), stderr);
+    context.spawn(async move {
+        let failure = tokio::select! {
+            failure = carry(&session, &outbox, &mut process, stdin, stdout) => Some(failure),
+            () = session.closed() => None,
+        };
+        let unsent = outbox.close();
+        if let Some(failure) = failure {
+            let failure = match failure {
+                Some(failure) => failure,
+                None => Failure::lost(obituary(&mut process, &mut stderr).await),
+            };
+            if session.revision().is_some() {
+                tracing::warn!(upstream = &*session.context.name, cause = %failure, "a child process was lost");
+            }
+            session.break_off(failure, &unsent);
+        }
+        process.end(&session.context.aborted).await;
+    });
+    Ok(())
+}
+
+/// Returns when the pipes are of no more use: with a failure, or without one if the child went away.
+async fn carry(
+    session: &Arc<Session>,
+    outbox: &Outbox,
+    process: &mut Process,
+    stdin: ChildStdin,
+    stdout: ChildStdout,
+) -> Option<Failure> {
+    // What the child wrote before it went must still be read, yet a grandchild can hold the pipe open for ever.
+    let gone = async {
+        tokio::select! {
+            _ = outbox.write_to(stdin) => {}
+            _ = process.exit() => {}
+        }
+        session.withdraw();
+        sleep(LAST_WORDS).await;
+    };
+    let failure = tokio::select! {
+        biased;
+        outcome = read(session, stdout) => outcome.err(),
+        () = gone => None,
+    };
+    session.withdraw();
+    failure
+}
+
+async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Failure> {
+    let limits = session.context.limits;
+    let (mut lines, mut share) = (LineDecoder::new(limits.each), Share::of(limits.together));
+    let mut chatter = Chatter::new(session.context.clone(), "stdout");
+    let mut buffer = Vec::with_capacity(64 << 10);
+    while let Ok(count @ 1..) = stdout.read_buf(&mut buffer).await {
+        share.grow(count)?;
+        lines.push(&buffer);
+        buffer.clear();
+        while let Some(line) = lines.next_line().map_err(|_| Failure::too_large(limits.each))? {
+            share.clear();
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            if !line.trim_ascii().is_empty() && !session.receive_bytes(line) {
+                chatter.log(line);
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn obituary(process: &mut Process, stderr: &mut Stderr) -> String {
+    let (exit, last_lines) = tokio::join!(timeout(LAST_WORDS, process.exit()), stderr.last_lines(LAST_WORDS));
+    let fate = match exit {
+        Ok(Ok(status)) => format!("the process ended ({status})"),
+        _ => "the process closed its standard input or output".to_owned(),
+    };
+    if last_lines.is_empty() { fate } else { format!("{fate}; its last words: {last_lines}") }
+}

@@ -1,0 +1,82 @@
+//! Lines on their way to a child. Those that gather during one turn of the runtime leave in one write.
+
+use std::{collections::VecDeque, io};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    sync::Notify,
+};
+
+use crate::{Failure, failure::Remedy};
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    state: Mutex<State>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    bytes: Vec<u8>,
+    /// All bytes ever queued, and all ever written.
+    queued: u64,
+    written: u64,
+    /// The requests that have not been written in full: where each ends, and its id.
+    unsent: VecDeque<(u64, u64)>,
+    closed: bool,
+}
+
+impl Outbox {
+    /// A child that has this much left to read gets no more.
+    const MAX_BACKLOG: u64 = 32 << 20;
+    const KEPT_CAPACITY: usize = 64 << 10;
+
+    pub fn push(&self, json: &[u8], request: Option<u64>) -> Result<(), Failure> {
+        let json = str::from_utf8(json).map_err(|error| Failure::invalid(error.to_string()))?;
+        let mut state = self.state.lock();
+        if state.closed {
+            return Err(Failure::unreachable("the process has ended").with_remedy(Remedy::Renew));
+        }
+        if state.queued - state.written > Self::MAX_BACKLOG {
+            return Err(Failure::overloaded("it is not reading its input", "the child's standard input is full"));
+        }
+        let before = state.bytes.len();
+        mcp::push_line(&mut state.bytes, json);
+        state.queued += (state.bytes.len() - before) as u64;
+        let end = state.queued;
+        state.unsent.extend(request.map(|id| (end, id)));
+        drop(state);
+        if before == 0 {
+            self.filled.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Returns only if the pipe breaks.
+    pub(super) async fn write_to(&self, mut pipe: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let mut batch = Vec::new();
+        loop {
+            self.filled.notified().await;
+            std::mem::swap(&mut batch, &mut self.state.lock().bytes);
+            let mut rest = batch.as_slice();
+            while !rest.is_empty() {
+                let count = pipe.write(rest).await?;
+                rest = &rest[count..];
+                let mut state = self.state.lock();
+                state.written += count as u64;
+                // Without its line end, a request could still be read at the end of input.
+                let written = state.written + 1;
+                while state.unsent.pop_front_if(|(end, _)| *end <= written).is_some() {}
+            }
+            batch.clear();
+            batch.shrink_to(Self::KEPT_CAPACITY);
+        }
+    }
+
+    /// Returns the ids of the requests that the child certainly never saw.
+    pub(super) fn close(&self) -> Vec<u64> {
+        let state = std::mem::replace(&mut *self.state.lock(), State { closed: true, ..State::default() });
+        state.unsent.into_iter().map(|(_, id)| id).collect()
+    }
+}

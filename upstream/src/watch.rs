@@ -1,0 +1,259 @@
+//! Messages that belong to no call: resource updates, task changes, and whatever a caller's own session says unasked.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    hash::BuildHasher,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use foldhash::{HashMap, fast::RandomState};
+use mcp::Method;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Event, Failure, FailureKind, Peer, Upstream,
+    backoff::Backoff,
+    context::{Context, User},
+    session::{Errand, Hello, Lease, Subscribed, Trip, within},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interest {
+    /// Resources, by the upstream's own URIs. An update may name a resource below one of them.
+    pub uris: Vec<String>,
+    /// Tasks of a modern upstream. A legacy one tells of its tasks unsolicited.
+    pub task_ids: Vec<String>,
+    /// Logs, questions and task messages from the caller's own session, whenever it has one. This starts none.
+    pub unsolicited: bool,
+}
+
+/// Lasts across reconnects. Dropping it unsubscribes.
+pub struct Watch {
+    context: Arc<Context>,
+    mailbox: Arc<Mailbox>,
+    seat: Option<Seat>,
+    _keeper: Option<AbortOnDropHandle<()>>,
+}
+
+impl Watch {
+    /// `None` once the upstream shuts down. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Event> {
+        self.context.stopping.run_until_cancelled(self.mailbox.pop()).await
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some(seat) = &self.seat {
+            self.context.watchers.leave(seat);
+        }
+    }
+}
+
+impl std::fmt::Debug for Watch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Watch").field("upstream", &self.context.name).finish_non_exhaustive()
+    }
+}
+
+impl Upstream {
+    /// Returns once the upstream has accepted the subscriptions. If it refuses one, the failure has its `reply`.
+    pub async fn watch(self: &Arc<Self>, peer: Peer<'_>, interest: Interest) -> Result<Watch, Failure> {
+        let (context, mailbox) = (self.context.clone(), Arc::<Mailbox>::default());
+        let caller = (context.user == User::Gateway).then(|| peer.caller.clone());
+        let seat = interest.unsolicited.then(|| context.watchers.join(caller, peer.client.capabilities, &mailbox));
+        let mut watch = Watch { context, mailbox: mailbox.clone(), seat, _keeper: None };
+        if let Some(level) = peer.client.log_level.filter(|_| interest.unsolicited)
+            && let Some(session) = self.private_session(peer).filter(|session| session.logs_less_than(level))
+        {
+            Box::pin(session.raise_log_level(level)).await;
+        }
+        if !(interest.uris.is_empty() && interest.task_ids.is_empty()) {
+            let (caller, hello) = (peer.caller.clone(), Hello::new(peer.client));
+            let keeper = Keeper { upstream: self.clone(), caller, hello, interest, mailbox };
+            let feed = Box::pin(keeper.subscribe()).await?;
+            watch._keeper = Some(AbortOnDropHandle::new(tokio::spawn(keeper.run(feed))));
+        }
+        Ok(watch)
+    }
+}
+
+/// Keeps one watch's subscriptions in force.
+struct Keeper {
+    upstream: Arc<Upstream>,
+    caller: Arc<str>,
+    hello: Hello,
+    interest: Interest,
+    mailbox: Arc<Mailbox>,
+}
+
+enum Feed {
+    Legacy(Subscribed),
+    Modern(Box<Trip>, Lease),
+}
+
+impl Keeper {
+    async fn run(self, first: Feed) {
+        let keep = async {
+            let (mut feed, mut backoff) = (Ok(first), Backoff::default());
+            loop {
+                let started = Instant::now();
+                let longest = match feed {
+                    Ok(feed) => self.follow(feed).await,
+                    // Waiting for an upstream that is down costs it nothing.
+                    Err(Failure { kind: FailureKind::Unreachable, .. }) => Duration::from_secs(1),
+                    Err(_) => Duration::from_secs(30),
+                };
+                sleep(backoff.after(started.elapsed(), longest)).await;
+                feed = Box::pin(self.subscribe()).await;
+            }
+        };
+        self.upstream.context.stopping.run_until_cancelled(keep).await;
+    }
+
+    async fn subscribe(&self) -> Result<Feed, Failure> {
+        let peer = Peer { caller: &self.caller, client: self.hello.client() };
+        let session = self.upstream.session_for(peer).await?;
+        match self.subscribe_on(session.clone()).await {
+            Err(failure) if self.upstream.is_worth_renewing(&session, &failure).await => {
+                self.upstream.abandon(&session, &failure);
+                self.subscribe_on(self.upstream.session_for(peer).await?).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn subscribe_on(&self, session: Lease) -> Result<Feed, Failure> {
+        let Interest { uris, task_ids, .. } = &self.interest;
+        if !session.is_modern() {
+            return Subscribed::new(session, uris, self.mailbox.clone()).await.map(Feed::Legacy);
+        }
+        let filters = [("resourceSubscriptions", uris), ("taskIds", task_ids)].into_iter();
+        let filters: BTreeMap<_, _> = filters.filter(|(_, values)| !values.is_empty()).collect();
+        let params = serde_json::json!({ "notifications": filters }).to_string();
+        let listen = async {
+            let errand = Errand { client: self.hello.client(), ..session.errand(Method::Listen, &params) };
+            let mut trip = session.begin(errand).await?;
+            match trip.next().await? {
+                Event::Response(response) => return Err(session.end_of_listen(response)),
+                first => self.pass_on(first),
+            }
+            Ok(Box::new(trip))
+        };
+        Ok(Feed::Modern(within(self.upstream.config().timeout, listen).await?, session))
+    }
+
+    /// Returns when the feed ends, with the longest pause before the next.
+    async fn follow(&self, feed: Feed) -> Duration {
+        match feed {
+            Feed::Legacy(subscribed) => subscribed.lease.withdrawn().await,
+            Feed::Modern(mut trip, session) => {
+                let relay = async {
+                    while let Ok(event @ Event::Notification(_)) = trip.next().await {
+                        self.pass_on(event);
+                    }
+                };
+                session.until_withdrawn(relay).await;
+            }
+        }
+        Duration::from_secs(2)
+    }
+
+    fn pass_on(&self, event: Event) {
+        if matches!(event.message().method(), Some(Method::ResourceUpdated | Method::TaskChanged)) {
+            _ = self.mailbox.push(event);
+        }
+    }
+}
+
+/// One watch's events. It allocates nothing while none is waiting.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    queue: Mutex<(VecDeque<Event>, usize)>,
+    filled: Notify,
+}
+
+impl Mailbox {
+    const MAX_WEIGHT: usize = 4 << 20;
+
+    /// Many watchers share the stream that feeds them, so one who falls far behind loses its oldest events.
+    /// They are returned, to be dropped outside any lock.
+    pub fn push(&self, event: Event) -> Vec<Event> {
+        let (events, weight) = &mut *self.queue.lock();
+        let mut lost = Vec::new();
+        while let Some(oldest) = events.pop_front_if(|_| *weight > Self::MAX_WEIGHT) {
+            *weight -= oldest.weight();
+            lost.push(oldest);
+        }
+        *weight += event.weight();
+        events.push_back(event);
+        self.filled.notify_one();
+        lost
+    }
+
+    async fn pop(&self) -> Event {
+        loop {
+            {
+                let (events, weight) = &mut *self.queue.lock();
+                if let Some(event) = events.pop_front() {
+                    *weight -= event.weight();
+                    return event;
+                }
+                events.shrink_to_fit();
+            }
+            self.filled.notified().await;
+        }
+    }
+}
+
+/// A caller, and a digest of its client's capabilities: what picks a session.
+type Audience = (Option<Arc<str>>, u64);
+struct Seat(Audience, u64);
+
+/// The watches that want unsolicited messages.
+#[derive(Default)]
+pub(crate) struct Watchers {
+    audiences: Mutex<HashMap<Audience, BTreeMap<u64, Arc<Mailbox>>>>,
+    digest: RandomState,
+    joined: AtomicU64,
+}
+
+impl Watchers {
+    fn join(&self, caller: Option<Arc<str>>, capabilities: &str, mailbox: &Arc<Mailbox>) -> Seat {
+        let seat = Seat((caller, self.digest.hash_one(capabilities)), self.joined.fetch_add(1, Relaxed));
+        self.audiences.lock().entry(seat.0.clone()).or_default().insert(seat.1, mailbox.clone());
+        seat
+    }
+
+    fn leave(&self, Seat(audience, number): &Seat) {
+        let mut audiences = self.audiences.lock();
+        if audiences.get_mut(audience).is_some_and(|seats| seats.remove(number).is_some() && seats.is_empty()) {
+            audiences.remove(audience);
+        }
+    }
+
+    /// A notification goes to all of the audience, and a question to its newest member. Without one, the event comes back.
+    pub fn deliver(&self, caller: Option<Arc<str>>, capabilities: &str, event: Event) -> Result<(), Event> {
+        let audiences = self.audiences.lock();
+        let Some(seats) = audiences.get(&(caller, self.digest.hash_one(capabilities))) else { return Err(event) };
+        let lost: Vec<_> = match (event, seats.last_key_value()) {
+            (Event::Notification(message), _) => {
+                seats.values().flat_map(|mailbox| mailbox.push(Event::Notification(message.clone()))).collect()
+            }
+            (event, Some((_, newest))) => newest.push(event),
+            (event, None) => return Err(event),
+        };
+        drop(audiences);
+        drop(lost);
+        Ok(())
+    }
+}
