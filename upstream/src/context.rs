@@ -8,7 +8,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Failure, Notice, Owner, SetupError,
+    Failure, FailureKind, Notice, Owner, SetupError,
     net::Origin,
     notice::Notices,
     redact::Redactor,
@@ -51,7 +51,9 @@ pub(crate) struct ReplyLimits {
 pub(crate) enum User {
     Gateway,
     /// One client, to whom everything on the connection belongs.
-    Sole { listens: bool },
+    Sole {
+        listens: bool,
+    },
 }
 
 impl Context {
@@ -106,6 +108,14 @@ impl Context {
 
     pub fn ended(&self, owner: Owner) {
         self.notices.send(Notice::Ended { upstream: self.name.clone(), owner });
+    }
+
+    /// Turns a JSON-RPC error into a failure.
+    pub fn result_of(&self, method: &str, response: Message) -> Result<Message, Failure> {
+        if response.result().is_some() {
+            return Ok(response);
+        }
+        Err(self.explain(Failure::new(FailureKind::Error, format!("it refused {method}"), ""), response))
     }
 
     /// Attaches the upstream's JSON-RPC error to a failure.

@@ -100,7 +100,8 @@ impl Upstream {
     async fn queue(&self, caller: &Arc<str>) -> Result<(), Failure> {
         self.check_up()?;
         let patience = self.config().timeout.min(self.config().deadline);
-        let too_long = || Failure::overloaded("it has too many calls in flight", "the call waited too long in the queue");
+        let too_long =
+            || Failure::overloaded("it has too many calls in flight", "the call waited too long in the queue");
         tokio::time::timeout(patience, self.gate.enter(caller)).await.unwrap_or_else(|_| Err(too_long()))
     }
 
@@ -113,7 +114,16 @@ impl Upstream {
 impl Exchange {
     fn new(ticket: Ticket, peer: Peer<'_>, started: Instant) -> Self {
         let (caller, clock) = (peer.caller.clone(), Clock::new(ticket.upstream.config(), started));
-        Self { ticket, caller, stage: Stage::Over, clock, id: 0, revision: Revision::MODERN, status: None, tampering: None }
+        Self {
+            ticket,
+            caller,
+            stage: Stage::Over,
+            clock,
+            id: 0,
+            revision: Revision::MODERN,
+            status: None,
+            tampering: None,
+        }
     }
 
     /// The revision that the events are in. It is settled by the first of them.
@@ -171,7 +181,9 @@ impl Exchange {
                     }
                 }
                 Stage::Recovering(attempt) => ready!(attempt.as_mut().poll(cx)).and_then(|next| self.proceed(next)),
-                Stage::Decided(outcome) => return outcome.take().map_or(Poll::Pending, |outcome| Poll::Ready(*outcome)),
+                Stage::Decided(outcome) => {
+                    return outcome.take().map_or(Poll::Pending, |outcome| Poll::Ready(*outcome));
+                }
                 Stage::Over => Err(Failure::stopped()),
             };
             if let Err(failure) = outcome {
@@ -214,7 +226,8 @@ impl Exchange {
         if !sent.may_recover(&failure, upstream) {
             return Err(failure);
         }
-        self.stage = Stage::Recovering(Box::pin(sent.recover(upstream.clone(), self.caller.clone(), (failure, session))));
+        self.stage =
+            Stage::Recovering(Box::pin(sent.recover(upstream.clone(), self.caller.clone(), (failure, session))));
         Ok(())
     }
 
@@ -253,7 +266,9 @@ impl Exchange {
                 _ => false,
             };
             let tripped = counts && upstream.standing.breaker.failed(&self.caller, Instant::now());
-            if tripped || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Unauthorized | FailureKind::Lost) {
+            if tripped
+                || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Unauthorized | FailureKind::Lost)
+            {
                 upstream.context.doubt.notify_one();
             }
         }

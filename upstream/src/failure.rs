@@ -1,6 +1,6 @@
 //! Why an exchange gave no response, and whether the call may have run.
 
-use std::{borrow::Cow, error::Error, fmt, io, path::PathBuf, time::Duration};
+use std::{borrow::Cow, error::Error, fmt, path::PathBuf, time::Duration};
 
 use mcp::Message;
 
@@ -13,8 +13,6 @@ pub enum SetupError {
     Tls(#[from] rustls::Error),
     #[error("an upstream needs an http or https URL with a host")]
     Url,
-    #[error("cannot find the current folder: {0}")]
-    Folder(io::Error),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

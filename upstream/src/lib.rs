@@ -10,6 +10,7 @@ mod backoff;
 mod breaker;
 mod budget;
 mod call;
+mod client;
 mod clock;
 mod context;
 mod exchange;
@@ -29,6 +30,7 @@ mod upstream;
 mod watch;
 
 pub use call::{Call, Event, Peer};
+pub use client::{Client, ClientOptions, Handler};
 pub use exchange::Exchange;
 pub use failure::{Failure, FailureKind, SetupError};
 pub use fault::Fault;

@@ -50,7 +50,10 @@ impl Schedule {
 
     pub fn take_due(&self, now: Instant) -> Vec<ListKind> {
         let mut schedule = self.0.lock();
-        ListKind::ALL.into_iter().filter(|kind| schedule[*kind as usize].0.take_if(|due| *due <= now).is_some()).collect()
+        ListKind::ALL
+            .into_iter()
+            .filter(|kind| schedule[*kind as usize].0.take_if(|due| *due <= now).is_some())
+            .collect()
     }
 }
 
@@ -126,7 +129,8 @@ async fn pages(session: &Arc<Session>, kind: ListKind) -> Result<Listing, Failur
         let items = member(kind.member()).and_then(|items| serde_json::from_str::<Option<Vec<_>>>(items.raw()).ok());
         let items = items.ok_or_else(|| Failure::invalid(format!("the result has no array {:?}", kind.member())))?;
         listing.items.extend(items.unwrap_or_default());
-        let ttl = member("ttlMs").and_then(|ttl| ttl.as_i64()).map(|ttl| Duration::from_millis(ttl.max(0).unsigned_abs()));
+        let ttl =
+            member("ttlMs").and_then(|ttl| ttl.as_i64()).map(|ttl| Duration::from_millis(ttl.max(0).unsigned_abs()));
         listing.ttl = listing.ttl.into_iter().chain(ttl).min();
         let Some(cursor) = member("nextCursor").filter(|cursor| cursor.is_string()) else { return Ok(listing) };
         if !cursors.insert(cursor.raw().to_owned()) {

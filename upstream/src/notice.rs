@@ -16,8 +16,15 @@ pub struct Owner {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// A list may have changed. No `kind` means all of them: the upstream connected, or its health changed.
-    Changed { upstream: Arc<str>, owner: Option<Owner>, kind: Option<ListKind> },
-    Ended { upstream: Arc<str>, owner: Owner },
+    Changed {
+        upstream: Arc<str>,
+        owner: Option<Owner>,
+        kind: Option<ListKind>,
+    },
+    Ended {
+        upstream: Arc<str>,
+        owner: Owner,
+    },
 }
 
 /// Sends notices without waiting. While the reader is behind, repeats fold into one and none is lost.

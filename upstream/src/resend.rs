@@ -44,10 +44,12 @@ pub(crate) async fn dispatch(lease: Lease, call: Call<'_>) -> Attempt {
         lease.router.remember_task_token(id, token.raw());
     }
     let body = Bytes::from(translate::request(request, edits, Outbound { revision, id, client: peer.client }));
-    let may_ask = !matches!(request.method(), Some(Method::GetTask | Method::CancelTask | Method::ListTasks | Method::Ping));
+    let may_ask =
+        !matches!(request.method(), Some(Method::GetTask | Method::CancelTask | Method::ListTasks | Method::Ping));
     let role = Role::Call { wants_logs: log_level.is_some(), may_ask };
     let session = Arc::clone(&lease);
-    let outgoing = Request { id, revision: Some(revision), role, source: request, body: &body, name, headers: &headers };
+    let outgoing =
+        Request { id, revision: Some(revision), role, source: request, body: &body, name, headers: &headers };
     let trip = Trip::start(lease, outgoing).await.map_err(|failure| (failure, session));
     (Sent { id, revision, body, headers, log_level, resends: 0, renewals: 0 }, trip)
 }
@@ -89,7 +91,8 @@ impl Sent {
         };
         let peer = Peer { caller: &caller, client };
         let lease = upstream.session_for(peer).await?;
-        let call = Call { request: &request, edits: Edits::new(), name: None, headers: self.headers, peer, fault: None };
+        let call =
+            Call { request: &request, edits: Edits::new(), name: None, headers: self.headers, peer, fault: None };
         let (sent, trip) = dispatch(lease, call).await;
         Ok((Self { resends: self.resends, renewals: self.renewals, ..sent }, trip))
     }

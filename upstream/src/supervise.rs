@@ -89,7 +89,8 @@ impl Upstream {
             failures += 1;
             pause = backoff.next(self.longest_pause(Some(&failure)));
             // A slow or cut answer can be bad luck.
-            let is_certain = failures > 1 || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Unauthorized);
+            let is_certain =
+                failures > 1 || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Unauthorized);
             if is_certain && !(self.context.is_stdio() && session.router.has_requests()) {
                 tracing::debug!(upstream = &*self.context.name, cause = %failure, "a health check failed");
                 if self.context.origins.len() != 1 {

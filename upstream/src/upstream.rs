@@ -101,7 +101,12 @@ impl Upstream {
         Arc::new(Self {
             own: Slot::new(None, context.hello.clone()),
             table: Table::default(),
-            standing: Arc::new(Standing { context: context.clone(), condition, breaker, sharing: sharing::UNKNOWN.into() }),
+            standing: Arc::new(Standing {
+                context: context.clone(),
+                condition,
+                breaker,
+                sharing: sharing::UNKNOWN.into(),
+            }),
             gate: Gate::new(config.max_concurrent, config.max_queued),
             unmetered: 0.into(),
             schedule: Schedule::default(),
@@ -133,7 +138,9 @@ impl Upstream {
         Health {
             status: state.status,
             since: state.since,
-            cause: state.outage.map(|outage| if outage.cause.is_empty() { outage.summary.into() } else { outage.cause }),
+            cause: state
+                .outage
+                .map(|outage| if outage.cause.is_empty() { outage.summary.into() } else { outage.cause }),
             revision: self.context.verdict.revision(),
             calls: self.gate.inside() + self.unmetered.load(Relaxed),
             queued: self.gate.queued(),
@@ -145,7 +152,9 @@ impl Upstream {
     pub async fn shutdown(&self) {
         let context = &self.context;
         context.stopping.cancel();
-        while self.gate.inside() + self.gate.queued() + self.unmetered.load(Relaxed) > 0 && !context.aborted.is_cancelled() {
+        while self.gate.inside() + self.gate.queued() + self.unmetered.load(Relaxed) > 0
+            && !context.aborted.is_cancelled()
+        {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         context.drained.cancel();

@@ -56,7 +56,8 @@ impl Origin {
             let host = url.authority()?.as_str().rsplit('@').next()?;
             let mut headers = HeaderMap::new();
             headers.insert(header::HOST, HeaderValue::from_str(host).ok()?);
-            headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("toolweir/", env!("CARGO_PKG_VERSION"))));
+            headers
+                .insert(header::USER_AGENT, HeaderValue::from_static(concat!("toolweir/", env!("CARGO_PKG_VERSION"))));
             headers.extend(http.headers.clone());
             Some(Arc::new(Self {
                 id: NEXT_ID.fetch_add(1, Relaxed),

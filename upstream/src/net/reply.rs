@@ -96,11 +96,13 @@ impl Reply {
         };
         let outcome = ready!(connection.poll_for(cx, std::mem::replace(written, true), |cx| head.as_mut().poll(cx)));
         self.stage = Stage::Ended;
-        let (parts, body) = outcome.map_err(|error| match error.error() {
-            cause if error.message().is_some() => Failure::unreachable(chain(cause)).with_remedy(Remedy::Resend),
-            cause if cause.is_parse() => Failure::invalid(chain(cause)),
-            cause => Failure::lost(chain(cause)),
-        })?.into_parts();
+        let (parts, body) = outcome
+            .map_err(|error| match error.error() {
+                cause if error.message().is_some() => Failure::unreachable(chain(cause)).with_remedy(Remedy::Resend),
+                cause if cause.is_parse() => Failure::invalid(chain(cause)),
+                cause => Failure::lost(chain(cause)),
+            })?
+            .into_parts();
         if !connection.reused {
             connection.learn_keep_alive(&parts.headers);
         }

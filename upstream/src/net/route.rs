@@ -10,12 +10,7 @@ use mcp::{Revision, headers};
 use url::Url;
 
 use super::{Bookmark, Origin, Reply};
-use crate::{
-    Failure,
-    context::ReplyLimits,
-    failure::Remedy,
-    resend::MAX_RESENDS,
-};
+use crate::{Failure, context::ReplyLimits, failure::Remedy, resend::MAX_RESENDS};
 
 pub(crate) struct Route {
     pub origin: Arc<Origin>,

@@ -28,7 +28,12 @@ pub(super) fn client_config(tls: &config::UpstreamTls) -> Result<Arc<ClientConfi
         Some(path) => Arc::new(own_roots(path)?),
         None => SYSTEM_ROOTS.clone(),
     };
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is the provider that this project builds with"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
     let Some(identity) = &tls.identity else { return Ok(Arc::new(builder.with_no_client_auth())) };

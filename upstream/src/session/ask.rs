@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use http::HeaderMap;
 use mcp::{
-    ClientInfo, Edits, Kind, LogLevel, Message, Method, Revision, rpc,
+    ClientInfo, Edits, LogLevel, Message, Method, Revision, rpc,
     translate::{self, Outbound},
 };
 
@@ -49,7 +49,8 @@ impl Session {
         let (id, role) = (mint_id(), if method == Method::Listen { Role::Listen } else { Role::Errand });
         let to = Outbound { revision: revision.unwrap_or(Revision::LEGACY), id, client };
         let body = Bytes::from(translate::request(&source, Edits::new(), to));
-        let request = Request { id, revision, role, source: &source, body: &body, name: None, headers: &HeaderMap::new() };
+        let request =
+            Request { id, revision, role, source: &source, body: &body, name: None, headers: &HeaderMap::new() };
         Trip::start(Lease::weak(self.clone()), request).await
     }
 
@@ -73,18 +74,10 @@ impl Session {
         let mut trip = self.begin(errand).await?;
         loop {
             match trip.next().await? {
-                Event::Response(response) => return self.result_of(errand.method, response),
+                Event::Response(response) => return self.context.result_of(errand.method.as_str(), response),
                 Event::Notification(_) | Event::Question(_) => {}
             }
         }
-    }
-
-    pub fn result_of(&self, method: Method, response: Message) -> Result<Message, Failure> {
-        if response.kind() == Kind::Result {
-            return Ok(response);
-        }
-        let failure = Failure::new(FailureKind::Error, format!("it refused {}", method.as_str()), "");
-        Err(self.context.explain(failure, response))
     }
 
     pub async fn check(self: &Arc<Self>) -> Checkup {

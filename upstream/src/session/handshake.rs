@@ -1,10 +1,6 @@
 //! Finds out what a server speaks, and opens a session with it.
 
-use std::{
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use config::{HttpTransport, Transport};
 use mcp::{Capabilities, Document, Message, Method, Node, Revision, meta, rpc};
@@ -134,7 +130,8 @@ impl Handshake {
             _ if session.is_modern() => Dialect::Modern,
             _ => Dialect::Legacy,
         };
-        *self.context.verdict.0.lock() = Findings { dialect: Some(dialect), revision: session.revision(), inconclusive: 0 };
+        *self.context.verdict.0.lock() =
+            Findings { dialect: Some(dialect), revision: session.revision(), inconclusive: 0 };
         Ok(session)
     }
 
@@ -211,7 +208,8 @@ impl Handshake {
 
     async fn speak(&self, origin: &Arc<Origin>, dialect: Dialect) -> Result<Candidate, Failure> {
         let (route, timeout) = (Route::new(origin.clone(), self.context.limits), self.context.config.timeout);
-        let candidate = self.candidate(if dialect == Dialect::OldSse { Link::OldSse(route) } else { Link::Http(route) });
+        let candidate =
+            self.candidate(if dialect == Dialect::OldSse { Link::OldSse(route) } else { Link::Http(route) });
         let session = &candidate.0;
         if dialect == Dialect::Modern {
             session.agree(within(timeout.min(PROBE_TIMEOUT), session.discover()).await?);
@@ -309,13 +307,17 @@ impl Session {
     }
 
     async fn initialize(self: &Arc<Self>) -> Result<Description, Failure> {
-        let (wanted, Hello { capabilities, info }) = (self.context.config.protocol.unwrap_or(Revision::LEGACY), &self.hello);
+        let (wanted, Hello { capabilities, info }) =
+            (self.context.config.protocol.unwrap_or(Revision::LEGACY), &self.hello);
         let params = format!(r#"{{"protocolVersion":"{wanted}","capabilities":{capabilities},"clientInfo":{info}}}"#);
         let response = self.run(self.errand(Method::Initialize, &params)).await?;
         let result = response.result().ok_or_else(Failure::stopped)?;
         let offered = result.text_of("protocolVersion").unwrap_or_default();
         let revision: Revision = offered.parse().map_err(|_| {
-            Failure::invalid(format!("it offers the unknown revision {:?}", self.context.redactor.clean(offered.as_bytes())))
+            Failure::invalid(format!(
+                "it offers the unknown revision {:?}",
+                self.context.redactor.clean(offered.as_bytes())
+            ))
         })?;
         Ok(Description::read(revision.min(Revision::LEGACY), result))
     }

@@ -131,7 +131,11 @@ impl Session {
         if !self.is_private() {
             return Err(event);
         }
-        self.context.watchers.deliver(self.owner.as_ref().map(|owner| owner.caller.clone()), &self.hello.capabilities, event)
+        self.context.watchers.deliver(
+            self.owner.as_ref().map(|owner| owner.caller.clone()),
+            &self.hello.capabilities,
+            event,
+        )
     }
 
     /// A task outlives its request, so nobody is left to put the client's own token back but us.

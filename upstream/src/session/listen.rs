@@ -110,14 +110,18 @@ impl Session {
                     Some(400 | 404) if has_worked => return self.lose(),
                     // 409: the server has yet to notice that the last stream is gone.
                     Some(status) if status == 409 || status >= 500 && status != 501 => failure,
-                    _ if failure.is_refusal() || failure.kind == FailureKind::Invalid || !has_worked && failure.status.is_some() => {
+                    _ if failure.is_refusal()
+                        || failure.kind == FailureKind::Invalid
+                        || !has_worked && failure.status.is_some() =>
+                    {
                         return self.has_stream.store(false, Relaxed);
                     }
                     _ => failure,
                 },
             };
             ready.take();
-            sleep(self.pause_after(&failure, &mut backoff, started).max(bookmark.retry.unwrap_or_default().min(PAUSE))).await;
+            sleep(self.pause_after(&failure, &mut backoff, started).max(bookmark.retry.unwrap_or_default().min(PAUSE)))
+                .await;
         }
     }
 
@@ -166,7 +170,10 @@ impl Session {
     }
 
     pub fn end_of_listen(&self, response: mcp::Message) -> Failure {
-        self.result_of(Method::Listen, response).err().unwrap_or_else(|| Failure::lost("the server ended the subscription"))
+        self.context
+            .result_of(Method::Listen.as_str(), response)
+            .err()
+            .unwrap_or_else(|| Failure::lost("the server ended the subscription"))
     }
 
     fn missed_changes(&self) {

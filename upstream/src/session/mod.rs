@@ -29,8 +29,8 @@ use self::subscriptions::Subscriptions;
 pub(crate) use self::{
     ask::{Checkup, Errand},
     handshake::Verdict,
-    subscriptions::Subscribed,
     router::{Role, Router},
+    subscriptions::Subscribed,
     table::{Slot, Table},
     trip::{Request, Trip, mint_id},
 };

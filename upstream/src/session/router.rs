@@ -25,7 +25,10 @@ pub(crate) enum Role {
     Errand,
     /// `subscriptions/listen`.
     Listen,
-    Call { wants_logs: bool, may_ask: bool },
+    Call {
+        wants_logs: bool,
+        may_ask: bool,
+    },
 }
 
 /// Events are never dropped under the lock: an unanswered question acts on its session.
@@ -94,7 +97,11 @@ impl Inbox {
             Event::Question(_) => may_ask.then_some((true, self.asked.is_empty(), self.order)),
             _ => {
                 let cancelled = event.message().param("requestId").map(mcp::rpc::canonical_id);
-                Some((cancelled.is_some_and(|id| self.asked.iter().any(|asked| **asked == *id)), wants_logs, self.order))
+                Some((
+                    cancelled.is_some_and(|id| self.asked.iter().any(|asked| **asked == *id)),
+                    wants_logs,
+                    self.order,
+                ))
             }
         }
     }
@@ -188,7 +195,9 @@ impl Router {
 
     pub fn take_expired(&self) -> Vec<Event> {
         let mut state = self.0.lock();
-        std::iter::from_fn(|| state.held.pop_front_if(|(since, _)| since.elapsed() >= HOLD)).map(|held| held.1).collect()
+        std::iter::from_fn(|| state.held.pop_front_if(|(since, _)| since.elapsed() >= HOLD))
+            .map(|held| held.1)
+            .collect()
     }
 
     pub fn remember_task_token(&self, ours: u64, theirs: &str) {

@@ -80,7 +80,8 @@ impl Slot {
                     let (sender, receiver) = oneshot::channel();
                     let (slot, shared) = (self.clone(), context.clone());
                     context.spawn(async move { _ = sender.send(slot.fill(shared, pause, report).await) });
-                    let outcome = receiver.map(|outcome| outcome.unwrap_or_else(|_| Err(Failure::stopped().into_outage())));
+                    let outcome =
+                        receiver.map(|outcome| outcome.unwrap_or_else(|_| Err(Failure::stopped().into_outage())));
                     state.opening.insert(outcome.boxed().shared()).clone()
                 }
             }
