@@ -1,0 +1,206 @@
+//! Folding: above a rate, requests that reach no upstream share rows with a `count`.
+
+use std::{hash::BuildHasher, time::Duration};
+
+use config::Rate;
+use foldhash::HashMap;
+
+use crate::{
+    Id,
+    record::Record,
+    row::{Field, Number},
+};
+
+/// Callers tracked in one period. Any more count as strangers.
+const MAX_CALLERS: usize = 1 << 16;
+/// All strangers together get this many times one caller's allowance of rows.
+const STRANGERS_SHARE: u32 = 2;
+/// Open folds that name their tool and address, for each caller and for all strangers together.
+const MAX_DETAILED: u32 = 8;
+
+/// No caller chooses these values, so folds that differ only in them are few.
+const COARSE: &[Field] =
+    &[Field::Kind, Field::Node, Field::ConfigDigest, Field::Decision, Field::Reason, Field::Outcome, Field::Fault];
+const WHO: &[Field] = &[Field::Key, Field::Actor];
+const DETAILED: &[Field] = &[
+    Field::Client,
+    Field::Address,
+    Field::Protocol,
+    Field::Method,
+    Field::Upstream,
+    Field::Tool,
+    Field::Access,
+    Field::Grant,
+];
+
+/// Where a request is recorded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    OwnRow,
+    /// It opened a fold, which has its id.
+    Opened(u64),
+    Joined(Id),
+}
+
+pub struct Folds {
+    rate: Rate,
+    period_start: u64,
+    /// Rows in this period, by caller.
+    rows: HashMap<u64, u32>,
+    stranger_rows: u32,
+    open: HashMap<u64, Fold>,
+    /// Detailed folds now open, by caller. Strangers are `None`.
+    detailed: HashMap<Option<u64>, u32>,
+}
+
+struct Fold {
+    id: Id,
+    /// The first request, whose costs stand for all.
+    encoded: Vec<u8>,
+    count: i64,
+    response_bytes: Option<i64>,
+}
+
+impl Folds {
+    /// How long a fold gathers requests.
+    pub const LIFE: Duration = Duration::from_millis(500);
+
+    pub fn new(rate: Rate) -> Self {
+        let (rows, open, detailed) = Default::default();
+        Self { rate, period_start: 0, rows, stranger_rows: 0, open, detailed }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Counts the request, at the time in its id.
+    pub fn place(&mut self, request: &Record<'_>) -> Place {
+        if u128::from(request.id.micros.abs_diff(self.period_start)) >= self.rate.per.as_micros() {
+            self.period_start = request.id.micros;
+            self.rows.clear();
+            self.stranger_rows = 0;
+        }
+        let named = WHO.iter().any(|field| !request[*field].is_empty());
+        let caller = self.hash(request, if named { &[WHO] } else { &[&[Field::Address]] });
+        let known = named && (self.rows.len() < MAX_CALLERS || self.rows.contains_key(&caller));
+        let allowance = self.rate.count.get();
+        if known || self.stranger_rows < allowance.saturating_mul(STRANGERS_SHARE) {
+            let rows = self.rows.entry(caller).or_default();
+            if *rows < allowance {
+                *rows += 1;
+                self.stranger_rows += u32::from(!known);
+                return Place::OwnRow;
+            }
+        }
+        self.fold(request, known.then_some(caller))
+    }
+
+    fn fold(&mut self, request: &Record<'_>, caller: Option<u64>) -> Place {
+        let mut kept: &[&[Field]] = &[COARSE, WHO, DETAILED];
+        let mut key = self.hash(request, kept);
+        if !self.open.contains_key(&key) {
+            let detailed = self.detailed.entry(caller).or_default();
+            if *detailed < MAX_DETAILED {
+                *detailed += 1;
+            } else {
+                kept = if caller.is_some() { &[COARSE, WHO] } else { &[COARSE] };
+                key = self.hash(request, kept);
+            }
+        }
+        if let Some(fold) = self.open.get_mut(&key) {
+            fold.count += 1;
+            return Place::Joined(fold.id);
+        }
+        self.open.insert(key, Fold::of(request, kept));
+        Place::Opened(key)
+    }
+
+    fn hash(&self, request: &Record<'_>, fields: &[&[Field]]) -> u64 {
+        let hasher = self.open.hasher();
+        fields.iter().copied().flatten().fold(0, |hash: u64, field| hasher.hash_one((hash, request[*field])))
+    }
+
+    pub fn set_response_bytes(&mut self, key: u64, bytes: u64) {
+        if let Some(fold) = self.open.get_mut(&key) {
+            fold.response_bytes = Some(bytes as i64);
+        }
+    }
+
+    /// Closes every fold and hands over its row.
+    pub fn drain(&mut self, mut emit: impl FnMut(&Record<'_>)) {
+        self.detailed.clear();
+        for (_, fold) in self.open.drain() {
+            let mut row = Record::default();
+            row.overlay(&fold.encoded);
+            row[Number::Count] = Some(fold.count);
+            row[Number::ResponseBytes] = fold.response_bytes;
+            emit(&row);
+        }
+    }
+}
+
+impl Fold {
+    fn of(request: &Record<'_>, kept: &[&[Field]]) -> Self {
+        let mut row = request.clone();
+        let detail_applies = kept.contains(&DETAILED);
+        for field in Field::ALL {
+            if !(kept.iter().any(|fields| fields.contains(&field)) || field == Field::Detail && detail_applies) {
+                row[field] = "";
+            }
+        }
+        let mut encoded = Vec::new();
+        row.encode(&mut encoded);
+        Self { id: row.id, encoded, count: 1, response_bytes: row[Number::ResponseBytes] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Row;
+
+    /// Sends `requests` within one period, and returns how many got their own row, and the folded rows.
+    fn flood(folds: &mut Folds, start: u64, requests: u64, key: &str, vary: Field) -> (u64, Vec<Row>) {
+        let (mut own, mut joined, mut rows) = (0, Vec::new(), Vec::new());
+        for n in 0..requests {
+            let text = n.to_string();
+            let mut request = Record::new(Id { micros: start + n, tag: 1 });
+            request[Field::Key] = key;
+            request[vary] = &text;
+            match folds.place(&request) {
+                Place::OwnRow => own += 1,
+                Place::Opened(_) => joined.push(request.id),
+                Place::Joined(id) => joined.push(id),
+            }
+        }
+        folds.drain(|row| rows.push(Row::from(row)));
+        assert_eq!(own + rows.iter().map(|row| row.count).sum::<u64>(), requests);
+        assert!(joined.iter().all(|id| rows.iter().any(|row| row.id == *id)));
+        (own, rows)
+    }
+
+    #[test]
+    fn a_flood_makes_few_rows_and_is_counted_in_full() {
+        for (key, vary, own, folded) in [
+            ("bot", Field::RequestId, 10, 1),
+            ("bot", Field::Tool, 10, 9),
+            ("bot", Field::Address, 10, 9),
+            ("", Field::Client, 10, 9),
+            ("", Field::Address, 20, 9),
+        ] {
+            let (got, rows) = flood(&mut Folds::new("10/s".parse().unwrap()), 5_000_000, 5000, key, vary);
+            assert_eq!((got, rows.len()), (own, folded), "{key} {vary:?}");
+            assert!(rows.iter().all(|row| row.key.as_deref().unwrap_or("") == key && row.request_id.is_none()));
+        }
+    }
+
+    #[test]
+    fn a_flood_spares_other_callers_and_the_next_period() {
+        let mut folds = Folds::new("10/s".parse().unwrap());
+        flood(&mut folds, 5_000_000, 100, "", Field::Address);
+        flood(&mut folds, 5_001_000, 100, "loop", Field::Tool);
+        assert_eq!(flood(&mut folds, 5_002_000, 10, "calm", Field::Tool).0, 10);
+        assert_eq!(flood(&mut folds, 6_100_000, 10, "loop", Field::Tool).0, 10);
+    }
+}

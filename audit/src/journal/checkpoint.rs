@@ -1,0 +1,62 @@
+//! How far the journal has been shipped.
+
+use foldhash::HashMap;
+
+use super::{Folder, Position, frame};
+use crate::{
+    Id, Result, files,
+    record::read_id,
+    wire::{Input, put_varint},
+};
+
+const FILE: &str = "checkpoint";
+
+/// Everything before `position` is either stored or in `running`, so earlier segments can go.
+#[derive(Debug, Clone, Default)]
+pub struct Checkpoint {
+    pub position: Position,
+    /// The run that wrote what is in `running`.
+    pub run: u64,
+    /// Encoded intents that have no outcome yet.
+    pub running: HashMap<Id, Box<[u8]>>,
+    /// The end of a batch from `position` that the store may have been sent. It must be sent with these bounds again.
+    pub sent_until: Option<Position>,
+}
+
+impl Checkpoint {
+    /// Without a sound checkpoint the journal is read from its start, and the store drops the rows that it has.
+    pub fn load(folder: &Folder) -> Result<Self> {
+        let path = folder.path().join(FILE);
+        let Some(bytes) = files::read(&path)? else { return Ok(Self::default()) };
+        let mut payloads = frame::payloads(&bytes);
+        payloads.next().map_or(Ok(()), |header| frame::check_version(header, &path))?;
+        Ok(Self::decode(payloads).unwrap_or_else(|| {
+            tracing::error!(file = %path.display(), "the audit checkpoint is damaged; reading the journal from its start");
+            Self::default()
+        }))
+    }
+
+    fn decode<'a>(mut payloads: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
+        let mut input = Input(payloads.next()?);
+        let (position, run, sent_until) = (Position(input.varint()?), input.varint()?, input.varint()?);
+        let running = (0..input.varint()?)
+            .map(|_| payloads.next().and_then(|intent| Some((read_id(&mut Input(intent))?, intent.into()))))
+            .collect::<Option<_>>()?;
+        Some(Self { position, run, running, sent_until: (sent_until > 0).then_some(Position(sent_until)) })
+    }
+
+    pub fn save(&self, folder: &Folder) -> Result<()> {
+        let mut out = frame::header();
+        frame::put(&mut out, |out| {
+            for number in [self.position.0, self.run, self.sent_until.unwrap_or_default().0, self.running.len() as u64]
+            {
+                put_varint(out, number);
+            }
+        });
+        for intent in self.running.values() {
+            frame::put(&mut out, |out| out.extend_from_slice(intent));
+        }
+        files::replace(&folder.path().join(FILE), &out)?;
+        folder.remove_before(self.position.segment())
+    }
+}

@@ -1,0 +1,18 @@
+//! The journal: numbered segment files of checksummed frames, and a checkpoint of what has been shipped.
+
+mod checkpoint;
+mod frame;
+mod reader;
+mod segment;
+mod syncer;
+mod writer;
+
+pub use checkpoint::Checkpoint;
+pub use frame::Part;
+pub use reader::{Batch, Horizon, Reader};
+pub use segment::{Folder, Position};
+pub use syncer::Syncer;
+pub use writer::{Journal, Lane};
+
+/// Covers frames, records and the checkpoint.
+const VERSION: u64 = 1;

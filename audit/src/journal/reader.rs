@@ -1,0 +1,253 @@
+//! Reads the journal in batches, joining each intent with its outcome. It changes no file.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    ops::Range,
+};
+
+use foldhash::HashMap;
+
+use super::{
+    Checkpoint, Folder, Part, Position,
+    frame::{self, Found},
+    segment::Segment,
+};
+use crate::{
+    Decision, Field, Id, Kind, OutcomeKind, Result, Row,
+    error::At,
+    record::{Record, read_id},
+    wire::Input,
+};
+
+/// Bytes of journal in a batch, unless one frame is larger.
+const BATCH_BYTES: u64 = 4 << 20;
+
+/// How far to read.
+#[derive(Debug, Clone, Copy)]
+pub enum Horizon {
+    /// A gateway may write more.
+    Running(Position),
+    /// The gateway has stopped after writing this segment, so no call will end.
+    Stopped(u64),
+}
+
+impl Horizon {
+    pub const EVERYTHING: Self = Self::Running(Position(u64::MAX));
+
+    fn limit(self) -> Position {
+        match self {
+            Self::Running(position) => position,
+            Self::Stopped(segment) => Position::new(segment + 1, 0),
+        }
+    }
+}
+
+/// Rows of one run, in the order in which they ended.
+#[derive(Default)]
+pub struct Batch {
+    pub run: u64,
+    /// `None` for the calls that a stopped gateway left unfinished.
+    pub source: Option<Source>,
+    /// Frames that open a row, whether or not it ends here.
+    pub opened: u64,
+    bytes: Vec<u8>,
+    rows: Vec<Joined>,
+    /// Intents with no outcome in this batch.
+    begun: HashMap<Id, Range<usize>>,
+    /// Calls from earlier batches that end in this one.
+    ended: Vec<Id>,
+}
+
+pub struct Source {
+    pub segment: Segment,
+    pub range: Range<u64>,
+    /// Offsets in the segment that hold no sound frame.
+    pub damage: Vec<Range<u64>>,
+    /// Whether nothing follows `range` in the file.
+    pub at_end: bool,
+}
+
+struct Joined {
+    /// Rises from row to row, and is the same however often the journal is read.
+    position: Position,
+    parts: [Range<usize>; 2],
+}
+
+impl Batch {
+    pub fn last_position(&self) -> Option<Position> {
+        self.rows.last().map(|row| row.position)
+    }
+
+    /// The rows that end after `stored`.
+    pub fn rows_after(&self, stored: Position) -> impl ExactSizeIterator<Item = (Position, Record<'_>)> {
+        let new = &self.rows[self.rows.partition_point(|row| row.position <= stored)..];
+        new.iter().map(|row| (row.position, self.join(row)))
+    }
+
+    fn join(&self, row: &Joined) -> Record<'_> {
+        let mut record = Record::default();
+        record[Field::Outcome] = OutcomeKind::Unknown.name();
+        for part in row.parts.iter().filter(|part| !part.is_empty()) {
+            record.overlay(&self.bytes[part.clone()]);
+        }
+        if row.parts[0].is_empty() {
+            record[Field::Kind] = Kind::Request.name();
+            record[Field::Decision] = Decision::Allow.name();
+            record[Field::Detail] = "the start of this record was in a damaged part of the journal";
+        }
+        record
+    }
+
+    pub fn damaged_bytes(&self, damage: &Range<u64>) -> &[u8] {
+        let start = self.source.as_ref().map_or(0, |source| source.range.start);
+        &self.bytes[(damage.start - start) as usize..(damage.end - start) as usize]
+    }
+
+    fn adopt(&mut self, id: Id, intent: &[u8]) -> Range<usize> {
+        self.ended.push(id);
+        self.bytes.extend_from_slice(intent);
+        self.bytes.len() - intent.len()..self.bytes.len()
+    }
+}
+
+pub struct Reader {
+    folder: Folder,
+    pub at: Checkpoint,
+}
+
+impl Reader {
+    pub fn open(folder: &Folder) -> Result<Self> {
+        Ok(Self { folder: folder.clone(), at: Checkpoint::load(folder)? })
+    }
+
+    /// The next batch, which stays the next until [`Reader::pass`].
+    pub fn peek(&mut self, horizon: Horizon) -> Result<Option<Batch>> {
+        let (limit, from) = (horizon.limit(), self.at.position);
+        for segment in self.folder.segments()? {
+            let start = Position::new(segment.number, 0).max(from);
+            if segment.number < from.segment() || start >= limit {
+                continue;
+            }
+            if segment.run != self.at.run && !self.at.running.is_empty() {
+                return Ok(Some(self.unfinished()));
+            }
+            if let Some(batch) = self.read(segment, start.offset(), limit)? {
+                return Ok(Some(batch));
+            }
+        }
+        Ok((matches!(horizon, Horizon::Stopped(_)) && !self.at.running.is_empty()).then(|| self.unfinished()))
+    }
+
+    pub fn pass(&mut self, batch: &Batch) {
+        for id in &batch.ended {
+            self.at.running.remove(id);
+        }
+        self.at.running.extend(batch.begun.iter().map(|(id, intent)| (*id, batch.bytes[intent.clone()].into())));
+        if let Some(source) = &batch.source {
+            self.at.position = Position::new(source.segment.number, source.range.end);
+        }
+        self.at.run = batch.run;
+        self.at.sent_until = None;
+    }
+
+    /// Searches what has not been shipped.
+    pub fn find(mut self, id: Id) -> Result<Option<Row>> {
+        while let Some(batch) = self.peek(Horizon::EVERYTHING)? {
+            let has_id = |part: &Range<usize>| read_id(&mut Input(&batch.bytes[part.clone()])) == Some(id);
+            if let Some(row) = batch.rows.iter().find(|row| row.parts.iter().any(has_id)) {
+                return Ok(Some(Row::from(&batch.join(row))));
+            }
+            self.pass(&batch);
+        }
+        let mut record = Record::default();
+        record[Field::Outcome] = Row::RUNNING;
+        Ok(self.at.running.get(&id).and_then(|intent| record.overlay(intent)).map(|()| Row::from(&record)))
+    }
+
+    fn unfinished(&self) -> Batch {
+        let mut batch = Batch { run: self.at.run, ..Batch::default() };
+        let mut calls: Vec<_> = self.at.running.iter().collect();
+        calls.sort_unstable();
+        for (n, (id, intent)) in calls.into_iter().enumerate() {
+            let position = Position::new(self.at.position.segment(), Position::BEYOND + n as u64);
+            let parts = [batch.adopt(*id, intent), 0..0];
+            batch.rows.push(Joined { position, parts });
+        }
+        batch
+    }
+
+    fn read(&self, segment: Segment, start: u64, limit: Position) -> Result<Option<Batch>> {
+        let path = self.folder.file(segment);
+        let mut file = File::open(&path).at("open", &path)?;
+        let length = file.metadata().at("read", &path)?.len();
+        let within = |position: &Position| position.segment() == segment.number && position.offset() > start;
+        let sent = self.at.sent_until.filter(within);
+        let end = sent.or(Some(limit).filter(within)).map_or(length, |end| end.offset().min(length));
+        if start >= end {
+            return Ok(None);
+        }
+        let mut wanted = if sent.is_some() { end - start } else { BATCH_BYTES };
+        loop {
+            let size = wanted.min(end - start);
+            let mut batch =
+                Batch { run: segment.run, bytes: Vec::with_capacity(size as usize + 65536), ..Batch::default() };
+            file.seek(SeekFrom::Start(start)).at("read", &path)?;
+            let got = (&file).take(size).read_to_end(&mut batch.bytes).at("read", &path)? as u64;
+            let mut source = Source { segment, range: start..start, damage: Vec::new(), at_end: false };
+            let readable = if got < size { got } else { end - start };
+            match self.parse(&mut batch, &mut source, readable as usize)? {
+                Some(needed) if source.range.is_empty() => wanted = needed as u64,
+                _ => {
+                    source.at_end = source.range.end == length;
+                    return Ok((got > 0).then_some(Batch { source: Some(source), ..batch }));
+                }
+            }
+        }
+    }
+
+    /// Returns how many bytes it would take to read the frame at which it stopped, of the `readable` that there are.
+    fn parse(&self, batch: &mut Batch, source: &mut Source, readable: usize) -> Result<Option<usize>> {
+        let (start, size, mut at) = (source.range.start, batch.bytes.len(), 0);
+        while at < size {
+            match frame::find(&batch.bytes[..size], at) {
+                Found::Frame(payload) => {
+                    at = payload.end;
+                    match Part::of(&batch.bytes[payload.clone()]) {
+                        Some(part) => {
+                            let position = Position::new(source.segment.number, start + at as u64);
+                            self.take(batch, part, payload.start + 1..payload.end, position);
+                        }
+                        None => frame::check_version(&batch.bytes[payload], &self.folder.file(source.segment))?,
+                    }
+                }
+                Found::Short(needed) if needed <= readable => return Ok(Some(needed)),
+                Found::Short(_) | Found::Damage => {
+                    let from = start + at as u64;
+                    at = frame::skip_damage(&batch.bytes[..size], at);
+                    let from = source.damage.pop_if(|last| last.end == from).map_or(from, |last| last.start);
+                    source.damage.push(from..start + at as u64);
+                }
+            }
+            source.range.end = start + at as u64;
+        }
+        Ok(None)
+    }
+
+    fn take(&self, batch: &mut Batch, part: Part, record: Range<usize>, position: Position) {
+        let Some(id) = read_id(&mut Input(&batch.bytes[record.clone()])) else { return };
+        batch.opened += u64::from(part.opens_row());
+        let parts = match part {
+            Part::Intent => {
+                batch.begun.insert(id, record);
+                return;
+            }
+            Part::Whole => [record, 0..0],
+            Part::Outcome => {
+                let intent = batch.begun.remove(&id).or_else(|| Some(batch.adopt(id, self.at.running.get(&id)?)));
+                [intent.unwrap_or_default(), record]
+            }
+        };
+        batch.rows.push(Joined { position, parts });
+    }
+}

@@ -1,0 +1,327 @@
+//! Writing: the gateway's side of the audit log.
+
+use std::{
+    fs::File,
+    path::Path,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use compact_str::CompactString;
+use config::AuditSync;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    Error, Field, Id, Intent, Kind, Outcome, OutcomeKind, Result, Unavailable,
+    error::At,
+    files,
+    fold::{Folds, Place},
+    id::now_micros,
+    journal::{Folder, Journal, Lane, Part, Syncer},
+    record::Record,
+    row::Number,
+    shipper::{self, Health, Sink},
+};
+
+/// Where a record must be before its call may run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// With the operating system, which outlives the gateway. `audit.sync = "all"` makes this `Disk`.
+    Os,
+    /// On disk, which outlives the machine's power.
+    Disk,
+}
+
+/// The audit log of a running gateway. Clones share it, and any thread may call it.
+#[derive(Clone)]
+pub struct Log(Arc<Shared>);
+
+struct Shared {
+    journal: Arc<Journal>,
+    folds: Arc<Mutex<Folds>>,
+    health: Arc<Mutex<Health>>,
+    config: config::Audit,
+    digest_key: [u8; 32],
+    threads: Mutex<Option<Threads>>,
+}
+
+struct Threads {
+    syncer: JoinHandle<()>,
+    shipper: JoinHandle<()>,
+    stop_shipper: watch::Sender<bool>,
+    _lock: File,
+}
+
+/// How the log is doing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// `sqlite` or `clickhouse`.
+    pub store: String,
+    /// Records in the journal that the shipper has not passed yet.
+    pub backlog_rows: u64,
+    pub backlog_bytes: u64,
+    pub max_backlog_bytes: u64,
+    pub free_disk_bytes: Option<u64>,
+    /// Time to add space or set a retention.
+    pub disk_low: bool,
+    /// Why rows are not reaching the store.
+    pub store_error: Option<String>,
+    /// Why calls are being refused.
+    pub refusing: Option<Unavailable>,
+    /// Stretches of journal that could not be read and were set aside, since the start.
+    pub damaged: u64,
+}
+
+impl Log {
+    /// Locks `data_dir` and starts the threads that sync and ship. Waits for neither a backlog nor the store.
+    pub fn open(config: &config::Audit, data_dir: &Path) -> Result<Self> {
+        let folder = Folder::new(data_dir);
+        files::create_dir(folder.path())?;
+        let lock = lock(&folder)?.ok_or_else(|| Error::Locked(data_dir.into()))?;
+        let digest_key = digest_key(data_dir)?;
+        let sink = Sink::new(config, data_dir)?;
+        let journal = Arc::new(Journal::open(folder)?);
+        let folds = Arc::new(Mutex::new(Folds::new(config.fold_above)));
+        let health = Arc::default();
+        let (stop_shipper, stopping) = watch::channel(false);
+        let shipper = shipper::spawn(journal.clone(), sink, Arc::clone(&health), stopping)?;
+        let syncer = Syncer::new(journal.clone(), folds.clone(), config.max_journal);
+        let syncer =
+            thread::Builder::new().name("audit-sync".into()).spawn(|| syncer.run()).at("start syncing", data_dir)?;
+        let threads = Mutex::new(Some(Threads { syncer, shipper, stop_shipper, _lock: lock }));
+        Ok(Self(Arc::new(Shared { journal, folds, health, config: config.clone(), digest_key, threads })))
+    }
+
+    /// Records a call that is about to reach an upstream. After an error the call must not run.
+    pub async fn begin(&self, intent: &Intent<'_>, durability: Durability) -> Result<Recorded, Unavailable> {
+        self.admit(intent.kind)?;
+        let (id, lane) = (Id::mint(), self.0.journal.lane());
+        let ticket = lane.append(Part::Intent, &self.record_of(id, intent));
+        // Made now, so that the intent gets its outcome even if this future is dropped.
+        let recorded = Recorded { id, lane: Some(lane.clone()) };
+        let written = self.0.journal.written(lane, ticket).await;
+        let result = match written {
+            Ok(position) if self.needs_disk(intent.kind, durability) => self.0.journal.synced(lane, position).await,
+            _ => written.map(drop),
+        };
+        match result {
+            Ok(()) => Ok(recorded),
+            Err(unavailable) => {
+                recorded.complete(&Outcome {
+                    kind: OutcomeKind::Refused,
+                    reason: "audit_unavailable",
+                    ..Outcome::default()
+                });
+                Err(unavailable)
+            }
+        }
+    }
+
+    /// Records a request that reaches no upstream, or an administrative change, and returns the id of its row.
+    pub async fn record(&self, intent: &Intent<'_>, outcome: &Outcome<'_>) -> Result<Id, Unavailable> {
+        self.enter(intent, outcome)?.record(outcome.response_bytes).await
+    }
+
+    /// [`Log::record`] in two steps, for a reply that names its own row: take [`Entry::id`], build the reply, and give
+    /// its size to [`Entry::record`]. Above `audit.fold_above` the id is that of the row which counts this request.
+    pub fn enter<'a>(&'a self, intent: &'a Intent<'a>, outcome: &'a Outcome<'a>) -> Result<Entry<'a>, Unavailable> {
+        self.admit(intent.kind)?;
+        let mut entry = Entry { log: self, intent, outcome, id: Id::mint(), place: Place::OwnRow };
+        if intent.kind == Kind::Request {
+            let row = entry.row();
+            entry.place = self.0.folds.lock().place(&row);
+        }
+        match entry.place {
+            Place::OwnRow => {}
+            Place::Opened(_) => self.0.journal.wake_syncer(),
+            Place::Joined(id) => entry.id = id,
+        }
+        Ok(entry)
+    }
+
+    /// 16 hex digits that are equal for equal arguments, and tell nothing about them without the key in `data_dir`.
+    pub fn args_digest(&self, arguments: &[u8]) -> CompactString {
+        blake3::keyed_hash(&self.0.digest_key, arguments).to_hex()[..16].into()
+    }
+
+    pub fn status(&self) -> Status {
+        let Shared { journal, health, config, .. } = &*self.0;
+        let (backlog_rows, backlog_bytes) = journal.backlog();
+        let free_disk_bytes = files::free_space(journal.folder.path());
+        let health = health.lock();
+        Status {
+            store: if config.clickhouse.is_some() { "clickhouse" } else { "sqlite" }.into(),
+            backlog_rows,
+            backlog_bytes,
+            max_backlog_bytes: config.max_journal,
+            free_disk_bytes,
+            disk_low: free_disk_bytes.is_some_and(|free| free < Syncer::LOW_DISK),
+            store_error: health.error.clone(),
+            refusing: journal.refusal(),
+            damaged: health.damaged,
+        }
+    }
+
+    /// Syncs the journal, ships what it can in two seconds and unlocks `data_dir`. Dropping the last clone does the
+    /// same, blocking. Calls that are still running end as `unknown`.
+    pub async fn close(&self) {
+        let shared = self.0.clone();
+        // An error means that the runtime is going, and then the drop does the work.
+        let _ = tokio::task::spawn_blocking(move || shared.close()).await;
+    }
+
+    /// Lack of room does not stop an administrator, who may need to revoke the key that is using it up.
+    fn admit(&self, kind: Kind) -> Result<(), Unavailable> {
+        match self.0.journal.refusal() {
+            Some(Unavailable::BacklogFull | Unavailable::DiskFull) if kind == Kind::Admin => Ok(()),
+            refusal => refusal.map_or(Ok(()), Err),
+        }
+    }
+
+    fn needs_disk(&self, kind: Kind, durability: Durability) -> bool {
+        durability == Durability::Disk || kind == Kind::Admin || self.0.config.sync == AuditSync::All
+    }
+
+    fn record_of<'a>(&'a self, id: Id, intent: &Intent<'a>) -> Record<'a> {
+        let mut record = Record::new(id);
+        record[Field::Node] = &self.0.config.node;
+        intent.fill(&mut record);
+        record
+    }
+}
+
+impl Shared {
+    fn close(&self) {
+        // Held throughout, so that a second caller also waits for the end.
+        let mut running = self.threads.lock();
+        let Some(threads) = running.take() else { return };
+        self.journal.stop_syncer();
+        let synced = threads.syncer.join();
+        threads.stop_shipper.send_replace(true);
+        if threads.shipper.join().and(synced).is_err() {
+            tracing::error!("an audit thread panicked");
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl std::fmt::Debug for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Log").field(&self.0.journal.folder).finish()
+    }
+}
+
+/// Tries for a moment, since a command holds the lock briefly to learn whether a gateway runs.
+fn lock(folder: &Folder) -> Result<Option<File>> {
+    for _ in 0..25 {
+        if let Some(lock) = files::try_lock(&folder.write_lock())? {
+            return Ok(Some(lock));
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(None)
+}
+
+fn digest_key(data_dir: &Path) -> Result<[u8; 32]> {
+    let path = data_dir.join("audit.key");
+    let secret = match files::read(&path)?.filter(|secret| !secret.trim_ascii().is_empty()) {
+        Some(secret) => secret,
+        None => {
+            let secret = config::generate_key().at("generate", &path)?.expose().as_bytes().to_vec();
+            files::replace(&path, &secret)?;
+            secret
+        }
+    };
+    Ok(blake3::derive_key("toolweir audit args_digest 1", secret.trim_ascii()))
+}
+
+/// A request that has an id, and is recorded once the size of its reply is known.
+#[must_use = "the request is not recorded before `record` is awaited"]
+pub struct Entry<'a> {
+    log: &'a Log,
+    intent: &'a Intent<'a>,
+    outcome: &'a Outcome<'a>,
+    id: Id,
+    place: Place,
+}
+
+impl<'a> Entry<'a> {
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    pub async fn record(self, response_bytes: u64) -> Result<Id, Unavailable> {
+        let Shared { journal, folds, .. } = &*self.log.0;
+        match self.place {
+            Place::OwnRow => {
+                let lane = journal.lane();
+                let ticket = {
+                    let mut row = self.row();
+                    row[Number::ResponseBytes] = Some(response_bytes as i64);
+                    lane.append(Part::Whole, &row)
+                };
+                let position = journal.written(lane, ticket).await?;
+                if self.log.needs_disk(self.intent.kind, Durability::Os) {
+                    journal.synced(lane, position).await?;
+                }
+            }
+            Place::Opened(fold) => folds.lock().set_response_bytes(fold, response_bytes),
+            Place::Joined(_) => {}
+        }
+        Ok(self.id)
+    }
+
+    fn row(&self) -> Record<'a> {
+        let mut row = self.log.record_of(self.id, self.intent);
+        self.outcome.fill(&mut row);
+        row
+    }
+}
+
+/// Proof that a call's intent is in the journal. Dropping it records the outcome `cancelled`.
+#[must_use = "dropping this records the call as cancelled"]
+pub struct Recorded {
+    id: Id,
+    /// `None` once the outcome is recorded.
+    lane: Option<Arc<Lane>>,
+}
+
+impl Recorded {
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// Makes no system call: the outcome goes with this thread's next write, or within 50 ms.
+    pub fn complete(mut self, outcome: &Outcome<'_>) {
+        if let Some(lane) = self.lane.take() {
+            let mut record = Record::new(self.id);
+            outcome.fill(&mut record);
+            lane.append(Part::Outcome, &record);
+        }
+    }
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        if let Some(lane) = self.lane.take() {
+            let mut record = Record::new(self.id);
+            record[Field::Outcome] = OutcomeKind::Cancelled.name();
+            record[Number::TotalUs] = Some(now_micros().saturating_sub(self.id.micros) as i64);
+            lane.append(Part::Outcome, &record);
+        }
+    }
+}
+
+impl std::fmt::Debug for Recorded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Recorded").field(&self.id).finish()
+    }
+}

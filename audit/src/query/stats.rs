@@ -1,0 +1,291 @@
+//! Statistics. A store feeds counts to the [`Tabulator`], so both give the same figures.
+
+use std::{ops::Range, str::FromStr, time::Duration};
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{DEFAULT_LIMIT, Filter, check_limit, histogram::Histogram, parse_limit};
+use crate::{Decision, Error, Field, OutcomeKind, Result, id::time_of, record::Record};
+
+/// Groups times buckets, before `limit` applies.
+pub(crate) const MAX_LINES: usize = 50_000;
+
+/// What to group by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum By {
+    Key,
+    Actor,
+    Client,
+    /// Tools of the same name on two upstreams are two groups.
+    Tool,
+    Upstream,
+    Method,
+    Reason,
+    Outcome,
+    Fault,
+    Node,
+}
+
+impl By {
+    pub const ALL: [Self; 10] = [
+        Self::Key,
+        Self::Actor,
+        Self::Client,
+        Self::Tool,
+        Self::Upstream,
+        Self::Method,
+        Self::Reason,
+        Self::Outcome,
+        Self::Fault,
+        Self::Node,
+    ];
+
+    pub fn field(self) -> Field {
+        match self {
+            Self::Key => Field::Key,
+            Self::Actor => Field::Actor,
+            Self::Client => Field::Client,
+            Self::Tool => Field::Tool,
+            Self::Upstream => Field::Upstream,
+            Self::Method => Field::Method,
+            Self::Reason => Field::Reason,
+            Self::Outcome => Field::Outcome,
+            Self::Fault => Field::Fault,
+            Self::Node => Field::Node,
+        }
+    }
+}
+
+impl FromStr for By {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|by| by.field().name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            Error::Query(format!("`by`: expected one of {}", Self::ALL.map(|by| by.field().name()).join(", ")))
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StatsQuery {
+    pub filter: Filter,
+    pub by: Option<By>,
+    /// The width of time buckets, which start at multiples of it since 1970, in UTC.
+    pub bucket: Option<Duration>,
+    /// How many of the busiest groups to return.
+    pub limit: usize,
+}
+
+impl Default for StatsQuery {
+    fn default() -> Self {
+        Self { filter: Filter::default(), by: None, bucket: None, limit: DEFAULT_LIMIT }
+    }
+}
+
+impl StatsQuery {
+    /// Reads a URL's decoded query: what [`Filter::set`] takes, `by`, `bucket` and `limit`.
+    pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
+        let mut query = Self::default();
+        for (name, value) in pairs {
+            match (name.as_ref(), value.as_ref().trim()) {
+                ("by" | "bucket" | "limit", "") => {}
+                ("by", by) => query.by = Some(by.parse()?),
+                ("bucket", width) => {
+                    let width =
+                        config::parse_duration(width).map_err(|why| Error::Query(format!("`bucket`: {why}")))?;
+                    query.bucket = Some(width);
+                }
+                ("limit", limit) => query.limit = parse_limit(limit)?,
+                (name, value) => query.filter.set_among(name, value, &["by", "bucket", "limit"])?,
+            }
+        }
+        Ok(query)
+    }
+
+    pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
+        let mut pairs = self.filter.to_pairs();
+        pairs.extend(self.by.map(|by| ("by", by.field().name().into())));
+        pairs.extend(self.bucket.map(|width| ("bucket", config::format_duration(width))));
+        pairs.push(("limit", self.limit.to_string()));
+        pairs
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Stats {
+    /// Every matching row, also those of groups beyond the limit.
+    pub total: Summary,
+    /// How many groups there are.
+    pub groups: usize,
+    /// Oldest bucket first, and within one the busiest group first. Empty buckets are left out.
+    pub items: Vec<Line>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    /// The start of the time bucket.
+    pub time: Option<Timestamp>,
+    /// The group. `None` for rows without the field, and when there is no grouping.
+    pub name: Option<String>,
+    /// The tool's upstream, when grouping by tool.
+    pub upstream: Option<String>,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+/// A folded row weighs as much as its `count`.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub count: u64,
+    pub denied: u64,
+    /// Allowed, and ended as `tool_error`, `invalid`, `failed`, `refused` or `unknown`.
+    pub errors: u64,
+    /// Hit by an injected fault.
+    pub faulted: u64,
+    /// From 0 to 1, as is `error_rate`.
+    pub denial_rate: f64,
+    pub error_rate: f64,
+    pub p50_us: Option<u64>,
+    pub p95_us: Option<u64>,
+    pub p99_us: Option<u64>,
+}
+
+/// Which of a summary's counters a row adds to.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Class(pub u8);
+
+impl Class {
+    const DENIED: u8 = 1;
+    const ERROR: u8 = 2;
+    const FAULTED: u8 = 4;
+
+    /// ClickHouse rows hold this number, so it cannot change.
+    pub fn of(row: &Record<'_>) -> Self {
+        let [decision, outcome, fault] = [Field::Decision, Field::Outcome, Field::Fault].map(|field| row[field]);
+        use OutcomeKind::{Failed, Invalid, Refused, ToolError, Unknown};
+        let ending = if decision == Decision::Deny.name() {
+            Self::DENIED
+        } else if [ToolError, Invalid, Failed, Refused, Unknown].iter().any(|kind| kind.name() == outcome) {
+            Self::ERROR
+        } else {
+            0
+        };
+        Self(ending | if fault.is_empty() { 0 } else { Self::FAULTED })
+    }
+}
+
+#[derive(Default)]
+struct Cell {
+    by_class: [u64; 8],
+    latency: Histogram,
+}
+
+impl Cell {
+    fn summary(&self) -> Summary {
+        let with =
+            |flag: u8| (0..8).filter(|class| class & flag == flag).map(|class| self.by_class[class as usize]).sum();
+        let (count, denied, errors): (u64, u64, u64) = (with(0), with(Class::DENIED), with(Class::ERROR));
+        let [p50_us, p95_us, p99_us] = [50, 95, 99].map(|percent| self.latency.percentile(percent));
+        let [denial_rate, error_rate] = [denied, errors].map(|part| part as f64 / count.max(1) as f64);
+        Summary {
+            count,
+            denied,
+            errors,
+            faulted: with(Class::FAULTED),
+            denial_rate,
+            error_rate,
+            p50_us,
+            p95_us,
+            p99_us,
+        }
+    }
+}
+
+pub(crate) struct Tabulator {
+    /// Of a time bucket, in microseconds.
+    width: Option<u64>,
+    limit: usize,
+    groups: HashMap<(String, String), u32>,
+    /// For each group, the time bucket that it last saw and that bucket's cell. Rows come roughly in order of time.
+    recent: Vec<(Range<u64>, usize)>,
+    places: HashMap<(u64, u32), usize>,
+    cells: Vec<Cell>,
+}
+
+impl Tabulator {
+    pub fn new(query: &StatsQuery) -> Result<Self> {
+        if query.bucket.is_some_and(|width| width < Duration::from_millis(1)) {
+            return Err(Error::Query("`bucket` must be at least 1ms".into()));
+        }
+        let (groups, recent, places, cells) = Default::default();
+        let width = query.bucket.map(|width| width.as_micros() as u64);
+        Ok(Self { width, limit: check_limit(query.limit)?, groups, recent, places, cells })
+    }
+
+    pub fn width(&self) -> Option<u64> {
+        self.width
+    }
+
+    pub fn group(&mut self, name: &str, upstream: &str) -> u32 {
+        *self.groups.entry((name.into(), upstream.into())).or_insert_with(|| {
+            self.recent.push((0..0, 0));
+            self.recent.len() as u32 - 1
+        })
+    }
+
+    #[inline]
+    pub fn add(&mut self, group: u32, micros: u64, class: Class, latency_bucket: u16, count: u64) -> Result<()> {
+        let (times, place) = &self.recent[group as usize];
+        let place = if times.contains(&micros) { *place } else { self.place(group, micros)? };
+        let cell = &mut self.cells[place];
+        cell.by_class[usize::from(class.0 & 7)] += count;
+        cell.latency.add(latency_bucket, count);
+        Ok(())
+    }
+
+    #[cold]
+    fn place(&mut self, group: u32, micros: u64) -> Result<usize> {
+        let width = self.width.unwrap_or(u64::MAX);
+        let start = micros - micros % width;
+        let place = *self.places.entry((start, group)).or_insert_with(|| {
+            self.cells.push(Cell::default());
+            self.cells.len() - 1
+        });
+        if place >= MAX_LINES {
+            return Err(Error::Query(format!(
+                "these statistics have over {MAX_LINES} groups and time buckets: narrow the filter or widen `bucket`"
+            )));
+        }
+        self.recent[group as usize] = (start..start.saturating_add(width), place);
+        Ok(place)
+    }
+
+    pub fn finish(self) -> Stats {
+        let mut total = Cell::default();
+        let mut sizes = vec![0; self.groups.len()];
+        for ((_, group), place) in &self.places {
+            let cell = &self.cells[*place];
+            sizes[*group as usize] += cell.by_class.iter().sum::<u64>();
+            total.by_class.iter_mut().zip(cell.by_class).for_each(|(sum, count)| *sum += count);
+            total.latency.merge(&cell.latency);
+        }
+        let mut ranked: Vec<_> = self.groups.iter().filter(|(_, group)| sizes[**group as usize] > 0).collect();
+        ranked.sort_unstable_by_key(|(names, group)| (std::cmp::Reverse(sizes[**group as usize]), *names));
+        let ranks: HashMap<u32, usize> = ranked.iter().take(self.limit).map(|(_, group)| **group).zip(0..).collect();
+        let mut lines: Vec<_> = self
+            .places
+            .iter()
+            .filter_map(|((start, group), place)| Some((*start, *ranks.get(group)?, *place)))
+            .collect();
+        lines.sort_unstable();
+        let line = |(start, rank, place): (u64, usize, usize)| {
+            let (name, upstream) = ranked[rank].0;
+            let [name, upstream] = [name, upstream].map(|text| Some(text.clone()).filter(|text| !text.is_empty()));
+            Line { time: self.width.map(|_| time_of(start)), name, upstream, summary: self.cells[place].summary() }
+        };
+        Stats { total: total.summary(), groups: ranked.len(), items: lines.into_iter().map(line).collect() }
+    }
+}

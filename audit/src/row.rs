@@ -1,0 +1,173 @@
+//! The published row, and the names of its fields.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, record::Record};
+
+macro_rules! fields {
+    ($(#[$doc:meta])* $visibility:vis enum $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $visibility enum $name {
+            $($variant,)*
+        }
+
+        impl $name {
+            pub const ALL: [Self; [$($text),*].len()] = [$(Self::$variant),*];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
+fields! {
+    /// A row's text fields. The journal numbers them in this order, so new ones go last.
+    pub enum Field {
+        Kind = "kind",
+        Node = "node",
+        ConfigDigest = "config_digest",
+        TraceId = "trace_id",
+        RequestId = "request_id",
+        Key = "key",
+        Actor = "actor",
+        Client = "client",
+        Address = "address",
+        Protocol = "protocol",
+        Session = "session",
+        Method = "method",
+        Upstream = "upstream",
+        Tool = "tool",
+        Access = "access",
+        ArgsDigest = "args_digest",
+        Decision = "decision",
+        Grant = "grant",
+        Reason = "reason",
+        Outcome = "outcome",
+        Fault = "fault",
+        Detail = "detail",
+        Arguments = "arguments",
+        Result = "result",
+    }
+}
+
+fields! {
+    /// A row's numbers, likewise in the journal's order.
+    pub(crate) enum Number {
+        Count = "count",
+        UpstreamStatus = "upstream_status",
+        ErrorCode = "error_code",
+        TotalUs = "total_us",
+        UpstreamUs = "upstream_us",
+        GatewayUs = "gateway_us",
+        RequestBytes = "request_bytes",
+        ResponseBytes = "response_bytes",
+    }
+}
+
+impl Field {
+    /// Longer text is cut to this many bytes, ending in `…`.
+    pub const fn max_len(self) -> usize {
+        match self {
+            Self::Arguments | Self::Result => 4 << 20,
+            Self::Tool | Self::Detail => 1024,
+            Self::Key | Self::Actor | Self::Node | Self::Grant => 256,
+            _ => 128,
+        }
+    }
+}
+
+/// One request or administrative change. What does not apply is `None`.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Row {
+    pub id: Id,
+    pub time: Timestamp,
+    /// `request` or `admin`.
+    pub kind: String,
+    /// How many requests the row stands for.
+    pub count: u64,
+    pub node: Option<String>,
+    pub config_digest: Option<String>,
+    pub trace_id: Option<String>,
+    pub request_id: Option<String>,
+    pub key: Option<String>,
+    pub actor: Option<String>,
+    pub client: Option<String>,
+    pub address: Option<String>,
+    pub protocol: Option<String>,
+    pub session: Option<String>,
+    pub method: Option<String>,
+    pub upstream: Option<String>,
+    pub tool: Option<String>,
+    pub access: Option<String>,
+    pub args_digest: Option<String>,
+    /// `allow` or `deny`.
+    pub decision: String,
+    pub grant: Option<String>,
+    pub reason: Option<String>,
+    /// The name of an [`OutcomeKind`](crate::OutcomeKind), or [`Row::RUNNING`].
+    pub outcome: String,
+    pub upstream_status: Option<u16>,
+    pub error_code: Option<i64>,
+    pub fault: Option<String>,
+    pub total_us: Option<u64>,
+    pub upstream_us: Option<u64>,
+    pub gateway_us: Option<u64>,
+    pub request_bytes: Option<u64>,
+    pub response_bytes: Option<u64>,
+    pub detail: Option<String>,
+    pub arguments: Option<String>,
+    pub result: Option<String>,
+}
+
+impl Row {
+    /// The outcome of a call that has not ended. Only [`Store::get`](crate::Store::get) returns such a row.
+    pub const RUNNING: &str = "running";
+}
+
+impl From<&Record<'_>> for Row {
+    fn from(record: &Record<'_>) -> Self {
+        let text = |field| Some(record[field]).filter(|text: &&str| !text.is_empty()).map(str::to_owned);
+        let unsigned = |number: Number| record[number].map(|value| value as u64);
+        Self {
+            id: record.id,
+            time: record.id.time(),
+            kind: record[Field::Kind].into(),
+            count: record.count(),
+            node: text(Field::Node),
+            config_digest: text(Field::ConfigDigest),
+            trace_id: text(Field::TraceId),
+            request_id: text(Field::RequestId),
+            key: text(Field::Key),
+            actor: text(Field::Actor),
+            client: text(Field::Client),
+            address: text(Field::Address),
+            protocol: text(Field::Protocol),
+            session: text(Field::Session),
+            method: text(Field::Method),
+            upstream: text(Field::Upstream),
+            tool: text(Field::Tool),
+            access: text(Field::Access),
+            args_digest: text(Field::ArgsDigest),
+            decision: record[Field::Decision].into(),
+            grant: text(Field::Grant),
+            reason: text(Field::Reason),
+            outcome: record[Field::Outcome].into(),
+            upstream_status: record[Number::UpstreamStatus].map(|status| status as u16),
+            error_code: record[Number::ErrorCode],
+            fault: text(Field::Fault),
+            total_us: unsigned(Number::TotalUs),
+            upstream_us: unsigned(Number::UpstreamUs),
+            gateway_us: unsigned(Number::GatewayUs),
+            request_bytes: unsigned(Number::RequestBytes),
+            response_bytes: unsigned(Number::ResponseBytes),
+            detail: text(Field::Detail),
+            arguments: text(Field::Arguments),
+            result: text(Field::Result),
+        }
+    }
+}

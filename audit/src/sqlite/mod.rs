@@ -1,0 +1,16 @@
+//! The embedded store.
+//!
+//! An index entry for each row would cost more than the rest of a call's audit together. So `records` is only ever
+//! appended to, names that repeat are kept once in three *dimension* tables, and each *block* of 4096 rows gets packed
+//! columns of small integers. Queries scan those columns, and fetch only the rows that they return.
+
+mod block;
+mod dimension;
+mod read;
+mod retention;
+mod scan;
+mod schema;
+mod write;
+
+pub use read::{Newest, Reader};
+pub use write::Writer;

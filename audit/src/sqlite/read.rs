@@ -1,0 +1,167 @@
+//! Answering queries. Each has its own connection, and none holds a snapshot while it waits for its reader.
+
+use std::{
+    collections::BinaryHeap,
+    path::{Path, PathBuf},
+};
+
+use rusqlite::{Connection, OptionalExtension, Statement};
+
+use super::{
+    block::{BLOCK_ROWS, Block, Column},
+    dimension::{Dimension, Memo},
+    scan::Selector,
+    schema,
+};
+use crate::{
+    By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery, Tail,
+    query::{Class, Rows, Tabulator, bad_cursor, latency_bucket},
+};
+
+#[derive(Debug, Clone)]
+pub struct Reader(PathBuf);
+
+impl Reader {
+    pub fn new(data_dir: &Path) -> Self {
+        Self(schema::path(data_dir))
+    }
+
+    /// Matching rows with ids below `before`, as of now.
+    pub fn newest(&self, filter: Filter, before: Option<Id>) -> Result<Newest> {
+        let mut selector = Selector::new(filter);
+        selector.micros.end = before.map_or(selector.micros.end, |id| selector.micros.end.min(id.micros + 1));
+        let db = schema::open_to_read(&self.0)?;
+        let list = |db: &Connection| Block::list(&*db.unchecked_transaction()?, &selector.micros, 0);
+        let mut blocks = db.as_ref().map(list).transpose()?.unwrap_or_default();
+        blocks.sort_unstable_by_key(|block| block.micros.end);
+        Ok(Newest { db, merge: Merge { selector, before, blocks, seen: BinaryHeap::new(), ready: Vec::new() } })
+    }
+
+    pub fn tail(&self, filter: Filter, cursor: Option<&str>, limit: usize) -> Result<Tail> {
+        let from = cursor.map(|cursor| cursor.parse::<u64>().map_err(|_| bad_cursor())).transpose()?;
+        let Some(db) = schema::open_to_read(&self.0)? else { return Ok(Tail { items: Vec::new(), next: "0".into() }) };
+        let db = db.unchecked_transaction()?;
+        let end = schema::next_seq(&db)?;
+        let mut rows = Rows::new(limit);
+        if let Some(from) = from.filter(|from| *from < end) {
+            let mut select = db.prepare(&schema::select_record())?;
+            let (mut selector, mut seqs) = (Selector::new(filter), Vec::new());
+            for block in Block::list(&db, &selector.micros, from / BLOCK_ROWS)? {
+                selector.select(&db, &block)?;
+                selector.read(&db, &block, Column::SEQ, &mut seqs)?;
+                for seq in seqs.iter().filter(|seq| **seq >= from) {
+                    if rows.is_full() {
+                        return Ok(Tail { items: rows.items, next: seq.to_string() });
+                    }
+                    fetch(&mut select, *seq)?.into_iter().for_each(|row| rows.push(row));
+                }
+            }
+        }
+        Ok(Tail { items: rows.items, next: end.to_string() })
+    }
+
+    pub fn stats(&self, query: &StatsQuery) -> Result<Stats> {
+        let mut table = Tabulator::new(query)?;
+        if let Some(db) = schema::open_to_read(&self.0)? {
+            tabulate(&*db.unchecked_transaction()?, query, &mut table)?;
+        }
+        Ok(table.finish())
+    }
+}
+
+fn tabulate(db: &Connection, query: &StatsQuery, table: &mut Tabulator) -> Result<()> {
+    let field = query.by.map(By::field);
+    let grouping =
+        Dimension::ALL.into_iter().find(|dimension| field.is_some_and(|field| dimension.fields().contains(&field)));
+    let mut groups = Memo::new(grouping.unwrap_or(Dimension::Verdict));
+    let mut classes = Memo::new(Dimension::Verdict);
+    let mut selector = Selector::new(query.filter.clone());
+    // Without time buckets any column will do for the time, and this one is small.
+    let time = if table.width().is_some() { Column::MICROS } else { Column::COUNT };
+    let wanted = [Column::of(groups.dimension()), Column::of(Dimension::Verdict), time, Column::TOTAL, Column::COUNT];
+    let mut columns: [Vec<u64>; 5] = Default::default();
+    for block in Block::list(db, &selector.micros, 0)? {
+        if !selector.select(db, &block)? {
+            continue;
+        }
+        for (column, values) in wanted.into_iter().zip(&mut columns) {
+            selector.read(db, &block, column, values)?;
+        }
+        let [names, verdicts, times, totals, counts] = &columns;
+        for ((((name, verdict), time), total), count) in names.iter().zip(verdicts).zip(times).zip(totals).zip(counts) {
+            let group = groups.get(db, *name, |names| {
+                let upstream = if field == Some(Field::Tool) { names[Field::Upstream] } else { "" };
+                table.group(field.map_or("", |field| names[field]), upstream)
+            })?;
+            let class = classes.get(db, *verdict, |verdict| Class::of(verdict).0.into())?;
+            table.add(group, *time, Class(class as u8), latency_bucket(total.checked_sub(1)), *count)?;
+        }
+    }
+    Ok(())
+}
+
+/// `None` if retention has just removed it.
+fn fetch(select: &mut Statement<'_>, seq: u64) -> Result<Option<Row>> {
+    Ok(select.query_one([seq as i64], |row| Ok(Row::from(&schema::record_of(row)?))).optional()?)
+}
+
+/// Rows from the newest to the oldest, a page at a time.
+pub struct Newest {
+    db: Option<Connection>,
+    merge: Merge,
+}
+
+impl Newest {
+    pub fn page(&mut self, limit: usize) -> Result<Page> {
+        let Some(db) = &self.db else { return Ok(Page::default()) };
+        let db = db.unchecked_transaction()?;
+        let mut select = db.prepare_cached(&schema::select_record())?;
+        let mut rows = Rows::new(limit);
+        while self.merge.advance(&db, &mut select)? && !rows.is_full() {
+            self.merge.ready.pop().into_iter().for_each(|row| rows.push(row));
+        }
+        Ok(rows.into_page(!self.merge.ready.is_empty()))
+    }
+}
+
+/// Rows are stored as they end, so blocks overlap in time. A row's turn comes when no unread block can be as new.
+struct Merge {
+    selector: Selector,
+    before: Option<Id>,
+    /// Unread, with the newest last.
+    blocks: Vec<Block>,
+    /// The time and number of matching rows in the blocks read so far.
+    seen: BinaryHeap<(u64, u64)>,
+    /// Rows of one microsecond, with the next one last.
+    ready: Vec<Row>,
+}
+
+impl Merge {
+    /// Returns whether a row is ready.
+    fn advance(&mut self, db: &Connection, select: &mut Statement<'_>) -> Result<bool> {
+        while self.ready.is_empty() {
+            let newest = self.seen.peek().map(|(micros, _)| *micros);
+            if let Some(block) = self.blocks.pop_if(|block| newest.is_none_or(|newest| newest < block.micros.end)) {
+                self.read(db, &block)?;
+                continue;
+            }
+            let Some(newest) = newest else { return Ok(false) };
+            while let Some(&(_, seq)) = self.seen.peek().filter(|(micros, _)| *micros == newest) {
+                self.seen.pop();
+                self.ready.extend(fetch(select, seq)?.filter(|row| self.before.is_none_or(|before| row.id < before)));
+            }
+            self.ready.sort_unstable_by_key(|row| row.id);
+        }
+        Ok(true)
+    }
+
+    fn read(&mut self, db: &Connection, block: &Block) -> Result<()> {
+        if self.selector.select(db, block)? {
+            let (mut times, mut seqs) = (Vec::new(), Vec::new());
+            self.selector.read(db, block, Column::MICROS, &mut times)?;
+            self.selector.read(db, block, Column::SEQ, &mut seqs)?;
+            self.seen.extend(times.into_iter().zip(seqs));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Reading: the audit log as support sees it.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures_util::{Stream, stream};
+use tokio::sync::OnceCell;
+
+use crate::{
+    Error, Filter, Id, MAX_LIMIT, Page, Query, Result, Row, Stats, StatsQuery, Tail,
+    journal::{Folder, Reader},
+    query::check_limit,
+    shipper, sqlite,
+};
+
+/// Answers questions, in the gateway's process or another, whether or not the gateway runs. Cheap to clone.
+///
+/// If no gateway runs, the first question ships what is left in the journal.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    config: config::Audit,
+    data_dir: PathBuf,
+    backend: Backend,
+    caught_up: OnceCell<Option<String>>,
+}
+
+enum Backend {
+    Sqlite(sqlite::Reader),
+}
+
+/// Matching rows from the newest to the oldest.
+enum Pages {
+    Sqlite(Box<sqlite::Newest>),
+}
+
+impl Pages {
+    async fn next(self, limit: usize) -> Result<(Page, Self)> {
+        match self {
+            Self::Sqlite(mut newest) => blocking(move || Ok((newest.page(limit)?, Self::Sqlite(newest)))).await,
+        }
+    }
+}
+
+impl Store {
+    /// Touches neither the database nor the network.
+    pub fn open(config: &config::Audit, data_dir: &Path) -> Result<Self> {
+        let backend = Backend::Sqlite(sqlite::Reader::new(data_dir));
+        Ok(Self(Arc::new(Shared {
+            config: config.clone(),
+            data_dir: data_dir.into(),
+            backend,
+            caught_up: OnceCell::new(),
+        })))
+    }
+
+    /// One page, newest first. Rows stored meanwhile do not shift later pages.
+    pub async fn query(&self, query: &Query) -> Result<Page> {
+        let limit = check_limit(query.limit)?;
+        Ok(self.pages(query.filter.clone(), query.before()?).await?.next(limit).await?.0)
+    }
+
+    /// Also finds a row that is still in this `data_dir`'s journal, and a call that is [running](Row::RUNNING).
+    pub async fn get(&self, id: Id) -> Result<Option<Row>> {
+        let query = Query::from(Filter { id: Some(id), ..Filter::default() });
+        let stored = async || self.query(&query).await.map(|mut page| page.items.pop());
+        let first = stored().await;
+        if matches!(first, Ok(Some(_))) {
+            return first;
+        }
+        let folder = Folder::new(&self.0.data_dir);
+        match blocking(move || search_journal(&folder, id)).await? {
+            Some(row) => Ok(Some(row)),
+            // It may have left the journal since we asked the store.
+            None if first.is_ok() => stored().await,
+            None => first,
+        }
+    }
+
+    pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
+        match self.backend().await {
+            Backend::Sqlite(reader) => {
+                let (reader, query) = (reader.clone(), query.clone());
+                blocking(move || reader.stats(&query)).await
+            }
+        }
+    }
+
+    /// Rows stored since `query.cursor` was given out, in the order of storing, so a long call shows when it ends.
+    /// Without a cursor it returns no rows, and a cursor for now. It does not wait: ask again a few times a second.
+    pub async fn tail(&self, query: &Query) -> Result<Tail> {
+        let limit = check_limit(query.limit)?;
+        match self.backend().await {
+            Backend::Sqlite(reader) => {
+                let (reader, Query { filter, cursor, .. }) = (reader.clone(), query.clone());
+                blocking(move || reader.tail(filter, cursor.as_deref(), limit)).await
+            }
+        }
+    }
+
+    /// Every matching row, newest first, in chunks and in constant memory. The first chunk may be empty.
+    pub fn export(&self, filter: Filter) -> impl Stream<Item = Result<Vec<Row>>> + Send + 'static {
+        enum State {
+            New(Store, Filter),
+            Reading(Pages),
+            Done,
+        }
+        stream::try_unfold(State::New(self.clone(), filter), |state| async move {
+            let pages = match state {
+                State::New(store, filter) => store.pages(filter, None).await?,
+                State::Reading(pages) => pages,
+                State::Done => return Ok(None),
+            };
+            let (page, pages) = pages.next(MAX_LIMIT).await?;
+            Ok(Some((page.items, if page.next.is_some() { State::Reading(pages) } else { State::Done })))
+        })
+    }
+
+    /// Why rows that a stopped gateway left in its journal are missing from the answers, if they may be.
+    pub async fn warning(&self) -> Option<&str> {
+        let catch_up = || async {
+            let shared = self.0.clone();
+            let runtime = tokio::runtime::Handle::current();
+            let shipped = blocking(move || runtime.block_on(shipper::catch_up(&shared.config, &shared.data_dir))).await;
+            shipped
+                .err()
+                .map(|error| format!("the newest rows may be missing, as the journal was not shipped: {error}"))
+        };
+        self.0.caught_up.get_or_init(catch_up).await.as_deref()
+    }
+
+    async fn backend(&self) -> &Backend {
+        self.warning().await;
+        &self.0.backend
+    }
+
+    async fn pages(&self, filter: Filter, before: Option<Id>) -> Result<Pages> {
+        match self.backend().await {
+            Backend::Sqlite(reader) => {
+                let reader = reader.clone();
+                blocking(move || Ok(Pages::Sqlite(Box::new(reader.newest(filter, before)?)))).await
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Store").field(&self.0.data_dir).finish()
+    }
+}
+
+/// The shipper may remove segments while we read, and then we start over from its new checkpoint.
+fn search_journal(folder: &Folder, id: Id) -> Result<Option<Row>> {
+    loop {
+        let oldest = folder.segments()?.first().copied();
+        let found = Reader::open(folder)?.find(id);
+        if folder.segments()?.first().copied() == oldest {
+            return found;
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(Error::Interrupted))
+}

@@ -1,0 +1,4 @@
+//! The audit log through its public API.
+#![allow(clippy::unwrap_used)]
+
+mod writing;
