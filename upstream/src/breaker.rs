@@ -69,6 +69,11 @@ impl Breaker {
         streak.failures >= self.config.failures
     }
 
+    /// Whether a failure has been counted since `then`.
+    pub fn has_counted_since(&self, caller: &str, then: Instant) -> bool {
+        self.streaks.lock().get(caller).is_some_and(|streak| streak.at > then)
+    }
+
     /// Forgets callers who have not failed since `cutoff`.
     pub fn forget_before(&self, cutoff: Instant) {
         let mut streaks = self.streaks.lock();

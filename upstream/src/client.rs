@@ -150,9 +150,8 @@ impl Client {
     /// Starts a request, for a user who wants each event, or to cancel it.
     pub async fn send(&self, method: &str, params: &str) -> Result<Exchange, Failure> {
         let text = format!(r#"{{"jsonrpc":"2.0","id":0,"method":{},"params":{params}}}"#, json::quote(method));
-        let request = Message::parse(text).map_err(|malformed| Failure {
-            may_have_run: false,
-            ..Failure::new(FailureKind::Invalid, "the request is not valid", malformed.to_string())
+        let request = Message::parse(text).map_err(|malformed| {
+            Failure::new(FailureKind::Invalid, "the request is not valid", malformed.to_string()).not_run()
         })?;
         let headers = self.mirrored(&request).unwrap_or_default();
         let call = Call { request: &request, edits: Edits::new(), name: None, headers, peer: self.peer(), fault: None };

@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use crate::Failure;
 
 pub(crate) struct Clock {
-    started: Instant,
+    pub started: Instant,
     progressed: Instant,
     timeout: Duration,
     deadline: Duration,
@@ -32,6 +32,11 @@ impl Clock {
     /// Starts the idle timeout afresh from `at`.
     pub fn progress(&mut self, at: Instant) {
         self.progressed = self.progressed.max(at);
+    }
+
+    /// For a request that the upstream is meant to leave unanswered until something happens.
+    pub fn allow_silence(&mut self) {
+        self.timeout = self.deadline;
     }
 
     pub fn stop(&mut self) {

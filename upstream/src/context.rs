@@ -28,7 +28,7 @@ pub(crate) struct Context {
     pub verdict: Verdict,
     pub redactor: Redactor,
     pub watchers: Watchers,
-    notices: Notices,
+    pub notices: Notices,
     /// Asks the supervisor to check the upstream now.
     pub doubt: Notify,
     /// Shutdown has begun.

@@ -70,6 +70,9 @@ impl Upstream {
     pub async fn send(self: &Arc<Self>, mut call: Call<'_>) -> Result<Exchange, Failure> {
         let (started, peer, fault) = (Instant::now(), call.peer, call.fault.take());
         let mut exchange = Exchange::new(self.admit(peer.caller, fault.is_none(), started).await?, peer, started);
+        if call.request.method() == Some(Method::TaskResult) {
+            exchange.clock.allow_silence();
+        }
         if let Some(fault) = fault
             && !exchange.inject(fault, peer)?
         {
@@ -106,8 +109,7 @@ impl Upstream {
     }
 
     async fn wait_for_session(&self, peer: Peer<'_>) -> Result<Lease, Failure> {
-        let session = within(self.config().deadline, self.session_for(peer)).await;
-        session.map_err(|failure| Failure { may_have_run: false, ..failure })
+        within(self.config().deadline, self.session_for(peer)).await.map_err(Failure::not_run)
     }
 }
 
@@ -261,7 +263,9 @@ impl Exchange {
         if self.ticket.metered && self.ticket.held {
             let upstream = &self.ticket.upstream;
             let counts = match failure.kind {
-                FailureKind::Timeout | FailureKind::Lost => true,
+                FailureKind::Timeout => true,
+                // One crash is one failure, however many calls it takes with it.
+                FailureKind::Lost => !upstream.standing.breaker.has_counted_since(&self.caller, self.clock.started),
                 FailureKind::Error => !failure.is_refusal(),
                 _ => false,
             };

@@ -102,12 +102,18 @@ impl Failure {
             429 => (FailureKind::RateLimited { retry_after }, "it is limiting requests (HTTP 429)".to_owned()),
             _ => (FailureKind::Error, format!("it answered with HTTP {status}")),
         };
-        Self { status: Some(status), may_have_run: status >= 500, ..Self::new(kind, summary, "") }
+        let turned_away = matches!(status, 307 | 308 | 400..=407 | 410..=417 | 421 | 426 | 429 | 431);
+        Self { status: Some(status), may_have_run: !turned_away, ..Self::new(kind, summary, "") }
     }
 
     /// The code of the JSON-RPC error that came with the failure.
     pub fn code(&self) -> Option<i64> {
         self.reply.as_ref()?.error_code()
+    }
+
+    /// This failure, for a call that it kept from being sent.
+    pub fn not_run(self) -> Self {
+        self.with_remedy(Remedy::None)
     }
 
     pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {
@@ -122,9 +128,7 @@ impl Failure {
     /// This failure of a handshake or a health check, as the calls that it keeps from being sent see it.
     pub(crate) fn into_outage(self) -> Self {
         match self.kind {
-            FailureKind::Unauthorized | FailureKind::RateLimited { .. } | FailureKind::Unreachable => {
-                self.with_remedy(Remedy::None)
-            }
+            FailureKind::Unauthorized | FailureKind::RateLimited { .. } | FailureKind::Unreachable => self.not_run(),
             _ => Self { status: self.status, ..Self::unreachable(self.to_string()) }.with_reply(self.reply),
         }
     }

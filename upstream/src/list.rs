@@ -63,7 +63,7 @@ impl Upstream {
     /// A [`Notice::Changed`](crate::Notice) follows when our own connection's list goes stale, or is worth another try.
     pub async fn list(&self, kind: ListKind, owner: Option<&Owner>) -> Result<Listing, Failure> {
         if let Some(owner) = owner {
-            let session = self.table.owned_by(owner).ok_or_else(|| Failure::lost("that session has ended"))?;
+            let session = self.table.owned_by(owner).await.ok_or_else(|| Failure::lost("that session has ended"))?;
             return fetch(&session, kind).await;
         }
         let mut session = self.own_session().await?;

@@ -29,26 +29,31 @@ pub enum Notice {
 
 /// Sends notices without waiting. While the reader is behind, repeats fold into one and none is lost.
 pub(crate) struct Notices {
-    sender: Sender<Notice>,
+    sender: Mutex<Option<Sender<Notice>>>,
     backlog: Arc<Mutex<VecDeque<Notice>>>,
 }
 
 impl Notices {
     pub fn new(sender: Sender<Notice>) -> Self {
-        Self { sender, backlog: Arc::default() }
+        Self { sender: Mutex::new(Some(sender)), backlog: Arc::default() }
+    }
+
+    pub fn close(&self) {
+        self.sender.lock().take();
     }
 
     pub fn send(&self, notice: Notice) {
+        let Some(sender) = self.sender.lock().clone() else { return };
         let mut backlog = self.backlog.lock();
         if !backlog.is_empty() {
             if !backlog.contains(&notice) {
                 backlog.push_back(notice);
             }
-        } else if let Err(TrySendError::Full(notice)) = self.sender.try_send(notice)
+        } else if let Err(TrySendError::Full(notice)) = sender.try_send(notice)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             backlog.push_back(notice);
-            runtime.spawn(flush(self.sender.clone(), self.backlog.clone()));
+            runtime.spawn(flush(sender, self.backlog.clone()));
         }
     }
 }

@@ -37,16 +37,17 @@ pub(crate) async fn dispatch(lease: Lease, call: Call<'_>) -> Attempt {
     if let Some(level) = log_level.filter(|level| lease.logs_less_than(*level)) {
         Box::pin(lease.raise_log_level(level)).await;
     }
+    let token = request.meta(meta::PROGRESS_TOKEN);
     if !revision.is_modern()
         && request.param("task").is_some()
-        && let Some(token) = request.meta(meta::PROGRESS_TOKEN).filter(|token| token.raw().len() <= 256)
+        && let Some(token) = token.filter(|token| token.raw().len() <= 256)
     {
         lease.router.remember_task_token(id, token.raw());
     }
     let body = Bytes::from(translate::request(request, edits, Outbound { revision, id, client: peer.client }));
     let may_ask =
         !matches!(request.method(), Some(Method::GetTask | Method::CancelTask | Method::ListTasks | Method::Ping));
-    let role = Role::Call { wants_logs: log_level.is_some(), may_ask };
+    let role = Role::Call { wants_logs: log_level.is_some(), may_ask, wants_progress: token.is_some() };
     let session = Arc::clone(&lease);
     let outgoing =
         Request { id, revision: Some(revision), role, source: request, body: &body, name, headers: &headers };

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::{
     Failure, FailureKind, Status, Upstream,
     backoff::Backoff,
+    net::Origin,
     session::{Checkup, Session},
 };
 
@@ -35,6 +36,7 @@ impl Upstream {
             let pause = match session {
                 Ok(session) => {
                     let connected = Instant::now();
+                    self.leave_failed_urls(&session);
                     session.until_withdrawn(self.keep_checking(&session)).await;
                     backoff.after(connected.elapsed(), self.longest_pause(session.router.failure().as_ref()))
                 }
@@ -49,6 +51,16 @@ impl Upstream {
             self.rest(pause).await;
             sleep_until(self.own.not_before().unwrap_or(started)).await;
         }
+    }
+
+    /// Callers follow us away from a URL that has failed, now that another works.
+    fn leave_failed_urls(&self, own: &Session) {
+        let Some(working) = own.route().map(|route| &route.origin) else { return };
+        let has_failed = |origin: &Arc<Origin>| !Arc::ptr_eq(origin, working) && origin.recent_failure().is_some();
+        let sessions = self.table.sessions().into_iter();
+        sessions
+            .filter(|session| session.route().is_some_and(|route| has_failed(&route.origin)))
+            .for_each(|it| it.retire());
     }
 
     /// Trying a closed port costs nothing, unlike starting a process or being refused a login. A call cuts any pause short.

@@ -148,7 +148,8 @@ impl Upstream {
         }
     }
 
-    /// Ends supervision and watches, lets the exchanges in flight finish, then ends sessions and children.
+    /// Ends supervision and watches, lets the exchanges in flight finish, then ends sessions, children and notices.
+    /// The runtimes that made calls must still be running.
     pub async fn shutdown(&self) {
         let context = &self.context;
         context.stopping.cancel();
@@ -161,6 +162,7 @@ impl Upstream {
         self.table.sessions().into_iter().chain(self.own.session()).for_each(|session| session.retire());
         context.tasks.close();
         context.tasks.wait().await;
+        context.notices.close();
     }
 
     /// Kills children and closes sessions now, and fails exchanges within a second. A `shutdown` that is under way, or

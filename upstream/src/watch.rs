@@ -183,7 +183,7 @@ pub(crate) struct Mailbox {
 }
 
 impl Mailbox {
-    const MAX_WEIGHT: usize = 4 << 20;
+    const MAX_WEIGHT: usize = 1 << 20;
 
     /// Many watchers share the stream that feeds them, so one who falls far behind loses its oldest events.
     /// They are returned, to be dropped outside any lock.

@@ -1,12 +1,12 @@
 //! Finds out what a server speaks, and opens a session with it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use config::{HttpTransport, Transport};
-use mcp::{Capabilities, Document, Message, Method, Node, Revision, meta, rpc};
+use mcp::{Revision, rpc};
 use parking_lot::Mutex;
 
-use super::{Hello, Lease, Link, Session, ask::Errand, listen, within};
+use super::{Description, Hello, Lease, Link, Session, listen, within};
 use crate::{
     Failure, FailureKind,
     context::Context,
@@ -14,45 +14,9 @@ use crate::{
     stdio,
 };
 
-/// How long a child may be silent about `server/discover` before it is also sent `initialize`.
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 /// A 5xx, a dropped connection or silence says nothing about the era, unless that is all the probe ever gets.
 const INCONCLUSIVE_PROBES: u32 = 3;
-
-/// What a server says of itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Description {
-    pub revision: Revision,
-    /// A raw JSON object.
-    pub capabilities: String,
-    /// A raw JSON object.
-    pub server_info: Option<String>,
-    pub instructions: Option<String>,
-}
-
-impl Description {
-    /// Whether a capability, such as `["resources", "subscribe"]`, is advertised.
-    pub fn has(&self, path: &[&str]) -> bool {
-        Capabilities::new(&self.capabilities).has(path)
-    }
-
-    fn read(revision: Revision, result: Node<'_>) -> Self {
-        let object = |node: Option<Node<'_>>| node.filter(|node| node.is_object()).map(|node| node.raw().to_owned());
-        Self {
-            revision,
-            capabilities: object(result.get("capabilities")).unwrap_or_else(|| "{}".into()),
-            server_info: object(result.at(&["_meta", meta::SERVER_INFO]).or_else(|| result.get("serverInfo"))),
-            instructions: result.text_of("instructions").map(Into::into),
-        }
-    }
-
-    /// For a modern server without `server/discover`. The lists that it lacks come back empty.
-    fn assumed() -> Self {
-        let capabilities = r#"{"tools":{},"prompts":{},"resources":{}}"#.into();
-        Self { revision: Revision::MODERN, capabilities, server_info: None, instructions: None }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Dialect {
@@ -100,19 +64,22 @@ pub(super) struct Handshake {
 }
 
 /// A session that is closed again unless its handshake succeeds.
-struct Candidate(Lease, bool);
+struct Candidate {
+    session: Lease,
+    accepted: bool,
+}
 
 impl Candidate {
     fn accept(mut self) -> Lease {
-        self.1 = true;
-        self.0.clone()
+        self.accepted = true;
+        self.session.clone()
     }
 }
 
 impl Drop for Candidate {
     fn drop(&mut self) {
-        if !self.1 {
-            self.0.close(Failure::stopped(), &[]);
+        if !self.accepted {
+            self.session.close(Failure::stopped(), &[]);
         }
     }
 }
@@ -123,7 +90,7 @@ impl Handshake {
             Transport::Http(http) => self.over_http(http.transport).await?,
             Transport::Stdio(command) => self.with_child(command).await?,
         };
-        listen::start(&candidate.0).await;
+        listen::start(&candidate.session).await;
         let session = candidate.accept();
         let dialect = match session.link {
             Link::OldSse(_) => Dialect::OldSse,
@@ -136,7 +103,8 @@ impl Handshake {
     }
 
     fn candidate(&self, link: Link) -> Candidate {
-        Candidate(Lease::new(Session::new(self.context.clone(), self.caller.clone(), self.hello.clone(), link)), false)
+        let session = Session::new(self.context.clone(), self.caller.clone(), self.hello.clone(), link);
+        Candidate { session: Lease::new(session), accepted: false }
     }
 
     /// Tries the URLs in their order, except that those that failed lately come last.
@@ -198,7 +166,7 @@ impl Handshake {
         };
         if refusals.iter().any(lacks_only_discover) {
             let candidate = self.candidate(Link::Http(Route::new(origin.clone(), self.context.limits)));
-            candidate.0.agree(Description::assumed());
+            candidate.session.agree(Description::assumed());
             return Ok(candidate);
         }
         // The answer to `initialize` is the one most likely to say what is wrong.
@@ -210,7 +178,7 @@ impl Handshake {
         let (route, timeout) = (Route::new(origin.clone(), self.context.limits), self.context.config.timeout);
         let candidate =
             self.candidate(if dialect == Dialect::OldSse { Link::OldSse(route) } else { Link::Http(route) });
-        let session = &candidate.0;
+        let session = &candidate.session;
         if dialect == Dialect::Modern {
             session.agree(within(timeout.min(PROBE_TIMEOUT), session.discover()).await?);
             return Ok(candidate);
@@ -229,8 +197,8 @@ impl Handshake {
             Some(modern) => modern,
             None => {
                 let candidate = self.spawn(command)?;
-                match within(config.start_timeout, candidate.0.detect()).await {
-                    Ok(Some(description)) => return candidate.0.confirm(description).await.map(|()| candidate),
+                match within(config.start_timeout, candidate.session.detect()).await {
+                    Ok(Some(description)) => return candidate.session.confirm(description).await.map(|()| candidate),
                     Ok(None) => true,
                     // Some legacy servers exit or jam on the probe.
                     Err(_) => false,
@@ -238,7 +206,7 @@ impl Handshake {
             }
         };
         let candidate = self.spawn(command)?;
-        let session = &candidate.0;
+        let session = &candidate.session;
         let greeting = async { if modern { session.discover().await } else { session.initialize().await } };
         let description = match within(config.start_timeout, greeting).await {
             Err(failure) if config.protocol.is_some() && modern && failure.code() == Some(rpc::METHOD_NOT_FOUND) => {
@@ -258,83 +226,7 @@ impl Handshake {
     fn spawn(&self, command: &config::Stdio) -> Result<Candidate, Failure> {
         let outbox = Arc::new(stdio::Outbox::default());
         let candidate = self.candidate(Link::Child(outbox.clone()));
-        stdio::start(&candidate.0, outbox, command)?;
+        stdio::start(&candidate.session, outbox, command)?;
         Ok(candidate)
-    }
-}
-
-impl Session {
-    /// Asks a child in both eras. `None` if it accepted both, which leaves it in neither for sure.
-    async fn detect(self: &Arc<Self>) -> Result<Option<Description>, Failure> {
-        let mut discover = pin!(self.discover());
-        match tokio::time::timeout(PROBE_PATIENCE, &mut discover).await {
-            Ok(Ok(description)) => return Ok(Some(description)),
-            Ok(Err(_)) => return self.initialize().await.map(Some),
-            Err(_) => {}
-        }
-        // It is either slow to start, and will answer both in order, or ignores what it does not know.
-        let mut initialize = pin!(self.initialize());
-        tokio::select! {
-            biased;
-            discovered = &mut discover => match (discovered, initialize.await) {
-                (Ok(modern), Err(failure)) if failure.is_refusal() => Ok(Some(modern)),
-                (Ok(_), _) => Ok(None),
-                (Err(_), legacy) => legacy.map(Some),
-            },
-            initialized = &mut initialize => match initialized {
-                Ok(legacy) => Ok(Some(legacy)),
-                Err(_) => discover.await.map(Some),
-            },
-        }
-    }
-
-    async fn discover(self: &Arc<Self>) -> Result<Description, Failure> {
-        let errand = Errand { revision: Some(Revision::MODERN), ..self.errand(Method::Discover, "{}") };
-        let offers_ours = |versions: Option<Node<'_>>| {
-            let versions = versions.and_then(|versions| Document::shallow(versions.raw()).ok());
-            let ours = |version: Node<'_>| version.as_str().is_some_and(|it| it == Revision::MODERN.as_str());
-            versions.is_some_and(|versions| versions.root().children().any(ours))
-        };
-        let supported = |reply: &Message| offers_ours(reply.root().at(&["error", "data", "supported"]));
-        let response = match self.run(errand).await {
-            // As from one server of a fleet that is being upgraded.
-            Err(failure) if failure.reply.as_deref().is_some_and(supported) => self.run(errand).await?,
-            outcome => outcome?,
-        };
-        let result = response.result().filter(|result| offers_ours(result.get("supportedVersions")));
-        let unsupported = || Failure::new(FailureKind::Error, format!("it does not speak {}", Revision::MODERN), "");
-        Ok(Description::read(Revision::MODERN, result.ok_or_else(unsupported)?))
-    }
-
-    async fn initialize(self: &Arc<Self>) -> Result<Description, Failure> {
-        let (wanted, Hello { capabilities, info }) =
-            (self.context.config.protocol.unwrap_or(Revision::LEGACY), &self.hello);
-        let params = format!(r#"{{"protocolVersion":"{wanted}","capabilities":{capabilities},"clientInfo":{info}}}"#);
-        let response = self.run(self.errand(Method::Initialize, &params)).await?;
-        let result = response.result().ok_or_else(Failure::stopped)?;
-        let offered = result.text_of("protocolVersion").unwrap_or_default();
-        let revision: Revision = offered.parse().map_err(|_| {
-            Failure::invalid(format!(
-                "it offers the unknown revision {:?}",
-                self.context.redactor.clean(offered.as_bytes())
-            ))
-        })?;
-        Ok(Description::read(revision.min(Revision::LEGACY), result))
-    }
-
-    fn agree(&self, description: Description) {
-        _ = self.description.set(Arc::new(description));
-    }
-
-    async fn confirm(&self, description: Description) -> Result<(), Failure> {
-        self.agree(description);
-        if self.is_modern() {
-            return Ok(());
-        }
-        match self.post(rpc::notification(Method::Initialized, "{}")).await {
-            // A server without sessions has no use for it.
-            Err(failure) if failure.is_refusal() && !self.is_stateful() => Ok(()),
-            outcome => outcome,
-        }
     }
 }

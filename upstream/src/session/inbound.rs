@@ -38,7 +38,12 @@ impl Session {
             Ok(document) => ["result", "error"]
                 .iter()
                 .find_map(|member| document.root().get(member).and(minted(document.root().get("id")))),
-            Err(_) => None,
+            Err(_) => {
+                let head = &text[..text.floor_char_boundary(100)];
+                let is_response =
+                    head.starts_with('{') && head.contains(r#""jsonrpc""#) && !head.contains(r#""method""#);
+                self.router.only_request().filter(|_| is_response)
+            }
         };
         id.is_some_and(|id| self.router.fail(id, Failure::invalid(malformed.to_string())))
     }

@@ -58,6 +58,17 @@ pub(super) async fn open_old_sse(session: &Arc<Session>) -> Result<(), Failure> 
     Ok(())
 }
 
+/// Whether a failed GET means that asking again is useless.
+fn offers_no_stream(failure: &Failure, has_worked: bool) -> bool {
+    match failure.status {
+        // The server has yet to notice that the last stream is gone, or is in passing trouble.
+        Some(408 | 409 | 429 | 500 | 502..) => false,
+        Some(401 | 403) => !has_worked,
+        Some(_) => true,
+        None => failure.kind == FailureKind::Invalid,
+    }
+}
+
 impl Session {
     /// Whether the server will tell us when this list changes.
     pub fn announces(&self, kind: ListKind) -> bool {
@@ -108,14 +119,7 @@ impl Session {
                 Err(failure) => match failure.status {
                     Some(400) if bookmark.event.take().is_some() => continue,
                     Some(400 | 404) if has_worked => return self.lose(),
-                    // 409: the server has yet to notice that the last stream is gone.
-                    Some(status) if status == 409 || status >= 500 && status != 501 => failure,
-                    _ if failure.is_refusal()
-                        || failure.kind == FailureKind::Invalid
-                        || !has_worked && failure.status.is_some() =>
-                    {
-                        return self.has_stream.store(false, Relaxed);
-                    }
+                    _ if offers_no_stream(&failure, has_worked) => return self.has_stream.store(false, Relaxed),
                     _ => failure,
                 },
             };

@@ -1,6 +1,7 @@
 //! One conversation with a server: a child process, a legacy session, or the address of a modern HTTP server.
 
 mod ask;
+mod greeting;
 mod handshake;
 mod inbound;
 mod listen;
@@ -35,7 +36,7 @@ pub(crate) use self::{
     trip::{Request, Trip, mint_id},
 };
 pub use self::{
-    handshake::Description,
+    greeting::Description,
     question::{Question, Responder},
 };
 use crate::{
@@ -218,7 +219,8 @@ impl Session {
         self.close(failure, unsent);
     }
 
-    fn close(self: &Arc<Self>, failure: Failure, unsent: &[u64]) {
+    /// Fails the requests in flight and ends the transport, unless that has been done.
+    pub fn close(self: &Arc<Self>, failure: Failure, unsent: &[u64]) {
         self.withdraw();
         if !self.router.end(failure, unsent) {
             return;

@@ -1,6 +1,10 @@
 //! A legacy upstream's requests to the client.
 
-use std::{borrow::Cow, fmt};
+use std::{
+    borrow::Cow,
+    fmt,
+    sync::{Arc, Weak},
+};
 
 use mcp::{Message, rpc};
 
@@ -18,13 +22,18 @@ pub struct Responder {
     lease: Lease,
     /// Raw. `None` once answered.
     id: Option<Box<str>>,
+    open: Arc<()>,
     _paused: Paused,
 }
 
 impl Question {
     pub(super) fn new(request: Message, lease: Lease, paused: Paused) -> Self {
         let id = request.id().map(|id| id.raw().into());
-        Self { request, responder: Responder { lease, id, _paused: paused } }
+        Self { request, responder: Responder { lease, id, open: Arc::new(()), _paused: paused } }
+    }
+
+    pub(super) fn while_open(&self) -> Weak<()> {
+        Arc::downgrade(&self.responder.open)
     }
 
     pub(super) fn id(&self) -> Cow<'_, str> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    sync::Weak,
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -15,8 +16,10 @@ use crate::{Event, Failure, failure::Remedy};
 /// How long, and how many, messages with no recipient wait for the caller's next call.
 pub(super) const HOLD: Duration = Duration::from_secs(2);
 const MAX_HELD: usize = 16;
-/// How many tasks' progress tokens are remembered, and how many of a call's questions.
+/// How many tasks' progress tokens are remembered.
 const MAX_REMEMBERED: usize = 256;
+/// An inbox can take a burst of small messages, however low the limit on one reply.
+const ROOM_AT_LEAST: usize = 8 << 20;
 
 /// What a request is, for the messages that do not say which request they are about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,7 @@ pub(crate) enum Role {
     Call {
         wants_logs: bool,
         may_ask: bool,
+        wants_progress: bool,
     },
 }
 
@@ -52,8 +56,8 @@ struct Inbox {
     weight: usize,
     /// Follows the events.
     failure: Option<Box<Failure>>,
-    /// The ids of the questions that it was given.
-    asked: Vec<Box<str>>,
+    /// The ids of the questions that it was given, each with a sign that lives while the question is open.
+    asked: Vec<(Box<str>, Weak<()>)>,
     waker: Option<Waker>,
 }
 
@@ -62,15 +66,18 @@ impl Inbox {
         if self.failure.is_some() {
             return Err(event);
         }
-        if self.weight > limit {
+        if self.weight > limit.max(ROOM_AT_LEAST) {
             let failure = Failure::overloaded("it sent more than the client read", "see limits.max_reply");
             self.fail(Failure { may_have_run: true, ..failure });
             return Err(event);
         }
         match &event {
             Event::Response(_) => self.role = Role::Errand,
-            Event::Question(question) if self.asked.len() < MAX_REMEMBERED => self.asked.push(question.id().into()),
-            _ => {}
+            Event::Question(question) => {
+                self.asked.retain(|(_, open)| open.strong_count() > 0);
+                self.asked.push((question.id().into(), question.while_open()));
+            }
+            Event::Notification(_) => {}
         }
         self.weight += event.weight();
         self.events.push_back(event);
@@ -92,13 +99,16 @@ impl Inbox {
 
     /// How likely it is that a message that names no request is about this one. The latest call wins among equals.
     fn claim(&self, event: &Event) -> Option<(bool, bool, u64)> {
-        let Role::Call { wants_logs, may_ask } = self.role else { return None };
+        let Role::Call { wants_logs, may_ask, .. } = self.role else { return None };
         match event {
-            Event::Question(_) => may_ask.then_some((true, self.asked.is_empty(), self.order)),
+            Event::Question(_) => {
+                let is_free = self.asked.iter().all(|(_, open)| open.strong_count() == 0);
+                may_ask.then_some((true, is_free, self.order))
+            }
             _ => {
                 let cancelled = event.message().param("requestId").map(mcp::rpc::canonical_id);
                 Some((
-                    cancelled.is_some_and(|id| self.asked.iter().any(|asked| **asked == *id)),
+                    cancelled.is_some_and(|id| self.asked.iter().any(|(asked, _)| **asked == *id)),
                     wants_logs,
                     self.order,
                 ))

@@ -187,9 +187,17 @@ impl Table {
         slots.iter().find(|slot| capabilities.is_none_or(|wanted| *slot.hello.capabilities == *wanted)).map(act)
     }
 
-    pub fn owned_by(&self, owner: &Owner) -> Option<Arc<Session>> {
-        let slots = self.callers.get(&owner.caller)?;
-        slots.iter().filter_map(|slot| slot.session()).find(|session| session.owner.as_ref() == Some(owner))
+    /// A session can announce a change before its handshake is over, so this waits for those of the caller that are opening.
+    pub async fn owned_by(&self, owner: &Owner) -> Option<Arc<Session>> {
+        let slots = self.callers.get(&owner.caller)?.clone();
+        let find = || slots.iter().filter_map(|slot| slot.session()).find(|it| it.owner.as_ref() == Some(owner));
+        for slot in &slots {
+            let opening = slot.state.lock().opening.clone();
+            if let Some(opening) = opening.filter(|_| find().is_none()) {
+                _ = opening.await;
+            }
+        }
+        find()
     }
 
     /// Finds or makes the slot. One caller may take half of the `most` places.

@@ -103,7 +103,12 @@ struct Rare {
 impl Trip {
     pub async fn start(lease: Lease, request: Request<'_>) -> Result<Self, Failure> {
         let has_inbox = match &lease.link {
-            Link::Http(_) => request.role != Role::Errand && lease.has_stream.load(Relaxed) && lease.is_private(),
+            Link::Http(_) => match request.role {
+                Role::Call { wants_progress, .. } => {
+                    lease.has_stream.load(Relaxed) && (wants_progress || lease.is_private())
+                }
+                Role::Errand | Role::Listen => false,
+            },
             Link::OldSse(_) | Link::Child(_) => true,
         };
         if has_inbox {

@@ -23,6 +23,7 @@ use crate::{Failure, budget::Share, session::Session};
 
 /// How long a child that is going away gets for its last words and its exit status.
 const LAST_WORDS: Duration = Duration::from_millis(250);
+const READ_SIZE: usize = 64 << 10;
 
 /// Starts the child, and a task that carries `session`'s messages until either of them ends.
 pub(crate) fn start(session: &Arc<Session>, outbox: Arc<Outbox>, config: &config::Stdio) -> Result<(), Failure> {
@@ -48,6 +49,7 @@ pub(crate) fn start(session: &Arc<Session>, outbox: Arc<Outbox>, config: &config
             }
             session.break_off(failure, &unsent);
         }
+        session.close(Failure::stopped(), &[]);
         process.end(&session.context.aborted).await;
     });
     Ok(())
@@ -83,7 +85,7 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
     let limits = session.context.limits;
     let (mut lines, mut share) = (LineDecoder::new(limits.each), Share::of(limits.together));
     let mut chatter = Chatter::new(session.context.clone(), "stdout");
-    let mut buffer = Vec::with_capacity(64 << 10);
+    let mut buffer = Vec::with_capacity(READ_SIZE);
     while let Ok(count @ 1..) = stdout.read_buf(&mut buffer).await {
         share.grow(count)?;
         lines.push(&buffer);
@@ -94,6 +96,10 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
             if !line.trim_ascii().is_empty() && !session.receive_bytes(line) {
                 chatter.log(line);
             }
+        }
+        // A child that writes without a break must not keep its readers from running.
+        if count >= READ_SIZE / 2 {
+            tokio::task::yield_now().await;
         }
     }
     Ok(())

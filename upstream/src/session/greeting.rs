@@ -1,0 +1,121 @@
+//! The first request in either era, and what its answer says of the server.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use mcp::{Capabilities, Document, Message, Method, Node, Revision, meta, rpc};
+
+use super::{Hello, Session, ask::Errand};
+use crate::{Failure, FailureKind};
+
+/// How long a child may be silent about `server/discover` before it is also sent `initialize`.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a server says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub revision: Revision,
+    /// A raw JSON object.
+    pub capabilities: String,
+    /// A raw JSON object.
+    pub server_info: Option<String>,
+    pub instructions: Option<String>,
+}
+
+impl Description {
+    /// Whether a capability, such as `["resources", "subscribe"]`, is advertised.
+    pub fn has(&self, path: &[&str]) -> bool {
+        Capabilities::new(&self.capabilities).has(path)
+    }
+
+    fn read(revision: Revision, result: Node<'_>) -> Self {
+        let object = |node: Option<Node<'_>>| node.filter(|node| node.is_object()).map(|node| node.raw().to_owned());
+        Self {
+            revision,
+            capabilities: object(result.get("capabilities")).unwrap_or_else(|| "{}".into()),
+            server_info: object(result.at(&["_meta", meta::SERVER_INFO]).or_else(|| result.get("serverInfo"))),
+            instructions: result.text_of("instructions").map(Into::into),
+        }
+    }
+
+    /// For a modern server without `server/discover`. The lists that it lacks come back empty.
+    pub(super) fn assumed() -> Self {
+        let capabilities = r#"{"tools":{},"prompts":{},"resources":{}}"#.into();
+        Self { revision: Revision::MODERN, capabilities, server_info: None, instructions: None }
+    }
+}
+
+impl Session {
+    /// Asks a child in both eras. `None` if it accepted both, which leaves it in neither for sure.
+    pub(super) async fn detect(self: &Arc<Self>) -> Result<Option<Description>, Failure> {
+        let mut discover = pin!(self.discover());
+        match tokio::time::timeout(PROBE_PATIENCE, &mut discover).await {
+            Ok(Ok(description)) => return Ok(Some(description)),
+            Ok(Err(_)) => return self.initialize().await.map(Some),
+            Err(_) => {}
+        }
+        // It is either slow to start, and will answer both in order, or ignores what it does not know.
+        let mut initialize = pin!(self.initialize());
+        tokio::select! {
+            biased;
+            discovered = &mut discover => match (discovered, initialize.await) {
+                (Ok(modern), Err(failure)) if failure.is_refusal() => Ok(Some(modern)),
+                (Ok(_), _) => Ok(None),
+                (Err(_), legacy) => legacy.map(Some),
+            },
+            initialized = &mut initialize => match initialized {
+                Ok(legacy) => Ok(Some(legacy)),
+                Err(_) => discover.await.map(Some),
+            },
+        }
+    }
+
+    pub(super) async fn discover(self: &Arc<Self>) -> Result<Description, Failure> {
+        let errand = Errand { revision: Some(Revision::MODERN), ..self.errand(Method::Discover, "{}") };
+        let offers_ours = |versions: Option<Node<'_>>| {
+            let versions = versions.and_then(|versions| Document::shallow(versions.raw()).ok());
+            let ours = |version: Node<'_>| version.as_str().is_some_and(|it| it == Revision::MODERN.as_str());
+            versions.is_some_and(|versions| versions.root().children().any(ours))
+        };
+        let supported = |reply: &Message| offers_ours(reply.root().at(&["error", "data", "supported"]));
+        let response = match self.run(errand).await {
+            // As from one server of a fleet that is being upgraded.
+            Err(failure) if failure.reply.as_deref().is_some_and(supported) => self.run(errand).await?,
+            outcome => outcome?,
+        };
+        let result = response.result().filter(|result| offers_ours(result.get("supportedVersions")));
+        let unsupported = || Failure::new(FailureKind::Error, format!("it does not speak {}", Revision::MODERN), "");
+        Ok(Description::read(Revision::MODERN, result.ok_or_else(unsupported)?))
+    }
+
+    pub(super) async fn initialize(self: &Arc<Self>) -> Result<Description, Failure> {
+        let (wanted, Hello { capabilities, info }) =
+            (self.context.config.protocol.unwrap_or(Revision::LEGACY), &self.hello);
+        let params = format!(r#"{{"protocolVersion":"{wanted}","capabilities":{capabilities},"clientInfo":{info}}}"#);
+        let response = self.run(self.errand(Method::Initialize, &params)).await?;
+        let result = response.result().ok_or_else(Failure::stopped)?;
+        let offered = result.text_of("protocolVersion").unwrap_or_default();
+        let revision: Revision = offered.parse().map_err(|_| {
+            Failure::invalid(format!(
+                "it offers the unknown revision {:?}",
+                self.context.redactor.clean(offered.as_bytes())
+            ))
+        })?;
+        Ok(Description::read(revision.min(Revision::LEGACY), result))
+    }
+
+    pub(super) fn agree(&self, description: Description) {
+        _ = self.description.set(Arc::new(description));
+    }
+
+    pub(super) async fn confirm(&self, description: Description) -> Result<(), Failure> {
+        self.agree(description);
+        if self.is_modern() {
+            return Ok(());
+        }
+        match self.post(rpc::notification(Method::Initialized, "{}")).await {
+            // A server without sessions has no use for it.
+            Err(failure) if failure.is_refusal() && !self.is_stateful() => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The client against small servers that misbehave on cue.
+
+#![allow(clippy::unwrap_used)]
+
+mod calls;
+mod children;
+mod mock;
+mod rig;
+mod sessions;
