@@ -29,7 +29,7 @@ impl Salvage {
     /// Never guesses: a deny-list in the wrong folder would revoke nothing.
     pub fn data_dir(&self) -> Result<PathBuf, Error> {
         let set = self.pieces.iter().filter_map(|piece| piece.get("server")?.get("data_dir")?.as_str());
-        let written = match (set.collect::<Vec<_>>().as_slice(), self.text.lines().position(sets_data_dir)) {
+        let written = match (set.collect::<Vec<_>>().as_slice(), line_of_data_dir(&self.text)) {
             ([written], _) if !written.is_empty() => PathBuf::from(written),
             ([], None) => Server::default().data_dir,
             (_, line) => {
@@ -67,10 +67,16 @@ fn sound_lines(text: &str) -> Vec<Item> {
     pieces
 }
 
-/// Whether the line tries to set `data_dir`, however badly. A child's `DATA_DIR` variable does not.
-fn sets_data_dir(line: &str) -> bool {
-    let mut words = line.split(|c: char| !c.is_alphanumeric() && !"_-#".contains(c)).filter(|word| !word.is_empty());
-    words
-        .find(|word| *word != "server")
-        .is_some_and(|key| !key.contains('#') && strsim::osa_distance(key, "data_dir") <= 2)
+/// The first line that tries to set `data_dir`, however badly. A child's variable of that name does not.
+fn line_of_data_dir(text: &str) -> Option<usize> {
+    let mut in_upstream = false;
+    text.lines().position(|line| {
+        let mut words =
+            line.split(|c: char| !c.is_alphanumeric() && !"_-#".contains(c)).filter(|word| !word.is_empty());
+        let first = words.find(|word| *word != "server").unwrap_or_default();
+        if line.trim_start().starts_with('[') {
+            in_upstream = first == "upstreams";
+        }
+        !in_upstream && !first.contains('#') && strsim::osa_distance(&first.to_lowercase(), "data_dir") <= 2
+    })
 }

@@ -3,7 +3,7 @@
 use std::{path::Path, process::ExitCode};
 
 use anyhow::{Context, anyhow, ensure};
-use config::{Config, DenyList, Draft, Error, Key, KeyHash, Rate, Salvage, Secrets};
+use config::{Config, DenyList, Draft, Error, Key, KeyHash, Rate, Salvage, Secret, Secrets};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -85,8 +85,20 @@ fn create(args: &Create, path: &Path) -> anyhow::Result<()> {
         edited => edited?,
     };
 
+    // Here a closed pipe is no quiet ending: nobody has seen the key.
+    show(args, &key, &secret, &config).map_err(|cause| anyhow!("the key `{}` was not shown: {cause:#}", key.name))?;
+    if key.grants.is_empty() {
+        output::note("warning: the key has no --grant, so it can call nothing");
+    }
+    if status(&key, &config) == "expired" {
+        output::note("warning: the key has already expired");
+    }
+    Ok(())
+}
+
+fn show(args: &Create, key: &Key, secret: &Secret, config: &Config) -> anyhow::Result<()> {
     if args.json {
-        let mut created = to_json(&key, &config);
+        let mut created = to_json(key, config);
         created["key"] = secret.expose().into();
         created["entry"] = key.to_toml()?.into();
         output::json(&created)?;
@@ -97,12 +109,6 @@ fn create(args: &Create, path: &Path) -> anyhow::Result<()> {
     } else {
         output::line(secret.expose())?;
         output::note(format_args!("Created the key `{}`. It is shown only this once.", key.name));
-    }
-    if key.grants.is_empty() {
-        output::note("warning: the key has no --grant, so it can call nothing");
-    }
-    if status(&key, &config) == "expired" {
-        output::note("warning: the key has already expired");
     }
     Ok(())
 }

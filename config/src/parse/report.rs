@@ -75,13 +75,15 @@ impl<'a> Report<'a> {
         });
         let help = if self.text.trim_start().starts_with('{') {
             Some("this looks like JSON; `toolweir init` writes a TOML file to start from")
+        } else if line.contains('\r') {
+            Some("lines end in a lone carriage return; save the file with LF or CRLF")
         } else if line.contains(['“', '”', '‘', '’']) {
             Some("use straight quotes in place of curly ones")
         } else if line.contains('\u{a0}') {
             Some("the line holds a no-break space; type a plain one")
         } else if line.contains('\\') {
             Some("put text that holds backslashes in 'single quotes'")
-        } else if line.contains('=') && !line.contains(['"', '\'']) {
+        } else if line.contains('=') && error.message().contains("quoted") && !line.contains(['"', '\'']) {
             Some("text goes in quotes, as in timeout = \"30s\"")
         } else {
             None
