@@ -60,17 +60,27 @@ impl Config {
         if let Some(cause) = &self.admin.unresolved_token {
             return Err(Error::Invalid(vec![cause.clone()]));
         }
-        let stored = |text: String| Some(Secret::from_text(&text)).filter(|token| !token.expose().is_empty());
-        if let Some(token) = stored(files::read_or_empty(&self.admin_token_path())?) {
-            return Ok(token);
+        self.generated(ADMIN_TOKEN_FILE, "twa_")
+    }
+
+    /// What seals the sessions and other state that clients hold. It is generated once into `data_dir`.
+    pub fn sealing_secret(&self) -> Result<Secret, Error> {
+        self.generated("sealing-secret", "tws_")
+    }
+
+    fn generated(&self, name: &str, prefix: &str) -> Result<Secret, Error> {
+        let path = self.server.data_dir.join(name);
+        let stored = |text: String| Some(Secret::from_text(&text)).filter(|secret| !secret.expose().is_empty());
+        if let Some(secret) = stored(files::read_or_empty(&path)?) {
+            return Ok(secret);
         }
-        let file = Locked::private(&self.server.data_dir, ADMIN_TOKEN_FILE)?;
-        if let Some(token) = stored(file.read()?) {
-            return Ok(token);
+        let file = Locked::private(&self.server.data_dir, name)?;
+        if let Some(secret) = stored(file.read()?) {
+            return Ok(secret);
         }
-        let token = key::generate("twa_").map_err(Error::io("generate", &self.admin_token_path()))?;
-        file.replace(&format!("{}\n", token.expose()))?;
-        Ok(token)
+        let secret = key::generate(prefix).map_err(Error::io("generate", &path))?;
+        file.replace(&format!("{}\n", secret.expose()))?;
+        Ok(secret)
     }
 
     /// Where a generated admin token is kept.

@@ -1,1 +1,30 @@
 //! The MCP endpoint: listener, request pipeline, catalog, fault effects and telemetry.
+//!
+//! A [`Server`] owns the listener and the threads. The [`Gateway`] is what requests, and the admin API, share.
+//! Start reading at `pipeline`. This crate never parses a command line.
+
+mod catalog;
+mod client;
+mod faults;
+mod listener;
+mod pipeline;
+mod questions;
+mod quota;
+mod refusal;
+mod reload;
+mod seal;
+mod server;
+mod session;
+mod snapshot;
+mod state;
+mod status;
+mod streams;
+mod tasks;
+mod uri;
+mod web;
+
+pub use faults::ChaosError;
+pub use listener::TlsError;
+pub use server::{Server, StartError, bind};
+pub use state::{Gateway, Operator, Phase};
+pub use status::{Load, Status, UpstreamStatus};

@@ -33,7 +33,7 @@ impl Mismatch {
     }
 
     /// Compares a header's value with what the body says. An absent header passes unless it is `required`.
-    pub(crate) fn check(header: &HeaderName, sent: Option<&str>, agrees: bool, required: bool) -> Result<(), Self> {
+    pub fn check(header: &HeaderName, sent: Option<&str>, agrees: bool, required: bool) -> Result<(), Self> {
         match sent {
             None if required => Err(Self::new(header, "is missing")),
             Some(_) if !agrees => Err(Self::new(header, "does not match the body")),

@@ -95,6 +95,18 @@ impl Caller {
         Explanation { grants: grants.collect(), decision: conclude(verdicts.into_iter()) }
     }
 
+    /// For a request that follows from a call or leads up to one, and has no arguments for a condition to read: a poll
+    /// of a task, or a completion. It is allowed for whatever [`Caller::may_list`].
+    pub fn decide_follow_up(&self, action: Action<'_>) -> Decision<'_> {
+        conclude(self.view.grants.iter().map(|grant| (grant.name(), grant.covers(action))))
+    }
+
+    /// For a completion of a resource template.
+    pub fn decide_template(&self, upstream: &str, uri_template: &str) -> Decision<'_> {
+        let grant = self.view.grants.iter().find(|grant| grant.covers_template(upstream, uri_template));
+        grant.map_or(Decision::Deny(Reason::NotGranted.into()), |grant| Decision::Allow(Permit { grant: grant.name() }))
+    }
+
     /// Counts one call against the rate limit.
     pub fn admit(&self, now: Instant) -> Result<Admitted, Denial> {
         let limited = |wait: Duration| Denial {

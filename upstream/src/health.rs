@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::{Failure, FailureKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Connecting,

@@ -133,6 +133,11 @@ impl Upstream {
         }
     }
 
+    /// The session that would serve this peer, if it has one of its own.
+    pub fn owner_of(&self, peer: Peer<'_>) -> Option<crate::Owner> {
+        self.private_session(peer)?.owner.clone()
+    }
+
     pub fn health(&self) -> Health {
         let state = self.standing.condition.state();
         Health {

@@ -3,6 +3,7 @@
 mod init;
 mod key;
 mod secret;
+mod serve;
 mod validate;
 
 use std::process::ExitCode;
@@ -15,6 +16,8 @@ pub enum Command {
     Init(init::Args),
     /// Check the configuration and report every mistake
     Validate(validate::Args),
+    /// Run the gateway
+    Serve(serve::Args),
     /// Create, list and revoke agents' keys
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
@@ -26,6 +29,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args, global),
             Self::Validate(args) => validate::run(args, global),
+            Self::Serve(args) => serve::run(args, global),
             Self::Key(args) => key::run(args, global),
             Self::Secret(args) => secret::run(args, global),
         }

@@ -1,0 +1,164 @@
+//! Keeps one upstream's catalog current. Each upstream has its own keeper, so a slow one delays no other.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use mcp::ListKind;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+use upstream::{Failure, Notice, Owner, Upstream};
+
+use super::{About, Catalog, Shelf};
+use crate::{Gateway, snapshot::Source};
+
+/// Bounds the work that an upstream can cause by announcing changes without pause.
+const BETWEEN_LISTINGS: Duration = Duration::from_millis(50);
+
+type Kinds = BTreeSet<ListKind>;
+/// Whose lists: a caller's own session's, or with `None` the catalog's.
+type Whose = Option<Owner>;
+
+pub(crate) struct Keeper {
+    pub gateway: Arc<Gateway>,
+    pub config: Arc<config::Upstream>,
+    pub upstream: Arc<Upstream>,
+}
+
+impl Keeper {
+    pub async fn run(self, mut notices: mpsc::Receiver<Notice>) {
+        let mut stale = HashMap::<Whose, Kinds>::new();
+        let (mut busy, mut ended) = (HashSet::<Whose>::new(), HashSet::<Owner>::new());
+        let mut listings = FuturesUnordered::new();
+        loop {
+            for (whose, kinds) in stale.extract_if(|whose, _| busy.insert(whose.clone())) {
+                listings.push(self.refresh(whose, kinds));
+            }
+            for owner in ended.extract_if(|owner| !busy.contains(&Some(owner.clone()))) {
+                self.update(|source| source.own.remove(&owner).is_some());
+            }
+            tokio::select! {
+                notice = notices.recv() => match notice {
+                    Some(Notice::Changed { owner, kind, .. }) => stale.entry(owner).or_default().extend(affected(kind)),
+                    Some(Notice::Ended { owner, .. }) => drop(ended.insert(owner)),
+                    None => return,
+                },
+                Some(whose) = listings.next() => drop(busy.remove(&whose)),
+            }
+        }
+    }
+
+    /// What was known of a list that fails stays in force. The upstream says when to try again.
+    async fn refresh(&self, whose: Whose, kinds: Kinds) -> Whose {
+        let before = self.current().map(|source| source.catalog.clone());
+        match &whose {
+            None => self.refresh_catalog(&kinds).await,
+            Some(owner) => self.refresh_own(owner, &kinds).await,
+        }
+        if let Some((before, now)) = before.zip(self.current().map(|source| source.catalog.clone()))
+            && !Arc::ptr_eq(&before, &now)
+        {
+            self.save(now).await;
+        }
+        tokio::time::sleep(BETWEEN_LISTINGS).await;
+        whose
+    }
+
+    async fn refresh_catalog(&self, kinds: &Kinds) {
+        let about = match self.upstream.describe().await {
+            Ok(description) => About::from(&*description),
+            Err(failure) => return self.settle(Some(failure)),
+        };
+        self.update(|source| {
+            let text = |about: &About| serde_json::to_string(about).ok();
+            let changed = source.catalog.about.as_deref().and_then(text) != text(&about);
+            if changed {
+                Arc::make_mut(&mut source.catalog).set_about(Arc::new(about));
+            }
+            changed
+        });
+        let list = |kind: ListKind| async move {
+            let listed = self.upstream.list(kind, None).await.map(|listing| self.shelve(kind, None, listing.items));
+            if let Err(failure) = &listed {
+                tracing::warn!(upstream = &*self.config.name, %failure, "{} failed", kind.method().as_str());
+            }
+            (kind == ListKind::Tools).then_some(listed)
+        };
+        // Only without its tools does an upstream count as down.
+        if let Some(tools) = join_all(kinds.clone().into_iter().map(list)).await.into_iter().flatten().next() {
+            self.settle(tools.err());
+        }
+    }
+
+    async fn refresh_own(&self, owner: &Owner, kinds: &Kinds) {
+        for &kind in kinds {
+            if let Ok(listing) = self.upstream.list(kind, Some(owner)).await {
+                self.shelve(kind, Some(owner), listing.items);
+            }
+        }
+    }
+
+    fn shelve(&self, kind: ListKind, owner: Option<&Owner>, items: Vec<Box<RawValue>>) {
+        let Some(source) = self.current() else { return };
+        let digest = Some(Shelf::digest_of(&items));
+        let common = source.catalog.shelves.get(kind);
+        let own = owner.and_then(|owner| source.own.get(owner)?.get(kind));
+        if own.or(common).map(|shelf| shelf.digest) == digest {
+            return;
+        }
+        let shelf = (common.map(|shelf| shelf.digest) != digest)
+            .then(|| Arc::new(Shelf::new(kind, items, &self.config, &source.catalog.seen_writing)));
+        for why in shelf.iter().flat_map(|shelf| &shelf.rejected).take(20) {
+            tracing::warn!(upstream = &*self.config.name, "left out: {why}");
+        }
+        self.update(|source| {
+            if let Some(tools) = shelf.as_ref().filter(|_| kind == ListKind::Tools) {
+                Arc::make_mut(&mut source.catalog).note_writers(tools);
+            }
+            match owner {
+                None => Arc::make_mut(&mut source.catalog).shelves.set(kind, shelf),
+                Some(owner) => source.own.entry(owner.clone()).or_default().set(kind, shelf),
+            }
+            source.own.retain(|_, shelves| !shelves.is_empty());
+            true
+        });
+    }
+
+    fn settle(&self, failure: Option<Failure>) {
+        self.update(|source| {
+            let changed = source.awaited.take().is_some() || source.list_failure.is_some() || failure.is_some();
+            source.list_failure = failure.map(Arc::new);
+            changed
+        });
+    }
+
+    async fn save(&self, catalog: Arc<Catalog>) {
+        let (data_dir, name) = (self.gateway.data_dir.clone(), self.config.name.clone());
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || catalog.save(&data_dir, &name)).await {
+            tracing::warn!(upstream = &*self.config.name, %error, "cannot save the catalog");
+        }
+    }
+
+    /// `None` once a reload has replaced the upstream.
+    fn current(&self) -> Option<Arc<Source>> {
+        let source = self.gateway.snapshot.load().sources.get(&self.config.name).cloned();
+        source.filter(|source| Arc::ptr_eq(&source.upstream, &self.upstream))
+    }
+
+    /// `change` says whether it changed anything.
+    fn update(&self, change: impl FnOnce(&mut Source) -> bool) {
+        self.gateway.update(|snapshot| {
+            let source = snapshot.sources.get_mut(&self.config.name);
+            let source = source.filter(|source| Arc::ptr_eq(&source.upstream, &self.upstream));
+            source.is_some_and(|source| change(Arc::make_mut(source)))
+        });
+    }
+}
+
+/// One notification stands for both resources and their templates.
+fn affected(kind: Option<ListKind>) -> impl Iterator<Item = ListKind> {
+    ListKind::ALL.into_iter().filter(move |other| kind.is_none_or(|kind| kind.changed() == other.changed()))
+}

@@ -1,0 +1,85 @@
+//! Adds and removes faults, and turns each into what the upstream will seem to do.
+
+use std::time::Instant;
+
+use mcp::translate;
+use policy::{Effect, FaultError, FaultKind, FaultSpec, LiveFault};
+use upstream::Fault;
+
+use crate::{Gateway, Operator};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChaosError {
+    #[error("chaos mode is off: set `enabled = true` under [chaos] in the configuration")]
+    Disabled,
+    #[error(transparent)]
+    Invalid(#[from] FaultError),
+    #[error("the change cannot be recorded, so it was not made: {0}")]
+    Unrecorded(#[from] audit::Unavailable),
+}
+
+impl Gateway {
+    pub fn faults(&self) -> Vec<LiveFault> {
+        self.faults.list(Instant::now())
+    }
+
+    pub async fn add_fault(&self, spec: FaultSpec, by: Operator<'_>) -> Result<LiveFault, ChaosError> {
+        if !self.config().chaos.enabled {
+            return Err(ChaosError::Disabled);
+        }
+        let fault = self.faults.add(spec, Instant::now())?;
+        let recorded = self.record_fault("faults/add", &fault, by).await;
+        if recorded.is_err() {
+            self.faults.remove(&fault.id, Instant::now());
+        }
+        self.show_faults();
+        Ok(recorded.map(|()| fault)?)
+    }
+
+    /// Removes one fault, or with no `id` all, and returns them. A broken audit log never keeps a fault alive.
+    pub async fn remove_faults(&self, id: Option<&str>, by: Operator<'_>) -> Vec<LiveFault> {
+        let now = Instant::now();
+        let removed = id.map_or_else(|| self.faults.clear(now), |id| self.faults.remove(id, now).into_iter().collect());
+        self.show_faults();
+        for fault in &removed {
+            if let Err(error) = self.record_fault("faults/remove", fault, by).await {
+                tracing::error!(%error, fault = &*fault.id, "a fault was removed, but that could not be recorded");
+            }
+        }
+        removed
+    }
+
+    async fn record_fault(&self, method: &str, fault: &LiveFault, by: Operator<'_>) -> Result<(), audit::Unavailable> {
+        let detail = format!("{} {}", fault.id, serde_json::to_string(&fault.spec).unwrap_or_default());
+        self.record_change(by, method, fault.spec.upstream.as_deref().unwrap_or_default(), &detail).await
+    }
+
+    /// Hidden tools show in lists, so a change among them needs a new snapshot.
+    pub(crate) fn show_faults(&self) {
+        self.update(|snapshot| {
+            let hiding = self.faults().iter().any(|fault| fault.spec.kind == FaultKind::HideTool);
+            std::mem::replace(&mut snapshot.is_hiding, hiding) || hiding
+        });
+    }
+}
+
+/// `None` for an effect that needs no upstream.
+pub(crate) fn at_upstream(effect: Effect) -> Option<Fault> {
+    Some(match effect {
+        Effect::Timeout => Fault::Hang,
+        Effect::RateLimit { retry_after } => Fault::Status { status: 429, retry_after: Some(retry_after) },
+        Effect::Drop => Fault::Unreachable,
+        Effect::Latency { delay } => Fault::Latency(delay),
+        Effect::Status { status, retry_after } => Fault::Status { status, retry_after },
+        Effect::Revoke => Fault::Status { status: 401, retry_after: None },
+        Effect::ToolError { message } => {
+            Fault::Result(format!(r#"{{"content":[{}],"isError":true}}"#, translate::text_block(&message)))
+        }
+        Effect::LoseReply => Fault::LoseReply,
+        Effect::CutStream { .. } => Fault::CutStream,
+        Effect::SlowStream { delay, .. } => Fault::SlowStream(delay),
+        Effect::Corrupt => Fault::Corrupt,
+        Effect::ForgetSession => Fault::ForgetSession,
+        Effect::HideTool => return None,
+    })
+}

@@ -1,0 +1,93 @@
+//! One client connection, as a pingora application.
+
+use std::{net::IpAddr, sync::Arc};
+
+use async_trait::async_trait;
+use pingora_core::{
+    ErrorType,
+    apps::{HttpServerApp, HttpServerOptions, ReusedHttpStream, ServerApp},
+    protocols::{Stream, http::ServerSession},
+    server::ShutdownWatch,
+};
+use tokio::net::TcpStream;
+
+use super::{
+    deadlines::{Activity, Doing},
+    wire::Wire,
+};
+use crate::{Gateway, Phase, quota::Share, web};
+
+pub(super) struct Connection {
+    gateway: Arc<Gateway>,
+    peer: web::Peer,
+    activity: Arc<Activity>,
+    options: HttpServerOptions,
+    _share: Share,
+}
+
+impl Connection {
+    pub fn new(gateway: Arc<Gateway>, peer: IpAddr, share: Share) -> Arc<Self> {
+        let mut options = HttpServerOptions::default();
+        // To pingora a `Wire` is always in the clear, so the preface selects HTTP/2 under TLS too.
+        options.h2c = true;
+        options.h2_idle_timeout = Some(gateway.snapshot.load().config.limits.idle_timeout);
+        Arc::new(Self { gateway, peer: web::Peer::new(peer), activity: Arc::default(), options, _share: share })
+    }
+
+    pub fn activity(&self) -> Arc<Activity> {
+        self.activity.clone()
+    }
+
+    pub async fn serve(self: Arc<Self>, socket: std::net::TcpStream) {
+        match Box::pin(self.open(socket)).await {
+            Ok(stream) => drop(self.process_new(stream, &self.gateway.draining.subscribe()).await),
+            Err(error) => {
+                tracing::debug!(%error, peer = self.peer.text, "a connection failed before its first request")
+            }
+        }
+    }
+
+    async fn open(&self, socket: std::net::TcpStream) -> std::io::Result<Stream> {
+        socket.set_nodelay(true)?;
+        let socket = TcpStream::from_std(socket)?;
+        Ok(match self.gateway.tls.load_full() {
+            Some(tls) => Box::new(Wire::new(tls.acceptor().accept(socket).await?, self.activity())),
+            None => Box::new(Wire::new(socket, self.activity())),
+        })
+    }
+}
+
+#[async_trait]
+impl HttpServerApp for Connection {
+    async fn process_new_http(
+        self: &Arc<Self>,
+        mut http: ServerSession,
+        _: &ShutdownWatch,
+    ) -> Option<ReusedHttpStream> {
+        // `Deadlines` stands in for pingora's timers, whose limit on a head starts again with each byte.
+        http.set_read_timeout(None);
+        http.set_keepalive(Some(0));
+        match http.read_request().await {
+            Ok(true) => self.activity.set(Doing::Serving),
+            // The error is not logged: it quotes the head, key and all.
+            Err(error) if error.etype == ErrorType::InvalidHTTPHeader => {
+                let _ = Box::pin(http.respond_error(400)).await;
+                return None;
+            }
+            Ok(false) | Err(_) => return None,
+        }
+        if http.is_http2() {
+            http.set_write_timeout(Some(self.gateway.snapshot.load().config.limits.write_timeout));
+        } else if self.gateway.phase() > Phase::Serving {
+            http.set_keepalive(None);
+        }
+        web::serve(&self.gateway, &self.peer, &mut http).await.ok()?;
+        let (stream, _) = http.finish().await.ok()??.into_parts();
+        self.activity.set(Doing::Idle);
+        Some(ReusedHttpStream::new(stream, None))
+    }
+
+    fn server_options(&self) -> Option<&HttpServerOptions> {
+        Some(&self.options)
+    }
+}

@@ -1,0 +1,119 @@
+//! Accepts connections and serves them on single-threaded workers, so that a call never moves between threads.
+
+mod connection;
+mod deadlines;
+mod tls;
+mod wire;
+
+use std::{io, net::IpAddr, sync::Arc, thread, time::Duration};
+
+use tokio::{net::TcpListener, sync::mpsc};
+
+pub(crate) use self::tls::Tls;
+pub use self::tls::TlsError;
+use self::{connection::Connection, deadlines::Deadlines};
+use crate::{Gateway, Phase, quota::Share};
+
+pub(crate) const BACKLOG: u32 = 4096;
+
+/// Most systems start a process with 1,024 descriptors, and let it ask for far more.
+pub(crate) fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!(%error, "the limit on open files stays as it is");
+    }
+}
+
+struct Accepted {
+    socket: std::net::TcpStream,
+    peer: IpAddr,
+    share: Share,
+}
+
+/// The worker threads. They, and whatever still runs on them, end when this is dropped.
+pub(crate) struct Workers {
+    inboxes: Vec<mpsc::Sender<Accepted>>,
+    threads: Vec<thread::JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn start(gateway: &Arc<Gateway>, count: usize) -> io::Result<Self> {
+        let mut workers = Self { inboxes: Vec::new(), threads: Vec::new() };
+        for index in 0..count {
+            let (inbox, accepted) = mpsc::channel(BACKLOG as usize);
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let gateway = gateway.clone();
+            let thread = thread::Builder::new().name(format!("gateway-{index}")).stack_size(8 << 20);
+            workers.threads.push(thread.spawn(move || {
+                runtime.block_on(work(gateway, accepted));
+                runtime.shutdown_background();
+            })?);
+            workers.inboxes.push(inbox);
+        }
+        Ok(workers)
+    }
+
+    /// Deals connections to the workers in turn, for ever.
+    pub async fn accept(&self, gateway: &Gateway, listener: TcpListener) {
+        for inbox in self.inboxes.iter().cycle() {
+            match admit(gateway, &listener).await {
+                Ok(Some(accepted)) => drop(inbox.send(accepted).await),
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.inboxes.clear();
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn admit(gateway: &Gateway, listener: &TcpListener) -> io::Result<Option<Accepted>> {
+    const FULL: &[u8] =
+        b"HTTP/1.1 503 Too Many Connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+    let (socket, peer) = listener.accept().await?;
+    let (socket, peer) = (socket.into_std()?, peer.ip().to_canonical());
+    let snapshot = gateway.snapshot.load();
+    let config = &snapshot.config;
+    let limit = config.limits.connections;
+    // Behind a proxy, or on loopback, one address stands for many callers.
+    let shared = peer.is_loopback() || config.server.trusted_proxies.iter().any(|net| net.contains(&peer));
+    let Some(share) =
+        gateway.quotas.connections.take_up_to(&peer, 1, limit, if shared { limit } else { limit.div_ceil(2) })
+    else {
+        let _ = io::Write::write(&mut &socket, FULL);
+        return Ok(None);
+    };
+    Ok(Some(Accepted { socket, peer, share }))
+}
+
+async fn work(gateway: Arc<Gateway>, mut accepted: mpsc::Receiver<Accepted>) {
+    let mut deadlines = Deadlines::default();
+    let mut ticks = tokio::time::interval(deadlines::TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut phases = gateway.draining.subscribe();
+    loop {
+        tokio::select! {
+            next = accepted.recv() => {
+                let Some(Accepted { socket, peer, share }) = next else { return };
+                let connection = Connection::new(gateway.clone(), peer, share);
+                let activity = connection.activity();
+                deadlines.watch(activity, tokio::spawn(connection.serve(socket)).abort_handle());
+                continue;
+            }
+            _ = ticks.tick(), if !deadlines.is_empty() => {}
+            _ = phases.changed() => {}
+        }
+        deadlines.enforce(&gateway.snapshot.load().config.limits, gateway.phase() == Phase::Draining);
+    }
+}

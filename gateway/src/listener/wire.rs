@@ -1,0 +1,175 @@
+//! A client's socket as pingora sees it.
+//!
+//! pingora's own stream keeps fixed buffers for each connection, and either copies a body or writes it apart from its
+//! head. This one holds small writes until a flush, sends them with a large one in one `writev`, and reports to the
+//! [`Activity`] that deadlines are judged by.
+
+use std::{
+    fmt,
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use async_trait::async_trait;
+use pingora_core::protocols::{
+    GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, TimingDigest, UniqueID,
+    UniqueIDType, raw_connect::ProxyDigest,
+};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use super::deadlines::{Activity, Doing};
+
+const HELD_AT_MOST: usize = 8 * 1024;
+const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Socket for S {}
+
+pub(super) struct Wire<S> {
+    socket: S,
+    activity: Arc<Activity>,
+    /// Read to tell HTTP/2 from HTTP/1, and not yet handed on.
+    peeked: Vec<u8>,
+    held: Vec<u8>,
+}
+
+impl<S: Socket> Wire<S> {
+    pub fn new(socket: S, activity: Arc<Activity>) -> Self {
+        Self { socket, activity, peeked: Vec::new(), held: Vec::new() }
+    }
+
+    /// Writes what is held and then `more`, as far as one call gets. Returns how much of `more` went.
+    fn poll_send(&mut self, cx: &mut Context<'_>, more: &[u8]) -> Poll<io::Result<usize>> {
+        let socket = Pin::new(&mut self.socket);
+        let sent = if more.is_empty() {
+            socket.poll_write(cx, &self.held)
+        } else {
+            socket.poll_write_vectored(cx, &[IoSlice::new(&self.held), IoSlice::new(more)])
+        };
+        let sent = ready!(self.note_progress(sent))?;
+        if sent == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        let of_held = sent.min(self.held.len());
+        self.held.drain(..of_held);
+        Poll::Ready(Ok(sent - of_held))
+    }
+
+    fn note_progress<T>(&self, poll: Poll<T>) -> Poll<T> {
+        match (self.activity.get() == Doing::WaitingToWrite, poll.is_pending()) {
+            (false, true) => self.activity.set(Doing::WaitingToWrite),
+            (true, false) => self.activity.set(Doing::Serving),
+            _ => {}
+        }
+        poll
+    }
+}
+
+impl<S: Socket> AsyncRead for Wire<S> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.peeked.is_empty() {
+            let fits = self.peeked.len().min(buf.remaining());
+            let rest = self.peeked.split_off(fits);
+            buf.put_slice(&std::mem::replace(&mut self.peeked, rest));
+            return Poll::Ready(Ok(()));
+        }
+        ready!(Pin::new(&mut self.socket).poll_read(cx, buf))?;
+        if self.activity.get() == Doing::Idle {
+            self.activity.set(Doing::ReadingHead);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: Socket> AsyncWrite for Wire<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        while self.held.len() + bytes.len() > HELD_AT_MOST {
+            let sent = ready!(self.poll_send(cx, bytes))?;
+            if sent > 0 {
+                return Poll::Ready(Ok(sent));
+            }
+        }
+        self.held.extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.held.is_empty() {
+            ready!(self.poll_send(cx, &[]))?;
+        }
+        let flushed = Pin::new(&mut self.socket).poll_flush(cx);
+        self.note_progress(flushed)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.as_mut().poll_flush(cx))?;
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+#[async_trait]
+impl<S: Socket> Peek for Wire<S> {
+    /// pingora asks for as many bytes as HTTP/2's preface has, which a short HTTP/1 request never sends.
+    async fn try_peek(&mut self, buf: &mut [u8]) -> io::Result<bool> {
+        self.peeked.reserve(2048);
+        while self.peeked.len() < H2_PREFACE.len() && H2_PREFACE.starts_with(&self.peeked) {
+            if self.socket.read_buf(&mut self.peeked).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let known = buf.len().min(self.peeked.len());
+        buf[..known].copy_from_slice(&self.peeked[..known]);
+        if self.peeked.starts_with(H2_PREFACE) {
+            // pingora times an idle HTTP/2 connection itself.
+            self.activity.set(Doing::Serving);
+        }
+        Ok(true)
+    }
+}
+
+#[async_trait]
+impl<S: Socket> Shutdown for Wire<S> {
+    async fn shutdown(&mut self) {
+        // Closing with a refused body unread would reset the connection, and the client would lose the refusal.
+        // The deadline for a head bounds the wait.
+        if AsyncWriteExt::shutdown(self).await.is_ok() {
+            self.activity.set(Doing::ReadingHead);
+            let _ = tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await;
+        }
+    }
+}
+
+impl<S> UniqueID for Wire<S> {
+    fn id(&self) -> UniqueIDType {
+        0
+    }
+}
+
+impl<S> Ssl for Wire<S> {}
+
+impl<S> GetTimingDigest for Wire<S> {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl<S> GetProxyDigest for Wire<S> {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl<S> GetSocketDigest for Wire<S> {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        None
+    }
+}
+
+/// Shows no bytes: pingora logs its streams, and a head holds a key.
+impl<S> fmt::Debug for Wire<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Wire")
+    }
+}

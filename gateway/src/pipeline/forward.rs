@@ -1,0 +1,111 @@
+//! A request that goes to an upstream, from its route to its answer.
+
+use std::time::Instant;
+
+use audit::OutcomeKind;
+use http::HeaderMap;
+use mcp::{ListKind, Method, Node, mirror::Mirrors, translate};
+use policy::{ArgumentError, Effect, Kind, Selection};
+
+use super::{
+    Request,
+    input::Continuation,
+    relay::Relay,
+    route::Target,
+    trail::{Ending, Trail},
+};
+use crate::{faults, refusal::Refusal, web::Reply};
+
+impl<'a> Request<'a> {
+    pub async fn forward(
+        &self,
+        method: Method,
+        trail: &mut Trail<'a>,
+        reply: &mut Reply<'_>,
+    ) -> Result<Ending, Refusal> {
+        let target = self.route(method)?;
+        let permit = self.decide(&target, trail)?;
+        let continuation = self.continuation(&target)?;
+        // A parked call was counted when it began.
+        let resumes = matches!(continuation, Continuation::Parked(_));
+        if !resumes {
+            self.count_call(&target)?;
+        }
+        let headers = self.param_headers(&target, reply.headers())?;
+        trail.grant = Some(permit.grant());
+        self.check_listed(&target, trail)?;
+        if let Some(complaint) = self.validate(&target, trail)? {
+            return Ok(complaint);
+        }
+        let _place = (self.gateway.quotas.calls.take(&self.client.caller.id, 1, self.snapshot.config.limits.calls))
+            .ok_or_else(|| Refusal::overloaded("calls in flight"))?;
+        let mut relay = Relay::new(self, &target, reply);
+        let cleared = trail.record(permit).await?;
+        let fault = if resumes { None } else { self.pick_fault(&target, trail) };
+        let started = Instant::now();
+        let stop = relay.run(cleared, continuation, headers, fault.and_then(faults::at_upstream)).await;
+        (trail.visit.time, trail.visit.status) = (Some(started.elapsed()), relay.upstream_status);
+        relay.conclude(stop?, trail)
+    }
+
+    pub fn count_call(&self, target: &Target<'_>) -> Result<(), Refusal> {
+        self.client.caller.admit(Instant::now()).map(drop).map_err(|denial| Refusal::denied(denial, &target.asked.0))
+    }
+
+    /// Checks the client's `Mcp-Param-*` against the arguments, and makes those that the upstream needs.
+    fn param_headers(&self, target: &Target<'_>, sent: &HeaderMap) -> Result<HeaderMap, Refusal> {
+        let (none, arguments) = (Mirrors::default(), self.message.param("arguments").map(Node::raw));
+        let mirrors = target.entry.map_or(&none, |entry| &entry.mirrors);
+        Ok(mirrors.headers(sent, arguments, self.client.is_modern())?)
+    }
+
+    /// Tools and prompts must be in the catalog. Resources need not: templates and links name more than any list.
+    fn check_listed(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Result<(), Refusal> {
+        let list = match target.kind {
+            Kind::Tool { .. } if target.task.is_none() => ListKind::Tools,
+            Kind::Prompt => ListKind::Prompts,
+            _ => return Ok(()),
+        };
+        if target.entry.is_none() {
+            let known = target.source.shelf(list, &self.client).is_some();
+            return Err(if known { target.unknown() } else { target.failed(&target.source.absence()) });
+        }
+        let key = self.client.caller.key.as_deref();
+        let may_be_hidden = self.snapshot.is_hiding && list == ListKind::Tools;
+        if may_be_hidden && self.gateway.faults.hides(key, target.source.name(), &target.name, Instant::now()) {
+            self.pick_fault(target, trail);
+            return Err(target.unknown());
+        }
+        Ok(())
+    }
+
+    /// Arguments that fail the tool's schema are the tool's own kind of error, which a model can read and correct.
+    fn validate(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Result<Option<Ending>, Refusal> {
+        let arguments = self.message.param("arguments").filter(|arguments| !arguments.is_null());
+        if arguments.is_some_and(|arguments| !arguments.is_object()) {
+            return Err(Refusal::invalid_param("arguments", "an object"));
+        }
+        let Some(schema) = target.entry.and_then(|entry| entry.schema.as_ref()) else { return Ok(None) };
+        let Err(ArgumentError::Invalid(problem)) = schema.check(arguments.map(Node::raw)) else { return Ok(None) };
+        let text = format!("Invalid arguments for {}: {problem} The tool did not run.", target.asked.0);
+        let result = format!(r#"{{"content":[{}],"isError":true}}"#, translate::text_block(&text));
+        // The complaint may quote values, which the log keeps only when asked to.
+        trail.detail = "The arguments do not match the tool's input schema.".into();
+        Ok(Some(Ending { outcome: OutcomeKind::Invalid, reason: "invalid_arguments", ..self.result(&result) }))
+    }
+
+    fn pick_fault(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Option<Effect> {
+        if self.gateway.faults.is_empty() {
+            return None;
+        }
+        let selection = Selection {
+            upstream: target.source.name(),
+            method: target.method.as_str(),
+            tool: Some(&target.name),
+            key: self.client.caller.key.as_deref(),
+        };
+        let hit = self.gateway.faults.pick(selection, Instant::now())?;
+        trail.visit.fault = Some(hit.kind);
+        Some(hit.effect)
+    }
+}

@@ -1,0 +1,266 @@
+//! Every way in which the gateway itself ends a request, and the one table that turns them into errors.
+
+use std::{borrow::Cow, time::Duration};
+
+use audit::OutcomeKind;
+use http::header;
+use mcp::{Malformed, headers::Mismatch, rpc};
+use policy::Denial;
+use serde_json::{Map, Value};
+use upstream::{Failure, FailureKind};
+
+use crate::web::Answer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Denied(policy::Reason),
+    ForeignOrigin,
+    NotAcceptable,
+    RequestTimeout,
+    TooLarge,
+    ParseError,
+    InvalidRequest,
+    MissingMeta,
+    HeaderMismatch,
+    UnsupportedVersion,
+    UnknownSession,
+    UnknownMethod { modern: bool },
+    InvalidParams,
+    UnknownName,
+    InvalidState,
+    MissingCapability,
+    Unanswered,
+    Upstream(FailureKind),
+    AuditUnavailable,
+    Cancelled,
+}
+
+/// How a [`Reason`] shows to the caller and in the audit log.
+pub(crate) struct Shown {
+    pub name: &'static str,
+    pub code: i64,
+    status: u16,
+    pub outcome: OutcomeKind,
+}
+
+impl Reason {
+    pub fn shown(self) -> Shown {
+        use OutcomeKind::{Cancelled, Failed, Invalid, Refused};
+        use policy::Reason as Policy;
+        let (name, code, status, outcome) = match self {
+            Self::Denied(why @ (Policy::MissingKey | Policy::UnknownKey | Policy::ExpiredKey | Policy::RevokedKey)) => {
+                (why.as_str(), 401, 401, Refused)
+            }
+            Self::Denied(why @ (Policy::NotGranted | Policy::ReadOnly | Policy::ConditionFailed)) => {
+                (why.as_str(), 403, 200, Refused)
+            }
+            Self::Denied(why @ Policy::AmbiguousArguments) => (why.as_str(), rpc::INVALID_REQUEST, 400, Invalid),
+            Self::Denied(why @ Policy::RateLimited) => (why.as_str(), 429, 429, Refused),
+            Self::ForeignOrigin => ("foreign_origin", 403, 403, Refused),
+            Self::NotAcceptable => ("not_acceptable", 406, 406, Invalid),
+            Self::RequestTimeout => ("request_timeout", 408, 408, Invalid),
+            Self::TooLarge => ("too_large", 413, 413, Refused),
+            Self::ParseError => ("parse_error", rpc::PARSE_ERROR, 400, Invalid),
+            Self::InvalidRequest => ("invalid_request", rpc::INVALID_REQUEST, 400, Invalid),
+            Self::MissingMeta => ("missing_meta", rpc::INVALID_PARAMS, 400, Invalid),
+            Self::HeaderMismatch => ("header_mismatch", rpc::HEADER_MISMATCH, 400, Invalid),
+            Self::UnsupportedVersion => ("unsupported_version", rpc::UNSUPPORTED_VERSION, 400, Invalid),
+            Self::UnknownSession => ("unknown_session", 404, 404, Refused),
+            // To a legacy client, 404 means that its session is gone.
+            Self::UnknownMethod { modern } => {
+                ("unknown_method", rpc::METHOD_NOT_FOUND, if modern { 404 } else { 200 }, Invalid)
+            }
+            Self::InvalidParams => ("invalid_params", rpc::INVALID_PARAMS, 200, Invalid),
+            Self::UnknownName => ("unknown_name", rpc::INVALID_PARAMS, 200, Invalid),
+            Self::InvalidState => ("invalid_state", rpc::INVALID_PARAMS, 200, Invalid),
+            Self::MissingCapability => ("missing_capability", rpc::MISSING_CAPABILITY, 200, Failed),
+            Self::Unanswered => ("input_unanswered", 424, 200, Failed),
+            Self::Upstream(FailureKind::RateLimited { .. }) => ("upstream_rate_limited", 429, 429, Failed),
+            Self::Upstream(FailureKind::Error) => ("upstream_error", 502, 200, Failed),
+            Self::Upstream(FailureKind::Unauthorized) => ("upstream_unauthorized", 502, 200, Failed),
+            Self::Upstream(FailureKind::Invalid) => ("upstream_invalid", 502, 200, Failed),
+            Self::Upstream(FailureKind::Lost) => ("upstream_lost", 502, 200, Failed),
+            Self::Upstream(FailureKind::Unreachable) => ("upstream_unreachable", 503, 200, Failed),
+            Self::Upstream(FailureKind::Overloaded) => ("overloaded", 503, 200, Refused),
+            Self::Upstream(FailureKind::Timeout) => ("upstream_timeout", 504, 200, Failed),
+            Self::AuditUnavailable => ("audit_unavailable", 503, 200, Refused),
+            Self::Cancelled => ("cancelled", 0, 202, Cancelled),
+        };
+        Shown { name, code, status, outcome }
+    }
+}
+
+/// Boxed, so that results on the request path stay small.
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Details {
+    pub reason: Reason,
+    /// For a model and a person: what happened, whether the call ran, and whether to try again.
+    pub message: Cow<'static, str>,
+    /// For the audit log alone.
+    pub cause: Option<String>,
+    pub denial: Option<Denial>,
+    pub upstream_status: Option<u16>,
+    retryable: bool,
+    retry_after: Option<Duration>,
+    data: Map<String, Value>,
+}
+
+impl std::ops::Deref for Refusal {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+const NOT_RUN: &str = "The call did not run.";
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Details {
+            reason,
+            message: message.into(),
+            cause: None,
+            denial: None,
+            upstream_status: None,
+            retryable: false,
+            retry_after: None,
+            data: Map::new(),
+        }))
+    }
+
+    /// Adds a member to `error.data`.
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.0.data.insert(name.into(), value.into());
+        self
+    }
+
+    fn retryable(mut self, after: Option<Duration>) -> Self {
+        (self.0.retryable, self.0.retry_after) = (true, after);
+        self
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Reason::Cancelled, "The caller cancelled the request or hung up.")
+    }
+
+    pub fn invalid_param(name: &str, expected: &str) -> Self {
+        Self::new(Reason::InvalidParams, format!("params.{name} must be {expected}."))
+    }
+
+    /// `what` completes "too many …".
+    pub fn overloaded(what: &str) -> Self {
+        let message = format!("The gateway holds too many {what}. {NOT_RUN} Retry in a moment.");
+        Self::new(Reason::Upstream(FailureKind::Overloaded), message).retryable(Some(Duration::from_secs(1)))
+    }
+
+    pub fn audit_unavailable() -> Self {
+        let message = format!("The gateway cannot write its audit log, so it serves nothing. {NOT_RUN} Retry later.");
+        Self::new(Reason::AuditUnavailable, message).retryable(None)
+    }
+
+    /// `subject` is the name as the caller knows it.
+    pub fn denied(denial: Denial, subject: &str) -> Self {
+        use policy::Reason as Policy;
+        const STOP: &str = "Do not retry; ask the gateway's operator for access.";
+        let subject = excerpt(subject);
+        let detail = denial.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
+        let message = match denial.reason {
+            Policy::MissingKey => "No key was sent. Send one as `Authorization: Bearer <key>` or `X-Agent-Key`.".into(),
+            Policy::UnknownKey => format!("The key is not known to this gateway. {STOP}"),
+            Policy::ExpiredKey => format!("The key has expired. {STOP}"),
+            Policy::RevokedKey => format!("The key has been revoked. {STOP}"),
+            Policy::NotGranted => format!("This key has no grant for {subject}. {NOT_RUN} {STOP}"),
+            Policy::ReadOnly => format!("{subject} can write, and this key may only read. {NOT_RUN} {STOP}"),
+            Policy::ConditionFailed => format!(
+                "This key may not use {subject} with these arguments{detail}. {NOT_RUN} Do not retry with the same arguments."
+            ),
+            Policy::AmbiguousArguments => {
+                format!(
+                    "The arguments could be read in two ways{detail}. {NOT_RUN} Send each name once, in its own case."
+                )
+            }
+            Policy::RateLimited => {
+                format!("This key is calling too fast{detail}. {NOT_RUN} {}", retry_advice(denial.retry_after))
+            }
+        };
+        let mut refusal = Self::new(Reason::Denied(denial.reason), message);
+        (refusal.0.retryable, refusal.0.retry_after) = (denial.retry_after.is_some(), denial.retry_after);
+        refusal.0.denial = Some(denial);
+        refusal
+    }
+
+    /// `harmless` says that running the call twice changes nothing.
+    pub fn failed(failure: &Failure, upstream: &str, harmless: bool) -> Self {
+        let retry_after = match failure.kind {
+            FailureKind::RateLimited { retry_after } => Some(retry_after.unwrap_or(Duration::from_secs(1))),
+            _ => None,
+        };
+        let lasting = failure.kind == FailureKind::Unauthorized
+            || (failure.kind == FailureKind::Error && failure.status.is_some_and(|status| status < 500));
+        let retryable = !lasting && (harmless || !failure.may_have_run);
+        let advice = match (retryable, lasting) {
+            (true, _) => retry_advice(retry_after),
+            (false, true) => "Do not retry; tell the gateway's operator.".into(),
+            (false, false) => "Do not repeat it before checking whether it took effect.".into(),
+        };
+        let ran = if failure.may_have_run { "The call may have run." } else { NOT_RUN };
+        let message = format!("The upstream \"{upstream}\" failed: {}. {ran} {advice}", failure.summary);
+        let mut refusal = Self::new(Reason::Upstream(failure.kind), message).with("upstream", upstream);
+        (refusal.0.retryable, refusal.0.retry_after) = (retryable, retry_after);
+        (refusal.0.cause, refusal.0.upstream_status) = (Some(failure.to_string()), failure.status);
+        refusal
+    }
+
+    /// `id` is the request's, if it was readable.
+    pub fn answer(&self, id: Option<&str>, audit_id: Option<&str>) -> Answer {
+        let Shown { name, code, status, .. } = self.reason.shown();
+        if self.reason == Reason::Cancelled {
+            return Answer::empty(status);
+        }
+        let mut data = self.data.clone();
+        data.insert("reason".into(), name.into());
+        data.insert("retryable".into(), self.retryable.into());
+        data.extend(audit_id.map(|id| ("audit_id".into(), id.into())));
+        let wait_ms = self.retry_after.map(|wait| wait.as_micros().div_ceil(1000) as u64);
+        data.extend(wait_ms.map(|wait| ("retry_after_ms".into(), wait.into())));
+        let error = rpc::error_object(code, &self.message, Some(&Value::Object(data).to_string()));
+        let answer = Answer::json(status, rpc::error(id, &error));
+        match (status, self.reason) {
+            (429, _) => answer.with(header::RETRY_AFTER, whole_seconds(self.retry_after.unwrap_or_default())),
+            (401, Reason::Denied(policy::Reason::MissingKey)) => answer.with(header::WWW_AUTHENTICATE, "Bearer"),
+            (401, _) => answer.with(header::WWW_AUTHENTICATE, r#"Bearer error="invalid_token""#),
+            _ => answer,
+        }
+    }
+}
+
+impl From<Malformed> for Refusal {
+    fn from(malformed: Malformed) -> Self {
+        let reason = if malformed.code() == rpc::PARSE_ERROR { Reason::ParseError } else { Reason::InvalidRequest };
+        Self::new(reason, format!("The request was refused: {malformed}."))
+    }
+}
+
+impl From<Mismatch> for Refusal {
+    fn from(mismatch: Mismatch) -> Self {
+        Self::new(Reason::HeaderMismatch, format!("The request was refused: {mismatch}."))
+    }
+}
+
+/// Clients do not wait for `Retry-After`, but they show the message to their model.
+fn retry_advice(wait: Option<Duration>) -> String {
+    wait.map_or("It is safe to retry.".into(), |wait| format!("Retry in {} s.", whole_seconds(wait)))
+}
+
+fn whole_seconds(wait: Duration) -> u64 {
+    (wait.as_millis().div_ceil(1000) as u64).max(1)
+}
+
+/// A caller's text, quoted and short enough for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    format!("{:?}", &text[..text.floor_char_boundary(200)])
+}

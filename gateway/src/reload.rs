@@ -1,0 +1,249 @@
+//! Puts a configuration in force, at start and whenever its file changes. Only the upstreams that changed restart.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use config::{Config, Name, Watch};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use policy::Policy;
+use tokio::{runtime::Handle, sync::mpsc};
+use upstream::{Notice, Upstream};
+
+use crate::{
+    Gateway, Operator, Phase, StartError,
+    catalog::{Catalog, Keeper},
+    listener::Tls,
+    snapshot::{Awaited, Source},
+};
+
+/// How long, at start, lists wait for an upstream that was never seen, and for one whose saved catalog can stand in.
+const FIRST_LIST: Duration = Duration::from_secs(3);
+const FRESH_LIST: Duration = Duration::from_millis(500);
+/// How long a call waits for the first list of its upstream, which may be a child that is slow to start.
+const FIRST_CALL: Duration = Duration::from_secs(30);
+
+pub(crate) struct Reloader {
+    watch: Mutex<Watch>,
+    error: Mutex<Option<String>>,
+    /// Where upstreams are supervised.
+    runtime: Handle,
+    /// Every upstream that may still have a call or a child, replaced ones included.
+    started: Mutex<Vec<Weak<Upstream>>>,
+}
+
+impl Reloader {
+    pub fn new(watch: Watch) -> Self {
+        let (error, started) = Default::default();
+        Self { watch: watch.into(), error, runtime: Handle::current(), started }
+    }
+
+    pub fn error(&self) -> Option<String> {
+        self.error.lock().clone()
+    }
+
+    /// Ends every session and child, by force after `patience`.
+    pub async fn stop_upstreams(&self, patience: Duration) {
+        let upstreams: Vec<_> = self.started.lock().iter().filter_map(Weak::upgrade).collect();
+        let mut stopped = std::pin::pin!(join_all(upstreams.iter().map(|upstream| upstream.shutdown())));
+        if tokio::time::timeout(patience, &mut stopped).await.is_err() {
+            upstreams.iter().for_each(|upstream| upstream.abort());
+            stopped.await;
+        }
+    }
+}
+
+/// A source that is built but not started.
+struct Prepared {
+    source: Arc<Source>,
+    notices: Option<mpsc::Receiver<Notice>>,
+}
+
+impl Gateway {
+    /// Reads the file again if it has changed, and returns once that is in force or refused.
+    pub async fn reload(self: &Arc<Self>) {
+        let gateway = self.clone();
+        let changed = tokio::task::spawn_blocking(move || gateway.reload_blocking()).await;
+        if let Ok(Some(detail)) = changed {
+            let by = Operator { actor: "configuration file", address: "" };
+            if let Err(error) = self.record_change(by, "config/reload", "", &detail).await {
+                tracing::error!(%error, "a reload could not be recorded");
+            }
+        }
+    }
+
+    /// Says what changed.
+    fn reload_blocking(self: &Arc<Self>) -> Option<String> {
+        let mut watch = self.reloader.watch.lock();
+        if self.phase() == Phase::Draining || !watch.changed() {
+            return None;
+        }
+        let before = self.config();
+        let applied =
+            watch.load().map_err(StartError::from).and_then(|config| self.apply(keep_fixed(config, &before), false));
+        let error = applied.err().map(|error| error.to_string());
+        if let Some(error) = &error {
+            tracing::error!("the configuration was not reloaded, and the last good one stays in force\n{error}");
+            // A key can be revoked whatever state the file is in.
+            let revoked = watch.revoked().unwrap_or_else(|_| before.revoked.clone());
+            if revoked != before.revoked {
+                self.put_in_force(Config { revoked, ..Config::clone(&before) }, None);
+            }
+        }
+        *self.reloader.error.lock() = error;
+        let changes = describe_changes(&before, &self.config());
+        changes.inspect(|changes| tracing::info!("configuration reloaded: {changes}"))
+    }
+
+    /// Changes nothing unless everything can be changed.
+    pub(crate) fn apply(self: &Arc<Self>, config: Config, at_start: bool) -> Result<(), StartError> {
+        let tls = config.server.tls.as_ref().map(|files| Tls::load(files, self.tls.load().as_deref())).transpose()?;
+        let mut prepared = BTreeMap::new();
+        for upstream in config.enabled_upstreams() {
+            prepared.insert(upstream.name.clone(), self.prepare(upstream, &config, at_start)?);
+        }
+        match tls {
+            Some(None) => {}
+            changed => self.tls.store(changed.flatten().map(Arc::new)),
+        }
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        if !config.chaos.enabled {
+            self.faults.clear(Instant::now());
+        }
+        self.put_in_force(config, Some(&prepared));
+        for Prepared { source, notices } in prepared.into_values() {
+            let Some(notices) = notices else { continue };
+            let (config, upstream) = (source.config.clone(), source.upstream.clone());
+            self.reloader.started.lock().push(Arc::downgrade(&upstream));
+            let keeper = Keeper { gateway: self.clone(), config, upstream: upstream.clone() };
+            self.reloader.runtime.spawn(async move {
+                tokio::select! {
+                    () = upstream.supervise() => {}
+                    () = keeper.run(notices) => {}
+                }
+            });
+        }
+        self.reloader.started.lock().retain(|upstream| upstream.strong_count() > 0);
+        Ok(())
+    }
+
+    fn prepare(
+        &self,
+        upstream: &Arc<config::Upstream>,
+        config: &Config,
+        at_start: bool,
+    ) -> Result<Prepared, StartError> {
+        let current = self.snapshot.load();
+        let same_limits = (current.config.limits.max_reply, current.config.limits.max_buffered)
+            == (config.limits.max_reply, config.limits.max_buffered);
+        let before = current.sources.get(&upstream.name);
+        if let Some(source) = before.filter(|source| source.config == *upstream && same_limits) {
+            return Ok(Prepared { source: source.clone(), notices: None });
+        }
+        let catalog = match before {
+            Some(before) => before.catalog.reshelved(upstream),
+            None => Catalog::load(&self.data_dir, upstream),
+        };
+        let now = Instant::now();
+        let (by_lists, by_calls) = match catalog.about {
+            Some(_) => (FRESH_LIST, FRESH_LIST),
+            None => (FIRST_LIST, FIRST_CALL.min(upstream.timeout)),
+        };
+        let awaited = Awaited { by_lists: if at_start { now + by_lists } else { now }, by_calls: now + by_calls };
+        let (sender, notices) = mpsc::channel(64);
+        let started = Upstream::new(upstream.clone(), &config.limits, sender);
+        let source = Source {
+            config: upstream.clone(),
+            upstream: started.map_err(|cause| StartError::Upstream { name: upstream.name.clone(), cause })?,
+            catalog: Arc::new(catalog),
+            own: Default::default(),
+            list_failure: None,
+            awaited: Some(awaited),
+            in_use: Arc::default(),
+        };
+        Ok(Prepared { source: Arc::new(source), notices: Some(notices) })
+    }
+
+    fn put_in_force(&self, config: Config, sources: Option<&BTreeMap<Name, Prepared>>) {
+        let policy = Policy::new(&config, Some(&self.snapshot.load().policy));
+        let mut replaced = BTreeMap::new();
+        self.update(|snapshot| {
+            (snapshot.config, snapshot.policy) = (Arc::new(config), Arc::new(policy));
+            let Some(sources) = sources else { return true };
+            replaced = std::mem::take(&mut snapshot.sources);
+            for (name, Prepared { source, notices }) in sources {
+                // A source that stays may have a newer catalog by now.
+                let staying = notices.is_none().then(|| replaced.remove(name)).flatten();
+                snapshot.sources.insert(name.clone(), staying.unwrap_or_else(|| source.clone()));
+            }
+            true
+        });
+        for source in replaced.into_values() {
+            self.reloader.runtime.spawn(retire_when_unused(source));
+        }
+    }
+}
+
+/// A request that routed by an earlier snapshot may not have sent its call yet, so the upstream outlives those requests.
+async fn retire_when_unused(source: Arc<Source>) {
+    let (upstream, users) = (source.upstream.clone(), Arc::downgrade(&source.in_use));
+    drop(source);
+    // Any long call keeps its whole snapshot. After this long, only calls to this upstream count, and it knows of those.
+    let latest = Instant::now() + FIRST_CALL;
+    while users.strong_count() > 0 && Instant::now() < latest {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    upstream.shutdown().await;
+}
+
+/// Keeps the settings that only a restart can change.
+fn keep_fixed(mut config: Config, running: &Config) -> Config {
+    fn keep<T: PartialEq + Clone>(name: &str, wanted: &mut T, running: &T) {
+        if wanted != running {
+            tracing::warn!("{name} has changed, which takes effect at the next start");
+            *wanted = running.clone();
+        }
+    }
+    keep("server.listen", &mut config.server.listen, &running.server.listen);
+    keep("server.threads", &mut config.server.threads, &running.server.threads);
+    keep("server.data_dir", &mut config.server.data_dir, &running.server.data_dir);
+    keep("admin.listen", &mut config.admin.listen, &running.admin.listen);
+    keep("[log]", &mut config.log, &running.log);
+    keep("[audit]", &mut config.audit, &running.audit);
+    config
+}
+
+/// Names only: a value could be a secret.
+fn describe_changes(before: &Config, after: &Config) -> Option<String> {
+    fn entries<T: PartialEq>(what: &str, before: &BTreeMap<Name, T>, after: &BTreeMap<Name, T>) -> Vec<String> {
+        let removed =
+            before.keys().filter(|name| !after.contains_key(*name)).map(|name| format!("removed {what} {name}"));
+        let others = after
+            .iter()
+            .filter(|(name, entry)| before.get(*name) != Some(entry))
+            .map(|(name, _)| format!("{} {what} {name}", if before.contains_key(name) { "changed" } else { "added" }));
+        others.chain(removed).collect()
+    }
+    let revoked =
+        after.keys.values().filter(|key| after.revoked.contains(&key.hash) && !before.revoked.contains(&key.hash));
+    let sections = [
+        ("server", before.server != after.server),
+        ("limits", before.limits != after.limits),
+        ("admin", before.admin != after.admin),
+        ("anonymous", before.anonymous != after.anonymous),
+        ("chaos", before.chaos != after.chaos),
+    ];
+    let changes = [
+        revoked.map(|key| format!("revoked key {}", key.name)).collect(),
+        entries("upstream", &before.upstreams, &after.upstreams),
+        entries("grant", &before.grants, &after.grants),
+        entries("key", &before.keys, &after.keys),
+        sections.iter().filter(|(_, changed)| *changed).map(|(name, _)| format!("changed [{name}]")).collect(),
+    ];
+    let changes = changes.concat();
+    let more = changes.len().checked_sub(20).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    (!changes.is_empty()).then(|| changes[..changes.len().min(20)].join(", ") + &more.unwrap_or_default())
+}

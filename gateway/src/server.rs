@@ -1,0 +1,141 @@
+//! The gateway's life: start, routine upkeep, and a stop that loses no call.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use config::{Config, Name, Watch};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    time::{sleep, timeout},
+};
+
+use crate::{
+    Gateway, Phase, TlsError,
+    listener::{self, Workers},
+    reload::Reloader,
+    seal::Sealer,
+    snapshot::Snapshot,
+};
+
+const UPKEEP: Duration = Duration::from_millis(250);
+/// How long children and sessions get to end by themselves, once no call is left.
+const UPSTREAMS_STOP_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error("cannot listen on {address}: {cause}\n  help: stop what is using it, or change `{setting}`")]
+    Listen { address: SocketAddr, setting: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("upstreams.{name}: {cause}")]
+    Upstream { name: Name, cause: upstream::SetupError },
+    #[error(transparent)]
+    Audit(#[from] audit::Error),
+    #[error("cannot start the gateway's threads: {0}")]
+    Threads(io::Error),
+}
+
+/// A busy port fails here, at once. `setting` names the address in the error.
+pub fn bind(address: SocketAddr, setting: &'static str) -> Result<(TcpListener, SocketAddr), StartError> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let bound = socket.local_addr()?;
+        Ok((socket.listen(listener::BACKLOG)?, bound))
+    };
+    listen().map_err(|cause| StartError::Listen { address, setting, cause })
+}
+
+/// A gateway that is bound and finding its upstreams.
+pub struct Server {
+    gateway: Arc<Gateway>,
+    listener: TcpListener,
+    address: SocketAddr,
+    workers: Workers,
+}
+
+impl Server {
+    /// `config` is what `watch` has loaded. The current runtime does the upkeep, and requests get threads of their own.
+    pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
+        let (listener, address) = bind(config.server.listen, "server.listen")?;
+        listener::raise_descriptor_limit();
+        config::create_data_dir(&config.server.data_dir)?;
+        let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
+        let sealer = Sealer::new(config.sealing_secret()?.expose().as_bytes());
+        let empty = Snapshot::empty(Config { server: config.server.clone(), ..Config::default() });
+        let gateway = Arc::new(Gateway::new(empty, Reloader::new(watch), audit, sealer));
+        let workers = Workers::start(&gateway, config.server.threads).map_err(StartError::Threads)?;
+        gateway.apply(config, true)?;
+        Ok(Self { gateway, listener, address, workers })
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.gateway
+    }
+
+    /// Of `/mcp`, as it is bound.
+    pub fn url(&self) -> String {
+        format!("{}://{}/mcp", if self.gateway.tls.load().is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// Serves until `stop`, then finishes the calls in flight. A second `stop` gives up on them.
+    pub async fn run(self, mut stop: impl AsyncFnMut()) {
+        let Self { gateway, listener, workers, .. } = self;
+        let upkeep = tokio::spawn(upkeep(gateway.clone()));
+        let serve = async {
+            stop().await;
+            tracing::info!("stopping");
+            gateway.enter(Phase::Leaving);
+            timeout(gateway.config().server.shutdown_delay, stop()).await.is_ok()
+        };
+        let hurried = tokio::select! {
+            () = workers.accept(&gateway, listener) => false,
+            hurried = serve => hurried,
+        };
+        gateway.enter(Phase::Draining);
+        let drained = async {
+            while !hurried && gateway.quotas.connections.used() > 0 {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! {
+            _ = timeout(gateway.config().server.shutdown_timeout, drained) => {}
+            () = stop() => {}
+        }
+        upkeep.abort();
+        gateway.parked.cancel_all();
+        let calls = gateway.quotas.calls.used();
+        if calls > 0 {
+            tracing::warn!(calls, "ending the calls that did not finish in time");
+        }
+        gateway.reloader.stop_upstreams(if calls > 0 { Duration::ZERO } else { UPSTREAMS_STOP_WITHIN }).await;
+        let _ = tokio::task::spawn_blocking(|| drop(workers)).await;
+        gateway.audit.close().await;
+    }
+}
+
+async fn upkeep(gateway: Arc<Gateway>) {
+    let mut faults_shown = gateway.faults.generation();
+    for round in 0u64.. {
+        sleep(UPKEEP).await;
+        gateway.reload().await;
+        let now = Instant::now();
+        gateway.faults.expire(now);
+        if std::mem::replace(&mut faults_shown, gateway.faults.generation()) != faults_shown {
+            gateway.show_faults();
+        }
+        gateway.parked.cancel_expired(now);
+        if round % 240 == 239 {
+            gateway.sessions.forget_idle(now);
+            gateway.legacy_tasks.forget_old(now);
+            gateway.quotas.forget_unused();
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Legacy sessions. The id is a sealed token that holds what `initialize` agreed, so it needs no table and survives a
+//! restart. Only what a session adds later is remembered: a log level, subscriptions, and its calls in flight.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use compact_str::CompactString;
+use dashmap::DashMap;
+use mcp::{ClientInfo, Document, Edits, LogLevel, Node, Revision, rpc};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Gateway,
+    quota::{CallerId, Share},
+    refusal::{Reason, Refusal},
+    seal::Purpose,
+    streams::{Heard, Subscription},
+};
+
+/// Keeps the id well within what proxies allow in a header.
+const MAX_CAPABILITIES: usize = 1024;
+const MAX_INFO: usize = 256;
+/// Log levels, subscriptions and tasks, of all sessions together.
+pub(crate) const MAX_REMEMBERED: usize = 200_000;
+/// How long a session's log level and subscriptions outlast its last request or stream.
+const REMEMBERED_FOR: Duration = Duration::from_hours(1);
+
+pub(crate) type SessionId = u128;
+
+pub(crate) struct Session {
+    pub id: SessionId,
+    pub revision: Revision,
+    /// The raw capabilities, then the raw `clientInfo`.
+    text: String,
+    split: usize,
+    log_level: Option<LogLevel>,
+}
+
+impl Session {
+    const HEAD: usize = 16 + 1 + 2;
+
+    /// A new session's token, and its id.
+    pub fn issue(
+        gateway: &Gateway,
+        caller: &CallerId,
+        revision: Revision,
+        client: ClientInfo<'_>,
+    ) -> (String, SessionId) {
+        let id = fastrand::u128(..);
+        let capabilities = shrink(client.capabilities, MAX_CAPABILITIES, &["sampling", "elicitation", "roots"]);
+        let info = client.info.map(|info| shrink(info, MAX_INFO, &["name", "version"])).filter(|info| info != "{}");
+        let head = [&id.to_le_bytes()[..], &[revision as u8], &(capabilities.len() as u16).to_le_bytes()].concat();
+        let payload = [&head, capabilities.as_bytes(), info.unwrap_or_default().as_bytes()].concat();
+        (gateway.sealer.seal(Purpose::Session, caller, &payload), id)
+    }
+
+    pub fn open(gateway: &Gateway, caller: &CallerId, token: &[u8]) -> Result<Self, Refusal> {
+        let unknown =
+            || Refusal::new(Reason::UnknownSession, "The session is unknown or has ended. Send `initialize` again.");
+        let payload = gateway.sealer.open(Purpose::Session, caller, token).ok_or_else(unknown)?;
+        let mut session = Self::decode(payload).ok_or_else(unknown)?;
+        if let Some(memory) = gateway.sessions.memories.get(&session.id) {
+            let mut memory = memory.lock();
+            if memory.ended {
+                return Err(unknown());
+            }
+            (session.log_level, memory.used) = (memory.log_level, Instant::now());
+        }
+        Ok(session)
+    }
+
+    fn decode(mut payload: Vec<u8>) -> Option<Self> {
+        let [id @ .., revision, low, high] = *payload.first_chunk::<{ Self::HEAD }>()?;
+        payload.drain(..Self::HEAD);
+        Some(Self {
+            id: u128::from_le_bytes(id),
+            revision: *Revision::ALL.get(usize::from(revision))?,
+            text: String::from_utf8(payload).ok()?,
+            split: u16::from_le_bytes([low, high]).into(),
+            log_level: None,
+        })
+    }
+
+    pub fn info(&self) -> ClientInfo<'_> {
+        let (capabilities, info) = self.text.split_at_checked(self.split).unwrap_or(("{}", ""));
+        ClientInfo { capabilities, info: Some(info).filter(|info| !info.is_empty()), log_level: self.log_level }
+    }
+}
+
+/// An object as it is if it fits, else its `essential` members, else nothing.
+fn shrink(object: &str, limit: usize, essential: &[&str]) -> String {
+    let essentials = || {
+        let (document, mut edits) = (Document::shallow(object).ok()?, Edits::new());
+        let others = document.root().children().filter(|member| !essential.contains(&&*member.name()));
+        others.for_each(|member| edits.remove(member));
+        Some(edits.apply(document.root())).filter(|text| text.len() <= limit)
+    };
+    if object.len() <= limit { object.to_owned() } else { essentials().unwrap_or_else(|| "{}".into()) }
+}
+
+pub(crate) type SharedMemory = Arc<Mutex<Memory>>;
+
+pub(crate) struct Memory {
+    pub log_level: Option<LogLevel>,
+    /// By the URI as the client knows it.
+    pub subscriptions: BTreeMap<String, Subscription>,
+    /// The newest GET stream, which ends when this is replaced.
+    pub stream: Option<mpsc::Sender<Heard>>,
+    ended: bool,
+    used: Instant,
+    _share: Option<Share>,
+}
+
+impl Memory {
+    fn shared(share: Option<Share>) -> SharedMemory {
+        let (subscriptions, used) = (BTreeMap::new(), Instant::now());
+        Arc::new(Mutex::new(Self { log_level: None, subscriptions, stream: None, ended: false, used, _share: share }))
+    }
+}
+
+type CallKey = (SessionId, CompactString);
+
+#[derive(Default)]
+pub(crate) struct Sessions {
+    memories: DashMap<SessionId, SharedMemory, foldhash::fast::RandomState>,
+    calls: DashMap<CallKey, oneshot::Sender<()>, foldhash::fast::RandomState>,
+}
+
+impl Sessions {
+    pub fn memory(gateway: &Gateway, caller: &CallerId, id: SessionId) -> Result<SharedMemory, Refusal> {
+        let new = || Ok(Memory::shared(Some(Self::room(gateway, caller)?)));
+        gateway.sessions.memories.entry(id).or_try_insert_with(new).map(|memory| memory.clone())
+    }
+
+    pub fn room(gateway: &Gateway, caller: &CallerId) -> Result<Share, Refusal> {
+        let share = gateway.quotas.remembered.take(caller, 1, MAX_REMEMBERED);
+        share.ok_or_else(|| Refusal::overloaded("sessions and subscriptions"))
+    }
+
+    /// The id is refused for as long as this is remembered. After that it is merely valid again, for its own caller.
+    pub fn end(&self, id: SessionId) {
+        if let Some((_, memory)) = self.memories.remove(&id) {
+            let mut memory = memory.lock();
+            (memory.subscriptions, memory.stream) = Default::default();
+        }
+        if self.memories.len() < MAX_REMEMBERED {
+            self.memories.entry(id).or_insert_with(|| Memory::shared(None)).lock().ended = true;
+        }
+    }
+
+    pub fn forget_idle(&self, now: Instant) {
+        self.memories.retain(|_, memory| {
+            let mut memory = memory.lock();
+            if memory.stream.as_ref().is_some_and(|stream| !stream.is_closed()) {
+                memory.used = now;
+            }
+            now.saturating_duration_since(memory.used) < REMEMBERED_FOR
+        });
+    }
+
+    /// Lets `notifications/cancelled` from the same session reach this call.
+    pub fn track(&self, session: SessionId, request_id: Node<'_>) -> InFlight<'_> {
+        let key = (session, rpc::canonical_id(request_id).into());
+        let (cancel, cancelled) = oneshot::channel();
+        self.calls.insert(key.clone(), cancel);
+        InFlight { sessions: self, key, cancelled }
+    }
+
+    pub fn cancel(&self, session: SessionId, request_id: Node<'_>) {
+        if let Some((_, cancel)) = self.calls.remove(&(session, rpc::canonical_id(request_id).into())) {
+            let _ = cancel.send(());
+        }
+    }
+}
+
+pub(crate) struct InFlight<'a> {
+    sessions: &'a Sessions,
+    key: CallKey,
+    cancelled: oneshot::Receiver<()>,
+}
+
+impl InFlight<'_> {
+    pub async fn cancelled(&mut self) {
+        // A client that reuses the id of a running call can cancel only the newer one.
+        if self.cancelled.is_terminated() || (&mut self.cancelled).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.cancelled.close();
+        self.sessions.calls.remove_if(&self.key, |_, cancel| cancel.is_closed());
+    }
+}

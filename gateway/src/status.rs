@@ -1,0 +1,108 @@
+//! The gateway's state, for operators.
+
+use std::{sync::Arc, time::Instant};
+
+use config::Name;
+use jiff::Timestamp;
+use mcp::{ListKind, Revision};
+use serde::{Deserialize, Serialize};
+use upstream::FailureKind;
+
+use crate::{Gateway, snapshot::Source};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub node: Arc<str>,
+    pub ready: bool,
+    pub config_digest: Arc<str>,
+    /// Why the file as it stands is not in force.
+    pub config_error: Option<String>,
+    pub upstreams: Vec<UpstreamStatus>,
+    pub load: Load,
+    pub faults: usize,
+    pub audit: audit::Status,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub name: Name,
+    pub status: upstream::Status,
+    pub since: Timestamp,
+    pub cause: Option<String>,
+    pub protocol: Option<Revision>,
+    pub tools: usize,
+    /// Definitions that are not served, each with its reason.
+    pub rejected: Vec<String>,
+    pub calls: usize,
+    pub queued: usize,
+    pub sessions: usize,
+}
+
+/// What counts against `[limits]`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub connections: usize,
+    pub calls: usize,
+    pub streams: usize,
+    pub parked: usize,
+    pub buffered_bytes: usize,
+}
+
+impl Gateway {
+    pub fn status(&self) -> Status {
+        let (snapshot, quotas, now) = (self.snapshot.load(), &self.quotas, Instant::now());
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            node: snapshot.config.audit.node.clone(),
+            ready: self.is_ready(),
+            config_digest: snapshot.config.digest.clone(),
+            config_error: self.reloader.error(),
+            upstreams: snapshot.sources.values().map(|source| self.status_of(source, now)).collect(),
+            load: Load {
+                connections: quotas.connections.used(),
+                calls: quotas.calls.used(),
+                streams: quotas.streams.used(),
+                parked: quotas.parked.used(),
+                buffered_bytes: quotas.buffered.used(),
+            },
+            faults: self.faults().len(),
+            audit: self.audit.status(),
+        }
+    }
+
+    fn status_of(&self, source: &Source, now: Instant) -> UpstreamStatus {
+        let (health, shelves) = (self.health_of(source, now), &source.catalog.shelves);
+        UpstreamStatus {
+            name: source.name().clone(),
+            status: health.status,
+            since: health.since.try_into().unwrap_or_default(),
+            cause: health.cause,
+            protocol: health.revision,
+            tools: shelves.get(ListKind::Tools).map_or(0, |tools| tools.entries.len()),
+            rejected: ListKind::ALL
+                .iter()
+                .filter_map(|kind| shelves.get(*kind))
+                .flat_map(|shelf| shelf.rejected.clone())
+                .collect(),
+            calls: health.calls,
+            queued: health.queued,
+            sessions: health.sessions,
+        }
+    }
+
+    /// An upstream that answers health checks is still down if it will not list its tools, or if a fault drops it for all.
+    pub(crate) fn health_of(&self, source: &Source, now: Instant) -> upstream::Health {
+        use upstream::Status::{Connecting, Ready, Unauthorized, Unreachable};
+        let mut health = source.upstream.health();
+        if self.faults.drops_all(source.name(), now) {
+            (health.status, health.cause) = (Unreachable, Some("an injected fault".into()));
+        } else if let (Ready, Some(failure)) = (health.status, &source.list_failure) {
+            health.status = if failure.kind == FailureKind::Unauthorized { Unauthorized } else { Unreachable };
+            health.cause = Some(format!("tools/list failed: {failure}"));
+        } else if health.status == Ready && source.awaited.is_some() {
+            health.status = Connecting;
+        }
+        health
+    }
+}

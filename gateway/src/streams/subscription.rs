@@ -1,0 +1,119 @@
+//! Feeds a client's stream from one upstream, across that upstream's outages and reloads.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use config::Name;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+use upstream::{Event, Failure, Interest};
+
+use crate::{
+    Gateway,
+    client::{Client, OwnedClient},
+    refusal::Refusal,
+    session::{Memory, Sessions},
+    snapshot::Source,
+};
+
+const RETRY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Heard {
+    pub upstream: Name,
+    pub event: Box<Event>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Outlet {
+    Stream(mpsc::Sender<Heard>),
+    /// Whichever GET stream the session has at the time. With none, the event is missed.
+    Session(Weak<Mutex<Memory>>),
+}
+
+impl Outlet {
+    async fn send(&self, heard: Heard) {
+        let stream = match self {
+            Self::Stream(stream) => Some(stream.clone()),
+            Self::Session(memory) => memory.upgrade().and_then(|memory| memory.lock().stream.clone()),
+        };
+        if let Some(stream) = stream {
+            let _ = stream.send(heard).await;
+        }
+    }
+}
+
+/// Dropping it unsubscribes.
+pub(crate) struct Subscription {
+    _task: AbortOnDropHandle<()>,
+}
+
+/// How the first attempt to subscribe went.
+pub(crate) type Opened = oneshot::Receiver<Result<(), Failure>>;
+
+impl Subscription {
+    pub fn start(
+        gateway: &Arc<Gateway>,
+        client: &Client<'_>,
+        source: &Source,
+        interest: Interest,
+        outlet: Outlet,
+    ) -> Result<(Self, Opened), Refusal> {
+        let share = (!interest.unsolicited).then(|| Sessions::room(gateway, &client.caller.id)).transpose()?;
+        let (report, opened) = oneshot::channel();
+        let feed = Feed {
+            gateway: gateway.clone(),
+            client: client.owned(),
+            upstream: source.name().clone(),
+            interest,
+            outlet,
+        };
+        let task = tokio::spawn(async move {
+            feed.run(report).await;
+            drop(share);
+        });
+        Ok((Self { _task: AbortOnDropHandle::new(task) }, opened))
+    }
+}
+
+struct Feed {
+    gateway: Arc<Gateway>,
+    client: OwnedClient,
+    upstream: Name,
+    interest: Interest,
+    outlet: Outlet,
+}
+
+impl Feed {
+    async fn run(&self, report: oneshot::Sender<Result<(), Failure>>) {
+        let mut report = Some(report);
+        loop {
+            let (watch, outcome) = match Box::pin(self.open()).await {
+                Ok(watch) => (Some(watch), Ok(())),
+                Err(failure) => (None, Err(failure)),
+            };
+            let refused = outcome.as_ref().is_err_and(|failure| failure.reply.is_some());
+            report.take().map(|report| report.send(outcome));
+            match watch {
+                Some(mut watch) => {
+                    while let Some(event) = watch.next().await {
+                        self.outlet.send(Heard { upstream: self.upstream.clone(), event: Box::new(event) }).await;
+                    }
+                    // A reload has replaced the upstream, or the gateway is stopping.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                None if refused => return,
+                None => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<upstream::Watch, Failure> {
+        let source = self.gateway.snapshot.load().sources.get(&self.upstream).cloned();
+        let source = source.ok_or_else(|| Failure::unreachable("it is no longer configured"))?;
+        let client = self.client.get();
+        source.upstream.watch(client.peer(&client.capabilities_for(&source)), self.interest.clone()).await
+    }
+}

@@ -1,0 +1,107 @@
+//! Tasks. A client knows one by a sealed id, which names the upstream and the tool that every poll is authorized against.
+
+use std::time::{Duration, Instant};
+
+use config::{Access, Name};
+use dashmap::DashMap;
+use mcp::{Edits, Message, Node, json, meta};
+use policy::{Action, Kind};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Gateway,
+    quota::{CallerId, Share},
+    refusal::{Reason, Refusal},
+    seal::Purpose,
+    session::Sessions,
+};
+
+const LIFETIME: Duration = Duration::from_hours(30 * 24);
+/// How long `tasks/list` and status notifications know of a legacy task.
+const LISTED_FOR: Duration = Duration::from_hours(24);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Task {
+    #[serde(rename = "u")]
+    pub upstream: Name,
+    #[serde(rename = "t")]
+    pub tool: String,
+    #[serde(rename = "w")]
+    pub writes: bool,
+    /// The upstream's own.
+    #[serde(rename = "i")]
+    pub id: String,
+}
+
+impl Task {
+    pub fn open(gateway: &Gateway, caller: &CallerId, token: &str) -> Result<Self, Refusal> {
+        let task = gateway.sealer.open_unexpired(Purpose::Task, caller, token);
+        task.ok_or_else(|| Refusal::new(Reason::UnknownName, "The task is unknown or has expired."))
+    }
+
+    pub fn seal(&self, gateway: &Gateway, caller: &CallerId) -> String {
+        gateway.sealer.seal_for(LIFETIME, Purpose::Task, caller, self)
+    }
+
+    /// Whether the token is the caller's, and its grants still cover the task's tool.
+    pub fn is_visible(gateway: &Gateway, caller: &policy::Caller, token: &str) -> bool {
+        Self::open(gateway, &caller.id, token).is_ok_and(|task| caller.may_list(task.action()))
+    }
+
+    /// The call that started it.
+    pub fn action(&self) -> Action<'_> {
+        let access = if self.writes { Access::Write } else { Access::Read };
+        Action { upstream: &self.upstream, kind: Kind::Tool { access }, name: &self.tool, arguments: None }
+    }
+}
+
+/// Wherever a message names a task. `about_task` says that its result or params are themselves a task.
+pub(crate) fn ids_in(message: &Message, about_task: bool) -> impl Iterator<Item = Node<'_>> {
+    let body = message.result().or_else(|| message.params());
+    let paths: [&[&str]; 3] = [&["taskId"], &["task", "taskId"], &["_meta", meta::RELATED_TASK, "taskId"]];
+    paths.into_iter().skip(if about_task { 0 } else { 2 }).filter_map(move |path| body?.at(path))
+}
+
+/// Replaces each of `ids` with its token. False if one has none.
+pub(crate) fn rename<'n>(
+    ids: impl Iterator<Item = Node<'n>>,
+    edits: &mut Edits<'_>,
+    mut token_of: impl FnMut(&str) -> Option<String>,
+) -> bool {
+    ids.fold(true, |all, id| {
+        let token = id.as_str().and_then(|id| token_of(&id));
+        token.map(|token| edits.replace(id, json::quote(&token))).is_some() && all
+    })
+}
+
+struct Known {
+    token: String,
+    since: Instant,
+    _share: Share,
+}
+
+/// 2025-11-25's tasks, which an upstream lists and announces unasked by its own ids. They live in a legacy session, and
+/// so in this process.
+#[derive(Default)]
+pub(crate) struct LegacyTasks(DashMap<(CallerId, Name, String), Known>);
+
+impl LegacyTasks {
+    pub fn remember(gateway: &Gateway, caller: &CallerId, task: &Task, token: &str) {
+        if let Ok(share) = Sessions::room(gateway, caller) {
+            let known = Known { token: token.into(), since: Instant::now(), _share: share };
+            gateway.legacy_tasks.0.insert((caller.clone(), task.upstream.clone(), task.id.clone()), known);
+        }
+    }
+
+    pub fn token(&self, caller: &CallerId, upstream: &Name, id: &str) -> Option<String> {
+        self.0.get(&(caller.clone(), upstream.clone(), id.to_owned())).map(|known| known.token.clone())
+    }
+
+    pub fn tokens_of(&self, caller: &CallerId) -> Vec<String> {
+        self.0.iter().filter(|entry| entry.key().0 == *caller).map(|entry| entry.token.clone()).collect()
+    }
+
+    pub fn forget_old(&self, now: Instant) {
+        self.0.retain(|_, known| now.saturating_duration_since(known.since) < LISTED_FOR);
+    }
+}
