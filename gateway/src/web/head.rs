@@ -55,7 +55,7 @@ pub(crate) struct Accepts {
 
 impl Accepts {
     fn read(headers: &HeaderMap) -> Self {
-        if headers.get(header::ACCEPT).is_none_or(|accept| accept == mcp::headers::ACCEPT_BOTH || accept == "") {
+        if headers.get(header::ACCEPT).is_none_or(|accept| accept == mcp::headers::ACCEPT_BOTH || accept.is_empty()) {
             return Self { json: true, events: true };
         }
         let ranges = || headers.get_all(header::ACCEPT).iter().flat_map(|line| line.as_bytes().split(|&b| b == b','));
