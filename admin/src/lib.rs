@@ -1,1 +1,18 @@
 //! The admin API and its typed client.
+//!
+//! A [`Service`] runs a gateway together with its admin listener, which has a thread of its own. Nothing here sits on
+//! the path of an agent's request.
+
+mod api;
+mod auth;
+mod endpoints;
+mod extract;
+mod listener;
+mod problem;
+mod service;
+mod state;
+
+pub use api::{Fault, List, Status};
+pub use endpoints::Endpoints;
+pub use problem::Problem;
+pub use service::Service;

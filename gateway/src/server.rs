@@ -80,6 +80,10 @@ impl Server {
         &self.gateway
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// Of `/mcp`, as it is bound.
     pub fn url(&self) -> String {
         format!("{}://{}/mcp", if self.gateway.tls.load().is_some() { "https" } else { "http" }, self.address)

@@ -15,8 +15,7 @@ pub fn run(Args {}: Args, global: &Global) -> anyhow::Result<ExitCode> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(false).init();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let server = gateway::Server::start(watch, config)?;
-        tracing::info!("MCP endpoint: {}", server.url());
+        let server = admin::Service::start(watch, config)?;
         let stop = async || {
             tokio::select! {
                 _ = terminate.recv() => {}

@@ -1,0 +1,68 @@
+//! `/api/v1/faults`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, response::IntoResponse};
+use http::{StatusCode, header};
+use policy::{FaultId, FaultSpec, LiveFault};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    List, Problem,
+    auth::Administrator,
+    extract::{Body, Segment},
+    state::Admin,
+};
+
+/// A live fault.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Fault {
+    pub id: FaultId,
+    /// With its defaults filled in.
+    #[serde(flatten)]
+    pub spec: FaultSpec,
+    pub hits: u64,
+    pub time_left_ms: u64,
+}
+
+impl From<LiveFault> for Fault {
+    fn from(LiveFault { id, spec, hits, time_left }: LiveFault) -> Self {
+        Self { id, spec, hits, time_left_ms: time_left.as_millis() as u64 }
+    }
+}
+
+pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<List<Fault>> {
+    Json(admin.gateway.faults().into_iter().map(Fault::from).collect())
+}
+
+pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<Fault>, Problem> {
+    let fault = admin.gateway.faults().into_iter().find(|fault| *fault.id == id);
+    fault.map(|fault| Json(fault.into())).ok_or_else(not_live)
+}
+
+pub(super) async fn add(
+    State(admin): State<Arc<Admin>>,
+    by: Administrator,
+    Body(spec): Body<FaultSpec>,
+) -> Result<impl IntoResponse, Problem> {
+    let fault = Fault::from(admin.gateway.add_fault(spec, by.operator()).await?);
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/faults/{}", fault.id))], Json(fault)))
+}
+
+pub(super) async fn remove(
+    State(admin): State<Arc<Admin>>,
+    by: Administrator,
+    Segment(id): Segment,
+) -> Result<StatusCode, Problem> {
+    let removed = admin.gateway.remove_faults(Some(&id), by.operator()).await;
+    if removed.is_empty() { Err(not_live()) } else { Ok(StatusCode::NO_CONTENT) }
+}
+
+pub(super) async fn clear(State(admin): State<Arc<Admin>>, by: Administrator) -> StatusCode {
+    admin.gateway.remove_faults(None, by.operator()).await;
+    StatusCode::NO_CONTENT
+}
+
+fn not_live() -> Problem {
+    Problem::not_found("no live fault has that id: it may have expired or used up its count")
+}

@@ -1,0 +1,57 @@
+//! The routes. Handlers only translate: the work is done by the gateway and the audit store.
+
+mod audit;
+mod faults;
+mod status;
+
+use std::sync::Arc;
+
+use axum::{Router, middleware, response::Response, routing::get};
+use http::{HeaderValue, Method, StatusCode, header};
+use serde::{Deserialize, Serialize};
+
+pub use self::{faults::Fault, status::Status};
+use crate::{Problem, auth, state::Admin};
+
+/// The shape of every list.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// The cursor of the next page.
+    pub next: Option<String>,
+}
+
+impl<T> FromIterator<T> for List<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self { items: items.into_iter().collect(), next: None }
+    }
+}
+
+pub(crate) fn router(admin: Arc<Admin>) -> Router {
+    let with_token = Router::new()
+        .route("/api/v1/status", get(status::read))
+        .route("/api/v1/audit", get(audit::query))
+        .route("/api/v1/audit/stats", get(audit::stats))
+        .route("/api/v1/audit/tail", get(audit::tail))
+        .route("/api/v1/audit/{id}", get(audit::read))
+        .route("/api/v1/faults", get(faults::list).post(faults::add).delete(faults::clear))
+        .route("/api/v1/faults/{id}", get(faults::read).delete(faults::remove))
+        .route_layer(middleware::from_fn_with_state(admin.clone(), auth::authenticate));
+    Router::new()
+        .route("/healthz", get(status::health))
+        .route("/readyz", get(status::readiness))
+        .merge(with_token)
+        .fallback(async || Problem::not_found("there is nothing at this path: the API is under /api/v1/"))
+        .method_not_allowed_fallback(async |method: Method| {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))
+        })
+        .layer(middleware::map_response(keep_private))
+        .with_state(admin)
+}
+
+async fn keep_private(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

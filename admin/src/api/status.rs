@@ -1,0 +1,40 @@
+//! `/healthz`, `/readyz` and `/api/v1/status`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use crate::{Problem, state::Admin};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// Of the MCP endpoint: `server.public_url`, or else where it listens.
+    pub url: String,
+    /// Whether faults may be added.
+    pub chaos: bool,
+    #[serde(flatten)]
+    pub gateway: gateway::Status,
+}
+
+impl Admin {
+    pub fn status(&self) -> Status {
+        let config = self.gateway.config();
+        let url = config.server.public_url.as_ref().map_or_else(|| self.endpoints.mcp.clone(), ToString::to_string);
+        Status { url, chaos: config.chaos.enabled, gateway: self.gateway.status() }
+    }
+}
+
+pub(super) async fn read(State(admin): State<Arc<Admin>>) -> Json<Status> {
+    Json(admin.status())
+}
+
+pub(super) async fn health() -> &'static str {
+    "ok\n"
+}
+
+pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem> {
+    let not_ready = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is not ready for calls");
+    admin.gateway.is_ready().then_some("ok\n").ok_or_else(not_ready)
+}

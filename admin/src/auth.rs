@@ -1,0 +1,103 @@
+//! Who is asking. Every route under `/api/` needs a token, and every method but `GET` needs the admin's.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use axum::{
+    Extension,
+    extract::{FromRequestParts, Request, State},
+    middleware::Next,
+    response::Response,
+};
+use config::{Config, Secret};
+use gateway::Operator;
+use http::{HeaderMap, StatusCode, header, request::Parts};
+use parking_lot::Mutex;
+
+use crate::{Problem, listener::Peer, state::Admin};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Viewer,
+    Admin,
+}
+
+/// The admin token of the configuration in force. A generated one is read once for each configuration.
+pub(crate) struct Tokens(Mutex<(Arc<Config>, Secret)>);
+
+impl Tokens {
+    pub fn new(config: Arc<Config>) -> Result<Self, config::Error> {
+        let token = config.admin_token()?;
+        Ok(Self(Mutex::new((config, token))))
+    }
+
+    fn admin(&self, config: &Arc<Config>) -> Result<Secret, config::Error> {
+        let mut known = self.0.lock();
+        if !Arc::ptr_eq(&known.0, config) {
+            *known = (config.clone(), config.admin_token()?);
+        }
+        Ok(known.1.clone())
+    }
+}
+
+impl Admin {
+    pub fn role_of(&self, token: &[u8]) -> Option<Role> {
+        let config = self.gateway.config();
+        let admin = self.tokens.admin(&config).inspect_err(|error| tracing::error!(%error, "no admin token")).ok();
+        let is = |known: Option<&Secret>| known.is_some_and(|known| known.is(token));
+        match (is(admin.as_ref()), is(config.admin.viewer_token.as_ref())) {
+            (_, true) => Some(Role::Viewer),
+            (true, _) => Some(Role::Admin),
+            _ => None,
+        }
+    }
+}
+
+/// The middleware before every route that needs a token.
+pub(crate) async fn authenticate(
+    State(admin): State<Arc<Admin>>,
+    Extension(peer): Extension<Arc<Peer>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let unauthorized = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
+    let token = bearer(request.headers())
+        .ok_or_else(|| unauthorized("send the admin or viewer token as `Authorization: Bearer TOKEN`"))?;
+    let role = admin.role_of(token).ok_or_else(|| unauthorized("that is neither the admin nor the viewer token"))?;
+    peer.is_known.store(true, Relaxed);
+    if role == Role::Admin {
+        request.extensions_mut().insert(Administrator { address: peer.address.to_string() });
+    } else if !request.method().is_safe() {
+        return Err(viewer_refused());
+    }
+    Ok(next.run(request).await)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+}
+
+fn viewer_refused() -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, "the viewer token only reads audit, status and faults: use the admin token")
+}
+
+/// Proof of the admin token. A `GET` handler that takes it is closed to viewers.
+#[derive(Clone)]
+pub(crate) struct Administrator {
+    address: String,
+}
+
+impl Administrator {
+    /// For the audit row of a change.
+    pub fn operator(&self) -> Operator<'_> {
+        Operator { actor: "admin", address: &self.address }
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Administrator {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        parts.extensions.get().cloned().ok_or_else(viewer_refused)
+    }
+}

@@ -1,0 +1,57 @@
+//! How commands find a running gateway, whatever ports it got: a file in `data_dir` that it keeps locked.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+const FILE_NAME: &str = "endpoints.json";
+
+/// URLs that reach a gateway from its own machine.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Endpoints {
+    pub mcp: String,
+    pub admin: String,
+}
+
+impl Endpoints {
+    pub(crate) fn new(mcp: SocketAddr, tls: bool, admin: SocketAddr) -> Self {
+        let scheme = if tls { "https" } else { "http" };
+        Self { mcp: format!("{scheme}://{}/mcp", reachable(mcp)), admin: format!("http://{}", reachable(admin)) }
+    }
+
+    /// `None` if no gateway runs on `data_dir`. The lock ends with its process, so no token is ever sent to
+    /// whatever has taken a dead gateway's port.
+    pub fn find(data_dir: &Path) -> io::Result<Option<Self>> {
+        let file = match File::open(data_dir.join(FILE_NAME)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        match file.try_lock_shared() {
+            Ok(()) => Ok(None),
+            Err(TryLockError::WouldBlock) => Ok(Some(serde_json::from_reader(io::BufReader::new(file))?)),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// They can be found for as long as the returned file is open.
+    pub(crate) fn publish(&self, data_dir: &Path) -> io::Result<File> {
+        let (draft, path) = (data_dir.join("endpoints.new"), data_dir.join(FILE_NAME));
+        fs::write(&draft, serde_json::to_string(self)? + "\n")?;
+        let file = File::options().write(true).open(&draft)?;
+        file.lock()?;
+        fs::rename(draft, path)?;
+        Ok(file)
+    }
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}

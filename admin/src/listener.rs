@@ -1,0 +1,66 @@
+//! Accepts the admin API's connections. Idle and slow ones cannot keep an operator or a probe out.
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::Router;
+use gateway::Gateway;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::AbortHandle,
+};
+use tower_service::Service;
+
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEAD: usize = 64 << 10;
+
+/// The other end of a connection. Every request carries it as an extension.
+pub(crate) struct Peer {
+    pub address: IpAddr,
+    /// Whether it has shown a valid token.
+    pub is_known: AtomicBool,
+}
+
+pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Gateway>, router: Router) {
+    let mut open: Vec<(Arc<Peer>, AbortHandle)> = Vec::new();
+    loop {
+        let (socket, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "the admin API cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        open.retain(|(_, task)| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            let oldest_stranger = open.iter().position(|(peer, _)| !peer.is_known.load(Relaxed));
+            open.remove(oldest_stranger.unwrap_or(0)).1.abort();
+        }
+        let peer = Arc::new(Peer { address: address.ip().to_canonical(), is_known: false.into() });
+        let patience = gateway.config().limits.header_timeout;
+        let task = tokio::spawn(converse(socket, peer.clone(), router.clone(), patience));
+        open.push((peer, task.abort_handle()));
+    }
+}
+
+async fn converse(socket: TcpStream, peer: Arc<Peer>, router: Router, header_timeout: Duration) {
+    let _ = socket.set_nodelay(true);
+    let answer = service_fn(move |mut request: http::Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        router.clone().call(request)
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(MAX_HEAD);
+    if let Err(error) = http.serve_connection(TokioIo::new(socket), answer).await {
+        tracing::trace!(%error, "an admin connection ended");
+    }
+}

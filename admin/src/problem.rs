@@ -1,0 +1,72 @@
+//! Errors, as RFC 9457 problem details.
+
+use std::fmt::Display;
+
+use axum::response::{IntoResponse, Response};
+use gateway::ChaosError;
+use http::{HeaderValue, StatusCode, header};
+use policy::FaultError;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    /// Always `about:blank`: the status says what kind of problem it is.
+    pub r#type: String,
+    pub title: String,
+    pub status: u16,
+    /// What went wrong and what to do, for a person.
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl Display) -> Self {
+        Self {
+            r#type: "about:blank".into(),
+            title: status.canonical_reason().unwrap_or_default().into(),
+            status: status.as_u16(),
+            detail: detail.to_string(),
+        }
+    }
+
+    pub fn bad_request(detail: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, axum::Json(self)).into_response();
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"toolweir admin\""));
+        }
+        response
+    }
+}
+
+impl From<audit::Error> for Problem {
+    fn from(error: audit::Error) -> Self {
+        match error {
+            audit::Error::Query(_) => Self::bad_request(error),
+            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+        }
+    }
+}
+
+impl From<ChaosError> for Problem {
+    fn from(error: ChaosError) -> Self {
+        let status = match error {
+            ChaosError::Disabled | ChaosError::Invalid(FaultError::TooMany(_)) => StatusCode::CONFLICT,
+            ChaosError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ChaosError::Unrecorded(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}

@@ -1,0 +1,70 @@
+//! A gateway together with its admin listener.
+
+use std::{fs::File, io, sync::Arc, thread};
+
+use config::{Config, Watch};
+use gateway::{Gateway, Server, StartError};
+use tokio::{net::TcpListener, sync::oneshot};
+
+use crate::{Endpoints, api, listener, state::Admin};
+
+/// Store queries that may run at once. More wait their turn.
+const QUERY_THREADS: usize = 8;
+
+/// Both listeners are bound, and the admin API answers.
+pub struct Service {
+    server: Server,
+    admin: Arc<Admin>,
+    /// Dropping it ends the admin thread.
+    running: oneshot::Sender<()>,
+    published: Option<File>,
+}
+
+impl Service {
+    /// `config` is what `watch` has loaded. A busy port fails before any upstream starts.
+    pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
+        let (listener, address) = gateway::bind(config.admin.listen, "admin.listen")?;
+        config.admin_token()?;
+        let (tls, data_dir) = (config.server.tls.is_some(), config.server.data_dir.clone());
+        let server = Server::start(watch, config)?;
+        let endpoints = Endpoints::new(server.address(), tls, address);
+        let admin = Arc::new(Admin::new(server.gateway().clone(), endpoints)?);
+        let running = spawn(listener, admin.clone()).map_err(StartError::Threads)?;
+        let published = admin.endpoints.publish(&data_dir);
+        let published = published.inspect_err(|error| tracing::warn!(%error, "commands will need --admin-url")).ok();
+        tracing::info!("MCP endpoint: {}", server.url());
+        tracing::info!("admin API: http://{address}");
+        Ok(Self { server, admin, running, published })
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.admin.gateway
+    }
+
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.admin.endpoints
+    }
+
+    /// As [`Server::run`]. The admin API answers until the gateway has stopped.
+    pub async fn run(self, stop: impl AsyncFnMut()) {
+        self.server.run(stop).await;
+        drop((self.published, self.running));
+    }
+}
+
+/// On a runtime of its own, so that a large answer delays neither calls nor the supervision of upstreams.
+fn spawn(listener: TcpListener, admin: Arc<Admin>) -> io::Result<oneshot::Sender<()>> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().thread_name("admin-query").max_blocking_threads(QUERY_THREADS).build()?;
+    let listener = {
+        let _inside = runtime.enter();
+        TcpListener::from_std(listener.into_std()?)?
+    };
+    let (running, stopped) = oneshot::channel();
+    thread::Builder::new().name("admin".into()).spawn(move || {
+        runtime.spawn(listener::serve(listener, admin.gateway.clone(), api::router(admin)));
+        let _ = runtime.block_on(stopped);
+        runtime.shutdown_background();
+    })?;
+    Ok(running)
+}
