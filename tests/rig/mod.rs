@@ -26,6 +26,7 @@
 //! | Send any message, header or bytes | [`Client`], [`Request`] |
 //! | Read the answer, whole or event by event | [`Reply`], [`Stream`] |
 //! | Script an upstream and see what it received | [`MockBuilder`], [`Call`], [`Mock`] |
+//! | Make certificates | [`Authority`] |
 //! | Run the binary without a gateway | [`toolweir`], [`run`], [`Process`] |
 #![allow(dead_code, unused_imports, clippy::unwrap_used)]
 
@@ -37,6 +38,7 @@ mod reply;
 mod request;
 mod selftest;
 mod setup;
+mod tls;
 
 use std::time::Duration;
 
@@ -49,6 +51,7 @@ pub use request::Request;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use setup::{ADMIN_TOKEN, Setup, secret};
+pub use tls::{Authority, Identity};
 
 /// How long the rig waits for anything. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
