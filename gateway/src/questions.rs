@@ -3,26 +3,36 @@
 use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
-use mcp::{Capabilities, Document, Edits, Message, Method, json, rpc};
-use tokio::sync::oneshot;
-use tokio_util::task::AbortOnDropHandle;
+use mcp::{Capabilities, Document, Edits, Message, Method, Node, json, meta, rpc};
+use tokio::{sync::mpsc, task::AbortHandle};
 use upstream::Question;
 
-use crate::{Gateway, client::Client, quota::CallerId, snapshot::Source};
+use crate::{Gateway, client::Client, quota::CallerId, snapshot::Source, tasks};
 
 /// On one stream at once.
 pub(crate) const MAX_OPEN: usize = 64;
+/// A client's progress on one question that has yet to reach the upstream: how many notifications, and how large each.
+const MAX_REPORTS: (usize, usize) = (16, 16 << 10);
 
 /// Only the caller that was asked can answer, and only if it knows the random id.
 #[derive(Default)]
-pub(crate) struct Waiting(DashMap<(CallerId, String), oneshot::Sender<Message>>);
+pub(crate) struct Waiting(DashMap<(CallerId, String), mpsc::Sender<Message>>);
 
 impl Waiting {
     /// An answer that nobody waits for is dropped.
     pub fn deliver(&self, caller: &CallerId, answer: &Message) {
-        let Some(id) = answer.id().and_then(|id| id.as_str()) else { return };
+        let Some(id) = answer.id().and_then(Node::as_str) else { return };
         if let Some((_, waiter)) = self.0.remove(&(caller.clone(), id.into_owned())) {
-            let _ = waiter.send(answer.clone());
+            let _ = waiter.try_send(answer.clone());
+        }
+    }
+
+    /// A question's progress token is its id. The last place in the queue is kept for the answer.
+    pub fn report(&self, caller: &CallerId, progress: &Message) {
+        let Some(id) = progress.param(meta::PROGRESS_TOKEN).and_then(Node::as_str) else { return };
+        let waiter = self.0.get_mut(&(caller.clone(), id.into_owned()));
+        if let Some(waiter) = waiter.filter(|waiter| waiter.capacity() > 1 && progress.text().len() <= MAX_REPORTS.1) {
+            let _ = waiter.try_send(progress.clone());
         }
     }
 }
@@ -31,15 +41,15 @@ impl Waiting {
 pub(crate) struct Asked {
     gateway: Arc<Gateway>,
     key: (CallerId, String),
-    answer: oneshot::Receiver<Message>,
+    heard: mpsc::Receiver<Message>,
 }
 
 impl Asked {
     pub fn new(gateway: &Arc<Gateway>, caller: &CallerId) -> Self {
         let key = (caller.clone(), format!("toolweir-{}", gateway.sealer.unguessable()));
-        let (waiter, answer) = oneshot::channel();
+        let (waiter, heard) = mpsc::channel(MAX_REPORTS.0 + 1);
         gateway.waiting.0.insert(key.clone(), waiter);
-        Self { gateway: gateway.clone(), key, answer }
+        Self { gateway: gateway.clone(), key, heard }
     }
 
     pub fn id(&self) -> &str {
@@ -47,7 +57,32 @@ impl Asked {
     }
 
     pub async fn answer(mut self, within: Duration) -> Option<Message> {
-        tokio::time::timeout(within, &mut self.answer).await.ok()?.ok()
+        let answer = async {
+            loop {
+                match self.heard.recv().await {
+                    Some(message) if !message.is_response() => {}
+                    answer => return answer,
+                }
+            }
+        };
+        tokio::time::timeout(within, answer).await.ok()?
+    }
+
+    /// Carries the client's progress, and then its answer, to the upstream that asked.
+    async fn carry_back(mut self, upstream: config::Name, Question { request, responder }: Question) {
+        while let Some(message) = self.heard.recv().await {
+            let mut edits = Edits::new();
+            tasks::restore_related(&self.gateway, &self.key.0, &upstream, &message, &mut edits);
+            if let Some(body) = message.result().or(message.error()) {
+                let body = edits.apply(body);
+                let _ = responder.answer(if message.result().is_some() { Ok(&body) } else { Err(&body) }).await;
+                return;
+            }
+            if let Some((ours, theirs)) = message.param(meta::PROGRESS_TOKEN).zip(request.meta(meta::PROGRESS_TOKEN)) {
+                edits.replace(ours, theirs.raw());
+                let _ = responder.notify(message.edited(edits)).await;
+            }
+        }
     }
 }
 
@@ -90,10 +125,23 @@ struct Relayed {
     upstream: config::Name,
     upstream_id: String,
     our_id: String,
-    task: AbortOnDropHandle<()>,
+    task: AbortHandle,
 }
 
-/// The legacy upstreams' questions that are open on one stream. Dropped unanswered, each gets an error.
+impl Relayed {
+    fn end(self) -> String {
+        self.task.abort();
+        self.our_id
+    }
+}
+
+/// Tells a client that the question with this raw id needs no answer.
+pub(crate) fn withdrawal(id: &str) -> String {
+    rpc::notification(Method::Cancelled, &format!(r#"{{"requestId":{id},"reason":"The call has ended."}}"#))
+}
+
+/// The legacy upstreams' questions that were put on one stream. They outlive it: on stdio a question does not say which
+/// call it is about, so it may have gone out on the stream of a call that ends first.
 #[derive(Default)]
 pub(crate) struct OpenQuestions(Vec<Relayed>);
 
@@ -104,21 +152,27 @@ impl OpenQuestions {
         gateway: &Arc<Gateway>,
         caller: &CallerId,
         upstream: &config::Name,
-        Question { request, responder }: Question,
+        question: Question,
         mut edits: Edits<'_>,
     ) -> Option<String> {
         self.0.retain(|open| !open.task.is_finished());
+        let (request, limits) = (&question.request, gateway.snapshot.load().config.limits);
         let upstream_id = rpc::canonical_id(request.id().filter(|_| self.0.len() < MAX_OPEN)?).into_owned();
-        let (asked, within) = (Asked::new(gateway, caller), gateway.snapshot.load().config.limits.question_timeout);
+        let share = gateway.quotas.parked.take(caller, 1, limits.parked)?;
+        let asked = Asked::new(gateway, caller);
         let our_id = json::quote(asked.id());
         edits.set(request.root(), "id", our_id.clone());
-        let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let Some(answer) = asked.answer(within).await else { return };
-            let error = || answer.error().map_or("{}", |error| error.raw());
-            let _ = responder.answer(answer.result().map(|result| result.raw()).ok_or_else(error)).await;
-        }));
+        request.meta(meta::PROGRESS_TOKEN).into_iter().for_each(|token| edits.replace(token, our_id.clone()));
+        let request = request.edited(edits);
+        let carried = tokio::time::timeout(limits.question_timeout, asked.carry_back(upstream.clone(), question));
+        let task = tokio::spawn(async move { drop((carried.await, share)) }).abort_handle();
         self.0.push(Relayed { upstream: upstream.clone(), upstream_id, our_id, task });
-        Some(request.edited(edits))
+        Some(request)
+    }
+
+    /// Fails every open question at its upstream, and returns the raw ids that the client knows them by.
+    pub fn abandon(&mut self) -> Vec<String> {
+        self.0.drain(..).filter(|open| !open.task.is_finished()).map(Relayed::end).collect()
     }
 
     /// An upstream's `notifications/cancelled` as the client should see it, if it is about an open question.
@@ -126,7 +180,7 @@ impl OpenQuestions {
         let id = cancelled.param("requestId")?;
         let is_it = |open: &Relayed| &*open.upstream == upstream && open.upstream_id == rpc::canonical_id(id);
         let mut edits = Edits::new();
-        edits.replace(id, self.0.swap_remove(self.0.iter().position(is_it)?).our_id);
+        edits.replace(id, self.0.swap_remove(self.0.iter().position(is_it)?).end());
         Some(cancelled.edited(edits))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use compact_str::CompactString;
 use dashmap::DashMap;
-use mcp::{ClientInfo, Document, Edits, LogLevel, Node, Revision, rpc};
+use mcp::{ClientInfo, Document, Edits, ListKind, LogLevel, Node, Revision, rpc};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -110,6 +110,8 @@ pub(crate) struct Memory {
     pub subscriptions: BTreeMap<String, Subscription>,
     /// The newest GET stream, which ends when this is replaced.
     pub stream: Option<mpsc::Sender<Heard>>,
+    /// The lists, as of what a GET stream last announced.
+    pub announced: Option<Vec<(ListKind, blake3::Hash)>>,
     ended: bool,
     used: Instant,
     _share: Option<Share>,
@@ -117,8 +119,8 @@ pub(crate) struct Memory {
 
 impl Memory {
     fn shared(share: Option<Share>) -> SharedMemory {
-        let (subscriptions, used) = (BTreeMap::new(), Instant::now());
-        Arc::new(Mutex::new(Self { log_level: None, subscriptions, stream: None, ended: false, used, _share: share }))
+        let ((log_level, subscriptions, stream, announced), used) = (Default::default(), Instant::now());
+        Arc::new(Mutex::new(Self { log_level, subscriptions, stream, announced, ended: false, used, _share: share }))
     }
 }
 
@@ -132,17 +134,21 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub fn memory(gateway: &Gateway, caller: &CallerId, id: SessionId) -> Result<SharedMemory, Refusal> {
-        let new = || Ok(Memory::shared(Some(Self::room(gateway, caller)?)));
+        let new = || Ok(Memory::shared(Some(Self::room(gateway, caller, 1)?)));
         gateway.sessions.memories.entry(id).or_try_insert_with(new).map(|memory| memory.clone())
     }
 
-    pub fn room(gateway: &Gateway, caller: &CallerId) -> Result<Share, Refusal> {
-        let share = gateway.quotas.remembered.take(caller, 1, MAX_REMEMBERED);
+    pub fn room(gateway: &Gateway, caller: &CallerId, entries: usize) -> Result<Share, Refusal> {
+        let share = gateway.quotas.remembered.take(caller, entries, MAX_REMEMBERED);
         share.ok_or_else(|| Refusal::overloaded("sessions and subscriptions"))
     }
 
-    /// The id is refused for as long as this is remembered. After that it is merely valid again, for its own caller.
+    /// Cancels the session's calls. The id is refused for as long as this is remembered. After that it is merely valid
+    /// again, for its own caller.
     pub fn end(&self, id: SessionId) {
+        let calls: Vec<_> =
+            self.calls.iter().filter(|call| call.key().0 == id).map(|call| call.key().clone()).collect();
+        calls.iter().for_each(|key| self.cancel_call(key));
         if let Some((_, memory)) = self.memories.remove(&id) {
             let mut memory = memory.lock();
             (memory.subscriptions, memory.stream) = Default::default();
@@ -171,7 +177,11 @@ impl Sessions {
     }
 
     pub fn cancel(&self, session: SessionId, request_id: Node<'_>) {
-        if let Some((_, cancel)) = self.calls.remove(&(session, rpc::canonical_id(request_id).into())) {
+        self.cancel_call(&(session, rpc::canonical_id(request_id).into()));
+    }
+
+    fn cancel_call(&self, key: &CallKey) {
+        if let Some((_, cancel)) = self.calls.remove(key) {
             let _ = cancel.send(());
         }
     }

@@ -74,6 +74,23 @@ pub(crate) fn rename<'n>(
     })
 }
 
+/// Gives the upstream its own id back where a client's message relates itself to a task, which must be its caller's.
+pub(crate) fn restore_related(
+    gateway: &Gateway,
+    caller: &CallerId,
+    to: &str,
+    message: &Message,
+    edits: &mut Edits<'_>,
+) {
+    let body = message.params().or_else(|| message.result());
+    let Some(related) = body.and_then(|body| body.at(&["_meta", meta::RELATED_TASK])) else { return };
+    let task = related.text_of("taskId").and_then(|token| Task::open(gateway, caller, &token).ok());
+    match task.filter(|task| &*task.upstream == to) {
+        Some(task) => edits.replace(related, format!(r#"{{"taskId":{}}}"#, json::quote(&task.id))),
+        None => edits.remove(related),
+    }
+}
+
 struct Known {
     token: String,
     since: Instant,
@@ -87,7 +104,7 @@ pub(crate) struct LegacyTasks(DashMap<(CallerId, Name, String), Known>);
 
 impl LegacyTasks {
     pub fn remember(gateway: &Gateway, caller: &CallerId, task: &Task, token: &str) {
-        if let Ok(share) = Sessions::room(gateway, caller) {
+        if let Ok(share) = Sessions::room(gateway, caller, 1) {
             let known = Known { token: token.into(), since: Instant::now(), _share: share };
             gateway.legacy_tasks.0.insert((caller.clone(), task.upstream.clone(), task.id.clone()), known);
         }

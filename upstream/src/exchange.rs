@@ -143,6 +143,11 @@ impl Exchange {
         self.id
     }
 
+    /// Gives up the call's place under `max_concurrent`, for a wait that its client may never end.
+    pub fn step_aside(&mut self) {
+        self.ticket.release();
+    }
+
     /// The next event; a response or a failure is the last. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event, Failure> {
         poll_fn(|cx| self.poll_next(cx)).await

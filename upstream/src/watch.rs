@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-use foldhash::{HashMap, fast::RandomState};
-use mcp::Method;
+use foldhash::{HashMap, HashSet, fast::RandomState};
+use mcp::{Message, Method, Node};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -36,8 +36,18 @@ pub struct Interest {
     pub unsolicited: bool,
 }
 
+impl Interest {
+    fn left_out_of(&self, acknowledgement: &Message) -> Vec<String> {
+        let filters = acknowledgement.param("notifications").into_iter().flat_map(Node::children);
+        let accepted: HashSet<_> = filters.flat_map(Node::children).filter_map(Node::as_str).collect();
+        self.uris.iter().chain(&self.task_ids).filter(|name| !accepted.contains(name.as_str())).cloned().collect()
+    }
+}
+
 /// Lasts across reconnects. Dropping it unsubscribes.
 pub struct Watch {
+    /// The resources and tasks that a modern upstream left out when it acknowledged the subscription.
+    pub declined: Vec<String>,
     context: Arc<Context>,
     mailbox: Arc<Mailbox>,
     seat: Option<Seat>,
@@ -71,7 +81,7 @@ impl Upstream {
         let (context, mailbox) = (self.context.clone(), Arc::<Mailbox>::default());
         let caller = (context.user == User::Gateway).then(|| peer.caller.clone());
         let seat = interest.unsolicited.then(|| context.watchers.join(caller, peer.client.capabilities, &mailbox));
-        let mut watch = Watch { context, mailbox: mailbox.clone(), seat, _keeper: None };
+        let mut watch = Watch { declined: Vec::new(), context, mailbox: mailbox.clone(), seat, _keeper: None };
         if let Some(level) = peer.client.log_level.filter(|_| interest.unsolicited)
             && let Some(session) = self.private_session(peer).filter(|session| session.logs_less_than(level))
         {
@@ -81,6 +91,9 @@ impl Upstream {
             let (caller, hello) = (peer.caller.clone(), Hello::new(peer.client));
             let keeper = Keeper { upstream: self.clone(), caller, hello, interest, mailbox };
             let feed = Box::pin(keeper.subscribe()).await?;
+            if let Feed::Modern(_, _, Some(acknowledgement)) = &feed {
+                watch.declined = keeper.interest.left_out_of(acknowledgement);
+            }
             watch._keeper = Some(AbortOnDropHandle::new(tokio::spawn(keeper.run(feed))));
         }
         Ok(watch)
@@ -98,7 +111,8 @@ struct Keeper {
 
 enum Feed {
     Legacy(Subscribed),
-    Modern(Box<Trip>, Lease),
+    /// With the acknowledgement, if the stream opened with one.
+    Modern(Box<Trip>, Lease, Option<Box<Message>>),
 }
 
 impl Keeper {
@@ -145,18 +159,22 @@ impl Keeper {
             let mut trip = session.begin(errand).await?;
             match trip.next().await? {
                 Event::Response(response) => return Err(session.end_of_listen(response)),
+                Event::Notification(first) if first.method() == Some(Method::Acknowledged) => {
+                    return Ok((trip, Some(Box::new(first))));
+                }
                 first => self.pass_on(first),
             }
-            Ok(Box::new(trip))
+            Ok((trip, None))
         };
-        Ok(Feed::Modern(within(self.upstream.config().timeout, listen).await?, session))
+        let (trip, acknowledgement) = within(self.upstream.config().timeout, listen).await?;
+        Ok(Feed::Modern(Box::new(trip), session, acknowledgement))
     }
 
     /// Returns when the feed ends, with the longest pause before the next.
     async fn follow(&self, feed: Feed) -> Duration {
         match feed {
             Feed::Legacy(subscribed) => subscribed.lease.withdrawn().await,
-            Feed::Modern(mut trip, session) => {
+            Feed::Modern(mut trip, session, _) => {
                 let relay = async {
                     while let Ok(event @ Event::Notification(_)) = trip.next().await {
                         self.pass_on(event);

@@ -125,12 +125,21 @@ impl Relay<'_, '_, '_> {
         let (state, inputs) = (self.state_of(result)?, self.inputs_of(result)?);
         let answers = if inputs.is_empty() {
             self.wait(pin!(tokio::time::sleep(POLL_PAUSE * last.number))).await?;
-            "{}".into()
+            None
         } else {
-            self.collect(&inputs).await?
+            Some(self.collect(&inputs).await?)
         };
+        self.check_still_granted()?;
         self.progress.next_round();
-        Ok(Round { number: last.number + 1, state, answers: Some(answers) })
+        Ok(Round { number: last.number + 1, state, answers })
+    }
+
+    /// A person can take minutes to answer, and the next round is a new call to the upstream.
+    fn check_still_granted(&self) -> Result<(), Refusal> {
+        let (Request { gateway, client, message, .. }, now) = (self.request, jiff::Timestamp::now());
+        let snapshot = gateway.snapshot.load();
+        let caller = snapshot.policy.refresh(client.caller, now).map_err(super::unauthenticated)?;
+        self.target.permit(caller, message).map(drop)
     }
 
     async fn collect(&mut self, inputs: &[Input]) -> Result<String, Refusal> {
@@ -142,11 +151,12 @@ impl Relay<'_, '_, '_> {
         if !self.can_ask() {
             return Err(unanswered("the client takes no event stream on which to be asked"));
         }
-        let mut answers = Vec::new();
+        let (mut answers, mut ids) = (Vec::new(), Vec::new());
         for Input { key, method, params } in inputs {
             let asked = Asked::new(gateway, &client.caller.id);
             let params = translate::question_params(params, client.revision, asked.id());
             self.tell(rpc::request(&json::quote(asked.id()), *method, &params)).await?;
+            ids.push(json::quote(asked.id()));
             answers.push(async {
                 let answer = asked.answer(snapshot.config.limits.question_timeout).await;
                 let answer = answer.ok_or_else(|| unanswered("the client did not answer in time"))?;
@@ -154,7 +164,11 @@ impl Relay<'_, '_, '_> {
                 Ok::<_, Refusal>(format!("{}:{}", json::quote(key), result.raw()))
             });
         }
-        Ok(format!("{{{}}}", self.wait(pin!(try_join_all(answers))).await??.join(",")))
+        let answers = self.wait(pin!(try_join_all(answers))).await.flatten();
+        if answers.is_err() {
+            self.withdraw(ids).await;
+        }
+        Ok(format!("{{{}}}", answers?.join(",")))
     }
 
     fn inputs_of(&self, result: Node<'_>) -> Result<Vec<Input>, Refusal> {

@@ -3,13 +3,17 @@
 //! authenticate → parse → route → decide → validate → record → (fault) → exchange → relay → complete the record
 
 mod batch;
+mod conclude;
 mod forward;
 mod input;
 mod listen;
 mod local;
 mod parked;
+mod progress;
 mod relay;
 mod route;
+mod session_verb;
+mod subscribe;
 mod task_list;
 mod trail;
 
@@ -20,7 +24,7 @@ use mcp::{Kind, Message, Method, Node, Revision, headers};
 use policy::{Caller, Denial};
 
 use self::trail::{Ending, Trail};
-pub(crate) use self::{listen::session_verb, parked::ParkedCalls};
+pub(crate) use self::{parked::ParkedCalls, session_verb::session_verb};
 use crate::{
     Gateway,
     client::{Client, Era},
@@ -168,6 +172,7 @@ impl<'a> Request<'a> {
         match (message.method(), self.session, message.param("requestId")) {
             _ if message.is_response() => gateway.waiting.deliver(&client.caller.id, message),
             (Some(Method::Cancelled), Some(session), Some(id)) => gateway.sessions.cancel(session.id, id),
+            (Some(Method::Progress), ..) => gateway.waiting.report(&client.caller.id, message),
             (Some(Method::RootsChanged), ..) => {
                 let notices = self.snapshot.sources_of(client).map(async |source| {
                     source.upstream.notify(client.peer(&client.capabilities_for(source)), message).await;

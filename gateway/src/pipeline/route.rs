@@ -49,6 +49,25 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// What the caller's grants say of `request`, which is about this target.
+    pub fn permit<'c>(&self, caller: &'c Caller, request: &Message) -> Result<Permit<'c>, Refusal> {
+        let upstream = &**self.source.name();
+        let arguments = request.param("arguments").filter(|arguments| !arguments.is_null()).map(Node::raw);
+        let action = Action { upstream, kind: self.kind, name: &self.name, arguments };
+        let decision = match (self.method, self.kind) {
+            (Method::Complete, Kind::Resource) => caller.decide_template(upstream, &self.name),
+            (method, _) if method == Method::Complete || self.task.is_some() => caller.decide_follow_up(action),
+            // Nothing upstream reads a resource's arguments, so a condition must not either.
+            (_, Kind::Resource) => caller.decide(Action { arguments: None, ..action }),
+            _ => caller.decide(action),
+        };
+        match decision {
+            Decision::Allow(permit) => Ok(permit),
+            Decision::Deny(denial) if self.task.is_some() => Err(Refusal::denied(denial, &self.name)),
+            Decision::Deny(denial) => Err(Refusal::denied(denial, &self.asked.0)),
+        }
+    }
+
     pub fn failed(&self, failure: &upstream::Failure) -> Refusal {
         Refusal::failed(failure, self.source.name(), self.access() == Access::Read)
     }
@@ -126,21 +145,7 @@ impl<'a> Request<'a> {
     /// Notes the target in the trail, and asks the caller's grants.
     pub fn decide(&self, target: &Target<'a>, trail: &mut Trail<'a>) -> Result<Permit<'a>, Refusal> {
         trail.set_subject(target.source, target.name.clone(), target.access());
-        let (caller, upstream): (&'a Caller, _) = (self.client.caller, &**target.source.name());
-        let arguments = self.message.param("arguments").filter(|arguments| !arguments.is_null()).map(Node::raw);
-        let action = Action { upstream, kind: target.kind, name: &target.name, arguments };
-        let decision = match (target.method, target.kind) {
-            (Method::Complete, Kind::Resource) => caller.decide_template(upstream, &target.name),
-            (method, _) if method == Method::Complete || target.task.is_some() => caller.decide_follow_up(action),
-            // Nothing upstream reads a resource's arguments, so a condition must not either.
-            (_, Kind::Resource) => caller.decide(Action { arguments: None, ..action }),
-            _ => caller.decide(action),
-        };
-        match decision {
-            Decision::Allow(permit) => Ok(permit),
-            Decision::Deny(denial) if target.task.is_some() => Err(Refusal::denied(denial, &target.name)),
-            Decision::Deny(denial) => Err(Refusal::denied(denial, &target.asked.0)),
-        }
+        target.permit(self.client.caller, self.message)
     }
 }
 

@@ -111,6 +111,12 @@ impl Stream {
         for kind in [ListKind::Tools, ListKind::Prompts, ListKind::Resources] {
             stream.follow_list(snapshot, kind);
         }
+        // What changed since the session's last stream is announced on this one.
+        if let Era::Legacy { memory, .. } = &stream.era
+            && let Some(announced) = &memory.lock().announced
+        {
+            stream.lists.clone_from(announced);
+        }
         Ok(stream)
     }
 
@@ -118,9 +124,14 @@ impl Stream {
         self.lists.push((kind, self.digest(snapshot, kind)));
     }
 
-    /// Adds a resource, or a task with its token.
-    pub fn watch(&mut self, source: &Source, interest: Interest, token: &str) -> Result<Opened, Refusal> {
-        self.tasks.extend(interest.task_ids.iter().map(|id| ((source.name().clone(), id.clone()), token.into())));
+    /// Adds resources and tasks. `tokens` are the client's ids for the tasks, in the same order.
+    pub fn watch(
+        &mut self,
+        source: &Source,
+        interest: Interest,
+        tokens: impl Iterator<Item = String>,
+    ) -> Result<Opened, Refusal> {
+        self.tasks.extend(interest.task_ids.iter().map(|id| (source.name().clone(), id.clone())).zip(tokens));
         let (subscription, opened) =
             Subscription::start(&self.gateway, &self.client.get(), source, interest, self.outlet.clone())?;
         self.subscriptions.push(subscription);
@@ -174,7 +185,8 @@ impl Stream {
                 self.announce(kind.changed(), "");
             }
         }
-        if let Era::Legacy { unsolicited, .. } = &mut self.era {
+        if let Era::Legacy { unsolicited, memory } = &mut self.era {
+            memory.lock().announced = Some(self.lists.clone());
             let (client, mut before) = (self.client.get(), std::mem::take(unsolicited));
             let is_legacy =
                 |source: &&Arc<Source>| source.catalog.about.as_ref().is_some_and(|about| !about.revision.is_modern());

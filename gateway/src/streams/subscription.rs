@@ -50,8 +50,8 @@ pub(crate) struct Subscription {
     _task: AbortOnDropHandle<()>,
 }
 
-/// How the first attempt to subscribe went.
-pub(crate) type Opened = oneshot::Receiver<Result<(), Failure>>;
+/// How the first attempt to subscribe went: if well, with the resources and tasks that the upstream declined.
+pub(crate) type Opened = oneshot::Receiver<Result<Vec<String>, Failure>>;
 
 impl Subscription {
     pub fn start(
@@ -61,7 +61,8 @@ impl Subscription {
         interest: Interest,
         outlet: Outlet,
     ) -> Result<(Self, Opened), Refusal> {
-        let share = (!interest.unsolicited).then(|| Sessions::room(gateway, &client.caller.id)).transpose()?;
+        let count = interest.uris.len() + interest.task_ids.len();
+        let share = (count > 0).then(|| Sessions::room(gateway, &client.caller.id, count)).transpose()?;
         let (report, opened) = oneshot::channel();
         let feed = Feed {
             gateway: gateway.clone(),
@@ -87,11 +88,14 @@ struct Feed {
 }
 
 impl Feed {
-    async fn run(&self, report: oneshot::Sender<Result<(), Failure>>) {
+    async fn run(&self, report: oneshot::Sender<Result<Vec<String>, Failure>>) {
         let mut report = Some(report);
         loop {
             let (watch, outcome) = match Box::pin(self.open()).await {
-                Ok(watch) => (Some(watch), Ok(())),
+                Ok(mut watch) => {
+                    let declined = std::mem::take(&mut watch.declined);
+                    (Some(watch), Ok(declined))
+                }
                 Err(failure) => (None, Err(failure)),
             };
             let refused = outcome.as_ref().is_err_and(|failure| failure.reply.is_some());

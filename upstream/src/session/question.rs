@@ -42,6 +42,11 @@ impl Question {
 }
 
 impl Responder {
+    /// Sends a notification about the question, such as the client's progress on it.
+    pub async fn notify(&self, notification: String) -> Result<(), Failure> {
+        self.lease.post(notification).await
+    }
+
     /// Takes a raw result, or a raw error object.
     pub async fn answer(mut self, answer: Result<&str, &str>) -> Result<(), Failure> {
         let id = self.id.take().unwrap_or_default();
