@@ -76,8 +76,8 @@ pub(crate) fn at_upstream(effect: Effect) -> Option<Fault> {
             Fault::Result(format!(r#"{{"content":[{}],"isError":true}}"#, translate::text_block(&message)))
         }
         Effect::LoseReply => Fault::LoseReply,
-        Effect::CutStream { .. } => Fault::CutStream,
-        Effect::SlowStream { delay, .. } => Fault::SlowStream(delay),
+        Effect::CutStream { after_bytes } => Fault::CutStream { after_bytes },
+        Effect::SlowStream { delay, bytes } => Fault::SlowStream { delay, bytes },
         Effect::Corrupt => Fault::Corrupt,
         Effect::ForgetSession => Fault::ForgetSession,
         Effect::HideTool => return None,

@@ -27,6 +27,11 @@ pub(crate) struct Quotas {
 }
 
 impl Quotas {
+    /// Replies that are still arriving count toward the same `max_buffered`.
+    pub fn new() -> Self {
+        Self { buffered: Quota { total: upstream::buffered_bytes(), ..Quota::default() }, ..Self::default() }
+    }
+
     pub fn forget_unused(&self) {
         self.connections.forget_unused();
         for quota in [&self.calls, &self.streams, &self.parked, &self.buffered, &self.remembered] {

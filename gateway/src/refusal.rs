@@ -197,7 +197,7 @@ impl Refusal {
     pub fn failed(failure: &Failure, upstream: &str, harmless: bool) -> Self {
         let retry_after = match failure.kind {
             FailureKind::RateLimited { retry_after } => Some(retry_after.unwrap_or(Duration::from_secs(1))),
-            _ => None,
+            _ => failure.retry_after,
         };
         let lasting = failure.kind == FailureKind::Unauthorized
             || (failure.kind == FailureKind::Error && failure.status.is_some_and(|status| status < 500));
@@ -210,7 +210,7 @@ impl Refusal {
         let ran = if failure.may_have_run { "The call may have run." } else { NOT_RUN };
         let message = format!("The upstream \"{upstream}\" failed: {}. {ran} {advice}", failure.summary);
         let mut refusal = Self::new(Reason::Upstream(failure.kind), message).with("upstream", upstream);
-        (refusal.0.retryable, refusal.0.retry_after) = (retryable, retry_after);
+        (refusal.0.retryable, refusal.0.retry_after) = (retryable, retry_after.filter(|_| retryable));
         (refusal.0.cause, refusal.0.upstream_status) = (Some(failure.to_string()), failure.status);
         refusal
     }

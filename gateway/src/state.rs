@@ -69,7 +69,7 @@ impl Gateway {
             audit,
             faults: Faults::new(),
             sealer,
-            quotas: Quotas::default(),
+            quotas: Quotas::new(),
             sessions: Sessions::default(),
             waiting: Waiting::default(),
             parked: ParkedCalls::default(),

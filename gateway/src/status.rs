@@ -95,8 +95,8 @@ impl Gateway {
     pub(crate) fn health_of(&self, source: &Source, now: Instant) -> upstream::Health {
         use upstream::Status::{Connecting, Ready, Unauthorized, Unreachable};
         let mut health = source.upstream.health();
-        if self.faults.drops_all(source.name(), now) {
-            (health.status, health.cause) = (Unreachable, Some("an injected fault".into()));
+        if let Some(since) = self.faults.outage_since(source.name(), now).filter(|_| health.status != Unreachable) {
+            (health.status, health.since, health.cause) = (Unreachable, since, Some("an injected fault".into()));
         } else if let (Ready, Some(failure)) = (health.status, &source.list_failure) {
             health.status = if failure.kind == FailureKind::Unauthorized { Unauthorized } else { Unreachable };
             health.cause = Some(format!("tools/list failed: {failure}"));

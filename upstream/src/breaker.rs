@@ -39,11 +39,14 @@ impl Breaker {
         }
         let mut streaks = self.streaks.lock();
         match streaks.get_mut(caller).filter(|streak| streak.failures >= self.config.failures) {
-            Some(streak) if now < streak.at + self.config.cooldown => Err(Failure::new(
-                FailureKind::Unreachable,
-                "it failed several calls in a row, so calls to it are paused for a moment",
-                "the circuit breaker is open",
-            )),
+            Some(streak) if now < streak.at + self.config.cooldown => Err(Failure {
+                retry_after: Some(streak.at + self.config.cooldown - now),
+                ..Failure::new(
+                    FailureKind::Unreachable,
+                    "it failed several calls in a row, so calls to it are paused for a moment",
+                    "the circuit breaker is open",
+                )
+            }),
             Some(streak) => {
                 streak.at = now;
                 Ok(())

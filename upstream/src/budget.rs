@@ -1,10 +1,18 @@
 //! A bound on the memory that unfinished replies take, across all upstreams.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use crate::Failure;
 
-static HELD: AtomicUsize = AtomicUsize::new(0);
+static HELD: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// The bytes that count against `limits.max_buffered`. Whoever else holds bodies counts them here too.
+pub fn buffered_bytes() -> Arc<AtomicUsize> {
+    HELD.clone()
+}
 
 /// One reply's share of the budget.
 #[derive(Debug)]
@@ -27,8 +35,8 @@ impl Share {
         if self.received <= Self::FREE {
             return Ok(());
         }
-        self.charged += bytes;
-        if HELD.fetch_add(bytes, Relaxed) + bytes <= self.budget {
+        let more = self.received - std::mem::replace(&mut self.charged, self.received);
+        if HELD.fetch_add(more, Relaxed) + more <= self.budget {
             return Ok(());
         }
         let failure = Failure::overloaded("the gateway has no room for its answer", "see limits.max_buffered");

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::{
     Call, Event, Failure, FailureKind, Fault, Peer, Upstream,
     clock::Clock,
-    fault::{INJECTED, Tampering},
+    fault::Tampering,
     resend::{Attempt, Sent, dispatch},
     session::{Lease, Session, Trip, mint_id, within},
 };
@@ -43,17 +43,32 @@ enum Stage {
 /// Counts a call as in flight.
 struct Ticket {
     upstream: Arc<Upstream>,
-    /// A call under a fault passes by the gate and the breaker, and says nothing about health.
-    metered: bool,
-    held: bool,
+    /// A call under a fault passes by the breaker, and says nothing about health.
+    is_faulted: bool,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    /// Under the concurrency cap.
+    Inside,
+    /// Kept waiting by a fault, which must not make others queue.
+    Aside,
+    Released,
 }
 
 impl Ticket {
+    fn step_aside(&mut self) {
+        self.upstream.unmetered.fetch_add(1, Relaxed);
+        self.release();
+        self.place = Place::Aside;
+    }
+
     fn release(&mut self) {
-        match (std::mem::take(&mut self.held), self.metered) {
-            (false, _) => {}
-            (true, true) => self.upstream.gate.leave(),
-            (true, false) => _ = self.upstream.unmetered.fetch_sub(1, Relaxed),
+        match std::mem::replace(&mut self.place, Place::Released) {
+            Place::Inside => self.upstream.gate.leave(),
+            Place::Aside => _ = self.upstream.unmetered.fetch_sub(1, Relaxed),
+            Place::Released => {}
         }
     }
 }
@@ -69,7 +84,7 @@ impl Upstream {
     /// exchange is first polled.
     pub async fn send(self: &Arc<Self>, mut call: Call<'_>) -> Result<Exchange, Failure> {
         let (started, peer, fault) = (Instant::now(), call.peer, call.fault.take());
-        let mut exchange = Exchange::new(self.admit(peer.caller, fault.is_none(), started).await?, peer, started);
+        let mut exchange = Exchange::new(self.admit(peer.caller, fault.as_ref(), started).await?, peer, started);
         if call.request.method() == Some(Method::TaskResult) {
             exchange.clock.allow_silence();
         }
@@ -88,16 +103,22 @@ impl Upstream {
         Ok(exchange)
     }
 
-    async fn admit(self: &Arc<Self>, caller: &Arc<str>, metered: bool, now: Instant) -> Result<Ticket, Failure> {
-        if !metered {
-            self.unmetered.fetch_add(1, Relaxed);
-        } else {
+    async fn admit(
+        self: &Arc<Self>,
+        caller: &Arc<str>,
+        fault: Option<&Fault>,
+        now: Instant,
+    ) -> Result<Ticket, Failure> {
+        if fault.is_none() {
             self.standing.breaker.admit(caller, now)?;
-            if !self.gate.try_enter() {
-                Box::pin(self.queue(caller)).await?;
-            }
         }
-        Ok(Ticket { upstream: self.clone(), metered, held: true })
+        let place = if fault.is_none_or(Fault::lets_run) { Place::Inside } else { Place::Aside };
+        if place == Place::Aside {
+            self.unmetered.fetch_add(1, Relaxed);
+        } else if !self.gate.try_enter() {
+            Box::pin(self.queue(caller)).await?;
+        }
+        Ok(Ticket { upstream: self.clone(), is_faulted: fault.is_some(), place })
     }
 
     async fn queue(&self, caller: &Arc<str>) -> Result<(), Failure> {
@@ -173,6 +194,7 @@ impl Exchange {
             if let Some(event) = tampering.apply(event)? {
                 return Poll::Ready(Ok(event));
             }
+            self.ticket.step_aside();
         }
     }
 
@@ -249,7 +271,7 @@ impl Exchange {
 
     fn note(&mut self, event: Event) -> Result<Event, Failure> {
         if let Event::Response(_) = event {
-            if self.ticket.metered {
+            if !self.ticket.is_faulted {
                 self.ticket.upstream.standing.breaker.succeeded(&self.caller);
                 self.ticket.upstream.standing.condition.note_answer();
             }
@@ -265,7 +287,7 @@ impl Exchange {
     }
 
     fn fail(&mut self, failure: Failure) -> Failure {
-        if self.ticket.metered && self.ticket.held {
+        if !self.ticket.is_faulted && self.ticket.place != Place::Released {
             let upstream = &self.ticket.upstream;
             let counts = match failure.kind {
                 FailureKind::Timeout => true,
@@ -297,11 +319,8 @@ impl Exchange {
     fn inject(&mut self, fault: Fault, peer: Peer<'_>) -> Result<bool, Failure> {
         let upstream = &self.ticket.upstream;
         let outcome = match fault {
-            Fault::Unreachable => return Err(Failure::unreachable(INJECTED)),
             Fault::Hang => None,
-            Fault::Status { status, retry_after } => {
-                Some(Err(Failure { cause: INJECTED.into(), ..Failure::from_status(status, retry_after) }))
-            }
+            Fault::Unreachable | Fault::Status { .. } => return fault.failure().map_or(Ok(true), Err),
             Fault::Result(result) => {
                 self.id = mint_id();
                 self.status = (!upstream.context.is_stdio()).then_some(200);
@@ -309,15 +328,20 @@ impl Exchange {
                 Some(response.map(Event::Response).map_err(|malformed| Failure::invalid(malformed.to_string())))
             }
             Fault::ForgetSession => {
-                upstream.private_session(peer).inspect(|session| session.retire());
+                upstream.forget_session(peer);
                 return Ok(true);
             }
-            Fault::Latency(_) | Fault::LoseReply | Fault::CutStream | Fault::SlowStream(_) | Fault::Corrupt => {
+            Fault::Latency(_)
+            | Fault::LoseReply
+            | Fault::CutStream { .. }
+            | Fault::SlowStream { .. }
+            | Fault::Corrupt => {
                 self.tampering = Some(Box::new(Tampering::new(fault)));
                 return Ok(true);
             }
         };
-        self.revision = upstream.context.verdict.revision().unwrap_or(Revision::MODERN);
+        // The result is in the legacy form, to which translation adds what a modern client needs.
+        self.revision = Revision::LEGACY;
         self.stage = Stage::Decided(outcome.map(Box::new));
         Ok(false)
     }

@@ -49,6 +49,8 @@ pub struct Failure {
     pub kind: FailureKind,
     pub may_have_run: bool,
     pub status: Option<u16>,
+    /// How long another attempt should wait, if that is known.
+    pub retry_after: Option<Duration>,
     /// Safe to show a caller: no address, path, body or secret.
     pub summary: Cow<'static, str>,
     /// For operators: no secret, and no URL beyond its origin.
@@ -63,7 +65,7 @@ impl Failure {
         let may_have_run =
             matches!(kind, FailureKind::Timeout | FailureKind::Error | FailureKind::Invalid | FailureKind::Lost);
         let (summary, cause) = (summary.into(), cause.into());
-        Self { kind, may_have_run, status: None, summary, cause, reply: None, remedy: Remedy::None }
+        Self { kind, may_have_run, status: None, retry_after: None, summary, cause, reply: None, remedy: Remedy::None }
     }
 
     pub fn unreachable(cause: impl Into<String>) -> Self {
@@ -103,7 +105,7 @@ impl Failure {
             _ => (FailureKind::Error, format!("it answered with HTTP {status}")),
         };
         let turned_away = matches!(status, 307 | 308 | 400..=407 | 410..=417 | 421 | 426 | 429 | 431);
-        Self { status: Some(status), may_have_run: !turned_away, ..Self::new(kind, summary, "") }
+        Self { status: Some(status), retry_after, may_have_run: !turned_away, ..Self::new(kind, summary, "") }
     }
 
     /// The code of the JSON-RPC error that came with the failure.

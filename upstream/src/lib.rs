@@ -29,6 +29,7 @@ mod supervise;
 mod upstream;
 mod watch;
 
+pub use budget::buffered_bytes;
 pub use call::{Call, Event, Peer};
 pub use client::{Client, ClientOptions, Handler};
 pub use exchange::Exchange;

@@ -11,7 +11,7 @@ use crate::{
     Failure, FailureKind, Status, Upstream,
     backoff::Backoff,
     net::Origin,
-    session::{Checkup, Session},
+    session::{Checkup, Handshake, Session},
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
@@ -37,7 +37,8 @@ impl Upstream {
                 Ok(session) => {
                     let connected = Instant::now();
                     self.leave_failed_urls(&session);
-                    session.until_withdrawn(self.keep_checking(&session)).await;
+                    let tend = async { _ = tokio::join!(self.keep_checking(&session), self.move_back(&session)) };
+                    session.until_withdrawn(tend).await;
                     backoff.after(connected.elapsed(), self.longest_pause(session.router.failure().as_ref()))
                 }
                 Err(failure) => match failure.kind {
@@ -61,6 +62,28 @@ impl Upstream {
         sessions
             .filter(|session| session.route().is_some_and(|route| has_failed(&route.origin)))
             .for_each(|it| it.retire());
+    }
+
+    /// Tries the URLs that come before the one in use, and gives way to one that has worked twice in a row. A session
+    /// that holds callers' state stays where it is.
+    async fn move_back(&self, own: &Arc<Session>) {
+        let context = &self.context;
+        let is_in_use = |origin| own.route().is_some_and(|route| Arc::ptr_eq(origin, &route.origin));
+        let mut earlier: Vec<_> =
+            context.origins.iter().take_while(|it| !is_in_use(it)).map(|it| (it, false)).collect();
+        let probe = Handshake { context: context.clone(), caller: None, hello: context.hello.clone() };
+        while !earlier.is_empty() && (context.isolates_callers() || !own.is_stateful()) {
+            sleep(self.config().health_interval).await;
+            for (origin, worked) in &mut earlier {
+                let works = probe.works_at(origin).await;
+                if std::mem::replace(worked, works) && works {
+                    tracing::info!(upstream = &*context.name, url = origin.label, "moving back to an earlier URL");
+                    origin.note_recovery();
+                    return own.retire();
+                }
+                origin.note_failure();
+            }
+        }
     }
 
     /// Trying a closed port costs nothing, unlike starting a process or being refused a login. A call cuts any pause short.

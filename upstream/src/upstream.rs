@@ -29,7 +29,7 @@ pub struct Upstream {
     pub(crate) table: Table,
     pub(crate) standing: Arc<Standing>,
     pub(crate) gate: Gate,
-    /// Calls in flight under a fault, which pass the gate by.
+    /// Calls that a fault keeps waiting, outside the gate.
     pub(crate) unmetered: AtomicUsize,
     pub(crate) schedule: Schedule,
     pub(crate) supervised: AtomicBool,

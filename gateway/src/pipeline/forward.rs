@@ -94,7 +94,7 @@ impl<'a> Request<'a> {
         Ok(Some(Ending { outcome: OutcomeKind::Invalid, reason: "invalid_arguments", ..self.result(&result) }))
     }
 
-    fn pick_fault(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Option<Effect> {
+    pub fn pick_fault(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Option<Effect> {
         if self.gateway.faults.is_empty() {
             return None;
         }

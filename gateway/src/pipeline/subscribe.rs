@@ -14,6 +14,7 @@ use super::{
     trail::{Ending, Trail},
 };
 use crate::{
+    faults,
     refusal::{Reason, Refusal},
     session::{Session, Sessions},
     streams::{Outlet, Subscription},
@@ -33,6 +34,11 @@ impl<'a> Request<'a> {
         self.count_call(&target)?;
         let memory = Sessions::memory(self.gateway, &self.client.caller.id, session.id)?;
         trail.record(permit).await?;
+        if let Some(fault) = self.pick_fault(&target, trail).and_then(faults::at_upstream) {
+            let capabilities = self.client.capabilities_for(target.source);
+            let suffered = target.source.upstream.suffer(fault, self.client.peer(&capabilities)).await;
+            suffered.map_err(|failure| target.failed(&failure))?;
+        }
         let interest = Interest { uris: vec![target.name.to_string()], ..Interest::default() };
         let outlet = Outlet::Session(Arc::downgrade(&memory));
         let (subscription, opened) = Subscription::start(self.gateway, &self.client, target.source, interest, outlet)?;

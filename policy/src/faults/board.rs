@@ -8,7 +8,7 @@ use std::{
             Ordering::{Acquire, Relaxed, Release},
         },
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use arc_swap::ArcSwap;
@@ -56,7 +56,8 @@ impl Faults {
     pub fn add(&self, spec: FaultSpec, now: Instant) -> Result<LiveFault, FaultError> {
         let fault = Fault::new(spec)?;
         let id = format!("{:012x}", fastrand::u64(..1 << 48)).into();
-        let entry = Arc::new(Entry { id, expires: now + fault.ttl(), fault, turns: 0.into(), hits: 0.into() });
+        let (added_at, expires) = (SystemTime::now(), now + fault.ttl());
+        let entry = Arc::new(Entry { id, added_at, expires, fault, turns: 0.into(), hits: 0.into() });
         let added = entry.report(now);
         self.expire(now);
         self.edit(|entries| {
@@ -93,13 +94,13 @@ impl Faults {
     /// Whether a `hide_tool` withdraws this tool from this key.
     pub fn hides(&self, key: Option<&str>, upstream: &str, tool: &str, now: Instant) -> bool {
         let call = Selection { upstream, method: "tools/call", tool: Some(tool), key };
-        self.has(now, |fault| fault.spec().kind == FaultKind::HideTool && fault.selects(call))
+        self.since(now, |fault| fault.spec().kind == FaultKind::HideTool && fault.selects(call)).is_some()
     }
 
-    /// Whether a `drop` is certain to strike every request to this upstream.
-    pub fn drops_all(&self, upstream: &str, now: Instant) -> bool {
-        let request = Selection { upstream, method: "", tool: None, key: None };
-        self.has(now, |fault| fault.is_outage() && fault.selects(request))
+    /// Since when a `drop` is certain to strike every request to this upstream, if one is.
+    pub fn outage_since(&self, upstream: &str, now: Instant) -> Option<SystemTime> {
+        let request = Selection { upstream, method: "tools/call", tool: None, key: None };
+        self.since(now, |fault| fault.is_outage() && fault.selects(request))
     }
 
     /// One atomic load.
@@ -136,8 +137,12 @@ impl Faults {
         hit
     }
 
-    fn has(&self, now: Instant, wanted: impl Fn(&Fault) -> bool) -> bool {
-        !self.is_empty() && self.entries.load().iter().any(|entry| entry.is_live(now) && wanted(&entry.fault))
+    /// When the oldest of the wanted faults was added.
+    fn since(&self, now: Instant, wanted: impl Fn(&Fault) -> bool) -> Option<SystemTime> {
+        if self.is_empty() {
+            return None;
+        }
+        self.entries.load().iter().find(|entry| entry.is_live(now) && wanted(&entry.fault)).map(|entry| entry.added_at)
     }
 
     /// Removes the wanted faults, which it returns, and those that have ended.
@@ -168,6 +173,7 @@ impl Faults {
 struct Entry {
     id: FaultId,
     fault: Fault,
+    added_at: SystemTime,
     expires: Instant,
     /// How many requests it has had a chance at.
     turns: AtomicU64,

@@ -39,7 +39,7 @@ pub enum Effect {
         message: Arc<str>,
     },
     LoseReply,
-    /// `None` cuts in the middle of the reply's first piece.
+    /// `None` cuts after the reply's first notification.
     CutStream {
         after_bytes: Option<usize>,
     },
@@ -75,6 +75,19 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// The requests that wait for an upstream's answer.
+    pub const METHODS: [&str; 9] = [
+        "tools/call",
+        "prompts/get",
+        "resources/read",
+        "resources/subscribe",
+        "completion/complete",
+        "tasks/get",
+        "tasks/update",
+        "tasks/cancel",
+        "tasks/result",
+    ];
+
     /// Checks `spec`. Without a seed it gets a random one, so that any run can be repeated.
     pub fn new(mut spec: FaultSpec) -> Result<Self, FaultError> {
         check_options(&spec)?;
@@ -83,14 +96,36 @@ impl Fault {
         if spec.probability.is_some() || spec.jitter.is_some() {
             spec.seed.get_or_insert_with(|| fastrand::u32(..).into());
         }
-        Ok(Self {
+        let fault = Self {
             upstream: Selector::new("upstream", &spec.upstream)?,
             tool: Selector::new("tool", &spec.tool)?,
             key: Selector::new("key", &spec.key)?,
             method: Selector::new("method", &spec.method)?,
             effect: effect(&mut spec),
             spec,
-        })
+        };
+        fault.check_method()?;
+        Ok(fault)
+    }
+
+    /// A fault that could never strike would pass for one that was survived.
+    fn check_method(&self) -> Result<(), FaultError> {
+        let possible = self.possible_methods();
+        if possible.iter().any(|method| self.method.matches(Some(method))) {
+            return Ok(());
+        }
+        let (kind, possible) = (self.spec.kind, possible.join(", "));
+        let problem = format!(
+            "matches no request that `{kind}` can strike: {possible}. The gateway answers lists and handshakes itself"
+        );
+        Err(invalid("method", problem))
+    }
+
+    fn possible_methods(&self) -> &'static [&'static str] {
+        match self.spec.kind {
+            FaultKind::ToolError | FaultKind::HideTool => &["tools/call"],
+            _ => &Self::METHODS,
+        }
     }
 
     /// With its defaults filled in.
@@ -103,12 +138,11 @@ impl Fault {
     }
 
     pub(super) fn selects(&self, request: Selection<'_>) -> bool {
-        let for_tools = matches!(self.spec.kind, FaultKind::ToolError | FaultKind::HideTool);
         self.upstream.matches(Some(request.upstream))
             && self.key.matches(request.key)
             && self.tool.matches(request.tool)
             && self.method.matches(Some(request.method))
-            && (!for_tools || request.method == "tools/call")
+            && self.possible_methods().contains(&request.method)
     }
 
     /// Whether it drops every request to the upstreams that it selects, for as long as it lives.

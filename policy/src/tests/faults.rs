@@ -70,6 +70,11 @@ fn mistakes_are_named() {
         (json!({"kind": "drop", "tool": "[a"}), "`tool` is wrong"),
         (json!({"kind": "drop", "key": ""}), "leave it out to select all"),
         (json!({"kind": "drop", "delay": "1s"}), "`delay` is an option of `latency` and `slow_stream`, not of `drop`"),
+        (
+            json!({"kind": "drop", "method": "*/list"}),
+            "`method` matches no request that `drop` can strike: tools/call, ",
+        ),
+        (json!({"kind": "tool_error", "method": "prompts/get"}), "that `tool_error` can strike: tools/call."),
         (json!({"kind": "status", "status": 200}), "from 400 to 599"),
         (json!({"kind": "slow_stream", "bytes": 0}), "`bytes` must be at least 1"),
         (json!({"kind": "hide_tool", "count": 1}), "`count` does not apply to `hide_tool`"),
@@ -122,8 +127,8 @@ fn only_a_certain_drop_for_everyone_is_an_outage() {
         (json!({"kind": "timeout"}), false),
     ] {
         let (faults, now) = board([spec.clone()]);
-        assert_eq!(faults.drops_all("github", now), outage, "{spec}");
-        assert!(!faults.drops_all("github", now + SECOND * 600));
+        assert_eq!(faults.outage_since("github", now).is_some(), outage, "{spec}");
+        assert!(faults.outage_since("github", now + SECOND * 600).is_none());
     }
 }
 

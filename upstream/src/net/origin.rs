@@ -22,7 +22,8 @@ use tower_service::Service;
 
 use super::{
     connection::{Connection, Io},
-    pool, tls,
+    pool,
+    tls::Tls,
 };
 use crate::{Failure, SetupError, failure::chain};
 
@@ -38,7 +39,7 @@ pub(crate) struct Origin {
     pub label: String,
     /// What every request carries.
     pub headers: HeaderMap,
-    tls: Option<Arc<rustls::ClientConfig>>,
+    tls: Option<Arc<Tls>>,
     connect_timeout: Duration,
     failed_at: Mutex<Option<Instant>>,
 }
@@ -50,7 +51,7 @@ impl Origin {
     pub fn all(http: &config::Http, connect_timeout: Duration) -> Result<Vec<Arc<Self>>, SetupError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let is_secure = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
-        let tls = http.urls.iter().any(is_secure).then(|| tls::client_config(&http.tls)).transpose()?;
+        let tls = http.urls.iter().any(is_secure).then(|| Tls::load(&http.tls)).transpose()?;
         let origin = |url: &Uri| {
             let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
             let host = url.authority()?.as_str().rsplit('@').next()?;
@@ -75,6 +76,10 @@ impl Origin {
 
     pub fn note_failure(&self) {
         *self.failed_at.lock() = Some(Instant::now());
+    }
+
+    pub fn note_recovery(&self) {
+        *self.failed_at.lock() = None;
     }
 
     /// When it last failed, unless that is long ago.
@@ -108,14 +113,14 @@ impl Origin {
         tcp.set_keepalive(Some(Duration::from_secs(30)));
         // Shared out among a name's addresses, so that a dead one leaves time for the rest.
         tcp.set_connect_timeout(Some(self.connect_timeout));
-        let Some(tls) = &self.tls else { return open(tcp, &self.url).await };
+        let Some(tls) = self.tls.as_deref().map(Tls::current) else { return open(tcp, &self.url).await };
         let secure = HttpsConnector::from((tcp, tls.clone()));
         let Some(proxy) = PROXIES.intercept(&self.url) else { return open(secure, &self.url).await };
         let mut tunnel = Tunnel::new(proxy.uri().clone(), secure);
         if let Some(credential) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credential.clone());
         }
-        open(HttpsConnector::from((tunnel, tls.clone())), &self.url).await
+        open(HttpsConnector::from((tunnel, tls)), &self.url).await
     }
 }
 

@@ -4,8 +4,10 @@ use std::{
     fmt::Display,
     path::Path,
     sync::{Arc, LazyLock},
+    time::SystemTime,
 };
 
+use parking_lot::Mutex;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -22,8 +24,40 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
+/// An upstream's TLS settings, which follow their files: certificates are renewed long before a gateway restarts.
+pub(super) struct Tls {
+    files: config::UpstreamTls,
+    loaded: Mutex<(Stamps, Arc<ClientConfig>)>,
+}
+
+type Stamps = Vec<Option<(SystemTime, u64)>>;
+
+impl Tls {
+    pub fn load(files: &config::UpstreamTls) -> Result<Arc<Self>, SetupError> {
+        Ok(Arc::new(Self { loaded: Mutex::new((stamps(files), client_config(files)?)), files: files.clone() }))
+    }
+
+    /// For a new connection. Files that cannot be used, as in the middle of a renewal, leave the last good ones in force.
+    pub fn current(&self) -> Arc<ClientConfig> {
+        let (stamps, mut loaded) = (stamps(&self.files), self.loaded.lock());
+        if stamps != loaded.0 {
+            loaded.0 = stamps;
+            match client_config(&self.files) {
+                Ok(config) => loaded.1 = config,
+                Err(error) => tracing::warn!(%error, "an upstream keeps its last good certificates"),
+            }
+        }
+        loaded.1.clone()
+    }
+}
+
+fn stamps(files: &config::UpstreamTls) -> Stamps {
+    let paths = files.ca.iter().chain(files.identity.iter().flat_map(|identity| [&identity.cert, &identity.key]));
+    paths.map(|path| path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok()).collect()
+}
+
 /// A CA of the upstream's own takes the place of the system's.
-pub(super) fn client_config(tls: &config::UpstreamTls) -> Result<Arc<ClientConfig>, SetupError> {
+fn client_config(tls: &config::UpstreamTls) -> Result<Arc<ClientConfig>, SetupError> {
     let roots = match &tls.ca {
         Some(path) => Arc::new(own_roots(path)?),
         None => SYSTEM_ROOTS.clone(),

@@ -57,7 +57,7 @@ impl Verdict {
     }
 }
 
-pub(super) struct Handshake {
+pub(crate) struct Handshake {
     pub context: Arc<Context>,
     pub caller: Option<Arc<str>>,
     pub hello: Hello,
@@ -100,6 +100,12 @@ impl Handshake {
         *self.context.verdict.0.lock() =
             Findings { dialect: Some(dialect), revision: session.revision(), inconclusive: 0 };
         Ok(session)
+    }
+
+    /// Whether a session can be opened at this URL. It is closed again.
+    pub async fn works_at(&self, origin: &Arc<Origin>) -> bool {
+        let Transport::Http(http) = &self.context.config.transport else { return false };
+        self.at_origin(origin, http.transport).await.is_ok()
     }
 
     fn candidate(&self, link: Link) -> Candidate {

@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use self::subscriptions::Subscriptions;
 pub(crate) use self::{
     ask::{Checkup, Errand},
-    handshake::Verdict,
+    handshake::{Handshake, Verdict},
     router::{Role, Router},
     subscriptions::Subscribed,
     table::{Slot, Table},

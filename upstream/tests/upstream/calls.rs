@@ -78,7 +78,7 @@ async fn a_fault_looks_like_the_real_failure_and_leaves_no_mark() {
         (status(500), "500", 0),
         (status(429), "429", 0),
         (status(401), "401", 0),
-        (Fault::CutStream, "cut", 1),
+        (Fault::CutStream { after_bytes: None }, "cut", 1),
         (Fault::Corrupt, "garbage", 1),
     ];
     for (fault, real, runs) in cases {
