@@ -8,7 +8,7 @@ mod audit;
 mod digest;
 mod field;
 mod guard;
-mod report;
+pub(crate) mod report;
 mod scalars;
 mod server;
 mod source;

@@ -11,7 +11,8 @@ const MAX_SHOWN: usize = 100;
 /// Of what comes before the fault, and of the fault, in bytes.
 const MAX_EXCERPT: usize = 100;
 
-pub(super) struct Report<'a> {
+/// The mistakes in one TOML file.
+pub struct Report<'a> {
     path: &'a Path,
     text: &'a str,
     errors: RefCell<Vec<Diagnostic>>,
