@@ -1,4 +1,8 @@
 //! Black-box tests of the `toolweir` binary.
+#![allow(clippy::unwrap_used)]
 
 mod config_commands;
+mod faults;
+mod resilience;
 mod rig;
+mod upstream_tls;
