@@ -3,6 +3,7 @@
 
 mod config_commands;
 mod faults;
+mod lab;
 mod resilience;
 mod rig;
 mod upstream_tls;

@@ -1,1 +1,3 @@
 //! Rollout checks, the lab servers and the demo.
+
+pub mod lab;

@@ -2,6 +2,7 @@
 
 mod init;
 mod key;
+mod lab;
 mod secret;
 mod serve;
 mod validate;
@@ -22,6 +23,8 @@ pub enum Command {
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
+    /// Serve small MCP servers for demos and tests
+    Lab(lab::Args),
 }
 
 impl Command {
@@ -32,6 +35,7 @@ impl Command {
             Self::Serve(args) => serve::run(args, global),
             Self::Key(args) => key::run(args, global),
             Self::Secret(args) => secret::run(args, global),
+            Self::Lab(args) => lab::run(args),
         }
     }
 }

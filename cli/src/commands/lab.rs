@@ -1,0 +1,54 @@
+//! `toolweir lab`.
+
+use std::{net::SocketAddr, process::ExitCode};
+
+use anyhow::Context;
+use rollout::lab::{self, Eras, Lab, Site};
+
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8810")]
+    listen: SocketAddr,
+    /// Serve one server on stdin and stdout instead
+    #[arg(long, conflicts_with = "listen")]
+    stdio: bool,
+    /// The path and query of the server for --stdio [default: /mcp]
+    #[arg(long, requires = "stdio", conflicts_with = "listen")]
+    path: Option<Site>,
+    /// Serve only one era of the protocol
+    #[arg(long)]
+    era: Option<Era>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Era {
+    /// 2025-11-25 and earlier
+    Legacy,
+    /// 2026-07-28
+    Modern,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(args));
+    // A read of stdin may still be blocking its thread.
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve(args: Args) -> anyhow::Result<()> {
+    let eras = match args.era {
+        None => Eras::Both,
+        Some(Era::Legacy) => Eras::Legacy,
+        Some(Era::Modern) => Eras::Modern,
+    };
+    if args.stdio {
+        return Ok(lab::serve_stdio(args.path.unwrap_or(Site::Catalog), eras).await?);
+    }
+    let lab = Lab::start_with(args.listen, eras).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    output::note(format_args!("lab servers: {} (also /mcp-b, /mcp-live and /secure/mcp)", lab.url("/mcp")));
+    Ok(lab.wait().await?)
+}

@@ -1,0 +1,117 @@
+//! Small MCP servers for demos, rollout checks and tests, in both eras, over HTTP and stdio.
+
+mod catalog;
+mod datastore;
+mod exchange;
+mod http;
+mod live;
+mod oauth;
+mod session;
+mod site;
+mod stdio;
+mod tasks;
+mod tools;
+mod variants;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use mcp::Revision;
+pub use oauth::{CLIENT_ID, CLIENT_SECRET, TOKEN};
+use ring::hmac;
+pub use site::{Site, UnknownSite};
+pub use stdio::serve_stdio;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+/// The most bytes in one message.
+const MAX_MESSAGE: usize = 16 << 20;
+
+/// Which clients a lab serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Eras {
+    #[default]
+    Both,
+    Legacy,
+    Modern,
+}
+
+impl Eras {
+    fn serves(self, revision: Revision) -> bool {
+        self == Self::Both || revision.is_modern() == (self == Self::Modern)
+    }
+
+    /// Newest first.
+    fn revisions(self) -> Vec<Revision> {
+        let mut revisions: Vec<_> = Revision::ALL.into_iter().filter(|revision| self.serves(*revision)).collect();
+        revisions.sort_by(|a, b| b.cmp(a));
+        revisions
+    }
+}
+
+/// The lab servers on one HTTP listener. Dropping it closes the listener.
+pub struct Lab {
+    address: SocketAddr,
+    server: JoinHandle<io::Result<()>>,
+}
+
+impl Lab {
+    /// Serves both eras on the current tokio runtime.
+    pub async fn start(address: SocketAddr) -> io::Result<Self> {
+        Self::start_with(address, Eras::Both).await
+    }
+
+    pub async fn start_with(address: SocketAddr, eras: Eras) -> io::Result<Self> {
+        let listener = TcpListener::bind(address).await?;
+        let address = listener.local_addr()?;
+        let router = http::router(Shared::new(eras)?, address);
+        // Small events must not wait for the previous one's acknowledgement.
+        let listener = axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true)));
+        Ok(Self { address, server: tokio::spawn(axum::serve(listener, router).into_future()) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The URL of a path such as `/mcp?catalog=v1`.
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+
+    /// Serves until the listener fails.
+    pub async fn wait(mut self) -> io::Result<()> {
+        (&mut self.server).await?
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+/// What all of a lab's clients share.
+struct Shared {
+    eras: Eras,
+    live: live::Live,
+    tasks: tasks::Tasks,
+    key: hmac::Key,
+    serial: AtomicU64,
+}
+
+impl Shared {
+    fn new(eras: Eras) -> io::Result<Arc<Self>> {
+        let key = hmac::Key::generate(hmac::HMAC_SHA256, &ring::rand::SystemRandom::new())
+            .map_err(|_| io::Error::other("the system gives no random numbers"))?;
+        Ok(Arc::new(Self { eras, live: live::Live::new(), tasks: Default::default(), key, serial: 0.into() }))
+    }
+
+    /// Unguessable, and sorted by age.
+    fn new_id(&self) -> String {
+        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
+        format!("{serial:012x}{}", hex::encode(&hmac::sign(&self.key, &serial.to_be_bytes()).as_ref()[..16]))
+    }
+}
