@@ -5,6 +5,7 @@
 
 mod api;
 mod auth;
+mod client;
 mod endpoints;
 mod extract;
 mod listener;
@@ -13,6 +14,7 @@ mod service;
 mod state;
 
 pub use api::{Fault, List, Status};
+pub use client::{Client, ClientError};
 pub use endpoints::Endpoints;
 pub use problem::Problem;
 pub use service::Service;

@@ -1,7 +1,13 @@
 //! The `toolweir` command. It parses arguments and prints; the other crates do the work.
 
 mod commands;
+mod connect;
+#[allow(dead_code)]
+mod human;
+mod logging;
+#[allow(dead_code)]
 mod output;
+mod runtime;
 
 use std::{path::PathBuf, process::ExitCode};
 

@@ -4,7 +4,7 @@
 use std::{
     borrow::Cow,
     fmt::{self, Display, Write as _},
-    io::{self, Write as _},
+    io::{self, IsTerminal, Write as _},
 };
 
 use serde::Serialize;
@@ -42,8 +42,24 @@ pub fn write_json(json: &str) -> anyhow::Result<()> {
     write_line(&escape(json, &['\n', '\r', '\t']))
 }
 
+/// Prints labelled lines. One with no text is left out.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> anyhow::Result<()> {
+    let mut facts = facts.into_iter().filter(|(_, text)| !text.is_empty());
+    facts.try_for_each(|(label, text)| write_line(&format!("  {label:<10} {}", plain(&text))))
+}
+
+/// Prints a line of our own in a colour, if stdout is a terminal.
+pub fn styled(colour: Colour, text: &str) -> anyhow::Result<()> {
+    write_line(&Paint::of(&io::stdout()).apply(colour, &escape(text, &['\n'])))
+}
+
 fn write_line(text: &str) -> anyhow::Result<()> {
-    writeln!(io::stdout(), "{text}").map_err(|error| match error.kind() {
+    write_safe(&[text, "\n"].concat())
+}
+
+/// Prints text that is known to hold nothing for a terminal to act on, and adds no line break.
+pub fn write_safe(text: &str) -> anyhow::Result<()> {
+    io::stdout().write_all(text.as_bytes()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => ClosedPipe.into(),
         _ => anyhow::Error::new(error).context("cannot write to standard output"),
     })
@@ -73,33 +89,67 @@ fn escape<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
     escaped.into()
 }
 
+/// The values are a terminal's codes.
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Bold = 1,
+    Dim = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+/// Colours text for a terminal that wants it, and for nothing else.
+#[derive(Clone, Copy)]
+pub struct Paint(bool);
+
+impl Paint {
+    pub fn of(stream: &impl IsTerminal) -> Self {
+        let variable = |name| std::env::var_os(name).unwrap_or_default();
+        Self(stream.is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb")
+    }
+
+    pub fn apply(self, colour: Colour, text: &str) -> String {
+        if self.0 { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.into() }
+    }
+}
+
 /// Aligned columns under a header. An empty cell shows as `-`, so that `awk` counts fields right.
 pub struct Table {
     rows: Vec<Vec<String>>,
+    /// Of the widest cells so far.
+    widths: Vec<usize>,
 }
 
 impl Table {
     pub fn new(header: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut table = Self { rows: Vec::new() };
+        let mut table = Self { rows: Vec::new(), widths: Vec::new() };
         table.row(header);
         table
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         let cell = |text: &str| if text.is_empty() { "-".to_owned() } else { plain(text).into_owned() };
-        self.rows.push(cells.into_iter().map(|text| cell(text.as_ref())).collect());
+        let row: Vec<_> = cells.into_iter().map(|text| cell(text.as_ref())).collect();
+        self.widths.resize(self.widths.len().max(row.len()), 0);
+        self.widths.iter_mut().zip(&row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        self.rows.push(row);
     }
 
     pub fn print(&self) -> anyhow::Result<()> {
-        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
-        let widest =
-            |column| self.rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
-        let widths: Vec<usize> = (0..columns).map(|column| widest(column).unwrap_or(0)).collect();
         let lines = self.rows.iter().map(|row| {
-            let padded =
-                row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
-            padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+            let cells = row.iter().zip(&self.widths);
+            let padded = cells.map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+            padded.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
         });
-        write_line(&lines.collect::<Vec<_>>().join("\n"))
+        write_safe(&lines.collect::<String>())
+    }
+
+    /// Prints the rows so far and forgets them, for a table that streams. Its columns only ever widen.
+    pub fn flush(&mut self) -> anyhow::Result<()> {
+        self.print()?;
+        self.rows.clear();
+        Ok(())
     }
 }

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub use self::{faults::Fault, status::Status};
 use crate::{Problem, auth, state::Admin};
 
+pub(crate) const NO_ROUTE: &str = "there is nothing at this path: the API is under /api/v1/";
+
 /// The shape of every list.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct List<T> {
@@ -41,7 +43,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/healthz", get(status::health))
         .route("/readyz", get(status::readiness))
         .merge(with_token)
-        .fallback(async || Problem::not_found("there is nothing at this path: the API is under /api/v1/"))
+        .fallback(async || Problem::not_found(NO_ROUTE))
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))
         })

@@ -1,10 +1,12 @@
 //! One module for each command, with its `Args` and its `run`.
 
+mod fault;
 mod init;
 mod key;
 mod lab;
 mod secret;
 mod serve;
+mod status;
 mod validate;
 
 use std::process::ExitCode;
@@ -19,6 +21,10 @@ pub enum Command {
     Validate(validate::Args),
     /// Run the gateway
     Serve(serve::Args),
+    /// Show how the running gateway and its upstreams are doing
+    Status(status::Args),
+    /// Break upstreams on purpose (chaos mode)
+    Fault(fault::Args),
     /// Create, list and revoke agents' keys
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
@@ -33,6 +39,8 @@ impl Command {
             Self::Init(args) => init::run(args, global),
             Self::Validate(args) => validate::run(args, global),
             Self::Serve(args) => serve::run(args, global),
+            Self::Status(args) => status::run(args, global),
+            Self::Fault(args) => fault::run(args, global),
             Self::Key(args) => key::run(args, global),
             Self::Secret(args) => secret::run(args, global),
             Self::Lab(args) => lab::run(args),

@@ -1,0 +1,192 @@
+//! The admin API, from the outside.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use audit::{Id, Page, Query, Row, Stats, StatsQuery, Tail};
+use bytes::Bytes;
+use config::Secret;
+use http::{HeaderValue, Method, Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use policy::FaultSpec;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::{Fault, List, Problem, Status};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
+/// Well above a full page of captured payloads.
+const MAX_ANSWER: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("{0}")]
+    Setup(String),
+    #[error("cannot reach the admin API at {origin}: {cause}")]
+    Unreachable { origin: String, cause: String },
+    #[error("{origin} does not answer like toolweir's admin API ({cause}): is it the address of `admin.listen`?")]
+    Foreign { origin: String, cause: String },
+    #[error(transparent)]
+    Refused(#[from] Problem),
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Client {
+    http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    base: Url,
+    authorization: HeaderValue,
+}
+
+impl Client {
+    /// `url` is where the admin listener is reached, with the path that a proxy puts before it, if any.
+    pub fn new(url: &str, token: &Secret) -> Result<Self, ClientError> {
+        let usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+        let base = Url::parse(url.trim()).ok().filter(usable).ok_or_else(|| {
+            ClientError::Setup("the admin URL must look like http://127.0.0.1:8801, with no password".into())
+        })?;
+        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.expose().trim()))
+            .map_err(|_| ClientError::Setup("the admin token must be one line of text".into()))?;
+        authorization.set_sensitive(true);
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            // The listener closes idle connections, and a request should not race with that.
+            .pool_idle_timeout(Duration::from_secs(1))
+            .build(connector(base.scheme() == "https").map_err(|error| ClientError::Setup(error.to_string()))?);
+        Ok(Self { http, base, authorization })
+    }
+
+    pub async fn status(&self) -> Result<Status, ClientError> {
+        self.get(&["status"], &[]).await
+    }
+
+    /// Oldest first.
+    pub async fn faults(&self) -> Result<Vec<Fault>, ClientError> {
+        self.get::<List<Fault>>(&["faults"], &[]).await.map(|list| list.items)
+    }
+
+    pub async fn add_fault(&self, spec: &FaultSpec) -> Result<Fault, ClientError> {
+        let body = serde_json::to_vec(spec).map_err(|error| ClientError::Setup(error.to_string()))?;
+        self.decode(&self.send(Method::POST, self.url(&["faults"], &[]), body).await?)
+    }
+
+    /// Whether it was still live.
+    pub async fn remove_fault(&self, id: &str) -> Result<bool, ClientError> {
+        // In a URL, an id such as `.` would name all faults.
+        if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Ok(false);
+        }
+        Ok(if_found(self.send(Method::DELETE, self.url(&["faults", id], &[]), Vec::new()).await)?.is_some())
+    }
+
+    pub async fn clear_faults(&self) -> Result<(), ClientError> {
+        self.send(Method::DELETE, self.url(&["faults"], &[]), Vec::new()).await.map(drop)
+    }
+
+    pub async fn audit(&self, query: &Query) -> Result<Page, ClientError> {
+        self.get(&["audit"], &query.to_pairs()).await
+    }
+
+    pub async fn audit_row(&self, id: Id) -> Result<Option<Row>, ClientError> {
+        if_found(self.get(&["audit", &id.to_string()], &[]).await)
+    }
+
+    pub async fn audit_stats(&self, query: &StatsQuery) -> Result<Stats, ClientError> {
+        self.get(&["audit", "stats"], &query.to_pairs()).await
+    }
+
+    /// As [`audit::Store::tail`].
+    pub async fn audit_tail(&self, query: &Query) -> Result<Tail, ClientError> {
+        self.get(&["audit", "tail"], &query.to_pairs()).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, String)]) -> Result<T, ClientError> {
+        self.decode(&self.send(Method::GET, self.url(path, query), Vec::new()).await?)
+    }
+
+    fn url(&self, path: &[&str], query: &[(&str, String)]) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(self.base.path().trim_end_matches('/').trim_end_matches("/api/v1"));
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(["api", "v1"]).extend(path);
+        }
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        url
+    }
+
+    async fn send(&self, method: Method, url: Url, body: Vec<u8>) -> Result<Bytes, ClientError> {
+        let unreachable = |cause| ClientError::Unreachable { origin: self.origin(), cause };
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.exchange(method, url, body)).await;
+        let answer = answer.map_err(|_| unreachable("it did not answer in time".into()))?;
+        let (status, body) = answer.map_err(|error| unreachable(root_cause(&*error)))?;
+        if status.is_success() {
+            return Ok(body);
+        }
+        Err(serde_json::from_slice(&body).map_or_else(|_| self.foreign(format!("HTTP {status}")), ClientError::Refused))
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        url: Url,
+        body: Vec<u8>,
+    ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+        let request = Request::builder()
+            .method(method)
+            .uri(url.as_str())
+            .header(header::AUTHORIZATION, &self.authorization)
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body.into())?;
+        let (head, body) = self.http.request(request).await?.into_parts();
+        Ok((head.status, Limited::new(body, MAX_ANSWER).collect().await?.to_bytes()))
+    }
+
+    fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, ClientError> {
+        serde_json::from_slice(body).map_err(|error| self.foreign(error.to_string()))
+    }
+
+    fn foreign(&self, cause: String) -> ClientError {
+        ClientError::Foreign { origin: self.origin(), cause }
+    }
+
+    fn origin(&self) -> String {
+        self.base.origin().ascii_serialization()
+    }
+}
+
+fn if_found<T>(answer: Result<T, ClientError>) -> Result<Option<T>, ClientError> {
+    match answer {
+        // A 404 for a path that is no part of the API means a wrong URL.
+        Err(ClientError::Refused(problem)) if problem.status == 404 && problem.detail != crate::api::NO_ROUTE => {
+            Ok(None)
+        }
+        answer => answer.map(Some),
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// The system's certificates are read only when they are needed.
+fn connector(is_https: bool) -> Result<HttpsConnector<HttpConnector>, rustls::Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    if is_https {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    #[allow(deprecated, reason = "ring is the provider that this project builds with")]
+    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    Ok(HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp))
+}

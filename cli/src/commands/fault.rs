@@ -1,0 +1,211 @@
+//! `toolweir fault`.
+
+use std::{process::ExitCode, time::Duration};
+
+use admin::{Client, Fault, List};
+use config::parse_duration;
+use policy::{FaultKind, FaultSpec};
+use serde_json::Value;
+
+use crate::{
+    Global,
+    connect::AdminArgs,
+    human,
+    output::{self, Table},
+    runtime::block_on,
+};
+
+const KINDS: &str = "\
+Kinds, by what the upstream seems to do:
+  timeout         never answer
+  rate_limit      answer 429 (--retry-after)
+  drop            be unreachable
+  latency         answer late (--delay, --jitter)
+  status          answer with an HTTP error (--status, --retry-after)
+  revoke          reject the gateway's credential
+  tool_error      return isError (--message)
+  lose_reply      run the call, then lose the connection
+  cut_stream      die part-way through its reply (--bytes)
+  slow_stream     drip its reply (--delay, --bytes)
+  corrupt         run the call and answer with invalid JSON-RPC
+  forget_session  have restarted
+  hide_tool       withdraw a tool
+
+Example:
+  toolweir fault add timeout --upstream github --tool 'search_*' --probability 0.2 --ttl 5m";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    admin: AdminArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make an upstream seem to fail, and print the fault's id
+    #[command(after_help = KINDS)]
+    Add(Box<Add>),
+    /// List the live faults with their hits and time left
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End faults by their ids
+    Remove {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// End every fault
+    Clear,
+}
+
+#[derive(clap::Args)]
+struct Add {
+    /// One of the kinds below
+    kind: FaultKind,
+    /// Only these upstreams [default: all]
+    #[arg(long, value_name = "GLOB")]
+    upstream: Option<String>,
+    /// Only these tools, by the upstream's own names
+    #[arg(long, value_name = "GLOB")]
+    tool: Option<String>,
+    /// Only the calls of the keys with these names
+    #[arg(long, value_name = "GLOB")]
+    key: Option<String>,
+    /// Only these methods, such as tools/call
+    #[arg(long, value_name = "GLOB")]
+    method: Option<String>,
+    /// The share of selected calls to strike, from 0 to 1 [default: 1]
+    #[arg(long, value_parser = parse_probability)]
+    probability: Option<f64>,
+    /// The same seed and calls give the same faults
+    #[arg(long)]
+    seed: Option<u64>,
+    /// End after so many hits
+    #[arg(long)]
+    count: Option<u64>,
+    /// End after so long [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ttl: Option<Duration>,
+    /// The latency, or the pause between a slow stream's pieces
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    delay: Option<Duration>,
+    /// Up to this much more latency
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    jitter: Option<Duration>,
+    /// The HTTP status [default: 500]
+    #[arg(long)]
+    status: Option<u16>,
+    /// What Retry-After says
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retry_after: Option<Duration>,
+    /// The text of a tool error
+    #[arg(long)]
+    message: Option<String>,
+    /// How much a cut stream lets through, or the size of a slow stream's pieces
+    #[arg(long)]
+    bytes: Option<usize>,
+    /// Print the fault as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// JSON has no NaN, which would arrive as no probability at all and strike every call.
+fn parse_probability(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1, such as 0.2")
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let client = args.admin.client(global)?;
+    block_on(async {
+        match args.action {
+            Action::Add(args) => add(&client, *args).await?,
+            Action::List { json } => list(client.faults().await?, json)?,
+            Action::Remove { ids } => return remove(&client, &ids).await,
+            Action::Clear => {
+                let live = client.faults().await?.len();
+                client.clear_faults().await?;
+                output::note(format_args!("Removed {}.", human::count(live, "fault")));
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+async fn add(client: &Client, args: Add) -> anyhow::Result<()> {
+    let spec = FaultSpec {
+        kind: args.kind,
+        upstream: args.upstream,
+        tool: args.tool,
+        key: args.key,
+        method: args.method,
+        probability: args.probability,
+        seed: args.seed,
+        count: args.count,
+        ttl: args.ttl,
+        delay: args.delay,
+        jitter: args.jitter,
+        status: args.status,
+        retry_after: args.retry_after,
+        message: args.message,
+        bytes: args.bytes,
+    };
+    let fault = client.add_fault(&spec).await?;
+    if args.json {
+        return output::json(&fault);
+    }
+    output::line(&fault.id)?;
+    let FaultSpec { kind, upstream, count, ttl, .. } = &fault.spec;
+    let upstream = upstream.as_deref().unwrap_or("every upstream");
+    let hits = count.map(|count| format!("{} or ", human::count(count as usize, "hit"))).unwrap_or_default();
+    let ttl = ttl.map(config::format_duration).unwrap_or_default();
+    output::note(format_args!("Added a {kind} fault on {upstream}. It ends by itself after {hits}{ttl}."));
+    Ok(())
+}
+
+fn list(faults: Vec<Fault>, json: bool) -> anyhow::Result<()> {
+    if json {
+        return output::json(&List::from_iter(faults));
+    }
+    if faults.is_empty() {
+        output::note("No fault is live.");
+        return Ok(());
+    }
+    let mut table = Table::new(["ID", "KIND", "UPSTREAM", "TOOL", "KEY", "HITS", "LEFT", "SETTINGS"]);
+    for Fault { id, spec, hits, time_left_ms } in &faults {
+        let [upstream, tool, key] = [&spec.upstream, &spec.tool, &spec.key].map(|glob| glob.as_deref().unwrap_or("*"));
+        let hits = spec.count.map_or_else(|| hits.to_string(), |count| format!("{hits}/{count}"));
+        let left = human::micros(time_left_ms.saturating_mul(1000));
+        table.row([&**id, spec.kind.as_str(), upstream, tool, key, &hits, &left, &settings(spec)?]);
+    }
+    table.print()
+}
+
+/// What has no column of its own.
+fn settings(spec: &FaultSpec) -> anyhow::Result<String> {
+    let is_chancy = spec.jitter.is_some_and(|jitter| !jitter.is_zero()) || spec.probability.is_some_and(|p| p < 1.0);
+    let spec = serde_json::to_value(spec)?;
+    let shown = spec.as_object().into_iter().flatten().filter(|(name, _)| match name.as_str() {
+        "kind" | "upstream" | "tool" | "key" | "count" | "ttl" => false,
+        "probability" | "seed" => is_chancy,
+        _ => true,
+    });
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    Ok(shown.map(|(name, value)| format!("{name}={}", text(value))).collect::<Vec<_>>().join(" "))
+}
+
+async fn remove(client: &Client, ids: &[String]) -> anyhow::Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    for id in ids {
+        if client.remove_fault(id).await? {
+            output::note(format_args!("Removed the fault {id}."));
+        } else {
+            output::note(format_args!("No live fault has the id `{id}`: it may have ended by itself."));
+            code = ExitCode::FAILURE;
+        }
+    }
+    Ok(code)
+}

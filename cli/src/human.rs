@@ -1,0 +1,36 @@
+//! Quantities, rounded for people. Each is one word, so that it is one field of a table.
+
+use std::borrow::Cow;
+
+pub fn micros(micros: u64) -> String {
+    let seconds = micros / 1_000_000;
+    match micros {
+        ..1000 => format!("{micros}µs"),
+        1000..999_950 => format!("{:.1}ms", micros as f64 / 1e3),
+        _ if seconds < 60 => format!("{:.1}s", micros as f64 / 1e6),
+        _ if seconds < 3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ if seconds < 86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    match power.checked_sub(1) {
+        None => format!("{bytes}B"),
+        Some(unit) => {
+            let scaled = bytes as f64 / (1u64 << (10 * power)) as f64;
+            format!("{scaled:.1}{}", ["KiB", "MiB", "GiB", "TiB"][unit as usize])
+        }
+    }
+}
+
+/// `1 tool`, `2 tools`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// At most `limit` characters and an ellipsis, so that one long name does not widen a whole table.
+pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
+    text.char_indices().nth(limit).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]).into())
+}
