@@ -44,6 +44,11 @@ impl Id {
         Self { micros: now.max(self.micros + 1), tag: self.tag }
     }
 
+    pub(crate) fn digits(self) -> [u8; LENGTH] {
+        let bits = u128::from(self.micros) << TAG_BITS | u128::from(self.tag);
+        std::array::from_fn(|at| ALPHABET.as_bytes()[(bits >> (5 * (LENGTH - 1 - at))) as usize & 31])
+    }
+
     /// When the request was recorded.
     pub fn time(self) -> Timestamp {
         time_of(self.micros)
@@ -73,10 +78,7 @@ fn random_tag() -> u64 {
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bits = u128::from(self.micros) << TAG_BITS | u128::from(self.tag);
-        let digits: [u8; LENGTH] =
-            std::array::from_fn(|at| ALPHABET.as_bytes()[(bits >> (5 * (LENGTH - 1 - at))) as usize & 31]);
-        f.pad(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+        f.pad(str::from_utf8(&self.digits()).map_err(|_| fmt::Error)?)
     }
 }
 

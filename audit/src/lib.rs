@@ -5,6 +5,7 @@
 //! This crate knows nothing about serving HTTP.
 
 mod capture;
+mod clickhouse;
 mod error;
 mod event;
 mod files;
@@ -14,6 +15,7 @@ mod journal;
 mod log;
 mod query;
 mod record;
+mod render;
 mod row;
 mod shipper;
 mod sqlite;
@@ -21,10 +23,12 @@ mod store;
 mod wire;
 
 pub use capture::capture;
+pub use clickhouse::clickhouse_ddl;
 pub use error::{Error, Result, Unavailable};
 pub use event::{Decision, Intent, Kind, Outcome, OutcomeKind};
 pub use id::Id;
 pub use log::{Durability, Entry, Log, Recorded, Status};
 pub use query::{By, Filter, Line, MAX_LIMIT, Page, Query, Stats, StatsQuery, Summary, Tail};
+pub use render::Format;
 pub use row::{Field, Row};
 pub use store::Store;

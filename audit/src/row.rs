@@ -69,6 +69,11 @@ fields! {
     }
 }
 
+impl Number {
+    /// All but `count`. These may be absent.
+    pub const MEASURES: &[Self] = Self::ALL.split_at(1).1;
+}
+
 impl Field {
     /// Longer text is cut to this many bytes, ending in `…`.
     pub const fn max_len(self) -> usize {
@@ -127,6 +132,35 @@ pub struct Row {
 impl Row {
     /// The outcome of a call that has not ended. Only [`Store::get`](crate::Store::get) returns such a row.
     pub const RUNNING: &str = "running";
+
+    pub fn text(&self, field: Field) -> Option<&str> {
+        match field {
+            Field::Kind => Some(&self.kind),
+            Field::Node => self.node.as_deref(),
+            Field::ConfigDigest => self.config_digest.as_deref(),
+            Field::TraceId => self.trace_id.as_deref(),
+            Field::RequestId => self.request_id.as_deref(),
+            Field::Key => self.key.as_deref(),
+            Field::Actor => self.actor.as_deref(),
+            Field::Client => self.client.as_deref(),
+            Field::Address => self.address.as_deref(),
+            Field::Protocol => self.protocol.as_deref(),
+            Field::Session => self.session.as_deref(),
+            Field::Method => self.method.as_deref(),
+            Field::Upstream => self.upstream.as_deref(),
+            Field::Tool => self.tool.as_deref(),
+            Field::Access => self.access.as_deref(),
+            Field::ArgsDigest => self.args_digest.as_deref(),
+            Field::Decision => Some(&self.decision),
+            Field::Grant => self.grant.as_deref(),
+            Field::Reason => self.reason.as_deref(),
+            Field::Outcome => Some(&self.outcome),
+            Field::Fault => self.fault.as_deref(),
+            Field::Detail => self.detail.as_deref(),
+            Field::Arguments => self.arguments.as_deref(),
+            Field::Result => self.result.as_deref(),
+        }
+    }
 }
 
 impl From<&Record<'_>> for Row {

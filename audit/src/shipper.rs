@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use crate::{
-    Result,
+    Result, clickhouse,
     error::At,
     files,
     journal::{Batch, Folder, Horizon, Journal, Position, Reader},
@@ -41,17 +41,22 @@ pub struct Health {
 /// The writing side of a store.
 pub enum Sink {
     Sqlite(Box<sqlite::Writer>),
+    ClickHouse(Box<clickhouse::Writer>),
 }
 
 impl Sink {
     /// Touches no network.
     pub fn new(config: &config::Audit, data_dir: &Path) -> Result<Self> {
-        Ok(Self::Sqlite(Box::new(sqlite::Writer::new(data_dir, config.retention)?)))
+        Ok(match &config.clickhouse {
+            Some(server) => Self::ClickHouse(clickhouse::Writer::new(server, config.retention)?.into()),
+            None => Self::Sqlite(sqlite::Writer::new(data_dir, config.retention)?.into()),
+        })
     }
 
     async fn insert(&mut self, batch: &Batch) -> Result<()> {
         match self {
             Self::Sqlite(writer) => writer.insert(batch),
+            Self::ClickHouse(writer) => writer.insert(batch).await,
         }
     }
 
@@ -59,6 +64,7 @@ impl Sink {
     async fn maintain(&mut self) -> Result<Duration> {
         match self {
             Self::Sqlite(writer) => writer.maintain(),
+            Self::ClickHouse(writer) => writer.maintain().await,
         }
     }
 }

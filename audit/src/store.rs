@@ -9,11 +9,13 @@ use futures_util::{Stream, stream};
 use tokio::sync::OnceCell;
 
 use crate::{
-    Error, Filter, Id, MAX_LIMIT, Page, Query, Result, Row, Stats, StatsQuery, Tail,
+    Error, Filter, Id, Page, Query, Result, Row, Stats, StatsQuery, Tail, clickhouse,
     journal::{Folder, Reader},
     query::check_limit,
     shipper, sqlite,
 };
+
+const EXPORT_CHUNK: usize = 8192;
 
 /// Answers questions, in the gateway's process or another, whether or not the gateway runs. Cheap to clone.
 ///
@@ -30,17 +32,24 @@ struct Shared {
 
 enum Backend {
     Sqlite(sqlite::Reader),
+    ClickHouse(clickhouse::Reader),
 }
 
 /// Matching rows from the newest to the oldest.
 enum Pages {
     Sqlite(Box<sqlite::Newest>),
+    ClickHouse { reader: clickhouse::Reader, filter: Filter, before: Option<Id> },
 }
 
 impl Pages {
     async fn next(self, limit: usize) -> Result<(Page, Self)> {
         match self {
             Self::Sqlite(mut newest) => blocking(move || Ok((newest.page(limit)?, Self::Sqlite(newest)))).await,
+            Self::ClickHouse { reader, filter, before } => {
+                let page = reader.page(&filter, before, limit).await?;
+                let before = page.items.last().map(|row| row.id);
+                Ok((page, Self::ClickHouse { reader, filter, before }))
+            }
         }
     }
 }
@@ -48,7 +57,10 @@ impl Pages {
 impl Store {
     /// Touches neither the database nor the network.
     pub fn open(config: &config::Audit, data_dir: &Path) -> Result<Self> {
-        let backend = Backend::Sqlite(sqlite::Reader::new(data_dir));
+        let backend = match &config.clickhouse {
+            Some(server) => Backend::ClickHouse(clickhouse::Reader::new(server)?),
+            None => Backend::Sqlite(sqlite::Reader::new(data_dir)),
+        };
         Ok(Self(Arc::new(Shared {
             config: config.clone(),
             data_dir: data_dir.into(),
@@ -86,6 +98,7 @@ impl Store {
                 let (reader, query) = (reader.clone(), query.clone());
                 blocking(move || reader.stats(&query)).await
             }
+            Backend::ClickHouse(reader) => reader.stats(query).await,
         }
     }
 
@@ -98,6 +111,7 @@ impl Store {
                 let (reader, Query { filter, cursor, .. }) = (reader.clone(), query.clone());
                 blocking(move || reader.tail(filter, cursor.as_deref(), limit)).await
             }
+            Backend::ClickHouse(reader) => reader.tail(&query.filter, query.cursor.as_deref(), limit).await,
         }
     }
 
@@ -114,7 +128,7 @@ impl Store {
                 State::Reading(pages) => pages,
                 State::Done => return Ok(None),
             };
-            let (page, pages) = pages.next(MAX_LIMIT).await?;
+            let (page, pages) = pages.next(EXPORT_CHUNK).await?;
             Ok(Some((page.items, if page.next.is_some() { State::Reading(pages) } else { State::Done })))
         })
     }
@@ -143,6 +157,7 @@ impl Store {
                 let reader = reader.clone();
                 blocking(move || Ok(Pages::Sqlite(Box::new(reader.newest(filter, before)?)))).await
             }
+            Backend::ClickHouse(reader) => Ok(Pages::ClickHouse { reader: reader.clone(), filter, before }),
         }
     }
 }

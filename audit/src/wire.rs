@@ -9,6 +9,11 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
 /// Bytes still to be read. Each method returns `None` if they run out.
 pub struct Input<'a>(pub &'a [u8]);
 
@@ -39,5 +44,11 @@ impl<'a> Input<'a> {
             shift += 7;
         }
         None
+    }
+
+    /// What [`put_counted`] wrote.
+    pub fn text(&mut self) -> Option<&'a str> {
+        let length = usize::try_from(self.varint()?).ok()?;
+        str::from_utf8(self.0.split_off(..length)?).ok()
     }
 }

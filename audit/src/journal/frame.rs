@@ -42,11 +42,7 @@ pub fn put(out: &mut Vec<u8>, payload: impl FnOnce(&mut Vec<u8>)) {
     let (head, payload) = out[start..].split_at_mut(HEAD);
     head[..2].copy_from_slice(&MARKER);
     head[2..6].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-    head[6..].copy_from_slice(&checksum(payload).to_le_bytes());
-}
-
-fn checksum(payload: &[u8]) -> u32 {
-    crc32fast::hash(payload)
+    head[6..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
 }
 
 pub fn put_record(out: &mut Vec<u8>, part: Part, record: &Record<'_>) {
@@ -98,7 +94,7 @@ pub fn find(bytes: &[u8], at: usize) -> Found {
     let payload = at + HEAD..at + HEAD + length;
     match bytes.get(payload.clone()) {
         None => Found::Short(payload.end),
-        Some(found) if checksum(found) == u32::from_le_bytes(sum) => Found::Frame(payload),
+        Some(found) if crc32fast::hash(found) == u32::from_le_bytes(sum) => Found::Frame(payload),
         Some(_) => Found::Damage,
     }
 }

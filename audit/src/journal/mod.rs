@@ -5,6 +5,8 @@ mod frame;
 mod reader;
 mod segment;
 mod syncer;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use checkpoint::Checkpoint;

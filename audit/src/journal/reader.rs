@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Bytes of journal in a batch, unless one frame is larger.
-const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 
 /// How far to read.
 #[derive(Debug, Clone, Copy)]
@@ -77,6 +77,16 @@ struct Joined {
 impl Batch {
     pub fn last_position(&self) -> Option<Position> {
         self.rows.last().map(|row| row.position)
+    }
+
+    /// The times of its rows.
+    pub fn micros(&self) -> Range<u64> {
+        let times = self.rows.iter().filter_map(|row| self.id_of(row)).map(|id| id.micros);
+        times.clone().min().unwrap_or(0)..times.max().map_or(0, |last| last + 1)
+    }
+
+    fn id_of(&self, row: &Joined) -> Option<Id> {
+        row.parts.iter().find_map(|part| read_id(&mut Input(&self.bytes[part.clone()])))
     }
 
     /// The rows that end after `stored`.
@@ -154,8 +164,7 @@ impl Reader {
     /// Searches what has not been shipped.
     pub fn find(mut self, id: Id) -> Result<Option<Row>> {
         while let Some(batch) = self.peek(Horizon::EVERYTHING)? {
-            let has_id = |part: &Range<usize>| read_id(&mut Input(&batch.bytes[part.clone()])) == Some(id);
-            if let Some(row) = batch.rows.iter().find(|row| row.parts.iter().any(has_id)) {
+            if let Some(row) = batch.rows.iter().find(|row| batch.id_of(row) == Some(id)) {
                 return Ok(Some(Row::from(&batch.join(row))));
             }
             self.pass(&batch);

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Journal, Part, Position, segment::Segment, writer::Durable};
+use super::{Journal, Part, Position, frame, segment::Segment, writer::Durable};
 use crate::{Result, Unavailable, error::At, files, fold::Folds};
 
 /// Half of the 100 ms within which every record is synced. The other half is the disk's.
@@ -18,6 +18,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// Ticks with nothing to do before the thread sleeps. Callers have to wake it only then.
 const LINGER: u32 = 40;
 const SEGMENT_BYTES: u64 = if cfg!(test) { 16 << 10 } else { 16 << 20 };
+/// A segment also ends at this age, and when traffic stops, so that shipped records do not outlive their retention.
+const SEGMENT_AGE: Duration = Duration::from_mins(10);
 /// Calls are refused with this much disk left, which is kept for outcomes and for shipping.
 const RESERVE: u64 = 32 << 20;
 
@@ -32,6 +34,7 @@ pub struct Syncer {
     sync_failed: bool,
     disk_low: bool,
     folded_at: Instant,
+    rolled_at: Instant,
 }
 
 struct Unsynced {
@@ -56,6 +59,7 @@ impl Syncer {
             sync_failed: false,
             disk_low: false,
             folded_at: Instant::now(),
+            rolled_at: Instant::now(),
         };
         syncer.check_room();
         syncer
@@ -80,6 +84,8 @@ impl Syncer {
             next_tick = now + TICK;
             quiet_ticks = if self.tick() { 0 } else { quiet_ticks + 1 };
             if quiet_ticks >= LINGER {
+                self.roll(true);
+                self.sync();
                 self.sleep();
                 (next_tick, quiet_ticks, self.folded_at) = (Instant::now() + TICK, 0, Instant::now());
             }
@@ -88,13 +94,13 @@ impl Syncer {
     }
 
     /// Returns whether there was, or still is, something to do.
-    fn tick(&mut self) -> bool {
+    pub(super) fn tick(&mut self) -> bool {
         if self.folded_at.elapsed() >= Folds::LIFE {
             self.close_folds();
         }
         let before = self.journal.durable.borrow().until;
         let flushed = self.journal.flush().is_ok();
-        let rolled = self.roll();
+        let rolled = self.roll(self.rolled_at.elapsed() >= SEGMENT_AGE);
         if self.sync() && flushed && rolled && self.journal.set_refusing(Unavailable::WriteFailed, false) {
             tracing::info!("the audit journal can be written again");
         }
@@ -108,7 +114,7 @@ impl Syncer {
         bell.asleep.store(true, Ordering::SeqCst);
         let idle = journal.lanes.iter().all(|lane| lane.is_empty()) && self.folds.lock().is_empty();
         let end = journal.active.lock().end;
-        if idle && end == journal.durable.borrow().until {
+        if idle && journal.refusal().is_none() && end == journal.durable.borrow().until {
             bell.wake.wait_while(&mut bell.orders.lock(), |orders| {
                 bell.asleep.load(Ordering::SeqCst) && !orders.sync && !orders.stop
             });
@@ -133,11 +139,12 @@ impl Syncer {
     }
 
     /// Starts a new segment if it is time. Writers wait for no disk meanwhile.
-    fn roll(&mut self) -> bool {
+    fn roll(&mut self, unless_empty: bool) -> bool {
         let end = self.journal.active.lock().end;
         // A file may also have stopped growing because of a limit on its size.
         let stuck = self.journal.refuses(Unavailable::WriteFailed) && end.offset() > SEGMENT_BYTES / 256;
-        if end.offset() < SEGMENT_BYTES && !stuck {
+        let asked = unless_empty && end.offset() > frame::header().len() as u64;
+        if end.offset() < SEGMENT_BYTES && !stuck && !asked {
             return true;
         }
         let number = end.segment() + 1;
@@ -152,7 +159,7 @@ impl Syncer {
         (active.file, active.end) = (file.clone(), Position::new(number, length));
         active.bytes += length;
         self.unsynced.push(Unsynced { file, from: 0, until: active.end });
-        self.folder_synced = false;
+        (self.folder_synced, self.rolled_at) = (false, Instant::now());
         true
     }
 

@@ -35,6 +35,11 @@ impl Pattern {
             }
         }
     }
+
+    /// The same pattern for SQL's `LIKE`.
+    pub fn to_like(&self) -> String {
+        self.0.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_").replace('*', "%").replace('?', "_")
+    }
 }
 
 #[cfg(test)]

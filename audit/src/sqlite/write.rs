@@ -146,9 +146,9 @@ fn bind(insert: &mut Statement<'_>, after: usize, seq: u64, ids: [u64; 3], recor
         at += 1;
         insert.raw_bind_parameter(at, value as i64)?;
     }
-    for number in Number::ALL.into_iter().filter(|number| *number != Number::Count) {
+    for number in Number::MEASURES {
         at += 1;
-        if let Some(value) = record[number] {
+        if let Some(value) = record[*number] {
             insert.raw_bind_parameter(at, value)?;
         }
     }

@@ -1,0 +1,139 @@
+//! Answering queries. Text goes to the server only as bound parameters.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use clickhouse::query::Query;
+
+use super::{
+    connection::{Connection, each_row},
+    schema::{self, record_columns},
+};
+use crate::{
+    By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery,
+    query::{Class, Rows, Tabulator},
+    record::Record,
+    row::Number,
+    wire::Input,
+};
+
+/// The year 2255, which is within a `DateTime64`.
+const LAST_MICROS: u64 = 9_000_000_000_000_000;
+
+#[derive(Clone)]
+pub struct Reader {
+    pub(super) connection: Arc<Connection>,
+    table_seen: Arc<AtomicBool>,
+}
+
+impl Reader {
+    pub fn new(config: &config::ClickHouse) -> Result<Self> {
+        Ok(Self { connection: Connection::new(config)?.into(), table_seen: Arc::default() })
+    }
+
+    /// `None` if nothing has been stored yet.
+    pub(super) async fn table(&self) -> Result<Option<String>> {
+        if !self.table_seen.load(Ordering::Relaxed) && schema::inspect(&self.connection).await?.is_none() {
+            return Ok(None);
+        }
+        self.table_seen.store(true, Ordering::Relaxed);
+        Ok(Some(schema::table(&self.connection.config)))
+    }
+
+    pub async fn page(&self, filter: &Filter, before: Option<Id>, limit: usize) -> Result<Page> {
+        let Some(table) = self.table().await? else { return Ok(Page::default()) };
+        let mut conditions = Conditions::of(filter);
+        if let Some(id) = before {
+            conditions.all.push(format!("time <= {} AND id < '{id}'", time(id.micros)));
+        }
+        let select = format!("SELECT id, {} FROM {table}", record_columns());
+        let query = conditions.query(self, &select, &format!("ORDER BY time DESC, id DESC LIMIT {}", limit + 1));
+        let (mut rows, mut more) = (Rows::new(limit), false);
+        each_row(query, |input| {
+            let row = read_row(input)?;
+            more = rows.is_full();
+            if !more {
+                rows.push(row);
+            }
+            Some(!more)
+        })
+        .await?;
+        Ok(rows.into_page(more))
+    }
+
+    pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
+        let mut tabulator = Tabulator::new(query)?;
+        let Some(table) = self.table().await? else { return Ok(tabulator.finish()) };
+        let name = query.by.map_or("''", |by| by.field().name());
+        let upstream = if query.by == Some(By::Tool) { Field::Upstream.name() } else { "''" };
+        let start = tabulator
+            .width()
+            .map_or("0".into(), |width| format!("intDiv(toUnixTimestamp64Micro(time), {width}) * {width}"));
+        let select = format!(
+            "SELECT {name} AS a, {upstream} AS b, toUInt64({start}) AS start, class, total_bucket, sum(count) FROM {table}"
+        );
+        let sql = Conditions::of(&query.filter).query(self, &select, "GROUP BY a, b, start, class, total_bucket");
+        let mut added = Ok(());
+        each_row(sql, |input| {
+            let (name, upstream, start, class) = (input.text()?, input.text()?, input.u64()?, Class(input.byte()?));
+            let (bucket, count) = (u16::from_le_bytes(input.array()?), input.u64()?);
+            let group = tabulator.group(name, upstream);
+            added = tabulator.add(group, start, class, bucket, count);
+            Some(added.is_ok())
+        })
+        .await?;
+        added.map(|()| tabulator.finish())
+    }
+}
+
+pub fn time(micros: u64) -> String {
+    format!("fromUnixTimestamp64Micro(toInt64({}), 'UTC')", micros.min(LAST_MICROS))
+}
+
+/// Reads `id` and the [`record_columns`].
+pub fn read_row(input: &mut Input<'_>) -> Option<Row> {
+    let mut record = Record::new(str::from_utf8(&input.array::<20>()?).ok()?.parse().ok()?);
+    record[Number::Count] = Some(input.u64()? as i64);
+    for number in Number::MEASURES {
+        record[*number] = if input.byte()? == 0 { Some(input.u64()? as i64) } else { None };
+    }
+    for field in Field::ALL {
+        record[field] = input.text()?;
+    }
+    Some(Row::from(&record))
+}
+
+/// A `WHERE` clause.
+pub struct Conditions {
+    pub all: Vec<String>,
+    parameters: Vec<String>,
+}
+
+impl Conditions {
+    pub fn of(filter: &Filter) -> Self {
+        let micros = filter.micros();
+        let mut all = vec![format!("time >= {} AND time < {}", time(micros.start), time(micros.end))];
+        all.extend(filter.id.map(|id| format!("id = '{id}'")));
+        all.extend(filter.slower_than_us().map(|limit| format!("total_us > {limit}")));
+        all.extend(filter.faulted.map(|faulted| if faulted { "fault != ''" } else { "fault = ''" }.to_owned()));
+        let mut parameters = Vec::new();
+        for (field, patterns) in &filter.texts {
+            let column = format!("`{}`", field.name());
+            let alternatives = patterns.iter().map(|pattern| {
+                let (operator, value) =
+                    pattern.exact().map_or_else(|| ("LIKE", pattern.to_like()), |text| ("=", text.into()));
+                parameters.push(value);
+                format!("{column} {operator} {{p{}:String}}", parameters.len() - 1)
+            });
+            all.push(format!("({}) AND {column} != ''", alternatives.collect::<Vec<_>>().join(" OR ")));
+        }
+        Self { all, parameters }
+    }
+
+    pub fn query(self, reader: &Reader, before: &str, after: &str) -> Query {
+        let query = reader.connection.client.query_raw(&format!("{before} WHERE {} {after}", self.all.join(" AND ")));
+        self.parameters.iter().enumerate().fold(query, |query, (n, value)| query.param(&format!("p{n}"), value))
+    }
+}

@@ -1,0 +1,139 @@
+//! The table: its definition, version and retention.
+
+use std::time::Duration;
+
+use super::connection::{Connection, failure, first_row};
+use crate::{Error, Field, Result, row::Number};
+
+const VERSION: u64 = 1;
+/// The table's comment is this, then the version.
+const COMMENT: &str = "toolweir audit format ";
+const TTL: &str = "TTL toDateTime(time) + toIntervalSecond(";
+/// A `DateTime` wraps in 2106, which would expire rows at once. A longer retention keeps them.
+const MAX_TTL: Duration = Duration::from_hours(30 * 365 * 24);
+
+/// The statements that create the audit table, for a person to run. With `cluster`, it is replicated on that cluster.
+/// A gateway that finds no table runs them without one.
+pub fn clickhouse_ddl(config: &config::ClickHouse, retention: Option<Duration>, cluster: Option<&str>) -> String {
+    format!("{};\n\n{};\n", create_database(config, cluster), create_table(config, retention, cluster))
+}
+
+pub fn table(config: &config::ClickHouse) -> String {
+    format!("{}.{}", quoted(&config.database), quoted(&config.table))
+}
+
+fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('\\', r"\\").replace('`', r"\`"))
+}
+
+/// The columns of a row's numbers and texts, in the order in which they are written and read.
+pub fn record_columns() -> String {
+    let names = Number::ALL.map(Number::name).into_iter().chain(Field::ALL.map(Field::name));
+    names.map(quoted).collect::<Vec<_>>().join(", ")
+}
+
+fn on(cluster: Option<&str>) -> String {
+    cluster.map(|cluster| format!(" ON CLUSTER {}", quoted(cluster))).unwrap_or_default()
+}
+
+fn create_database(config: &config::ClickHouse, cluster: Option<&str>) -> String {
+    format!("CREATE DATABASE IF NOT EXISTS {}{}", quoted(&config.database), on(cluster))
+}
+
+fn create_table(config: &config::ClickHouse, retention: Option<Duration>, cluster: Option<&str>) -> String {
+    let texts = Field::ALL.map(|field| {
+        use Field::{Address, ArgsDigest, Arguments, Detail, RequestId, Session, TraceId};
+        let varied =
+            matches!(field, TraceId | RequestId | Address | Session | ArgsDigest | Detail | Arguments | Field::Result);
+        format!(
+            "    {} {},\n",
+            quoted(field.name()),
+            if varied { "String CODEC(ZSTD(1))" } else { "LowCardinality(String)" }
+        )
+    });
+    let numbers = Number::ALL.map(|number| {
+        let kind = if number == Number::Count { "Int64" } else { "Nullable(Int64)" };
+        format!("    {} {kind} CODEC(T64, LZ4),\n", quoted(number.name()))
+    });
+    let (engine, window) = match cluster {
+        Some(_) => ("ReplicatedMergeTree", "replicated_deduplication_window"),
+        None => ("MergeTree", "non_replicated_deduplication_window"),
+    };
+    let ttl = ttl(retention).map(|ttl| ttl + "\n").unwrap_or_default();
+    format!(
+        "CREATE TABLE IF NOT EXISTS {}{} (
+    `id` FixedString(20) CODEC(ZSTD(1)),
+    `time` DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+{}{}    `class` UInt8 COMMENT '1 denied, 2 error, plus 4 if a fault was injected',
+    `total_bucket` UInt16 COMMENT 'total_us on a logarithmic scale',
+    `run` UInt64 COMMENT 'one run of one gateway' CODEC(ZSTD(1)),
+    `position` UInt64 COMMENT 'rises as a run ships its rows' CODEC(Delta, ZSTD(1)),
+    `month` UInt32 COMMENT 'of the batch, so that an insert makes one part' CODEC(ZSTD(1)),
+    `stored` DateTime('UTC') DEFAULT now() CODEC(Delta, ZSTD(1)),
+    INDEX by_id `id` TYPE minmax GRANULARITY 1,
+    INDEX by_stored `stored` TYPE minmax GRANULARITY 1,
+    INDEX by_key `key` TYPE bloom_filter GRANULARITY 1,
+    INDEX by_actor `actor` TYPE bloom_filter GRANULARITY 1,
+    INDEX by_tool `tool` TYPE bloom_filter GRANULARITY 1,
+    INDEX by_trace `trace_id` TYPE bloom_filter GRANULARITY 1
+)
+ENGINE = {engine}
+PARTITION BY `month`
+ORDER BY (`time`, `id`)
+{ttl}SETTINGS {window} = 10000, fsync_after_insert = 1, fsync_part_directory = 1
+COMMENT '{COMMENT}{VERSION}'",
+        table(config),
+        on(cluster),
+        texts.concat(),
+        numbers.concat(),
+    )
+}
+
+fn ttl(retention: Option<Duration>) -> Option<String> {
+    retention.filter(|retention| *retention <= MAX_TTL).map(|retention| format!("{TTL}{})", retention.as_secs().max(1)))
+}
+
+/// The table's engine clause, or `None` if there is no table. Fails if the table is not ours, or is newer.
+pub async fn inspect(connection: &Connection) -> Result<Option<String>> {
+    let sql =
+        "SELECT comment, engine_full FROM system.tables WHERE database = {database:String} AND name = {table:String}";
+    let config = &connection.config;
+    let query = connection.client.query_raw(sql).param("database", &config.database).param("table", &config.table);
+    let found = first_row(query, |input| Some((input.text()?.to_owned(), input.text()?.to_owned()))).await?;
+    let Some((comment, engine)) = found else { return Ok(None) };
+    match comment.strip_prefix(COMMENT).and_then(|version| version.parse().ok()) {
+        Some(found) if found > VERSION => {
+            Err(Error::Newer { what: format!("the ClickHouse table {}", table(config)), found, known: VERSION })
+        }
+        Some(_) => Ok(Some(engine)),
+        None => Err(failure(format_args!(
+            "{} lacks the comment '{COMMENT}{VERSION}', so it is not an audit table: set `audit.clickhouse.table`",
+            table(config)
+        ))),
+    }
+}
+
+/// Creates what is missing, so that it needs no right to create what exists. Returns the table's engine clause.
+pub async fn ensure(connection: &Connection, retention: Option<Duration>) -> Result<String> {
+    if let Some(engine) = inspect(connection).await? {
+        return Ok(engine);
+    }
+    let config = &connection.config;
+    let exists = connection.client.query_raw(&format!("EXISTS DATABASE {}", quoted(&config.database)));
+    if first_row(exists, |input| input.byte()).await? != Some(1) {
+        connection.execute(&create_database(config, None)).await?;
+    }
+    connection.execute(&create_table(config, retention, None)).await?;
+    inspect(connection).await?.ok_or_else(|| failure("the audit table was created, but cannot be seen"))
+}
+
+/// Makes the table's TTL follow `retention`. Without one, a TTL of the operator's own making stays.
+pub async fn apply_retention(connection: &Connection, retention: Option<Duration>) -> Result<()> {
+    let engine = ensure(connection, retention).await?;
+    let change = match ttl(retention) {
+        Some(ttl) if !engine.contains(&ttl) => format!("MODIFY {ttl}"),
+        None if engine.contains(TTL) => "REMOVE TTL".into(),
+        _ => return Ok(()),
+    };
+    connection.execute(&format!("ALTER TABLE {} {change}", table(&connection.config))).await
+}

@@ -1,0 +1,92 @@
+//! Following the table. It has no order of arrival, but each run's rows arrive in the order of their positions.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use super::{
+    connection::{TIMEOUT, each_row, first_row},
+    read::{Conditions, Reader, read_row},
+    schema::record_columns,
+};
+use crate::{
+    Error, Filter, Result, Tail,
+    query::{Rows, bad_cursor},
+};
+
+/// Seconds by which a row's `stored` may precede the moment at which it can be seen.
+const SLACK: u64 = 2 * TIMEOUT.as_secs();
+
+/// Rows stored before `since`, by the server's clock, have been seen. So have a run's rows up to its position.
+struct Cursor {
+    since: u64,
+    positions: BTreeMap<u64, u64>,
+}
+
+impl Reader {
+    pub async fn tail(&self, filter: &Filter, cursor: Option<&str>, limit: usize) -> Result<Tail> {
+        let cursor: Option<Cursor> = cursor.map(str::parse).transpose()?;
+        let now = first_row(self.connection.client.query_raw("SELECT toUInt64(now())"), |input| input.u64()).await?;
+        let mut head = Cursor { since: now.unwrap_or(0).saturating_sub(SLACK), positions: BTreeMap::new() };
+        let Some(table) = self.table().await? else { return Ok(Tail { items: Vec::new(), next: head.to_string() }) };
+        let recent = format!(
+            "stored >= toDateTime({})",
+            cursor.as_ref().map_or(head.since, |cursor| cursor.since.min(head.since))
+        );
+        let heads = format!("SELECT run, max(position) FROM {table} WHERE {recent} GROUP BY run");
+        each_row(self.connection.client.query_raw(&heads), |input| {
+            head.positions.insert(input.u64()?, input.u64()?);
+            Some(true)
+        })
+        .await?;
+        let (unseen, mut cursor) = match cursor.map(|cursor| (cursor.unseen(&head), cursor)) {
+            Some((Some(unseen), cursor)) => (unseen, cursor),
+            _ => return Ok(Tail { items: Vec::new(), next: head.to_string() }),
+        };
+        let mut conditions = Conditions::of(filter);
+        conditions.all.extend([format!("stored >= toDateTime({})", cursor.since), unseen]);
+        let select = format!("SELECT run, position, id, {} FROM {table}", record_columns());
+        let (mut rows, mut more) = (Rows::new(limit), false);
+        each_row(conditions.query(self, &select, &format!("ORDER BY run, position LIMIT {}", limit + 1)), |input| {
+            let (run, position, row) = (input.u64()?, input.u64()?, read_row(input)?);
+            more = rows.is_full();
+            if !more {
+                rows.push(row);
+                cursor.positions.insert(run, position);
+            }
+            Some(!more)
+        })
+        .await?;
+        Ok(Tail { items: rows.items, next: if more { cursor } else { head }.to_string() })
+    }
+}
+
+impl Cursor {
+    /// The condition for rows after this cursor and up to `head`, if there are any.
+    fn unseen(&self, head: &Self) -> Option<String> {
+        let stretches = head.positions.iter().filter_map(|(run, last)| {
+            let seen = self.positions.get(run).unwrap_or(&0);
+            (seen < last).then(|| format!("run = {run} AND position > {seen} AND position <= {last}"))
+        });
+        Some(stretches.collect::<Vec<_>>()).filter(|any| !any.is_empty()).map(|any| format!("({})", any.join(" OR ")))
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.since)?;
+        self.positions.iter().try_for_each(|(run, position)| write!(f, ".{run:x}.{position:x}"))
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers: Option<Vec<u64>> = text.split('.').map(|number| u64::from_str_radix(number, 16).ok()).collect();
+        match numbers.as_deref().and_then(<[u64]>::split_first).map(|(since, rest)| (*since, rest.as_chunks())) {
+            Some((since, (pairs, []))) => {
+                Ok(Self { since, positions: pairs.iter().map(|[run, position]| (*run, *position)).collect() })
+            }
+            _ => Err(bad_cursor()),
+        }
+    }
+}
