@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use serde_json::Value;
 
@@ -17,6 +18,13 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub async fn read(response: http::Response<Incoming>) -> Result<Self> {
+        let (head, body) = response.into_parts();
+        let session = head.headers.get("mcp-session-id").and_then(|id| id.to_str().ok()).map(String::from);
+        let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
+        Ok(Self { status: head.status.as_u16(), session, body })
+    }
+
     /// The JSON body, or the last event's data.
     pub fn json(&self) -> Result<Value> {
         let data = self.body.lines().rev().find_map(|line| line.strip_prefix("data:"));
@@ -34,16 +42,17 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// A POST of JSON, or with no body a GET.
 pub fn send(url: &str, headers: &Headers, body: Option<String>) -> Result<Reply> {
+    block_on(fetch(url, headers, body))
+}
+
+/// [`send`] from within a runtime.
+pub async fn fetch(url: &str, headers: &Headers, body: Option<String>) -> Result<Reply> {
     let request = http::Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(url);
     let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
     let request = request.header("content-type", "application/json");
     let request = request.body(Full::new(Bytes::from(body.unwrap_or_default())))?;
-    let exchange = async {
-        let (head, body) = Client::builder(TokioExecutor::new()).build_http().request(request).await?.into_parts();
-        let session = head.headers.get("mcp-session-id").and_then(|id| id.to_str().ok()).map(String::from);
-        let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
-        Ok(Reply { status: head.status.as_u16(), session, body })
-    };
-    block_on(async { tokio::time::timeout(Duration::from_secs(60), exchange).await? })
+    let exchange =
+        async { Reply::read(Client::builder(TokioExecutor::new()).build_http().request(request).await?).await };
+    (tokio::time::timeout(Duration::from_secs(60), exchange).await.unwrap_or_else(|late| Err(late.into())))
         .with_context(|| format!("no reply from {url}"))
 }

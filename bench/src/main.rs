@@ -1,6 +1,7 @@
 //! Times the gateway beside nginx relaying the same bytes. Run it through `bench/run`.
 
 mod client;
+mod endurance;
 mod load;
 mod mock;
 mod payload;
@@ -11,14 +12,16 @@ mod scenarios;
 mod system;
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
+use clap::{ArgGroup, Parser};
 use tempfile::TempDir;
 
+use crate::endurance::Site;
 use crate::load::Load;
 use crate::mock::Mock;
 use crate::relays::Gateway;
@@ -30,6 +33,7 @@ use crate::system::{Cores, Server};
 /// Times the gateway beside nginx relaying the same bytes, each on one core.
 #[derive(Parser)]
 #[command(name = "bench/run", bin_name = "bench/run")]
+#[command(group = ArgGroup::new("endurance").conflicts_with_all(["scenarios", "url", "nginx_only", "hold"]))]
 struct Options {
     /// The scenarios to run [default: all]
     #[arg(value_name = "SCENARIO", value_parser = scenarios::named)]
@@ -37,8 +41,8 @@ struct Options {
     /// Name the scenarios
     #[arg(long)]
     list: bool,
-    /// The length of a round
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    /// The length of a round, or of the soak (then 600 by default)
+    #[arg(long, default_value_t = 3, default_value_if("soak", "true", "600"), value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// Rounds for each side; the table shows medians
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -64,10 +68,25 @@ struct Options {
     /// Keep one scenario's load on the gateway until interrupted, for a profiler
     #[arg(long, value_name = "SCENARIO", value_parser = scenarios::named, conflicts_with_all = ["scenarios", "nginx_only"])]
     hold: Option<&'static Scenario>,
+    /// Run mixed traffic with faults, reloads and killed upstreams, and check that nothing is lost or leaks
+    #[arg(long, group = "endurance")]
+    soak: bool,
+    /// Time one upstream's p99 while 1,000 calls wait for another
+    #[arg(long, group = "endurance")]
+    hung: bool,
+    /// Measure the memory that this many idle streams take
+    #[arg(long, group = "endurance", value_name = "COUNT", num_args = 0..=1, default_missing_value = "10000")]
+    idle_streams: Option<NonZeroU32>,
     #[arg(long, hide = true, value_parser = scenarios::named, requires = "mock")]
     serve_http: Option<&'static Scenario>,
     #[arg(long, hide = true, value_parser = scenarios::named)]
     serve_stdio: Option<&'static Scenario>,
+}
+
+impl Options {
+    fn binary(&self) -> Result<PathBuf> {
+        Ok(self.binary.clone().unwrap_or(std::env::current_exe()?.with_file_name("toolweir")))
+    }
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -84,6 +103,12 @@ fn main() -> Result<ExitCode> {
         scenarios::ALL.iter().for_each(|scenario| println!("{}", scenario.name));
     } else if let Some(scenario) = options.hold {
         hold(&options, scenario)?;
+    } else if options.soak {
+        endurance::soak(&Site::new(&options.binary()?)?, options.seconds)?;
+    } else if options.hung {
+        endurance::hung(&Site::new(&options.binary()?)?, options.seconds, options.rounds)?;
+    } else if let Some(count) = options.idle_streams {
+        endurance::idle_streams(&Site::new(&options.binary()?)?, count.get())?;
     } else {
         return table(&options);
     }
@@ -185,8 +210,7 @@ struct Stage<'a> {
 impl<'a> Stage<'a> {
     fn new(options: &'a Options, scenario: &'a Scenario) -> Result<Self> {
         let (this, cores) = (std::env::current_exe()?, Cores::allowed()?);
-        // Not in /tmp, which may be memory and would make every sync free.
-        let dir = TempDir::with_prefix_in("bench-", this.parent().context("the runner has no folder")?)?;
+        let dir = system::scratch()?;
         let mock = options.mock.unwrap_or(system::free_addresses::<1>()?[0]);
         drop(std::net::TcpListener::bind(mock).with_context(|| format!("the mock cannot listen on {mock}"))?);
         let mut command = system::pinned(cores.other, &this);
@@ -196,8 +220,7 @@ impl<'a> Stage<'a> {
     }
 
     fn gateway(&self) -> Result<Gateway> {
-        let binary = self.options.binary.clone().unwrap_or(std::env::current_exe()?.with_file_name("toolweir"));
-        Gateway::start(&binary, self.scenario, self.mock, self.dir.path(), self.cores)
+        Gateway::start(&self.options.binary()?, self.scenario, self.mock, self.dir.path(), self.cores)
     }
 
     /// The load on what is compared with nginx, and the gateway if it is ours.

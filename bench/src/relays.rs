@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::{self, Reply};
 use crate::scenarios::{Policy, Scenario, Transport};
@@ -31,35 +31,49 @@ const ADMIN_TOKEN: &str = "bench-admin-token-0123456789abcdef0123456789";
 
 impl Gateway {
     pub fn start(binary: &Path, scenario: &Scenario, mock: SocketAddr, dir: &Path, cores: Cores) -> Result<Self> {
+        let gateway =
+            Self::with_settings(binary, &(upstreams(scenario, mock, cores)? + &access(scenario)?), dir, cores)?;
+        if scenario.policy == Policy::Chaos {
+            gateway.add_fault(&json!({"kind": "timeout", "tool": "never_called_*"}))?;
+        }
+        Ok(gateway)
+    }
+
+    /// `settings` is the configuration apart from the listeners.
+    pub fn with_settings(binary: &Path, settings: &str, dir: &Path, cores: Cores) -> Result<Self> {
         let ([listen, admin], path) = (system::free_addresses()?, dir.join("toolweir.toml"));
         let listeners = format!(
             "[server]\nlisten = '{listen}'\nthreads = 1\n[admin]\nlisten = '{admin}'\ntoken = '{ADMIN_TOKEN}'\n"
         );
-        std::fs::write(&path, listeners + &upstreams(scenario, mock, cores)? + &access(scenario)?)?;
+        std::fs::write(&path, listeners + settings)?;
 
         let started = Instant::now();
         let mut server =
             Server::spawn(pinned(cores.timed, binary).args(["serve", "-c"]).arg(path), &dir.join("gateway.log"))?;
         let readyz = format!("http://{admin}/readyz");
         server.wait_until(|| client::send(&readyz, &Vec::new(), None).is_ok_and(|reply| reply.status == 200))?;
-        let gateway = Self { server, url: format!("http://{listen}/mcp"), ready_after: started.elapsed(), admin };
-        if scenario.policy == Policy::Chaos {
-            let fault = json!({"kind": "timeout", "tool": "never_called_*"});
-            let reply = gateway.admin("faults", Some(fault.to_string()))?;
-            ensure!(reply.status == 201, "cannot add a fault: {}", reply.describe());
-        }
-        Ok(gateway)
+        Ok(Self { server, url: format!("http://{listen}/mcp"), ready_after: started.elapsed(), admin })
+    }
+
+    pub fn add_fault(&self, fault: &Value) -> Result<()> {
+        let reply = client::block_on(self.admin("faults", Some(fault.to_string())))?;
+        ensure!(reply.status == 201, "cannot add a fault: {}", reply.describe());
+        Ok(())
+    }
+
+    pub async fn status(&self) -> Result<Value> {
+        self.admin("status", None).await?.json()
     }
 
     /// How many requests with this method the audit store accounts for.
     pub fn audited(&self, method: &str) -> Result<u64> {
-        let reply = self.admin(&format!("audit/stats?method={method}"), None)?;
+        let reply = client::block_on(self.admin(&format!("audit/stats?method={method}"), None))?;
         reply.json()?["total"]["count"].as_u64().with_context(|| format!("no audit count: {}", reply.describe()))
     }
 
-    fn admin(&self, path: &str, body: Option<String>) -> Result<Reply> {
+    async fn admin(&self, path: &str, body: Option<String>) -> Result<Reply> {
         let headers = vec![("authorization".into(), format!("Bearer {ADMIN_TOKEN}"))];
-        client::send(&format!("http://{}/api/v1/{path}", self.admin), &headers, body)
+        client::fetch(&format!("http://{}/api/v1/{path}", self.admin), &headers, body).await
     }
 }
 
@@ -85,8 +99,13 @@ fn access(scenario: &Scenario) -> Result<String> {
         Policy::Write => ("access = 'write'", ""),
         Policy::Chaos => ("[chaos]\nenabled = true", ""),
     };
-    let mut toml = format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n");
-    for index in 0..scenario.keys {
+    Ok(format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n{}", keys(scenario.keys, limit)?))
+}
+
+/// Each has the grant `bench`.
+pub fn keys(count: usize, limit: &str) -> Result<String> {
+    let mut toml = String::new();
+    for index in 0..count {
         let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, key(index).as_bytes()));
         writeln!(
             toml,

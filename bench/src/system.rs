@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
 
 /// `/proc` counts CPU time in these on every Linux platform.
 const TICK: Duration = Duration::from_millis(10);
@@ -32,6 +33,18 @@ pub fn pinned(core: usize, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", r#"ulimit -n "$(ulimit -Hn)"; exec taskset -c "$0" "$@""#, &core.to_string()]).arg(program);
     command
+}
+
+/// Keeps this process, and the threads that it starts from now on, off the other cores.
+pub fn pin_self(core: usize) -> Result<()> {
+    let arguments = ["-pc".into(), core.to_string(), std::process::id().to_string()];
+    ensure!(Command::new("taskset").args(arguments).output()?.status.success(), "taskset failed");
+    Ok(())
+}
+
+/// Not in /tmp, which may be memory and would make every sync free.
+pub fn scratch() -> Result<TempDir> {
+    Ok(TempDir::with_prefix_in("bench-", std::env::current_exe()?.parent().context("the runner has no folder")?)?)
 }
 
 /// A child that is killed on drop.
@@ -105,7 +118,13 @@ pub fn settled_cpu(pid: u32, quiet: Duration) -> Result<Duration> {
     bail!("process {pid} stays busy with no load")
 }
 
-/// `VmRSS` or `VmHWM`.
+/// Zombies included.
+pub fn children(parent: u32) -> Result<Vec<i32>> {
+    let pids = std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok(pids.filter(|pid: &i32| status(pid.unsigned_abs(), "PPid").is_ok_and(|it| it == parent.to_string())).collect())
+}
+
+/// A field of `/proc/PID/status`, such as `VmRSS`.
 pub fn megabytes(pid: u32, field: &str) -> Result<f64> {
     Ok(status(pid, field)?.trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
 }

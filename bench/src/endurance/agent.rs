@@ -1,0 +1,90 @@
+//! An MCP client that keeps its connections.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+
+use crate::client::Reply;
+use crate::relays;
+use crate::scenarios::Era;
+
+/// A request that takes longer counts as unanswered.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Agent {
+    http: Client<HttpConnector, Full<Bytes>>,
+    url: String,
+    key: usize,
+    era: Era,
+    session: Option<String>,
+    last_id: u64,
+}
+
+impl Agent {
+    pub async fn connect(url: &str, key: usize, era: Era) -> Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        let http = Client::builder(TokioExecutor::new()).build(tcp);
+        let mut agent = Self { http, url: url.into(), key, era, session: None, last_id: 0 };
+        if era == Era::Legacy {
+            let params = json!({"protocolVersion": era.revision(), "capabilities": {}, "clientInfo": info()});
+            agent.session = Reply::read(agent.start("initialize", params).await?).await?.session;
+        }
+        Ok(agent)
+    }
+
+    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Value> {
+        self.ask("tools/call", json!({"name": tool, "arguments": arguments})).await
+    }
+
+    /// The response, be it a result or an error. Anything else fails.
+    pub async fn ask(&mut self, method: &str, params: Value) -> Result<Value> {
+        let exchange = async { Reply::read(self.start(method, params).await?).await };
+        let reply =
+            tokio::time::timeout(PATIENCE, exchange).await.with_context(|| format!("{method} got no answer"))??;
+        let response = reply.json()?;
+        let is_answer = response["result"].is_object() || response["error"].is_object();
+        ensure!(is_answer && response["id"] == self.last_id, "{method} got no response: {}", reply.describe());
+        Ok(response)
+    }
+
+    /// Sends the request when it is first polled.
+    pub fn start(
+        &mut self,
+        method: &str,
+        mut params: Value,
+    ) -> impl Future<Output = Result<http::Response<Incoming>>> + use<> {
+        let mut request = http::Request::post(&self.url)
+            .header("authorization", format!("Bearer {}", relays::key(self.key)))
+            .header("content-type", "application/json")
+            .header("accept", "application/json, text/event-stream")
+            .header("mcp-protocol-version", self.era.revision());
+        if let Some(session) = &self.session {
+            request = request.header("mcp-session-id", session);
+        }
+        if self.era == Era::Modern {
+            request = request.header("mcp-method", method);
+            if let Some(name) = params["name"].as_str() {
+                request = request.header("mcp-name", name);
+            }
+            let meta = &mut params["_meta"];
+            meta["io.modelcontextprotocol/protocolVersion"] = self.era.revision().into();
+            meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            meta["io.modelcontextprotocol/clientInfo"] = info();
+        }
+        self.last_id += 1;
+        let body = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
+        let (http, request) = (self.http.clone(), request.body(body.to_string().into()));
+        async move { Ok(http.request(request?).await?) }
+    }
+}
+
+fn info() -> Value {
+    json!({"name": "bench", "version": "1"})
+}
