@@ -1,12 +1,32 @@
 //! A grant's `when`.
 
-use std::{fmt, sync::Arc, thread};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+    thread,
+};
 
-use cel::Program;
+use cel::{
+    Context, Env, ExecutionError, IdedExpr, Program, RuntimeOptions,
+    common::ast::{CallExpr, EntryExpr, Expr, LiteralValue},
+};
 
 const MAX_SOURCE: usize = 16 << 10;
 /// The parser stops at 96 levels of nesting, but in a debug build 30 overflow an ordinary thread's stack.
 const PARSER_STACK: usize = 64 << 20;
+/// The interpreter recurses with large frames. A run of `&&` or `||` is balanced, and so is shallow.
+const MAX_DEPTH: usize = 40;
+const MAX_ITERATIONS: u64 = 100_000;
+/// What stands before the dot in a call such as `optional.of(1)`.
+const NAMESPACES: [&str; 2] = ["optional", "strings"];
+
+static LIBRARY: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    // Were it to fail, conditions that use these functions would be refused.
+    let _ = env.add_extension(cel::extensions::strings);
+    env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS).with_interrupt_check_frequency(16));
+    Context::with_env(Arc::new(env))
+});
 
 /// A compiled CEL expression, cheap to clone.
 #[derive(Clone)]
@@ -19,6 +39,7 @@ impl Condition {
     /// What an expression can read.
     pub const VARIABLES: [&str; 5] = ["args", "tool", "upstream", "key", "actor"];
 
+    /// Refuses what would fail at every call, and so deny it.
     pub fn new(source: &str) -> Result<Self, String> {
         if source.len() > MAX_SOURCE {
             return Err("a condition can be at most 16 KiB long".into());
@@ -31,36 +52,91 @@ impl Condition {
         Ok(Self { source: source.into(), program: Arc::new(program) })
     }
 
-    /// A name that is neither a variable nor one of CEL's own, so that reading it fails.
-    pub(crate) fn unknown_variable(&self) -> Option<String> {
-        const BUILT_IN: [&str; 12] = [
-            "bool",
-            "bytes",
-            "double",
-            "int",
-            "list",
-            "map",
-            "null_type",
-            "optional",
-            "string",
-            "strings",
-            "type",
-            "uint",
-        ];
-        let references = self.program.references();
-        let known = |name: &str| Self::VARIABLES.contains(&name) || BUILT_IN.contains(&name);
-        references.variables().into_iter().filter(|name| !known(name)).min().map(String::from)
+    /// The functions and types that a condition is checked against, and evaluated with.
+    pub fn library() -> &'static Context<'static, 'static> {
+        &LIBRARY
+    }
+
+    /// The expressions directly inside `expression`.
+    pub fn children(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
+        let entries = match &mut expression.expr {
+            Expr::Unspecified | Expr::Ident(_) | Expr::Literal(_) => return Vec::new(),
+            Expr::Select(select) => return vec![&mut select.operand],
+            Expr::Call(call) => return call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+            Expr::List(list) => return list.elements.iter_mut().collect(),
+            Expr::Comprehension(it) => {
+                return vec![
+                    &mut it.iter_range,
+                    &mut it.accu_init,
+                    &mut it.loop_cond,
+                    &mut it.loop_step,
+                    &mut it.result,
+                ];
+            }
+            Expr::Map(map) => &mut map.entries,
+            Expr::Struct(fields) => &mut fields.entries,
+        };
+        let parts = entries.iter_mut().flat_map(|entry| match &mut entry.expr {
+            EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+            EntryExpr::StructField(field) => vec![&mut field.value],
+        });
+        parts.collect()
     }
 }
 
 fn compile(source: &str) -> Result<Program, String> {
-    Program::compile(source).map_err(|failure| {
+    let program = Program::compile(source).map_err(|failure| {
         let first = failure.errors.first().map(|error| {
             let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next().unwrap_or_default();
             format!("; at {}:{} of it, {cause}", error.pos.0, error.pos.1)
         });
         format!("expected a CEL expression{}", first.unwrap_or_default())
-    })
+    })?;
+    check(&mut program.expression().clone(), 1)?;
+    let exists = |name: &str| {
+        Condition::VARIABLES.contains(&name) || NAMESPACES.contains(&name) || try_out(Expr::Ident(name.into())).is_ok()
+    };
+    if let Some(name) = program.references().variables().into_iter().filter(|name| !exists(name)).min() {
+        let variables = Condition::VARIABLES.join(", ");
+        return Err(format!("there is no variable `{name}`, only {variables}; an argument is `args.NAME`"));
+    }
+    Ok(program)
+}
+
+fn check(expression: &mut IdedExpr, depth: usize) -> Result<(), String> {
+    if depth > MAX_DEPTH {
+        return Err(format!("a condition can be nested at most {MAX_DEPTH} deep"));
+    }
+    if let Expr::Call(call) = &expression.expr {
+        check_call(call)?;
+    }
+    Condition::children(expression).into_iter().try_for_each(|child| check(child, depth + 1))
+}
+
+/// The interpreter alone knows its functions and its patterns, so it is asked to make the call with stand-in values.
+fn check_call(call: &CallExpr) -> Result<(), String> {
+    let name = call.func_name.trim_start_matches('.');
+    if !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        return Ok(());
+    }
+    let stand_in = |part: &IdedExpr| match &part.expr {
+        Expr::Literal(LiteralValue::String(_)) if name == "matches" => part.clone(),
+        Expr::Ident(namespace) if NAMESPACES.contains(&namespace.as_str()) => part.clone(),
+        _ => IdedExpr { id: part.id, expr: Expr::Literal(LiteralValue::String(String::new().into())) },
+    };
+    let (target, args) = (call.target.as_deref().map(stand_in).map(Box::new), call.args.iter().map(stand_in).collect());
+    match try_out(Expr::Call(CallExpr { func_name: call.func_name.clone(), target, args })) {
+        Err(ExecutionError::UndeclaredReference(_)) => Err(format!("CEL has no function `{name}` to call in this way")),
+        Err(ExecutionError::FunctionError { message, .. }) if name == "matches" => {
+            let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Err(format!("the pattern of `matches` is not a valid regular expression: {cause}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn try_out(expr: Expr) -> Result<(), ExecutionError> {
+    LIBRARY.resolve(&IdedExpr { id: 0, expr }).map(drop)
 }
 
 impl PartialEq for Condition {

@@ -34,19 +34,9 @@ fn grant(table: &Section, upstreams: &BTreeMap<Name, Arc<Upstream>>) -> Grant {
     }
     table.set("except", &mut grant.except, Field::globs);
     table.set("access", &mut grant.access, |field| field.choice(&[("read", Access::Read), ("write", Access::Write)]));
-    grant.when = table.read("when", condition);
+    grant.when = table.read("when", |field| field.parsed(Condition::new));
     refuse_prefixed_exceptions(table, upstreams);
     grant
-}
-
-fn condition(field: &Field) -> Option<Condition> {
-    let condition = field.parsed(Condition::new)?;
-    if let Some(name) = condition.unknown_variable() {
-        field.warn(format_args!("reads `{name}`, which does not exist, and an error denies the call"), || {
-            Some(format!("the variables are {}; an argument is `args.NAME`", Condition::VARIABLES.join(", ")))
-        });
-    }
-    Some(condition)
 }
 
 fn warn_of_unmatched(list: &Field, upstreams: &BTreeMap<Name, Arc<Upstream>>) {

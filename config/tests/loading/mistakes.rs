@@ -45,6 +45,13 @@ fn each_mistake_names_its_cause() {
         ("grants.g.tools = ['*']".into(), "needs `upstreams`"),
         ("grants.g.upstreams = ['[a']".into(), "not a valid pattern"),
         (when("args.a >".into()), "CEL"),
+        (when("repo == 1".into()), "no variable `repo`"),
+        (when("args.ids.all(id, id > 0) && id > 0".into()), "no variable `id`"),
+        (when(r#"args.a.startswith("b")"#.into()), "no function `startswith`"),
+        (when("len(args) > 0".into()), "no function `len`"),
+        (when("strings.upper(key) == key".into()), "no function `upper`"),
+        (when(r#"args.list.all(a, a.matches("(b"))"#.into()), "unclosed group"),
+        (when("1+".repeat(50) + "1 > 0"), "at most 40 deep"),
         (when("1+".repeat(8000) + "1"), "limit of 96"),
         (when("(".repeat(8000) + &")".repeat(8000)), "limit of 96"),
         (when("[".repeat(8000) + &"]".repeat(8000)), "limit of 96"),
@@ -96,7 +103,6 @@ fn no_report_shows_a_secret() {
 fn what_is_legal_but_odd_is_a_warning() {
     for (text, warning) in [
         ("upstreams.github.url = 'http://a'\ngrants.g.upstreams = ['gihtub']", "did you mean `github`?"),
-        ("grants.g = { upstreams = '*', when = 'repo == \"a\"' }", "`args.NAME`"),
         ("upstreams.a = { url = 'http://a', headers.X = 'Bearer ${TOKEN}' }", "not expanded"),
         ("audit.retention = '6m'", "means minutes"),
     ] {

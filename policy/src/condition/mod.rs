@@ -7,12 +7,12 @@ mod reads;
 use std::{
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, LazyLock},
+    sync::Arc,
     time::Duration,
 };
 
 use cel::{
-    Context, Deadline, Env, ExecutionError, IdedExpr, RuntimeOptions, Value,
+    Context, Deadline, ExecutionError, IdedExpr, Value,
     common::{
         types::CelString,
         value::{CowVal, Val},
@@ -26,24 +26,12 @@ use crate::{
     text::{excerpt, quoted},
 };
 
-/// The interpreter recurses with large frames. A run of `&&` or `||` is balanced, and so is shallow.
-const MAX_DEPTH: usize = 40;
-const MAX_ITERATIONS: u64 = 100_000;
-/// One iteration can itself search a long list, so counting them does not bound the time.
+/// One iteration of a loop can itself search a long list, so counting them does not bound the time.
 const MAX_LOOP_TIME: Duration = Duration::from_secs(1);
-
-static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
-    let mut env = Env::stdlib();
-    // Were it to fail, conditions that use these functions would deny.
-    let _ = env.add_extension(cel::extensions::strings);
-    env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS).with_interrupt_check_frequency(16));
-    Context::with_env(Arc::new(env))
-});
 
 pub(crate) struct Condition {
     source: Arc<str>,
     expression: IdedExpr,
-    depth: usize,
     reads: Reads,
     patterns: Patterns,
 }
@@ -53,13 +41,10 @@ impl Condition {
         let mut expression = config.program.expression().clone();
         let reads = Reads::of(&mut expression);
         let patterns = Patterns::extract(&mut expression);
-        Self { source: Arc::clone(&config.source), depth: reads::depth(&mut expression), expression, reads, patterns }
+        Self { source: Arc::clone(&config.source), expression, reads, patterns }
     }
 
     pub fn judge(&self, caller: &Caller, action: Action<'_>) -> Verdict {
-        if self.depth > MAX_DEPTH {
-            return failed(&format!("it is nested over {MAX_DEPTH} deep"), None);
-        }
         let run = || self.run(caller, action).unwrap_or_else(|refusal| refusal);
         catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| failed("the interpreter gave up", None))
     }
@@ -76,7 +61,7 @@ impl Condition {
             patterns: &self.patterns,
         };
         let deadline = self.reads.loops.then(|| Deadline::after(MAX_LOOP_TIME));
-        let root: &Context<'_, '_> = &ROOT;
+        let root: &Context<'_, '_> = config::Condition::library();
         let mut scope = root.new_inner_scope();
         scope.set_variable_resolver(&variables);
         if let Some(deadline) = &deadline {

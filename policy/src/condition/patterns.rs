@@ -14,8 +14,6 @@ use cel::{
 };
 use regex::Regex;
 
-use super::reads::children;
-
 #[derive(Default)]
 pub(super) struct Patterns(Vec<Pattern>);
 
@@ -31,7 +29,7 @@ impl Patterns {
     }
 
     fn visit(&mut self, expression: &mut IdedExpr) {
-        children(expression).into_iter().for_each(|child| self.visit(child));
+        config::Condition::children(expression).into_iter().for_each(|child| self.visit(child));
         if let Expr::Call(call) = &mut expression.expr
             && call.func_name == "matches"
             && let (Some(text), [IdedExpr { expr: Expr::Literal(LiteralValue::String(pattern)), id }]) =

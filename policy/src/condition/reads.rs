@@ -2,8 +2,9 @@
 
 use cel::{
     IdedExpr,
-    common::ast::{EntryExpr, Expr, LiteralValue, operators},
+    common::ast::{Expr, LiteralValue, operators},
 };
+use config::Condition;
 use foldhash::HashSet;
 use mcp::json::fold_case;
 
@@ -70,7 +71,7 @@ impl Reads {
             Expr::Map(_) => naming = true,
             _ => {}
         }
-        children(expression).into_iter().for_each(|child| self.visit(child, naming));
+        Condition::children(expression).into_iter().for_each(|child| self.visit(child, naming));
     }
 
     /// Something of which one member is picked by a fixed name.
@@ -84,27 +85,4 @@ impl Reads {
 
 fn is_args(name: &str) -> bool {
     name.trim_start_matches('.') == "args"
-}
-
-pub(super) fn depth(expression: &mut IdedExpr) -> usize {
-    1 + children(expression).into_iter().map(depth).max().unwrap_or(0)
-}
-
-pub(super) fn children(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
-    let entries = match &mut expression.expr {
-        Expr::Unspecified | Expr::Ident(_) | Expr::Literal(_) => return Vec::new(),
-        Expr::Select(select) => return vec![&mut select.operand],
-        Expr::Call(call) => return call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
-        Expr::List(list) => return list.elements.iter_mut().collect(),
-        Expr::Comprehension(it) => {
-            return vec![&mut it.iter_range, &mut it.accu_init, &mut it.loop_cond, &mut it.loop_step, &mut it.result];
-        }
-        Expr::Map(map) => &mut map.entries,
-        Expr::Struct(fields) => &mut fields.entries,
-    };
-    let parts = entries.iter_mut().flat_map(|entry| match &mut entry.expr {
-        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
-        EntryExpr::StructField(field) => vec![&mut field.value],
-    });
-    parts.collect()
 }

@@ -42,7 +42,7 @@ fn only_true_allows() {
         ("args.n + 1 > 0", r#"{"n":9223372036854775807}"#, FAILED),
         ("1 / args.n > 0", r#"{"n":0}"#, FAILED),
         ("args.s.substring(2, 1) == ''", r#"{"s":"é"}"#, FAILED),
-        ("nothing(args)", "{}", FAILED),
+        ("strings.quote(args.s) == '\"a\"' && optional.of(1).hasValue()", r#"{"s":"a"}"#, ALLOW),
     ]);
 }
 
@@ -54,7 +54,7 @@ fn patterns_match_whether_fixed_or_not() {
         ("!args.s.matches('^a+$')", r#"{"s":1}"#, FAILED),
         ("args.list.all(s, s.matches('^a'))", r#"{"list":["a","ab"]}"#, ALLOW),
         ("args.s.matches('^' + key)", r#"{"s":"bot1"}"#, ALLOW),
-        ("!args.s.matches('(')", r#"{"s":"a"}"#, FAILED),
+        ("!args.s.matches(args.s)", r#"{"s":"("}"#, FAILED),
     ]);
 }
 
@@ -127,9 +127,9 @@ fn a_long_list_of_alternatives_is_evaluated() {
 #[test]
 fn a_condition_cannot_overflow_the_stack() {
     let sum = |terms| format!("{}1 > 0", "1 + ".repeat(terms));
-    assert_eq!([judge(&sum(37), "{}"), judge(&sum(90), "{}")], [ALLOW, FAILED]);
+    assert_eq!(judge(&sum(37), "{}"), ALLOW);
     assert_eq!(judge(&format!("{}true{}", "[1].all(x, ".repeat(8), ")".repeat(8)), "{}"), ALLOW);
-    assert!(config::Condition::new(&sum(4000)).is_err());
+    assert!([90, 4000].iter().all(|terms| config::Condition::new(&sum(*terms)).is_err()));
 }
 
 #[test]
