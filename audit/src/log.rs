@@ -147,6 +147,11 @@ impl Log {
         blake3::keyed_hash(&self.0.digest_key, arguments).to_hex()[..16].into()
     }
 
+    /// Whether calls are being refused. Unlike [`Log::status`], it makes no system call.
+    pub fn is_refusing(&self) -> bool {
+        self.0.journal.refusal().is_some()
+    }
+
     pub fn status(&self) -> Status {
         let Shared { journal, health, config, .. } = &*self.0;
         let (backlog_rows, backlog_bytes) = journal.backlog();

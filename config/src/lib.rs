@@ -30,6 +30,7 @@ pub use globs::{GlobError, Globs};
 pub use key::{KeyHash, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use model::*;
+pub use names::MAX_UPSTREAM_NAME;
 pub use parse::{Secrets, report::Report};
 pub use salvage::Salvage;
 pub use secret::Secret;

@@ -7,9 +7,11 @@ fn fits(name: &str, longest: usize, punctuation: &[u8]) -> bool {
     (1..=longest).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || punctuation.contains(&b))
 }
 
+pub const MAX_UPSTREAM_NAME: usize = 32;
+
 /// These rules make `<upstream>__<tool>` split in exactly one way.
 pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {
-    if !fits(name, 32, b"_-") {
+    if !fits(name, MAX_UPSTREAM_NAME, b"_-") {
         Err("must be 1 to 32 letters, digits, `-` or `_`")
     } else if name.contains("__") || name.starts_with('_') || name.ends_with('_') {
         Err("cannot hold `__`, or start or end with `_`: `__` joins it to a tool's name")

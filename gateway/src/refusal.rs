@@ -143,6 +143,12 @@ impl Refusal {
         self
     }
 
+    /// Names, for the audit log, the grant that would have allowed a denied call.
+    pub fn despite(mut self, grant: &config::Name) -> Self {
+        self.0.denial.iter_mut().for_each(|denial| denial.grant = Some(grant.clone()));
+        self
+    }
+
     pub fn cancelled() -> Self {
         Self::new(Reason::Cancelled, "The caller cancelled the request or hung up.")
     }
@@ -221,6 +227,11 @@ impl Refusal {
         if self.reason == Reason::Cancelled {
             return Answer::empty(status);
         }
+        // A client matches a 200 to its request by the id, and without one would wait, or take it for success.
+        let status = match (status, id) {
+            (200, None) => u16::try_from(code).unwrap_or(400),
+            _ => status,
+        };
         let mut data = self.data.clone();
         data.insert("reason".into(), name.into());
         data.insert("retryable".into(), self.retryable.into());
@@ -230,7 +241,7 @@ impl Refusal {
         let error = rpc::error_object(code, &self.message, Some(&Value::Object(data).to_string()));
         let answer = Answer::json(status, rpc::error(id, &error));
         match (status, self.reason) {
-            (429, _) => answer.with(header::RETRY_AFTER, whole_seconds(self.retry_after.unwrap_or_default())),
+            (429 | 503, _) => answer.with(header::RETRY_AFTER, whole_seconds(self.retry_after.unwrap_or_default())),
             (401, Reason::Denied(policy::Reason::MissingKey)) => answer.with(header::WWW_AUTHENTICATE, "Bearer"),
             (401, _) => answer.with(header::WWW_AUTHENTICATE, r#"Bearer error="invalid_token""#),
             _ => answer,

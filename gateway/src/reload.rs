@@ -116,9 +116,8 @@ impl Gateway {
         self.put_in_force(config, Some(&prepared));
         for Prepared { source, notices } in prepared.into_values() {
             let Some(notices) = notices else { continue };
-            let (config, upstream) = (source.config.clone(), source.upstream.clone());
+            let (keeper, upstream) = (Keeper::new(self.clone(), &source), source.upstream.clone());
             self.reloader.started.lock().push(Arc::downgrade(&upstream));
-            let keeper = Keeper { gateway: self.clone(), config, upstream: upstream.clone() };
             self.reloader.runtime.spawn(async move {
                 tokio::select! {
                     () = upstream.supervise() => {}

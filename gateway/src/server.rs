@@ -24,6 +24,8 @@ use crate::{
 const UPKEEP: Duration = Duration::from_millis(250);
 /// How long children and sessions get to end by themselves, once no call is left.
 const UPSTREAMS_STOP_WITHIN: Duration = Duration::from_secs(5);
+/// How long the callers of calls that were cut short get to hear so.
+const ERRORS_SENT_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -104,14 +106,11 @@ impl Server {
             hurried = serve => hurried,
         };
         gateway.enter(Phase::Draining);
-        let drained = async {
-            while !hurried && gateway.quotas.connections.used() > 0 {
-                sleep(Duration::from_millis(5)).await;
+        if !hurried {
+            tokio::select! {
+                _ = timeout(gateway.config().server.shutdown_timeout, drained(&gateway)) => {}
+                () = stop() => {}
             }
-        };
-        tokio::select! {
-            _ = timeout(gateway.config().server.shutdown_timeout, drained) => {}
-            () = stop() => {}
         }
         upkeep.abort();
         gateway.parked.cancel_all();
@@ -120,8 +119,17 @@ impl Server {
             tracing::warn!(calls, "ending the calls that did not finish in time");
         }
         gateway.reloader.stop_upstreams(if calls > 0 { Duration::ZERO } else { UPSTREAMS_STOP_WITHIN }).await;
+        if calls > 0 {
+            let _ = timeout(ERRORS_SENT_WITHIN, drained(&gateway)).await;
+        }
         let _ = tokio::task::spawn_blocking(|| drop(workers)).await;
         gateway.audit.close().await;
+    }
+}
+
+async fn drained(gateway: &Gateway) {
+    while gateway.quotas.connections.used() > 0 {
+        sleep(Duration::from_millis(5)).await;
     }
 }
 

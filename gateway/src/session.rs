@@ -2,7 +2,7 @@
 //! restart. Only what a session adds later is remembered: a log level, subscriptions, and its calls in flight.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -26,6 +26,8 @@ const MAX_CAPABILITIES: usize = 1024;
 const MAX_INFO: usize = 256;
 /// Log levels, subscriptions and tasks, of all sessions together.
 pub(crate) const MAX_REMEMBERED: usize = 200_000;
+/// Ended sessions of one caller. They take no room from live ones, or from another caller's.
+const MAX_ENDED: usize = 1024;
 /// How long a session's log level and subscriptions outlast its last request or stream.
 const REMEMBERED_FOR: Duration = Duration::from_hours(1);
 
@@ -129,6 +131,8 @@ type CallKey = (SessionId, CompactString);
 #[derive(Default)]
 pub(crate) struct Sessions {
     memories: DashMap<SessionId, SharedMemory, foldhash::fast::RandomState>,
+    /// Oldest first.
+    ended: DashMap<CallerId, VecDeque<SessionId>, foldhash::fast::RandomState>,
     calls: DashMap<CallKey, oneshot::Sender<()>, foldhash::fast::RandomState>,
 }
 
@@ -145,7 +149,7 @@ impl Sessions {
 
     /// Cancels the session's calls. The id is refused for as long as this is remembered. After that it is merely valid
     /// again, for its own caller.
-    pub fn end(&self, id: SessionId) {
+    pub fn end(&self, caller: &CallerId, id: SessionId) {
         let calls: Vec<_> =
             self.calls.iter().filter(|call| call.key().0 == id).map(|call| call.key().clone()).collect();
         calls.iter().for_each(|key| self.cancel_call(key));
@@ -153,8 +157,13 @@ impl Sessions {
             let mut memory = memory.lock();
             (memory.subscriptions, memory.stream) = Default::default();
         }
-        if self.memories.len() < MAX_REMEMBERED {
-            self.memories.entry(id).or_insert_with(|| Memory::shared(None)).lock().ended = true;
+        self.memories.entry(id).or_insert_with(|| Memory::shared(None)).lock().ended = true;
+        let mut ended = self.ended.entry(caller.clone()).or_default();
+        ended.push_back(id);
+        if ended.len() > MAX_ENDED
+            && let Some(oldest) = ended.pop_front()
+        {
+            self.memories.remove(&oldest);
         }
     }
 
@@ -166,6 +175,7 @@ impl Sessions {
             }
             now.saturating_duration_since(memory.used) < REMEMBERED_FOR
         });
+        self.ended.retain(|_, ended| ended.back().is_some_and(|newest| self.memories.contains_key(newest)));
     }
 
     /// Lets `notifications/cancelled` from the same session reach this call.
@@ -206,5 +216,21 @@ impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.cancelled.close();
         self.sessions.calls.remove_if(&self.key, |_, cancel| cancel.is_closed());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_that_ends_many_sessions_pushes_out_only_its_own() {
+        let (sessions, busy) = (Sessions::default(), "busy".into());
+        sessions.end(&"quiet".into(), 0);
+        (1..=5000).for_each(|id| sessions.end(&busy, id));
+        assert_eq!([0, 1, 5000].map(|id| sessions.memories.contains_key(&id)), [true, false, true]);
+        assert_eq!(sessions.memories.len(), MAX_ENDED + 1);
+        sessions.forget_idle(Instant::now() + REMEMBERED_FOR);
+        assert!(sessions.memories.is_empty() && sessions.ended.is_empty());
     }
 }

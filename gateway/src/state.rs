@@ -105,7 +105,7 @@ impl Gateway {
         let (snapshot, now) = (self.snapshot.load(), Instant::now());
         let starting =
             snapshot.sources.values().any(|source| source.awaited.is_some_and(|awaited| now < awaited.by_lists));
-        self.phase() == Phase::Serving && !starting && self.audit.status().refusing.is_none()
+        self.phase() == Phase::Serving && !starting && !self.audit.is_refusing()
     }
 
     /// Publishes a new snapshot, if `change` says that it changed anything.

@@ -2,14 +2,14 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use mcp::ListKind;
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc, oneshot};
 use upstream::{Failure, Notice, Owner, Upstream};
 
 use super::{About, Catalog, Shelf};
@@ -17,18 +17,27 @@ use crate::{Gateway, snapshot::Source};
 
 /// Bounds the work that an upstream can cause by announcing changes without pause.
 const BETWEEN_LISTINGS: Duration = Duration::from_millis(50);
+/// How long an upstream whose tools are known still counts as starting, for its other lists to come.
+const OTHER_LISTS_WITHIN: Duration = Duration::from_secs(2);
 
 type Kinds = BTreeSet<ListKind>;
 /// Whose lists: a caller's own session's, or with `None` the catalog's.
 type Whose = Option<Owner>;
 
 pub(crate) struct Keeper {
-    pub gateway: Arc<Gateway>,
-    pub config: Arc<config::Upstream>,
-    pub upstream: Arc<Upstream>,
+    gateway: Arc<Gateway>,
+    config: Arc<config::Upstream>,
+    upstream: Arc<Upstream>,
+    /// What is on disk. Held while saving, so that an older catalog cannot overwrite a newer one.
+    saved: Mutex<Weak<Catalog>>,
 }
 
 impl Keeper {
+    pub fn new(gateway: Arc<Gateway>, source: &Source) -> Self {
+        let saved = Mutex::new(Arc::downgrade(&source.catalog));
+        Self { gateway, config: source.config.clone(), upstream: source.upstream.clone(), saved }
+    }
+
     pub async fn run(self, mut notices: mpsc::Receiver<Notice>) {
         let mut stale = HashMap::<Whose, Kinds>::new();
         let (mut busy, mut ended) = (HashSet::<Whose>::new(), HashSet::<Owner>::new());
@@ -53,16 +62,11 @@ impl Keeper {
 
     /// What was known of a list that fails stays in force. The upstream says when to try again.
     async fn refresh(&self, whose: Whose, kinds: Kinds) -> Whose {
-        let before = self.current().map(|source| source.catalog.clone());
         match &whose {
             None => self.refresh_catalog(&kinds).await,
             Some(owner) => self.refresh_own(owner, &kinds).await,
         }
-        if let Some((before, now)) = before.zip(self.current().map(|source| source.catalog.clone()))
-            && !Arc::ptr_eq(&before, &now)
-        {
-            self.save(now).await;
-        }
+        self.save().await;
         tokio::time::sleep(BETWEEN_LISTINGS).await;
         whose
     }
@@ -85,12 +89,23 @@ impl Keeper {
             if let Err(failure) = &listed {
                 tracing::warn!(upstream = &*self.config.name, %failure, "{} failed", kind.method().as_str());
             }
-            (kind == ListKind::Tools).then_some(listed)
+            listed.err()
         };
-        // Only without its tools does an upstream count as down.
-        if let Some(tools) = join_all(kinds.clone().into_iter().map(list)).await.into_iter().flatten().next() {
-            self.settle(tools.err());
-        }
+        let (listed_others, others_listed) = oneshot::channel::<()>();
+        let others = async {
+            join_all(kinds.iter().copied().filter(|kind| *kind != ListKind::Tools).map(list).collect::<Vec<_>>()).await;
+            drop(listed_others);
+        };
+        // Only without its tools does an upstream count as down, and no other list holds them back for long.
+        let tools = async {
+            if kinds.contains(&ListKind::Tools) {
+                let failure = list(ListKind::Tools).await;
+                let _ = tokio::time::timeout(OTHER_LISTS_WITHIN, others_listed).await;
+                self.settle(failure);
+                self.save().await;
+            }
+        };
+        tokio::join!(tools, others);
     }
 
     async fn refresh_own(&self, owner: &Owner, kinds: &Kinds) {
@@ -135,10 +150,16 @@ impl Keeper {
         });
     }
 
-    async fn save(&self, catalog: Arc<Catalog>) {
-        let (data_dir, name) = (self.gateway.data_dir.clone(), self.config.name.clone());
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || catalog.save(&data_dir, &name)).await {
-            tracing::warn!(upstream = &*self.config.name, %error, "cannot save the catalog");
+    async fn save(&self) {
+        let mut saved = self.saved.lock().await;
+        let Some(catalog) = self.current().map(|source| source.catalog.clone()) else { return };
+        let (data_dir, name, now) = (self.gateway.data_dir.clone(), self.config.name.clone(), Arc::downgrade(&catalog));
+        if saved.ptr_eq(&now) {
+            return;
+        }
+        match tokio::task::spawn_blocking(move || catalog.save(&data_dir, &name)).await {
+            Ok(Err(error)) => tracing::warn!(upstream = &*self.config.name, %error, "cannot save the catalog"),
+            _ => *saved = now,
         }
     }
 

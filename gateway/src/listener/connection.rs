@@ -1,6 +1,6 @@
 //! One client connection, as a pingora application.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{io, net::IpAddr, sync::Arc};
 
 use async_trait::async_trait;
 use pingora_core::{
@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 
 use super::{
     deadlines::{Activity, Doing},
-    wire::Wire,
+    wire::{HEAD_TOO_LARGE, MAX_HEAD, Wire},
 };
 use crate::{Gateway, Phase, quota::Share, web};
 
@@ -47,7 +47,7 @@ impl Connection {
         }
     }
 
-    async fn open(&self, socket: std::net::TcpStream) -> std::io::Result<Stream> {
+    async fn open(&self, socket: std::net::TcpStream) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
         let socket = TcpStream::from_std(socket)?;
         Ok(match self.gateway.tls.load_full() {
@@ -69,13 +69,13 @@ impl HttpServerApp for Connection {
         http.set_keepalive(Some(0));
         match http.read_request().await {
             Ok(true) => self.activity.set(Doing::Serving),
-            // The error is not logged: it quotes the head, key and all.
-            Err(error) if error.etype == ErrorType::InvalidHTTPHeader => {
-                let _ = Box::pin(http.respond_error(400)).await;
+            Ok(false) => return None,
+            Err(error) => {
+                Box::pin(refuse_head(http, error)).await;
                 return None;
             }
-            Ok(false) | Err(_) => return None,
         }
+        let _stream = http.is_http2().then(|| self.activity.open_stream());
         if http.is_http2() {
             http.set_write_timeout(Some(self.gateway.snapshot.load().config.limits.write_timeout));
         } else if self.gateway.phase() > Phase::Serving {
@@ -89,5 +89,21 @@ impl HttpServerApp for Connection {
 
     fn server_options(&self) -> Option<&HttpServerOptions> {
         Some(&self.options)
+    }
+}
+
+/// The error is neither logged nor sent: it quotes the head, key and all.
+async fn refuse_head(mut http: ServerSession, error: pingora_core::BError) {
+    let (status, text) = match error.root_cause().downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == HEAD_TOO_LARGE => {
+            (431, format!("The request's headers are over the limit of {MAX_HEAD} bytes.\n"))
+        }
+        _ if error.etype == ErrorType::InvalidHTTPHeader => {
+            (400, "The request is not valid HTTP, or has over 256 headers.\n".into())
+        }
+        _ => return,
+    };
+    if http.respond_error_with_body(status, text.into()).await.is_ok() {
+        http.shutdown().await;
     }
 }

@@ -5,7 +5,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -23,17 +23,46 @@ pub(super) enum Doing {
     WaitingToWrite = 3,
 }
 
-/// What a connection is doing, in the low two bits, and above them a count of its changes.
 #[derive(Debug, Default)]
-pub(super) struct Activity(AtomicU32);
+pub(super) struct Activity {
+    /// What the connection is doing, in the low two bits, and above them a count of its changes.
+    state: AtomicU32,
+    is_http2: AtomicBool,
+    streams: AtomicU32,
+}
 
 impl Activity {
     pub fn set(&self, doing: Doing) {
-        self.0.store((self.0.load(Relaxed) | 3).wrapping_add(1) | doing as u32, Relaxed);
+        self.state.store((self.state.load(Relaxed) | 3).wrapping_add(1) | doing as u32, Relaxed);
     }
 
     pub fn get(&self) -> Doing {
-        [Doing::ReadingHead, Doing::Idle, Doing::Serving, Doing::WaitingToWrite][self.0.load(Relaxed) as usize & 3]
+        [Doing::ReadingHead, Doing::Idle, Doing::Serving, Doing::WaitingToWrite][self.state.load(Relaxed) as usize & 3]
+    }
+
+    pub fn start_http2(&self) {
+        self.is_http2.store(true, Relaxed);
+        self.set(Doing::Serving);
+    }
+
+    pub fn open_stream(&self) -> OpenStream<'_> {
+        self.streams.fetch_add(1, Relaxed);
+        OpenStream(self)
+    }
+
+    fn is_between_streams(&self) -> bool {
+        self.is_http2.load(Relaxed) && self.streams.load(Relaxed) == 0
+    }
+}
+
+/// A request on an HTTP/2 connection.
+pub(super) struct OpenStream<'a>(&'a Activity);
+
+impl Drop for OpenStream<'_> {
+    fn drop(&mut self) {
+        self.0.streams.fetch_sub(1, Relaxed);
+        // Starts the clock again, which leaves time to send the end of the reply.
+        self.0.set(self.0.get());
     }
 }
 
@@ -45,27 +74,34 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub(super) struct Deadlines(Vec<Watched>);
+pub(super) struct Deadlines {
+    watched: Vec<Watched>,
+    draining: bool,
+}
 
 impl Deadlines {
     pub fn watch(&mut self, activity: Arc<Activity>, task: AbortHandle) {
-        self.0.push(Watched { activity, task, seen: 0, since: Instant::now() });
+        self.watched.push(Watched { activity, task, seen: 0, since: Instant::now() });
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.watched.is_empty()
     }
 
     pub fn enforce(&mut self, limits: &Limits, draining: bool) {
         let now = Instant::now();
-        self.0.retain_mut(|watched| {
-            let state = watched.activity.0.load(Relaxed);
-            if std::mem::replace(&mut watched.seen, state) != state {
+        // A request may be on its way when draining begins, so the short deadlines count from then.
+        let began = draining && !std::mem::replace(&mut self.draining, true);
+        self.watched.retain_mut(|watched| {
+            let state = watched.activity.state.load(Relaxed);
+            if std::mem::replace(&mut watched.seen, state) != state || began {
                 watched.since = now;
             }
             let allowed = match watched.activity.get() {
                 Doing::Idle if draining => Duration::ZERO,
                 Doing::ReadingHead if draining => TICK,
+                // pingora would wait for an answer to its GOAWAY, which a client that is not reading never sends.
+                Doing::Serving if draining && watched.activity.is_between_streams() => 2 * TICK,
                 Doing::Idle => limits.idle_timeout,
                 Doing::ReadingHead => limits.header_timeout,
                 Doing::WaitingToWrite => limits.write_timeout,

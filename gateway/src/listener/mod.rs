@@ -88,13 +88,24 @@ async fn admit(gateway: &Gateway, listener: &TcpListener) -> io::Result<Option<A
     let limit = config.limits.connections;
     // Behind a proxy, or on loopback, one address stands for many callers.
     let shared = peer.is_loopback() || config.server.trusted_proxies.iter().any(|net| net.contains(&peer));
-    let Some(share) =
-        gateway.quotas.connections.take_up_to(&peer, 1, limit, if shared { limit } else { limit.div_ceil(2) })
-    else {
+    let Some(share) = gateway.quotas.connections.take_up_to(
+        &network_of(peer),
+        1,
+        limit,
+        if shared { limit } else { limit.div_ceil(2) },
+    ) else {
         let _ = io::Write::write(&mut &socket, FULL);
         return Ok(None);
     };
     Ok(Some(Accepted { socket, peer, share }))
+}
+
+/// One IPv6 host can use every address of its /64.
+fn network_of(peer: IpAddr) -> IpAddr {
+    match peer {
+        IpAddr::V4(_) => peer,
+        IpAddr::V6(ip) => IpAddr::V6((ip.to_bits() >> 64 << 64).into()),
+    }
 }
 
 async fn work(gateway: Arc<Gateway>, mut accepted: mpsc::Receiver<Accepted>) {

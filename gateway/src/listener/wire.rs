@@ -7,6 +7,7 @@
 use std::{
     fmt,
     io::{self, IoSlice},
+    mem::MaybeUninit,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -21,6 +22,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::deadlines::{Activity, Doing};
 
+/// Of a request's line and headers together, as in pingora's HTTP/2. Its HTTP/1 would take 1 MiB.
+pub(super) const MAX_HEAD: usize = 64 * 1024;
+pub(super) const HEAD_TOO_LARGE: io::ErrorKind = io::ErrorKind::FileTooLarge;
 const HELD_AT_MOST: usize = 8 * 1024;
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
@@ -33,11 +37,14 @@ pub(super) struct Wire<S> {
     /// Read to tell HTTP/2 from HTTP/1, and not yet handed on.
     peeked: Vec<u8>,
     held: Vec<u8>,
+    /// Bytes read since the current head began.
+    head_read: usize,
+    lingering: bool,
 }
 
 impl<S: Socket> Wire<S> {
     pub fn new(socket: S, activity: Arc<Activity>) -> Self {
-        Self { socket, activity, peeked: Vec::new(), held: Vec::new() }
+        Self { socket, activity, peeked: Vec::new(), held: Vec::new(), head_read: 0, lingering: false }
     }
 
     /// Writes what is held and then `more`, as far as one call gets. Returns how much of `more` went.
@@ -75,10 +82,16 @@ impl<S: Socket> AsyncRead for Wire<S> {
             buf.put_slice(&std::mem::replace(&mut self.peeked, rest));
             return Poll::Ready(Ok(()));
         }
-        ready!(Pin::new(&mut self.socket).poll_read(cx, buf))?;
-        if self.activity.get() == Doing::Idle {
-            self.activity.set(Doing::ReadingHead);
+        let (doing, before) = (self.activity.get(), buf.filled().len());
+        if doing == Doing::ReadingHead && self.head_read >= MAX_HEAD {
+            return Poll::Ready(Err(HEAD_TOO_LARGE.into()));
         }
+        ready!(Pin::new(&mut self.socket).poll_read(cx, buf))?;
+        if doing == Doing::Idle {
+            self.activity.set(Doing::ReadingHead);
+            self.head_read = 0;
+        }
+        self.head_read = self.head_read.saturating_add(buf.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
@@ -103,9 +116,24 @@ impl<S: Socket> AsyncWrite for Wire<S> {
         self.note_progress(flushed)
     }
 
+    /// Closing with a refused body unread would reset the connection, and the client would lose the refusal. So the rest
+    /// is read and dropped, for as long as a head may take.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.as_mut().poll_flush(cx))?;
-        Pin::new(&mut self.socket).poll_shutdown(cx)
+        if !self.lingering {
+            ready!(self.as_mut().poll_flush(cx))?;
+            let shut = Pin::new(&mut self.socket).poll_shutdown(cx);
+            ready!(self.note_progress(shut))?;
+            self.lingering = true;
+            self.activity.set(Doing::ReadingHead);
+        }
+        let mut space = [MaybeUninit::uninit(); 16 * 1024];
+        loop {
+            let mut unwanted = ReadBuf::uninit(&mut space);
+            if ready!(Pin::new(&mut self.socket).poll_read(cx, &mut unwanted)).is_err() || unwanted.filled().is_empty()
+            {
+                return Poll::Ready(Ok(()));
+            }
+        }
     }
 }
 
@@ -119,11 +147,12 @@ impl<S: Socket> Peek for Wire<S> {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+        self.head_read = self.peeked.len();
         let known = buf.len().min(self.peeked.len());
         buf[..known].copy_from_slice(&self.peeked[..known]);
         if self.peeked.starts_with(H2_PREFACE) {
             // pingora times an idle HTTP/2 connection itself.
-            self.activity.set(Doing::Serving);
+            self.activity.start_http2();
         }
         Ok(true)
     }
@@ -132,12 +161,7 @@ impl<S: Socket> Peek for Wire<S> {
 #[async_trait]
 impl<S: Socket> Shutdown for Wire<S> {
     async fn shutdown(&mut self) {
-        // Closing with a refused body unread would reset the connection, and the client would lose the refusal.
-        // The deadline for a head bounds the wait.
-        if AsyncWriteExt::shutdown(self).await.is_ok() {
-            self.activity.set(Doing::ReadingHead);
-            let _ = tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await;
-        }
+        let _ = AsyncWriteExt::shutdown(self).await;
     }
 }
 

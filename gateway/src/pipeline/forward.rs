@@ -29,7 +29,7 @@ impl<'a> Request<'a> {
         // A parked call was counted when it began.
         let resumes = matches!(continuation, Continuation::Parked(_));
         if !resumes {
-            self.count_call(&target)?;
+            self.count_call(&target).map_err(|refusal| refusal.despite(permit.grant()))?;
         }
         let headers = self.param_headers(&target, reply.headers())?;
         trail.grant = Some(permit.grant());

@@ -119,8 +119,13 @@ impl<'a> Request<'a> {
             None => shelf.by_exposed(&asked),
         });
         let unlisted = if list == ListKind::Tools { Kind::Tool { access: Access::Read } } else { Kind::Prompt };
-        let name =
-            entry.map_or_else(|| bare.unwrap_or_default().to_owned().into(), |entry| Cow::Borrowed(&*entry.name));
+        // An alias stands for its tool even when that is not listed, or a denial would show whether it is.
+        let unlisted_name = || {
+            let mut aliases = source.config.aliases.iter().filter(|_| self.client.endpoint.is_none());
+            let aliased = aliases.find(|(_, alias)| Some(&***alias) == bare);
+            aliased.map_or(bare.unwrap_or_default(), |(own, _)| own).to_owned().into()
+        };
+        let name = entry.map_or_else(unlisted_name, |entry| Cow::Borrowed(&*entry.name));
         let kind = entry.map_or(unlisted, |entry| entry.kind);
         Ok(Target { method, source, kind, name, asked: (asked, node), entry, task: None })
     }

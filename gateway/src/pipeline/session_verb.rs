@@ -58,7 +58,7 @@ impl Envelope<'_> {
         let client = Client { caller, endpoint: self.arrival.endpoint.as_deref(), revision, info };
         trail.describe(&client, Some(session.id));
         if verb == http::Method::DELETE {
-            self.gateway.sessions.end(session.id);
+            self.gateway.sessions.end(&caller.id, session.id);
             return Ok(Answer::empty(204).into());
         }
         check_endpoint(snapshot, &client)?;

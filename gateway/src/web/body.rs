@@ -27,7 +27,11 @@ pub(crate) async fn read_body(
     }
     let read = async {
         if http.get_header(header::EXPECT).is_some() {
-            Box::pin(http.write_continue_response()).await.map_err(broken)?;
+            // pingora takes this for an early answer, after which it would close the connection.
+            http.set_close_on_response_before_downstream_finish(false);
+            let sent = Box::pin(http.write_continue_response()).await;
+            http.set_close_on_response_before_downstream_finish(true);
+            sent.map_err(broken)?;
         }
         let (mut body, mut shares, mut counted) = (Vec::new(), Vec::new(), UNCOUNTED);
         while let Some(chunk) = http.read_request_body().await.map_err(broken)? {

@@ -87,7 +87,9 @@ impl<'a> Arrival<'a> {
             "" | "/" => None,
             rest => {
                 let name = rest.strip_prefix('/')?;
-                Some(Some(name.strip_suffix('/').unwrap_or(name)).filter(|name| !name.contains('/'))?.into())
+                let name = name.strip_suffix('/').unwrap_or(name);
+                // What is longer could be a key that was pasted into the URL, and must not reach the audit log.
+                Some((name.len() <= config::MAX_UPSTREAM_NAME && !name.contains('/')).then_some(name)?.into())
             }
         };
         let headers = &head.headers;
