@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod config_commands;
+mod endpoint;
 mod faults;
 mod lab;
 mod resilience;
