@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod config_commands;
+mod durability;
 mod endpoint;
 mod faults;
 mod lab;
 mod resilience;
 mod rig;
+mod telemetry;
 mod upstream_tls;

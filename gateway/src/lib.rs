@@ -20,6 +20,7 @@ mod state;
 mod status;
 mod streams;
 mod tasks;
+mod telemetry;
 mod uri;
 mod web;
 
@@ -28,3 +29,4 @@ pub use listener::TlsError;
 pub use server::{Server, StartError, bind};
 pub use state::{Gateway, Operator, Phase};
 pub use status::{Load, Status, UpstreamStatus};
+pub use telemetry::TelemetryError;

@@ -19,6 +19,7 @@ use crate::{
     reload::Reloader,
     seal::Sealer,
     snapshot::Snapshot,
+    telemetry::{Telemetry, TelemetryError},
 };
 
 const UPKEEP: Duration = Duration::from_millis(250);
@@ -39,6 +40,8 @@ pub enum StartError {
     Upstream { name: Name, cause: upstream::SetupError },
     #[error(transparent)]
     Audit(#[from] audit::Error),
+    #[error(transparent)]
+    Telemetry(#[from] TelemetryError),
     #[error("cannot start the gateway's threads: {0}")]
     Threads(io::Error),
 }
@@ -68,11 +71,12 @@ impl Server {
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
         let (listener, address) = bind(config.server.listen, "server.listen")?;
         listener::raise_descriptor_limit();
+        let telemetry = Telemetry::from_env(&config.audit.node)?;
         config::create_data_dir(&config.server.data_dir)?;
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
         let sealer = Sealer::new(config.sealing_secret()?.expose().as_bytes());
         let empty = Snapshot::empty(Config { server: config.server.clone(), ..Config::default() });
-        let gateway = Arc::new(Gateway::new(empty, Reloader::new(watch), audit, sealer));
+        let gateway = Arc::new(Gateway::new(empty, Reloader::new(watch), audit, sealer, telemetry));
         let workers = Workers::start(&gateway, config.server.threads).map_err(StartError::Threads)?;
         gateway.apply(config, true)?;
         Ok(Self { gateway, listener, address, workers })
@@ -123,7 +127,7 @@ impl Server {
             let _ = timeout(ERRORS_SENT_WITHIN, drained(&gateway)).await;
         }
         let _ = tokio::task::spawn_blocking(|| drop(workers)).await;
-        gateway.audit.close().await;
+        tokio::join!(gateway.audit.close(), gateway.telemetry.close());
     }
 }
 
@@ -148,6 +152,7 @@ async fn upkeep(gateway: Arc<Gateway>) {
             gateway.sessions.forget_idle(now);
             gateway.legacy_tasks.forget_old(now);
             gateway.quotas.forget_unused();
+            gateway.forget_removed_upstreams();
         }
     }
 }

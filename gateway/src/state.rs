@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use crate::{
     listener::Tls, pipeline::ParkedCalls, questions::Waiting, quota::Quotas, reload::Reloader, seal::Sealer,
-    session::Sessions, snapshot::Snapshot, tasks::LegacyTasks,
+    session::Sessions, snapshot::Snapshot, tasks::LegacyTasks, telemetry::Telemetry,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +53,7 @@ pub struct Gateway {
     pub(crate) legacy_tasks: LegacyTasks,
     pub(crate) tls: ArcSwapOption<Tls>,
     pub(crate) reloader: Reloader,
+    pub(crate) telemetry: Telemetry,
     pub(crate) data_dir: PathBuf,
     phase: AtomicU8,
     /// Held by whoever makes the next snapshot. Requests never take it.
@@ -60,7 +61,13 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub(crate) fn new(snapshot: Snapshot, reloader: Reloader, audit: audit::Log, sealer: Sealer) -> Self {
+    pub(crate) fn new(
+        snapshot: Snapshot,
+        reloader: Reloader,
+        audit: audit::Log,
+        sealer: Sealer,
+        telemetry: Telemetry,
+    ) -> Self {
         Self {
             data_dir: snapshot.config.server.data_dir.clone(),
             snapshot: ArcSwap::from_pointee(snapshot),
@@ -76,6 +83,7 @@ impl Gateway {
             legacy_tasks: LegacyTasks::default(),
             tls: ArcSwapOption::empty(),
             reloader,
+            telemetry,
             phase: AtomicU8::new(Phase::Serving as u8),
             updating: Mutex::new(()),
         }

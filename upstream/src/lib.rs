@@ -37,6 +37,7 @@ pub use failure::{Failure, FailureKind, SetupError};
 pub use fault::Fault;
 pub use health::{Health, Status};
 pub use list::Listing;
+pub use net::client_config as tls_config;
 pub use notice::{Notice, Owner};
 pub use session::{Description, Question, Responder};
 pub use upstream::Upstream;

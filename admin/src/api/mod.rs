@@ -42,6 +42,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
     Router::new()
         .route("/healthz", get(status::health))
         .route("/readyz", get(status::readiness))
+        .route("/metrics", get(status::metrics))
         .merge(with_token)
         .fallback(async || Problem::not_found(NO_ROUTE))
         .method_not_allowed_fallback(async |method: Method| {

@@ -1,9 +1,9 @@
-//! `/healthz`, `/readyz` and `/api/v1/status`.
+//! `/healthz`, `/readyz`, `/metrics` and `/api/v1/status`.
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State};
-use http::StatusCode;
+use axum::{Json, extract::State, response::IntoResponse};
+use http::{StatusCode, header};
 use serde::{Deserialize, Serialize};
 
 use crate::{Problem, state::Admin};
@@ -37,4 +37,8 @@ pub(super) async fn health() -> &'static str {
 pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem> {
     let not_ready = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is not ready for calls");
     admin.gateway.is_ready().then_some("ok\n").ok_or_else(not_ready)
+}
+
+pub(super) async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, gateway::Gateway::METRICS_TYPE)], admin.gateway.metrics())
 }

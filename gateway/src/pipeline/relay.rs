@@ -79,7 +79,7 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
 
     pub async fn run(
         &mut self,
-        _: Cleared,
+        cleared: Cleared,
         continuation: Continuation,
         headers: HeaderMap,
         mut fault: Option<Fault>,
@@ -89,10 +89,11 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
             Continuation::Round(round) => round,
         };
         loop {
-            let exchange = self.send(&round, headers.clone(), fault.take()).await?;
+            let exchange = self.send(&cleared, &round, headers.clone(), fault.take()).await?;
             let stop = self.follow(exchange).await?;
             match &stop {
                 Stop::Answered { response, server } if self.needs_round(response, *server) => {
+                    cleared.asked_for_input();
                     round = Box::pin(self.next_round(response, round)).await?;
                 }
                 _ => return Ok(stop),
@@ -100,10 +101,17 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
         }
     }
 
-    async fn send(&mut self, round: &Round, headers: HeaderMap, fault: Option<Fault>) -> Result<Exchange, Refusal> {
+    async fn send(
+        &mut self,
+        cleared: &Cleared,
+        round: &Round,
+        headers: HeaderMap,
+        fault: Option<Fault>,
+    ) -> Result<Exchange, Refusal> {
         let (Request { gateway, client, message, .. }, target) = (self.request, self.target);
         let mut edits = Edits::new();
         target.rename(&mut edits);
+        cleared.sending(message, &mut edits);
         round.apply(message, target.source, &mut edits);
         tasks::restore_related(gateway, &client.caller.id, target.source.name(), message, &mut edits);
         let capabilities = client.capabilities_for(target.source);

@@ -1,12 +1,12 @@
-//! Gathers what is learned about a request into its audit row. Every request ends in [`Trail::close`].
+//! Gathers what is learned about a request into its audit row, metrics and spans. Every request ends in [`Trail::close`].
 
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use audit::{Decision, Durability, Intent, Outcome, OutcomeKind, Recorded};
 use compact_str::{CompactString, format_compact};
 use config::{Access, AuditSync};
 use http::HeaderName;
-use mcp::{Document, Message, Node, Revision, meta};
+use mcp::{Document, Edits, ListKind, Message, Method, Node, Revision, meta};
 use policy::{Caller, FaultKind, Permit};
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     session::SessionId,
     snapshot::{Snapshot, Source},
     streams::Stream,
+    telemetry::{Labels, Opening, Timing, Trace},
     web::{Answer, Arrival},
 };
 
@@ -76,10 +77,25 @@ pub(super) struct Trail<'a> {
     pub detail: String,
     pub visit: Visit,
     recorded: Option<Recorded>,
+    source: Option<&'a Source>,
+    /// Begun only with the row, when the request's name is known.
+    trace: Option<Arc<Trace>>,
 }
 
 /// Proof that a request is allowed and in the journal. Nothing reaches an upstream without it.
-pub(super) struct Cleared(());
+pub(super) struct Cleared(Option<Arc<Trace>>);
+
+impl Cleared {
+    /// An exchange with the upstream begins. Unless spans are exported, `edits` stay as they are.
+    pub fn sending(&self, request: &Message, edits: &mut Edits<'_>) {
+        self.0.iter().for_each(|trace| trace.sending(request, edits));
+    }
+
+    /// An exchange ends, and another will follow. The last one ends with the request.
+    pub fn asked_for_input(&self) {
+        self.0.iter().for_each(|trace| trace.received(&Outcome::default()));
+    }
+}
 
 impl<'a> Trail<'a> {
     pub fn new(
@@ -105,6 +121,8 @@ impl<'a> Trail<'a> {
             detail: String::new(),
             visit: Visit::default(),
             recorded: None,
+            source: None,
+            trace: None,
         }
     }
 
@@ -122,6 +140,7 @@ impl<'a> Trail<'a> {
     pub fn set_subject(&mut self, source: &'a Source, name: Cow<'a, str>, access: Access) {
         let arguments = self.message.and_then(|message| message.param("arguments")).map(Node::raw);
         let capture = &source.config.capture;
+        self.source = Some(source);
         self.subject = Subject {
             upstream: source.name(),
             name,
@@ -139,10 +158,11 @@ impl<'a> Trail<'a> {
         self.grant = Some(permit.grant());
         let on_disk = self.subject.access == Some(Access::Write) || self.snapshot.config.audit.sync == AuditSync::All;
         let durability = if on_disk { Durability::Disk } else { Durability::Os };
+        self.begin_trace();
         let texts = self.texts();
         let recorded = self.gateway.audit.begin(&self.intent(&texts), durability).await;
         self.recorded = Some(recorded.map_err(|_| Refusal::audit_unavailable())?);
-        Ok(Cleared(()))
+        Ok(Cleared(self.trace.clone()))
     }
 
     /// Completes the row, or writes it whole if no upstream was reached.
@@ -156,6 +176,7 @@ impl<'a> Trail<'a> {
             }
         };
         let outcome = Outcome { detail: &detail, ..self.outcome(&ending) };
+        self.report(Some(recorded.id()), None, &outcome, ending.reason);
         recorded.complete(&outcome);
         if let Some(upstream) = self.visit.time {
             let timing = server_timing(self.subject.upstream, upstream, outcome.total.saturating_sub(upstream));
@@ -164,11 +185,12 @@ impl<'a> Trail<'a> {
         ending
     }
 
-    async fn close_local(self, ending: Result<Ending, Refusal>) -> Ending {
+    async fn close_local(mut self, ending: Result<Ending, Refusal>) -> Ending {
         let (ending, refusal) = match ending {
             Ok(ending) => (ending, None),
             Err(refusal) => (Ending::of(&refusal, Answer::empty(0)), Some(refusal)),
         };
+        self.begin_trace();
         let texts = self.texts();
         let mut intent = self.intent(&texts);
         if let Some(refusal) = &refusal {
@@ -178,9 +200,46 @@ impl<'a> Trail<'a> {
         let recorded = async {
             let entry = self.gateway.audit.enter(&intent, &outcome).ok()?;
             let ending = refusal.as_ref().map_or(ending, |refusal| self.refused(refusal, Some(entry.id())));
-            entry.record(ending.answer.body.len() as u64).await.ok().map(|_| ending)
+            entry.record(ending.answer.body.len() as u64).await.ok().map(|row| (ending, Some(row)))
         };
-        recorded.await.unwrap_or_else(|| self.refused(&Refusal::audit_unavailable(), None))
+        let (ending, row) = recorded.await.unwrap_or_else(|| (self.refused(&Refusal::audit_unavailable(), None), None));
+        self.report(row, Some(&intent), &self.outcome(&ending), ending.reason);
+        ending
+    }
+
+    fn begin_trace(&mut self) {
+        let opening = || {
+            let target = self.source.map(|source| (source, &*self.subject.name));
+            Opening { arrival: self.arrival, message: self.message, target, is_listed: self.is_listed() }
+        };
+        if self.trace.is_none() {
+            self.trace = self.gateway.telemetry.trace(opening);
+        }
+    }
+
+    fn is_listed(&self) -> bool {
+        let is_prompt = self.message.and_then(Message::method) == Some(Method::GetPrompt);
+        let list = if is_prompt { ListKind::Prompts } else { ListKind::Tools };
+        let shelf = self.source.and_then(|source| source.catalog.shelves.get(list));
+        shelf.is_some_and(|shelf| shelf.by_name(&self.subject.name).is_some())
+    }
+
+    /// Tells metrics and spans how the request ended. A call that was cleared needs to bring no `intent`.
+    fn report(&self, row: Option<audit::Id>, intent: Option<&Intent<'_>>, outcome: &Outcome<'_>, reason: &'static str) {
+        // The path is the caller's text, and counts only if it names an upstream.
+        let by_path = || self.snapshot.sources.get(self.arrival.endpoint.as_deref()?).map(|source| source.name());
+        let labels = Labels {
+            method: self.message.and_then(Message::method),
+            decision: intent.map_or(Decision::Allow, |intent| intent.decision),
+            outcome: outcome.kind,
+            fault: self.visit.fault,
+            reason,
+        };
+        let timing = outcome.upstream.map(|upstream| Timing { total: outcome.total, upstream });
+        self.gateway.telemetry.meters.count(self.source.map(Source::name).or_else(by_path), labels, timing);
+        if let Some(trace) = &self.trace {
+            trace.end(row, intent.unwrap_or(&self.intent(&self.texts())), outcome);
+        }
     }
 
     fn refused(&self, refusal: &Refusal, row: Option<audit::Id>) -> Ending {
@@ -190,14 +249,9 @@ impl<'a> Trail<'a> {
 
     fn texts(&self) -> Texts<'a> {
         let in_meta = self.message.and_then(|message| message.meta(meta::TRACEPARENT)?.as_str());
-        let in_header = || self.arrival.traceparent.as_ref()?.to_str().ok();
+        let in_header = || self.arrival.traceparent.as_ref()?.to_str().ok().map(Cow::Borrowed);
         Texts {
-            trace_id: in_meta
-                .as_deref()
-                .and_then(trace_id)
-                .or_else(|| trace_id(in_header()?))
-                .unwrap_or_default()
-                .into(),
+            traceparent: in_meta.filter(|parent| trace_id(parent).is_some()).or_else(in_header),
             request_id: self.message.and_then(Message::id).map(|id| id.as_str().unwrap_or(id.raw().into())),
             unrouted: self
                 .message
@@ -209,9 +263,10 @@ impl<'a> Trail<'a> {
     fn intent<'i>(&'i self, texts: &'i Texts<'_>) -> Intent<'i> {
         let subject = &self.subject;
         let endpoint = self.arrival.endpoint.as_deref().unwrap_or_default();
+        let own_trace = self.trace.as_deref().and_then(Trace::id);
         Intent {
             config_digest: &self.snapshot.config.digest,
-            trace_id: &texts.trace_id,
+            trace_id: own_trace.or_else(|| trace_id(texts.traceparent.as_deref()?)).unwrap_or_default(),
             request_id: texts.request_id.as_deref().unwrap_or_default(),
             key: self.caller.and_then(|caller| caller.key.as_deref()).unwrap_or_default(),
             actor: self.caller.and_then(|caller| caller.actor.as_deref()).unwrap_or_default(),
@@ -248,6 +303,17 @@ impl<'a> Trail<'a> {
     }
 }
 
+/// A call whose connection is torn down never gets to [`Trail::close`]. Its row says `cancelled`, and so must the rest.
+impl Drop for Trail<'_> {
+    fn drop(&mut self) {
+        if let Some(recorded) = &self.recorded {
+            let total = self.arrival.started.elapsed();
+            let outcome = Outcome { kind: OutcomeKind::Cancelled, total, ..Outcome::default() };
+            self.report(Some(recorded.id()), None, &outcome, outcome.reason);
+        }
+    }
+}
+
 impl Ending {
     fn of(refusal: &Refusal, answer: Answer) -> Self {
         let shown = refusal.reason.shown();
@@ -257,7 +323,7 @@ impl Ending {
 }
 
 struct Texts<'a> {
-    trace_id: String,
+    traceparent: Option<Cow<'a, str>>,
     request_id: Option<Cow<'a, str>>,
     /// The name that was asked for, when it led to no upstream.
     unrouted: Option<Cow<'a, str>>,

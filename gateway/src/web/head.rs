@@ -15,6 +15,7 @@ use pingora_http::RequestHeader;
 const AGENT_KEY: HeaderName = HeaderName::from_static("x-agent-key");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
 /// The other end of a connection.
 pub(crate) struct Peer {
@@ -71,6 +72,7 @@ pub(crate) struct Arrival<'a> {
     pub endpoint: Option<CompactString>,
     pub address: Cow<'a, str>,
     pub traceparent: Option<HeaderValue>,
+    pub tracestate: Option<HeaderValue>,
     pub accepts: Accepts,
     /// Names the header that shows the request to come from a web page that was not invited.
     pub foreign: Option<HeaderName>,
@@ -108,6 +110,7 @@ impl<'a> Arrival<'a> {
             endpoint,
             address: peer.caller(headers, server),
             traceparent: headers.get(TRACEPARENT).cloned(),
+            tracestate: headers.get(TRACESTATE).cloned(),
             accepts: Accepts::read(headers),
             foreign,
             cors_origin: cors_origin.cloned(),

@@ -57,7 +57,7 @@ fn stamps(files: &config::UpstreamTls) -> Stamps {
 }
 
 /// A CA of the upstream's own takes the place of the system's.
-fn client_config(tls: &config::UpstreamTls) -> Result<Arc<ClientConfig>, SetupError> {
+pub fn client_config(tls: &config::UpstreamTls) -> Result<Arc<ClientConfig>, SetupError> {
     let roots = match &tls.ca {
         Some(path) => Arc::new(own_roots(path)?),
         None => SYSTEM_ROOTS.clone(),
