@@ -71,6 +71,7 @@ impl Server {
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
         let (listener, address) = bind(config.server.listen, "server.listen")?;
         listener::raise_descriptor_limit();
+        outlive_file_size_limit();
         let telemetry = Telemetry::from_env(&config.audit.node)?;
         config::create_data_dir(&config.server.data_dir)?;
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
@@ -134,6 +135,15 @@ impl Server {
 async fn drained(gateway: &Gateway) {
     while gateway.quotas.connections.used() > 0 {
         sleep(Duration::from_millis(5)).await;
+    }
+}
+
+/// A write past `RLIMIT_FSIZE` raises a signal that ends the process. Once it is handled, the write fails like any other.
+fn outlive_file_size_limit() {
+    use tokio::signal::unix::{SignalKind, signal};
+    // The handler outlasts the stream.
+    if let Err(error) = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())) {
+        tracing::debug!(%error, "a limit on file size would end the gateway");
     }
 }
 

@@ -20,3 +20,4 @@ export TOOLWEIR_TEST_CLICKHOUSE=http://gateway:test@127.0.0.1:$port
 export TOOLWEIR_TEST_CLICKHOUSE_SERVER="$engine/bin/python:$INTEROP/clickhouse_server.py"
 cd "$ROOT"
 cargo test --package toolweir-audit -- --ignored clickhouse
+cargo test --package toolweir --test blackbox -- --ignored durability::clickhouse
