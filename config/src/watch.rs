@@ -34,6 +34,10 @@ impl Watch {
         self.inputs = Inputs::default();
         self.data_dirs.iter().for_each(|data_dir| self.inputs.note(&DenyList::new(data_dir).path()));
         let mut config = parse::file(&self.path, Secrets::Required, &mut self.inputs)?;
+        // Valid, but it is what `generate > toolweir.toml` leaves while it runs, and when it fails.
+        if !self.data_dirs.is_empty() && self.inputs.was_empty(&config.path) {
+            return Err(Error::Refused(format!("{} is empty", config.path.display())));
+        }
         self.data_dirs.insert(config.server.data_dir.clone());
         config.revoked = self.revoked()?;
         Ok(config)
@@ -70,6 +74,10 @@ pub(crate) struct Inputs(BTreeMap<PathBuf, Option<Stamp>>);
 impl Inputs {
     pub fn note(&mut self, path: &Path) {
         self.0.entry(path.into()).or_insert_with(|| Stamp::of(path));
+    }
+
+    fn was_empty(&self, path: &Path) -> bool {
+        matches!(self.0.get(path), Some(Some(Stamp { size: 0, .. })))
     }
 }
 

@@ -206,6 +206,8 @@ fn keep_fixed(mut config: Config, running: &Config) -> Config {
             *wanted = running.clone();
         }
     }
+    // The default of `allow_exec` follows the address in the file, which may not be the one that is listened on.
+    config.admin.allow_exec &= running.admin.allow_exec || config.admin.listen == running.admin.listen;
     keep("server.listen", &mut config.server.listen, &running.server.listen);
     keep("server.threads", &mut config.server.threads, &running.server.threads);
     keep("server.data_dir", &mut config.server.data_dir, &running.server.data_dir);
@@ -245,4 +247,19 @@ fn describe_changes(before: &Config, after: &Config) -> Option<String> {
     let changes = changes.concat();
     let more = changes.len().checked_sub(20).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     (!changes.is_empty()).then(|| changes[..changes.len().min(20)].join(", ") + &more.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_move_to_loopback_allows_no_commands_before_it_takes_effect() {
+        let mut public = Config::default();
+        (public.admin.listen, public.admin.allow_exec) = (([0, 0, 0, 0], 8801).into(), false);
+        assert_eq!(keep_fixed(Config::default(), &public).admin, public.admin);
+        let mut allowed = public.clone();
+        allowed.admin.allow_exec = true;
+        assert!(keep_fixed(allowed, &public).admin.allow_exec);
+    }
 }

@@ -48,6 +48,11 @@ async fn a_bad_edit_changes_nothing_and_keys_can_still_be_revoked() {
     rig.wait_for_log("did you mean `max_request`?").await;
     assert_eq!(find(&reader).await.text(), "{}");
 
+    fs::write(rig.config_path(), "").unwrap();
+    rig.wait_for_log("toolweir.toml is empty").await;
+    rig.signal(Signal::HUP);
+    assert_eq!(find(&reader).await.text(), "{}");
+
     rig.write_config(&format!("{good}\n[oops"));
     fs::set_permissions(rig.config_path(), fs::Permissions::from_mode(0o444)).unwrap();
     rig.cli(&["key", "revoke", "reader"]).await.success();

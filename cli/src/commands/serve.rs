@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use crate::{
     Global, logging,
     runtime::{Stop, block_on},
@@ -16,6 +18,8 @@ pub fn run(Args {}: Args, global: &Global) -> anyhow::Result<ExitCode> {
     logging::start(config.log);
     block_on(async {
         let mut stop = Stop::new()?;
+        // People send it to reload, which happens by itself. Unhandled, it would end every call.
+        let _hangup = signal(SignalKind::hangup())?;
         admin::Service::start(watch, config)?.run(async || stop.requested().await).await;
         Ok(ExitCode::SUCCESS)
     })
