@@ -1,12 +1,13 @@
 //! Black-box tests of the `toolweir` binary.
-#![allow(clippy::unwrap_used)]
 
 mod config_commands;
 mod durability;
 mod endpoint;
 mod faults;
 mod lab;
+mod protocol;
 mod resilience;
 mod rig;
 mod telemetry;
 mod upstream_tls;
+mod wire_cases;

@@ -97,7 +97,11 @@ impl Relay<'_, '_, '_> {
 
     async fn gather(&mut self, mut call: Parked) -> Result<Stop, Refusal> {
         let until = Instant::now() + GATHER;
-        while call.response.is_none() && call.questions.len() < MAX_OPEN && Instant::now() < until {
+        // What has already arrived is taken however late it is, so only a count ends a flood.
+        for _ in 0..4 * MAX_OPEN {
+            if call.response.is_some() || call.questions.len() == MAX_OPEN {
+                break;
+            }
             let next = self.wait(pin!(tokio::time::timeout_at(until.into(), call.exchange.next()))).await?;
             let Ok(event) = next else { break };
             match event.map_err(|failure| self.target.failed(&failure))? {

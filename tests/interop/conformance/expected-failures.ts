@@ -11,6 +11,4 @@ export const MODERN_CLIENT_LEGACY_UPSTREAM: Record<string, string> = {
     "the suite wants the question under the key `user_name`, and a legacy request carries no key",
   "input-required-result-ignore-extra-params:sep-2322-ignore-unexpected-params":
     "the suite answers `user_name` before being asked, and a legacy question has no key to match it with",
-  "input-required-result-multiple-input-requests:sep-2322-multiple-inputs-incomplete":
-    "the suite wants three questions in one result, and a legacy server never says that more will follow the first",
 };
