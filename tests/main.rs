@@ -1,4 +1,5 @@
 //! Black-box tests of the `toolweir` binary.
+#![allow(clippy::unwrap_used)]
 
 mod config_commands;
 mod durability;

@@ -85,9 +85,10 @@ impl Source {
     }
 
     /// Why a list is missing.
-    pub fn absence(&self) -> Failure {
+    pub fn absence(&self, kind: ListKind) -> Failure {
         let starting = || Failure::unreachable("it has not answered yet");
-        self.list_failure.as_deref().cloned().unwrap_or_else(starting).not_run()
+        let failure = self.list_failure.as_deref().cloned().or_else(|| self.upstream.last_failure_of(kind));
+        failure.unwrap_or_else(starting).not_run()
     }
 
     pub fn capabilities(&self) -> Capabilities<'_> {

@@ -76,6 +76,11 @@ words! {
 }
 
 impl Method {
+    /// The list that the request asks for.
+    pub fn list(self) -> Option<ListKind> {
+        ListKind::ALL.into_iter().find(|kind| kind.method() == self)
+    }
+
     /// The member of `params` that says what the request is about, and that `Mcp-Name` mirrors.
     pub fn subject(self) -> Option<&'static str> {
         match self {

@@ -39,3 +39,17 @@ async fn each_element_is_decided_recorded_and_answered() {
     rig.client(Era::Legacy, "reader").await.post(json!(batch).to_string()).await.expect_status(400);
     assert_eq!(upstreams[0].calls().len(), 2);
 }
+
+#[tokio::test]
+async fn large_answers_are_streamed_or_bounded() {
+    let mock = Mock::builder(Era::Modern).tool("t").answers("tools/call", json!({"x": "x".repeat(600_000)})).start();
+    let rig = Rig::builder().upstream("u", &mock).standard_keys().set("limits", "max_reply = '1MiB'").start().await;
+    let call = |id| json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "u__t"}});
+    let client = Client::new(Era::Legacy, &rig.url("/mcp")).bearer(&secret("reader")).revision("2025-03-26");
+    let batch = client.post(json!([call(1), call(2)]).to_string());
+    let streamed = batch.clone().await.messages();
+    assert!(streamed.len() == 2 && streamed.iter().all(|answer| answer["result"].is_object()));
+    let whole = batch.header("accept", "application/json").await.json();
+    assert!(whole[0]["result"].is_object() && whole[1]["id"].is_u64());
+    assert_eq!(whole[1]["error"]["data"]["reason"], "too_large");
+}

@@ -165,3 +165,41 @@ async fn the_acknowledgement_holds_what_was_granted_and_accepted() {
     let legacy = rig.client(Era::Legacy, "narrow").await;
     assert_eq!(legacy.request("resources/subscribe", json!({"uri": uris[2]})).await.error()["code"], -32602);
 }
+
+#[tokio::test]
+async fn a_list_right_after_the_call_that_changed_it_shows_the_change() {
+    let mock = Mock::builder(Era::Legacy).transport(Transport::Stdio).tool("enable").start();
+    let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
+    let client = rig.client(Era::Modern, "reader").await;
+    client.call("u__enable", json!({})).await.text();
+    mock.on("tools/call", |call| async move {
+        call.notify(TOOLS_CHANGED, json!({})).await;
+        call.text("enabled").await;
+    });
+    mock.on("tools/list", |call| async move {
+        sleep_ms(50).await;
+        call.default().await;
+    });
+    // The wait is bounded, so a busy machine can miss it. Without it, every attempt is too early.
+    let mut attempts = 0..;
+    until("a list that is up to date", async || {
+        let name = format!("t{}", attempts.next().unwrap());
+        mock.set_tools(vec![read_tool("enable"), read_tool(&name)]);
+        client.call("u__enable", json!({})).await.text();
+        let is_listed = async || client.tool_names().await.contains(&format!("u__{name}"));
+        let at_once = is_listed().await;
+        until("the new tool", is_listed).await;
+        at_once
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_revoked_keys_subscriptions_end_at_the_upstream() {
+    let mock = server(Mock::builder(Era::Legacy), Era::Legacy).start();
+    let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
+    let client = rig.client(Era::Legacy, "reader").await;
+    client.request("resources/subscribe", json!({"uri": "toolweir://u/a://b"})).await.result();
+    rig.reconfigure(|setup| setup.remove("keys.reader"));
+    assert_eq!(mock.wait_for("resources/unsubscribe", 1).await[0].params()["uri"], "a://b");
+}

@@ -29,6 +29,7 @@ pub(crate) struct Context {
     pub redactor: Redactor,
     pub watchers: Watchers,
     pub notices: Notices,
+    pub announced: crate::announced::Announced,
     /// Asks the supervisor to check the upstream now.
     pub doubt: Notify,
     /// Shutdown has begun.
@@ -78,6 +79,7 @@ impl Context {
             redactor: Redactor::new(&config.transport),
             watchers: Watchers::default(),
             notices: Notices::new(notices),
+            announced: Default::default(),
             doubt: Notify::new(),
             stopping: aborted.child_token(),
             drained: aborted.child_token(),

@@ -6,6 +6,7 @@
 //!
 //! This crate never decides access, and never sends again a request that may have run.
 
+mod announced;
 mod backoff;
 mod breaker;
 mod budget;

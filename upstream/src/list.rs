@@ -29,18 +29,19 @@ pub struct Listing {
     pub ttl: Option<Duration>,
 }
 
-/// When each of our own connection's lists goes stale.
+/// When each of our own connection's lists goes stale, and why the last fetch failed if it did.
 #[derive(Default)]
-pub(crate) struct Schedule(Mutex<[(Option<Instant>, Backoff); 4]>);
+pub(crate) struct Schedule(Mutex<[(Option<Instant>, Backoff, Option<Failure>); 4]>);
 
 impl Schedule {
     fn fetched(&self, kind: ListKind, fresh_for: Duration) {
         let fresh_for = fresh_for.mul_f32(1.0 + fastrand::f32() / 10.0);
-        self.0.lock()[kind as usize] = (Some(Instant::now() + fresh_for), Backoff::default());
+        self.0.lock()[kind as usize] = (Some(Instant::now() + fresh_for), Backoff::default(), None);
     }
 
     fn failed(&self, kind: ListKind, failure: &Failure) {
-        let (due, backoff) = &mut self.0.lock()[kind as usize];
+        let (due, backoff, last) = &mut self.0.lock()[kind as usize];
+        *last = Some(failure.clone());
         let asked = match failure.kind {
             FailureKind::RateLimited { retry_after: Some(wait) } => wait.min(POLL_ANNOUNCED),
             _ => Duration::ZERO,
@@ -88,6 +89,10 @@ impl Upstream {
             }
         }
         outcome
+    }
+
+    pub fn last_failure_of(&self, kind: ListKind) -> Option<Failure> {
+        self.schedule.0.lock()[kind as usize].2.clone()
     }
 
     pub(crate) async fn is_worth_renewing(&self, session: &Arc<Session>, failure: &Failure) -> bool {

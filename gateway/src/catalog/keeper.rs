@@ -62,10 +62,12 @@ impl Keeper {
 
     /// What was known of a list that fails stays in force. The upstream says when to try again.
     async fn refresh(&self, whose: Whose, kinds: Kinds) -> Whose {
+        let started = tokio::time::Instant::now();
         match &whose {
             None => self.refresh_catalog(&kinds).await,
             Some(owner) => self.refresh_own(owner, &kinds).await,
         }
+        kinds.into_iter().for_each(|kind| self.upstream.taken_in(whose.clone(), kind, started));
         self.save().await;
         tokio::time::sleep(BETWEEN_LISTINGS).await;
         whose

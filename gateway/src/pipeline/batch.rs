@@ -33,6 +33,7 @@ pub(super) async fn serve(envelope: &Envelope<'_>, body: &[u8], mut reply: HttpR
         Err(refusal) => return envelope.serve(&Err(refusal), body.len(), &mut Reply::Whole(reply)).await,
     };
     let (headers, can_stream) = (reply.headers().clone(), envelope.arrival.accepts.events);
+    let max_reply = envelope.gateway.snapshot.load().config.limits.max_reply;
     let (parts, mut produced) = mpsc::channel(1);
     let mut served = Vec::new();
     for (message, size) in &elements {
@@ -45,6 +46,9 @@ pub(super) async fn serve(envelope: &Envelope<'_>, body: &[u8], mut reply: HttpR
         while let Some(part) = produced.recv().await {
             match part {
                 Part::Event(event) => reply.queue(&event),
+                Part::Response(response) if !can_stream && held + response.len() > max_reply.max(MAX_HELD) => {
+                    responses.push(left_out(response));
+                }
                 Part::Response(response) => {
                     held += response.len();
                     responses.push(response);
@@ -59,6 +63,13 @@ pub(super) async fn serve(envelope: &Envelope<'_>, body: &[u8], mut reply: HttpR
         reply.finish(if responses.is_empty() { Answer::empty(202) } else { array() }).await
     };
     tokio::join!(join_all(served), gather).1
+}
+
+/// Stands in for a response that does not fit in the one array which the client insists on.
+fn left_out(response: String) -> String {
+    let message = "The request was served, but the batch's answers are too large together. Accept text/event-stream.";
+    let response = Message::parse(response).ok();
+    Refusal::new(Reason::TooLarge, message).answer(response.as_ref().and_then(|it| Some(it.id()?.raw())), None).body
 }
 
 type Element = (Result<Message, Refusal>, usize);

@@ -143,14 +143,14 @@ impl<'a> Request<'a> {
     }
 
     pub fn list(&self, method: Method) -> Result<Ending, Refusal> {
-        let kind = ListKind::ALL.into_iter().find(|kind| kind.method() == method).unwrap_or(ListKind::Tools);
+        let kind = method.list().unwrap_or(ListKind::Tools);
         if self.message.param("cursor").is_some_and(|cursor| !cursor.is_null() && cursor.raw() != r#""""#) {
             return Err(Refusal::invalid_param("cursor", "left out: the list is one page"));
         }
         if let Some(source) = self.client.endpoint.and_then(|name| self.snapshot.sources.get(name)) {
             // An empty list would say that there is nothing, when the truth is that we do not know.
             let Some(shelf) = source.shelf(kind, &self.client) else {
-                return Err(Refusal::failed(&source.absence(), source.name(), true));
+                return Err(Refusal::failed(&source.absence(kind), source.name(), true));
             };
             if shelf.entries.is_empty() && !source.capabilities().has(&[kind.capability()]) {
                 return Err(self.unknown_method(self.client.is_modern()));

@@ -88,6 +88,9 @@ impl<'a> Envelope<'a> {
     }
 
     async fn serve(&self, message: &Result<Message, Refusal>, size: usize, reply: &mut Reply<'_>) -> Result<(), Gone> {
+        if let (Ok(caller), Some(kind)) = (&self.caller, message.as_ref().ok().and_then(|it| it.method()?.list())) {
+            Box::pin(route::caught_up(self.gateway, caller, self.arrival.endpoint.as_deref(), kind)).await;
+        }
         let mut snapshot = self.gateway.snapshot.load_full();
         if let (true, Ok(caller), Ok(message)) = (snapshot.is_settling, &self.caller, message) {
             snapshot = Box::pin(route::settled(self.gateway, caller, self.arrival.endpoint.as_deref(), message)).await;

@@ -51,6 +51,8 @@ pub(super) struct Relay<'r, 'a, 'h> {
     in_flight: Option<InFlight<'a>>,
     /// A legacy client's call goes on without it.
     client_gone: bool,
+    /// Whether anything has gone to the client ahead of the response.
+    has_told: bool,
     questions: OpenQuestions,
     /// Once a second, on a call that streams or may take long.
     ticks: Option<Interval>,
@@ -71,6 +73,7 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
             numbered: 0,
             in_flight,
             client_gone: false,
+            has_told: false,
             questions: OpenQuestions::default(),
             ticks: None,
             quiet_ticks: 0,
@@ -158,7 +161,7 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
             let flushed = Box::pin(self.reply.flush()).await;
             self.note_sent(flushed)?;
         }
-        if self.ticks.is_none() && (self.reply.is_streaming() || self.target.source.config.timeout > PROXIES_WAIT) {
+        if self.ticks.is_none() && (self.has_told || self.target.source.config.timeout > PROXIES_WAIT) {
             let mut ticks = tokio::time::interval_at(Instant::now() + Duration::from_secs(1), Duration::from_secs(1));
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             self.ticks = Some(ticks);
@@ -202,6 +205,7 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
         if self.client_gone {
             return Ok(());
         }
+        self.has_told = self.reply.can_stream();
         let sent = self.reply.send(message).await;
         self.note_sent(sent)
     }

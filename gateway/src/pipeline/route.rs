@@ -3,6 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use config::Access;
+use futures_util::future::join_all;
 use mcp::{Edits, ListKind, Message, Method, Node, json};
 use policy::{Action, Caller, Decision, Kind, Permit};
 
@@ -185,4 +186,14 @@ pub(super) async fn settled(
             return snapshot;
         }
     }
+}
+
+/// Waits, briefly, for the changes to a list that the caller's upstreams have just announced.
+pub(super) async fn caught_up(gateway: &Gateway, caller: &Caller, endpoint: Option<&str>, kind: ListKind) {
+    let is_awaited = |source: &&Arc<Source>| {
+        let name = &**source.name();
+        source.upstream.has_announced_changes() && endpoint.is_none_or(|only| only == name) && caller.reaches(name)
+    };
+    let sources: Vec<_> = gateway.snapshot.load().sources.values().filter(is_awaited).cloned().collect();
+    join_all(sources.iter().map(|source| source.upstream.caught_up(&caller.id, kind))).await;
 }

@@ -101,11 +101,9 @@ impl Feed {
             let refused = outcome.as_ref().is_err_and(|failure| failure.reply.is_some());
             report.take().map(|report| report.send(outcome));
             match watch {
-                Some(mut watch) => {
-                    while let Some(event) = watch.next().await {
-                        self.outlet.send(Heard { upstream: self.upstream.clone(), event: Box::new(event) }).await;
-                    }
-                    // A reload has replaced the upstream, or the gateway is stopping.
+                Some(watch) => {
+                    self.follow(watch).await;
+                    // A reload has replaced the upstream or shut the caller out, or the gateway is stopping.
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 None if refused => return,
@@ -114,9 +112,29 @@ impl Feed {
         }
     }
 
+    async fn follow(&self, mut watch: upstream::Watch) {
+        let mut changes = self.gateway.changes.subscribe();
+        while self.source().is_some() {
+            loop {
+                let event = tokio::select! {
+                    event = watch.next() => event,
+                    _ = changes.changed() => break,
+                };
+                let Some(event) = event else { return };
+                self.outlet.send(Heard { upstream: self.upstream.clone(), event: Box::new(event) }).await;
+            }
+        }
+    }
+
+    /// A session's subscriptions outlast its streams, but must not keep a process alive for a key that was revoked.
+    fn source(&self) -> Option<Arc<Source>> {
+        let snapshot = self.gateway.snapshot.load();
+        let caller = snapshot.policy.refresh(&self.client.caller, jiff::Timestamp::now()).ok()?;
+        snapshot.sources.get(&self.upstream).filter(|_| caller.reaches(&self.upstream)).cloned()
+    }
+
     async fn open(&self) -> Result<upstream::Watch, Failure> {
-        let source = self.gateway.snapshot.load().sources.get(&self.upstream).cloned();
-        let source = source.ok_or_else(|| Failure::unreachable("it is no longer configured"))?;
+        let source = self.source().ok_or_else(|| Failure::unreachable("it is no longer configured"))?;
         let client = self.client.get();
         source.upstream.watch(client.peer(&client.capabilities_for(&source)), self.interest.clone()).await
     }

@@ -190,10 +190,6 @@ impl Reply<'_> {
         }
     }
 
-    pub fn is_streaming(&self) -> bool {
-        matches!(self, Self::Whole(reply) if reply.streaming)
-    }
-
     pub fn has_queued(&self) -> bool {
         matches!(self, Self::Whole(reply) if !reply.queued.is_empty())
     }

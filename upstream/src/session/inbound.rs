@@ -107,7 +107,10 @@ impl Session {
         let method = notification.method();
         let mut lists = ListKind::ALL.into_iter().filter(|kind| method == Some(kind.changed())).peekable();
         if lists.peek().is_some() {
-            lists.for_each(|kind| self.context.changed(self.owner.clone(), Some(kind)));
+            for kind in lists {
+                self.context.announced.note(self.owner.clone(), kind);
+                self.context.changed(self.owner.clone(), Some(kind));
+            }
         } else if method == Some(Method::ResourceUpdated) {
             self.subscriptions.deliver(&notification);
         } else {
