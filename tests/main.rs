@@ -4,6 +4,7 @@
 mod config_commands;
 mod durability;
 mod endpoint;
+mod experiments;
 mod faults;
 mod lab;
 mod protocol;

@@ -60,6 +60,8 @@ enum Action {
     },
     /// End every fault
     Clear,
+    /// Run an experiment: timed phases of faults, then a report on each client
+    Run(super::fault_run::Args),
 }
 
 #[derive(clap::Args)]
@@ -125,6 +127,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             Action::Add(args) => add(&client, *args).await?,
             Action::List { json } => list(client.faults().await?, json)?,
             Action::Remove { ids } => return remove(&client, &ids).await,
+            Action::Run(args) => return super::fault_run::run(&client, args).await,
             Action::Clear => {
                 let live = client.faults().await?.len();
                 client.clear_faults().await?;

@@ -1,6 +1,7 @@
 //! One module for each command, with its `Args` and its `run`.
 
 mod fault;
+mod fault_run;
 mod init;
 mod key;
 mod lab;
