@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery,
-    query::{Class, Rows, Tabulator},
+    query::{MAX_LINES, Rows, Tabulator},
     record::Record,
     row::Number,
     wire::Input,
@@ -21,6 +21,8 @@ use crate::{
 
 /// The year 2255, which is within a `DateTime64`.
 const LAST_MICROS: u64 = 9_000_000_000_000_000;
+/// Latency buckets that statistics tell apart. The last is at about 100 days.
+const BUCKETS: usize = 640;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -71,16 +73,22 @@ impl Reader {
         let start = tabulator
             .width()
             .map_or("0".into(), |width| format!("intDiv(toUnixTimestamp64Micro(time), {width}) * {width}"));
-        let select = format!(
-            "SELECT {name} AS a, {upstream} AS b, toUInt64({start}) AS start, class, total_bucket, sum(count) FROM {table}"
+        // An array of counters for each line takes a third of the time of also grouping by class and latency.
+        let counters = format!(
+            "sumResample(0, 8, 1)(count, class), sumResample(0, {BUCKETS}, 1)(count, least(total_bucket, {BUCKETS} - 1))"
         );
-        let sql = Conditions::of(&query.filter).query(self, &select, "GROUP BY a, b, start, class, total_bucket");
+        let select =
+            format!("SELECT {name} AS a, {upstream} AS b, toUInt64({start}) AS start, {counters} FROM {table}");
+        // The server may stop making lines once there are enough for the tabulator to refuse them.
+        let sql = (Conditions::of(&query.filter).query(self, &select, "GROUP BY a, b, start"))
+            .with_setting("max_rows_to_group_by", (MAX_LINES + 1).to_string())
+            .with_setting("group_by_overflow_mode", "any");
         let mut added = Ok(());
         each_row(sql, |input| {
-            let (name, upstream, start, class) = (input.text()?, input.text()?, input.u64()?, Class(input.byte()?));
-            let (bucket, count) = (u16::from_le_bytes(input.array()?), input.u64()?);
+            let (name, upstream, start) = (input.text()?, input.text()?, input.u64()?);
+            let (by_class, by_latency) = (read_array(input)?, read_array(input)?);
             let group = tabulator.group(name, upstream);
-            added = tabulator.add(group, start, class, bucket, count);
+            added = tabulator.add_counters(group, start, by_class, by_latency);
             Some(added.is_ok())
         })
         .await?;
@@ -90,6 +98,11 @@ impl Reader {
 
 pub fn time(micros: u64) -> String {
     format!("fromUnixTimestamp64Micro(toInt64({}), 'UTC')", micros.min(LAST_MICROS))
+}
+
+fn read_array<'a>(input: &mut Input<'a>) -> Option<impl Iterator<Item = u64> + use<'a>> {
+    let length = usize::try_from(input.varint()?).ok()?.checked_mul(8)?;
+    Some(input.0.split_off(..length)?.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)))
 }
 
 /// Reads `id` and the [`record_columns`].

@@ -10,7 +10,7 @@ pub(crate) use histogram::latency_bucket;
 pub(crate) use pattern::Pattern;
 use serde::{Deserialize, Serialize};
 pub use stats::{By, Line, Stats, StatsQuery, Summary};
-pub(crate) use stats::{Class, Tabulator};
+pub(crate) use stats::{Class, MAX_LINES, Tabulator};
 
 use crate::{Error, Id, Result, Row};
 

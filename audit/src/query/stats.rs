@@ -246,6 +246,21 @@ impl Tabulator {
         Ok(())
     }
 
+    /// Adds many rows at once: their counts for each class, and for each latency bucket.
+    pub fn add_counters(
+        &mut self,
+        group: u32,
+        micros: u64,
+        by_class: impl Iterator<Item = u64>,
+        by_latency: impl Iterator<Item = u64>,
+    ) -> Result<()> {
+        let place = self.place(group, micros)?;
+        let cell = &mut self.cells[place];
+        cell.by_class.iter_mut().zip(by_class).for_each(|(sum, count)| *sum += count);
+        by_latency.zip(0..).filter(|(count, _)| *count > 0).for_each(|(count, bucket)| cell.latency.add(bucket, count));
+        Ok(())
+    }
+
     #[cold]
     fn place(&mut self, group: u32, micros: u64) -> Result<usize> {
         let width = self.width.unwrap_or(u64::MAX);
