@@ -29,18 +29,26 @@ pub struct Listing {
     pub ttl: Option<Duration>,
 }
 
-/// When each of our own connection's lists goes stale, and why the last fetch failed if it did.
+/// When each of our own connection's lists goes stale.
 #[derive(Default)]
-pub(crate) struct Schedule(Mutex<[(Option<Instant>, Backoff, Option<Failure>); 4]>);
+pub(crate) struct Schedule(Mutex<[Plan; 4]>);
+
+#[derive(Default)]
+struct Plan {
+    due: Option<Instant>,
+    backoff: Backoff,
+    /// Why the last fetch failed, if it did.
+    failure: Option<Failure>,
+}
 
 impl Schedule {
     fn fetched(&self, kind: ListKind, fresh_for: Duration) {
         let fresh_for = fresh_for.mul_f32(1.0 + fastrand::f32() / 10.0);
-        self.0.lock()[kind as usize] = (Some(Instant::now() + fresh_for), Backoff::default(), None);
+        self.0.lock()[kind as usize] = Plan { due: Some(Instant::now() + fresh_for), ..Plan::default() };
     }
 
     fn failed(&self, kind: ListKind, failure: &Failure) {
-        let (due, backoff, last) = &mut self.0.lock()[kind as usize];
+        let Plan { due, backoff, failure: last } = &mut self.0.lock()[kind as usize];
         *last = Some(failure.clone());
         let asked = match failure.kind {
             FailureKind::RateLimited { retry_after: Some(wait) } => wait.min(POLL_ANNOUNCED),
@@ -53,7 +61,7 @@ impl Schedule {
         let mut schedule = self.0.lock();
         ListKind::ALL
             .into_iter()
-            .filter(|kind| schedule[*kind as usize].0.take_if(|due| *due <= now).is_some())
+            .filter(|kind| schedule[*kind as usize].due.take_if(|due| *due <= now).is_some())
             .collect()
     }
 }
@@ -92,7 +100,7 @@ impl Upstream {
     }
 
     pub fn last_failure_of(&self, kind: ListKind) -> Option<Failure> {
-        self.schedule.0.lock()[kind as usize].2.clone()
+        self.schedule.0.lock()[kind as usize].failure.clone()
     }
 
     pub(crate) async fn is_worth_renewing(&self, session: &Arc<Session>, failure: &Failure) -> bool {
