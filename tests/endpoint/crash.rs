@@ -1,6 +1,8 @@
 //! The audit log's promise, against SIGKILL.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::*;
 
@@ -10,9 +12,9 @@ async fn every_call_that_an_upstream_saw_has_exactly_one_row() {
     let mut rig = setup(&mock).set("server", "threads = 2").start().await;
     const ROUNDS: usize = 5;
     for round in 0..ROUNDS {
-        let mut load = tokio::task::JoinSet::new();
+        let (mut load, answered) = (JoinSet::new(), Arc::new(Semaphore::new(0)));
         for (caller, tool) in ["wait", "find", "find", "find", "find", "delete", "delete"].into_iter().enumerate() {
-            let client = rig.client(Era::BOTH[caller % 2], "writer").await;
+            let (client, answered) = (rig.client(Era::BOTH[caller % 2], "writer").await, answered.clone());
             load.spawn(async move {
                 for number in 0.. {
                     let id = format!("{round}-{caller}-{number}");
@@ -21,12 +23,13 @@ async fn every_call_that_an_upstream_saw_has_exactly_one_row() {
                         return;
                     };
                     reply.result();
+                    answered.add_permits(1);
                 }
             });
         }
+        within("the load", answered.acquire_many(40 + 45 * round as u32)).await.unwrap().forget();
         let waiting = || mock.calls().iter().filter(|call| call.params()["name"] == "wait").count();
         until("the call that will not end", async || waiting() > round).await;
-        mock.wait_for("tools/call", mock.calls().len() + 40 + 45 * round).await;
         rig.kill();
         load.join_all().await;
         rig.restart().await;
