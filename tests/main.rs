@@ -1,7 +1,11 @@
 //! Black-box tests of the `toolweir` binary.
 #![allow(clippy::unwrap_used)]
 
+mod admin_api;
+mod audit_commands;
+mod commands;
 mod config_commands;
+mod demo;
 mod durability;
 mod endpoint;
 mod experiments;

@@ -1,11 +1,10 @@
 //! The `toolweir` command. It parses arguments and prints; the other crates do the work.
 
+mod arguments;
 mod commands;
 mod connect;
-#[allow(dead_code)]
 mod human;
 mod logging;
-#[allow(dead_code)]
 mod output;
 mod runtime;
 

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod client;
+mod explain;
 mod faults;
 mod listener;
 mod pipeline;
@@ -24,6 +25,7 @@ mod telemetry;
 mod uri;
 mod web;
 
+pub use explain::{ExplainError, Explained, explain};
 pub use faults::ChaosError;
 pub use listener::TlsError;
 pub use server::{Server, StartError, bind};

@@ -1,6 +1,7 @@
 //! The routes. Handlers only translate: the work is done by the gateway and the audit store.
 
 mod audit;
+mod export;
 mod faults;
 mod status;
 
@@ -33,6 +34,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
     let with_token = Router::new()
         .route("/api/v1/status", get(status::read))
         .route("/api/v1/audit", get(audit::query))
+        .route("/api/v1/audit/export", get(export::export))
         .route("/api/v1/audit/stats", get(audit::stats))
         .route("/api/v1/audit/tail", get(audit::tail))
         .route("/api/v1/audit/{id}", get(audit::read))

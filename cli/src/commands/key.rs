@@ -28,6 +28,8 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Say whether a key may call a tool, and why, grant by grant
+    Explain(super::key_explain::Args),
     /// Refuse a key from now on, even if the configuration is read-only or invalid
     Revoke {
         /// The key's name, or its hash as sha256:…
@@ -63,6 +65,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     match args.action {
         Action::Create(args) => create(&args, &path)?,
         Action::List { json } => list(&Config::load_without_upstream_secrets(path)?, json)?,
+        Action::Explain(args) => return super::key_explain::run(&args, &path),
         Action::Revoke { name } => revoke(&name, &path)?,
     }
     Ok(ExitCode::SUCCESS)

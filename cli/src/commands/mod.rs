@@ -1,13 +1,17 @@
 //! One module for each command, with its `Args` and its `run`.
 
+mod audit;
+mod demo;
 mod fault;
 mod fault_run;
 mod init;
 mod key;
+mod key_explain;
 mod lab;
 mod secret;
 mod serve;
 mod status;
+mod tools;
 mod validate;
 
 use std::process::ExitCode;
@@ -16,6 +20,8 @@ use crate::Global;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Take a tour, on a gateway and servers of its own
+    Demo(demo::Args),
     /// Write a starter configuration file
     Init(init::Args),
     /// Check the configuration and report every mistake
@@ -24,9 +30,13 @@ pub enum Command {
     Serve(serve::Args),
     /// Show how the running gateway and its upstreams are doing
     Status(status::Args),
+    /// List and call the tools of the gateway, or of any MCP server
+    Tools(tools::Args),
+    /// Find out who called what, why it was refused, and where the time went
+    Audit(audit::Args),
     /// Break upstreams on purpose (chaos mode)
     Fault(fault::Args),
-    /// Create, list and revoke agents' keys
+    /// Create, list and revoke agents' keys, and explain what they may call
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
@@ -37,10 +47,13 @@ pub enum Command {
 impl Command {
     pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Demo(args) => demo::run(args),
             Self::Init(args) => init::run(args, global),
             Self::Validate(args) => validate::run(args, global),
             Self::Serve(args) => serve::run(args, global),
             Self::Status(args) => status::run(args, global),
+            Self::Tools(args) => tools::run(args, global),
+            Self::Audit(args) => audit::run(args, global),
             Self::Fault(args) => fault::run(args, global),
             Self::Key(args) => key::run(args, global),
             Self::Secret(args) => secret::run(args, global),

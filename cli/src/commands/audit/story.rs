@@ -1,0 +1,119 @@
+//! One row, told as a short story.
+
+use audit::Row;
+
+use crate::{
+    human,
+    output::{self, Colour, plain},
+};
+
+pub fn tell(row: &Row) -> anyhow::Result<()> {
+    output::styled(Colour::Bold, &plain(&headline(row)))?;
+    output::line("")?;
+    let is_request = row.kind != "admin";
+    let of_request = |text: String| if is_request { text } else { String::new() };
+    let key = row.key.as_ref().map(|key| format!("key {key}"));
+    output::facts([
+        ("When", format!("{:.3}{}", row.time, after(" on ", &row.node).unwrap_or_default())),
+        ("Who", join([key, row.actor.clone(), after("using ", &row.client), after("from ", &row.address)])),
+        ("Decision", of_request(decision(row))),
+        ("Why", row.reason.as_deref().map(meaning_of).unwrap_or_default()),
+        ("Detail", join([row.detail.clone()])),
+        ("Fault", row.fault.as_ref().map(|kind| format!("{kind}, injected by chaos mode")).unwrap_or_default()),
+        ("Answer", join([after("HTTP ", &row.upstream_status), after("error code ", &row.error_code)])),
+        ("Time", of_request(time(row))),
+        ("Size", of_request(size(row))),
+        ("Repeats", join([(row.count > 1).then(|| format!("this row stands for {} such requests", row.count))])),
+        ("Arguments", join([row.arguments.clone()])),
+        ("Result", join([row.result.clone()])),
+        ("Protocol", join([row.protocol.clone(), after("request ", &row.request_id), after("session ", &row.session)])),
+        ("Trace", join([row.trace_id.clone()])),
+        ("Config", join([row.config_digest.clone()])),
+        ("Id", row.id.to_string()),
+    ])
+}
+
+fn headline(row: &Row) -> String {
+    let who = row.key.as_ref().or(row.actor.as_ref()).map_or("A caller with no valid key", String::as_str);
+    let (method, place) = (row.method.as_deref(), after(" on ", &row.upstream).unwrap_or_default());
+    if row.kind == "admin" {
+        return format!("An administrative change: {}{place}, by {who}.", method.unwrap_or_default());
+    }
+    let what = match (method, &row.tool) {
+        (Some("tools/call"), Some(tool)) => format!("called {tool}"),
+        (Some(method), Some(subject)) => format!("sent {method} for {subject}"),
+        (method, _) => format!("sent {}", method.unwrap_or("a request")),
+    };
+    let ending = match row.outcome.as_str() {
+        _ if row.decision == "deny" => "was denied. Nothing reached an upstream",
+        "ok" => "it succeeded",
+        "tool_error" => "the tool reported an error",
+        "invalid" => "it was turned away as invalid",
+        "refused" => "the gateway refused it",
+        "failed" if row.fault.is_some() => "it failed by an injected fault",
+        "failed" => "it failed",
+        "cancelled" => "it was cancelled before the answer came",
+        "input_required" => "was asked for more input",
+        Row::RUNNING => "it is still running",
+        _ => "the gateway stopped before it ended. It may have run",
+    };
+    format!("{who} {what}{place}, and {ending}.")
+}
+
+fn decision(row: &Row) -> String {
+    let verdict = match (row.decision.as_str(), &row.grant) {
+        ("deny", Some(grant)) => format!("denied; the grant that came closest is {grant}"),
+        ("deny", None) => "denied".into(),
+        (_, Some(grant)) => format!("allowed by the grant {grant}"),
+        (_, None) => "allowed".into(),
+    };
+    row.access.as_ref().map_or_else(|| verdict.clone(), |access| format!("{access} access {verdict}"))
+}
+
+fn time(row: &Row) -> String {
+    match [row.total_us, row.upstream_us, row.gateway_us].map(|micros| micros.map(human::micros)) {
+        [Some(total), Some(upstream), Some(gateway)] => {
+            format!("{total}: {upstream} waiting for the upstream, {gateway} in the gateway")
+        }
+        [Some(total), ..] => format!("{total}, all in the gateway"),
+        _ => String::new(),
+    }
+}
+
+fn size(row: &Row) -> String {
+    let part = |bytes: Option<u64>, way| bytes.map(|bytes| format!("{} {way}", human::bytes(bytes)));
+    join([part(row.request_bytes, "in"), part(row.response_bytes, "out")])
+}
+
+/// A `reason`, with what it means where the name alone does not say.
+pub fn meaning_of(reason: &str) -> String {
+    let meaning = match reason {
+        "missing_key" => "the request carried no key",
+        "unknown_key" => "the key is not in the configuration",
+        "expired_key" => "the key has expired",
+        "revoked_key" => "the key was revoked",
+        "not_granted" => "none of the key's grants covers this name",
+        "read_only" => "this is a write tool, and the key may only read",
+        "condition_failed" => "a grant covers it, but that grant's `when` condition does not hold",
+        "rate_limited" => "the key is over its own rate limit",
+        "unknown_name" => "the upstream lists no such name",
+        "invalid_arguments" => "the arguments do not fit the tool's input schema",
+        "upstream_rate_limited" => "the upstream answered 429",
+        "upstream_unauthorized" => "the upstream rejected the gateway's credential",
+        "upstream_unreachable" => "the upstream could not be reached, so the call did not run",
+        "upstream_timeout" => "the upstream did not answer in time",
+        "upstream_lost" => "the connection ended before the answer",
+        "upstream_invalid" => "the upstream's answer was not valid MCP",
+        "overloaded" => "one of the gateway's limits was reached",
+        _ => return reason.into(),
+    };
+    format!("{reason}: {meaning}")
+}
+
+fn after(words: &str, value: &Option<impl std::fmt::Display>) -> Option<String> {
+    value.as_ref().map(|value| format!("{words}{value}"))
+}
+
+fn join(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

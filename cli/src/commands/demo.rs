@@ -1,0 +1,85 @@
+//! `toolweir demo`.
+
+use std::process::ExitCode;
+
+use rollout::demo::{Demo, Narrator, SUGGESTIONS};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    logging,
+    output::{self, Colour},
+    runtime::{Stop, block_on},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit after the tour
+    #[arg(long)]
+    once: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    logging::start(config::Log { level: config::LogLevel::Warn, ..Default::default() });
+    block_on(async {
+        // A closed terminal, too, must leave no scratch folder.
+        let (mut stop, mut hangup) = (Stop::new()?, signal(SignalKind::hangup())?);
+        let mut leave = async || {
+            tokio::select! {
+                () = stop.requested() => {}
+                _ = hangup.recv() => {}
+            }
+        };
+        let (demo, service) = Demo::start(&std::env::current_exe()?).await?;
+        let mut outcome = None;
+        let until_done = async || {
+            if outcome.is_some() {
+                return leave().await;
+            }
+            outcome = Some(tokio::select! {
+                outcome = present(&demo, args.once) => outcome,
+                () = leave() => Ok(()),
+            });
+        };
+        service.run(until_done).await;
+        outcome.transpose().map(|_| ExitCode::SUCCESS)
+    })
+}
+
+async fn present(demo: &Demo, once: bool) -> anyhow::Result<()> {
+    output::styled(Colour::Bold, "toolweir demo")?;
+    output::line(
+        "One gateway in front of two small MCP servers, `shop` and `store`, with a full and a read-only key.",
+    )?;
+    demo.tour(&mut Terminal { step: 0 }).await?;
+    if once {
+        return output::line("\nThat was the tour. Run `toolweir demo` without --once to try it yourself.");
+    }
+    output::styled(Colour::Bold, "\nYour turn. The gateway keeps serving; paste these into another terminal:\n")?;
+    output::styled(Colour::Cyan, &format!("  {}", demo.enter_command()))?;
+    SUGGESTIONS.iter().try_for_each(|command| output::styled(Colour::Cyan, &format!("  {command}")))?;
+    output::styled(Colour::Bold, "\nOr point an agent at it, with a key as its bearer token:\n")?;
+    output::facts([
+        ("Endpoint", demo.endpoints.mcp.clone()),
+        ("Full key", demo.full_key.expose().into()),
+        ("Read-only", demo.reader_key.expose().into()),
+        ("Admin API", format!("{} (its token is in .toolweir/admin-token)", demo.endpoints.admin)),
+    ])?;
+    output::line("\nEdit toolweir.toml there and the gateway follows. Ctrl-C stops it and removes the folder.")?;
+    std::future::pending().await
+}
+
+struct Terminal {
+    step: usize,
+}
+
+impl Narrator for Terminal {
+    fn chapter(&mut self, title: &str) -> anyhow::Result<()> {
+        self.step += 1;
+        output::styled(Colour::Bold, &format!("\n{}. {title}", self.step))
+    }
+
+    fn ran(&mut self, command: &str, printed: &str) -> anyhow::Result<()> {
+        output::styled(Colour::Cyan, &format!("\n   $ {command}"))?;
+        printed.lines().try_for_each(|line| output::line(format!("   {line}").trim_end()))
+    }
+}
