@@ -63,9 +63,10 @@ fn free_pages(db: &Connection) -> Result<()> {
     Ok(db.pragma_query(None, "incremental_vacuum", |_| Ok(()))?)
 }
 
-/// The file gets shorter when the write-ahead log is next folded into it: now, unless a query is running.
-pub fn shrink(db: &Connection) -> Result<()> {
+/// The file gets shorter when the write-ahead log is folded into it. Returns false if a running query prevents that.
+pub fn shrink(db: &Connection) -> Result<bool> {
     db.busy_timeout(std::time::Duration::ZERO)?;
-    db.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-    Ok(db.busy_timeout(super::schema::BUSY_TIMEOUT)?)
+    let busy: bool = db.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+    db.busy_timeout(super::schema::BUSY_TIMEOUT)?;
+    Ok(!busy)
 }

@@ -63,8 +63,7 @@ impl Writer {
             return Ok(Duration::ZERO);
         }
         if self.expired {
-            self.with(Open::tidy)?;
-            self.expired = false;
+            self.expired = !self.with(Open::tidy)?;
         }
         Ok((retention / 20).clamp(Duration::from_secs(1), Duration::from_hours(1)))
     }
@@ -124,7 +123,8 @@ impl Open {
         Ok(removed)
     }
 
-    fn tidy(&mut self) -> Result<()> {
+    /// Returns whether the space is back with the file system.
+    fn tidy(&mut self) -> Result<bool> {
         let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
         self.interners.iter_mut().for_each(Interner::forget);
         retention::remove_unused_names(&db)?;
