@@ -320,7 +320,8 @@ impl Exchange {
         let upstream = &self.ticket.upstream;
         let outcome = match fault {
             Fault::Hang => None,
-            Fault::Unreachable | Fault::Status { .. } => return fault.failure().map_or(Ok(true), Err),
+            Fault::Unreachable => return fault.failure().map_or(Ok(true), Err),
+            Fault::Status { .. } => fault.failure().map(Err),
             Fault::Result(result) => {
                 self.id = mint_id();
                 self.status = (!upstream.context.is_stdio()).then_some(200);
