@@ -65,13 +65,7 @@ fn apply(
 ) -> Result<(String, Config), Error> {
     let mut draft = Draft { document: parse::syntax(path, old.trim_start_matches(BOM))?.into_mut() };
     change(&mut draft)?;
-    let mut new = draft.document.to_string();
-    if old.contains("\r\n") {
-        new = new.replace("\r\n", "\n").replace('\n', "\r\n");
-    }
-    if old.starts_with(BOM) {
-        new.insert(0, BOM);
-    }
+    let new = crate::files::saved_like(old, draft.document.to_string());
     let check = |text| parse::text(path, text, secrets, &mut Inputs::default());
     match check(&new) {
         Ok(config) => Ok((new, config)),

@@ -49,6 +49,17 @@ pub(crate) fn read_or_empty(path: &Path) -> Result<String, Error> {
     }
 }
 
+/// `new` with the line endings and byte-order mark of `old`.
+pub(crate) fn saved_like(old: &str, mut new: String) -> String {
+    if old.contains("\r\n") {
+        new = new.replace("\r\n", "\n").replace('\n', "\r\n");
+    }
+    if old.starts_with(BOM) {
+        new.insert(0, BOM);
+    }
+    new
+}
+
 /// A file that no other toolweir process changes while this lives.
 pub(crate) struct Locked {
     /// With symlinks followed, so that a link stays a link.
@@ -61,6 +72,11 @@ pub(crate) struct Locked {
 impl Locked {
     pub fn existing(path: &Path) -> Result<Self, Error> {
         Self::open(path, false).map_err(write_error(path))
+    }
+
+    /// Made empty and with mode 0600 if it is missing.
+    pub fn or_new(path: &Path) -> Result<Self, Error> {
+        Self::open(path, true).map_err(write_error(path))
     }
 
     /// A file in `data_dir`, made empty and with mode 0600 if it is missing.

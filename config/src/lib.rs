@@ -2,6 +2,7 @@
 //!
 //! This crate knows nothing about requests.
 
+pub mod clients;
 mod condition;
 mod deny_list;
 mod edit;
@@ -30,7 +31,7 @@ pub use globs::{GlobError, Globs};
 pub use key::{KeyHash, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use model::*;
-pub use names::MAX_UPSTREAM_NAME;
+pub use names::{MAX_UPSTREAM_NAME, RESERVED_NAMES};
 pub use parse::{Secrets, report::Report};
 pub use salvage::Salvage;
 pub use secret::Secret;

@@ -1,5 +1,8 @@
 //! What names may look like. Each error finishes the sentence "the name …".
 
+/// The gateway's own name and its built-in tool's, which no command gives to an upstream.
+pub const RESERVED_NAMES: [&str; 2] = ["toolweir", "list_toolsets"];
+
 /// Clients refuse longer tool names.
 const MAX_TOOL_NAME: usize = 64;
 

@@ -35,12 +35,19 @@ impl SecretStore {
     }
 
     pub fn set(&self, name: &str, value: &Secret) -> Result<(), Error> {
-        names::check_entry(name).map_err(|rule| Error::Refused(format!("a secret's name {rule}")))?;
-        if !(1..=Self::MAX_VALUE).contains(&value.expose().len()) {
-            return Err(Error::Refused("a secret cannot be empty or longer than 64 KiB".into()));
+        self.set_all(&[(name.into(), value.clone())].into())
+    }
+
+    /// Stores all of them or none.
+    pub fn set_all(&self, secrets: &BTreeMap<String, Secret>) -> Result<(), Error> {
+        for (name, value) in secrets {
+            names::check_entry(name).map_err(|rule| Error::Refused(format!("a secret's name {rule}")))?;
+            if !(1..=Self::MAX_VALUE).contains(&value.expose().len()) {
+                return Err(Error::Refused("a secret cannot be empty or longer than 64 KiB".into()));
+            }
         }
         self.0.update(|entries| {
-            entries.insert(name.into(), value.expose().into());
+            entries.extend(secrets.iter().map(|(name, value)| (name.clone(), value.expose().into())));
             Ok(())
         })
     }

@@ -9,6 +9,7 @@
 mod announced;
 mod backoff;
 mod breaker;
+pub mod bridge;
 mod budget;
 mod call;
 mod client;

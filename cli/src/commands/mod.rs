@@ -1,6 +1,8 @@
 //! One module for each command, with its `Args` and its `run`.
 
 mod audit;
+mod bridge;
+mod client;
 mod demo;
 mod fault;
 mod fault_run;
@@ -12,6 +14,7 @@ mod secret;
 mod serve;
 mod status;
 mod tools;
+mod upstream;
 mod validate;
 
 use std::process::ExitCode;
@@ -37,11 +40,18 @@ pub enum Command {
     /// Break upstreams on purpose (chaos mode)
     Fault(fault::Args),
     /// Create, list and revoke agents' keys, and explain what they may call
+    /// Manage the MCP servers behind the gateway
+    Upstream(upstream::Args),
+    /// Create, list and revoke agents' keys
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
     /// Serve small MCP servers for demos and tests
     Lab(lab::Args),
+    /// Print or write an agent client's configuration for the gateway
+    Client(client::Args),
+    /// Join a client that speaks stdio to an HTTP MCP endpoint
+    Bridge(bridge::Args),
 }
 
 impl Command {
@@ -55,6 +65,9 @@ impl Command {
             Self::Tools(args) => tools::run(args, global),
             Self::Audit(args) => audit::run(args, global),
             Self::Fault(args) => fault::run(args, global),
+            Self::Upstream(args) => upstream::run(args, global),
+            Self::Client(args) => client::run(args, global),
+            Self::Bridge(args) => bridge::run(args, global),
             Self::Key(args) => key::run(args, global),
             Self::Secret(args) => secret::run(args, global),
             Self::Lab(args) => lab::run(args),

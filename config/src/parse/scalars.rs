@@ -125,7 +125,7 @@ impl<'a> Field<'a> {
     }
 }
 
-pub(super) fn parse_url(text: &str) -> Result<Uri, &'static str> {
+pub(crate) fn parse_url(text: &str) -> Result<Uri, &'static str> {
     const EXPECTED: &str = "expected a URL that starts with http:// or https://";
     let url: Uri = text.trim().parse().map_err(|_| EXPECTED)?;
     let authority = url.authority().filter(|authority| !authority.host().is_empty()).ok_or(EXPECTED)?;

@@ -1,4 +1,4 @@
-//! Values that are literal, or come from `secret`, `env`, `file` or `inherit`.
+//! Values that are literal, or come from `secret`, `env`, `file` or `inherit`, or `join` several of these.
 
 use std::env::{self, VarError};
 
@@ -43,12 +43,22 @@ impl<'a> Field<'a> {
 
     /// `None` after a mistake. A source that gives nothing is one too, if secrets are required.
     pub fn resolve(&self) -> Option<Resolution<'a>> {
-        let this = self.hidden();
-        let resolution = if this.is_table() { this.table(from_source)?? } else { Ok(this.literal()?) };
+        let resolution = self.evaluate()?;
         if let (Secrets::Required, Err(unresolved)) = (self.secrets, &resolution) {
             self.context.report.add(Severity::Error, || unresolved.describe(Severity::Error));
         }
         Some(resolution)
+    }
+
+    fn evaluate(&self) -> Option<Resolution<'a>> {
+        let this = self.hidden();
+        if this.is_table() { this.table(from_source)? } else { this.literal().map(Ok) }
+    }
+
+    /// A value within a source, which may be a secret as the whole may.
+    fn part(&self) -> Option<Resolution<'a>> {
+        self.keep_out_of_digest();
+        self.evaluate()
     }
 
     fn literal(&self) -> Option<Secret> {
@@ -72,12 +82,21 @@ impl<'a> Field<'a> {
 }
 
 fn from_source<'a>(table: &Section<'a, '_>) -> Option<Resolution<'a>> {
-    let sources: Vec<_> = ["secret", "env", "file"].into_iter().filter_map(|key| table.get(key)).collect();
+    let sources: Vec<_> = ["secret", "env", "file", "join"].into_iter().filter_map(|key| table.get(key)).collect();
     let prefix = table.read("prefix", Field::text).unwrap_or_default();
+    let default = table.get("default").map(|default| default.part());
     let [source] = sources.as_slice() else {
-        table.field.error("needs exactly one of `secret`, `env` and `file`");
+        table.field.error("needs exactly one of `secret`, `env` and `file`, or a `join` of several");
         return None;
     };
+    let resolution = match (if source.key == "join" { joined(source)? } else { named(source)? }, default) {
+        (Err(_), Some(default)) => default?,
+        (resolution, _) => resolution,
+    };
+    Some(resolution.map(|value| Secret::new([prefix, value.expose()].concat())))
+}
+
+fn named<'a>(source: &Field<'a>) -> Option<Resolution<'a>> {
     let name = source.word()?;
     let resolution = match source.key {
         "secret" => from_store(source, name),
@@ -86,8 +105,14 @@ fn from_source<'a>(table: &Section<'a, '_>) -> Option<Resolution<'a>> {
     };
     Some(resolution.and_then(|value| match value.expose() {
         "" => Err(source.unresolved(format!("names {}, which is empty", shown(name)), None)),
-        value => Ok(Secret::new([prefix, value].concat())),
+        _ => Ok(value),
     }))
+}
+
+fn joined<'a>(list: &Field<'a>) -> Option<Resolution<'a>> {
+    let parts: Vec<_> = list.elements().iter().map(Field::part).collect();
+    let parts: Result<Vec<_>, _> = parts.into_iter().collect::<Option<_>>()?;
+    Some(parts.map(|parts| Secret::new(parts.iter().map(Secret::expose).collect::<String>())))
 }
 
 fn from_store<'a>(field: &Field<'a>, name: &str) -> Resolution<'a> {
@@ -129,7 +154,7 @@ fn shown(name: &str) -> String {
 }
 
 /// People write the secret itself where its name belongs, so only what reads as words is repeated.
-fn is_plainly_a_name(name: &str) -> bool {
+pub(crate) fn is_plainly_a_name(name: &str) -> bool {
     name.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| {
         let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
         let one_case =

@@ -99,9 +99,14 @@ fn headers(field: &Field) -> HeaderMap {
     headers
 }
 
+/// `name` is in lower case.
+pub(crate) fn is_owned_header(name: &str) -> bool {
+    name.starts_with("mcp-") || OWNED_HEADERS.contains(&name)
+}
+
 fn header_name(written: &str, earlier: &HeaderMap) -> Result<HeaderName, &'static str> {
     let name = HeaderName::try_from(written).map_err(|_| "a header's name cannot hold spaces or `:`")?;
-    if name.as_str().starts_with("mcp-") || OWNED_HEADERS.contains(&name.as_str()) {
+    if is_owned_header(name.as_str()) {
         Err("the gateway sets this header itself; remove it")
     } else if earlier.contains_key(&name) {
         Err("the header is already set, in another letter case")

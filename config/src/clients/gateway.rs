@@ -1,0 +1,114 @@
+//! How an agent reaches the gateway: its URL, its key, and the entry that names them.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use http::Uri;
+
+use super::{
+    Client, Entry,
+    template::{Server, Template},
+};
+use crate::{
+    Config, Error, Key, KeyHash, Secret, Secrets,
+    files::{self, Locked},
+    parse, paths,
+};
+
+pub const KEY_VARIABLE: &str = "TOOLWEIR_KEY";
+const KEY_FILE: &str = "agent.key";
+
+pub fn parse_endpoint(url: &str) -> Result<Uri, Error> {
+    parse::parse_url(url).map_err(|cause| Error::Refused(format!("the URL is not valid: {cause}")))
+}
+
+impl crate::Server {
+    /// The URL that agents use.
+    pub fn endpoint(&self) -> String {
+        if let Some(url) = &self.public_url {
+            return url.to_string();
+        }
+        let mut address = self.listen;
+        match address {
+            SocketAddr::V4(_) if address.ip().is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            SocketAddr::V6(_) if address.ip().is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        format!("{}://{address}/mcp", if self.tls.is_some() { "https" } else { "http" })
+    }
+}
+
+/// Where [`create_first_key`] keeps its key.
+pub fn key_file_path(data_dir: &Path) -> PathBuf {
+    data_dir.join(KEY_FILE)
+}
+
+/// Adds a key to the configuration at `path`, and keeps it in a private file, which is returned.
+pub fn create_first_key(path: &Path, name: &str, grant: &str) -> Result<PathBuf, Error> {
+    let data_dir = Config::load_without_upstream_secrets(path)?.server.data_dir;
+    let file = key_file_path(&data_dir);
+    let locked = Locked::private(&data_dir, KEY_FILE)?;
+    // Always a new key: one left from an earlier configuration may be revoked, or in other hands.
+    let secret = crate::generate_key().map_err(Error::io("generate", &file))?;
+    let hash = KeyHash::of(secret.expose());
+    let key =
+        Key { name: name.into(), hash, actor: None, grants: [grant.into()].into(), expires: None, rate_limit: None };
+    crate::edit(path, Secrets::Optional, |draft| draft.add_key(&key))?;
+    locked.replace(&format!("{}\n", secret.expose()))?;
+    Ok(file)
+}
+
+pub fn read_key_file(path: &Path) -> Result<Secret, Error> {
+    let path = key_file(path)?;
+    let key = Secret::from_text(&files::read_text(&path).map_err(Error::io("read", &path))?);
+    if key.expose().trim().is_empty() {
+        return Err(Error::Refused(format!("the key file {} is empty", path.display())));
+    }
+    Ok(key)
+}
+
+/// No shell stands between a client and its servers to expand `~`.
+fn key_file(written: &Path) -> Result<PathBuf, Error> {
+    if written.to_string_lossy().starts_with("tw_") && !written.exists() {
+        return Err(Error::Refused(
+            "--key-file takes the name of a file that holds the key, not the key itself".into(),
+        ));
+    }
+    paths::absolute(&paths::resolve(Path::new(""), written))
+}
+
+/// The way from a client to the gateway.
+pub enum Link<'a> {
+    Http,
+    /// Through `program bridge`, with the key from a file or else from [`KEY_VARIABLE`].
+    Bridge {
+        program: &'a Path,
+        key_file: Option<&'a Path>,
+    },
+}
+
+impl Link<'_> {
+    pub fn entry(&self, client: Client, name: &str, url: &str) -> Result<Entry, Error> {
+        let url = Template::text(parse_endpoint(url)?.to_string());
+        let server = match self {
+            Self::Http => {
+                let headers = vec![("Authorization".into(), Template::variable("Bearer ", KEY_VARIABLE))];
+                Server::Http { url, headers, sse: false }
+            }
+            Self::Bridge { program, key_file: file } => {
+                let mut args = vec![Template::text("bridge"), Template::text("--url"), url];
+                let mut env = Vec::new();
+                match file {
+                    Some(file) => {
+                        args.extend([Template::text("--key-file"), Template::text(key_file(file)?.to_string_lossy())])
+                    }
+                    None => env.push((KEY_VARIABLE.into(), Template::variable("", KEY_VARIABLE))),
+                }
+                Server::Stdio { command: program.to_string_lossy().into(), args, env, cwd: None }
+            }
+        };
+        Entry::new(client, name, &server).map_err(Error::Refused)
+    }
+}

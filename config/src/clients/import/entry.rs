@@ -1,0 +1,223 @@
+//! Reading one entry of a client's list. No message here quotes a value.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
+
+use super::{ServerList, expand::Expander, list::Listed};
+use crate::{
+    clients::{
+        Client,
+        sensitive::Spot,
+        template::{Server, Template},
+    },
+    files, parse, paths,
+};
+
+const TOOL_FILTERS: [&str; 5] = ["includeTools", "excludeTools", "enabled_tools", "disabled_tools", "disabledTools"];
+
+/// An entry in toolweir's terms.
+#[derive(PartialEq)]
+pub(super) struct Candidate {
+    pub server: Server,
+    pub timeouts: Vec<(&'static str, Duration)>,
+    /// Why it must not start yet.
+    pub held: Option<String>,
+}
+
+struct Reader<'a> {
+    expander: Expander<'a>,
+    /// The members that nothing has read yet.
+    rest: Map<String, Value>,
+    notes: &'a mut Vec<String>,
+}
+
+pub(super) fn read(list: &ServerList, server: &Listed, notes: &mut Vec<String>) -> Result<Candidate, String> {
+    let mut rest = server.entry.as_object().ok_or("it is not an object")?.clone();
+    rest.retain(|_, value| !value.is_null());
+    let mut reader = Reader { expander: Expander { list, server }, rest, notes };
+    let candidate = Candidate { server: reader.server()?, timeouts: reader.timeouts(), held: reader.held() };
+    let is_blank = |value: &Value| {
+        value == false || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+    };
+    let lost: Vec<_> =
+        reader.rest.iter().filter(|(_, value)| !is_blank(value)).map(|(key, _)| format!("`{key}`")).collect();
+    if !lost.is_empty() {
+        reader.notes.push(format!("not carried over: {}", lost.join(", ")));
+    }
+    Ok(candidate)
+}
+
+impl Reader<'_> {
+    fn take(&mut self, keys: &[&str]) -> Option<Value> {
+        keys.iter().find_map(|key| self.rest.remove(*key))
+    }
+
+    fn text(&mut self, keys: &[&str]) -> Result<Option<String>, String> {
+        let text = self.take(keys).map(|value| scalar(&value, keys[0])).transpose()?;
+        Ok(text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    fn words(&mut self, key: &str) -> Result<Vec<String>, String> {
+        match self.take(&[key]) {
+            None => Ok(Vec::new()),
+            Some(Value::Array(items)) => {
+                items.iter().map(|item| scalar(item.get("name").unwrap_or(item), key)).collect()
+            }
+            Some(_) => Err(format!("`{key}` is not a list")),
+        }
+    }
+
+    fn pairs(&mut self, keys: &[&str]) -> Result<BTreeMap<String, Template>, String> {
+        let Some(value) = self.take(keys) else { return Ok(BTreeMap::new()) };
+        let members = value.as_object().ok_or_else(|| format!("`{}` is not an object", keys[0]))?;
+        let pair = |(name, value): (&String, _)| Ok((name.clone(), self.expander.template(&scalar(value, keys[0])?)?));
+        members.iter().filter(|(_, value)| !value.is_null()).map(pair).collect()
+    }
+
+    fn server(&mut self) -> Result<Server, String> {
+        let kind = self.text(&["type", "transport", "transportType"])?.unwrap_or_default().to_lowercase();
+        let is_local = matches!(&*kind, "stdio" | "local") || kind.is_empty() && self.rest.contains_key("command");
+        if matches!(&*kind, "ws" | "websocket" | "sdk") {
+            return Err(format!("toolweir does not speak the `{kind}` transport"));
+        }
+        match if is_local { None } else { self.text(&["httpUrl", "url", "serverUrl"])? } {
+            Some(url) => self.http(&url, kind == "sse"),
+            None => self.stdio(),
+        }
+    }
+
+    fn http(&mut self, url: &str, sse: bool) -> Result<Server, String> {
+        let mut url = self.expander.template(url)?;
+        let mut headers = self.pairs(&["headers", "http_headers"])?;
+        for (name, variable) in self.pairs(&["env_http_headers"])? {
+            headers.insert(name, Template::variable("", &variable.skeleton()));
+        }
+        let from_variable = self.text(&["bearer_token_env_var"])?.map(|name| Template::variable("Bearer ", &name));
+        let mut credential =
+            from_variable.or(self.text(&["bearer_token"])?.map(|token| Template::text(format!("Bearer {token}"))));
+        if let Some((bare, basic)) = url.literal().and_then(split_user) {
+            (url, credential) = (Template::text(bare), credential.or(Some(Template::text(basic))));
+        }
+        if !headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")) {
+            headers.extend(credential.map(|value| ("Authorization".into(), value)));
+        }
+        let (own, headers): (Vec<_>, _) =
+            headers.into_iter().partition(|(name, _)| parse::is_owned_header(&name.to_lowercase()));
+        self.notes
+            .extend(own.iter().map(|(name, _)| format!("left out the header `{name}`, which the gateway sets itself")));
+        Ok(Server::Http { url, headers, sse })
+    }
+
+    fn stdio(&mut self) -> Result<Server, String> {
+        let workspace = &self.expander.server.workspace;
+        let cwd = match self.text(&["cwd"])? {
+            Some(cwd) => paths::resolve(workspace, Path::new(&self.expander.fixed(&cwd, "cwd")?)),
+            None => workspace.clone(),
+        };
+        let mut words = self.command(&cwd)?;
+        words.extend(self.words("args")?);
+        let (command, args) = words.split_first().ok_or("it has neither a `command` nor a `url`")?;
+        let mut command = self.expander.fixed(command, "command")?;
+        if command.contains(char::is_whitespace) && Spot::After("").hides(&Template::text(&command)) {
+            return Err("`command` holds more than a program's name; put the rest in `args`".into());
+        }
+        if command.contains('/') {
+            command = paths::resolve(&cwd, Path::new(&command)).to_string_lossy().into();
+        }
+        let mut env = self.env_file(workspace)?;
+        env.extend(self.words("env_vars")?.into_iter().map(|name| (name.clone(), Template::variable("", &name))));
+        env.extend(self.pairs(&["env", "environment"])?);
+        let args = args.iter().map(|arg| self.expander.template(arg)).collect::<Result<_, _>>()?;
+        Ok(Server::Stdio { command, args, env: env.into_iter().collect(), cwd: Some(cwd) })
+    }
+
+    /// OpenCode's is a list, and Cursor lets a whole command line stand in one string.
+    fn command(&mut self, cwd: &Path) -> Result<Vec<String>, String> {
+        if self.rest.get("command").is_some_and(Value::is_array) {
+            return self.words("command");
+        }
+        let Some(line) = self.text(&["command"])? else { return Ok(Vec::new()) };
+        let first = line.split_whitespace().next().unwrap_or_default();
+        let is_line = !line.contains(['"', '\'', '\\']) && (!first.contains('/') || cwd.join(first).is_file());
+        Ok(if is_line { line.split_whitespace().map(Into::into).collect() } else { vec![line] })
+    }
+
+    fn env_file(&mut self, workspace: &Path) -> Result<BTreeMap<String, Template>, String> {
+        let Some(name) = self.text(&["envFile"])? else { return Ok(BTreeMap::new()) };
+        let path: PathBuf = paths::resolve(workspace, Path::new(&self.expander.fixed(&name, "envFile")?));
+        let text = files::read_text(&path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        self.notes.push(format!("copied the variables in {}; later changes there are not followed", path.display()));
+        let lines = text.trim_start_matches(files::BOM).lines().filter_map(env_line);
+        Ok(lines.map(|(name, value)| (name.into(), Template::text(value))).collect())
+    }
+
+    fn timeouts(&mut self) -> Vec<(&'static str, Duration)> {
+        // OpenCode's `timeout` is for connecting and listing.
+        let general = if self.expander.list.client == Client::OpenCode { "start_timeout" } else { "timeout" };
+        let known = [
+            ("timeout", general, 1e-3),
+            ("tool_timeout_sec", "timeout", 1.0),
+            ("startup_timeout_ms", "start_timeout", 1e-3),
+            ("startup_timeout_sec", "start_timeout", 1.0),
+        ];
+        let read = |(key, setting, unit): (&str, _, f64)| {
+            let seconds = self
+                .rest
+                .get(key)?
+                .as_f64()
+                .map(|amount| amount * unit)
+                .filter(|seconds| (1.0..1e6).contains(seconds))?;
+            self.rest.remove(key);
+            Some((setting, Duration::from_secs(seconds.ceil() as u64)))
+        };
+        known.into_iter().filter_map(read).collect()
+    }
+
+    fn held(&mut self) -> Option<String> {
+        let (disabled, enabled) = (self.take(&["disabled"]), self.take(&["enabled"]));
+        let is = |value: Option<Value>, word: &str| {
+            value.and_then(|value| scalar(&value, "").ok()).is_some_and(|text| text.eq_ignore_ascii_case(word))
+        };
+        if is(disabled, "true") || is(enabled, "false") || self.expander.server.is_excluded {
+            return Some("it is disabled in the client".into());
+        }
+        // Enabled as it is, it would offer the very tools that its owner turned off.
+        let limits = |key: &&str| self.rest.get(*key).and_then(Value::as_array).is_some_and(|tools| !tools.is_empty());
+        let filter = TOOL_FILTERS.into_iter().find(limits)?;
+        Some(format!("`{filter}` limits its tools: say the same with `tools` or `except` in the grants"))
+    }
+}
+
+fn scalar(value: &Value, key: &str) -> Result<String, String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err(format!("`{key}` holds something other than text")),
+    }
+}
+
+/// `NAME=value` as editors read it: quotes and a comment go, and a `$` stays a `$`.
+fn env_line(line: &str) -> Option<(&str, String)> {
+    let (name, value) =
+        line.trim().trim_start_matches("export ").split_once('=').filter(|(name, _)| !name.starts_with('#'))?;
+    let quoted = |mark: char| Some(value.trim().strip_prefix(mark)?.rsplit_once(mark)?.0);
+    let bare = || value.split(" #").next().unwrap_or_default().trim();
+    let value =
+        quoted('"').map(|text| text.replace("\\n", "\n")).unwrap_or_else(|| quoted('\'').unwrap_or_else(bare).into());
+    Some((name.trim(), value))
+}
+
+/// A URL without its `user:password@`, and the header that says the same.
+fn split_user(url: &str) -> Option<(String, String)> {
+    let (scheme, rest) = url.split_once("://")?;
+    let (user, _) = rest.split(['/', '?', '#']).next()?.rsplit_once('@')?;
+    let pair: Vec<u8> = percent_decode_str(user).chain((!user.contains(':')).then_some(b':')).collect();
+    Some((format!("{scheme}://{}", &rest[user.len() + 1..]), format!("Basic {}", STANDARD.encode(pair))))
+}
