@@ -3,6 +3,7 @@
 
 mod admin_api;
 mod audit_commands;
+mod clients;
 mod commands;
 mod config_commands;
 mod demo;

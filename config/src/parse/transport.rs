@@ -89,7 +89,9 @@ fn headers(field: &Field) -> HeaderMap {
         let name = entry.check(header_name(entry.key, &headers));
         let value = entry.secret().and_then(|value| {
             let value = HeaderValue::from_str(value.expose().trim());
-            entry.check(value.map_err(|_| "a header's value cannot hold a line break or a control character"))
+            entry.check(
+                value.map_err(|_| "a header's value cannot hold a line break, a control character or non-ASCII text"),
+            )
         });
         if let Some((name, mut value)) = name.zip(value) {
             value.set_sensitive(true);

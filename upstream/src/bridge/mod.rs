@@ -40,7 +40,7 @@ const AGENT_KEY: HeaderName = HeaderName::from_static("x-agent-key");
 
 #[derive(Debug, thiserror::Error)]
 pub enum BridgeError {
-    #[error("the key holds a line break or a control character")]
+    #[error("the key holds a line break, a control character or non-ASCII text")]
     Key,
     #[error(transparent)]
     Setup(#[from] SetupError),
