@@ -39,10 +39,9 @@ pub enum Command {
     Audit(audit::Args),
     /// Break upstreams on purpose (chaos mode)
     Fault(fault::Args),
-    /// Create, list and revoke agents' keys, and explain what they may call
     /// Manage the MCP servers behind the gateway
     Upstream(upstream::Args),
-    /// Create, list and revoke agents' keys
+    /// Create, list and revoke agents' keys, and explain what they may call
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
