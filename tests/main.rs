@@ -12,6 +12,7 @@ mod endpoint;
 mod experiments;
 mod faults;
 mod lab;
+mod oauth;
 mod protocol;
 mod resilience;
 mod rig;

@@ -2,6 +2,7 @@
 
 mod client;
 mod endurance;
+mod jwt;
 mod load;
 mod mock;
 mod payload;

@@ -98,6 +98,10 @@ impl Mock {
 
     async fn respond(&self, request: Request<Incoming>) -> hyper::Result<Response<Pieces>> {
         let mut response = Response::new(Pieces::default());
+        if request.uri().path() == "/jwks" {
+            *response.body_mut() = Pieces { pieces: [crate::jwt::keys().into()].into(), chunked: false };
+            return Ok(response);
+        }
         if request.method() != Method::POST {
             *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
             return Ok(response);

@@ -32,7 +32,7 @@ const ADMIN_TOKEN: &str = "bench-admin-token-0123456789abcdef0123456789";
 impl Gateway {
     pub fn start(binary: &Path, scenario: &Scenario, mock: SocketAddr, dir: &Path, cores: Cores) -> Result<Self> {
         let gateway =
-            Self::with_settings(binary, &(upstreams(scenario, mock, cores)? + &access(scenario)?), dir, cores)?;
+            Self::with_settings(binary, &(upstreams(scenario, mock, cores)? + &access(scenario, mock)?), dir, cores)?;
         if scenario.policy == Policy::Chaos {
             gateway.add_fault(&json!({"kind": "timeout", "tool": "never_called_*"}))?;
         }
@@ -90,13 +90,15 @@ fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<Stri
     Ok((0..scenario.upstreams).map(table).collect())
 }
 
-fn access(scenario: &Scenario) -> Result<String> {
+fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
+    let oauth = crate::jwt::settings(mock);
     let (grant, limit) = match scenario.policy {
         Policy::Plain => ("", ""),
         Policy::Condition => (r#"when = 'args.repo.startsWith("acme/") && args.limit <= 50'"#, ""),
         Policy::Denied => ("except = ['search_*']", ""),
         Policy::RateLimited => ("", "rate_limit = '1/h'"),
         Policy::Write => ("access = 'write'", ""),
+        Policy::Token => (&*oauth, ""),
         Policy::Chaos => ("[chaos]\nenabled = true", ""),
     };
     Ok(format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n{}", keys(scenario.keys, limit)?))

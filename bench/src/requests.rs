@@ -139,7 +139,8 @@ impl Caller<'_> {
         add("accept", "application/json, text/event-stream");
         add("mcp-protocol-version", era.revision());
         if self.peer != Peer::Other {
-            add("authorization", &format!("Bearer {}", relays::key(key)));
+            let credential = if self.scenario.policy == Policy::Token { crate::jwt::token() } else { relays::key(key) };
+            add("authorization", &format!("Bearer {credential}"));
         }
         if era == Era::Modern {
             add("mcp-method", method);

@@ -39,6 +39,8 @@ pub enum Policy {
     RateLimited,
     Write,
     Chaos,
+    /// The caller holds a JWT, not a key.
+    Token,
 }
 
 pub struct Scenario {
@@ -86,6 +88,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "arguments-256k", request_bytes: 256 << 10, connections: 16, ..CALL },
     Scenario { name: "list-200", work: Work::List, tools: 100, ..CALL },
     Scenario { name: "condition", policy: Policy::Condition, ..CALL },
+    Scenario { name: "jwt", policy: Policy::Token, ..CALL },
     Scenario { name: "denied", policy: Policy::Denied, ..CALL },
     Scenario { name: "rate-limited", policy: Policy::RateLimited, ..CALL },
     Scenario { name: "read-256-callers", connections: 256, ..CALL },

@@ -8,6 +8,7 @@ mod client;
 mod explain;
 mod faults;
 mod listener;
+mod oauth;
 mod pipeline;
 mod questions;
 mod quota;

@@ -32,6 +32,7 @@ pub(crate) enum Reason {
     Unanswered,
     Upstream(FailureKind),
     AuditUnavailable,
+    IssuerUnreachable,
     Cancelled,
 }
 
@@ -55,6 +56,9 @@ impl Reason {
                 (why.as_str(), 403, 200, Refused)
             }
             Self::Denied(why @ Policy::AmbiguousArguments) => (why.as_str(), rpc::INVALID_REQUEST, 400, Invalid),
+            Self::Denied(why @ Policy::InvalidToken) => (why.as_str(), 401, 401, Refused),
+            Self::Denied(why @ Policy::InsufficientScope) => (why.as_str(), 403, 403, Refused),
+            Self::IssuerUnreachable => ("issuer_unreachable", 503, 503, Refused),
             Self::Denied(why @ Policy::RateLimited) => (why.as_str(), 429, 429, Refused),
             Self::ForeignOrigin => ("foreign_origin", 403, 403, Refused),
             Self::NotAcceptable => ("not_acceptable", 406, 406, Invalid),
@@ -103,6 +107,8 @@ pub(crate) struct Details {
     pub cause: Option<String>,
     pub denial: Option<Denial>,
     pub upstream_status: Option<u16>,
+    /// For `WWW-Authenticate`: where to get a token.
+    challenge: Option<String>,
     retryable: bool,
     retry_after: Option<Duration>,
     data: Map<String, Value>,
@@ -126,6 +132,7 @@ impl Refusal {
             cause: None,
             denial: None,
             upstream_status: None,
+            challenge: None,
             retryable: false,
             retry_after: None,
             data: Map::new(),
@@ -147,6 +154,19 @@ impl Refusal {
     pub fn despite(mut self, grant: &config::Name) -> Self {
         self.0.denial.iter_mut().for_each(|denial| denial.grant = Some(grant.clone()));
         self
+    }
+
+    pub fn challenging(mut self, parameters: String) -> Self {
+        self.0.challenge = Some(parameters);
+        self
+    }
+
+    /// Not a 401, which would make clients throw a good token away.
+    pub fn issuer_unreachable(cause: Option<String>) -> Self {
+        let message = format!("The gateway cannot reach the issuer to check the token. {NOT_RUN} Retry in a moment.");
+        let mut refusal = Self::new(Reason::IssuerUnreachable, message).retryable(Some(Duration::from_secs(5)));
+        refusal.0.cause = cause;
+        refusal
     }
 
     pub fn cancelled() -> Self {
@@ -179,6 +199,8 @@ impl Refusal {
             Policy::UnknownKey => format!("The key is not known to this gateway. {STOP}"),
             Policy::ExpiredKey => format!("The key has expired. {STOP}"),
             Policy::RevokedKey => format!("The key has been revoked. {STOP}"),
+            Policy::InvalidToken => format!("The access token is not valid{detail}. {NOT_RUN} Get a new one."),
+            Policy::InsufficientScope => format!("The access token allows nothing here{detail}. {NOT_RUN} {STOP}"),
             Policy::NotGranted => format!("This key has no grant for {subject}. {NOT_RUN} {STOP}"),
             Policy::ReadOnly => format!("{subject} can write, and this key may only read. {NOT_RUN} {STOP}"),
             Policy::ConditionFailed => format!(
@@ -221,6 +243,16 @@ impl Refusal {
         refusal
     }
 
+    fn bearer_challenge(&self, why: policy::Reason) -> String {
+        let error = match why {
+            policy::Reason::MissingKey => None,
+            policy::Reason::InsufficientScope => Some(r#"error="insufficient_scope""#),
+            _ => Some(r#"error="invalid_token""#),
+        };
+        let parameters: Vec<_> = error.into_iter().chain(self.challenge.as_deref()).collect();
+        format!("Bearer {}", parameters.join(", ")).trim_end().into()
+    }
+
     /// `id` is the request's, if it was readable.
     pub fn answer(&self, id: Option<&str>, audit_id: Option<&str>) -> Answer {
         let Shown { name, code, status, .. } = self.reason.shown();
@@ -242,8 +274,7 @@ impl Refusal {
         let answer = Answer::json(status, rpc::error(id, &error));
         match (status, self.reason) {
             (429 | 503, _) => answer.with(header::RETRY_AFTER, whole_seconds(self.retry_after.unwrap_or_default())),
-            (401, Reason::Denied(policy::Reason::MissingKey)) => answer.with(header::WWW_AUTHENTICATE, "Bearer"),
-            (401, _) => answer.with(header::WWW_AUTHENTICATE, r#"Bearer error="invalid_token""#),
+            (401 | 403, Reason::Denied(why)) => answer.with(header::WWW_AUTHENTICATE, self.bearer_challenge(why)),
             _ => answer,
         }
     }

@@ -17,6 +17,7 @@ use crate::{
     Gateway, Operator, Phase, StartError,
     catalog::{Catalog, Keeper},
     listener::Tls,
+    oauth::Issuer,
     snapshot::{Awaited, Source},
 };
 
@@ -146,6 +147,7 @@ impl Gateway {
             Some(before) => before.catalog.reshelved(upstream),
             None => Catalog::load(&self.data_dir, upstream),
         };
+        let catalog = if upstream.is_personal() { catalog.impersonal() } else { catalog };
         let now = Instant::now();
         let (by_lists, by_calls) = match catalog.about {
             Some(_) => (FRESH_LIST, FRESH_LIST),
@@ -160,7 +162,7 @@ impl Gateway {
             catalog: Arc::new(catalog),
             own: Default::default(),
             list_failure: None,
-            awaited: Some(awaited),
+            awaited: (!upstream.is_personal()).then_some(awaited),
             in_use: Arc::default(),
         };
         Ok(Prepared { source: Arc::new(source), notices: Some(notices) })
@@ -168,8 +170,13 @@ impl Gateway {
 
     fn put_in_force(&self, config: Config, sources: Option<&BTreeMap<Name, Prepared>>) {
         let policy = Policy::new(&config, Some(&self.snapshot.load().policy));
+        let issuer = Issuer::of(&config, self.snapshot.load().issuer.as_ref(), &self.reloader.runtime);
+        for Prepared { source, .. } in sources.into_iter().flat_map(BTreeMap::values) {
+            source.upstream.set_caller_secrets(&config.caller_secrets);
+        }
         let mut replaced = BTreeMap::new();
         self.update(|snapshot| {
+            (snapshot.issuer, snapshot.has_personal) = (issuer, config.enabled_upstreams().any(|it| it.is_personal()));
             (snapshot.config, snapshot.policy) = (Arc::new(config), Arc::new(policy));
             let Some(sources) = sources else { return true };
             replaced = std::mem::take(&mut snapshot.sources);
@@ -219,7 +226,11 @@ fn keep_fixed(mut config: Config, running: &Config) -> Config {
 
 /// Names only: a value could be a secret.
 fn describe_changes(before: &Config, after: &Config) -> Option<String> {
-    fn entries<T: PartialEq>(what: &str, before: &BTreeMap<Name, T>, after: &BTreeMap<Name, T>) -> Vec<String> {
+    fn entries<N: Ord + std::fmt::Display, T: PartialEq>(
+        what: &str,
+        before: &BTreeMap<N, T>,
+        after: &BTreeMap<N, T>,
+    ) -> Vec<String> {
         let removed =
             before.keys().filter(|name| !after.contains_key(*name)).map(|name| format!("removed {what} {name}"));
         let others = after
@@ -235,11 +246,13 @@ fn describe_changes(before: &Config, after: &Config) -> Option<String> {
         ("limits", before.limits != after.limits),
         ("admin", before.admin != after.admin),
         ("anonymous", before.anonymous != after.anonymous),
+        ("oauth", before.oauth != after.oauth),
         ("chaos", before.chaos != after.chaos),
     ];
     let changes = [
         revoked.map(|key| format!("revoked key {}", key.name)).collect(),
         entries("upstream", &before.upstreams, &after.upstreams),
+        entries("secret", &before.caller_secrets, &after.caller_secrets),
         entries("grant", &before.grants, &after.grants),
         entries("key", &before.keys, &after.keys),
         sections.iter().filter(|(_, changed)| *changed).map(|(name, _)| format!("changed [{name}]")).collect(),

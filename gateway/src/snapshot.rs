@@ -18,6 +18,9 @@ use crate::{
 pub(crate) struct Snapshot {
     pub config: Arc<Config>,
     pub policy: Arc<Policy>,
+    pub issuer: Option<Arc<crate::oauth::Issuer>>,
+    /// Whether some upstream's credential differs by caller.
+    pub has_personal: bool,
     /// The enabled upstreams.
     pub sources: BTreeMap<Name, Arc<Source>>,
     /// Whether some source is still [`Source::awaited`].
@@ -30,7 +33,16 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub fn empty(config: Config) -> Self {
         let (policy, sources, lists) = Default::default();
-        Self { config: Arc::new(config), policy, sources, is_settling: false, is_hiding: false, lists }
+        Self {
+            config: Arc::new(config),
+            policy,
+            issuer: None,
+            has_personal: false,
+            sources,
+            is_settling: false,
+            is_hiding: false,
+            lists,
+        }
     }
 
     /// The sources that the client's endpoint serves and its caller has a grant on.
@@ -85,10 +97,10 @@ impl Source {
     }
 
     /// Why a list is missing.
-    pub fn absence(&self, kind: ListKind) -> Failure {
+    pub fn absence(&self, kind: ListKind, client: &Client<'_>) -> Failure {
         let starting = || Failure::unreachable("it has not answered yet");
         let failure = self.list_failure.as_deref().cloned().or_else(|| self.upstream.last_failure_of(kind));
-        failure.unwrap_or_else(starting).not_run()
+        self.upstream.failure_for(&client.caller.id).or(failure).unwrap_or_else(starting).not_run()
     }
 
     pub fn capabilities(&self) -> Capabilities<'_> {

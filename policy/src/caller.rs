@@ -12,6 +12,7 @@ use crate::{
     Action, Admitted, Decision, Denial, Explanation, Finding, Permit, Reason, Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
+    token::Bearer,
 };
 
 /// A caller under one [`crate::Policy`]. After a reload, [`crate::Policy::refresh`] gives its successor.
@@ -25,6 +26,7 @@ pub struct Caller {
     pub actor: Option<Arc<str>>,
     pub expires: Option<Timestamp>,
     pub(crate) credential: Credential,
+    pub(crate) bearer: Option<Box<Bearer>>,
     pub(crate) limiter: Option<Arc<Limiter>>,
     view: Arc<View>,
 }
@@ -33,6 +35,7 @@ pub struct Caller {
 pub(crate) enum Credential {
     None,
     Key(KeyHash),
+    Token,
 }
 
 /// Shared by callers with the same grants, who see the same lists. It is a digest of those grants,
@@ -62,6 +65,20 @@ impl Caller {
             actor: key.actor.clone(),
             expires: key.expires,
             credential: Credential::Key(key.hash),
+            bearer: None,
+            limiter,
+            view,
+        }
+    }
+
+    pub(crate) fn for_token(id: Arc<str>, bearer: Bearer, view: Arc<View>, limiter: Option<Arc<Limiter>>) -> Self {
+        Self {
+            id,
+            key: None,
+            actor: Some(bearer.claims.subject.clone()),
+            expires: Some(bearer.claims.expires),
+            credential: Credential::Token,
+            bearer: Some(Box::new(bearer)),
             limiter,
             view,
         }
@@ -74,6 +91,7 @@ impl Caller {
             actor: None,
             expires: None,
             credential: Credential::None,
+            bearer: None,
             limiter,
             view,
         }

@@ -69,6 +69,9 @@ pub enum Reason {
     UnknownKey,
     ExpiredKey,
     RevokedKey,
+    InvalidToken,
+    /// A valid token that has no grant at all.
+    InsufficientScope,
     NotGranted,
     ReadOnly,
     ConditionFailed,
@@ -84,6 +87,8 @@ impl Reason {
             Self::UnknownKey => "unknown_key",
             Self::ExpiredKey => "expired_key",
             Self::RevokedKey => "revoked_key",
+            Self::InvalidToken => "invalid_token",
+            Self::InsufficientScope => "insufficient_scope",
             Self::NotGranted => "not_granted",
             Self::ReadOnly => "read_only",
             Self::ConditionFailed => "condition_failed",

@@ -18,6 +18,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
+mod token;
 mod uri;
 
 pub use caller::{Caller, ViewId};
@@ -29,3 +30,4 @@ pub use limit::Admitted;
 pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
 pub use schema::{ArgumentError, Schema, SchemaError};
+pub use token::Claims;

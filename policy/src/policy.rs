@@ -11,6 +11,7 @@ use crate::{
     caller::{Credential, View},
     grant::Grant,
     limit::Limiter,
+    token::{Claims, Tokens},
 };
 
 /// Immutable, apart from the rate limiters, which it shares with the policy that it replaces.
@@ -19,6 +20,7 @@ pub struct Policy {
     keys: HashMap<KeyHash, Arc<Caller>>,
     anonymous: Option<Arc<Caller>>,
     revoked: HashSet<KeyHash>,
+    tokens: Tokens,
 }
 
 impl Policy {
@@ -36,7 +38,8 @@ impl Policy {
         let anonymous = config.anonymous.as_ref().map(|anonymous| {
             Arc::new(Caller::anonymous(views.of(&anonymous.grants), limiter(Credential::None, anonymous.rate_limit)))
         });
-        Self { keys, anonymous, revoked: config.revoked.iter().copied().collect() }
+        let tokens = Tokens::new(config, previous.map(|policy| &policy.tokens));
+        Self { keys, anonymous, tokens, revoked: config.revoked.iter().copied().collect() }
     }
 
     /// `None` is a request with no credential at all. A wrong one never falls back to anonymous.
@@ -44,8 +47,16 @@ impl Policy {
         self.verify(credential.map_or(Credential::None, |key| Credential::Key(KeyHash::of(key))), now)
     }
 
+    /// The caller that a verified access token stands for. Keep it, and [`Policy::refresh`] it.
+    pub fn bearer(&self, claims: Claims, now: Timestamp) -> Result<Arc<Caller>, Denial> {
+        self.tokens.caller(Arc::new(claims), now)
+    }
+
     /// A caller from an earlier policy or time, as it stands now: for open streams and parked calls.
-    pub fn refresh(&self, caller: &Caller, now: Timestamp) -> Result<&Arc<Caller>, Denial> {
+    pub fn refresh<'a>(&'a self, caller: &'a Arc<Caller>, now: Timestamp) -> Result<&'a Arc<Caller>, Denial> {
+        if caller.bearer.is_some() {
+            return self.tokens.refresh(caller, now);
+        }
         let current = self.verify(caller.credential, now)?;
         if current.id == caller.id { Ok(current) } else { Err(Reason::UnknownKey.into()) }
     }
@@ -59,6 +70,7 @@ impl Policy {
         match credential {
             Credential::None => self.anonymous.as_ref(),
             Credential::Key(hash) => self.keys.get(&hash),
+            Credential::Token => None,
         }
     }
 
@@ -70,6 +82,7 @@ impl Policy {
             (_, Some(caller)) => return Ok(caller),
             (Credential::Key(_), None) => Reason::UnknownKey,
             (Credential::None, None) => Reason::MissingKey,
+            (Credential::Token, None) => Reason::InvalidToken,
         };
         let (key, actor) = found.map(|caller| (caller.key.clone(), caller.actor.clone())).unwrap_or_default();
         Err(Denial { key, actor, ..reason.into() })

@@ -9,6 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Failure, FailureKind, Notice, Owner, SetupError,
+    credentials::Credentials,
     net::Origin,
     notice::Notices,
     redact::Redactor,
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub hello: Hello,
     pub user: User,
     pub verdict: Verdict,
+    pub credentials: Credentials,
     pub redactor: Redactor,
     pub watchers: Watchers,
     pub notices: Notices,
@@ -76,6 +78,7 @@ impl Context {
             hello,
             user,
             verdict: Verdict::default(),
+            credentials: Credentials::new(&config),
             redactor: Redactor::new(&config.transport),
             watchers: Watchers::default(),
             notices: Notices::new(notices),
@@ -123,6 +126,7 @@ impl Context {
     /// Attaches the upstream's JSON-RPC error to a failure.
     pub fn explain(&self, failure: Failure, reply: Message) -> Failure {
         let text = reply.error().and_then(|error| error.text_of("message")).unwrap_or_default();
+        let text = self.credentials.hide(&text);
         let cause = format!("{} ({})", self.redactor.clean(text.as_bytes()), reply.error_code().unwrap_or_default());
         Failure { cause, reply: Some(Box::new(reply)), ..failure }
     }

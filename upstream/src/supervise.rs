@@ -24,11 +24,17 @@ impl Upstream {
     /// Runs until shutdown.
     pub async fn supervise(self: Arc<Self>) {
         self.supervised.store(true, Relaxed);
-        self.context.stopping.run_until_cancelled(async { tokio::join!(self.stay_connected(), self.tidy()) }).await;
+        self.context
+            .stopping
+            .run_until_cancelled(async { tokio::join!(self.stay_connected(), self.tidy(), self.follow_logins()) })
+            .await;
         self.supervised.store(false, Relaxed);
     }
 
     async fn stay_connected(&self) {
+        if self.context.credentials.is_personal() {
+            return self.watch_reachability().await;
+        }
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();

@@ -98,15 +98,12 @@ impl Upstream {
     pub(crate) fn with_context(context: Context) -> Arc<Self> {
         let (config, context) = (context.config.clone(), Arc::new(context));
         let (condition, breaker) = (Condition::new(), Breaker::new(config.breaker));
+        let sharing =
+            if context.credentials.is_personal() { sharing::CALLER_AND_CAPABILITIES } else { sharing::UNKNOWN };
         Arc::new(Self {
             own: Slot::new(None, context.hello.clone()),
             table: Table::default(),
-            standing: Arc::new(Standing {
-                context: context.clone(),
-                condition,
-                breaker,
-                sharing: sharing::UNKNOWN.into(),
-            }),
+            standing: Arc::new(Standing { context: context.clone(), condition, breaker, sharing: sharing.into() }),
             gate: Gate::new(config.max_concurrent, config.max_queued),
             unmetered: 0.into(),
             schedule: Schedule::default(),

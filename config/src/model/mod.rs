@@ -3,6 +3,7 @@
 
 mod access;
 mod audit;
+mod oauth;
 mod server;
 mod upstream;
 
@@ -15,6 +16,9 @@ use std::{
 pub use self::{
     access::{Access, Anonymous, Grant, Key},
     audit::{Audit, AuditSync, ClickHouse},
+    oauth::{
+        CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, Trust, UpstreamOAuth, is_confidential, is_loopback,
+    },
     server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls},
     upstream::{
         Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
@@ -42,6 +46,10 @@ pub struct Config {
     pub keys: BTreeMap<Name, Arc<Key>>,
     /// `None` refuses requests that carry no credential.
     pub anonymous: Option<Anonymous>,
+    /// `None` accepts no access tokens.
+    pub oauth: Option<OAuth>,
+    /// Kept apart from the upstreams that use them, so that a new one restarts none.
+    pub caller_secrets: CallerSecrets,
     pub chaos: Chaos,
     pub audit: Audit,
     /// The deny-list in `data_dir`.

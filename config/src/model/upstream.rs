@@ -93,6 +93,8 @@ pub struct Http {
     pub urls: Vec<Uri>,
     /// Every value is marked sensitive.
     pub headers: HeaderMap,
+    pub caller_headers: Vec<super::CallerHeader>,
+    pub oauth: Option<Box<super::UpstreamOAuth>>,
     pub transport: HttpTransport,
     pub tls: UpstreamTls,
 }

@@ -121,6 +121,10 @@ fn grant_names(table: &Section, grants: &Grants) -> Vec<Name> {
         table.field.warn("has no grants, so it can call nothing", || None);
         return Vec::new();
     };
+    listed_grants(&list, grants)
+}
+
+pub(super) fn listed_grants(list: &[Field], grants: &Grants) -> Vec<Name> {
     let known = |field: &Field| {
         let typed = field.word()?;
         let name = grants.get_key_value(typed).map(|(name, _)| name.clone());

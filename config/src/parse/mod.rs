@@ -5,9 +5,11 @@
 
 mod access;
 mod audit;
+mod caller_headers;
 mod digest;
 mod field;
 mod guard;
+mod oauth;
 pub(crate) mod report;
 mod scalars;
 mod server;
@@ -17,7 +19,7 @@ mod upstream;
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -58,11 +60,21 @@ struct Context<'a> {
     data_dir: PathBuf,
     /// The secret store, read when first needed.
     stored: OnceCell<Result<BTreeMap<String, Secret>, Error>>,
+    /// The stored secrets that the file names in full.
+    named_secrets: RefCell<BTreeSet<String>>,
     /// Where literal secrets start in the text, to keep them out of the digest.
     secret_offsets: RefCell<HashSet<usize>>,
 }
 
 impl Context<'_> {
+    fn stored(&self) -> &Result<BTreeMap<String, Secret>, Error> {
+        self.stored.get_or_init(|| {
+            let store = crate::SecretStore::new(&self.data_dir);
+            self.inputs.borrow_mut().note(&store.path());
+            store.read()
+        })
+    }
+
     fn folder(&self) -> &Path {
         paths::folder_of(self.path)
     }
@@ -87,6 +99,7 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
         inputs: RefCell::new(inputs),
         data_dir: server::data_dir(document.as_item(), path),
         stored: OnceCell::new(),
+        named_secrets: RefCell::default(),
         secret_offsets: RefCell::default(),
     };
     let mut config = Config { path: path.into(), ..Config::default() };
@@ -112,6 +125,8 @@ fn read(root: &Section, config: &mut Config) {
     root.set("grants", &mut config.grants, |field| Some(access::grants(field, &config.upstreams)));
     root.set("keys", &mut config.keys, |field| Some(access::keys(field, &config.grants)));
     config.anonymous = root.section("anonymous", |table| access::anonymous(table, config));
+    config.oauth = root.section("oauth", |table| oauth::oauth(table, config));
     root.section("chaos", |table| table.set("enabled", &mut config.chaos.enabled, Field::boolean));
     root.section("audit", |table| audit::audit(table, &mut config.audit));
+    config.caller_secrets = caller_headers::secrets(root, config);
 }

@@ -8,7 +8,7 @@ use super::{
     Secrets,
     field::{Field, Section},
 };
-use crate::{Diagnostic, Secret, SecretStore, Severity, error::did_you_mean, files};
+use crate::{Diagnostic, Secret, Severity, error::did_you_mean, files};
 
 /// Why a source that is written correctly gave no value.
 pub(super) struct Unresolved<'a> {
@@ -116,13 +116,12 @@ fn joined<'a>(list: &Field<'a>) -> Option<Resolution<'a>> {
 }
 
 fn from_store<'a>(field: &Field<'a>, name: &str) -> Resolution<'a> {
-    let context = field.context;
-    let stored = context.stored.get_or_init(|| {
-        let store = SecretStore::new(&context.data_dir);
-        context.inputs.borrow_mut().note(&store.path());
-        store.read()
-    });
-    let stored = stored.as_ref().map_err(|cause| field.unresolved(format!("needs the secret store: {cause}"), None))?;
+    field.context.named_secrets.borrow_mut().insert(name.into());
+    let stored = field
+        .context
+        .stored()
+        .as_ref()
+        .map_err(|cause| field.unresolved(format!("needs the secret store: {cause}"), None))?;
     stored.get(name).cloned().ok_or_else(|| {
         let help = did_you_mean(name, stored.keys().map(String::as_str)).unwrap_or_else(|| {
             format!("store it with `toolweir secret set {}`", if is_plainly_a_name(name) { name } else { "NAME" })

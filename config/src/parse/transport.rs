@@ -6,16 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderName, HeaderValue, Uri};
 
 use super::{
-    Secrets,
+    Secrets, caller_headers,
     field::{Field, Section},
     guard::Guard,
+    oauth,
 };
 use crate::{Capture, ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
 
-const HTTP_SETTINGS: [&str; 3] = ["headers", "transport", "tls"];
+const HTTP_SETTINGS: [&str; 4] = ["headers", "oauth", "transport", "tls"];
 const STDIO_SETTINGS: [&str; 3] = ["args", "cwd", "env"];
 
 /// Headers that frame a message or carry the protocol, besides `Mcp-*`.
@@ -40,18 +41,18 @@ const OWNED_HEADERS: [&str; 14] = [
 const INHERITED: [&str; 8] = ["PATH", "HOME", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TMP", "TEMP"];
 
 pub(super) fn read(table: &Section, enabled: bool) -> Transport {
-    let refuse = |settings: [&'static str; 3], owner: &str| {
-        for field in settings.into_iter().filter_map(|key| table.get(key)) {
+    let refuse = |settings: &[&'static str], owner: &str| {
+        for field in settings.iter().filter_map(|key| table.get(key)) {
             field.hidden().error(format_args!("is only for an upstream with a `{owner}`"));
         }
     };
     match (table.get("url"), table.get("command")) {
         (Some(url), None) => {
-            refuse(STDIO_SETTINGS, "command");
+            refuse(&STDIO_SETTINGS, "command");
             Transport::Http(http(table, &url))
         }
         (None, Some(command)) => {
-            refuse(HTTP_SETTINGS, "url");
+            refuse(&HTTP_SETTINGS, "url");
             Transport::Stdio(stdio(table, &command, enabled))
         }
         _ => {
@@ -67,7 +68,8 @@ fn http(table: &Section, urls: &Field) -> Http {
         urls.error("is an empty list");
     }
     let mut http = Http { urls: urls.list(url).unwrap_or_default(), ..Http::default() };
-    table.set("headers", &mut http.headers, |field| Some(headers(field)));
+    table.get("headers").inspect(|field| headers(field, &mut http));
+    http.oauth = table.section("oauth", |oauth| Box::new(oauth::of_upstream(oauth, table.field.key, &http)));
     let transports =
         [("auto", HttpTransport::Auto), ("streamable", HttpTransport::Streamable), ("sse", HttpTransport::Sse)];
     table.set("transport", &mut http.transport, |field| field.choice(&transports));
@@ -83,10 +85,14 @@ fn url(field: &Field) -> Option<Uri> {
     Some(url)
 }
 
-fn headers(field: &Field) -> HeaderMap {
-    let mut headers = HeaderMap::new();
+fn headers(field: &Field, http: &mut Http) {
     for entry in field.members().map(|entry| entry.hidden()) {
-        let name = entry.check(header_name(entry.key, &headers));
+        let name = entry.check(header_name(entry.key, http));
+        if caller_headers::is_template(&entry) {
+            oauth::require_confidential(&entry, http);
+            http.caller_headers.extend(name.and_then(|name| caller_headers::read(&entry, name)));
+            continue;
+        }
         let value = entry.secret().and_then(|value| {
             let value = HeaderValue::from_str(value.expose().trim());
             entry.check(
@@ -95,10 +101,9 @@ fn headers(field: &Field) -> HeaderMap {
         });
         if let Some((name, mut value)) = name.zip(value) {
             value.set_sensitive(true);
-            entry.check(headers.try_insert(name, value));
+            entry.check(http.headers.try_insert(name, value));
         }
     }
-    headers
 }
 
 /// `name` is in lower case.
@@ -106,11 +111,11 @@ pub(crate) fn is_owned_header(name: &str) -> bool {
     name.starts_with("mcp-") || OWNED_HEADERS.contains(&name)
 }
 
-fn header_name(written: &str, earlier: &HeaderMap) -> Result<HeaderName, &'static str> {
+fn header_name(written: &str, earlier: &Http) -> Result<HeaderName, &'static str> {
     let name = HeaderName::try_from(written).map_err(|_| "a header's name cannot hold spaces or `:`")?;
     if is_owned_header(name.as_str()) {
         Err("the gateway sets this header itself; remove it")
-    } else if earlier.contains_key(&name) {
+    } else if earlier.headers.contains_key(&name) || earlier.caller_headers.iter().any(|header| header.name == name) {
         Err("the header is already set, in another letter case")
     } else {
         Ok(name)

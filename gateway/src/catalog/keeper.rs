@@ -27,7 +27,7 @@ type Whose = Option<Owner>;
 pub(crate) struct Keeper {
     gateway: Arc<Gateway>,
     config: Arc<config::Upstream>,
-    upstream: Arc<Upstream>,
+    pub(super) upstream: Arc<Upstream>,
     /// What is on disk. Held while saving, so that an older catalog cannot overwrite a newer one.
     saved: Mutex<Weak<Catalog>>,
 }
@@ -64,6 +64,7 @@ impl Keeper {
     async fn refresh(&self, whose: Whose, kinds: Kinds) -> Whose {
         let started = tokio::time::Instant::now();
         match &whose {
+            None if self.config.is_personal() => {}
             None => self.refresh_catalog(&kinds).await,
             Some(owner) => self.refresh_own(owner, &kinds).await,
         }
@@ -78,14 +79,7 @@ impl Keeper {
             Ok(description) => About::from(&*description),
             Err(failure) => return self.settle(Some(failure)),
         };
-        self.update(|source| {
-            let text = |about: &About| serde_json::to_string(about).ok();
-            let changed = source.catalog.about.as_deref().and_then(text) != text(&about);
-            if changed {
-                Arc::make_mut(&mut source.catalog).set_about(Arc::new(about));
-            }
-            changed
-        });
+        self.describe(about);
         let list = |kind: ListKind| async move {
             let listed = self.upstream.list(kind, None).await.map(|listing| self.shelve(kind, None, listing.items));
             if let Err(failure) = &listed {
@@ -110,6 +104,17 @@ impl Keeper {
         tokio::join!(tools, others);
     }
 
+    pub(super) fn describe(&self, about: About) {
+        self.update(|source| {
+            let text = |about: &About| serde_json::to_string(about).ok();
+            let changed = source.catalog.about.as_deref().and_then(text) != text(&about);
+            if changed {
+                Arc::make_mut(&mut source.catalog).set_about(Arc::new(about));
+            }
+            changed
+        });
+    }
+
     async fn refresh_own(&self, owner: &Owner, kinds: &Kinds) {
         for &kind in kinds {
             if let Ok(listing) = self.upstream.list(kind, Some(owner)).await {
@@ -118,7 +123,7 @@ impl Keeper {
         }
     }
 
-    fn shelve(&self, kind: ListKind, owner: Option<&Owner>, items: Vec<Box<RawValue>>) {
+    pub(super) fn shelve(&self, kind: ListKind, owner: Option<&Owner>, items: Vec<Box<RawValue>>) {
         let Some(source) = self.current() else { return };
         let digest = Some(Shelf::digest_of(&items));
         let common = source.catalog.shelves.get(kind);
@@ -126,8 +131,22 @@ impl Keeper {
         if own.or(common).map(|shelf| shelf.digest) == digest {
             return;
         }
-        let shelf = (common.map(|shelf| shelf.digest) != digest)
-            .then(|| Arc::new(Shelf::new(kind, items, &self.config, &source.catalog.seen_writing)));
+        // Thousands of callers may have the same list. One that has since been found to write is shelved anew.
+        let twin = || {
+            let is_current = |shelf: &Shelf| {
+                !shelf.entries.iter().any(|it| it.read_only_hint && source.catalog.seen_writing.contains(&it.name))
+            };
+            source
+                .own
+                .values()
+                .filter_map(|it| it.get(kind))
+                .find(|it| Some(it.digest) == digest)
+                .filter(|it| is_current(it))
+                .cloned()
+        };
+        let shelf = (common.map(|shelf| shelf.digest) != digest).then(|| {
+            twin().unwrap_or_else(|| Arc::new(Shelf::new(kind, items, &self.config, &source.catalog.seen_writing)))
+        });
         for why in shelf.iter().flat_map(|shelf| &shelf.rejected).take(20) {
             tracing::warn!(upstream = &*self.config.name, "left out: {why}");
         }
@@ -152,7 +171,7 @@ impl Keeper {
         });
     }
 
-    async fn save(&self) {
+    pub(super) async fn save(&self) {
         let mut saved = self.saved.lock().await;
         let Some(catalog) = self.current().map(|source| source.catalog.clone()) else { return };
         let (data_dir, name, now) = (self.gateway.data_dir.clone(), self.config.name.clone(), Arc::downgrade(&catalog));
@@ -166,13 +185,13 @@ impl Keeper {
     }
 
     /// `None` once a reload has replaced the upstream.
-    fn current(&self) -> Option<Arc<Source>> {
+    pub(super) fn current(&self) -> Option<Arc<Source>> {
         let source = self.gateway.snapshot.load().sources.get(&self.config.name).cloned();
         source.filter(|source| Arc::ptr_eq(&source.upstream, &self.upstream))
     }
 
     /// `change` says whether it changed anything.
-    fn update(&self, change: impl FnOnce(&mut Source) -> bool) {
+    pub(super) fn update(&self, change: impl FnOnce(&mut Source) -> bool) {
         self.gateway.update(|snapshot| {
             let source = snapshot.sources.get_mut(&self.config.name);
             let source = source.filter(|source| Arc::ptr_eq(&source.upstream, &self.upstream));

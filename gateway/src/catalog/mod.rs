@@ -2,6 +2,7 @@
 
 mod keeper;
 mod lists;
+pub(crate) mod personal;
 mod saved;
 mod shelf;
 

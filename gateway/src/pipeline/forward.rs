@@ -68,7 +68,11 @@ impl<'a> Request<'a> {
         };
         if target.entry.is_none() {
             let known = target.source.shelf(list, &self.client).is_some();
-            return Err(if known { target.unknown() } else { target.failed(&target.source.absence(list)) });
+            return Err(if known {
+                target.unknown()
+            } else {
+                target.failed(&target.source.absence(list, &self.client))
+            });
         }
         let key = self.client.caller.key.as_deref();
         let may_be_hidden = self.snapshot.is_hiding && list == ListKind::Tools;

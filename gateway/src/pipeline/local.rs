@@ -150,7 +150,7 @@ impl<'a> Request<'a> {
         if let Some(source) = self.client.endpoint.and_then(|name| self.snapshot.sources.get(name)) {
             // An empty list would say that there is nothing, when the truth is that we do not know.
             let Some(shelf) = source.shelf(kind, &self.client) else {
-                return Err(Refusal::failed(&source.absence(kind), source.name(), true));
+                return Err(Refusal::failed(&source.absence(kind, &self.client), source.name(), true));
             };
             if shelf.entries.is_empty() && !source.capabilities().has(&[kind.capability()]) {
                 return Err(self.unknown_method(self.client.is_modern()));
@@ -175,7 +175,10 @@ impl<'a> Request<'a> {
             let (tools, withheld) = self.lists().entries(source, ListKind::Tools).fold((0, 0), count);
             summary.withheld += withheld;
             if self.client.caller.reaches(source.name()) {
-                let status = self.gateway.health_of(source, now).status;
+                let status = match source.upstream.failure_for(&self.client.caller.id) {
+                    Some(own) if own.kind == upstream::FailureKind::Unauthorized => upstream::Status::Unauthorized,
+                    _ => self.gateway.health_of(source, now).status,
+                };
                 summary.toolsets.push(Toolset { name: source.name(), status, tools, withheld });
             }
         }

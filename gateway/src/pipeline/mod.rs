@@ -51,7 +51,7 @@ struct Request<'a> {
 }
 
 pub(crate) async fn post(gateway: &Arc<Gateway>, arrival: &Arrival<'_>, reply: HttpReply<'_>) -> Result<(), Gone> {
-    let envelope = Envelope::authenticate(gateway, arrival);
+    let envelope = Envelope::authenticate(gateway, arrival, &reply).await;
     let limits = gateway.snapshot.load().config.limits;
     let payer = envelope.caller.as_ref().ok().map(|caller| (&gateway.quotas.buffered, &caller.id));
     let (message, size, _memory) = match web::read_body(reply.http, &limits, payer).await {
@@ -68,19 +68,16 @@ pub(crate) async fn post(gateway: &Arc<Gateway>, arrival: &Arrival<'_>, reply: H
 }
 
 impl<'a> Envelope<'a> {
-    fn authenticate(gateway: &'a Arc<Gateway>, arrival: &'a Arrival<'a>) -> Self {
+    async fn authenticate(gateway: &'a Arc<Gateway>, arrival: &'a Arrival<'a>, reply: &HttpReply<'_>) -> Self {
         let caller = match &arrival.foreign {
             Some(header) => Err(foreign(header)),
-            None => {
-                let snapshot = gateway.snapshot.load();
-                snapshot.policy.authenticate(arrival.credential(), Timestamp::now()).cloned().map_err(unauthenticated)
-            }
+            None => crate::oauth::authenticate(gateway, arrival, reply.http.req_header()).await,
         };
         Self { gateway, arrival, caller }
     }
 
     /// The caller as `snapshot` knows it (reading a body takes time), and the session that it names.
-    fn identify<'s>(&self, snapshot: &'s Snapshot, headers: &http::HeaderMap) -> Result<Identity<'s>, Refusal> {
+    fn identify<'s>(&'s self, snapshot: &'s Snapshot, headers: &http::HeaderMap) -> Result<Identity<'s>, Refusal> {
         let caller = self.caller.as_ref().map_err(Refusal::clone)?;
         let caller = snapshot.policy.refresh(caller, Timestamp::now()).map_err(unauthenticated)?;
         let token = headers.get(headers::SESSION_ID);
@@ -95,6 +92,10 @@ impl<'a> Envelope<'a> {
         if let (true, Ok(caller), Ok(message)) = (snapshot.is_settling, &self.caller, message) {
             snapshot = Box::pin(route::settled(self.gateway, caller, self.arrival.endpoint.as_deref(), message)).await;
         }
+        if snapshot.has_personal {
+            Box::pin(self.meet_personal(&snapshot, message, reply)).await;
+            snapshot = self.gateway.snapshot.load_full();
+        }
         let identity = self.identify(&snapshot, reply.headers());
         let mut trail = Trail::new(self.gateway, &snapshot, self.arrival, message.as_ref().ok(), size);
         let ending = match self.admit(&snapshot, &identity, message, &mut trail, reply) {
@@ -107,6 +108,33 @@ impl<'a> Envelope<'a> {
         drop(identity);
         drop(snapshot);
         Box::pin(stream.run(reply)).await
+    }
+
+    /// Where the caller has a credential of its own, it has lists of its own, which routing needs.
+    async fn meet_personal(&self, snapshot: &Snapshot, message: &Result<Message, Refusal>, reply: &Reply<'_>) {
+        let identity = self.identify(snapshot, reply.headers());
+        let (Ok(Identity { caller, session }), Ok(message)) = (&identity, message) else { return };
+        let Ok(client) = self.client(caller, session, message, reply).map(|(client, _)| client) else { return };
+        let subject = message.subject().or_else(|| message.param("ref")?.get("name")).and_then(Node::as_str);
+        let called = subject.as_deref().and_then(|subject| route::upstream_of(subject, client.endpoint));
+        crate::catalog::personal::prepare(self.gateway, client, message, called).await;
+    }
+
+    fn client<'r>(
+        &'r self,
+        caller: &'r Arc<Caller>,
+        session: &'r Option<Result<Session, Refusal>>,
+        message: &'r Message,
+        reply: &Reply<'_>,
+    ) -> Result<(Client<'r>, Option<&'r Session>), Refusal> {
+        // A modern request has no session, and `initialize` starts a new one.
+        let stands_alone =
+            message.meta(mcp::meta::PROTOCOL_VERSION).is_some() || message.method() == Some(Method::Initialize);
+        let session =
+            session.as_ref().filter(|_| !stands_alone).map(Result::as_ref).transpose().map_err(Refusal::clone)?;
+        let Era { revision, info } = Era::read(message, reply.headers(), session)?;
+        let client = Client { caller, endpoint: self.arrival.endpoint.as_deref(), revision, info };
+        Ok((client, session))
     }
 
     /// The checks that do not depend on the method.
@@ -128,13 +156,7 @@ impl<'a> Envelope<'a> {
                 "Accept must allow application/json or text/event-stream.",
             ));
         }
-        // A modern request has no session, and `initialize` starts a new one.
-        let stands_alone =
-            message.meta(mcp::meta::PROTOCOL_VERSION).is_some() || message.method() == Some(Method::Initialize);
-        let session =
-            session.as_ref().filter(|_| !stands_alone).map(Result::as_ref).transpose().map_err(Refusal::clone)?;
-        let Era { revision, info } = Era::read(message, reply.headers(), session)?;
-        let client = Client { caller, endpoint: self.arrival.endpoint.as_deref(), revision, info };
+        let (client, session) = self.client(caller, session, message, reply)?;
         trail.describe(&client, session.map(|session| session.id));
         check_endpoint(snapshot, &client)?;
         Ok(Request { gateway: self.gateway, snapshot, client, session, message })

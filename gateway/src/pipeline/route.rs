@@ -86,6 +86,11 @@ fn split_name(exposed: &str) -> Option<(&str, &str)> {
     Some((&exposed[..at], &exposed[at + 2..]))
 }
 
+/// The upstream that a name or URI leads to.
+pub(super) fn upstream_of<'a>(subject: &'a str, endpoint: Option<&'a str>) -> Option<&'a str> {
+    endpoint.or_else(|| uri::resolve(subject).map(|(name, _)| name)).or_else(|| Some(split_name(subject)?.0))
+}
+
 impl<'a> Request<'a> {
     pub fn route(&self, method: Method) -> Result<Target<'a>, Refusal> {
         let param = |name| self.message.param(name).ok_or_else(|| Refusal::invalid_param(name, "given"));
@@ -167,9 +172,7 @@ pub(super) async fn settled(
     message: &Message,
 ) -> Arc<Snapshot> {
     let subject = message.subject().and_then(Node::as_str);
-    let called = subject.as_deref().map(|subject| {
-        endpoint.or_else(|| uri::resolve(subject).map(|(name, _)| name)).or_else(|| Some(split_name(subject)?.0))
-    });
+    let called = subject.as_deref().map(|subject| upstream_of(subject, endpoint));
     let deadline = |source: &Arc<Source>| {
         let awaited = source.awaited.filter(|_| caller.reaches(source.name()))?;
         match called.flatten() {

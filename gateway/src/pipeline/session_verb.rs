@@ -22,7 +22,7 @@ pub(crate) async fn session_verb(
     verb: http::Method,
     reply: HttpReply<'_>,
 ) -> Result<(), Gone> {
-    let (envelope, mut reply) = (Envelope::authenticate(gateway, arrival), Reply::Whole(reply));
+    let (envelope, mut reply) = (Envelope::authenticate(gateway, arrival, &reply).await, Reply::Whole(reply));
     let Ending { answer, stream, .. } = {
         let snapshot = gateway.snapshot.load_full();
         let identity = envelope.identify(&snapshot, reply.headers());

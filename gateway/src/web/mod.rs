@@ -24,7 +24,8 @@ pub(crate) async fn serve(gateway: &Arc<Gateway>, peer: &Peer, http: &mut Server
             "/healthz" => Answer::text(200, "ok\n"),
             "/readyz" if gateway.is_ready() => Answer::text(200, "ready\n"),
             "/readyz" => Answer::text(503, "not ready\n"),
-            _ => Answer::text(404, "Not found. The MCP endpoints are /mcp and /mcp/<upstream>.\n"),
+            _ => crate::oauth::metadata(&gateway.config(), head)
+                .unwrap_or_else(|| Answer::text(404, "Not found. The MCP endpoints are /mcp and /mcp/<upstream>.\n")),
         };
         return Box::pin(HttpReply::plain(http).finish(answer)).await;
     };

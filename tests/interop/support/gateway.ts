@@ -10,6 +10,8 @@ export type AuditRow = Record<string, string | number | null>;
 export interface Gateway {
   /** The URL of `/mcp`. */
   endpoint: string;
+  /** Its configuration. */
+  file: string;
   /** The stored rows that have these values, newest first. */
   audit(filter: Record<string, string>): Promise<AuditRow[]>;
   /** Ends the process and leaves its log beside its configuration. */
@@ -50,6 +52,7 @@ ${tables}`,
 
   return {
     endpoint,
+    file,
     async audit(filter) {
       const url = `${admin}/api/v1/audit?${new URLSearchParams(filter)}`;
       const response = await fetch(url, { headers: { Authorization: `Bearer ${token}` } });

@@ -44,7 +44,7 @@ pub(super) struct Session {
 impl Session {
     pub fn new(origin: &Arc<Origin>, opening: Option<Outgoing>) -> Arc<Self> {
         Arc::new(Self {
-            route: Route::new(origin.clone(), LIMITS),
+            route: Route::new(origin.clone(), LIMITS, crate::credentials::Credential::Fixed),
             opening,
             revision: OnceLock::new(),
             settings: Mutex::default(),

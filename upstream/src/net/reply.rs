@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::{Duration, SystemTime},
 };
@@ -18,6 +19,7 @@ use crate::{
     Failure,
     budget::Share,
     context::ReplyLimits,
+    credentials::Token,
     failure::{Remedy, chain},
 };
 
@@ -30,6 +32,8 @@ pub(crate) struct Reply {
     headers: Option<Box<HeaderMap>>,
     limit: usize,
     share: Share,
+    /// The access token that the request bore.
+    pub(super) token: Option<Arc<Token>>,
 }
 
 enum Stage {
@@ -47,10 +51,15 @@ pub(crate) struct Bookmark {
 }
 
 impl Reply {
-    pub(super) fn new(mut connection: Box<Connection>, request: Outgoing, limits: ReplyLimits) -> Self {
+    pub(super) fn new(
+        mut connection: Box<Connection>,
+        request: Outgoing,
+        limits: ReplyLimits,
+        token: Option<Arc<Token>>,
+    ) -> Self {
         let stage = Stage::Head { head: connection.send(request), written: false };
         let share = Share::of(limits.together);
-        Self { connection: Some(connection), stage, status: None, headers: None, limit: limits.each, share }
+        Self { connection: Some(connection), stage, status: None, headers: None, limit: limits.each, share, token }
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -115,6 +124,7 @@ impl Reply {
         if !parts.status.is_success() || parts.headers.contains_key(headers::SESSION_ID) {
             self.headers = Some(Box::new(parts.headers));
         }
+        self.token.iter().filter(|_| parts.status != StatusCode::UNAUTHORIZED).for_each(|token| token.note_accepted());
         self.status = Some(parts.status);
         Poll::Ready(Ok(parts.status))
     }

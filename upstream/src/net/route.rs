@@ -10,7 +10,7 @@ use mcp::{Revision, headers};
 use url::Url;
 
 use super::{Bookmark, Origin, Reply};
-use crate::{Failure, context::ReplyLimits, failure::Remedy, resend::MAX_RESENDS};
+use crate::{Failure, context::ReplyLimits, credentials::Credential, failure::Remedy, resend::MAX_RESENDS};
 
 pub(crate) struct Route {
     pub origin: Arc<Origin>,
@@ -18,13 +18,14 @@ pub(crate) struct Route {
     /// The path and query.
     target: ArcSwap<Uri>,
     limits: ReplyLimits,
+    credential: Credential,
 }
 
 impl Route {
-    pub fn new(origin: Arc<Origin>, limits: ReplyLimits) -> Self {
+    pub fn new(origin: Arc<Origin>, limits: ReplyLimits, credential: Credential) -> Self {
         let query = origin.url.query().map(|query| format!("?{query}")).unwrap_or_default();
         let target = format!("{}{query}", origin.url.path()).parse().unwrap_or_default();
-        Self { origin, session_id: OnceLock::new(), target: ArcSwap::from_pointee(target), limits }
+        Self { origin, session_id: OnceLock::new(), target: ArcSwap::from_pointee(target), limits, credential }
     }
 
     /// Sends further requests to `reference`. Another origin is refused, since our credential would go there.
@@ -59,13 +60,14 @@ impl Route {
     }
 
     /// The request is written when the reply is first polled.
-    pub async fn start(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+    pub async fn start(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+        let token = self.credential.present(&method, &mut headers).await?;
         let connection = self.origin.connection().await?;
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = method;
         *request.uri_mut() = Uri::clone(&self.target.load());
         *request.headers_mut() = headers;
-        Ok(Reply::new(connection, request, self.limits))
+        Ok(Reply::new(connection, request, self.limits, token))
     }
 
     /// What a reply with a status other than 2xx means.
@@ -77,6 +79,7 @@ impl Route {
                 failure.remedy = Remedy::Resend;
             }
             300..400 => failure.cause = "only a 307 or 308 within the same origin is followed".into(),
+            401 => failure = self.credential.rejected(reply.token.as_ref(), failure),
             404 if self.session_id.get().is_some() => failure.remedy = Remedy::Renew,
             400 | 404 | 405 => failure.remedy = Remedy::Verify,
             _ => {}

@@ -108,6 +108,10 @@ impl Handshake {
         self.at_origin(origin, http.transport).await.is_ok()
     }
 
+    fn route(&self, origin: &Arc<Origin>) -> Result<Route, Failure> {
+        Ok(Route::new(origin.clone(), self.context.limits, self.context.credentials.of(self.caller.as_deref())?))
+    }
+
     fn candidate(&self, link: Link) -> Candidate {
         let session = Session::new(self.context.clone(), self.caller.clone(), self.hello.clone(), link);
         Candidate { session: Lease::new(session), accepted: false }
@@ -121,6 +125,10 @@ impl Handshake {
         for origin in origins {
             match self.at_origin(origin, transport).await {
                 Ok(candidate) => return Ok(candidate),
+                // One caller's credential says nothing about the URL.
+                Err(failure) if failure.kind == FailureKind::Unauthorized && self.context.credentials.is_personal() => {
+                    return Err(failure);
+                }
                 Err(failure) => first_failure.get_or_insert(failure),
             };
             origin.note_failure();
@@ -171,7 +179,7 @@ impl Handshake {
                 && (failure.status == Some(404) || refusals.len() == 1)
         };
         if refusals.iter().any(lacks_only_discover) {
-            let candidate = self.candidate(Link::Http(Route::new(origin.clone(), self.context.limits)));
+            let candidate = self.candidate(Link::Http(self.route(origin)?));
             candidate.session.agree(Description::assumed());
             return Ok(candidate);
         }
@@ -181,7 +189,7 @@ impl Handshake {
     }
 
     async fn speak(&self, origin: &Arc<Origin>, dialect: Dialect) -> Result<Candidate, Failure> {
-        let (route, timeout) = (Route::new(origin.clone(), self.context.limits), self.context.config.timeout);
+        let (route, timeout) = (self.route(origin)?, self.context.config.timeout);
         let candidate =
             self.candidate(if dialect == Dialect::OldSse { Link::OldSse(route) } else { Link::Http(route) });
         let session = &candidate.session;

@@ -225,6 +225,10 @@ impl Table {
         self.retain(|slot| slot.sweep(idle, now));
     }
 
+    pub fn sessions_of(&self, caller: &str) -> Vec<Arc<Session>> {
+        self.callers.get(caller).iter().flat_map(|slots| slots.iter().filter_map(|slot| slot.session())).collect()
+    }
+
     pub fn sessions(&self) -> Vec<Arc<Session>> {
         let mut sessions = Vec::new();
         self.callers.iter().for_each(|slots| sessions.extend(slots.iter().filter_map(|slot| slot.session())));

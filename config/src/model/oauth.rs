@@ -1,0 +1,145 @@
+//! `[oauth]`, and the credentials of upstreams that are more than a fixed header.
+
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use http::{HeaderName, Uri};
+
+use super::Name;
+use crate::{LoginStore, Rate, Secret};
+
+/// What callers with an access token may do. Every grant named here is in [`super::Config::grants`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct OAuth {
+    pub trust: Arc<Trust>,
+    /// For every valid token.
+    pub grants: Vec<Name>,
+    pub scopes: BTreeMap<String, Vec<Name>>,
+    pub groups: BTreeMap<String, Vec<Name>>,
+    /// For each subject.
+    pub rate_limit: Option<Rate>,
+}
+
+/// Which tokens are valid, and how they are read.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct Trust {
+    /// As tokens spell it.
+    pub issuer: String,
+    /// At least one. None ends in `/`.
+    pub audiences: Vec<String>,
+    pub jwks_url: Option<String>,
+    pub jwks_refresh: Duration,
+    pub ca: Option<PathBuf>,
+    pub leeway: Duration,
+    pub subject_claim: String,
+    /// The first that a token has counts.
+    pub scope_claims: Vec<String>,
+    pub group_claim: String,
+}
+
+/// How the gateway gets its own access tokens for an upstream.
+#[derive(Debug, Clone, PartialEq)]
+pub struct UpstreamOAuth {
+    pub flow: Flow,
+    pub client_id: Option<String>,
+    /// Comes with `issuer` or `token_url`.
+    pub client_secret: Option<Secret>,
+    pub issuer: Option<String>,
+    pub token_url: Option<String>,
+    /// `None` takes those that the upstream names.
+    pub scopes: Option<Vec<String>>,
+    pub resource: Option<String>,
+    /// Zero takes any free port.
+    pub redirect_port: u16,
+    /// For the authorization server.
+    pub ca: Option<PathBuf>,
+    pub logins: LoginStore,
+    /// The client's id or secret is configured but was left out, after a load that did not require secrets.
+    pub is_incomplete: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    ClientCredentials,
+    AuthorizationCode,
+}
+
+/// Stored secrets by name.
+pub type CallerSecrets = Arc<BTreeMap<String, Secret>>;
+
+/// A header whose value is a different secret for each caller.
+#[derive(Debug, Clone, PartialEq)]
+pub struct CallerHeader {
+    pub name: HeaderName,
+    /// Goes before the secret in the value.
+    pub prefix: String,
+    /// How the names of its secrets start. No other secret's name starts so.
+    pub stem: String,
+    pub by: Placeholder,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placeholder {
+    Key,
+    Actor,
+}
+
+impl CallerHeader {
+    /// The name of a caller's secret. What a name cannot hold is spelled `+XX`, so no two callers come to the same.
+    pub fn secret_of(&self, key: Option<&str>, actor: Option<&str>) -> Option<String> {
+        let own = match self.by {
+            Placeholder::Key => return Some([&self.stem, key?].concat()),
+            Placeholder::Actor => actor?,
+        };
+        Some(own.bytes().fold(self.stem.clone(), |mut name, byte| {
+            if byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte) {
+                name.push(byte.into());
+            } else {
+                name.push_str(&format!("+{byte:02X}"));
+            }
+            name
+        }))
+    }
+}
+
+/// Whether a URL leads to this machine.
+pub fn is_loopback(url: &Uri) -> bool {
+    url.host().is_some_and(|host| {
+        host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    })
+}
+
+/// Whether what travels to and from a URL is safe from the network.
+pub fn is_confidential(url: &Uri) -> bool {
+    url.scheme_str() == Some("https") || is_loopback(url)
+}
+
+impl super::Upstream {
+    /// Whether each caller reaches it under a credential of its own, and the gateway has none.
+    pub fn is_personal(&self) -> bool {
+        matches!(&self.transport, super::Transport::Http(http) if !http.caller_headers.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_actors_share_a_secret() {
+        let header = CallerHeader {
+            name: http::header::AUTHORIZATION,
+            prefix: "".into(),
+            stem: "s.".into(),
+            by: Placeholder::Actor,
+        };
+        let (mut names, mut actors) = (std::collections::HashSet::new(), vec![String::new()]);
+        for _ in 0..4 {
+            actors = actors.iter().flat_map(|actor| "+|7C2Bé".chars().map(move |c| format!("{actor}{c}"))).collect();
+            for actor in &actors {
+                let name = header.secret_of(None, Some(actor)).unwrap();
+                assert!(crate::names::check_entry(&name).is_ok() && names.insert(name), "{actor}");
+            }
+        }
+    }
+}

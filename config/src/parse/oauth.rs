@@ -1,0 +1,130 @@
+//! `[oauth]`, and an upstream's `oauth`.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use http::header::AUTHORIZATION;
+
+use super::{
+    access::listed_grants,
+    field::{Field, Section},
+};
+use crate::{Config, Flow, Http, LoginStore, Name, OAuth, Trust, UpstreamOAuth, is_confidential};
+
+pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
+    let grants = |list: &Field| listed_grants(&list.elements(), &config.grants);
+    let mapping = |field: &Field| -> Option<BTreeMap<String, Vec<Name>>> {
+        Some(field.members().map(|entry| (entry.key.into(), grants(&entry))).collect())
+    };
+    let oauth = OAuth {
+        trust: Arc::new(trust(table, config)),
+        grants: table.get("grants").map(|list| grants(&list)).unwrap_or_default(),
+        scopes: table
+            .read("scopes", |field| {
+                field.members().for_each(|entry| _ = entry.check(scope(entry.key)));
+                mapping(field)
+            })
+            .unwrap_or_default(),
+        groups: table.read("groups", mapping).unwrap_or_default(),
+        rate_limit: table.read("rate_limit", Field::rate),
+    };
+    if oauth.grants.is_empty() && oauth.scopes.is_empty() && oauth.groups.is_empty() {
+        table.field.warn("gives tokens no grants, so they can call nothing", || {
+            Some("map scopes or groups to grants, as in scopes.\"mcp:read\" = [\"GRANT\"]".into())
+        });
+    }
+    oauth
+}
+
+fn trust(table: &Section, config: &Config) -> Trust {
+    let audiences = table.read("audience", |list| list.list(word));
+    let audiences = audiences.unwrap_or_else(|| config.server.public_url.iter().map(ToString::to_string).collect());
+    if audiences.is_empty() {
+        table.field.error_with("needs to know which tokens are meant for this gateway", || {
+            "set `server.public_url` to the URL that clients use for /mcp, or set `audience`".into()
+        });
+    }
+    let mut trust = Trust {
+        issuer: table.require("issuer", "\"https://id.example.com\"").and_then(|it| endpoint(&it)).unwrap_or_default(),
+        audiences: audiences.iter().map(|audience| audience.trim_end_matches('/').into()).collect(),
+        jwks_url: table.read("jwks_url", endpoint),
+        jwks_refresh: table.read("jwks_refresh", Field::duration).unwrap_or(Duration::from_mins(5)),
+        ca: table.read("ca", Field::pem_file),
+        leeway: table.read("leeway", leeway).unwrap_or(Duration::from_secs(10)),
+        subject_claim: "sub".into(),
+        scope_claims: vec!["scope".into(), "scp".into()],
+        group_claim: "groups".into(),
+    };
+    table.section("claims", |table| {
+        table.set("subject", &mut trust.subject_claim, word);
+        table.set("scopes", &mut trust.scope_claims, |list| list.list(word));
+        table.set("groups", &mut trust.group_claim, word);
+    });
+    trust
+}
+
+fn leeway(field: &Field) -> Option<Duration> {
+    let leeway = field.duration_or_zero()?;
+    field.check(if leeway > Duration::from_mins(5) { Err("it can be at most 5m") } else { Ok(leeway) })
+}
+
+/// `http` is the rest of the upstream's settings.
+pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http) -> UpstreamOAuth {
+    let has = |key| table.field.child(key).is_some();
+    let flows = [("client_credentials", Flow::ClientCredentials), ("authorization_code", Flow::AuthorizationCode)];
+    let usual = if has("client_secret") { Flow::ClientCredentials } else { Flow::AuthorizationCode };
+    let flow = table.read("flow", |field| field.choice(&flows)).unwrap_or(usual);
+    let is_unattended = flow == Flow::ClientCredentials;
+    let mistakes = [
+        (is_unattended && !has("client_secret"), "needs a `client_secret` for client credentials"),
+        (has("client_secret") && !has("client_id"), "needs the `client_id` that goes with its `client_secret`"),
+        (
+            has("client_secret") && !has("issuer") && !has("token_url"),
+            "needs an `issuer`: without it, the upstream could say where the `client_secret` goes",
+        ),
+        (!is_unattended && has("token_url"), "has a `token_url`, which is only for client credentials; set `issuer`"),
+        (http.headers.contains_key(AUTHORIZATION), "sets Authorization, and so does `headers`; remove one"),
+        (!http.caller_headers.is_empty(), "is one credential for all callers, and `headers` has one for each"),
+    ];
+    mistakes.iter().filter(|(made, _)| *made).for_each(|(_, message)| table.field.error(message));
+    require_confidential(table.field, http);
+    let client_id = table.read("client_id", Field::sourced).map(|id| id.expose().to_owned());
+    let client_secret = table.read("client_secret", Field::secret);
+    UpstreamOAuth {
+        flow,
+        is_incomplete: has("client_id") != client_id.is_some() || has("client_secret") != client_secret.is_some(),
+        client_id,
+        client_secret,
+        issuer: table.read("issuer", endpoint),
+        token_url: table.read("token_url", endpoint),
+        scopes: table.read("scopes", |list| {
+            let lines = list.list(|field| field.check(field.text()?.split_whitespace().map(scope).collect()))?;
+            Some(lines.into_iter().flat_map(Vec::into_iter).collect())
+        }),
+        resource: table.read("resource", word),
+        redirect_port: table.read("redirect_port", |field| field.integer(0..=65535)).unwrap_or(0),
+        ca: table.read("ca", Field::pem_file),
+        logins: LoginStore::new(&table.field.context.data_dir, upstream),
+    }
+}
+
+pub(super) fn require_confidential(field: &Field, http: &Http) {
+    if !http.urls.iter().all(is_confidential) {
+        field.hidden().error_with("would send tokens over plain HTTP", || "give the upstream an https URL".into());
+    }
+}
+
+fn word(field: &Field) -> Option<String> {
+    field.word().map(String::from)
+}
+
+/// Kept as written, since an issuer is compared exactly.
+fn endpoint(field: &Field) -> Option<String> {
+    let text = field.word()?;
+    let is_safe = is_confidential(&field.url(text)?);
+    field.check(is_safe.then(|| text.into()).ok_or("it must be https, unless it is on this machine"))
+}
+
+fn scope(text: &str) -> Result<String, &'static str> {
+    let is_sound = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte));
+    is_sound.then(|| text.into()).ok_or("a scope is printable ASCII without spaces, quotes or backslashes")
+}

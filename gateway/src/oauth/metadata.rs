@@ -1,0 +1,80 @@
+//! Protected resource metadata (RFC 9728), and the challenges that point to it.
+
+use config::{Config, OAuth};
+use http::{Method, header};
+use pingora_http::RequestHeader;
+use serde_json::json;
+use upstream::oauth::RESOURCE_METADATA;
+
+use crate::{
+    refusal::{Reason, Refusal},
+    web::{Answer, Arrival},
+};
+
+/// An MCP endpoint's URL as clients know it.
+struct Resource {
+    origin: String,
+    path: String,
+}
+
+impl Resource {
+    fn new(config: &Config, head: &RequestHeader, endpoint: Option<&str>) -> Option<Self> {
+        let origin = match &config.server.public_url {
+            Some(url) => format!("{}://{}", url.scheme_str()?, url.authority()?),
+            None => {
+                let named = || head.headers.get(header::HOST)?.to_str().ok()?.parse().ok();
+                let host: http::uri::Authority = head.uri.authority().cloned().or_else(named)?;
+                format!("{}://{host}", if config.server.tls.is_some() { "https" } else { "http" })
+            }
+        };
+        let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        let path = [Some(public_path(config)), endpoint].into_iter().flatten().collect::<Vec<_>>().join("/");
+        endpoint.is_none_or(is_name).then_some(Self { origin, path })
+    }
+}
+
+fn public_path(config: &Config) -> &str {
+    config.server.public_url.as_ref().map_or("/mcp", |url| url.path().trim_end_matches('/'))
+}
+
+fn scopes(oauth: &OAuth) -> Vec<&str> {
+    oauth.scopes.keys().map(String::as_str).collect()
+}
+
+/// `None` for any other request. Every upstream's name has an answer, so that a stranger cannot learn which exist.
+pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> {
+    let (oauth, path) =
+        (config.oauth.as_ref()?, head.uri.path().strip_prefix(RESOURCE_METADATA)?.trim_end_matches('/'));
+    let endpoint = ["/mcp", public_path(config)].into_iter().find_map(|base| match path.strip_prefix(base) {
+        None | Some("") if path.is_empty() || path == base => Some(None),
+        rest => rest?.strip_prefix('/').map(Some),
+    })?;
+    let Resource { origin, path } = Resource::new(config, head, endpoint)?;
+    let mut document = json!({
+        "resource": origin + &path,
+        "authorization_servers": [oauth.trust.issuer],
+        "bearer_methods_supported": ["header"],
+    });
+    if !oauth.scopes.is_empty() {
+        document["scopes_supported"] = scopes(oauth).into();
+    }
+    let answer = match head.method {
+        Method::GET => Answer::json(200, document.to_string()),
+        Method::OPTIONS => Answer::empty(204).with(header::ACCESS_CONTROL_ALLOW_HEADERS, "*"),
+        _ => Answer::empty(405).with(header::ALLOW, "GET"),
+    };
+    Some(answer.with(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"))
+}
+
+/// Adds to a refusal of the caller's credential where to get a better one.
+pub(super) fn challenge(refusal: Refusal, config: &Config, arrival: &Arrival<'_>, head: &RequestHeader) -> Refusal {
+    let (Some(oauth), Reason::Denied(_)) = (&config.oauth, refusal.reason) else { return refusal };
+    let Some(Resource { origin, path }) = Resource::new(config, head, arrival.endpoint.as_deref()) else {
+        return refusal;
+    };
+    let mut parameters = format!(r#"resource_metadata="{origin}{RESOURCE_METADATA}{path}""#);
+    if !oauth.scopes.is_empty() {
+        parameters += &format!(r#", scope="{}""#, scopes(oauth).join(" "));
+    }
+    refusal.challenging(parameters)
+}

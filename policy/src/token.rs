@@ -1,0 +1,132 @@
+//! Callers who hold an access token. Whether a token is genuine has been settled before it comes here.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use config::{Config, Name, OAuth, Trust};
+use foldhash::HashMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::{
+    Caller, Denial, Reason,
+    caller::View,
+    grant::{Grant, fingerprint},
+    limit::Limiter,
+};
+
+/// What a verified token says.
+#[derive(Debug)]
+pub struct Claims {
+    /// What it was verified against.
+    pub trust: Arc<Trust>,
+    pub subject: Arc<str>,
+    /// Leeway included.
+    pub expires: Timestamp,
+    pub scopes: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+/// What a token's [`Caller`] has that a key's has not.
+#[derive(Debug)]
+pub(crate) struct Bearer {
+    pub claims: Arc<Claims>,
+    edition: u64,
+    /// The same token under later rules. No policy lists these callers, so each keeps its successor alive.
+    successor: OnceLock<Arc<Caller>>,
+}
+
+/// `[oauth]`, compiled.
+#[derive(Debug, Default)]
+pub(crate) struct Tokens {
+    oauth: Option<OAuth>,
+    grants: BTreeMap<Name, Arc<Grant>>,
+    /// Goes up with each reload that changes what a token gets.
+    edition: u64,
+    limiters: Arc<Mutex<Limiters>>,
+}
+
+impl Tokens {
+    pub fn new(config: &Config, previous: Option<&Self>) -> Self {
+        let mapped = config
+            .oauth
+            .iter()
+            .flat_map(|oauth| oauth.scopes.values().chain(oauth.groups.values()).chain([&oauth.grants]));
+        let compiled = |name: &Name| Some((name.clone(), Arc::new(Grant::new(config.grants.get(name)?))));
+        let grants: BTreeMap<_, _> = mapped.flatten().filter_map(compiled).collect();
+        let prints = |grants: &BTreeMap<Name, Arc<Grant>>| grants.values().map(|it| it.fingerprint).collect::<Vec<_>>();
+        let has_changed = |before: &Self| before.oauth != config.oauth || prints(&before.grants) != prints(&grants);
+        Self {
+            edition: previous.map_or(0, |before| before.edition + u64::from(has_changed(before))),
+            limiters: previous.map(|before| before.limiters.clone()).unwrap_or_default(),
+            oauth: config.oauth.clone(),
+            grants,
+        }
+    }
+
+    pub fn caller(&self, claims: Arc<Claims>, now: Timestamp) -> Result<Arc<Caller>, Denial> {
+        let oauth = self.oauth.as_ref().filter(|oauth| oauth.trust == claims.trust);
+        let oauth =
+            oauth.ok_or_else(|| claims.refuse(Reason::InvalidToken, "the gateway's OAuth settings have changed"))?;
+        let scoped = claims.scopes.iter().filter_map(|scope| oauth.scopes.get(scope));
+        let grouped = claims.groups.iter().filter_map(|group| oauth.groups.get(group));
+        let names = scoped.chain(grouped).chain([&oauth.grants]).flatten();
+        let grants: BTreeMap<_, _> = names.filter_map(|name| self.grants.get_key_value(name)).collect();
+        if grants.is_empty() {
+            return Err(claims.refuse(Reason::InsufficientScope, "none of its scopes or groups has a grant"));
+        }
+        let issuer = fingerprint([oauth.trust.issuer.as_bytes()]) as u64;
+        let id: Arc<str> = format!("token:{issuer:016x}:{}", claims.subject).into();
+        let limiter = self.limiters.lock().of(&id, oauth, now);
+        let bearer = Bearer { claims, edition: self.edition, successor: OnceLock::new() };
+        let view = View::new(grants.into_values().cloned().collect());
+        Ok(Arc::new(Caller::for_token(id, bearer, Arc::new(view), limiter)))
+    }
+
+    pub fn refresh<'a>(&self, mut caller: &'a Arc<Caller>, now: Timestamp) -> Result<&'a Arc<Caller>, Denial> {
+        while let Some(bearer) = &caller.bearer {
+            if now >= bearer.claims.expires {
+                return Err(bearer.claims.refuse(Reason::InvalidToken, "it has expired"));
+            }
+            if bearer.edition >= self.edition {
+                break;
+            }
+            caller = match bearer.successor.get() {
+                Some(successor) => successor,
+                None => self.caller(bearer.claims.clone(), now).map(|made| bearer.successor.get_or_init(|| made))?,
+            };
+        }
+        Ok(caller)
+    }
+}
+
+impl Claims {
+    pub fn refuse(&self, reason: Reason, detail: &str) -> Denial {
+        Denial { actor: Some(self.subject.clone()), detail: Some(detail.into()), ..reason.into() }
+    }
+}
+
+/// One for each subject, so that a new token brings no new allowance.
+#[derive(Debug, Default)]
+struct Limiters {
+    /// Each with the time since which no caller is known to hold it.
+    all: HashMap<Arc<str>, (Arc<Limiter>, Option<Timestamp>)>,
+    prune_at: usize,
+}
+
+impl Limiters {
+    fn of(&mut self, id: &Arc<str>, oauth: &OAuth, now: Timestamp) -> Option<Arc<Limiter>> {
+        let limiter = Limiter::carry_over(oauth.rate_limit, self.all.get(id).map(|(limiter, _)| limiter))?;
+        self.all.insert(id.clone(), (limiter.clone(), None));
+        if self.all.len() > self.prune_at {
+            self.all.retain(|_, (limiter, unheld)| {
+                Arc::strong_count(limiter) > 1
+                    || now.duration_since(*unheld.get_or_insert(now)).unsigned_abs() < limiter.rate.per
+            });
+            self.prune_at = 1024 + self.all.len() * 5 / 4;
+        }
+        Some(limiter)
+    }
+}

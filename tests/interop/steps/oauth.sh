@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# Both directions of OAuth against oidc-provider.
+source "$(dirname "$0")/../lib.sh"
+
+node --test --test-reporter=spec --test-timeout=600000 'oauth/*.test.ts'

@@ -1,0 +1,41 @@
+//! OAuth toward callers and toward upstreams, and upstream credentials that differ by caller.
+
+mod callers;
+mod issuer;
+mod personal;
+mod upstreams;
+
+use crate::rig::*;
+
+async fn upstream_status(rig: &Rig) -> Value {
+    rig.admin("GET", "/api/v1/status").await.at("/upstreams/0")
+}
+
+/// Call it once the rows in question are stored.
+async fn assert_nowhere(rig: &Rig, secret: &str) {
+    let said = json!([rig.log(), rig.audit("").await, rig.admin("GET", "/api/v1/status").await.json()]).to_string();
+    assert!(!said.contains(secret), "{secret} is in {said}");
+}
+
+#[tokio::test]
+async fn unsafe_settings_are_refused() {
+    let (crm, own) = ("[upstreams.crm]\nurl = 'https://crm.example/mcp'\n", "headers.Authorization.secret");
+    let cases = [
+        ("[oauth]\nissuer = 'http://id.example'\naudience = 'a'".into(), "must be https"),
+        ("[oauth]\nissuer = 'https://id.example'".into(), "server.public_url"),
+        ("[oauth]\nissuer = 'https://id.example'\naudience = 'a'\ngroups.eng = ['nope']".into(), "does not exist"),
+        ("[upstreams.crm]\nurl = 'http://crm.example/mcp'\noauth = {}".into(), "plain HTTP"),
+        (format!("{crm}oauth = {{ client_id = 'a', client_secret = 'b' }}"), "needs an `issuer`"),
+        (format!("{crm}oauth = {{}}\nheaders.Authorization = 'x'"), "remove one"),
+        (format!("{crm}{own} = '{{actor}}'"), "the start of a name"),
+        (
+            format!("{crm}{own} = 'crm-{{actor}}'\nheaders.X-Admin.secret = 'crm-admin-{{actor}}'"),
+            "could be `crm-admin-",
+        ),
+        (format!("{crm}{own} = 'crm-{{actor}}'\nheaders.X-App.secret = 'crm-app'"), "could be `crm-app`"),
+    ];
+    for (toml, complaint) in cases {
+        let output = Rig::builder().toml(&toml).stopped().cli(&["validate"]).await;
+        assert!(output.code != 0 && output.stderr.contains(complaint), "{toml}\n{output:?}");
+    }
+}

@@ -1,0 +1,128 @@
+//! The gateway's own tokens for an upstream.
+
+use std::os::unix::fs::PermissionsExt;
+
+use futures_util::future::join_all;
+
+use super::{assert_nowhere, issuer::*, upstream_status};
+use crate::rig::*;
+
+async fn stage(era: Era, oauth: impl Fn(&str) -> String) -> (Mock, Issuer, Rig) {
+    let crm = Mock::builder(era).tool("find").start();
+    let issuer = Issuer::start(&crm).await;
+    let setup = Rig::builder().upstream_url("crm", &format!("{}/mcp", issuer.url)).standard_keys().chaos();
+    let rig = setup
+        .set("upstreams.crm", &format!("health_interval = '1h'\noauth = {{ {} }}", oauth(&issuer.url)))
+        .start()
+        .await;
+    (crm, issuer, rig)
+}
+
+async fn until_status(rig: &Rig, status: &str) -> String {
+    let found = eventually(status, async || Some(upstream_status(rig).await).filter(|it| it["status"] == status)).await;
+    found["cause"].to_string()
+}
+
+/// Plays the browser, and returns how the command ended.
+async fn login(rig: &Rig) -> (bool, String) {
+    let command = Process::spawn(rig.command(&["upstream", "login", "crm"]));
+    let query = command.wait_for_log("/authorize?").await;
+    let page = command.log().lines().find(|line| line.contains(&query)).unwrap().to_owned();
+    assert!(query.contains("scope=crm") && query.contains("client_id=registered"), "{query}");
+    let back = Request::get(&page).await.header("location").unwrap().to_owned();
+    Request::get(&back.replace("state=", "state=x")).await.expect_status(400);
+    Request::get(&back).await.expect_status(200);
+    let ended = command.exited().await;
+    command.wait_for_log("igned in").await;
+    (ended.success(), command.log())
+}
+
+#[tokio::test]
+async fn client_credentials_are_renewed_once_for_all_calls() {
+    for era in Era::BOTH {
+        let oauth =
+            |issuer: &str| format!("issuer = '{issuer}', client_id = 'robot', client_secret = '{CLIENT_SECRET}'");
+        let (crm, issuer, rig) = stage(era, oauth).await;
+        let client = rig.client(Era::Modern, "reader").await;
+        assert_eq!(client.call("crm__find", json!({})).await.text(), "{}");
+        assert_eq!(issuer.books().token_requests[0]["scope"], "crm");
+
+        rig.add_fault(json!({"kind": "revoke", "count": 1})).await;
+        assert_eq!(client.call("crm__find", json!({})).await.reason(), "upstream_unauthorized");
+        client.call("crm__find", json!({})).await.result();
+        assert_eq!(issuer.books().token_requests.len(), 1);
+
+        issuer.books().access.clear();
+        for reply in join_all((0..20).map(|_| client.call("crm__find", json!({})).send())).await {
+            reply.result();
+        }
+        assert_eq!((issuer.books().token_requests.len(), crm.calls().len()), (2, 22));
+
+        rig.reconfigure(|setup| setup.set("upstreams.crm.oauth", "client_secret = 'marker-wrong'"));
+        assert!(until_status(&rig, "unauthorized").await.contains("invalid_grant"));
+        assert_nowhere(&rig, "marker").await;
+    }
+}
+
+#[tokio::test]
+async fn a_sign_in_is_taken_up_refreshed_and_missed() {
+    let (crm, issuer, mut rig) = stage(Era::Modern, |_| String::new()).await;
+    assert!(until_status(&rig, "unauthorized").await.contains("toolweir upstream login crm"));
+    issuer.books().calls_itself = "https://other.example".into();
+    let (succeeded, said) = login(&rig).await;
+    assert!(!succeeded && said.contains("`iss`") && issuer.books().token_requests.is_empty(), "{said}");
+
+    (issuer.books().calls_itself, issuer.books().lifetime) = (issuer.url.clone(), 2);
+    let (succeeded, said) = login(&rig).await;
+    assert!(succeeded && !said.contains("marker"), "{said}");
+    issuer.books().lifetime = 3600;
+    until_status(&rig, "ready").await;
+    let file = rig.dir().join(".toolweir/login-crm.json");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    // The token ends, and one refresh serves every call, with no 401 first.
+    sleep_ms(2000).await;
+    let client = rig.client(Era::Modern, "reader").await;
+    until("the tools", async || client.tool_names().await.len() == 2).await;
+    join_all((0..10).map(|_| client.call("crm__find", json!({})).send()))
+        .await
+        .iter()
+        .for_each(|reply| drop(reply.result()));
+    let (requests, rotated) = {
+        let books = issuer.books();
+        (books.token_requests.len(), books.refresh.clone().unwrap())
+    };
+    assert!(
+        crm.calls()
+            .iter()
+            .all(|call| call.header("authorization") == Some(&format!("Bearer marker-access-{requests}")))
+    );
+    assert!(requests >= 2 && std::fs::read_to_string(&file).unwrap().contains(&rotated));
+
+    issuer.books().access.clear();
+    rig.restart().await;
+    let client = rig.client(Era::Modern, "reader").await;
+    client.call("crm__find", json!({})).await.result();
+    assert_eq!(issuer.books().token_requests.len(), requests + 1);
+
+    (issuer.books().access, issuer.books().refresh) = (Vec::new(), None);
+    let reply = client.call("crm__find", json!({})).await;
+    assert!(reply.reason() == "upstream_unauthorized" && reply.body().contains("sign in"), "{}", reply.body());
+    assert!(until_status(&rig, "unauthorized").await.contains("toolweir upstream login crm"));
+    assert_eq!(issuer.books().token_requests.len(), requests + 2);
+    rig.audit_row("reason=upstream_unauthorized").await;
+    assert_nowhere(&rig, "marker").await;
+
+    assert!(login(&rig).await.0);
+    until_status(&rig, "ready").await;
+    rig.cli(&["upstream", "logout", "crm"]).await.success();
+    assert!(until_status(&rig, "unauthorized").await.contains("nobody has signed in"));
+    assert!(!std::fs::read_to_string(&file).unwrap().contains("marker"));
+
+    assert!(login(&rig).await.0);
+    until_status(&rig, "ready").await;
+    let elsewhere = Mock::builder(Era::Modern).start();
+    rig.reconfigure(|setup| setup.upstream("crm", &elsewhere));
+    assert!(until_status(&rig, "unauthorized").await.contains("another URL"));
+    assert!(elsewhere.seen("*").is_empty());
+}

@@ -1,0 +1,181 @@
+//! Finds a server's authorization server (RFC 9728), and that server's endpoints (RFC 8414, OpenID Connect).
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::web::{OAuthError, Web, without_query};
+
+pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct IssuerMetadata {
+    pub issuer: String,
+    pub jwks_uri: Option<String>,
+    pub(super) authorization_endpoint: Option<String>,
+    pub(super) token_endpoint: Option<String>,
+    pub(super) registration_endpoint: Option<String>,
+    pub(super) scopes_supported: Option<Vec<String>>,
+    pub(super) code_challenge_methods_supported: Option<Vec<String>>,
+    pub(super) token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    pub(super) authorization_response_iss_parameter_supported: Option<bool>,
+}
+
+pub(super) fn lists(list: &Option<Vec<String>>, wanted: &str) -> bool {
+    list.iter().flatten().any(|listed| listed == wanted)
+}
+
+impl IssuerMetadata {
+    /// HTTP Basic is the standard's default.
+    pub(super) fn wants_secret_in_body(&self) -> bool {
+        let methods = &self.token_endpoint_auth_methods_supported;
+        lists(methods, "client_secret_post") && !lists(methods, "client_secret_basic")
+    }
+
+    pub(super) fn token_url(&self) -> Result<String, OAuthError> {
+        self.token_endpoint.clone().ok_or_else(|| OAuthError::refused("the issuer names no token endpoint"))
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct ResourceMetadata {
+    resource: Option<String>,
+    authorization_servers: Vec<String>,
+    scopes_supported: Option<Vec<String>>,
+}
+
+/// What to ask for, and whom.
+pub(super) struct Target {
+    pub issuer: String,
+    pub resource: String,
+    pub scopes: Vec<String>,
+}
+
+impl Web {
+    pub async fn issuer(&self, issuer: &str) -> Result<IssuerMetadata, OAuthError> {
+        let (origin, path) = split(&self.permit(issuer)?);
+        let mut urls = vec![
+            format!("{origin}/.well-known/oauth-authorization-server{path}"),
+            format!("{origin}/.well-known/openid-configuration{path}"),
+            format!("{origin}{path}/.well-known/openid-configuration"),
+        ];
+        urls.dedup();
+        let metadata: IssuerMetadata = self.first_of(urls).await?;
+        if metadata.issuer != issuer {
+            let found = metadata.issuer;
+            return Err(OAuthError::refused(format_args!("the issuer calls itself {found:?}, not {issuer:?}")));
+        }
+        Ok(metadata)
+    }
+
+    /// What the configuration says, and for the rest what the upstream does.
+    pub(super) async fn target(&self, server: &Uri, oauth: &config::UpstreamOAuth) -> Result<Target, OAuthError> {
+        let (origin, path) = split(server);
+        let own = format!("{origin}{path}");
+        let (metadata, scopes) = match oauth {
+            config::UpstreamOAuth { token_url: Some(_), .. } => Default::default(),
+            _ => self.protected_resource(server).await?,
+        };
+        // A server that could name any resource could be sent another server's tokens.
+        let covers =
+            |named: &String| format!("{own}/").starts_with(&format!("{}/", without_query(named).trim_end_matches('/')));
+        let resource = match (&oauth.resource, metadata.resource) {
+            (Some(resource), _) => resource.clone(),
+            (None, Some(named)) if covers(&named) => named,
+            (None, None) => own,
+            (None, Some(named)) => {
+                let message = format!("the upstream calls itself {named:?}; if that is right, set it as `resource`");
+                return Err(OAuthError::refused(message));
+            }
+        };
+        Ok(Target {
+            // Before protected resource metadata, a server was its own issuer.
+            issuer: oauth.issuer.clone().or(metadata.authorization_servers.into_iter().next()).unwrap_or(origin),
+            scopes: oauth.scopes.clone().or(scopes).or(metadata.scopes_supported).unwrap_or_default(),
+            resource,
+        })
+    }
+
+    /// The server's metadata, empty if it has none, and the scopes in its challenge.
+    async fn protected_resource(&self, server: &Uri) -> Result<(ResourceMetadata, Option<Vec<String>>), OAuthError> {
+        let headers = [(header::CONTENT_TYPE, mcp::headers::JSON), (header::ACCEPT, mcp::headers::ACCEPT_BOTH)];
+        let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let ping = Bytes::from_static(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#);
+        let (origin, path) = split(server);
+        let answer = self.send(Method::POST, &server.to_string(), headers, ping).await;
+        // The path may hold a token.
+        let answer = answer.map_err(|_| OAuthError::Unavailable(format!("{origin} could not be reached")))?;
+        let challenge = answer.challenge.unwrap_or_default();
+        let named = parameter(&challenge, "resource_metadata").map(String::from);
+        let mut urls: Vec<_> =
+            named.into_iter().chain([&*path, ""].map(|path| [&origin, RESOURCE_METADATA, path].concat())).collect();
+        urls.dedup();
+        let scopes = parameter(&challenge, "scope").map(|scope| scope.split_whitespace().map(String::from).collect());
+        match self.first_of(urls).await {
+            Err(OAuthError::Refused(_)) => Ok((ResourceMetadata::default(), scopes)),
+            found => Ok((found?, scopes)),
+        }
+    }
+
+    async fn first_of<T: DeserializeOwned>(&self, urls: Vec<String>) -> Result<T, OAuthError> {
+        let mut errors = Vec::new();
+        for url in urls {
+            let malformed = |_| OAuthError::refused(format_args!("{url} holds malformed metadata"));
+            match self.document(&url).await.and_then(|document| serde_json::from_value(document).map_err(malformed)) {
+                Ok(found) => return Ok(found),
+                Err(error) => errors.push(error),
+            }
+        }
+        let telling = errors.into_iter().min_by_key(|error| matches!(error, OAuthError::Refused(_)));
+        Err(telling.unwrap_or_else(|| OAuthError::refused("there is no metadata")))
+    }
+}
+
+/// The origin, and the path without a last `/`.
+fn split(url: &Uri) -> (String, String) {
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    (format!("{}://{authority}", url.scheme_str().unwrap_or_default()), url.path().trim_end_matches('/').into())
+}
+
+/// One parameter of a `WWW-Authenticate` header, quoted or not.
+fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
+    let mut rest = challenge;
+    loop {
+        let (before, after) = rest.split_once('=')?;
+        let (value, next) = match after.trim_start().strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"')?,
+            None => after.split_once(',').unwrap_or((after, "")),
+        };
+        if before.trim_end().rsplit([' ', ',']).next()?.eq_ignore_ascii_case(name) {
+            return Some(value.trim());
+        }
+        rest = next;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_a_challenge() {
+        let challenge = r#"Bearer error_description="no scope=x, sorry", Scope="a b",resource_metadata=https://h/m"#;
+        assert_eq!(parameter(challenge, "scope"), Some("a b"));
+        assert_eq!(parameter(challenge, "resource_metadata"), Some("https://h/m"));
+        assert_eq!(parameter(challenge, "metadata"), None);
+    }
+
+    #[test]
+    fn a_remote_server_can_name_only_remote_https() {
+        let cases =
+            [("https://id.example", true, true), ("http://id.example", false, false), ("file:///x", false, false)];
+        let local =
+            [("http://127.0.0.1:1", false, true), ("https://localhost", false, true), ("http://[::1]", false, true)];
+        for (url, from_remote, from_local) in cases.into_iter().chain(local) {
+            assert_eq!(Web::new("https://mcp.example", None).permit(url).is_ok(), from_remote, "{url}");
+            assert_eq!(Web::new("http://localhost:1", None).permit(url).is_ok(), from_local, "{url}");
+        }
+    }
+}

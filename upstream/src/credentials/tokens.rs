@@ -1,0 +1,298 @@
+//! The gateway's own access token for one upstream. However many calls need a new one, it is fetched once.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
+
+use arc_swap::ArcSwapOption;
+use config::{Flow, Login, Tokens, UpstreamOAuth};
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Uri};
+use parking_lot::Mutex;
+use tokio::{sync::OwnedMutexGuard, time::Instant};
+
+use super::{
+    login::{blocking, servers},
+    token_endpoint::{TokenEndpoint, authorization},
+    web::{OAuthError, Web},
+};
+use crate::{Failure, FailureKind, failure::Remedy};
+
+/// A token is renewed when a quarter of its life is left, but no sooner than this before its end.
+const AHEAD: Duration = Duration::from_mins(1);
+/// How long a failure stands for further attempts.
+const AFTER_OUTAGE: Duration = Duration::from_secs(1);
+const AFTER_REFUSAL: Duration = Duration::from_secs(5);
+/// How long the replacement of a rejected token is kept if it is rejected as well.
+const AFTER_FUTILE: Duration = Duration::from_secs(30);
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) struct Token {
+    pub header: HeaderValue,
+    renew_at: Option<SystemTime>,
+    expires: Option<SystemTime>,
+    /// Until when a 401 is no reason to replace it, unless it `has_worked`.
+    last_resort_until: Option<Instant>,
+    has_worked: AtomicBool,
+    is_rejected: AtomicBool,
+}
+
+impl Token {
+    fn new(tokens: &Tokens, replaces_rejected: bool) -> Result<Self, OAuthError> {
+        let ahead = |expires: SystemTime| (expires.duration_since(tokens.obtained).unwrap_or_default() / 4).min(AHEAD);
+        Ok(Self {
+            header: authorization("Bearer", &tokens.access)?,
+            renew_at: tokens.expires.map(|expires| expires - ahead(expires)),
+            expires: tokens.expires,
+            last_resort_until: replaces_rejected.then(|| Instant::now() + AFTER_FUTILE),
+            has_worked: false.into(),
+            is_rejected: false.into(),
+        })
+    }
+
+    /// The upstream has answered a request that bore it, with anything but 401.
+    pub fn note_accepted(&self) {
+        if !self.has_worked.load(Relaxed) {
+            self.has_worked.store(true, Relaxed);
+        }
+    }
+
+    fn is_usable(&self, now: SystemTime) -> bool {
+        !self.is_rejected.load(Relaxed) && self.expires.is_none_or(|expires| now < expires)
+    }
+
+    fn is_due(&self, now: SystemTime) -> bool {
+        self.renew_at.is_some_and(|at| now >= at)
+    }
+}
+
+pub(crate) struct TokenSource {
+    name: Arc<str>,
+    urls: Vec<Uri>,
+    oauth: UpstreamOAuth,
+    web: Web,
+    token: ArcSwapOption<Token>,
+    /// Held during a renewal.
+    state: Arc<tokio::sync::Mutex<State>>,
+    /// The last few access tokens, to keep them out of logs.
+    recent: Mutex<VecDeque<String>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last failure, and until when it stands.
+    failed: Option<(OAuthError, Instant)>,
+    /// For client credentials, with the scope to ask for.
+    discovered: Option<(TokenEndpoint, String)>,
+    /// A refreshed login that could not be saved. The stored refresh token may no longer work.
+    unsaved: Option<Login>,
+    /// A refresh token that the issuer has declared invalid, with its words.
+    revoked: Option<(String, OAuthError)>,
+}
+
+impl TokenSource {
+    pub fn new(name: &Arc<str>, http: &config::Http, oauth: &UpstreamOAuth) -> Arc<Self> {
+        let (token, state, recent) = Default::default();
+        let (name, urls, web) = (name.clone(), http.urls.clone(), Web::for_upstream(http, oauth));
+        Arc::new(Self { name, urls, oauth: oauth.clone(), web, token, state, recent })
+    }
+
+    pub fn recent(&self) -> VecDeque<String> {
+        self.recent.lock().clone()
+    }
+
+    /// A token that can be used now. Near its end, it is renewed in the background.
+    pub fn current(self: &Arc<Self>) -> Option<Arc<Token>> {
+        let now = SystemTime::now();
+        let token = self.token.load_full().filter(|token| token.is_usable(now))?;
+        if token.is_due(now)
+            && let Ok(state) = self.state.clone().try_lock_owned()
+            && state.standing_failure().is_none()
+        {
+            tokio::spawn(self.clone().renew(state));
+        }
+        Some(token)
+    }
+
+    /// A task does the work, so that a caller who hangs up cannot lose a rotated refresh token.
+    pub async fn renewed(self: &Arc<Self>) -> Result<Arc<Token>, Failure> {
+        let state = self.state.clone().lock_owned().await;
+        let outcome =
+            match (self.token.load_full().filter(|token| token.is_usable(SystemTime::now())), state.standing_failure())
+            {
+                (Some(token), _) => Ok(token),
+                (None, Some(error)) => Err(error),
+                (None, None) => {
+                    tokio::spawn(self.clone().renew(state)).await.map_err(|_| Failure::stopped().not_run())?
+                }
+            };
+        outcome.map_err(|error| match error {
+            OAuthError::Unavailable(cause) => {
+                Failure::new(FailureKind::Unreachable, "the gateway could not get a token for it", cause)
+            }
+            OAuthError::Refused(cause) => self.unauthorized(&cause),
+        })
+    }
+
+    fn unauthorized(&self, cause: &str) -> Failure {
+        let (summary, advice) = match self.oauth.flow {
+            Flow::ClientCredentials => {
+                ("the gateway's client credentials for it are not accepted", "check its `oauth` settings".into())
+            }
+            Flow::AuthorizationCode => (
+                "the gateway's operator has to sign in to it",
+                format!("sign in with `toolweir upstream login {}`", self.name),
+            ),
+        };
+        Failure::new(FailureKind::Unauthorized, summary, format!("{cause}; {advice}"))
+    }
+
+    /// Has the request sent again with a new token, unless this one was already the second try.
+    pub fn rejected(&self, token: &Token, failure: Failure) -> Failure {
+        let is_futile =
+            !token.has_worked.load(Relaxed) && token.last_resort_until.is_some_and(|until| Instant::now() < until);
+        if is_futile {
+            return Failure { status: failure.status, ..self.unauthorized("it rejects a token that is new") };
+        }
+        token.is_rejected.store(true, Relaxed);
+        failure.with_remedy(Remedy::Resend)
+    }
+
+    /// Boxed, since a token is fetched by the same code that sends the requests which need one.
+    fn renew(self: Arc<Self>, state: OwnedMutexGuard<State>) -> BoxFuture<'static, Result<Arc<Token>, OAuthError>> {
+        Box::pin(self.replace(state))
+    }
+
+    async fn replace(self: Arc<Self>, mut state: OwnedMutexGuard<State>) -> Result<Arc<Token>, OAuthError> {
+        let held = self.token.load_full();
+        let tokens = match self.oauth.flow {
+            Flow::ClientCredentials => self.by_client_credentials(&mut state).await,
+            Flow::AuthorizationCode => self.by_login(&mut state, held.as_deref()).await,
+        };
+        let outcome = tokens.and_then(|tokens| {
+            let token = Arc::new(Token::new(&tokens, held.is_some_and(|held| held.is_rejected.load(Relaxed)))?);
+            let mut recent = self.recent.lock();
+            recent.truncate(3);
+            recent.push_front(tokens.access);
+            self.token.store(Some(token.clone()));
+            Ok(token)
+        });
+        state.failed = outcome.as_ref().err().map(|error| {
+            tracing::debug!(upstream = &*self.name, cause = %error, "no new access token");
+            let pause = if matches!(error, OAuthError::Refused(_)) { AFTER_REFUSAL } else { AFTER_OUTAGE };
+            (error.clone(), Instant::now() + pause)
+        });
+        outcome
+    }
+
+    async fn by_client_credentials(&self, state: &mut State) -> Result<Tokens, OAuthError> {
+        let (endpoint, scope) = match state.discovered.take() {
+            Some(discovered) => discovered,
+            None => self.discover().await?,
+        };
+        let tokens = endpoint.request(&self.web, &[("grant_type", "client_credentials"), ("scope", &scope)]).await?;
+        state.discovered = Some((endpoint, scope));
+        Ok(tokens)
+    }
+
+    async fn discover(&self) -> Result<(TokenEndpoint, String), OAuthError> {
+        let (oauth, url) = (&self.oauth, self.urls.first().cloned().unwrap_or_default());
+        let target = self.web.target(&url, oauth).await?;
+        let (url, secret_in_body) = match &oauth.token_url {
+            Some(url) => (url.clone(), false),
+            None => {
+                self.web.issuer(&target.issuer).await.and_then(|it| Ok((it.token_url()?, it.wants_secret_in_body())))?
+            }
+        };
+        let (client_id, client_secret) = (oauth.client_id.clone().unwrap_or_default(), oauth.client_secret.clone());
+        let endpoint = TokenEndpoint { url, resource: target.resource, client_id, client_secret, secret_in_body };
+        Ok((endpoint, target.scopes.join(" ")))
+    }
+
+    /// The file is the truth: another process may have refreshed the login, replaced it or ended it.
+    async fn by_login(&self, state: &mut State, held: Option<&Token>) -> Result<Tokens, OAuthError> {
+        let is_good = |login: &Login| {
+            Token::new(&login.tokens, false).is_ok_and(|stored| {
+                let (now, is_held) = (SystemTime::now(), held.is_some_and(|held| held.header == stored.header));
+                !is_held && stored.is_usable(now) && !(stored.is_due(now) && login.tokens.refresh.is_some())
+            })
+        };
+        let login = self.stored().await?;
+        if is_good(&login) && state.unsaved.is_none() {
+            return Ok(login.tokens);
+        }
+        let logins = self.oauth.logins.clone();
+        let lock = blocking(move || logins.lock()).await?;
+        let stored = self.stored().await?;
+        let mut login = state.unsaved.clone().filter(|unsaved| unsaved.id == stored.id).unwrap_or(stored);
+        if !is_good(&login) {
+            login.tokens = self.refresh(state, &login).await?;
+        }
+        let saved = state.unsaved.insert(login.clone()).clone();
+        blocking(move || lock.save(Some(&saved))).await?;
+        state.unsaved = None;
+        Ok(login.tokens)
+    }
+
+    async fn stored(&self) -> Result<Login, OAuthError> {
+        let logins = self.oauth.logins.clone();
+        let login =
+            blocking(move || logins.read()).await?.ok_or_else(|| OAuthError::refused("nobody has signed in"))?;
+        let is_for_this = servers(&self.urls).iter().all(|server| login.servers.contains(server))
+            && self.oauth.issuer.as_ref().is_none_or(|issuer| *issuer == login.issuer);
+        is_for_this
+            .then_some(login)
+            .ok_or_else(|| OAuthError::refused("the stored sign-in is for another URL or issuer"))
+    }
+
+    async fn refresh(&self, state: &mut State, login: &Login) -> Result<Tokens, OAuthError> {
+        let refresh = login.tokens.refresh.as_ref().ok_or_else(|| OAuthError::refused("the sign-in has ended"))?;
+        if let Some((_, error)) = state.revoked.as_ref().filter(|(revoked, _)| revoked == refresh) {
+            return Err(error.clone());
+        }
+        let grant = [("grant_type", "refresh_token"), ("refresh_token", refresh)];
+        let tokens = TokenEndpoint::of(login, &self.oauth).request(&self.web, &grant).await.inspect_err(|error| {
+            if matches!(error, OAuthError::Refused(words) if words.contains("invalid_grant")) {
+                state.revoked = Some((refresh.clone(), error.clone()));
+            }
+        })?;
+        Ok(Tokens { refresh: tokens.refresh.or_else(|| Some(refresh.clone())), ..tokens })
+    }
+
+    /// Calls `on_change` whenever someone signs in or out.
+    pub async fn follow(&self, on_change: impl Fn()) {
+        if self.oauth.flow != Flow::AuthorizationCode {
+            return;
+        }
+        let (path, mut seen, mut followed) = (self.oauth.logins.path(), None, self.login_id().await.ok().flatten());
+        loop {
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+            let stamp = path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
+            if std::mem::replace(&mut seen, stamp) != stamp
+                && let Ok(id) = self.login_id().await
+                && id != followed
+            {
+                let mut state = self.state.lock().await;
+                (*state, followed) = (State::default(), id);
+                self.token.store(None);
+                on_change();
+            }
+        }
+    }
+
+    async fn login_id(&self) -> Result<Option<String>, OAuthError> {
+        let logins = self.oauth.logins.clone();
+        Ok(blocking(move || logins.read()).await?.map(|login| login.id))
+    }
+}
+
+impl State {
+    fn standing_failure(&self) -> Option<OAuthError> {
+        self.failed.as_ref().filter(|(_, until)| Instant::now() < *until).map(|(error, _)| error.clone())
+    }
+}

@@ -1,0 +1,137 @@
+//! Plain requests to authorization servers, over the client that reaches upstreams.
+
+use std::{fmt, path::PathBuf, time::Duration};
+
+use bytes::Bytes;
+use config::UpstreamTls;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
+use serde_json::Value;
+
+use super::Credential;
+use crate::{
+    Failure,
+    context::ReplyLimits,
+    net::{Origin, Route},
+    redact::Redactor,
+    session::within,
+};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+const LIMITS: ReplyLimits = ReplyLimits { each: 1 << 20, together: usize::MAX / 2 };
+
+/// Why a step of OAuth failed, in words that hold no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum OAuthError {
+    /// Trying again may help.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Someone has to act.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl OAuthError {
+    /// The message may quote a server.
+    pub(super) fn refused(message: impl fmt::Display) -> Self {
+        Self::Refused(Redactor::default().clean(message.to_string().as_bytes()))
+    }
+}
+
+impl From<OAuthError> for String {
+    fn from(error: OAuthError) -> Self {
+        error.to_string()
+    }
+}
+
+/// Reaches https URLs, and loopback ones for work that began on loopback. It follows no redirect.
+#[derive(Clone)]
+pub struct Web {
+    allows_loopback: bool,
+    tls: UpstreamTls,
+    /// An upstream, whose own settings hold for its own origin.
+    upstream: Option<(Uri, UpstreamTls)>,
+}
+
+pub(super) struct Response {
+    pub status: StatusCode,
+    pub challenge: Option<String>,
+    /// Null unless the body is JSON.
+    pub json: Value,
+}
+
+impl Web {
+    /// `start` is the URL that the operator gave.
+    pub fn new(start: &str, ca: Option<PathBuf>) -> Self {
+        let allows_loopback = start.parse().is_ok_and(|url| config::is_loopback(&url));
+        Self { allows_loopback, tls: UpstreamTls { ca, identity: None }, upstream: None }
+    }
+
+    pub(super) fn for_upstream(http: &config::Http, oauth: &config::UpstreamOAuth) -> Self {
+        let upstream = http.urls.first().map(|url| (url.clone(), http.tls.clone()));
+        let given = oauth.token_url.clone().or(oauth.issuer.clone()).or(http.urls.first().map(Uri::to_string));
+        let mut web = Self { upstream, ..Self::new(&given.unwrap_or_default(), oauth.ca.clone()) };
+        web.allows_loopback |= http.urls.first().is_some_and(config::is_loopback);
+        web
+    }
+
+    /// A remote server's metadata must not be able to aim us at this machine.
+    pub(super) fn permit(&self, url: &str) -> Result<Uri, OAuthError> {
+        let is_allowed = |url: &Uri| match url.scheme_str() {
+            Some("http" | "https") if config::is_loopback(url) => self.allows_loopback,
+            scheme => scheme == Some("https"),
+        };
+        let refusal = || OAuthError::refused(format_args!("{} is not a remote https URL", without_query(url)));
+        url.parse().ok().filter(is_allowed).ok_or_else(refusal)
+    }
+
+    /// The JSON object at a URL.
+    pub async fn document(&self, url: &str) -> Result<Value, OAuthError> {
+        let Response { status, json, .. } = self.send(Method::GET, url, HeaderMap::new(), Bytes::new()).await?;
+        match status {
+            StatusCode::OK if json.is_object() => Ok(json),
+            StatusCode::OK => Err(OAuthError::refused(format_args!("{} gave no JSON object", without_query(url)))),
+            _ => Err(unexpected(url, status, "")),
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        url: &str,
+        own: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response, OAuthError> {
+        let uri = self.permit(url)?;
+        let same_origin = |(upstream, _): &&(Uri, _)| upstream.authority() == uri.authority();
+        let tls = self.upstream.as_ref().filter(same_origin).map_or(&self.tls, |(_, tls)| tls).clone();
+        let origins = Origin::all(&config::Http { urls: vec![uri], tls, ..Default::default() }, CONNECT_WITHIN);
+        let origin = origins.map_err(OAuthError::refused)?.remove(0);
+        let mut headers = origin.headers.clone();
+        headers.insert(header::ACCEPT, HeaderValue::from_static(mcp::headers::JSON));
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        headers.extend(own);
+        let exchange = async {
+            let mut reply = Route::new(origin, LIMITS, Credential::Fixed).start(method, headers, body).await?;
+            let status = reply.head().await?;
+            let challenge =
+                reply.header(&header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok()).map(String::from);
+            let body = if reply.is_stream() { None } else { reply.next().await? };
+            let json = body.and_then(|body| serde_json::from_slice(&body.data).ok()).unwrap_or_default();
+            Ok::<_, Failure>(Response { status, challenge, json })
+        };
+        let failed = |failure| OAuthError::Unavailable(format!("{}: {failure}", without_query(url)));
+        within(ANSWER_WITHIN, exchange).await.map_err(failed)
+    }
+}
+
+pub(super) fn unexpected(url: &str, status: StatusCode, detail: &str) -> OAuthError {
+    let error =
+        OAuthError::refused(format_args!("{} answered with HTTP {}{detail}", without_query(url), status.as_u16()));
+    let will_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+    if will_pass { OAuthError::Unavailable(error.into()) } else { error }
+}
+
+pub(super) fn without_query(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}
