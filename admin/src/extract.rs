@@ -18,18 +18,37 @@ impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Problem> {
-        let body = Limited::new(request.into_body(), MAX_BODY).collect();
-        let bytes = match tokio::time::timeout(admin.gateway.config().limits.body_timeout, body).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB"));
-            }
-            Ok(Err(error)) => return Err(Problem::bad_request(format_args!("the body cannot be read: {error}"))),
-            Err(_) => return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
-        };
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        axum::Json::from_bytes(json).map(|json| Self(json.0)).map_err(unreadable)
+        parse(&read(request, admin).await?).map(Self)
     }
+}
+
+/// A [`Body`] that may be left out.
+pub(crate) struct MaybeBody<T>(pub Option<T>);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for MaybeBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Problem> {
+        let bytes = read(request, admin).await?;
+        if bytes.trim_ascii().is_empty() { Ok(Self(None)) } else { parse(&bytes).map(Self) }
+    }
+}
+
+async fn read(request: Request, admin: &Admin) -> Result<bytes::Bytes, Problem> {
+    let body = Limited::new(request.into_body(), MAX_BODY).collect();
+    match tokio::time::timeout(admin.gateway.config().limits.body_timeout, body).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB"))
+        }
+        Ok(Err(error)) => Err(Problem::bad_request(format_args!("the body cannot be read: {error}"))),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    axum::Json::from_bytes(json).map(|json| json.0).map_err(unreadable)
 }
 
 fn unreadable(rejection: JsonRejection) -> Problem {

@@ -10,6 +10,7 @@ mod endpoints;
 mod extract;
 mod listener;
 mod problem;
+pub mod registry;
 mod service;
 mod state;
 

@@ -60,6 +60,27 @@ impl From<audit::Error> for Problem {
     }
 }
 
+impl From<config::Error> for Problem {
+    fn from(error: config::Error) -> Self {
+        use config::Error::{Exists, Invalid, Io, Missing, NotFound, ReadOnly, Refused};
+        match &error {
+            // Only what is in the file has a place there.
+            Invalid(mistakes) if mistakes.iter().any(|mistake| mistake.place.is_some()) => {
+                Self::new(StatusCode::CONFLICT, format_args!("the configuration file must be corrected first\n{error}"))
+            }
+            Invalid(mistakes) => {
+                let lines =
+                    mistakes.iter().map(|it| it.help.iter().fold(it.message.clone(), |line, help| line + "; " + help));
+                Self::bad_request(lines.collect::<Vec<_>>().join("\n"))
+            }
+            Refused(_) => Self::bad_request(error),
+            Missing(_) => Self::not_found(error),
+            ReadOnly(_) | Exists(_) => Self::new(StatusCode::CONFLICT, error),
+            NotFound | Io { .. } => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
+    }
+}
+
 impl From<ChaosError> for Problem {
     fn from(error: ChaosError) -> Self {
         let status = match error {

@@ -1,10 +1,12 @@
 //! Changing the file as a careful person would: comments, order and line endings stay.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, OpenOptions},
     io::{ErrorKind, Write},
     os::unix::fs::OpenOptionsExt,
-    path::Path,
+    path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,10 +14,7 @@ use jiff::Timestamp;
 use toml_edit::{Array, Datetime, DocumentMut, Item, Table, Value, value};
 
 use crate::{
-    Config, Error, Key, Secrets,
-    files::{BOM, Locked},
-    parse, paths,
-    watch::Inputs,
+    Config, Error, Key, Secret, SecretStore, Secrets, Settings, Upstream, files::Locked, parse, paths, watch::Inputs,
 };
 
 /// Writes the starter file, and never over anything.
@@ -39,11 +38,51 @@ pub fn edit(
     secrets: Secrets,
     change: impl FnOnce(&mut Draft) -> Result<(), Error>,
 ) -> Result<Config, Error> {
-    let path = paths::absolute(path.as_ref())?;
-    let file = Locked::existing(&path)?;
-    let (text, config) = apply(&path, &file.read()?, secrets, change)?;
-    file.replace(&text)?;
-    Ok(config)
+    let mut staged = Staged::lock(path.as_ref())?;
+    change(&mut staged.draft)?;
+    staged.check(secrets)?.commit()
+}
+
+/// [`edit`] in steps. No other toolweir process changes the file until this is committed or dropped.
+pub struct Staged {
+    pub draft: Draft,
+    path: PathBuf,
+    file: Locked,
+    old: String,
+}
+
+/// An edit that is valid, and not yet written.
+pub struct Checked {
+    file: Locked,
+    text: String,
+    secrets: BTreeMap<String, Secret>,
+    config: Config,
+}
+
+impl Staged {
+    pub fn lock(path: &Path) -> Result<Self, Error> {
+        let path = paths::absolute(path)?;
+        let file = Locked::existing(&path)?;
+        let old = file.read()?;
+        Ok(Self { draft: Draft::parse(&path, &old)?, path, file, old })
+    }
+
+    pub fn check(self, secrets: Secrets) -> Result<Checked, Error> {
+        let (text, config) = self.draft.check(&self.path, &self.old, secrets)?;
+        Ok(Checked { file: self.file, text, secrets: self.draft.secrets, config })
+    }
+}
+
+impl Checked {
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Secrets go first, so that a running gateway never meets a reference to nothing.
+    pub fn commit(self) -> Result<Config, Error> {
+        SecretStore::new(&self.config.server.data_dir).set_all_for(&self.secrets, || self.file.replace(&self.text))?;
+        Ok(self.config)
+    }
 }
 
 /// What [`edit`] would return, with nothing written.
@@ -54,37 +93,53 @@ pub fn preview(
 ) -> Result<Config, Error> {
     let path = paths::absolute(path.as_ref())?;
     let old = crate::files::read_text(&path).map_err(Error::io("read", &path))?;
-    Ok(apply(&path, &old, secrets, change)?.1)
-}
-
-fn apply(
-    path: &Path,
-    old: &str,
-    secrets: Secrets,
-    change: impl FnOnce(&mut Draft) -> Result<(), Error>,
-) -> Result<(String, Config), Error> {
-    let mut draft = Draft { document: parse::syntax(path, old.trim_start_matches(BOM))?.into_mut() };
+    let mut draft = Draft::parse(&path, &old)?;
     change(&mut draft)?;
-    let new = crate::files::saved_like(old, draft.document.to_string());
-    let check = |text| parse::text(path, text, secrets, &mut Inputs::default());
-    match check(&new) {
-        Ok(config) => Ok((new, config)),
-        Err(Error::Invalid(mut mistakes)) => {
-            // Mistakes that were there before have lines that the reader can open; the edit's own have none.
-            check(old)?;
-            mistakes.iter_mut().for_each(|mistake| mistake.place = None);
-            Err(Error::Invalid(mistakes))
-        }
-        Err(error) => Err(error),
-    }
+    Ok(draft.check(&path, &old, secrets)?.1)
 }
 
 /// The file while it is being edited.
+#[derive(Default)]
 pub struct Draft {
     pub document: DocumentMut,
+    /// Stored along with the file, and only if that is written.
+    pub secrets: BTreeMap<String, Secret>,
 }
 
 impl Draft {
+    fn check(&self, path: &Path, old: &str, secrets: Secrets) -> Result<(String, Config), Error> {
+        let new = crate::files::saved_like(old, self.document.to_string());
+        match self.load(path, &new, secrets) {
+            Ok(config) => Ok((new, config)),
+            Err(error @ Error::Invalid(_)) => {
+                // Mistakes that were there before have lines that the reader can open; the edit's own have none.
+                parse::text(path, old, secrets, &mut Inputs::default())?;
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn load(&self, path: &Path, text: &str, secrets: Secrets) -> Result<Config, Error> {
+        SecretStore::check(&self.secrets)?;
+        let mut loaded = parse::text(path, text, secrets, &mut Inputs::with_secrets(self.secrets.clone()));
+        if let Err(Error::Invalid(mistakes)) = &mut loaded {
+            mistakes.iter_mut().for_each(|mistake| mistake.place = None);
+        }
+        loaded
+    }
+
+    /// An upstream with all its secrets, whatever the rest of the file lacks. It must be enabled.
+    pub fn resolve_upstream(self, path: &Path, name: &str, settings: &Settings) -> Result<Arc<Upstream>, Error> {
+        let mut alone = Self { secrets: self.secrets, ..Self::default() };
+        if let Some(data_dir) = self.document.get("server").and_then(|server| server.get("data_dir")?.as_str()) {
+            alone.document["server"]["data_dir"] = value(data_dir);
+        }
+        alone.set("upstreams", name, settings)?;
+        let mut config = alone.load(&paths::absolute(path)?, &alone.document.to_string(), Secrets::Required)?;
+        config.upstreams.remove(name).ok_or_else(|| Error::Missing(format!("there is no upstream named `{name}`")))
+    }
+
     /// Adds `[section.name]`, after the section's other entries or else at the end.
     pub fn add(&mut self, section: &str, name: &str, mut entry: Table) -> Result<(), Error> {
         if !self.document.contains_key(section) {
@@ -132,7 +187,7 @@ impl Draft {
 impl Key {
     /// The key's `[keys.name]` entry.
     pub fn to_toml(&self) -> Result<String, Error> {
-        let mut draft = Draft { document: DocumentMut::new() };
+        let mut draft = Draft::default();
         draft.add_key(self)?;
         Ok(draft.document.to_string())
     }

@@ -6,6 +6,7 @@ pub mod clients;
 mod condition;
 mod deny_list;
 mod edit;
+mod entry;
 mod error;
 mod files;
 mod globs;
@@ -25,7 +26,8 @@ mod watch;
 
 pub use condition::Condition;
 pub use deny_list::DenyList;
-pub use edit::{Draft, edit, init, parse_expiry, preview};
+pub use edit::{Checked, Draft, Staged, edit, init, parse_expiry, preview};
+pub use entry::Settings;
 pub use error::{Diagnostic, Error, Excerpt, Place, Severity, closest};
 pub use files::{create_data_dir, read_text};
 pub use globs::{GlobError, Globs};

@@ -40,10 +40,12 @@ impl Salvage {
         Ok(paths::resolve(paths::folder_of(&self.path), &written))
     }
 
-    /// The hash of the key `name`, or several if a broken file defines it more than once.
+    /// The hashes of the key `name`: several after a rotation, or if a broken file defines it more than once.
     pub fn key_hashes(&self, name: &str) -> Result<Vec<KeyHash>, Error> {
         let tables = || self.pieces.iter().filter_map(|piece| piece.get("keys")?.as_table_like());
-        let hashes: Vec<_> = tables().filter_map(|keys| keys.get(name)?.get("hash")?.as_str()?.parse().ok()).collect();
+        let written =
+            tables().filter_map(|keys| keys.get(name)).flat_map(|key| [key.get("hash"), key.get("previous_hash")]);
+        let hashes: Vec<_> = written.filter_map(|hash| hash?.as_str()?.parse().ok()).collect();
         if !hashes.is_empty() {
             return Ok(hashes);
         }

@@ -40,16 +40,42 @@ impl SecretStore {
 
     /// Stores all of them or none.
     pub fn set_all(&self, secrets: &BTreeMap<String, Secret>) -> Result<(), Error> {
+        self.set_all_for(secrets, || Ok(()))
+    }
+
+    /// Puts the old values back if `step` fails.
+    pub(crate) fn set_all_for(
+        &self,
+        secrets: &BTreeMap<String, Secret>,
+        step: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if secrets.is_empty() {
+            return step();
+        }
+        Self::check(secrets)?;
+        let replaced: Vec<_> = self.0.update(|entries| {
+            Ok(secrets
+                .iter()
+                .map(|(name, value)| (name, entries.insert(name.clone(), value.expose().into())))
+                .collect())
+        })?;
+        let Err(error) = step() else { return Ok(()) };
+        self.0.update(|entries| {
+            entries.retain(|name, _| !secrets.contains_key(name));
+            entries.extend(replaced.into_iter().filter_map(|(name, old)| Some((name.clone(), old?))));
+            Ok(())
+        })?;
+        Err(error)
+    }
+
+    pub(crate) fn check(secrets: &BTreeMap<String, Secret>) -> Result<(), Error> {
         for (name, value) in secrets {
             names::check_entry(name).map_err(|rule| Error::Refused(format!("a secret's name {rule}")))?;
             if !(1..=Self::MAX_VALUE).contains(&value.expose().len()) {
                 return Err(Error::Refused("a secret cannot be empty or longer than 64 KiB".into()));
             }
         }
-        self.0.update(|entries| {
-            entries.extend(secrets.iter().map(|(name, value)| (name.clone(), value.expose().into())));
-            Ok(())
-        })
+        Ok(())
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::{Config, DenyList, Error, KeyHash, Secrets, parse};
+use crate::{Config, DenyList, Error, KeyHash, Secret, Secrets, parse};
 
 /// How long after a write in place the writer is taken to be done.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -55,7 +55,7 @@ impl Watch {
     /// written in place is left for the next call: its first half could be a valid, wider grant.
     pub fn changed(&mut self) -> bool {
         let (mut changed, mut unsettled) = (false, false);
-        for (path, then) in &self.inputs.0 {
+        for (path, then) in &self.inputs.files {
             let now = Stamp::of(path);
             if now != *then {
                 changed = true;
@@ -69,15 +69,23 @@ impl Watch {
 
 /// The files that a load drew on, as they were just before it read them.
 #[derive(Debug, Default)]
-pub(crate) struct Inputs(BTreeMap<PathBuf, Option<Stamp>>);
+pub(crate) struct Inputs {
+    files: BTreeMap<PathBuf, Option<Stamp>>,
+    /// Taken as if they were in the secret store.
+    pub unstored: BTreeMap<String, Secret>,
+}
 
 impl Inputs {
+    pub fn with_secrets(unstored: BTreeMap<String, Secret>) -> Self {
+        Self { unstored, ..Self::default() }
+    }
+
     pub fn note(&mut self, path: &Path) {
-        self.0.entry(path.into()).or_insert_with(|| Stamp::of(path));
+        self.files.entry(path.into()).or_insert_with(|| Stamp::of(path));
     }
 
     fn was_empty(&self, path: &Path) -> bool {
-        matches!(self.0.get(path), Some(Some(Stamp { size: 0, .. })))
+        matches!(self.files.get(path), Some(Some(Stamp { size: 0, .. })))
     }
 }
 

@@ -29,6 +29,7 @@ mod web;
 pub use explain::{ExplainError, Explained, explain};
 pub use faults::ChaosError;
 pub use listener::TlsError;
+pub use reload::Reloaded;
 pub use server::{Server, StartError, bind};
 pub use state::{Gateway, Operator, Phase};
 pub use status::{Load, Status, UpstreamStatus};

@@ -10,7 +10,7 @@ use config::{Config, Name, Watch};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use policy::Policy;
-use tokio::{runtime::Handle, sync::mpsc};
+use tokio::{runtime::Handle, sync::mpsc, task::JoinError};
 use upstream::{Notice, Upstream};
 
 use crate::{
@@ -57,6 +57,13 @@ impl Reloader {
     }
 }
 
+/// What came of an edit.
+pub struct Reloaded {
+    pub changes: Option<String>,
+    /// Why the file is not in force.
+    pub error: Option<String>,
+}
+
 /// A source that is built but not started.
 struct Prepared {
     source: Arc<Source>,
@@ -67,19 +74,44 @@ impl Gateway {
     /// Reads the file again if it has changed, and returns once that is in force or refused.
     pub async fn reload(self: &Arc<Self>) {
         let gateway = self.clone();
-        let changed = tokio::task::spawn_blocking(move || gateway.reload_blocking()).await;
-        if let Ok(Some(detail)) = changed {
-            let by = Operator { actor: "configuration file", address: "" };
-            if let Err(error) = self.record_change(by, "config/reload", "", &detail).await {
-                tracing::error!(%error, "a reload could not be recorded");
-            }
+        let changed = tokio::task::spawn_blocking(move || gateway.follow(&mut gateway.reloader.watch.lock())).await;
+        self.record_reload(changed.ok().flatten()).await;
+    }
+
+    /// Runs `edit`, which changes the file, and puts the result in force. No reload comes between the two, and none is
+    /// recorded for it: that is for the caller, who knows whose change it is.
+    pub async fn reload_after<T: Send + 'static, E: Send + 'static>(
+        self: &Arc<Self>,
+        edit: impl FnOnce(&Config) -> Result<T, E> + Send + 'static,
+    ) -> Result<(Result<T, E>, Reloaded), JoinError> {
+        let gateway = self.clone();
+        let work = move || {
+            let mut watch = gateway.reloader.watch.lock();
+            let earlier = gateway.follow(&mut watch);
+            let edited = edit(&gateway.config());
+            let changes = edited.is_ok().then(|| gateway.load(&mut watch)).flatten();
+            (earlier, edited, Reloaded { changes, error: gateway.reloader.error() })
+        };
+        let (earlier, edited, reloaded) = tokio::task::spawn_blocking(work).await?;
+        self.record_reload(earlier).await;
+        Ok((edited, reloaded))
+    }
+
+    async fn record_reload(&self, changes: Option<String>) {
+        let Some(detail) = changes else { return };
+        let by = Operator { actor: "configuration file", address: "" };
+        if let Err(error) = self.record_change(by, "config/reload", "", &detail).await {
+            tracing::error!(%error, "a reload could not be recorded");
         }
     }
 
+    fn follow(self: &Arc<Self>, watch: &mut Watch) -> Option<String> {
+        watch.changed().then(|| self.load(watch))?
+    }
+
     /// Says what changed.
-    fn reload_blocking(self: &Arc<Self>) -> Option<String> {
-        let mut watch = self.reloader.watch.lock();
-        if self.phase() == Phase::Draining || !watch.changed() {
+    fn load(self: &Arc<Self>, watch: &mut Watch) -> Option<String> {
+        if self.phase() == Phase::Draining {
             return None;
         }
         let before = self.config();

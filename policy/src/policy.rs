@@ -18,6 +18,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Policy {
     keys: HashMap<KeyHash, Arc<Caller>>,
+    /// Keys that a rotation has replaced.
+    retiring: HashMap<KeyHash, Arc<Caller>>,
     anonymous: Option<Arc<Caller>>,
     revoked: HashSet<KeyHash>,
     tokens: Tokens,
@@ -30,8 +32,17 @@ impl Policy {
             let before = previous.and_then(|policy| policy.find(credential)).and_then(|caller| caller.limiter.as_ref());
             Limiter::carry_over(rate, before)
         };
+        let mut retiring = HashMap::default();
         let keys = config.keys.values().map(|key| {
-            let limiter = limiter(Credential::Key(key.hash), key.rate_limit);
+            // Old and new key share one rate limit.
+            let known =
+                key.previous.map(|(hash, _)| hash).filter(|hash| previous.is_some_and(|it| it.keys.contains_key(hash)));
+            let limiter = limiter(Credential::Key(known.unwrap_or(key.hash)), key.rate_limit);
+            if let Some((hash, until)) = key.previous {
+                let expires = Some(key.expires.map_or(until, |expires| expires.min(until)));
+                let old = config::Key { hash, expires, ..config::Key::clone(key) };
+                retiring.insert(hash, Arc::new(Caller::for_key(&old, views.of(&key.grants), limiter.clone())));
+            }
             (key.hash, Arc::new(Caller::for_key(key, views.of(&key.grants), limiter)))
         });
         let keys = keys.collect();
@@ -39,7 +50,7 @@ impl Policy {
             Arc::new(Caller::anonymous(views.of(&anonymous.grants), limiter(Credential::None, anonymous.rate_limit)))
         });
         let tokens = Tokens::new(config, previous.map(|policy| &policy.tokens));
-        Self { keys, anonymous, tokens, revoked: config.revoked.iter().copied().collect() }
+        Self { keys, retiring, anonymous, tokens, revoked: config.revoked.iter().copied().collect() }
     }
 
     /// `None` is a request with no credential at all. A wrong one never falls back to anonymous.
@@ -69,7 +80,7 @@ impl Policy {
     fn find(&self, credential: Credential) -> Option<&Arc<Caller>> {
         match credential {
             Credential::None => self.anonymous.as_ref(),
-            Credential::Key(hash) => self.keys.get(&hash),
+            Credential::Key(hash) => self.keys.get(&hash).or_else(|| self.retiring.get(&hash)),
             Credential::Token => None,
         }
     }

@@ -1,6 +1,9 @@
 //! Makes what an upstream says fit for a log.
 
-use config::Transport;
+use config::{
+    Secret, Transport,
+    clients::{Spot, public_prefix},
+};
 
 /// Hides the secrets that we gave an upstream, should it repeat them.
 #[derive(Default)]
@@ -14,8 +17,8 @@ impl Redactor {
     const SHORTEST: usize = 6;
     const LONGEST_TEXT: usize = 1000;
 
-    pub fn new(transport: &Transport) -> Self {
-        let mut secrets: Vec<&str> = Vec::new();
+    pub fn new(transport: &Transport, sourced: &[Secret]) -> Self {
+        let mut secrets: Vec<&str> = sourced.iter().flat_map(|secret| secret.expose().lines()).map(str::trim).collect();
         match transport {
             Transport::Http(http) => {
                 secrets.extend(http.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next()));
@@ -28,7 +31,10 @@ impl Redactor {
                 let values = stdio.env.iter().filter(|(name, _)| !is_ambient(name)).map(|(_, value)| value.expose());
                 secrets.extend(values.flat_map(str::lines));
                 let before = std::iter::once("").chain(stdio.args.iter().map(String::as_str));
-                secrets.extend(before.zip(&stdio.args).filter_map(|(before, arg)| secret_in(before, arg)));
+                for (before, arg) in before.zip(&stdio.args) {
+                    let looks_secret = || Spot::After(before).may_be_secret(arg).then(|| &arg[public_prefix(arg)..]);
+                    secrets.extend(secret_in(before, arg).or_else(looks_secret));
+                }
             }
         }
         secrets.retain(|secret| secret.len() >= Self::SHORTEST);
@@ -78,11 +84,14 @@ mod tests {
     fn hides_what_a_child_was_given() {
         let args = ["server-files", "--token", "first-secret", "--api-key=second-secret", "pg://me:third-secret@db/x"];
         let env = [("TOKEN", "fourth-secret"), ("HOME", "/home/someone"), ("LOG", "debug")];
-        let redactor = Redactor::new(&Transport::Stdio(config::Stdio {
-            args: args.map(String::from).into(),
-            env: env.map(|(name, value)| (name.to_owned(), config::Secret::new(value))).into(),
-            ..Default::default()
-        }));
+        let redactor = Redactor::new(
+            &Transport::Stdio(config::Stdio {
+                args: args.map(String::from).into(),
+                env: env.map(|(name, value)| (name.to_owned(), config::Secret::new(value))).into(),
+                ..Default::default()
+            }),
+            &[],
+        );
         let said = b"server-files debug /home/someone first-secret second-secret third-secret\x1bfourth-secret\n";
         assert_eq!(redactor.clean(said), "server-files debug /home/someone [hidden] [hidden] [hidden] [hidden]");
     }

@@ -41,6 +41,7 @@ pub(crate) struct Standing {
     pub condition: Condition,
     pub breaker: Breaker,
     sharing: AtomicU8,
+    is_muted: AtomicBool,
 }
 
 /// Who needs a session to itself.
@@ -61,12 +62,18 @@ impl Standing {
         self.sharing.store(sharing, Relaxed);
     }
 
+    /// Keeps its status out of the log, where a test's would pass for that of the upstream in service.
+    pub fn mute(&self) {
+        self.is_muted.store(true, Relaxed);
+    }
+
     /// Returns whether the status has changed, which has then been announced.
     pub fn set(&self, outage: Option<Failure>) -> bool {
         let cause = outage.as_ref().map(ToString::to_string);
         let Some(status) = self.condition.set(outage) else { return false };
         let upstream = &*self.context.name;
         match cause {
+            _ if self.is_muted.load(Relaxed) => {}
             Some(cause) => tracing::warn!(upstream, status = status.as_str(), cause, "an upstream is down"),
             None => tracing::info!(upstream, "an upstream is ready"),
         }
@@ -103,7 +110,13 @@ impl Upstream {
         Arc::new(Self {
             own: Slot::new(None, context.hello.clone()),
             table: Table::default(),
-            standing: Arc::new(Standing { context: context.clone(), condition, breaker, sharing: sharing.into() }),
+            standing: Arc::new(Standing {
+                context: context.clone(),
+                condition,
+                breaker,
+                sharing: sharing.into(),
+                is_muted: false.into(),
+            }),
             gate: Gate::new(config.max_concurrent, config.max_queued),
             unmetered: 0.into(),
             schedule: Schedule::default(),

@@ -3,6 +3,7 @@
 mod audit;
 mod export;
 mod faults;
+mod registry;
 mod status;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/api/v1/audit/{id}", get(audit::read))
         .route("/api/v1/faults", get(faults::list).post(faults::add).delete(faults::clear))
         .route("/api/v1/faults/{id}", get(faults::read).delete(faults::remove))
+        .merge(registry::routes())
         .route_layer(middleware::from_fn_with_state(admin.clone(), auth::authenticate));
     Router::new()
         .route("/healthz", get(status::health))

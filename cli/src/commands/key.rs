@@ -80,6 +80,7 @@ fn create(args: &Create, path: &Path) -> anyhow::Result<()> {
         grants: args.grants.iter().map(|grant| grant.trim().into()).collect(),
         expires: args.expires,
         rate_limit: args.rate_limit,
+        previous: None,
     };
     let add = |draft: &mut Draft| draft.add_key(&key);
     let apply = if args.print { config::preview } else { config::edit };

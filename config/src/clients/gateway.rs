@@ -53,8 +53,7 @@ pub fn create_first_key(path: &Path, name: &str, grant: &str) -> Result<PathBuf,
     // Always a new key: one left from an earlier configuration may be revoked, or in other hands.
     let secret = crate::generate_key().map_err(Error::io("generate", &file))?;
     let hash = KeyHash::of(secret.expose());
-    let key =
-        Key { name: name.into(), hash, actor: None, grants: [grant.into()].into(), expires: None, rate_limit: None };
+    let key = Key { name: name.into(), hash, grants: [grant.into()].into(), ..Key::default() };
     crate::edit(path, Secrets::Optional, |draft| draft.add_key(&key))?;
     locked.replace(&format!("{}\n", secret.expose()))?;
     Ok(file)

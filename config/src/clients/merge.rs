@@ -79,7 +79,7 @@ fn merge(
         (true, Existing::Replace) => Merged::Replaced,
     };
     if client == Client::Codex {
-        let mut draft = Draft { document: super::import::parse_toml(path, old)? };
+        let mut draft = Draft { document: super::import::parse_toml(path, old)?, ..Draft::default() };
         let merged = entries.iter().map(|entry| into_toml(&mut draft, entry, verdict)).collect::<Result<_, _>>()?;
         return Ok((DocumentMut::to_string(&draft.document), merged));
     }

@@ -12,7 +12,7 @@ const MAX_LABEL: usize = 128;
 
 /// Where a value stands.
 #[derive(Clone, Copy)]
-pub(super) enum Spot<'a> {
+pub enum Spot<'a> {
     /// A header or a variable, by name.
     Named(&'a str),
     /// An argument, with the one before it.
@@ -31,8 +31,12 @@ impl Spot<'_> {
         }
     }
 
+    pub fn may_be_secret(self, text: &str) -> bool {
+        self.hides(&Template::text(text))
+    }
+
     /// Whether the literal text of `value` may hold a credential.
-    pub fn hides(self, value: &Template) -> bool {
+    pub(super) fn hides(self, value: &Template) -> bool {
         let text = value.skeleton();
         let is_path = value.literal().is_some() && text.len() > 1 && text.starts_with('/') && Path::new(&text).exists();
         let is_option = matches!(self, Self::After(_))
@@ -59,7 +63,7 @@ pub(super) fn names_a_secret(name: &str) -> bool {
 }
 
 /// How much of a sensitive `text` only says what it is: `--token=`, `Authorization: Bearer `, `https://host`.
-pub(super) fn public_prefix(text: &str) -> usize {
+pub fn public_prefix(text: &str) -> usize {
     let is_label = |label: &str| {
         (2..MAX_LABEL).contains(&label.len())
             && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))

@@ -65,6 +65,8 @@ pub struct Key {
     pub grants: Vec<Name>,
     pub expires: Option<Timestamp>,
     pub rate_limit: Option<Rate>,
+    /// The key that a rotation replaced, and until when it works.
+    pub previous: Option<(KeyHash, Timestamp)>,
 }
 
 /// What a request with no credential at all may do.

@@ -14,6 +14,8 @@ pub struct Upstream {
     /// When false, `transport` may lack what comes from a secret, a variable or a file, even its URLs.
     pub enabled: bool,
     pub transport: Transport,
+    /// What `transport` has from secrets, variables and files, to be kept out of logs.
+    pub sourced: Vec<Secret>,
     /// `None` detects the revision.
     pub protocol: Option<Revision>,
     /// How long a call may go without progress.
@@ -49,6 +51,7 @@ impl Upstream {
         Self {
             name: name.into(),
             enabled: true,
+            sourced: Vec::new(),
             protocol: None,
             timeout: Duration::from_secs(60),
             connect_timeout: Duration::from_secs(5),

@@ -86,7 +86,7 @@ fn key(table: &Section, grants: &Grants, owners: &mut HashMap<KeyHash, Name>) ->
     if name.eq_ignore_ascii_case("anonymous") {
         table.field.error("has the name that stands for callers with no key");
     }
-    let hash = table.require("hash", "\"sha256:…\", or let `toolweir key create` write the entry").and_then(|field| {
+    let mut read_hash = |field: Field| {
         // The key itself is what most often stands here by mistake.
         let field = field.hidden();
         let hash = field.parsed(str::parse)?;
@@ -96,12 +96,21 @@ fn key(table: &Section, grants: &Grants, owners: &mut HashMap<KeyHash, Name>) ->
             field.error(format_args!("is also the hash of the key `{owner}`"));
         }
         Some(hash)
-    });
+    };
+    let read_time = |field: Field| field.check(parse_time(&field.text_or_date()?));
+    let hash =
+        table.require("hash", "\"sha256:…\", or let `toolweir key create` write the entry").and_then(&mut read_hash);
+    let previous = match (table.get("previous_hash"), table.get("previous_expires")) {
+        (Some(hash), Some(expires)) => read_hash(hash).zip(read_time(expires)),
+        (None, None) => None,
+        _ => table.field.check(Err("`previous_hash` and `previous_expires` go together")),
+    };
     Key {
         hash: hash.unwrap_or_default(),
         actor: table.read("actor", Field::word).map(Arc::from),
         grants: grant_names(table, grants),
-        expires: table.read("expires", |field| field.check(parse_time(&field.text_or_date()?))),
+        expires: table.get("expires").and_then(read_time),
+        previous,
         rate_limit: table.read("rate_limit", Field::rate),
         name,
     }

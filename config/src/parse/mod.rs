@@ -62,6 +62,8 @@ struct Context<'a> {
     stored: OnceCell<Result<BTreeMap<String, Secret>, Error>>,
     /// The stored secrets that the file names in full.
     named_secrets: RefCell<BTreeSet<String>>,
+    /// What sources have given since this was last emptied.
+    resolved: RefCell<Vec<Secret>>,
     /// Where literal secrets start in the text, to keep them out of the digest.
     secret_offsets: RefCell<HashSet<usize>>,
 }
@@ -71,7 +73,7 @@ impl Context<'_> {
         self.stored.get_or_init(|| {
             let store = crate::SecretStore::new(&self.data_dir);
             self.inputs.borrow_mut().note(&store.path());
-            store.read()
+            Ok(store.read()?.into_iter().chain(self.inputs.borrow().unstored.clone()).collect())
         })
     }
 
@@ -100,6 +102,7 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
         data_dir: server::data_dir(document.as_item(), path),
         stored: OnceCell::new(),
         named_secrets: RefCell::default(),
+        resolved: RefCell::default(),
         secret_offsets: RefCell::default(),
     };
     let mut config = Config { path: path.into(), ..Config::default() };

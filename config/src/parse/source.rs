@@ -103,6 +103,7 @@ fn named<'a>(source: &Field<'a>) -> Option<Resolution<'a>> {
         "env" => from_env(source, name),
         _ => from_file(source, name)?,
     };
+    source.context.resolved.borrow_mut().extend(resolution.as_ref().ok().cloned());
     Some(resolution.and_then(|value| match value.expose() {
         "" => Err(source.unresolved(format!("names {}, which is empty", shown(name)), None)),
         _ => Ok(value),

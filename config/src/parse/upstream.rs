@@ -34,7 +34,10 @@ pub(super) fn all(field: &Field) -> BTreeMap<Name, Arc<Upstream>> {
 
 fn upstream(table: &Section) -> Upstream {
     let enabled = table.read("enabled", Field::boolean).unwrap_or(true);
-    let mut upstream = Upstream { enabled, ..Upstream::new(table.field.key, transport::read(table, enabled)) };
+    let resolved = &table.field.context.resolved;
+    resolved.take();
+    let transport = transport::read(table, enabled);
+    let mut upstream = Upstream { enabled, sourced: resolved.take(), ..Upstream::new(table.field.key, transport) };
     table.set("protocol", &mut upstream.protocol, protocol);
     resilience(table, &mut upstream);
     table.set("validate", &mut upstream.validate, Field::boolean);

@@ -87,6 +87,11 @@ impl Origin {
         self.failed_at.lock().filter(|at| at.elapsed() < Self::SHUNNED)
     }
 
+    /// Whether a connection can be opened.
+    pub async fn reach(&self) -> Result<(), Failure> {
+        self.connect().await.map(drop)
+    }
+
     pub(super) async fn connection(&self) -> Result<Box<Connection>, Failure> {
         match pool::take(self.id) {
             Some(connection) => Ok(connection),

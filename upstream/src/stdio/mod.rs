@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub(crate) use self::outbox::Outbox;
+pub(crate) use self::{outbox::Outbox, stderr::LastWords};
 use self::{
     process::Process,
     stderr::{Chatter, Stderr},

@@ -43,23 +43,38 @@ impl Chatter {
     }
 }
 
+/// The end of what one child has written to its standard error.
+#[derive(Clone)]
+pub(crate) struct LastWords {
+    pub started: Instant,
+    lines: Arc<Mutex<VecDeque<Vec<u8>>>>,
+}
+
+impl LastWords {
+    pub fn lines(&self, context: &Context) -> Vec<String> {
+        self.lines.lock().iter().map(|line| context.redactor.clean(line)).collect()
+    }
+}
+
 pub(super) struct Stderr {
     context: Arc<Context>,
-    last: Arc<Mutex<VecDeque<Vec<u8>>>>,
+    last: LastWords,
     reader: JoinHandle<()>,
 }
 
 impl Stderr {
     pub fn follow(context: Arc<Context>, pipe: ChildStderr) -> Self {
-        let last = Arc::<Mutex<_>>::default();
-        let reader = tokio::spawn(read(BufReader::new(pipe), Chatter::new(context.clone(), "stderr"), last.clone()));
+        let last = LastWords { started: Instant::now(), lines: Arc::default() };
+        *context.last_child.lock() = Some(last.clone());
+        let reader =
+            tokio::spawn(read(BufReader::new(pipe), Chatter::new(context.clone(), "stderr"), last.lines.clone()));
         Self { context, last, reader }
     }
 
     /// Waits up to `patience` for the stream to end. Call it once.
     pub async fn last_lines(&mut self, patience: Duration) -> String {
         _ = timeout(patience, &mut self.reader).await;
-        self.last.lock().iter().map(|line| self.context.redactor.clean(line)).collect::<Vec<_>>().join(" | ")
+        self.last.lines(&self.context).join(" | ")
     }
 }
 

@@ -15,7 +15,7 @@ use std::{
 pub use list::ServerList;
 pub(super) use list::{parse_toml, toml_as_json};
 use serde::Serialize;
-use toml_edit::{DocumentMut, Table, value};
+use toml_edit::{Table, value};
 
 use self::{entry::Candidate, list::Listed, table::Writer};
 use super::{
@@ -188,7 +188,7 @@ impl<'a> Run<'a> {
     /// Checks the entry as `serve` would. `Some` is the reason why it can only be kept disabled.
     fn vet(&self, name: &str, candidate: &Candidate, notes: &mut Vec<String>) -> Result<Option<String>, Stop> {
         let check = |enabled| {
-            let mut draft = Draft { document: DocumentMut::new() };
+            let mut draft = Draft::default();
             draft.document["server"]["data_dir"] = value(&*self.config.server.data_dir.to_string_lossy());
             draft.add("upstreams", name, Writer::new(name, None).table(candidate, enabled))?;
             parse::text(&self.config.path, &draft.document.to_string(), Secrets::Required, &mut Inputs::default())

@@ -1,0 +1,157 @@
+//! `/api/v1/upstreams`, `/api/v1/keys` and `/api/v1/grants`.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Json, Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use http::{HeaderMap, StatusCode, header};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    List, Problem,
+    auth::Administrator,
+    extract::{Body, MaybeBody, Segment},
+    registry::{self, Applied, Change, DEFAULT_OVERLAP, Entry, Kind, Probe, Registry, Settings},
+    state::Admin,
+};
+
+type App = State<Arc<Admin>>;
+type Answer = Result<Response, Problem>;
+
+pub(super) fn routes() -> Router<Arc<Admin>> {
+    let all = |kind: Kind| get(list).post(create).layer(Extension(kind));
+    let one = |kind: Kind| get(read).put(replace).patch(patch).delete(delete).layer(Extension(kind));
+    Router::new()
+        .route("/api/v1/upstreams", all(Kind::Upstream))
+        .route("/api/v1/upstreams/{name}", one(Kind::Upstream))
+        .route("/api/v1/upstreams/{name}/test", post(test))
+        .route("/api/v1/keys", all(Kind::Key))
+        .route("/api/v1/keys/{name}", one(Kind::Key))
+        .route("/api/v1/keys/{name}/rotate", post(rotate))
+        .route("/api/v1/keys/{name}/revoke", post(revoke))
+        .route("/api/v1/grants", all(Kind::Grant))
+        .route("/api/v1/grants/{name}", one(Kind::Grant))
+}
+
+impl Admin {
+    pub fn registry(&self) -> Registry {
+        Registry::of(&self.gateway.config())
+    }
+}
+
+async fn list(
+    State(admin): App,
+    _: Administrator,
+    Extension(kind): Extension<Kind>,
+) -> Result<Json<List<Entry>>, Problem> {
+    Ok(Json(admin.registry().off_thread(move |registry| registry.list(kind)).await?.into_iter().collect()))
+}
+
+async fn read(State(admin): App, _: Administrator, Extension(kind): Extension<Kind>, Segment(name): Segment) -> Answer {
+    let entry = admin.registry().off_thread(move |registry| registry.get(kind, &name)).await?;
+    Ok(reply(Applied { entry, ..Applied::default() }))
+}
+
+async fn create(
+    State(admin): App,
+    by: Administrator,
+    Extension(kind): Extension<Kind>,
+    Body(body): Body<Value>,
+) -> Answer {
+    let created =
+        registry::change(&admin.gateway, by.operator(), Change::Create { kind, entry: object(body)? }).await?;
+    let location = format!("/api/v1/{}/{}", kind.section(), created.entry.name());
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)], reply(created)).into_response())
+}
+
+async fn replace(
+    State(admin): App,
+    by: Administrator,
+    Extension(kind): Extension<Kind>,
+    Segment(name): Segment,
+    headers: HeaderMap,
+    Body(body): Body<Value>,
+) -> Answer {
+    let change = Change::Replace { kind, name, entry: object(body)?, if_match: if_match(&headers) };
+    registry::change(&admin.gateway, by.operator(), change).await.map(reply)
+}
+
+async fn patch(
+    State(admin): App,
+    by: Administrator,
+    Extension(kind): Extension<Kind>,
+    Segment(name): Segment,
+    headers: HeaderMap,
+    Body(body): Body<Value>,
+) -> Answer {
+    let change = Change::Patch { kind, name, patch: object(body)?, if_match: if_match(&headers) };
+    registry::change(&admin.gateway, by.operator(), change).await.map(reply)
+}
+
+async fn delete(
+    State(admin): App,
+    by: Administrator,
+    Extension(kind): Extension<Kind>,
+    Segment(name): Segment,
+    headers: HeaderMap,
+) -> Result<StatusCode, Problem> {
+    registry::change(&admin.gateway, by.operator(), Change::Delete { kind, name, if_match: if_match(&headers) })
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rotation {
+    overlap: Option<String>,
+}
+
+async fn rotate(
+    State(admin): App,
+    by: Administrator,
+    Segment(name): Segment,
+    MaybeBody(body): MaybeBody<Rotation>,
+) -> Answer {
+    let overlap = body.and_then(|body| body.overlap).map_or(Ok(DEFAULT_OVERLAP), |text| config::parse_duration(&text));
+    let overlap = overlap.map_err(|cause| Problem::bad_request(format_args!("`overlap`: {cause}")))?;
+    registry::change(&admin.gateway, by.operator(), Change::Rotate { name, overlap }).await.map(reply)
+}
+
+async fn revoke(State(admin): App, by: Administrator, Segment(name): Segment) -> Answer {
+    registry::change(&admin.gateway, by.operator(), Change::Revoke { name }).await.map(reply)
+}
+
+async fn test(
+    State(admin): App,
+    _: Administrator,
+    Segment(name): Segment,
+    MaybeBody(body): MaybeBody<Value>,
+) -> Result<Json<Probe>, Problem> {
+    let unsaved = body.map(object).transpose()?.filter(|entry| !entry.is_empty());
+    admin.registry().test(&name, unsaved).await.map(Json)
+}
+
+fn reply(Applied { mut entry, key, .. }: Applied) -> Response {
+    let etag = entry.etag();
+    entry.0.extend(key.map(|key| ("key".into(), key.expose().into())));
+    ([(header::ETAG, etag)], Json(entry)).into_response()
+}
+
+/// serde's own message would quote the body.
+fn object(body: Value) -> Result<Settings, Problem> {
+    match body {
+        Value::Object(settings) => Ok(settings),
+        _ => Err(Problem::bad_request("the body must be a JSON object")),
+    }
+}
+
+fn if_match(headers: &HeaderMap) -> Option<String> {
+    let tags =
+        headers.get_all(header::IF_MATCH).iter().map(|tags| String::from_utf8_lossy(tags.as_bytes()).into_owned());
+    tags.reduce(|all, more| all + "," + &more)
+}

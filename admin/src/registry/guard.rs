@@ -1,0 +1,100 @@
+//! What a change may not do to the machine, or to secrets that its author cannot read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use config::{Draft, Secret};
+use http::StatusCode;
+use serde_json::Value;
+
+use super::{
+    Kind, Settings, conflict,
+    secrets::{Incoming, named_in, refers_to},
+    shape::{dotted, each_part, each_value},
+};
+use crate::Problem;
+
+/// An upstream's values by pointer, sorted by what they could do.
+#[derive(Default)]
+struct Powers {
+    child: BTreeMap<String, Value>,
+    /// Variables and files of the gateway's machine.
+    local: BTreeMap<String, Value>,
+    addresses: BTreeMap<String, Value>,
+    secrets: BTreeSet<String>,
+}
+
+impl Powers {
+    fn of(entry: &Settings) -> Self {
+        let mut powers = Self::default();
+        each_value(&mut entry.clone(), &mut |place, value| {
+            let mut reads = place.is_path();
+            each_part("", value, &mut |_, part| {
+                reads |= ["env", "file", "inherit"].iter().any(|it| part.get(it).is_some())
+            });
+            let classes = [
+                (place.is_for_child(), &mut powers.child),
+                (reads, &mut powers.local),
+                (place.is_address(), &mut powers.addresses),
+            ];
+            for (_, class) in classes.into_iter().filter(|(belongs, _)| *belongs) {
+                class.insert(place.pointer.into(), value.clone());
+            }
+            powers.secrets.append(&mut named_in(value));
+        });
+        powers
+    }
+}
+
+/// For `allow_exec = false`. What the file already has may stay, for as long as it goes to the same address.
+pub(super) fn confine(entry: &Settings, saved: &Settings, incoming: &Incoming, draft: &Draft) -> Result<(), Problem> {
+    let forbidden = |what: String, remedy: &str| {
+        Err(Problem::new(StatusCode::FORBIDDEN, format_args!("`admin.allow_exec` is false, so {what}: {remedy}")))
+    };
+    let (new, old) = (Powers::of(entry), Powers::of(saved));
+    let is_rewritten = |values: &BTreeMap<String, Value>| {
+        values.values().flat_map(named_in).any(|name| incoming.values.contains_key(&name))
+    };
+    // A variable such as LD_PRELOAD is as good as a command.
+    if !new.child.is_empty() && (new.child != old.child || is_rewritten(&new.child)) {
+        return forbidden("`command`, `args`, `cwd` and `env` cannot be set from here".into(), "edit the file");
+    }
+    let goes_where = |other: &Powers| {
+        (&other.addresses, &other.child) == (&new.addresses, &new.child) && !is_rewritten(&new.addresses)
+    };
+    let stays = goes_where(&old);
+    if let Some((pointer, _)) = new.local.iter().find(|(at, value)| !stays || old.local.get(*at) != Some(value)) {
+        let what = format!("`{}` cannot read a variable or a file of the gateway's machine", dotted(pointer));
+        return forbidden(what, "give a secret with its value, or edit the file");
+    }
+    if let Some(pointer) = incoming.restored.first().filter(|_| !stays) {
+        return forbidden(
+            format!("the hidden `{}` cannot go to a new address", dotted(pointer)),
+            "give its value again",
+        );
+    }
+    let peers = draft.entries(Kind::Upstream.section()).map(|(_, other)| Powers::of(&other)).filter(goes_where);
+    let sent_there: BTreeSet<_> = peers.flat_map(|peer| peer.secrets).collect();
+    if new.secrets.iter().any(|name| !incoming.values.contains_key(name) && !sent_there.contains(name)) {
+        return forbidden("a stored secret cannot go to a new address".into(), "give its `value` again");
+    }
+    Ok(())
+}
+
+/// Giving a value to a name that something else uses would silently replace that one's credential.
+pub(super) fn protect_shared(
+    saved: &Settings,
+    incoming: &Incoming,
+    stored: &BTreeMap<String, Secret>,
+    draft: &Draft,
+) -> Result<(), Problem> {
+    let own = Powers::of(saved).secrets;
+    let is_foreign = |(name, value): &(&String, &Secret)| !own.contains(*name) && stored.get(*name) != Some(value);
+    let foreign: Vec<_> = incoming.values.iter().filter(is_foreign).map(|(name, _)| name).collect();
+    let used = if foreign.is_empty() { BTreeSet::new() } else { named_in(&draft.settings().into()) };
+    match foreign.into_iter().find(|name| used.iter().any(|written| refers_to(written, name))) {
+        Some(name) => Err(conflict(format_args!(
+            "the secret `{name}` is in use elsewhere: choose another name, or leave out `value` to share it"
+        ))),
+        None => Ok(()),
+    }
+}

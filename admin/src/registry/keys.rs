@@ -1,0 +1,103 @@
+//! What is particular to keys: generating, rotating and revoking them.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use config::{DenyList, KeyHash, Salvage, Secret};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Applied, Entry, Kind, Registry, Settings, conflict, internal};
+use crate::Problem;
+
+/// How long the old key works after a rotation, unless told otherwise.
+pub const DEFAULT_OVERLAP: Duration = Duration::from_hours(24);
+
+const HASHES: [&str; 2] = ["hash", "previous_hash"];
+
+pub(super) fn show(key: &mut Settings, revoked: &BTreeSet<KeyHash>) {
+    let expires = key.get("expires").and_then(Value::as_str).and_then(|time| config::parse_time(time).ok());
+    let status = if hash_in(key, "hash").is_some_and(|hash| revoked.contains(&hash)) {
+        "revoked"
+    } else if expires.is_some_and(|time| time <= Timestamp::now()) {
+        "expired"
+    } else {
+        "active"
+    };
+    key.insert("status".into(), status.into());
+    // What is no hash is most likely the key itself.
+    for setting in HASHES {
+        if hash_in(key, setting).is_none() {
+            key.remove(setting);
+        }
+    }
+}
+
+fn hash_in(key: &Settings, setting: &str) -> Option<KeyHash> {
+    key.get(setting)?.as_str()?.parse().ok()
+}
+
+pub(super) fn generate_unless_given(key: &mut Settings) -> Result<Option<Secret>, Problem> {
+    key.get("hash").is_none_or(Value::is_null).then(|| generate(key)).transpose()
+}
+
+fn generate(key: &mut Settings) -> Result<Secret, Problem> {
+    let secret = config::generate_key().map_err(internal)?;
+    key.insert("hash".into(), KeyHash::of(secret.expose()).to_string().into());
+    Ok(secret)
+}
+
+/// Only a rotation changes which keys work: an entry that was read before one must not undo it.
+pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem> {
+    key.remove("status");
+    key.remove("key");
+    if let Some(Value::String(expires)) = key.get_mut("expires")
+        && config::parse_time(expires).is_err()
+        && let Ok(time) = config::parse_expiry(expires, Timestamp::now())
+    {
+        *expires = time.to_string();
+    }
+    if saved.is_empty() {
+        return Ok(());
+    }
+    if key.contains_key("hash") && hash_in(key, "hash") != hash_in(saved, "hash") {
+        return Err(conflict("`hash` is not the key's: leave it out, and rotate the key to replace it"));
+    }
+    for setting in HASHES.into_iter().chain(["previous_expires"]) {
+        key.remove(setting);
+        key.extend(saved.get(setting).map(|value| (setting.into(), value.clone())));
+    }
+    Ok(())
+}
+
+pub(super) fn rotate(key: &mut Settings, overlap: Duration) -> Result<Secret, Problem> {
+    key.retain(|setting, _| !setting.starts_with("previous_"));
+    if let Some(old) = key.remove("hash").filter(|_| !overlap.is_zero()) {
+        let until = Timestamp::now().checked_add(overlap + Duration::from_millis(999));
+        let until = until.and_then(|until| Timestamp::from_second(until.as_second()));
+        let until = until.map_err(|_| Problem::bad_request("`overlap` is too long"))?;
+        key.extend([("previous_hash".into(), old), ("previous_expires".into(), until.to_string().into())]);
+    }
+    generate(key)
+}
+
+impl Registry {
+    /// `name` may also be a hash.
+    pub(super) fn revoke(&self, name: &str) -> Result<Applied, Problem> {
+        let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| Salvage::read(&self.path)?.key_hashes(name));
+        if hashes.is_err() && name.starts_with("tw_") {
+            return Err(Problem::bad_request("give the key's name or hash, not the key itself"));
+        }
+        let (deny_list, mut newly) = (DenyList::new(&self.data_dir), false);
+        for hash in hashes? {
+            let failed = |error| internal(format_args!("the key is NOT revoked: {error}"));
+            newly |= deny_list.revoke(hash, name).map_err(failed)?;
+        }
+        let bare = |_| Entry([("name".into(), name.into()), ("status".into(), "revoked".into())].into_iter().collect());
+        Ok(Applied {
+            entry: self.get(Kind::Key, name).unwrap_or_else(bare),
+            warnings: Vec::from_iter((!newly).then(|| format!("the key `{name}` was already revoked"))),
+            summary: format!("revoked key {name}"),
+            key: None,
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! Upstreams, keys and grants: reading, changing and testing the file's entries as JSON.
+//!
+//! The admin API, the console and the commands all come here. A [`Registry`] works on the file alone; [`change`] also
+//! puts the change in force and audits it.
+
+mod change;
+mod guard;
+mod keys;
+mod secrets;
+mod shape;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use config::Settings;
+use config::{Config, DenyList, Draft, KeyHash, Salvage, Secret, SecretStore, Secrets};
+use gateway::{Gateway, Operator};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+pub use upstream::{Probe, ProbedTool, Stage, Timings};
+
+pub use self::{
+    change::{Applied, Change},
+    keys::DEFAULT_OVERLAP,
+};
+use crate::Problem;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Upstream,
+    Key,
+    Grant,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Upstream, Self::Key, Self::Grant];
+
+    /// Its table in the file, and its path in the API.
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::Upstream => "upstreams",
+            Self::Key => "keys",
+            Self::Grant => "grants",
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        self.section().trim_end_matches('s')
+    }
+}
+
+/// An entry's table with its `name`, and a key's `status`. It holds no secret: a stored one reads
+/// `{"secret": name, "configured": bool}`, and a literal `{"hidden": pointer, "configured": true, "shown": text}`.
+/// Both can be written back as they are.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Entry(pub Settings);
+
+impl Entry {
+    pub fn name(&self) -> &str {
+        self.get("name").as_str().unwrap_or_default()
+    }
+
+    /// Null if it is not set.
+    pub fn get(&self, setting: &str) -> &Value {
+        self.0.get(setting).unwrap_or(&Value::Null)
+    }
+
+    /// With its quotes. No secret goes into it: writing back what was read keeps whichever secret is current.
+    pub fn etag(&self) -> String {
+        let digest = KeyHash::of(Value::from(self.0.clone()).to_string()).0;
+        format!("\"{}\"", digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    }
+}
+
+/// The entries of one configuration file. Apart from [`Registry::test`], its functions block.
+#[derive(Debug, Clone)]
+pub struct Registry {
+    path: PathBuf,
+    data_dir: PathBuf,
+    allow_exec: bool,
+    secrets: Secrets,
+    limits: config::Limits,
+}
+
+impl Registry {
+    /// For a command, whose user could as well edit the file, but may lack the gateway's variables.
+    pub fn at(path: &Path) -> Result<Self, Problem> {
+        let data_dir = Salvage::read(path)?.data_dir()?;
+        Ok(Self {
+            path: path.into(),
+            data_dir,
+            allow_exec: true,
+            secrets: Secrets::Optional,
+            limits: Default::default(),
+        })
+    }
+
+    /// For the admin of the gateway that runs on `config`.
+    pub fn of(config: &Config) -> Self {
+        Self {
+            path: config.path.clone(),
+            data_dir: config.server.data_dir.clone(),
+            allow_exec: config.admin.allow_exec,
+            secrets: Secrets::Required,
+            limits: config.limits.clone(),
+        }
+    }
+
+    /// Sorted by name.
+    pub fn list(&self, kind: Kind) -> Result<Vec<Entry>, Problem> {
+        let (draft, view) = (Draft::read(&self.path)?, self.view(kind)?);
+        let mut entries: Vec<_> = draft.entries(kind.section()).map(|(name, saved)| view.show(name, saved)).collect();
+        entries.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(entries)
+    }
+
+    pub fn get(&self, kind: Kind, name: &str) -> Result<Entry, Problem> {
+        Ok(self.view(kind)?.show(name, saved(&Draft::read(&self.path)?, kind, name)?))
+    }
+
+    /// Tests the saved upstream, even if it is disabled, or else `unsaved` in its place. Nothing is written.
+    /// An upstream that fails is a [`Probe`] that is not `ok`; a problem means that nothing was tried.
+    pub async fn test(&self, name: &str, unsaved: Option<Settings>) -> Result<Probe, Problem> {
+        static TESTS: Semaphore = Semaphore::const_new(16);
+        let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "16 connection tests are running: try again soon");
+        let _turn = TESTS.try_acquire().map_err(busy)?;
+        let name = name.to_owned();
+        let upstream = self.off_thread(move |registry| registry.candidate(&name, unsaved)).await?;
+        Ok(upstream::probe(upstream, &self.limits).await)
+    }
+
+    /// Runs a blocking function, such as [`Registry::list`], where it holds up no other request.
+    pub async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let registry = self.clone();
+        tokio::task::spawn_blocking(move || work(&registry)).await.map_err(internal)?
+    }
+
+    fn view(&self, kind: Kind) -> Result<View, Problem> {
+        let mut view = View { kind, stored: BTreeMap::new(), revoked: BTreeSet::new() };
+        match kind {
+            Kind::Upstream => view.stored = SecretStore::new(&self.data_dir).read()?,
+            Kind::Key => view.revoked = DenyList::new(&self.data_dir).read()?,
+            Kind::Grant => {}
+        }
+        Ok(view)
+    }
+}
+
+/// Makes the change, and returns once it is in force and audited. It goes through even if the caller stops waiting.
+pub async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
+    // A leaked key must be stopped whatever else is wrong.
+    if gateway.audit().is_refusing() && !matches!(change, Change::Revoke { .. }) {
+        let detail = "the audit log cannot record the change, so nothing was changed";
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+    }
+    let (gateway, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
+    let task = async move {
+        let (method, upstream) = (change.method(), change.upstream().to_owned());
+        let edit = move |config: &Config| Registry::of(config).apply(change);
+        let (applied, reloaded) = gateway.reload_after(edit).await.map_err(internal)?;
+        let applied = applied?;
+        // More than one entry changes when they share a secret, or when someone has edited the file at that moment.
+        let others = reloaded.changes.filter(|changes| changes.contains(", ")).map(|all| format!(" (in all: {all})"));
+        let detail = applied.summary.clone() + &others.unwrap_or_default();
+        let by = Operator { actor: &actor, address: &address };
+        let unavailable = |detail| Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail);
+        let recorded = gateway.record_change(by, &method, &upstream, &detail).await;
+        recorded.map_err(|error| unavailable(format!("the change is made, but was not recorded: {error}")))?;
+        match reloaded.error.filter(|_| method != "keys/revoke") {
+            Some(error) => Err(unavailable(format!("the change is saved, but not in force: {error}"))),
+            None => Ok(applied),
+        }
+    };
+    tokio::spawn(task).await.map_err(internal)?
+}
+
+/// What it takes to show entries of one kind.
+struct View {
+    kind: Kind,
+    stored: BTreeMap<String, Secret>,
+    revoked: BTreeSet<KeyHash>,
+}
+
+impl View {
+    fn show(&self, name: &str, mut settings: Settings) -> Entry {
+        match self.kind {
+            Kind::Upstream => secrets::mask(&mut settings, &self.stored),
+            Kind::Key => keys::show(&mut settings, &self.revoked),
+            Kind::Grant => {}
+        }
+        settings.insert("name".into(), name.into());
+        Entry(settings)
+    }
+}
+
+fn saved(draft: &Draft, kind: Kind, name: &str) -> Result<Settings, Problem> {
+    draft.entry(kind.section(), name).ok_or_else(|| {
+        let names: Vec<_> = draft.entries(kind.section()).map(|(name, _)| name).collect();
+        let help = config::closest(name, names).map(|close| format!("; did you mean `{close}`?")).unwrap_or_default();
+        // A key itself is easily given in place of its name.
+        let named = if name.starts_with("tw_") { "of that name".into() } else { format!("named `{name}`") };
+        Problem::not_found(format_args!("there is no {} {named}{help}", kind.noun()))
+    })
+}
+
+fn conflict(detail: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::CONFLICT, detail)
+}
+
+fn internal(error: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+}

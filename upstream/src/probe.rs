@@ -1,0 +1,149 @@
+//! The connection test: connect, shake hands and list the tools, once.
+
+use std::{sync::Arc, time::Duration};
+
+use mcp::{Document, ListKind, Revision};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
+
+use crate::{Failure, Upstream, context::Context, session::within};
+
+/// For all stages together. The upstream's own time limits hold too.
+const LONGEST: Duration = Duration::from_mins(1);
+/// Then whatever is left is killed.
+const GOODBYE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// Opening a connection, TLS included, or starting the child.
+    #[default]
+    Connect,
+    Initialize,
+    Tools,
+}
+
+/// How a test went. Its text may be the server's, with secrets and control characters taken out.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Probe {
+    pub ok: bool,
+    /// The last that was begun: on failure, the one that failed.
+    pub stage: Stage,
+    /// `modern` or `legacy`.
+    pub era: Option<String>,
+    pub protocol: Option<Revision>,
+    /// The name and version that the server gives.
+    pub server: Option<String>,
+    pub timings: Timings,
+    pub tools: Vec<ProbedTool>,
+    pub cause: Option<String>,
+    /// A child's last lines, on failure.
+    pub stderr: Vec<String>,
+}
+
+/// A stage that was not begun has none.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Timings {
+    pub connect_ms: Option<f64>,
+    pub initialize_ms: Option<f64>,
+    pub tools_ms: Option<f64>,
+    pub total_ms: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProbedTool {
+    pub name: String,
+    pub description: String,
+    /// The server's own `readOnlyHint`.
+    pub read_only: bool,
+}
+
+/// Reaches the server as the gateway would, on a connection or child of its own, which is gone on return.
+pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits) -> Probe {
+    let (notices, _unread) = mpsc::channel(16);
+    let upstream = match Upstream::new(config, limits, notices) {
+        Ok(upstream) => upstream,
+        Err(error) => return Probe { cause: Some(error.to_string()), ..Probe::default() },
+    };
+    upstream.standing.mute();
+    let mut run = Run { upstream: &upstream, begun: vec![Instant::now()], probe: Probe::default() };
+    let outcome = within(LONGEST, run.stages()).await;
+    let probe = run.conclude(outcome);
+    if !probe.ok || timeout(GOODBYE, upstream.shutdown()).await.is_err() {
+        upstream.abort();
+        upstream.shutdown().await;
+    }
+    probe
+}
+
+struct Run<'a> {
+    upstream: &'a Arc<Upstream>,
+    /// When each stage so far began.
+    begun: Vec<Instant>,
+    probe: Probe,
+}
+
+impl Run<'_> {
+    async fn stages(&mut self) -> Result<(), Failure> {
+        let context = &self.upstream.context;
+        if !context.is_stdio() {
+            futures_util::future::select_ok(context.origins.iter().map(|origin| Box::pin(origin.reach()))).await?;
+            self.begun.push(Instant::now());
+        }
+        let description = self.upstream.describe().await?;
+        self.note_start_of_child();
+        self.begun.push(Instant::now());
+        self.probe.protocol = Some(description.revision);
+        self.probe.era = Some(if description.revision.is_modern() { "modern" } else { "legacy" }.into());
+        self.probe.server = description.server_info.as_deref().and_then(|info| server_of(context, info));
+        let listing = self.upstream.list(ListKind::Tools, None).await?;
+        self.probe.tools = listing.items.iter().filter_map(|tool| tool_of(context, tool.get())).collect();
+        Ok(())
+    }
+
+    /// A child is started by the handshake.
+    fn note_start_of_child(&mut self) {
+        if self.begun.len() == 1 {
+            self.begun.extend(self.upstream.context.last_child.lock().as_ref().map(|child| child.started));
+        }
+    }
+
+    fn conclude(mut self, outcome: Result<(), Failure>) -> Probe {
+        self.note_start_of_child();
+        let stage = [Stage::Connect, Stage::Initialize, Stage::Tools][self.begun.len() - 1];
+        let (context, start, end) = (&self.upstream.context, self.begun[0], Instant::now());
+        self.begun.push(end);
+        let ms = |from: Instant, to: Instant| (to - from).as_micros() as f64 / 1000.0;
+        let [connect_ms, initialize_ms, tools_ms] =
+            [0, 1, 2].map(|stage| Some(ms(*self.begun.get(stage)?, *self.begun.get(stage + 1)?)));
+        let timings = Timings { connect_ms, initialize_ms, tools_ms, total_ms: ms(start, end) };
+        let Err(failure) = outcome else { return Probe { ok: true, stage, timings, ..self.probe } };
+        let stderr = context.last_child.lock().as_ref().map(|child| child.lines(context)).unwrap_or_default();
+        // A failed handshake is worded for calls, to which it means an upstream that cannot be reached.
+        let is_outage = failure.kind == crate::FailureKind::Unreachable && stage > Stage::Connect;
+        let cause = if is_outage && !failure.cause.is_empty() { failure.cause } else { failure.to_string() };
+        Probe { stage, timings, cause: Some(cause), stderr, ..self.probe }
+    }
+}
+
+fn server_of(context: &Context, info: &str) -> Option<String> {
+    let info = Document::shallow(info).ok()?;
+    let (name, version) = (info.root().text_of("name")?, info.root().text_of("version").unwrap_or_default());
+    Some(clean(context, &format!("{name} {version}")))
+}
+
+fn tool_of(context: &Context, tool: &str) -> Option<ProbedTool> {
+    let tool: serde_json::Value = serde_json::from_str(tool).ok()?;
+    Some(ProbedTool {
+        name: clean(context, tool["name"].as_str()?),
+        description: clean(context, tool["description"].as_str().unwrap_or_default()),
+        read_only: tool["annotations"]["readOnlyHint"] == true,
+    })
+}
+
+fn clean(context: &Context, text: &str) -> String {
+    context.redactor.clean(context.credentials.hide(text).as_bytes())
+}
