@@ -126,3 +126,17 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
     assert!(until_status(&rig, "unauthorized").await.contains("another URL"));
     assert!(elsewhere.seen("*").is_empty());
 }
+
+#[tokio::test]
+async fn the_lab_takes_client_credentials_that_no_client_file_gets() {
+    let scratch = tempfile::tempdir().unwrap();
+    let lab = Process::spawn(toolweir(scratch.path(), &["lab", "--listen", "127.0.0.1:0"]));
+    let origin = lab.origin_after("lab servers:").await;
+    let oauth = format!("token_url = '{origin}/oauth/token'\nclient_id = 'lab-client'\nclient_secret = 'lab-secret'");
+    let setup = Rig::builder().upstream_url("lab", &format!("{origin}/secure/mcp")).set("upstreams.lab.oauth", &oauth);
+    let rig = setup.standard_keys().start().await;
+    until_status(&rig, "ready").await;
+    assert!(rig.client(Era::Legacy, "reader").await.tool_names().await.len() > 1);
+    let direct = rig.cli(&["client", "claude-code", "--direct"]).await;
+    assert!(direct.stderr.contains("client credentials") && !direct.stdout.contains("secure"), "{direct:?}");
+}

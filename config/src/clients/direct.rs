@@ -53,6 +53,11 @@ impl Reader<'_> {
     fn server(&mut self, table: &Value) -> Result<Server, String> {
         match &self.upstream.transport {
             Transport::Http(http) if http.tls != UpstreamTls::default() => Err("it needs its own TLS settings".into()),
+            Transport::Http(http)
+                if http.oauth.as_ref().is_some_and(|it| it.flow == crate::Flow::ClientCredentials) =>
+            {
+                Err("it uses the gateway's client credentials".into())
+            }
             Transport::Http(http) => Ok(Server::Http {
                 url: self.value(table["url"].get(0).unwrap_or(&table["url"]), Spot::Url, "url"),
                 headers: self.pairs(table, "headers")?,
