@@ -8,11 +8,13 @@ mod auth;
 mod client;
 mod endpoints;
 mod extract;
+pub mod human;
 mod listener;
 mod problem;
 pub mod registry;
 mod service;
 mod state;
+pub mod story;
 
 pub use api::{Fault, List, Status};
 pub use client::{Client, ClientError};

@@ -83,7 +83,7 @@ fn text(text: Option<&str>) -> String {
 }
 
 /// Spells out control characters and the marks that reorder text.
-fn without_controls(text: String) -> String {
+pub fn without_controls(text: String) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(steers) {
         return text;

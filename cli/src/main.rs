@@ -3,13 +3,13 @@
 mod arguments;
 mod commands;
 mod connect;
-mod human;
 mod logging;
 mod output;
 mod runtime;
 
 use std::{path::PathBuf, process::ExitCode};
 
+use admin::human;
 use clap::Parser;
 
 #[global_allocator]

@@ -6,11 +6,13 @@ use axum::{Json, extract::State, response::IntoResponse};
 use http::{StatusCode, header};
 use policy::{FaultId, FaultSpec, LiveFault};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     List, Problem,
     auth::Administrator,
     extract::{Body, Segment},
+    human,
     state::Admin,
 };
 
@@ -23,6 +25,36 @@ pub struct Fault {
     pub spec: FaultSpec,
     pub hits: u64,
     pub time_left_ms: u64,
+}
+
+/// For people.
+impl Fault {
+    /// The patterns for the upstream, the tool and the key.
+    pub fn targets(&self) -> [&str; 3] {
+        [&self.spec.upstream, &self.spec.tool, &self.spec.key].map(|glob| glob.as_deref().unwrap_or("*"))
+    }
+
+    pub fn tally(&self) -> String {
+        self.spec.count.map_or_else(|| self.hits.to_string(), |count| format!("{}/{count}", self.hits))
+    }
+
+    pub fn time_left(&self) -> String {
+        human::micros(self.time_left_ms.saturating_mul(1000))
+    }
+
+    /// The rest of what was set.
+    pub fn settings(&self) -> String {
+        let FaultSpec { jitter, probability, .. } = self.spec;
+        let is_chancy = jitter.is_some_and(|jitter| !jitter.is_zero()) || probability.is_some_and(|p| p < 1.0);
+        let spec = serde_json::to_value(&self.spec).unwrap_or_default();
+        let shown = spec.as_object().into_iter().flatten().filter(|(name, _)| match name.as_str() {
+            "kind" | "upstream" | "tool" | "key" | "count" | "ttl" => false,
+            "probability" | "seed" => is_chancy,
+            _ => true,
+        });
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        shown.map(|(name, value)| format!("{name}={}", text(value))).collect::<Vec<_>>().join(" ")
+    }
 }
 
 impl From<LiveFault> for Fault {

@@ -18,6 +18,24 @@ pub struct Status {
     pub gateway: gateway::Status,
 }
 
+impl Status {
+    /// What an operator should see to. Only the one about the configuration has several lines.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let (gateway, audit) = (&self.gateway, &self.gateway.audit);
+        let own = [
+            audit.refusing.map(|why| format!("calls are refused, as {why}")),
+            audit.store_error.as_ref().map(|error| format!("rows are not reaching the store: {error}")),
+            audit.disk_low.then(|| "the disk is nearly full: add space, or set `audit.retention`".into()),
+            (audit.damaged > 0).then(|| "part of the audit journal was damaged and set aside: see the log".into()),
+        ];
+        let config =
+            gateway.config_error.as_ref().map(|error| format!("the configuration file is not in force\n{error}"));
+        let upstreams = gateway.upstreams.iter();
+        let rejected = upstreams.flat_map(|source| source.rejected.iter().map(|why| format!("{}: {why}", source.name)));
+        own.into_iter().flatten().chain(rejected).map(audit::without_controls).chain(config)
+    }
+}
+
 impl Admin {
     pub fn status(&self) -> Status {
         let config = self.gateway.config();

@@ -5,7 +5,6 @@ use std::{process::ExitCode, time::Duration};
 use admin::{Client, Fault, List};
 use config::parse_duration;
 use policy::{FaultKind, FaultSpec};
-use serde_json::Value;
 
 use crate::{
     Global,
@@ -15,24 +14,15 @@ use crate::{
     runtime::block_on,
 };
 
-const KINDS: &str = "\
-Kinds, by what the upstream seems to do:
-  timeout         never answer
-  rate_limit      answer 429 (--retry-after)
-  drop            be unreachable
-  latency         answer late (--delay, --jitter)
-  status          answer with an HTTP error (--status, --retry-after)
-  revoke          reject the gateway's credential
-  tool_error      return isError (--message)
-  lose_reply      run the call, then lose the connection
-  cut_stream      die part-way through its reply (--bytes)
-  slow_stream     drip its reply (--delay, --bytes)
-  corrupt         run the call and answer with invalid JSON-RPC
-  forget_session  have restarted
-  hide_tool       withdraw a tool
-
-Example:
-  toolweir fault add timeout --upstream github --tool 'search_*' --probability 0.2 --ttl 5m";
+fn kinds_help() -> String {
+    let kinds = FaultKind::ALL.map(|kind| {
+        let flags: Vec<_> = kind.options().map(|option| format!("--{}", option.replace('_', "-"))).collect();
+        let flags = if flags.is_empty() { String::new() } else { format!(" ({})", flags.join(", ")) };
+        format!("  {:16}{}{flags}\n", kind.as_str(), kind.meaning())
+    });
+    let example = "toolweir fault add timeout --upstream github --tool 'search_*' --probability 0.2 --ttl 5m";
+    format!("Kinds, by what the upstream seems to do:\n{}\nExample:\n  {example}", kinds.concat())
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +35,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make an upstream seem to fail, and print the fault's id
-    #[command(after_help = KINDS)]
+    #[command(after_help = kinds_help())]
     Add(Box<Add>),
     /// List the live faults with their hits and time left
     List {
@@ -178,26 +168,11 @@ fn list(faults: Vec<Fault>, json: bool) -> anyhow::Result<()> {
         return Ok(());
     }
     let mut table = Table::new(["ID", "KIND", "UPSTREAM", "TOOL", "KEY", "HITS", "LEFT", "SETTINGS"]);
-    for Fault { id, spec, hits, time_left_ms } in &faults {
-        let [upstream, tool, key] = [&spec.upstream, &spec.tool, &spec.key].map(|glob| glob.as_deref().unwrap_or("*"));
-        let hits = spec.count.map_or_else(|| hits.to_string(), |count| format!("{hits}/{count}"));
-        let left = human::micros(time_left_ms.saturating_mul(1000));
-        table.row([&**id, spec.kind.as_str(), upstream, tool, key, &hits, &left, &settings(spec)?]);
+    for fault in &faults {
+        let ([upstream, tool, key], kind) = (fault.targets(), fault.spec.kind.as_str());
+        table.row([&*fault.id, kind, upstream, tool, key, &fault.tally(), &fault.time_left(), &fault.settings()]);
     }
     table.print()
-}
-
-/// What has no column of its own.
-fn settings(spec: &FaultSpec) -> anyhow::Result<String> {
-    let is_chancy = spec.jitter.is_some_and(|jitter| !jitter.is_zero()) || spec.probability.is_some_and(|p| p < 1.0);
-    let spec = serde_json::to_value(spec)?;
-    let shown = spec.as_object().into_iter().flatten().filter(|(name, _)| match name.as_str() {
-        "kind" | "upstream" | "tool" | "key" | "count" | "ttl" => false,
-        "probability" | "seed" => is_chancy,
-        _ => true,
-    });
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    Ok(shown.map(|(name, value)| format!("{name}={}", text(value))).collect::<Vec<_>>().join(" "))
 }
 
 async fn remove(client: &Client, ids: &[String]) -> anyhow::Result<ExitCode> {

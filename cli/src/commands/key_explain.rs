@@ -2,12 +2,12 @@
 
 use std::{path::Path, process::ExitCode};
 
+use admin::story::meaning_of;
 use config::Config;
 use gateway::Explained;
 use policy::Verdict;
 use serde_json::value::RawValue;
 
-use super::audit::meaning_of;
 use crate::{
     arguments,
     output::{self, Colour, Table, plain},

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use admin::{ClientError, Status};
 use gateway::UpstreamStatus;
-use jiff::Timestamp;
 
 use crate::{
     Global,
@@ -38,7 +37,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     Ok(if status.gateway.ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn show(Status { url, chaos, gateway }: &Status) -> anyhow::Result<()> {
+fn show(status: &Status) -> anyhow::Result<()> {
+    let Status { url, chaos, gateway } = status;
     let (load, audit) = (&gateway.load, &gateway.audit);
     let state = if gateway.ready { "ready" } else { "NOT ready" };
     output::line(format_args!("toolweir {} on {} is {state}\n", gateway.version, gateway.node))?;
@@ -58,17 +58,16 @@ fn show(Status { url, chaos, gateway }: &Status) -> anyhow::Result<()> {
         output::line("")?;
         upstreams(&gateway.upstreams).print()?;
     }
-    warnings(gateway).try_for_each(|warning| output::line(format_args!("\nwarning: {warning}")))
+    status.warnings().try_for_each(|warning| output::line(format_args!("\nwarning: {warning}")))
 }
 
 fn upstreams(upstreams: &[UpstreamStatus]) -> Table {
     let mut table = Table::new(["UPSTREAM", "STATUS", "FOR", "PROTOCOL", "TOOLS", "CALLS", "QUEUED", "CAUSE"]);
     for upstream in upstreams {
-        let age = upstream.since.duration_until(Timestamp::now()).as_micros();
         table.row([
             &*upstream.name,
             upstream.status.as_str(),
-            &human::micros(age.try_into().unwrap_or(0)),
+            &human::age(upstream.since),
             upstream.protocol.map_or("", |revision| revision.as_str()),
             &upstream.tools.to_string(),
             &upstream.calls.to_string(),
@@ -77,20 +76,4 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Table {
         ]);
     }
     table
-}
-
-fn warnings(gateway: &gateway::Status) -> impl Iterator<Item = String> {
-    let audit = &gateway.audit;
-    let own = [
-        audit.refusing.map(|why| format!("calls are refused, as {why}")),
-        audit.store_error.as_ref().map(|error| format!("rows are not reaching the store: {}", output::plain(error))),
-        audit.disk_low.then(|| "the disk is nearly full: add space, or set `audit.retention`".into()),
-        (audit.damaged > 0).then(|| "part of the audit journal was damaged and set aside: see the log".into()),
-        gateway.config_error.as_ref().map(|error| format!("the configuration file is not in force\n{error}")),
-    ];
-    let rejected = gateway
-        .upstreams
-        .iter()
-        .flat_map(|upstream| upstream.rejected.iter().map(|why| format!("{}: {}", upstream.name, output::plain(why))));
-    own.into_iter().flatten().chain(rejected)
 }

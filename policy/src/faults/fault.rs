@@ -193,16 +193,17 @@ fn invalid(field: &'static str, problem: impl Into<String>) -> FaultError {
 
 /// An option that would do nothing is a mistake.
 fn check_options(spec: &FaultSpec) -> Result<(), FaultError> {
-    use FaultKind::*;
-    let options: [(_, _, &[FaultKind]); 6] = [
-        ("delay", spec.delay.is_some(), &[Latency, SlowStream]),
-        ("jitter", spec.jitter.is_some(), &[Latency]),
-        ("status", spec.status.is_some(), &[Status]),
-        ("retry_after", spec.retry_after.is_some(), &[RateLimit, Status]),
-        ("message", spec.message.is_some(), &[ToolError]),
-        ("bytes", spec.bytes.is_some(), &[CutStream, SlowStream]),
+    let FaultSpec { delay, jitter, status, retry_after, message, bytes, .. } = spec;
+    let given = [
+        delay.is_some(),
+        jitter.is_some(),
+        status.is_some(),
+        retry_after.is_some(),
+        message.is_some(),
+        bytes.is_some(),
     ];
-    if let Some((field, _, kinds)) = options.iter().find(|(_, given, kinds)| *given && !kinds.contains(&spec.kind)) {
+    let mut options = FaultKind::OPTIONS.into_iter().zip(given);
+    if let Some(((field, kinds), _)) = options.find(|((_, kinds), given)| *given && !kinds.contains(&spec.kind)) {
         let kinds: Vec<_> = kinds.iter().map(|kind| format!("`{kind}`")).collect();
         return Err(invalid(field, format!("is an option of {}, not of `{}`", kinds.join(" and "), spec.kind)));
     }
@@ -211,7 +212,7 @@ fn check_options(spec: &FaultSpec) -> Result<(), FaultError> {
         ("count", spec.count.is_some()),
         ("method", spec.method.is_some()),
     ];
-    match per_request.iter().find(|(_, given)| *given && spec.kind == HideTool) {
+    match per_request.iter().find(|(_, given)| *given && spec.kind == FaultKind::HideTool) {
         Some((field, _)) => Err(invalid(field, "does not apply to `hide_tool`, which hides for its whole `ttl`")),
         None => Ok(()),
     }

@@ -56,6 +56,39 @@ impl FaultKind {
             Self::HideTool => "hide_tool",
         }
     }
+
+    /// What the upstream seems to do.
+    pub const fn meaning(self) -> &'static str {
+        match self {
+            Self::Timeout => "never answer",
+            Self::RateLimit => "answer 429",
+            Self::Drop => "be unreachable",
+            Self::Latency => "answer late",
+            Self::Status => "answer with an HTTP error",
+            Self::Revoke => "reject the gateway's credential",
+            Self::ToolError => "return isError",
+            Self::LoseReply => "run the call, then lose the connection",
+            Self::CutStream => "die part-way through its reply",
+            Self::SlowStream => "drip its reply",
+            Self::Corrupt => "run the call and answer with invalid JSON-RPC",
+            Self::ForgetSession => "have restarted",
+            Self::HideTool => "withdraw a tool",
+        }
+    }
+
+    /// The fields that only some kinds take, with those kinds.
+    pub const OPTIONS: [(&str, &[Self]); 6] = [
+        ("delay", &[Self::Latency, Self::SlowStream]),
+        ("jitter", &[Self::Latency]),
+        ("status", &[Self::Status]),
+        ("retry_after", &[Self::RateLimit, Self::Status]),
+        ("message", &[Self::ToolError]),
+        ("bytes", &[Self::CutStream, Self::SlowStream]),
+    ];
+
+    pub fn options(self) -> impl Iterator<Item = &'static str> {
+        Self::OPTIONS.into_iter().filter(move |(_, kinds)| kinds.contains(&self)).map(|(field, _)| field)
+    }
 }
 
 impl fmt::Display for FaultKind {

@@ -2,15 +2,14 @@
 
 mod filters;
 mod source;
-mod story;
 mod tables;
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
+use admin::story;
 use audit::{By, Format, Id, MAX_LIMIT, Query, Row, StatsQuery};
 use config::Config;
 
-pub use self::story::meaning_of;
 use self::{filters::Filters, source::Source};
 use crate::{
     Global,
@@ -159,7 +158,7 @@ async fn show(source: &Source, id: Id, json: bool) -> anyhow::Result<ExitCode> {
         ));
         return Ok(ExitCode::FAILURE);
     };
-    if json { output::json(&row) } else { story::tell(&row) }?;
+    if json { output::json(&row) } else { tell(&row) }?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -227,4 +226,10 @@ impl Printer {
             }
         }
     }
+}
+
+fn tell(row: &audit::Row) -> anyhow::Result<()> {
+    output::styled(output::Colour::Bold, &output::plain(&story::headline(row)))?;
+    output::line("")?;
+    output::facts(story::facts(row))
 }

@@ -1,5 +1,6 @@
 //! Rows and statistics as tables.
 
+use admin::story;
 use audit::{By, Row, Stats, StatsQuery, Summary};
 
 use crate::{human, output::Table};
@@ -10,11 +11,6 @@ const WIDEST: usize = 48;
 pub fn cells(row: &Row) -> [String; 8] {
     let short =
         |text: Option<&String>| text.map(|text| human::shortened(text, WIDEST).into_owned()).unwrap_or_default();
-    let what = match (row.method.as_deref(), &row.tool) {
-        (Some("tools/call"), Some(tool)) => Some(tool.clone()),
-        (Some(method), Some(subject)) => Some(format!("{method}:{subject}")),
-        _ => row.method.clone(),
-    };
     let injected = row.fault.as_ref().map(|kind| format!("(injected {kind})"));
     let repeats = (row.count > 1).then(|| format!("({} times)", row.count));
     let change = (row.kind == "admin").then(|| short(row.detail.as_ref()));
@@ -23,9 +19,9 @@ pub fn cells(row: &Row) -> [String; 8] {
         row.id.to_string(),
         short(row.key.as_ref()),
         short(row.upstream.as_ref()),
-        short(what.as_ref()),
+        short(story::subject(row).as_ref()),
         row.total_us.filter(|_| change.is_none()).map(human::micros).unwrap_or_default(),
-        if row.decision == "deny" { "denied".into() } else { row.outcome.clone() },
+        story::ending(row).into(),
         [row.reason.clone(), injected, repeats, change].into_iter().flatten().collect::<Vec<_>>().join(" "),
     ]
 }

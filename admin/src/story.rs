@@ -2,18 +2,14 @@
 
 use audit::Row;
 
-use crate::{
-    human,
-    output::{self, Colour, plain},
-};
+use crate::human;
 
-pub fn tell(row: &Row) -> anyhow::Result<()> {
-    output::styled(Colour::Bold, &plain(&headline(row)))?;
-    output::line("")?;
+/// What the row says, under labels. A fact that does not apply is empty.
+pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
     let is_request = row.kind != "admin";
     let of_request = |text: String| if is_request { text } else { String::new() };
     let key = row.key.as_ref().map(|key| format!("key {key}"));
-    output::facts([
+    vec![
         ("When", format!("{:.3}{}", row.time, after(" on ", &row.node).unwrap_or_default())),
         ("Who", join([key, row.actor.clone(), after("using ", &row.client), after("from ", &row.address)])),
         ("Decision", of_request(decision(row))),
@@ -30,10 +26,10 @@ pub fn tell(row: &Row) -> anyhow::Result<()> {
         ("Trace", join([row.trace_id.clone()])),
         ("Config", join([row.config_digest.clone()])),
         ("Id", row.id.to_string()),
-    ])
+    ]
 }
 
-fn headline(row: &Row) -> String {
+pub fn headline(row: &Row) -> String {
     let who = row.key.as_ref().or(row.actor.as_ref()).map_or("A caller with no valid key", String::as_str);
     let (method, place) = (row.method.as_deref(), after(" on ", &row.upstream).unwrap_or_default());
     if row.kind == "admin" {
@@ -58,6 +54,20 @@ fn headline(row: &Row) -> String {
         _ => "the gateway stopped before it ended. It may have run",
     };
     format!("{who} {what}{place}, and {ending}.")
+}
+
+/// The tool, or else the method with its subject.
+pub fn subject(row: &Row) -> Option<String> {
+    match (row.method.as_deref(), &row.tool) {
+        (Some("tools/call"), Some(tool)) => Some(tool.clone()),
+        (Some(method), Some(subject)) => Some(format!("{method}:{subject}")),
+        _ => row.method.clone(),
+    }
+}
+
+/// The outcome, or `denied`.
+pub fn ending(row: &Row) -> &str {
+    if row.decision == "deny" { "denied" } else { &row.outcome }
 }
 
 fn decision(row: &Row) -> String {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
+
 pub fn micros(micros: u64) -> String {
     let seconds = micros / 1_000_000;
     match micros {
@@ -12,6 +14,10 @@ pub fn micros(micros: u64) -> String {
         _ if seconds < 86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
+}
+
+pub fn age(since: Timestamp) -> String {
+    micros(since.duration_until(Timestamp::now()).as_micros().try_into().unwrap_or(0))
 }
 
 pub fn bytes(bytes: u64) -> String {
