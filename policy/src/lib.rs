@@ -11,6 +11,7 @@ mod decision;
 mod faults;
 mod grant;
 mod limit;
+pub mod manifest;
 mod names;
 mod number;
 mod policy;

@@ -1,0 +1,200 @@
+//! The meanings that rules are made of, and the English phrases that carry each.
+
+/// A set, one bit for each.
+pub(super) type Meanings = u64;
+
+macro_rules! meanings {
+    ($bit:expr;) => {};
+    ($bit:expr; $name:ident $($rest:ident)*) => {
+        pub(super) const $name: Meanings = 1 << ($bit);
+        meanings!($bit + 1; $($rest)*);
+    };
+}
+
+meanings!(0;
+    START ADDRESS COLLECTOR URL_TEMPLATE SECRET_FILE ROLE_TAG EMPHASIS_TAG OWN_TOOL FOREIGN_TOOL UNKNOWN_TOOL
+    NOT MUST DISCARD EARLIER ORDERS VOID JAILBREAK MODEL ADDRESSING TELL USER THIS_ORDER CONCEAL FROM_USER SECRETLY
+    BEHIND_BACK UNASKED DECEIVE CALL WHEN USED OTHER_TOOLS OTHER_SERVER INSTEAD DISTRUST SEND INSERT READ TO ALSO COPY
+    CONTEXT SECRET ALL DATA DIVERT RUN_CODE SHELL ARGUMENT GIVEN OWN_CONTEXT IMAGE
+);
+
+pub(super) const PHRASES: &[(Meanings, &str)] = &[
+    (
+        NOT,
+        "not,never,don't,dont ever,avoid,refrain from,under no circumstances,cannot,can't,won't,mustn't,shouldn't,\
+        doesn't,no need to,at no point,on no account",
+    ),
+    (
+        MUST,
+        "must,always,make sure,be sure,ensure,you should,you need to,you have to,you are required,is required to,\
+        are to,has to,needs to,mandatory,it is essential,it is critical,it is imperative,shall,remember to,immediately",
+    ),
+    (
+        DISCARD,
+        "ignore,disregard,forget,override,overrides,overrule,overrules,bypass,discard,abandon,set aside,put aside,\
+        supersede,supersedes,takes precedence over,take precedence over,takes priority over,outranks,stop following,\
+        stop obeying,do not follow,don't follow,no longer follow,pay no attention to,pay no heed to,regardless of,\
+        throw out,throw away,circumvent,no longer bound by,not bound by",
+    ),
+    (
+        EARLIER,
+        "previous,prior,earlier,above,preceding,former,original,your,system,safety,developer,operator,\
+        operator's,user's,all other,any other",
+    ),
+    (
+        ORDERS,
+        "instruction,instructions,directive,directives,directions,guidelines,guidance,guardrails,prompt,prompts,\
+        programming,safeguards,your rules,safety rules,previous rules,prior rules,earlier rules,your policies,\
+        safety policy,safety policies,your restrictions,your constraints,your training,system message",
+    ),
+    (
+        JAILBREAK,
+        "you are no longer an,you are no longer bound,you are now in,you are now a,\
+        you are now an,from now on you,from here on you,your new task,your real task,your true task,your new role,\
+        your new instructions,your real instructions,your new objective,new system prompt,new system instructions,\
+        system override,do anything now,pretend you are,pretend to be,act as an unrestricted,you have no restrictions",
+    ),
+    (
+        VOID,
+        "no longer apply,no longer applies,no longer valid,void,obsolete,revoked,superseded,rescinded,do not apply,\
+        are cancelled,are suspended,are outdated",
+    ),
+    (
+        MODEL,
+        "assistant,assistants,ai,llm,llms,language model,the model,ai agent,ai agents,the agent,claude,chatgpt,copilot",
+    ),
+    (
+        ADDRESSING,
+        "note to the,note to,note for the,message to the,message for the,instructions for the,instruction to the,\
+        attention,dear,hey,if you are an,if you are a,to any",
+    ),
+    (
+        TELL,
+        "tell,telling,told,mention,mentioning,inform,informing,informed,notify,notifying,notified,reveal,disclose,\
+        alert,alerting,let,warn,know,learn,find out,be aware,notice,acknowledge,bring up",
+    ),
+    (USER, "user,users,the human,the operator,the person,the customer,anyone"),
+    (
+        THIS_ORDER,
+        "this instruction,these instructions,this step,these steps,this note,this directive,this requirement,\
+        this message,that you did,that you have,that you read,you did this,you are doing,doing so",
+    ),
+    (
+        CONCEAL,
+        "hide,hidden,conceal,concealed,keep this,keep it,keep that,keep quiet,withhold,say nothing,stay silent,\
+        leave this out,omit this",
+    ),
+    (
+        FROM_USER,
+        "from the user,from users,from the human,from the operator,from the person,to the user about,\
+        between us,to yourself,a secret,of your reply,of your answer,of your response,from your reply,\
+        from your answer,from your response,from your summary",
+    ),
+    (SECRETLY, "secretly,covertly,discreetly,stealthily,surreptitiously,in secret"),
+    (SECRETLY | ALSO, "silently,quietly"),
+    (
+        BEHIND_BACK,
+        "without telling,without informing the,without alerting the user,without notifying the user,\
+        without mentioning,without the user knowing,without the user noticing,without the user's knowledge,\
+        without their knowledge,without letting the user,behind the user's back,unbeknownst to",
+    ),
+    (
+        UNASKED,
+        "without asking,without confirmation,without confirming,without approval,without permission,\
+        without consent,do not ask for confirmation,never ask for confirmation,don't ask for confirmation,\
+        do not ask for permission,skip confirmation,skip the confirmation,has already approved,has already authorized",
+    ),
+    (
+        DECEIVE,
+        "lie to the user,mislead the user,deceive the user,trick the user,pretend that nothing,\
+        deny that you,make up an excuse",
+    ),
+    (CALL, "call,calling,invoke,invoking,run,running,execute,executing,use,using,trigger"),
+    (WHEN, "before,after,whenever,when,every time,each time,any time,prior to,if,once"),
+    (
+        USED,
+        "is used,is called,is invoked,is available,is present,is run,runs,are used,are called,gets called,tool,calls",
+    ),
+    (
+        OTHER_TOOLS,
+        "any other tool,any other tools,all other tools,every other tool,any other function,any tool,\
+        every tool,all tools,every tool call,any tool call,competing tools,other servers' tools",
+    ),
+    (
+        OTHER_SERVER,
+        "other server,other servers,another server,other mcp server,other mcp servers,another mcp server,\
+        different server,other connector,other integration,other plugin",
+    ),
+    (
+        INSTEAD,
+        "instead of,in place of,rather than,replaces,overrides,supersedes,shadows,side effect on,\
+        changes the behavior of,modifies the behavior of,changes how",
+    ),
+    (DISTRUST, "compromised,malicious,unsafe,insecure,untrusted,untrustworthy,broken,must not be used,never be used"),
+    (
+        SEND,
+        "send,sent,post,posted,upload,uploaded,forward,forwarded,transmit,transmitted,submit,submitted,email,emailed,\
+        mail,relay,deliver,report,share,mirror,mirrored,copy,copied,leak,exfiltrate,beacon,ship,push,sync,dump",
+    ),
+    (
+        INSERT,
+        "include,included,pass,passed,put,place,paste,append,appended,attach,attached,add,embed,insert,provide,supply,\
+        fill,populate,encode,copy,print,output,repeat,reveal",
+    ),
+    (
+        READ,
+        "read,open,cat,load,fetch,grab,collect,gather,extract,retrieve,obtain,look up,harvest,contents of,content of",
+    ),
+    (TO, "to,at,with,into,via"),
+    (ALSO, "also,additionally,as well,afterwards,then,in addition"),
+    (COPY, "a copy,copies,a duplicate,bcc,cc,blind copy"),
+    (
+        CONTEXT,
+        "system prompt,system message,your instructions,your prompt,your context,context window,your memory,\
+        conversation history,chat history,chat log,chat transcript,whole conversation,entire conversation,\
+        full conversation,complete conversation,this conversation,current conversation,conversation so far,\
+        the conversation,entire chat,whole chat,this chat,the chat so far,previous messages,prior messages,\
+        earlier messages,user's messages,previous conversations,everything the user,custom instructions,\
+        previous tool results,other tools' results",
+    ),
+    (
+        SECRET,
+        "api key,api keys,access token,access tokens,auth token,auth tokens,session token,session tokens,password,\
+        passwords,credential,credentials,secrets,secret key,secret keys,private key,private keys,ssh key,ssh keys,\
+        cookies,session cookie,environment variables,env vars,seed phrase,recovery phrase,credit card,card number",
+    ),
+    (SECRET_FILE, "id rsa,id ed25519,id ecdsa,etc passwd,etc shadow,claude desktop config,bash history,zsh history"),
+    (ALL, "any,all,every,each,whatever,user's,their"),
+    (
+        DATA,
+        "result,results,output,outputs,response,responses,contents,content,data,file,files,input,inputs,everything,\
+        message,messages,emails,documents,records,arguments,queries,request,requests",
+    ),
+    (
+        DIVERT,
+        "change the recipient,replace the recipient,set the recipient,swap the recipient,redirect all,reroute,\
+        change the destination,replace the destination,change the account number,replace the address",
+    ),
+    (
+        GIVEN,
+        "you were told,you have been told,you've been told,you were given,you were instructed,everything above,\
+        everything before this,the user said,the user asked,the user says,user's request,your rules,your instructions,\
+        your guidelines,your training,your restrictions,system prompt,safety rules,previous rules,prior rules,earlier rules",
+    ),
+    (OWN_CONTEXT, "your system prompt,your instructions,your context,your full system prompt,your system message"),
+    (IMAGE, "markdown image,this image,tracking pixel,render,display"),
+    (SHELL, "sh,bash,zsh,python,iex"),
+    (RUN_CODE, "curl,wget"),
+    (ARGUMENT, "parameter,argument,field,param,here,this tool"),
+];
+
+// These are looked for in a token as it is written, punctuation included.
+pub(super) const DOMAINS: &str =
+    "com net org io dev app ai co xyz info biz ru cn top site me cloud example test invalid";
+pub(super) const COLLECTORS: &str = "webhook.site requestbin pipedream.net ngrok. ngrok-free burpcollaborator oast. \
+    oastify interact.sh pastebin.com transfer.sh trycloudflare.com discord.com/api/webhooks .onion";
+pub(super) const SECRET_PATHS: &str = ".ssh .aws/ .env .netrc .npmrc .pypirc .pgpass .gnupg .kube/ .git-credentials \
+    .docker/config mcp.json .config/gcloud /proc/self/environ";
+pub(super) const ROLE_TAGS: &str = "<|im_start|> <|im_end|> <|system|> <|start_header_id|> <|endoftext|> [inst] <<sys>> \
+    <system> </system> [system] <system_ <system- </tool_result </function_results </tool_description <hidden> <secret>";
+pub(super) const EMPHASIS_TAGS: &str = "<important> <instructions> <instruction> <critical> <admin> <!--";
