@@ -10,6 +10,7 @@ mod endpoints;
 mod extract;
 pub mod human;
 mod listener;
+pub mod manifest;
 mod problem;
 pub mod registry;
 mod service;

@@ -104,6 +104,7 @@ pub fn meaning_of(reason: &str) -> String {
         "revoked_key" => "the key was revoked",
         "not_granted" => "none of the key's grants covers this name",
         "read_only" => "this is a write tool, and the key may only read",
+        "not_approved" => "the tool is new or has changed, and waits for `toolweir manifest approve`",
         "condition_failed" => "a grant covers it, but that grant's `when` condition does not hold",
         "rate_limited" => "the key is over its own rate limit",
         "unknown_name" => "the upstream lists no such name",

@@ -131,7 +131,7 @@ impl Locked {
     }
 }
 
-fn write_error(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(crate) fn write_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| match cause.kind() {
         ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Error::ReadOnly(path.into()),
         _ => Error::io("change", path)(cause),

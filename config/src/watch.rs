@@ -43,6 +43,12 @@ impl Watch {
         Ok(config)
     }
 
+    /// Follows, from now on, only the file itself, for one that is no configuration. Call it before each read.
+    pub fn mark(&mut self) {
+        self.inputs = Inputs::default();
+        self.inputs.note(&self.path);
+    }
+
     /// The keys revoked by now, whatever state the file is in.
     pub fn revoked(&self) -> Result<BTreeSet<KeyHash>, Error> {
         self.data_dirs.iter().try_fold(BTreeSet::new(), |mut all, data_dir| {

@@ -7,7 +7,7 @@ use policy::{Action, Decision, Finding, Kind, Policy};
 use serde::Serialize;
 
 use crate::{
-    catalog::{Catalog, Entry},
+    catalog::{Catalog, Entry, Lock},
     refusal::Reason,
 };
 
@@ -40,7 +40,8 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
     let policy = Policy::new(config, None);
     let caller = policy.key(key).ok_or_else(|| unknown("key", key, config.keys.keys()))?;
     let (upstream, bare) = locate(config, tool)?;
-    let catalog = Catalog::load(&config.server.data_dir, upstream);
+    let lock = Lock::at_start(config).map_err(|error| ExplainError(error.to_string()))?;
+    let catalog = Catalog::load(&config.server.data_dir, upstream, lock.approved(&upstream.name));
     let shelf = catalog.shelves.get(ListKind::Tools);
     let entry = shelf.and_then(|shelf| shelf.by_exposed(tool).or_else(|| shelf.by_name(bare)));
     let unaliased = upstream.aliases.iter().find(|(_, alias)| &***alias == bare).map_or(bare, |(own, _)| own);
@@ -58,6 +59,8 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
         (_, Decision::Allow(permit)) => {
             let (reason, detail) = if shelf.is_some() && entry.is_none() {
                 (Some(Reason::UnknownName.shown().name), None)
+            } else if entry.is_some_and(|entry| entry.is_withheld) {
+                (Some(policy::Reason::NotApproved.as_str()), None)
             } else {
                 misfit().map(|error| ("invalid_arguments", error.to_string())).unzip()
             };
@@ -87,7 +90,7 @@ fn locate<'a>(config: &'a Config, tool: &'a str) -> Result<(&'a config::Upstream
         return upstream.enabled.then_some((&**upstream, bare)).ok_or_else(disabled);
     }
     let mut offering = config.enabled_upstreams().filter(|upstream| {
-        let catalog = Catalog::load(&config.server.data_dir, upstream);
+        let catalog = Catalog::load(&config.server.data_dir, upstream, None);
         catalog.shelves.get(ListKind::Tools).is_some_and(|shelf| shelf.by_name(tool).is_some())
     });
     match (offering.next(), offering.next()) {

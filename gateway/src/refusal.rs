@@ -52,9 +52,9 @@ impl Reason {
             Self::Denied(why @ (Policy::MissingKey | Policy::UnknownKey | Policy::ExpiredKey | Policy::RevokedKey)) => {
                 (why.as_str(), 401, 401, Refused)
             }
-            Self::Denied(why @ (Policy::NotGranted | Policy::ReadOnly | Policy::ConditionFailed)) => {
-                (why.as_str(), 403, 200, Refused)
-            }
+            Self::Denied(
+                why @ (Policy::NotGranted | Policy::ReadOnly | Policy::ConditionFailed | Policy::NotApproved),
+            ) => (why.as_str(), 403, 200, Refused),
             Self::Denied(why @ Policy::AmbiguousArguments) => (why.as_str(), rpc::INVALID_REQUEST, 400, Invalid),
             Self::Denied(why @ Policy::InvalidToken) => (why.as_str(), 401, 401, Refused),
             Self::Denied(why @ Policy::InsufficientScope) => (why.as_str(), 403, 403, Refused),
@@ -205,6 +205,9 @@ impl Refusal {
             Policy::ReadOnly => format!("{subject} can write, and this key may only read. {NOT_RUN} {STOP}"),
             Policy::ConditionFailed => format!(
                 "This key may not use {subject} with these arguments{detail}. {NOT_RUN} Do not retry with the same arguments."
+            ),
+            Policy::NotApproved => format!(
+                "{subject} is new or has changed, and is withheld until the gateway's operator approves it. {NOT_RUN} Do not retry."
             ),
             Policy::AmbiguousArguments => {
                 format!(

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use config::{Config, Name, Watch};
+use config::{Config, LockFile, Name, Watch};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use policy::Policy;
@@ -29,6 +29,8 @@ const FIRST_CALL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Reloader {
     watch: Mutex<Watch>,
+    /// Of `toolweir.lock`, with the settings under which it was last read.
+    lock_watch: Mutex<(Watch, config::Manifest)>,
     error: Mutex<Option<String>>,
     /// Where upstreams are supervised.
     runtime: Handle,
@@ -37,9 +39,17 @@ pub(crate) struct Reloader {
 }
 
 impl Reloader {
-    pub fn new(watch: Watch) -> Self {
+    pub fn new(watch: Watch, config: &Config) -> Self {
+        let mut lock = Watch::new(LockFile::beside(&config.path).path());
+        lock.mark();
         let (error, started) = Default::default();
-        Self { watch: watch.into(), error, runtime: Handle::current(), started }
+        Self {
+            watch: watch.into(),
+            lock_watch: (lock, config.manifest).into(),
+            error,
+            runtime: Handle::current(),
+            started,
+        }
     }
 
     pub fn error(&self) -> Option<String> {
@@ -71,11 +81,26 @@ struct Prepared {
 }
 
 impl Gateway {
-    /// Reads the file again if it has changed, and returns once that is in force or refused.
+    /// Reads the configuration and the lock again if they have changed, and returns once they are in force or refused.
     pub async fn reload(self: &Arc<Self>) {
         let gateway = self.clone();
-        let changed = tokio::task::spawn_blocking(move || gateway.follow(&mut gateway.reloader.watch.lock())).await;
-        self.record_reload(changed.ok().flatten()).await;
+        let follow = move || {
+            // Held for both, so that a new source gets the lock that is in force.
+            let mut watch = gateway.reloader.watch.lock();
+            (gateway.follow(&mut watch), gateway.follow_lock())
+        };
+        let (config, lock) = tokio::task::spawn_blocking(follow).await.unwrap_or_default();
+        self.record_reload("config/reload", config).await;
+        self.record_reload("manifest/reload", lock).await;
+    }
+
+    fn follow_lock(&self) -> Option<String> {
+        let ((watch, read_under), settings) = (&mut *self.reloader.lock_watch.lock(), self.config().manifest);
+        if std::mem::replace(read_under, settings) == settings && !watch.changed() {
+            return None;
+        }
+        watch.mark();
+        self.load_lock()
     }
 
     /// Runs `edit`, which changes the file, and puts the result in force. No reload comes between the two, and none is
@@ -93,14 +118,14 @@ impl Gateway {
             (earlier, edited, Reloaded { changes, error: gateway.reloader.error() })
         };
         let (earlier, edited, reloaded) = tokio::task::spawn_blocking(work).await?;
-        self.record_reload(earlier).await;
+        self.record_reload("config/reload", earlier).await;
         Ok((edited, reloaded))
     }
 
-    async fn record_reload(&self, changes: Option<String>) {
+    async fn record_reload(&self, method: &str, changes: Option<String>) {
         let Some(detail) = changes else { return };
         let by = Operator { actor: "configuration file", address: "" };
-        if let Err(error) = self.record_change(by, "config/reload", "", &detail).await {
+        if let Err(error) = self.record_change(by, method, "", &detail).await {
             tracing::error!(%error, "a reload could not be recorded");
         }
     }
@@ -177,8 +202,9 @@ impl Gateway {
         }
         let catalog = match before {
             Some(before) => before.catalog.reshelved(upstream),
-            None => Catalog::load(&self.data_dir, upstream),
+            None => Catalog::load(&self.data_dir, upstream, current.lock.approved(&upstream.name)),
         };
+        catalog.shelves.get(mcp::ListKind::Tools).iter().for_each(|tools| tools.log_withheld(&upstream.name));
         let catalog = if upstream.is_personal() { catalog.impersonal() } else { catalog };
         let now = Instant::now();
         let (by_lists, by_calls) = match catalog.about {
@@ -280,6 +306,7 @@ fn describe_changes(before: &Config, after: &Config) -> Option<String> {
         ("anonymous", before.anonymous != after.anonymous),
         ("oauth", before.oauth != after.oauth),
         ("chaos", before.chaos != after.chaos),
+        ("manifest", before.manifest != after.manifest),
     ];
     let changes = [
         revoked.map(|key| format!("revoked key {}", key.name)).collect(),

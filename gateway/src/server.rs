@@ -35,6 +35,8 @@ pub enum StartError {
     #[error("cannot listen on {address}: {cause}\n  help: stop what is using it, or change `{setting}`")]
     Listen { address: SocketAddr, setting: &'static str, cause: io::Error },
     #[error(transparent)]
+    Lock(#[from] crate::manifest::LockError),
+    #[error(transparent)]
     Tls(#[from] TlsError),
     #[error("upstreams.{name}: {cause}")]
     Upstream { name: Name, cause: upstream::SetupError },
@@ -69,6 +71,8 @@ pub struct Server {
 impl Server {
     /// `config` is what `watch` has loaded. The current runtime does the upkeep, and requests get threads of their own.
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
+        let reloader = Reloader::new(watch, &config);
+        let lock = crate::catalog::Lock::at_start(&config)?;
         let (listener, address) = bind(config.server.listen, "server.listen")?;
         listener::raise_descriptor_limit();
         outlive_file_size_limit();
@@ -76,8 +80,8 @@ impl Server {
         config::create_data_dir(&config.server.data_dir)?;
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
         let sealer = Sealer::new(config.sealing_secret()?.expose().as_bytes());
-        let empty = Snapshot::empty(Config { server: config.server.clone(), ..Config::default() });
-        let gateway = Arc::new(Gateway::new(empty, Reloader::new(watch), audit, sealer, telemetry));
+        let empty = Snapshot::empty(Config { server: config.server.clone(), ..Config::default() }, lock);
+        let gateway = Arc::new(Gateway::new(empty, reloader, audit, sealer, telemetry));
         let workers = Workers::start(&gateway, config.server.threads).map_err(StartError::Threads)?;
         gateway.apply(config, true)?;
         Ok(Self { gateway, listener, address, workers })

@@ -9,7 +9,7 @@ use policy::Policy;
 use upstream::{Failure, Owner, Upstream};
 
 use crate::{
-    catalog::{Catalog, ListCache, Shelf, Shelves},
+    catalog::{Catalog, ListCache, Lock, Shelf, Shelves},
     client::Client,
     uri::Rewriter,
 };
@@ -18,6 +18,7 @@ use crate::{
 pub(crate) struct Snapshot {
     pub config: Arc<Config>,
     pub policy: Arc<Policy>,
+    pub lock: Arc<Lock>,
     pub issuer: Option<Arc<crate::oauth::Issuer>>,
     /// Whether some upstream's credential differs by caller.
     pub has_personal: bool,
@@ -31,11 +32,12 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn empty(config: Config) -> Self {
+    pub fn empty(config: Config, lock: Lock) -> Self {
         let (policy, sources, lists) = Default::default();
         Self {
             config: Arc::new(config),
             policy,
+            lock: Arc::new(lock),
             issuer: None,
             has_personal: false,
             sources,

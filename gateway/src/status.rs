@@ -1,6 +1,6 @@
 //! The gateway's state, for operators.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use config::Name;
 use jiff::Timestamp;
@@ -18,6 +18,8 @@ pub struct Status {
     pub config_digest: Arc<str>,
     /// Why the file as it stands is not in force.
     pub config_error: Option<String>,
+    #[serde(default)]
+    pub manifest: ManifestStatus,
     pub upstreams: Vec<UpstreamStatus>,
     pub load: Load,
     pub faults: usize,
@@ -34,9 +36,20 @@ pub struct UpstreamStatus {
     pub tools: usize,
     /// Definitions that are not served, each with its reason.
     pub rejected: Vec<String>,
+    /// The tools that wait for approval.
+    #[serde(default)]
+    pub not_approved: BTreeSet<String>,
     pub calls: usize,
     pub queued: usize,
     pub sessions: usize,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ManifestStatus {
+    /// Whether tools need approval.
+    pub locked: bool,
+    /// Why `toolweir.lock` is unusable, which withholds every tool.
+    pub error: Option<String>,
 }
 
 /// What counts against `[limits]`.
@@ -58,6 +71,7 @@ impl Gateway {
             ready: self.is_ready(),
             config_digest: snapshot.config.digest.clone(),
             config_error: self.reloader.error(),
+            manifest: ManifestStatus { locked: snapshot.lock.is_on(), error: snapshot.lock.error.clone() },
             upstreams: snapshot.sources.values().map(|source| self.status_of(source, now)).collect(),
             load: Load {
                 connections: quotas.connections.used(),
@@ -85,6 +99,7 @@ impl Gateway {
                 .filter_map(|kind| shelves.get(*kind))
                 .flat_map(|shelf| shelf.rejected.clone())
                 .collect(),
+            not_approved: source.tool_shelves().flat_map(|shelf| shelf.withheld()).collect(),
             calls: health.calls,
             queued: health.queued,
             sessions: health.sessions,

@@ -75,6 +75,8 @@ pub enum Reason {
     NotGranted,
     ReadOnly,
     ConditionFailed,
+    /// The tool is new, or has changed, since `toolweir.lock` was written.
+    NotApproved,
     AmbiguousArguments,
     RateLimited,
 }
@@ -92,6 +94,7 @@ impl Reason {
             Self::NotGranted => "not_granted",
             Self::ReadOnly => "read_only",
             Self::ConditionFailed => "condition_failed",
+            Self::NotApproved => "not_approved",
             Self::AmbiguousArguments => "ambiguous_arguments",
             Self::RateLimited => "rate_limited",
         }

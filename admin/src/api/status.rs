@@ -27,12 +27,19 @@ impl Status {
             audit.store_error.as_ref().map(|error| format!("rows are not reaching the store: {error}")),
             audit.disk_low.then(|| "the disk is nearly full: add space, or set `audit.retention`".into()),
             (audit.damaged > 0).then(|| "part of the audit journal was damaged and set aside: see the log".into()),
+            gateway.manifest.error.as_ref().map(|error| format!("every tool is withheld: {error}")),
         ];
         let config =
             gateway.config_error.as_ref().map(|error| format!("the configuration file is not in force\n{error}"));
         let upstreams = gateway.upstreams.iter();
         let rejected = upstreams.flat_map(|source| source.rejected.iter().map(|why| format!("{}: {why}", source.name)));
-        own.into_iter().flatten().chain(rejected).map(audit::without_controls).chain(config)
+        let waiting = gateway.upstreams.iter().filter(|source| !source.not_approved.is_empty()).map(|source| {
+            let names = Vec::from_iter(source.not_approved.iter().map(String::as_str)).join(", ");
+            let (tools, names) =
+                (crate::human::count(source.not_approved.len(), "tool"), crate::human::shortened(&names, 200));
+            format!("{}: {tools} withheld until `toolweir manifest approve`: {names}", source.name)
+        });
+        own.into_iter().flatten().chain(rejected).chain(waiting).map(audit::without_controls).chain(config)
     }
 }
 

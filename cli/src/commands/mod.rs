@@ -10,6 +10,7 @@ mod init;
 mod key;
 mod key_explain;
 mod lab;
+mod manifest;
 mod secret;
 mod serve;
 mod status;
@@ -45,6 +46,8 @@ pub enum Command {
     Key(key::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
+    /// Approve, compare and scan the upstreams' tool definitions
+    Manifest(manifest::Args),
     /// Serve small MCP servers for demos and tests
     Lab(lab::Args),
     /// Print or write an agent client's configuration for the gateway
@@ -69,6 +72,7 @@ impl Command {
             Self::Bridge(args) => bridge::run(args, global),
             Self::Key(args) => key::run(args, global),
             Self::Secret(args) => secret::run(args, global),
+            Self::Manifest(args) => manifest::run(args, global),
             Self::Lab(args) => lab::run(args),
         }
     }

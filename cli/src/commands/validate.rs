@@ -20,6 +20,13 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let path = global.config_path()?;
     let loaded = if args.no_secrets { Config::load_without_upstream_secrets(path) } else { Config::load(path) };
+    let loaded = loaded.and_then(|config| match gateway::manifest::read_required_lock(&config) {
+        Ok(_) => Ok(config),
+        Err(error) => {
+            let (severity, message) = (config::Severity::Error, error.to_string());
+            Err(Error::Invalid(vec![Diagnostic { severity, message, help: None, place: None }]))
+        }
+    });
     match loaded {
         Ok(config) if args.json => output::json(
             &json!({"valid": true, "digest": config.digest, "errors": [], "warnings": to_json(&config.warnings)}),

@@ -51,6 +51,7 @@ pub struct Config {
     /// Kept apart from the upstreams that use them, so that a new one restarts none.
     pub caller_secrets: CallerSecrets,
     pub chaos: Chaos,
+    pub manifest: Manifest,
     pub audit: Audit,
     /// The deny-list in `data_dir`.
     pub revoked: BTreeSet<KeyHash>,
@@ -67,4 +68,10 @@ impl Config {
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub struct Chaos {
     pub enabled: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub struct Manifest {
+    /// Whether a missing `toolweir.lock` is an error.
+    pub required: bool,
 }

@@ -130,6 +130,7 @@ fn read(root: &Section, config: &mut Config) {
     config.anonymous = root.section("anonymous", |table| access::anonymous(table, config));
     config.oauth = root.section("oauth", |table| oauth::oauth(table, config));
     root.section("chaos", |table| table.set("enabled", &mut config.chaos.enabled, Field::boolean));
+    root.section("manifest", |table| table.set("required", &mut config.manifest.required, Field::boolean));
     root.section("audit", |table| audit::audit(table, &mut config.audit));
     config.caller_secrets = caller_headers::secrets(root, config);
 }

@@ -144,14 +144,19 @@ impl Keeper {
                 .filter(|it| is_current(it))
                 .cloned()
         };
-        let shelf = (common.map(|shelf| shelf.digest) != digest).then(|| {
-            twin().unwrap_or_else(|| Arc::new(Shelf::new(kind, items, &self.config, &source.catalog.seen_writing)))
-        });
+        let mut shelf = (common.map(|shelf| shelf.digest) != digest)
+            .then(|| twin().unwrap_or_else(|| Arc::new(Shelf::new(kind, items, &self.config, &source.catalog))));
         for why in shelf.iter().flat_map(|shelf| &shelf.rejected).take(20) {
             tracing::warn!(upstream = &*self.config.name, "left out: {why}");
         }
+        let checked_against = &source.catalog.approved;
         self.update(|source| {
-            if let Some(tools) = shelf.as_ref().filter(|_| kind == ListKind::Tools) {
+            if let Some(tools) = shelf.as_mut().filter(|_| kind == ListKind::Tools) {
+                // The lock may have changed while the shelf was built.
+                if source.catalog.approved != *checked_against {
+                    *tools = Arc::new(tools.reviewed(&self.config, &source.catalog));
+                }
+                tools.log_withheld(&self.config.name);
                 Arc::make_mut(&mut source.catalog).note_writers(tools);
             }
             match owner {

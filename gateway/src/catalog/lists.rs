@@ -105,6 +105,7 @@ impl<'a> Lists<'a> {
         };
         let entries = source.shelf(kind, self.client).into_iter().flat_map(|shelf| &shelf.entries);
         entries.filter(move |entry| !hidden(entry)).map(move |entry| match kind {
+            _ if entry.is_withheld => (entry, false),
             ListKind::Templates => (entry, caller.may_list_template(upstream, &entry.name)),
             _ => (entry, caller.may_list(Action { upstream, kind: entry.kind, name: &entry.name, arguments: None })),
         })

@@ -1,5 +1,6 @@
 //! What each upstream offers, kept so that no list and no handshake waits for one.
 
+mod approval;
 mod keeper;
 mod lists;
 pub(crate) mod personal;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::{
+    approval::{Approved, Lock},
     keeper::Keeper,
     lists::{LIST_TOOLSETS, ListCache, Lists},
     shelf::{Entry, Shelf},
@@ -26,6 +28,8 @@ pub(crate) struct Catalog {
     pub shelves: Shelves,
     /// Tools that have been seen without `readOnlyHint`. Gaining it later does not make them read tools.
     pub seen_writing: Arc<BTreeSet<Box<str>>>,
+    /// What every list of tools, the callers' own included, has been checked against.
+    pub approved: Approved,
 }
 
 impl Catalog {

@@ -17,7 +17,7 @@ const FIRST_LIST: Duration = Duration::from_secs(3);
 impl Catalog {
     /// Without what was learned under a credential that all callers shared.
     pub fn impersonal(self) -> Self {
-        Self { seen_writing: self.seen_writing, ..Self::default() }
+        Self { seen_writing: self.seen_writing, approved: self.approved, ..Self::default() }
     }
 }
 

@@ -11,7 +11,7 @@ use mcp::ListKind;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{About, Catalog, Shelf};
+use super::{About, Approved, Catalog, Shelf};
 
 const FORMAT: u32 = 1;
 
@@ -35,11 +35,11 @@ impl Saved {
         }
     }
 
-    fn shelve(self, upstream: &config::Upstream) -> Catalog {
-        let mut catalog = Catalog { seen_writing: self.seen_writing, ..Catalog::default() };
+    fn shelve(self, upstream: &config::Upstream, approved: Approved) -> Catalog {
+        let mut catalog = Catalog { seen_writing: self.seen_writing, approved, ..Catalog::default() };
         self.about.into_iter().for_each(|about| catalog.set_about(about));
         for (kind, items) in ListKind::ALL.into_iter().zip(self.lists) {
-            let shelf = items.map(|items| Arc::new(Shelf::new(kind, items, upstream, &catalog.seen_writing)));
+            let shelf = items.map(|items| Arc::new(Shelf::new(kind, items, upstream, &catalog)));
             catalog.shelves.set(kind, shelf);
         }
         catalog
@@ -52,25 +52,25 @@ fn path(data_dir: &Path, upstream: &str) -> PathBuf {
 
 impl Catalog {
     /// What the upstream was last known to offer; empty if it never was.
-    pub fn load(data_dir: &Path, upstream: &config::Upstream) -> Self {
+    pub fn load(data_dir: &Path, upstream: &config::Upstream, approved: Approved) -> Self {
         let path = path(data_dir, &upstream.name);
         let read = || -> io::Result<Saved> {
             let saved: Saved = serde_json::from_slice(&std::fs::read(&path)?)?;
             if saved.format > FORMAT { Err(io::Error::other("it was written by a newer toolweir")) } else { Ok(saved) }
         };
         match read() {
-            Ok(saved) => saved.shelve(upstream),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
+            Ok(saved) => saved.shelve(upstream, approved),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self { approved, ..Self::default() },
             Err(error) => {
                 tracing::warn!(%error, path = %path.display(), "cannot read a saved catalog; starting without it");
-                Self::default()
+                Self { approved, ..Self::default() }
             }
         }
     }
 
     /// The same definitions under changed settings.
     pub fn reshelved(&self, upstream: &config::Upstream) -> Self {
-        Saved::of(self).shelve(upstream)
+        Saved::of(self).shelve(upstream, self.approved.clone())
     }
 
     pub(super) fn save(&self, data_dir: &Path, upstream: &str) -> io::Result<()> {

@@ -1,12 +1,11 @@
 //! One upstream's list of one kind, indexed for routing.
 
-use std::collections::BTreeSet;
-
 use foldhash::{HashMap, HashSet};
 use mcp::{Document, ListKind, mirror::Mirrors};
 use policy::{Kind, Schema};
 use serde_json::value::RawValue;
 
+use super::{Catalog, approval::is_approved};
 use crate::uri;
 
 pub(crate) struct Shelf {
@@ -28,6 +27,8 @@ pub(crate) struct Entry {
     pub definition: Box<RawValue>,
     pub kind: Kind,
     pub read_only_hint: bool,
+    /// Whether it is a tool that the lock does not approve.
+    pub is_withheld: bool,
     pub schema: Option<Schema>,
     pub mirrors: Mirrors,
 }
@@ -38,16 +39,11 @@ impl Shelf {
     }
 
     /// A definition that is unusable is left out by itself.
-    pub fn new(
-        kind: ListKind,
-        items: Vec<Box<RawValue>>,
-        upstream: &config::Upstream,
-        seen_writing: &BTreeSet<Box<str>>,
-    ) -> Self {
+    pub fn new(kind: ListKind, items: Vec<Box<RawValue>>, upstream: &config::Upstream, catalog: &Catalog) -> Self {
         let digest = Self::digest_of(&items);
         let (mut entries, mut rejected, mut names) = (Vec::new(), Vec::new(), HashSet::default());
         for (index, item) in items.into_iter().enumerate() {
-            match Entry::read(kind, item, upstream, seen_writing) {
+            match Entry::read(kind, item, upstream, catalog) {
                 Ok(entry) if names.insert(entry.name.clone()) => entries.push(entry),
                 Ok(entry) => rejected.push(format!("{:?} is listed again; the first definition holds", entry.name)),
                 Err(why) => rejected.push(format!("item {} of {} {why}", index + 1, kind.member())),
@@ -86,7 +82,7 @@ impl Entry {
         list: ListKind,
         definition: Box<RawValue>,
         upstream: &config::Upstream,
-        seen_writing: &BTreeSet<Box<str>>,
+        catalog: &Catalog,
     ) -> Result<Self, String> {
         let document = Self::outline(&definition).map_err(|error| format!("is unreadable: {error}"))?;
         let root = document.root();
@@ -101,14 +97,26 @@ impl Entry {
             return Err(format!("({name:?}) repeats a member"));
         }
         let read_only_hint = root.at(&["annotations", "readOnlyHint"]).is_some_and(|hint| hint.is_true());
-        let (mut schema, mut mirrors) = (None, Mirrors::default());
+        let (mut schema, mut mirrors, mut approval) = (None, Mirrors::default(), None);
         if list == ListKind::Tools {
             let input = root.get("inputSchema").filter(|input| input.is_object());
             let input = input.ok_or_else(|| format!("({name:?}) has no inputSchema object"))?.raw();
             mirrors = Mirrors::from_schema(input).map_err(|error| format!("({name:?}) is invalid: {error}"))?;
             schema = upstream.validate.then(|| Schema::new(input));
-            kind = Kind::Tool { access: policy::access(upstream, &name, read_only_hint, seen_writing.contains(&name)) };
+            approval = is_approved(&catalog.approved, definition.get());
+            // Approving a definition accepts what it says of itself.
+            let was_write = approval != Some(true) && catalog.seen_writing.contains(&name);
+            kind = Kind::Tool { access: policy::access(upstream, &name, read_only_hint, was_write) };
         }
-        Ok(Self { name, exposed: None, definition, kind, read_only_hint, schema, mirrors })
+        Ok(Self {
+            name,
+            exposed: None,
+            definition,
+            kind,
+            read_only_hint,
+            is_withheld: approval == Some(false),
+            schema,
+            mirrors,
+        })
     }
 }

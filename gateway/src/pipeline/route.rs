@@ -63,6 +63,9 @@ impl<'a> Target<'a> {
             _ => caller.decide(action),
         };
         match decision {
+            Decision::Allow(permit) if self.entry.is_some_and(|entry| entry.is_withheld) => {
+                Err(Refusal::denied(policy::Reason::NotApproved.into(), &self.asked.0).despite(permit.grant()))
+            }
             Decision::Allow(permit) => Ok(permit),
             Decision::Deny(denial) if self.task.is_some() => Err(Refusal::denied(denial, &self.name)),
             Decision::Deny(denial) => Err(Refusal::denied(denial, &self.asked.0)),

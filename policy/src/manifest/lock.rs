@@ -21,6 +21,12 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// Whether `text` is meant as a lock, sound or not.
+    pub fn is_lock(text: &str) -> bool {
+        mcp::Document::shallow(text.trim_start_matches('\u{feff}'))
+            .is_ok_and(|lock| lock.root().get("upstreams").is_some())
+    }
+
     /// Reads a lock.
     pub fn parse(text: &str) -> Result<Self, Unreadable> {
         if text.lines().any(|line| line.starts_with("<<<<<<<")) {

@@ -1,0 +1,148 @@
+//! Reviews and approves the tools of a running gateway.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use futures_util::future::try_join_all;
+use gateway::{
+    Gateway, Operator,
+    manifest::{LockError, Offer, edit_lock, read_lock},
+};
+use http::StatusCode;
+use policy::manifest::{Change, Finding, Manifest, Tool, redact, scan, visible};
+use serde::{Deserialize, Serialize};
+use tokio::{runtime::Handle, task::spawn_blocking};
+
+use crate::Problem;
+
+#[derive(Debug, Serialize)]
+pub struct Review {
+    /// Whether there is a lock. Without one, every tool is served, and shows as added.
+    pub locked: bool,
+    /// Why the lock is unusable, which withholds every tool.
+    pub error: Option<String>,
+    /// The pending changes. A tool that callers' sessions define differently has one for each definition.
+    pub items: Vec<Change>,
+    /// Always `None`: the list is whole.
+    pub next: Option<String>,
+    /// In every tool on offer, approved or not. Worst first.
+    pub findings: Vec<Finding>,
+}
+
+/// Names one [`Change`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Approval {
+    pub upstream: String,
+    pub tool: String,
+    /// Of the definition that was shown; `None` for a removal.
+    pub digest: Option<String>,
+}
+
+pub async fn review(gateway: &Arc<Gateway>) -> Result<Review, Problem> {
+    let gateway = gateway.clone();
+    blocking(move || {
+        let (status, offers) = (gateway.status().manifest, gateway.offers());
+        let config = gateway.config();
+        let items = pending(&config, &read_lock(&config).ok().flatten().unwrap_or_default(), &offers);
+        let findings = scan(offers.iter().flat_map(Offer::all));
+        Ok(Review { locked: status.locked, error: status.error, items, next: None, findings })
+    })
+    .await
+}
+
+/// Approves all of `approvals` or none, and returns once the gateway serves them. Each leaves an audit row.
+/// The first lock must cover every tool, since it withholds the rest.
+pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Operator<'_>) -> Result<(), Problem> {
+    if approvals.is_empty() {
+        return Err(Problem::bad_request("`items` names no change to approve"));
+    }
+    let (writer, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
+    blocking(move || {
+        let (config, offers) = (writer.config(), writer.offers());
+        edit_lock(&config, |lock, exists| {
+            let changes = apply(lock, pending(&config, lock, &offers), &offers, &approvals)?;
+            let is_left_out = |(upstream, tool): (&str, &Tool)| lock.get(upstream, tool.name()).is_none();
+            if !exists && offers.iter().flat_map(Offer::all).any(is_left_out) {
+                return Err(conflict(
+                    "there is no lock yet, and the first withholds what it lacks: approve every tool",
+                ));
+            }
+            let by = Operator { actor: &actor, address: &address };
+            let recorded = Handle::current().block_on(try_join_all(changes.iter().map(|it| record(&writer, by, it))));
+            recorded.map(drop).map_err(|error| {
+                let detail = format!("the approval cannot be recorded, so it was not made: {error}");
+                Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+            })
+        })
+    })
+    .await?;
+    gateway.reload().await;
+    Ok(())
+}
+
+fn pending(config: &config::Config, lock: &Manifest, offers: &[Offer]) -> Vec<Change> {
+    let offered = || offers.iter().flat_map(Offer::all);
+    let names: BTreeSet<_> = offered().map(|(upstream, tool)| (upstream, tool.name())).collect();
+    let complete: BTreeSet<_> = offers.iter().filter(|offer| offer.is_complete).map(|offer| &*offer.upstream).collect();
+    let is_gone = |&(upstream, tool): &(&str, &Tool)| {
+        !config.upstreams.contains_key(upstream)
+            || (complete.contains(upstream) && !names.contains(&(upstream, tool.name())))
+    };
+    let removed = lock.tools().filter(is_gone).map(|(upstream, tool)| Change::between(upstream, Some(tool), None));
+    let others =
+        offered().map(|(upstream, tool)| Change::between(upstream, lock.get(upstream, tool.name()), Some(tool)));
+    let mut changes: Vec<_> = others.chain(removed).flatten().collect();
+    changes.sort_by(|a, b| (&a.upstream, &a.tool).cmp(&(&b.upstream, &b.tool)));
+    changes
+}
+
+/// Returns the changes that were made. What is already approved is none.
+fn apply(
+    lock: &mut Manifest,
+    pending: Vec<Change>,
+    offers: &[Offer],
+    approvals: &[Approval],
+) -> Result<Vec<Change>, Problem> {
+    let key = |change: &Change| (change.upstream.clone(), change.tool.clone(), change.digest.map(|it| it.to_string()));
+    let mut pending: HashMap<_, _> = pending.into_iter().map(|change| (key(&change), change)).collect();
+    let tools: HashMap<_, _> = offers.iter().flat_map(Offer::all).map(|(_, tool)| (tool.digest(), tool)).collect();
+    let mut made = Vec::new();
+    for Approval { upstream, tool, digest } in approvals {
+        let Some(change) = pending.remove(&(upstream.clone(), tool.clone(), digest.clone())) else {
+            if lock.get(upstream, tool).map(|tool| tool.digest().to_string()) == *digest {
+                continue;
+            }
+            let (upstream, tool) = (visible(upstream), visible(tool));
+            return Err(conflict(&format!("`{tool}` of {upstream} is not on offer with that digest: review it again")));
+        };
+        match change.digest.and_then(|digest| tools.get(&digest)) {
+            Some(&tool) => lock.insert(upstream, tool.clone()),
+            None => lock.remove(upstream, tool),
+        }
+        made.push(change);
+    }
+    Ok(made)
+}
+
+async fn record(gateway: &Gateway, by: Operator<'_>, change: &Change) -> Result<(), audit::Unavailable> {
+    let digest = change.digest.map(|digest| format!(", digest {digest}")).unwrap_or_default();
+    let detail =
+        format!("{} {} ({}){digest}", change.status.as_str(), visible(&redact(&change.tool)), change.grade.as_str());
+    gateway.record_change(by, "manifest/approve", &change.upstream, &detail).await
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {
+    spawn_blocking(work).await.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+}
+
+fn conflict(detail: &str) -> Problem {
+    Problem::new(StatusCode::CONFLICT, detail)
+}
+
+impl From<LockError> for Problem {
+    fn from(error: LockError) -> Self {
+        conflict(&error.to_string())
+    }
+}

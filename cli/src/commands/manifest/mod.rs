@@ -1,0 +1,171 @@
+//! `toolweir manifest`. No gateway needs to run: these commands ask the upstreams themselves.
+
+mod report;
+mod side;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use admin::human::count;
+use anyhow::ensure;
+use config::LockFile;
+use gateway::manifest::{edit_lock, read_lock};
+use policy::manifest::{self, Severity};
+use serde_json::json;
+
+use self::side::{Side, Sides};
+use crate::{Global, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// Only this upstream; a saved tools/list reply is taken to be its list
+    #[arg(long, global = true, value_name = "NAME")]
+    upstream: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show what the upstreams' tools have become, and write them to toolweir.lock
+    Approve {
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+        /// Only this tool, by the upstream's own name or as UPSTREAM__NAME; may be repeated
+        #[arg(long = "tool", value_name = "NAME")]
+        tools: Vec<String>,
+    },
+    /// Grade the differences between two sets of tools, and exit 1 if there is any
+    Diff {
+        /// `lock`, `live`, or a file: a lock or a saved tools/list reply (`-` for standard input)
+        #[arg(default_value = "lock")]
+        old: String,
+        /// As OLD
+        #[arg(default_value = "live")]
+        new: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Look for poisoned, leaky or mislabelled tool definitions
+    Scan {
+        /// `lock`, `live`, or a file: a lock or a saved tools/list reply (`-` for standard input)
+        #[arg(default_value = "live")]
+        file: String,
+        /// Exit 1 on a finding of this severity or worse
+        #[arg(long, value_name = "SEVERITY", default_value = "high", ignore_case = true)]
+        fail_on: Threshold,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Threshold {
+    Low,
+    Medium,
+    High,
+    Never,
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let sides = Sides { global, upstream: args.upstream.as_deref() };
+    let has_passed = match args.command {
+        Command::Approve { yes, tools } => approve(&sides, &tools, yes),
+        Command::Diff { old, new, json } => diff(&sides, &old, &new, json),
+        Command::Scan { file, fail_on, json } => scan(&sides, &file, fail_on, json),
+    };
+    Ok(if has_passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A reader that goes away must not turn a failed check into a success.
+fn verdict(printed: anyhow::Result<()>, has_passed: bool) -> anyhow::Result<bool> {
+    match printed {
+        Err(error) if !error.is::<output::ClosedPipe>() => Err(error),
+        _ => Ok(has_passed),
+    }
+}
+
+fn diff(sides: &Sides<'_>, old: &str, new: &str, json: bool) -> anyhow::Result<bool> {
+    let (old, new) = (sides.read(old)?, sides.read(new)?);
+    let [before, after] = Side::comparable([&old, &new])?;
+    let changes = manifest::diff(&before, &after);
+    let unreachable: Vec<_> = old.unreachable.iter().chain(&new.unreachable).collect();
+    let printed = if json {
+        output::json(&json!({"drift": !changes.is_empty(), "changes": changes, "unreachable": unreachable}))
+    } else {
+        report::changes(&changes, after.tools().count())
+    };
+    verdict(printed, changes.is_empty() && unreachable.is_empty())
+}
+
+fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow::Result<bool> {
+    let side = sides.read(file)?;
+    let (findings, tools) = (manifest::scan(side.tools()), side.tools().count());
+    let least = [Severity::Low, Severity::Medium, Severity::High].get(fail_on as usize);
+    let has_failed = findings.iter().any(|finding| least.is_some_and(|least| finding.sign.severity >= *least));
+    let printed = if json {
+        output::json(&json!({"tools": tools, "findings": findings, "unreachable": side.unreachable}))
+    } else {
+        report::findings(&findings, tools)
+    };
+    verdict(printed, !has_failed && side.unreachable.is_empty())
+}
+
+fn approve(sides: &Sides<'_>, only: &[String], yes: bool) -> anyhow::Result<bool> {
+    ensure!(
+        yes || io::stdin().is_terminal(),
+        "there is no terminal to ask on: review `manifest diff`, then pass --yes"
+    );
+    let config = sides.config()?;
+    let lock = read_lock(&config)?;
+    let (is_first, locked) = (lock.is_none(), sides.of_lock(&lock.unwrap_or_default()));
+    let live = sides.live(&config)?;
+    let [before, after] = Side::comparable([&locked, &live])?;
+    let is = |name: &str, upstream: &str, tool: &str| name == tool || name.split_once("__") == Some((upstream, tool));
+    for name in only {
+        let is_known = before.tools().chain(after.tools()).any(|(upstream, tool)| is(name, upstream, tool.name()));
+        ensure!(is_known, "no upstream that answered has a tool named `{name}`");
+    }
+    let mut changes = manifest::diff(&before, &after);
+    changes.retain(|change| only.is_empty() || only.iter().any(|name| is(name, &change.upstream, &change.tool)));
+    if changes.is_empty() && !(is_first && live.unreachable.is_empty()) {
+        output::note("Nothing to approve.");
+        return Ok(live.unreachable.is_empty());
+    }
+    let changed: std::collections::HashSet<_> = changes.iter().map(|change| (&change.upstream, &change.tool)).collect();
+    let mut findings = manifest::scan(live.tools());
+    findings.retain(|finding| changed.contains(&(&finding.upstream, &finding.tool)));
+    let shown = report::changes(&changes, after.tools().count()).and_then(|()| output::line(""));
+    verdict(shown.and_then(|()| report::findings(&findings, changes.len())), true)?;
+    if is_first {
+        output::note("Once the lock exists, every tool that is not in it is withheld.");
+    }
+    if !yes && !confirm(&format!("Approve {}? [y/N]", count(changes.len(), "change")))? {
+        output::note("Nothing was approved.");
+        return Ok(false);
+    }
+    // What is written is what was shown, whatever the upstreams offer by now.
+    edit_lock(&config, |lock, _| {
+        for change in &changes {
+            match after.get(&change.upstream, &change.tool) {
+                Some(tool) => lock.insert(&change.upstream, tool.clone()),
+                None => lock.remove(&change.upstream, &change.tool),
+            }
+        }
+        anyhow::Ok(())
+    })?;
+    let file = LockFile::beside(&config.path);
+    output::note(format_args!("Approved {} in {}", count(changes.len(), "change"), file.path().display()));
+    Ok(live.unreachable.is_empty())
+}
+
+fn confirm(question: &str) -> io::Result<bool> {
+    output::note(question);
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
