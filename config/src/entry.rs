@@ -59,6 +59,21 @@ impl Draft {
     }
 }
 
+/// One setting by its dotted path, for a command line: a value that is not TOML is text, and none is null.
+pub fn parse_setting(path: &str, value: Option<&str>) -> Result<Settings, Error> {
+    let refused = |rule: &str| Error::Refused(rule.into());
+    let keys =
+        toml_edit::Key::parse(path.trim()).map_err(|_| refused("expected a setting such as timeout or tls.ca"))?;
+    let value = match value.map(str::trim).map(|text| (text.parse(), text)) {
+        None => Json::Null,
+        Some((Ok(value), _)) => to_json(&value),
+        Some((_, text)) if text.starts_with(['{', '[']) => return Err(refused("a table or list must be valid TOML")),
+        Some((_, text)) => text.into(),
+    };
+    let nested = keys.iter().rev().fold(value, |value, key| Json::from_iter([(key.get(), value)]));
+    Ok(nested.as_object().cloned().unwrap_or_default())
+}
+
 fn keep_comments(document: &mut DocumentMut, position: isize, comments: &str) {
     let before = |rest: &str| format!("{comments}\n\n{}", rest.trim_start());
     let mut next = None;

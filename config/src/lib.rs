@@ -28,7 +28,7 @@ mod watch;
 pub use condition::Condition;
 pub use deny_list::DenyList;
 pub use edit::{Checked, Draft, Staged, edit, init, parse_expiry, preview};
-pub use entry::Settings;
+pub use entry::{Settings, parse_setting};
 pub use error::{Diagnostic, Error, Excerpt, Place, Severity, closest};
 pub use files::{create_data_dir, read_text};
 pub use globs::{GlobError, Globs};

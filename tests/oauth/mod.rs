@@ -1,7 +1,7 @@
 //! OAuth toward callers and toward upstreams, and upstream credentials that differ by caller.
 
 mod callers;
-mod issuer;
+pub mod issuer;
 mod personal;
 mod upstreams;
 

@@ -4,6 +4,7 @@ mod audit;
 mod export;
 mod faults;
 mod manifest;
+mod openapi;
 mod registry;
 mod status;
 
@@ -43,6 +44,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/api/v1/manifest", get(manifest::read).post(manifest::approve))
         .route("/api/v1/faults", get(faults::list).post(faults::add).delete(faults::clear))
         .route("/api/v1/faults/{id}", get(faults::read).delete(faults::remove))
+        .route("/api/v1/openapi.json", get(openapi::read))
         .merge(registry::routes())
         .route_layer(middleware::from_fn_with_state(admin.clone(), auth::authenticate));
     Router::new()

@@ -4,6 +4,7 @@
 //! puts the change in force and audits it.
 
 mod change;
+mod discover;
 mod guard;
 mod keys;
 mod secrets;
@@ -26,7 +27,9 @@ pub use upstream::{Probe, ProbedTool, Stage, Timings};
 
 pub use self::{
     change::{Applied, Change},
+    discover::{Discovered, discover},
     keys::DEFAULT_OVERLAP,
+    shape::patched,
 };
 use crate::Problem;
 

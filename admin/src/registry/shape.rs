@@ -104,8 +104,8 @@ pub(super) fn drop_nulls(entry: &mut Settings) {
     }
 }
 
-/// A JSON merge patch, except that a source is replaced whole. Nulls are left for [`drop_nulls`].
-pub(super) fn patched(entry: Settings, patch: Settings) -> Settings {
+/// A JSON merge patch, except that a source is replaced whole. Nulls stay, and mean no setting.
+pub fn patched(entry: Settings, patch: Settings) -> Settings {
     fn merge(mut entry: Settings, patch: Settings, is_top: bool) -> Settings {
         for (key, new) in patch {
             let is_map = is_top && MAPS.contains(&&*key);

@@ -1,16 +1,15 @@
 //! `toolweir key`.
 
-use std::{path::Path, process::ExitCode};
+use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
-use config::{Config, DenyList, Draft, Error, Key, KeyHash, Rate, Salvage, Secret, Secrets};
+use admin::registry::{Applied, Change, DEFAULT_OVERLAP, Kind, Settings};
+use anyhow::{Context, anyhow};
+use config::{Key, KeyHash, Rate, Secrets};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{
-    Global,
-    output::{self, Table},
-};
+use super::entries::{Named, Raw, Target, cell};
+use crate::{Global, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,25 +20,46 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a key and print it, once; only its hash is kept
-    Create(Create),
-    /// List the keys with their grants and status
-    List {
-        /// Print JSON
+    Create {
+        #[command(flatten)]
+        terms: Terms,
+        /// Change no file: print the entry to add on stdout, and the key on stderr
         #[arg(long)]
-        json: bool,
+        print: bool,
+        #[command(flatten)]
+        named: Named,
+    },
+    /// List the keys with their grants and status
+    List(Target),
+    /// Print a key's settings and status
+    Show(Named),
+    /// Change the given settings; --grant replaces the old grants
+    Update {
+        #[command(flatten)]
+        terms: Terms,
+        #[command(flatten)]
+        raw: Raw,
+        #[command(flatten)]
+        named: Named,
+    },
+    /// Replace a key and print the new one, once
+    Rotate {
+        /// For how long the old key still works; 0 ends it now [default: 24h]
+        #[arg(long, value_name = "DURATION", value_parser = config::parse_duration)]
+        overlap: Option<Duration>,
+        #[command(flatten)]
+        named: Named,
     },
     /// Say whether a key may call a tool, and why, grant by grant
     Explain(super::key_explain::Args),
-    /// Refuse a key from now on, even if the configuration is read-only or invalid
-    Revoke {
-        /// The key's name, or its hash as sha256:…
-        name: String,
-    },
+    /// Refuse a key, given by name or as sha256:…, even if the configuration is read-only or invalid
+    Revoke(Named),
+    /// Remove a key's entry from the file
+    Remove(Named),
 }
 
 #[derive(clap::Args)]
-struct Create {
-    name: String,
+struct Terms {
     /// What the key may do; repeat it, or separate names with commas
     #[arg(long = "grant", value_name = "GRANT", value_delimiter = ',')]
     grants: Vec<String>,
@@ -52,122 +72,89 @@ struct Create {
     /// Calls allowed, such as 600/m
     #[arg(long, value_name = "RATE")]
     rate_limit: Option<Rate>,
-    /// Change no file: print the entry to add on stdout, and the key on stderr
-    #[arg(long)]
-    print: bool,
-    /// Print the key and its settings as JSON
-    #[arg(long)]
-    json: bool,
+}
+
+impl Terms {
+    fn settings(&self) -> Settings {
+        let settings = [
+            ("grants", self.grants.iter().map(|grant| grant.trim()).collect()),
+            ("actor", json!(self.actor)),
+            ("expires", json!(self.expires)),
+            ("rate_limit", json!(self.rate_limit.map(|rate| rate.to_string()))),
+        ];
+        settings.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    }
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let path = global.config_path()?;
     match args.action {
-        Action::Create(args) => create(&args, &path)?,
-        Action::List { json } => list(&Config::load_without_upstream_secrets(path)?, json)?,
-        Action::Explain(args) => return super::key_explain::run(&args, &path),
-        Action::Revoke { name } => revoke(&name, &path)?,
-    }
+        Action::Create { terms, print: true, named } => print_entry(&terms, &named, global),
+        Action::Create { terms, named, .. } => create(&terms, &named, global),
+        Action::List(target) => {
+            target.list(global, Kind::Key, ["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE"], |key| {
+                ["name", "status", "grants", "actor", "expires", "rate_limit"].map(|name| cell(key.get(name), ","))
+            })
+        }
+        Action::Show(named) => named.show(global, Kind::Key),
+        Action::Update { terms, raw, named } => named.patch(global, Kind::Key, raw.over(terms.settings().into())?),
+        Action::Rotate { overlap, named } => rotate(overlap.unwrap_or(DEFAULT_OVERLAP), &named, global),
+        Action::Explain(args) => return super::key_explain::run(&args, &global.config_path()?),
+        Action::Revoke(Named { name, target }) => target.change(global, "Revoked", Change::Revoke { name }),
+        Action::Remove(named) => named.remove(global, Kind::Key),
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn create(args: &Create, path: &Path) -> anyhow::Result<()> {
-    let secret = config::generate_key()?;
-    let key = Key {
-        name: args.name.as_str().into(),
-        hash: KeyHash::of(secret.expose()),
-        actor: args.actor.as_deref().map(Into::into),
-        grants: args.grants.iter().map(|grant| grant.trim().into()).collect(),
-        expires: args.expires,
-        rate_limit: args.rate_limit,
-        previous: None,
-    };
-    let add = |draft: &mut Draft| draft.add_key(&key);
-    let apply = if args.print { config::preview } else { config::edit };
-    let config = match apply(path, Secrets::Optional, add) {
-        Err(error @ Error::ReadOnly(_)) => return Err(anyhow!("{error}; --print gives the entry to add by hand")),
-        edited => edited?,
-    };
+fn create(terms: &Terms, named: &Named, global: &Global) -> anyhow::Result<()> {
+    let mut entry = terms.settings();
+    entry.insert("name".into(), named.name.clone().into());
+    let created = named.target.apply(global, Change::Create { kind: Kind::Key, entry }).map_err(|error| {
+        let is_read_only = error.to_string().ends_with("is read-only, so nothing was changed");
+        if is_read_only { anyhow!("{error}; --print gives the entry to add by hand") } else { error }
+    })?;
+    show_once(created, named, "")
+}
 
+fn rotate(overlap: Duration, named: &Named, global: &Global) -> anyhow::Result<()> {
+    let rotated = named.target.apply(global, Change::Rotate { name: named.name.clone(), overlap })?;
+    let old = match rotated.entry.get("previous_expires").as_str() {
+        Some(until) => format!(" The old one ends at {until}, unless it is revoked or expired."),
+        None => " The old one no longer works.".into(),
+    };
+    show_once(rotated, named, &old)
+}
+
+fn show_once(Applied { mut entry, key, .. }: Applied, named: &Named, remark: &str) -> anyhow::Result<()> {
+    let (name, key) = (&named.name, key.context("the gateway's answer has no key")?);
+    entry.0.insert("key".into(), key.expose().into());
+    let shown = if named.target.json { output::json(&entry) } else { output::line(key.expose()) };
     // Here a closed pipe is no quiet ending: nobody has seen the key.
-    show(args, &key, &secret, &config).map_err(|cause| anyhow!("the key `{}` was not shown: {cause:#}", key.name))?;
-    if key.grants.is_empty() {
-        output::note("warning: the key has no --grant, so it can call nothing");
-    }
-    if status(&key, &config) == "expired" {
+    shown.map_err(|cause| anyhow!("the key `{name}` was not shown: {cause:#}"))?;
+    output::note(format_args!("The new key `{name}` is shown only this once.{remark}"));
+    if entry.get("status") == "expired" {
         output::note("warning: the key has already expired");
     }
     Ok(())
 }
 
-fn show(args: &Create, key: &Key, secret: &Secret, config: &Config) -> anyhow::Result<()> {
-    if args.json {
-        let mut created = to_json(key, config);
-        created["key"] = secret.expose().into();
-        created["entry"] = key.to_toml()?.into();
-        output::json(&created)?;
-    } else if args.print {
-        // The blank line lets the entry be appended to a file whose last line is unfinished.
-        output::line(format_args!("\n{}", key.to_toml()?.trim()))?;
-        output::note(format_args!("Add that entry to the file. The key is shown only this once:\n{}", secret.expose()));
-    } else {
-        output::line(secret.expose())?;
-        output::note(format_args!("Created the key `{}`. It is shown only this once.", key.name));
+fn print_entry(terms: &Terms, named: &Named, global: &Global) -> anyhow::Result<()> {
+    let secret = config::generate_key()?;
+    let key = Key {
+        name: named.name.as_str().into(),
+        hash: KeyHash::of(secret.expose()),
+        actor: terms.actor.as_deref().map(Into::into),
+        grants: terms.grants.iter().map(|grant| grant.trim().into()).collect(),
+        expires: terms.expires,
+        rate_limit: terms.rate_limit,
+        previous: None,
+    };
+    config::preview(global.config_path()?, Secrets::Optional, |draft| draft.add_key(&key))?;
+    if named.target.json {
+        let (hash, entry) = (key.hash.to_string(), key.to_toml()?);
+        return output::json(&json!({"name": key.name, "hash": hash, "key": secret.expose(), "entry": entry}));
     }
+    // The blank line lets the entry be appended to a file whose last line is unfinished.
+    output::line(format_args!("\n{}", key.to_toml()?.trim()))?;
+    output::note(format_args!("Add that entry to the file. The key is shown only this once:\n{}", secret.expose()));
     Ok(())
-}
-
-fn list(config: &Config, json: bool) -> anyhow::Result<()> {
-    if json {
-        let items: Vec<_> = config.keys.values().map(|key| to_json(key, config)).collect();
-        return output::json(&json!({"items": items, "next": null}));
-    }
-    let mut table = Table::new(["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE"]);
-    for key in config.keys.values() {
-        table.row([
-            &*key.name,
-            status(key, config),
-            &key.grants.join(","),
-            key.actor.as_deref().unwrap_or_default(),
-            &key.expires.map(|time| time.to_string()).unwrap_or_default(),
-            &key.rate_limit.map(|rate| rate.to_string()).unwrap_or_default(),
-        ]);
-    }
-    table.print()
-}
-
-fn revoke(name: &str, path: &Path) -> anyhow::Result<()> {
-    let file = Salvage::read(path)?;
-    let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| file.key_hashes(name));
-    ensure!(hashes.is_ok() || !name.starts_with("tw_"), "give the key's name or hash, not the key itself");
-    let deny_list = DenyList::new(&file.data_dir()?);
-    let mut newly = false;
-    for hash in hashes? {
-        newly |= deny_list.revoke(hash, name).context("the key is NOT revoked")?;
-    }
-    let outcome = if newly { "is revoked" } else { "was already revoked" };
-    output::note(format_args!("The key `{name}` {outcome}, in {}.", deny_list.path().display()));
-    Ok(())
-}
-
-fn status(key: &Key, config: &Config) -> &'static str {
-    if config.revoked.contains(&key.hash) {
-        "revoked"
-    } else if key.expires.is_some_and(|time| time <= Timestamp::now()) {
-        "expired"
-    } else {
-        "active"
-    }
-}
-
-fn to_json(key: &Key, config: &Config) -> Value {
-    json!({
-        "name": key.name,
-        "status": status(key, config),
-        "hash": key.hash.to_string(),
-        "actor": key.actor,
-        "grants": key.grants,
-        "expires": key.expires,
-        "rate_limit": key.rate_limit.map(|rate| rate.to_string()),
-    })
 }

@@ -4,8 +4,10 @@ mod audit;
 mod bridge;
 mod client;
 mod demo;
+mod entries;
 mod fault;
 mod fault_run;
+mod grant;
 mod init;
 mod key;
 mod key_explain;
@@ -42,8 +44,10 @@ pub enum Command {
     Fault(fault::Args),
     /// Manage the MCP servers behind the gateway
     Upstream(upstream::Args),
-    /// Create, list and revoke agents' keys, and explain what they may call
+    /// Create, rotate and revoke agents' keys, and explain what they may call
     Key(key::Args),
+    /// Manage what keys may do
+    Grant(grant::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
     /// Approve, compare and scan the upstreams' tool definitions
@@ -71,6 +75,7 @@ impl Command {
             Self::Client(args) => client::run(args, global),
             Self::Bridge(args) => bridge::run(args, global),
             Self::Key(args) => key::run(args, global),
+            Self::Grant(args) => grant::run(args, global),
             Self::Secret(args) => secret::run(args, global),
             Self::Manifest(args) => manifest::run(args, global),
             Self::Lab(args) => lab::run(args),

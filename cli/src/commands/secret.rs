@@ -58,7 +58,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_value() -> anyhow::Result<Secret> {
+pub fn read_value() -> anyhow::Result<Secret> {
     let text = if io::stdin().is_terminal() {
         rpassword::prompt_password("Value (not shown): ")
     } else {

@@ -76,7 +76,7 @@ impl Web {
     }
 
     /// A remote server's metadata must not be able to aim us at this machine.
-    pub(super) fn permit(&self, url: &str) -> Result<Uri, OAuthError> {
+    pub fn permit(&self, url: &str) -> Result<Uri, OAuthError> {
         let is_allowed = |url: &Uri| match url.scheme_str() {
             Some("http" | "https") if config::is_loopback(url) => self.allows_loopback,
             scheme => scheme == Some("https"),

@@ -1,10 +1,16 @@
 //! `toolweir upstream`.
 
+mod edit;
 pub mod import;
 mod login;
+mod test;
 
 use std::process::ExitCode;
 
+use admin::registry::{Entry, Kind};
+use serde_json::Value;
+
+use super::entries::{Named, Target, cell};
 use crate::Global;
 
 #[derive(clap::Args)]
@@ -15,6 +21,22 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// List the upstreams in the configuration; `toolweir status` shows their health
+    List(Target),
+    /// Print an upstream's settings, without secrets
+    Show(Named),
+    /// Add a server by --url, by --discover, or by its command after --
+    Add(edit::Add),
+    /// Change the given settings
+    Update(edit::Update),
+    /// Serve a disabled upstream again
+    Enable(Named),
+    /// Stop serving an upstream, and keep its settings
+    Disable(Named),
+    /// Remove an upstream; its stored secrets stay
+    Remove(Named),
+    /// Connect, shake hands and list the tools, and say where that fails
+    Test(Named),
     /// Add the MCP servers listed in an agent client's file
     Import(import::Args),
     /// Sign in to an upstream that uses OAuth
@@ -24,9 +46,28 @@ enum Action {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let done = |()| ExitCode::SUCCESS;
+    let switch = |named: Named, enabled: Value| {
+        named.patch(global, Kind::Upstream, [("enabled".into(), enabled)].into_iter().collect()).map(done)
+    };
     match args.action {
+        Action::List(target) => target.list(global, Kind::Upstream, ["NAME", "STATE", "KIND", "SERVER"], row).map(done),
+        Action::Show(named) => named.show(global, Kind::Upstream).map(done),
+        Action::Add(args) => edit::add(args, global).map(done),
+        Action::Update(args) => edit::update(args, global).map(done),
+        Action::Enable(named) => switch(named, Value::Null),
+        Action::Disable(named) => switch(named, false.into()),
+        Action::Remove(named) => named.remove(global, Kind::Upstream).map(done),
+        Action::Test(named) => test::run(&named, global),
         Action::Import(args) => import::run(args, global),
         Action::Login(args) => login::login(args, global),
         Action::Logout { name } => login::logout(&name, global),
     }
+}
+
+fn row(upstream: &Entry) -> [String; 4] {
+    let state = if upstream.get("enabled") == false { "disabled" } else { "enabled" };
+    let kind = if upstream.get("url").is_null() { "stdio" } else { "http" };
+    let server = ["url", "command", "args"].map(|setting| cell(upstream.get(setting), " ")).join(" ");
+    [upstream.name(), state, kind, server.trim()].map(String::from)
 }

@@ -1,5 +1,7 @@
 //! The admin API, from the outside.
 
+mod registry;
+
 use std::{error::Error, sync::Arc, time::Duration};
 
 use audit::{Id, Page, Query, Row, Stats, StatsQuery, Tail};
@@ -122,8 +124,18 @@ impl Client {
     }
 
     async fn send(&self, method: Method, url: Url, body: Vec<u8>) -> Result<Bytes, ClientError> {
+        self.send_if(method, url, body, None).await
+    }
+
+    async fn send_if(
+        &self,
+        method: Method,
+        url: Url,
+        body: Vec<u8>,
+        if_match: Option<String>,
+    ) -> Result<Bytes, ClientError> {
         let unreachable = |cause| ClientError::Unreachable { origin: self.origin(), cause };
-        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.exchange(method, url, body)).await;
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.exchange(method, url, body, if_match)).await;
         let answer = answer.map_err(|_| unreachable("it did not answer in time".into()))?;
         let (status, body) = answer.map_err(|error| unreachable(root_cause(&*error)))?;
         if status.is_success() {
@@ -137,8 +149,11 @@ impl Client {
         method: Method,
         url: Url,
         body: Vec<u8>,
+        if_match: Option<String>,
     ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
-        let request = Request::builder()
+        let request = if_match
+            .into_iter()
+            .fold(Request::builder(), |request, tag| request.header(header::IF_MATCH, tag))
             .method(method)
             .uri(url.as_str())
             .header(header::AUTHORIZATION, &self.authorization)

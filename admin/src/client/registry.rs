@@ -1,0 +1,53 @@
+//! The [`Registry`](crate::registry::Registry) of a gateway elsewhere.
+
+use config::Secret;
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::{Client, ClientError};
+use crate::{
+    List, Problem,
+    registry::{Applied, Change, Entry, Kind, Probe},
+};
+
+impl Client {
+    pub async fn entries(&self, kind: Kind) -> Result<Vec<Entry>, ClientError> {
+        self.get::<List<Entry>>(&[kind.section()], &[]).await.map(|list| list.items)
+    }
+
+    pub async fn entry(&self, kind: Kind, name: &str) -> Result<Entry, ClientError> {
+        self.get(&[kind.section(), segment(name)?], &[]).await
+    }
+
+    /// The answer has the entry and any new key, but no warnings or summary.
+    pub async fn change(&self, change: Change) -> Result<Applied, ClientError> {
+        let (section, name) = (change.kind().section(), change.name().to_owned());
+        let one = vec![section, segment(&name)?];
+        let (method, path, body, if_match) = match change {
+            Change::Create { entry, .. } => (Method::POST, vec![section], Some(entry.into()), None),
+            Change::Replace { entry, if_match, .. } => (Method::PUT, one, Some(entry.into()), if_match),
+            Change::Patch { patch, if_match, .. } => (Method::PATCH, one, Some(patch.into()), if_match),
+            Change::Delete { if_match, .. } => (Method::DELETE, one, None, if_match),
+            Change::Rotate { overlap, .. } => {
+                let body = json!({"overlap": config::format_duration(overlap)});
+                (Method::POST, vec![section, &name, "rotate"], Some(body), None)
+            }
+            Change::Revoke { .. } => (Method::POST, vec![section, &name, "revoke"], None, None),
+        };
+        let body = body.as_ref().map(Value::to_string).unwrap_or_default().into_bytes();
+        let answer = self.send_if(method, self.url(&path, &[]), body, if_match).await?;
+        let mut entry: Entry = if answer.is_empty() { Entry::default() } else { self.decode(&answer)? };
+        let key = entry.0.remove("key").and_then(|key| key.as_str().map(Secret::new));
+        Ok(Applied { entry, key, ..Applied::default() })
+    }
+
+    pub async fn test_upstream(&self, name: &str) -> Result<Probe, ClientError> {
+        self.decode(&self.send(Method::POST, self.url(&["upstreams", segment(name)?, "test"], &[]), Vec::new()).await?)
+    }
+}
+
+/// In a URL, `..` would name something else.
+fn segment(name: &str) -> Result<&str, Problem> {
+    let is_usable = name.bytes().any(|byte| byte != b'.');
+    is_usable.then_some(name).ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "a name needs more than dots"))
+}

@@ -1,0 +1,161 @@
+//! What `upstream`, `key` and `grant` share: the file, or a gateway elsewhere, and how entries are shown.
+
+use admin::registry::{Applied, Change, Entry, Kind, Probe, Registry, Settings, patched};
+use serde_json::{Value, json};
+
+use crate::{
+    Global,
+    connect::AdminArgs,
+    output::{self, Table},
+    runtime::block_on,
+};
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    admin: AdminArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    pub name: String,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+/// Any setting of the file, whether or not it has an option of its own.
+#[derive(clap::Args)]
+pub struct Raw {
+    /// A setting as the file writes it, such as timeout=30s or 'tls.ca = "ca.pem"'; repeat it for more
+    #[arg(long, value_name = "SETTING=VALUE")]
+    set: Vec<String>,
+    /// Put a setting back to its default; repeat it for more
+    #[arg(long, value_name = "SETTING")]
+    unset: Vec<String>,
+}
+
+impl Raw {
+    /// The members of `options` that were given, and then these.
+    pub fn over(&self, options: Value) -> anyhow::Result<Settings> {
+        let mut settings = options.as_object().cloned().unwrap_or_default();
+        settings.retain(|_, value| !value.is_null() && *value != json!([]) && *value != json!({}));
+        for path in &self.unset {
+            settings = patched(settings, config::parse_setting(path, None)?);
+        }
+        for assignment in &self.set {
+            let (path, value) =
+                assignment.split_once('=').ok_or_else(|| anyhow::anyhow!("--set takes SETTING=VALUE"))?;
+            settings = patched(settings, config::parse_setting(path, Some(value))?);
+        }
+        Ok(settings)
+    }
+}
+
+enum Home {
+    File(Registry),
+    Remote(admin::Client),
+}
+
+impl Target {
+    fn home(&self, global: &Global) -> anyhow::Result<Home> {
+        Ok(match self.admin.remote()? {
+            Some(client) => Home::Remote(client),
+            None => Home::File(Registry::at(&global.config_path()?)?),
+        })
+    }
+
+    pub fn is_remote(&self) -> anyhow::Result<bool> {
+        Ok(self.admin.remote()?.is_some())
+    }
+
+    pub fn list<const N: usize>(
+        &self,
+        global: &Global,
+        kind: Kind,
+        header: [&str; N],
+        row: impl Fn(&Entry) -> [String; N],
+    ) -> anyhow::Result<()> {
+        let entries = match self.home(global)? {
+            Home::File(registry) => registry.list(kind)?,
+            Home::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
+        };
+        if self.json {
+            return output::json(&json!({"items": entries, "next": null}));
+        }
+        let mut table = Table::new(header);
+        entries.iter().for_each(|entry| table.row(row(entry)));
+        table.print()
+    }
+
+    /// Prints only warnings.
+    pub fn apply(&self, global: &Global, change: Change) -> anyhow::Result<Applied> {
+        let applied = match self.home(global)? {
+            Home::File(registry) => registry.apply(change)?,
+            Home::Remote(client) => block_on(async { Ok(client.change(change).await?) })?,
+        };
+        applied.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+        Ok(applied)
+    }
+
+    /// `done` is a verb such as `Added`.
+    pub fn change(&self, global: &Global, done: &str, change: Change) -> anyhow::Result<()> {
+        let what = format!("{done} the {} `{}`.", change.kind().noun(), change.name());
+        let applied = self.apply(global, change)?;
+        output::note(what);
+        if self.json { output::json(&applied.entry) } else { Ok(()) }
+    }
+}
+
+impl Named {
+    pub fn show(&self, global: &Global, kind: Kind) -> anyhow::Result<()> {
+        let mut entry = match self.target.home(global)? {
+            Home::File(registry) => registry.get(kind, &self.name)?,
+            Home::Remote(client) => block_on(async { Ok(client.entry(kind, &self.name).await?) })?,
+        };
+        if self.target.json {
+            return output::json(&entry);
+        }
+        entry.0.remove("name");
+        let mut draft = config::Draft::default();
+        draft.set(kind.section(), &self.name, &entry.0)?;
+        output::line(draft.document.to_string().trim())
+    }
+
+    pub fn create(&self, global: &Global, kind: Kind, mut entry: Settings) -> anyhow::Result<()> {
+        entry.insert("name".into(), self.name.clone().into());
+        self.target.change(global, "Added", Change::Create { kind, entry })
+    }
+
+    pub fn patch(&self, global: &Global, kind: Kind, patch: Settings) -> anyhow::Result<()> {
+        anyhow::ensure!(!patch.is_empty(), "nothing to change: `--help` lists the options");
+        self.target.change(global, "Changed", Change::Patch { kind, name: self.name.clone(), patch, if_match: None })
+    }
+
+    pub fn remove(&self, global: &Global, kind: Kind) -> anyhow::Result<()> {
+        self.target.change(global, "Removed", Change::Delete { kind, name: self.name.clone(), if_match: None })
+    }
+
+    pub async fn test(&self, global: &Global) -> anyhow::Result<Probe> {
+        Ok(match self.target.home(global)? {
+            Home::File(registry) => registry.test(&self.name, None).await?,
+            Home::Remote(client) => client.test_upstream(&self.name).await?,
+        })
+    }
+}
+
+/// A setting in a table's cell.
+pub fn cell(value: &Value, separator: &str) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(list) => list.iter().map(|element| cell(element, separator)).collect::<Vec<_>>().join(separator),
+        Value::Object(source) => match ["shown", "join"].iter().find_map(|part| source.get(*part)) {
+            Some(part) => cell(part, ""),
+            None => cell(&value["prefix"], "") + "…",
+        },
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,91 @@
+//! `toolweir grant`.
+
+use std::process::ExitCode;
+
+use admin::registry::{Entry, Kind, Settings};
+use serde_json::json;
+
+use super::entries::{Named, Raw, Target, cell};
+use crate::Global;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the grants
+    List(Target),
+    /// Print a grant's settings
+    Show(Named),
+    /// Add a grant, which reads and does not write unless told so
+    Create(Edit),
+    /// Change the given settings; a list replaces the old one
+    Update(Edit),
+    /// Remove a grant that nothing uses
+    Remove(Named),
+}
+
+#[derive(clap::Args)]
+struct Edit {
+    /// Upstreams that it covers; repeat it, or separate globs with commas
+    #[arg(long = "upstream", alias = "upstreams", value_name = "GLOB", value_delimiter = ',')]
+    upstreams: Vec<String>,
+    /// Tools that it covers, by the upstream's own names
+    #[arg(long = "tool", alias = "tools", value_name = "GLOB", value_delimiter = ',')]
+    tools: Vec<String>,
+    /// Prompts that it covers
+    #[arg(long = "prompt", alias = "prompts", value_name = "GLOB", value_delimiter = ',')]
+    prompts: Vec<String>,
+    /// Resources that it covers, by URI; repeat it for more
+    #[arg(long = "resource", alias = "resources", value_name = "GLOB")]
+    resources: Vec<String>,
+    /// What it leaves out
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    except: Vec<String>,
+    /// Write includes read
+    #[arg(long, value_parser = ["read", "write"])]
+    access: Option<String>,
+    /// A CEL condition on each call
+    #[arg(long, value_name = "CONDITION")]
+    when: Option<String>,
+    #[command(flatten)]
+    raw: Raw,
+    #[command(flatten)]
+    named: Named,
+}
+
+impl Edit {
+    fn settings(&self) -> anyhow::Result<Settings> {
+        self.raw.over(json!({
+            "upstreams": self.upstreams, "tools": self.tools, "prompts": self.prompts, "resources": self.resources,
+            "except": self.except, "access": self.access, "when": self.when,
+        }))
+    }
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    const COLUMNS: [&str; 8] = ["NAME", "ACCESS", "UPSTREAMS", "TOOLS", "PROMPTS", "RESOURCES", "EXCEPT", "WHEN"];
+    match args.action {
+        Action::List(target) => {
+            target.list(global, Kind::Grant, COLUMNS, |grant| COLUMNS.map(|name| column(grant, &name.to_lowercase())))
+        }
+        Action::Show(named) => named.show(global, Kind::Grant),
+        Action::Create(edit) => edit.named.create(global, Kind::Grant, edit.settings()?),
+        Action::Update(edit) => edit.named.patch(global, Kind::Grant, edit.settings()?),
+        Action::Remove(named) => named.remove(global, Kind::Grant),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// With its default filled in.
+fn column(grant: &Entry, setting: &str) -> String {
+    const COVERED: [&str; 3] = ["tools", "prompts", "resources"];
+    match setting {
+        "access" if grant.get(setting).is_null() => "read".into(),
+        _ if COVERED.contains(&setting) && COVERED.iter().all(|kind| grant.get(kind).is_null()) => "*".into(),
+        _ => cell(grant.get(setting), ","),
+    }
+}

@@ -1,0 +1,48 @@
+//! `toolweir upstream test`.
+
+use std::process::ExitCode;
+
+use admin::registry::{Probe, Stage, Timings};
+
+use crate::{
+    Global,
+    commands::entries::Named,
+    output::{self, Colour},
+    runtime::{Stop, block_on},
+};
+
+pub fn run(named: &Named, global: &Global) -> anyhow::Result<ExitCode> {
+    let probe = block_on(async {
+        let mut stop = Stop::new()?;
+        // The child has a process group of its own, which Ctrl-C does not reach. Dropping the test ends it.
+        tokio::select! {
+            probe = named.test(global) => probe,
+            () = stop.requested() => anyhow::bail!("interrupted"),
+        }
+    })?;
+    if named.target.json { output::json(&probe) } else { describe(&named.name, &probe) }?;
+    Ok(if probe.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(name: &str, probe: &Probe) -> anyhow::Result<()> {
+    let (colour, verdict) = if probe.ok { (Colour::Green, "works") } else { (Colour::Red, "fails") };
+    output::styled(colour, &format!("{name} {verdict}"))?;
+    let stage = |stage: Stage, ms: Option<f64>| {
+        let outcome = if probe.ok || stage < probe.stage { "ok" } else { "FAILED" };
+        ms.map(|ms| format!("{outcome} in {ms:.1} ms")).unwrap_or_default()
+    };
+    let Timings { connect_ms, initialize_ms, tools_ms, .. } = probe.timings;
+    let protocol =
+        probe.protocol.zip(probe.era.as_ref()).map(|(revision, era)| format!("{} ({era})", revision.as_str()));
+    let tools: Vec<_> = probe.tools.iter().map(|tool| &*tool.name).collect();
+    output::facts([
+        ("connect", stage(Stage::Connect, connect_ms)),
+        ("initialize", stage(Stage::Initialize, initialize_ms)),
+        ("tools", stage(Stage::Tools, tools_ms)),
+        ("server", probe.server.clone().unwrap_or_default()),
+        ("protocol", protocol.unwrap_or_default()),
+        ("offers", if probe.ok && tools.is_empty() { "no tools".into() } else { tools.join(", ") }),
+        ("cause", probe.cause.clone().unwrap_or_default()),
+    ])?;
+    output::facts(probe.stderr.iter().map(|line| ("stderr", line.clone())))
+}
