@@ -176,3 +176,47 @@ fn to_json(value: &Value) -> Json {
         Value::InlineTable(table) => settings_of(table).into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    /// Every way to write one entry, with a neighbour.
+    const FILES: [&str; 5] = [
+        "",
+        "[u.x]\na = 1\nb.a = 'x' # c\nb.b.a = 2\n[u.y]\na = 1\n",
+        "[u.x.a]\nb = 1\n[u.y]\na = 1\n[u.x.b.a]\na = []\n",
+        "u = { x = { a.a = 1, b = { a = 2 } }, y = { a = 1 } }\n",
+        "[u]\nx = { a = 1 }\ny.a = 1\n",
+    ];
+
+    fn settings() -> impl Strategy<Value = Settings> {
+        let table = |value| prop::collection::btree_map("[ab]|a\\.\"\n", value, 0..3).prop_map(Settings::from_iter);
+        let leaf = prop_oneof![any::<i64>().prop_map(Json::from), "(?s).{0,6}".prop_map(Json::from)];
+        table(
+            leaf.prop_recursive(3, 12, 3, move |inner| {
+                prop_oneof![
+                    table(inner.clone()).prop_map(Json::from),
+                    prop::collection::vec(inner, 0..3).prop_map(Json::from)
+                ]
+            })
+            .boxed(),
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_entry_reads_back_as_it_was_set(file in prop::sample::select(&FILES[..]), wanted in settings()) {
+            let path = Path::new("");
+            let mut draft = Draft::parse(path, file)?;
+            let neighbour = draft.entry("u", "y");
+            draft.set("u", "x", &wanted)?;
+            let saved = Draft::parse(path, &draft.document.to_string())?;
+            prop_assert_eq!((saved.entry("u", "x").unwrap_or_default(), saved.entry("u", "y")), (wanted, neighbour));
+        }
+    }
+}

@@ -86,4 +86,10 @@ async fn without_allow_exec_nothing_runs_or_is_read_and_secrets_stay_with_their_
     moved["headers"]["file"] = json!("a header's name is no source");
     api(&rig, "PATCH upstreams/crm", moved).await.expect_status(200);
     api(&rig, "POST upstreams", header(json!({"secret": "crm"}))).await.expect_status(201);
+
+    // Nor can one upstream move another whose address they share.
+    let stored = |url: &str| json!({"secret": "address", "value": url});
+    api(&rig, "PATCH upstreams/crm", json!({"url": stored(&crm.url()), "headers": null})).await.expect_status(200);
+    api(&rig, "PUT upstreams/new", json!({"url": stored("")})).await.expect_status(200);
+    refuses(&rig, "PUT upstreams/new", json!({"url": stored(&other.url())}), 403, "address or command of `crm`").await;
 }

@@ -186,7 +186,7 @@ impl Registry {
             Kind::Upstream => {
                 let incoming = secrets::unmask(&mut entry, &before)?;
                 if !self.allow_exec {
-                    guard::confine(&entry, &before, &incoming, draft)?;
+                    guard::confine(name, &entry, &before, &incoming, draft)?;
                 }
                 guard::protect_shared(&before, &incoming, &view.stored, draft)?;
                 if self.secrets == config::Secrets::Optional {

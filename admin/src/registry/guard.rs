@@ -29,7 +29,7 @@ impl Powers {
         each_value(&mut entry.clone(), &mut |place, value| {
             let mut reads = place.is_path();
             each_part("", value, &mut |_, part| {
-                reads |= ["env", "file", "inherit"].iter().any(|it| part.get(it).is_some())
+                reads |= ["env", "file", "inherit", "ca", "cert"].iter().any(|it| part.get(it).is_some())
             });
             let classes = [
                 (place.is_for_child(), &mut powers.child),
@@ -46,7 +46,7 @@ impl Powers {
 }
 
 /// For `allow_exec = false`. What the file already has may stay, for as long as it goes to the same address.
-pub(super) fn confine(entry: &Settings, saved: &Settings, incoming: &Incoming, draft: &Draft) -> Result<(), Problem> {
+pub(super) fn confine(name: &str, entry: &Settings, saved: &Settings, incoming: &Incoming, draft: &Draft) -> Result<(), Problem> {
     let forbidden = |what: String, remedy: &str| {
         Err(Problem::new(StatusCode::FORBIDDEN, format_args!("`admin.allow_exec` is false, so {what}: {remedy}")))
     };
@@ -57,6 +57,12 @@ pub(super) fn confine(entry: &Settings, saved: &Settings, incoming: &Incoming, d
     // A variable such as LD_PRELOAD is as good as a command.
     if !new.child.is_empty() && (new.child != old.child || is_rewritten(&new.child)) {
         return forbidden("`command`, `args`, `cwd` and `env` cannot be set from here".into(), "edit the file");
+    }
+    let mut others = draft.entries(Kind::Upstream.section()).filter(|(other, _)| *other != name);
+    let is_steered = |other: Powers| is_rewritten(&other.addresses) || is_rewritten(&other.child);
+    if let Some((other, _)) = others.find(|(_, other)| is_steered(Powers::of(other))) {
+        let what = format!("a secret that is part of the address or command of `{other}` cannot be replaced");
+        return forbidden(what, "choose another name for it");
     }
     let goes_where = |other: &Powers| {
         (&other.addresses, &other.child) == (&new.addresses, &new.child) && !is_rewritten(&new.addresses)

@@ -57,6 +57,8 @@ fn to_hide(place: &Place<'_>, value: &Value) -> BTreeSet<String> {
     let is_secret = spot.may_be_secret(&whole);
     let hides = |within: &str, text: &str| match within {
         "" => is_secret,
+        // It says what kind of value follows, whatever the header's name.
+        _ if within.ends_with("/prefix") => Spot::Named("").may_be_secret(text),
         _ => (is_secret || within.contains("/default") || spot.may_be_secret(text)) && public_prefix(text) < text.len(),
     };
     let hidden = literals.into_iter().filter(|(within, text)| hides(within, text));
