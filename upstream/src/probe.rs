@@ -93,6 +93,10 @@ impl Run<'_> {
             futures_util::future::select_ok(context.origins.iter().map(|origin| Box::pin(origin.reach()))).await?;
             self.begun.push(Instant::now());
         }
+        if context.config.is_personal() {
+            let advice = "each caller has a credential of its own, so go on with `toolweir tools list` and a key";
+            return Err(Failure::new(crate::FailureKind::Unauthorized, advice, ""));
+        }
         let description = self.upstream.describe().await?;
         self.note_start_of_child();
         self.begun.push(Instant::now());

@@ -46,7 +46,13 @@ impl Powers {
 }
 
 /// For `allow_exec = false`. What the file already has may stay, for as long as it goes to the same address.
-pub(super) fn confine(name: &str, entry: &Settings, saved: &Settings, incoming: &Incoming, draft: &Draft) -> Result<(), Problem> {
+pub(super) fn confine(
+    name: &str,
+    entry: &Settings,
+    saved: &Settings,
+    incoming: &Incoming,
+    draft: &Draft,
+) -> Result<(), Problem> {
     let forbidden = |what: String, remedy: &str| {
         Err(Problem::new(StatusCode::FORBIDDEN, format_args!("`admin.allow_exec` is false, so {what}: {remedy}")))
     };

@@ -45,7 +45,10 @@ impl<'a> Route<'a> {
 
 pub(super) async fn read() -> Json<OpenApi> {
     let mut paths = Paths::new();
-    [service(), audit(), faults(), actions()].into_iter().flatten().for_each(|route| add(&mut paths, &route));
+    [service(), audit(), faults(), manifest(), actions()]
+        .into_iter()
+        .flatten()
+        .for_each(|route| add(&mut paths, &route));
     Kind::ALL.into_iter().for_each(|kind| add_entries(&mut paths, kind));
     let mut document = OpenApi::new(Info::new("toolweir admin API", env!("CARGO_PKG_VERSION")), paths);
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -84,6 +87,13 @@ fn faults() -> Vec<Route<'static>> {
         route("clear_faults", "DELETE /api/v1/faults", 204, "", "End all faults"),
         route("read_fault", "GET /api/v1/faults/{id}", 200, "Fault", "One live fault"),
         route("remove_fault", "DELETE /api/v1/faults/{id}", 204, "", "End one fault"),
+    ]
+}
+
+fn manifest() -> Vec<Route<'static>> {
+    vec![
+        route("review_manifest", "GET /api/v1/manifest", 200, "Review", "Tools that await approval, and scan findings"),
+        route("approve_tools", "POST /api/v1/manifest", 200, "Review", "Approve changes").takes("ApprovalList"),
     ]
 }
 

@@ -55,13 +55,13 @@ const OBJECTS: &[(&str, &str, &str)] = &[
         "Status",
         "The gateway's state.",
         "url chaos:boolean version node ready:boolean config_digest config_error:string? upstreams:[Health] \
-         load:{integer} faults:integer audit:object",
+         load:{integer} faults:integer audit:object manifest:object",
     ),
     (
         "Health",
         "An enabled upstream's state.",
         "name status since cause:string? protocol:string? tools:integer rejected:[string] calls:integer queued:integer \
-         sessions:integer",
+         sessions:integer not_approved:[string]",
     ),
     (
         "Row",
@@ -73,6 +73,12 @@ const OBJECTS: &[(&str, &str, &str)] = &[
          gateway_us:integer? request_bytes:integer? response_bytes:integer? detail:string? arguments:string? \
          result:string?",
     ),
+    (
+        "Review",
+        "How the tools on offer differ from the lock.",
+        "locked:boolean error:string? items:[object] next:string? findings:[object]",
+    ),
+    ("Approval", "One change, by the digest of the definition that was shown.", "upstream tool digest:string?"),
     ("Stats", "The total, and a line for each group and time bucket.", "total:Summary groups:integer items:[Summary]"),
     (
         "Summary",
@@ -84,7 +90,7 @@ const OBJECTS: &[(&str, &str, &str)] = &[
 
 pub(super) fn all() -> impl Iterator<Item = (String, RefOr<Schema>)> {
     let objects = OBJECTS.iter().map(|(name, description, members)| ((*name).into(), object(description, members)));
-    let lists = ["Upstream", "Key", "Grant", "Fault", "Row"].map(|item| {
+    let lists = ["Upstream", "Key", "Grant", "Fault", "Row", "Approval"].map(|item| {
         let members = format!("items:[{item}] next:string?");
         (format!("{item}List"), object("Pass `next` as `cursor`; it is null on the last page.", &members))
     });
