@@ -52,7 +52,7 @@ impl Said {
             self.0.push((file.display().to_string(), String::from_utf8_lossy(&std::fs::read(file).unwrap()).into()));
         }
         for (origin, text) in &self.0 {
-            for secret in [MARKER, ADMIN_TOKEN].iter().chain(others).filter(|secret| text.contains(**secret)) {
+            if let Some(secret) = [MARKER, ADMIN_TOKEN].iter().chain(others).find(|secret| text.contains(**secret)) {
                 let line = text.lines().find(|line| line.contains(secret)).unwrap();
                 panic!("{origin} holds {secret}: {line:.3000}");
             }

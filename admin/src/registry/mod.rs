@@ -111,7 +111,7 @@ impl Registry {
             data_dir: config.server.data_dir.clone(),
             allow_exec: config.admin.allow_exec,
             secrets: Secrets::Required,
-            limits: config.limits.clone(),
+            limits: config.limits,
         }
     }
 
