@@ -72,6 +72,10 @@ pub struct Message {
     document: Document,
     kind: Kind,
     method: Option<Method>,
+    /// Where the members stand that are read most often.
+    id: Option<u32>,
+    params: Option<u32>,
+    params_meta: Option<u32>,
 }
 
 /// The containers that hold something a gateway reads or rewrites. Payloads (`arguments`, `structuredContent`) stay shut.
@@ -86,7 +90,12 @@ fn opens(depth: usize, name: &str) -> bool {
 
 impl Message {
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Malformed> {
-        Self::parse(String::from_utf8(bytes).map_err(|_| Malformed::NotUtf8)?)
+        // The standard library's check is a fifth of the cost of relaying a large result that is not all ASCII.
+        simdutf8::basic::from_utf8(&bytes).map_err(|_| Malformed::NotUtf8)?;
+        #[allow(unsafe_code)]
+        // SAFETY: the line above found the bytes to be UTF-8.
+        let text = unsafe { String::from_utf8_unchecked(bytes) };
+        Self::parse(text)
     }
 
     /// Checks the JSON and the envelope. See also [`Message::check_unambiguous`].
@@ -99,7 +108,11 @@ impl Message {
         Malformed::if_ambiguous(root.disguised_member(ENVELOPE))?;
         let kind = classify(root).map_err(Malformed::NotJsonRpc)?;
         let method = root.text_of("method").and_then(|name| Method::parse(&name));
-        Ok(Self { document, kind, method })
+        let id = root.get("id").filter(|id| !id.is_null()).map(Node::position);
+        let params = root.get("params").filter(|params| params.is_object());
+        let params_meta = params.and_then(|params| params.get("_meta")).map(Node::position);
+        let params = params.map(Node::position);
+        Ok(Self { document, kind, method, id, params, params_meta })
     }
 
     /// Whether `bytes` hold a batch, as 2025-03-26 allows, in place of one message.
@@ -130,6 +143,7 @@ impl Message {
         self.document.text()
     }
 
+    #[inline]
     pub fn root(&self) -> Node<'_> {
         self.document.root()
     }
@@ -143,8 +157,9 @@ impl Message {
     }
 
     /// A string or an integer. Absent on notifications, and on errors about an unreadable request.
+    #[inline]
     pub fn id(&self) -> Option<Node<'_>> {
-        self.root().get("id").filter(|id| !id.is_null())
+        self.id.map(|position| self.document.node(position))
     }
 
     /// `None` for a response, and for a method that no revision defines.
@@ -160,17 +175,20 @@ impl Message {
         }
     }
 
+    #[inline]
     pub fn params(&self) -> Option<Node<'_>> {
-        self.root().get("params").filter(|params| params.is_object())
+        self.params.map(|position| self.document.node(position))
     }
 
+    #[inline]
     pub fn param(&self, name: &str) -> Option<Node<'_>> {
         self.params()?.get(name)
     }
 
     /// A member of `params._meta`.
+    #[inline]
     pub fn meta(&self, name: &str) -> Option<Node<'_>> {
-        self.param("_meta")?.get(name)
+        self.document.node(self.params_meta?).get(name)
     }
 
     /// The tool, prompt, URI or task that the request is about.
@@ -179,11 +197,11 @@ impl Message {
     }
 
     pub fn result(&self) -> Option<Node<'_>> {
-        self.root().get("result").filter(|_| self.kind == Kind::Result)
+        (self.kind == Kind::Result).then(|| self.root().get("result")).flatten()
     }
 
     pub fn error(&self) -> Option<Node<'_>> {
-        self.root().get("error").filter(|_| self.kind == Kind::Error)
+        (self.kind == Kind::Error).then(|| self.root().get("error")).flatten()
     }
 
     pub fn error_code(&self) -> Option<i64> {

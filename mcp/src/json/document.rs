@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{
     Open, fold_case,
-    outline::{Entry, outline},
+    outline::{Entry, outline, sketch},
     same_folded, unquote,
 };
 
@@ -29,8 +29,15 @@ impl<Text: AsRef<str>> Document<Text> {
         Self::parse(text, |_, _| false)
     }
 
+    #[inline]
     pub fn root(&self) -> Node<'_> {
         Node { text: self.text.as_ref(), entries: &self.entries, index: 0 }
+    }
+
+    /// The node that was at [`Node::position`].
+    #[inline]
+    pub(crate) fn node(&self, position: u32) -> Node<'_> {
+        Node { index: position, ..self.root() }
     }
 
     pub fn text(&self) -> &str {
@@ -53,16 +60,23 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    #[inline]
     pub(super) fn entry(self) -> &'a Entry {
         &self.entries[self.index as usize]
     }
 
+    pub(crate) fn position(self) -> u32 {
+        self.index
+    }
+
     /// The value exactly as it was written.
+    #[inline]
     pub fn raw(self) -> &'a str {
         &self.text[self.entry().value.range()]
     }
 
     /// The member's name; empty for the root and for an array's elements.
+    #[inline]
     pub fn name(self) -> Cow<'a, str> {
         let entry = self.entry();
         let quoted = &self.text[entry.name.range()];
@@ -72,12 +86,15 @@ impl<'a> Node<'a> {
         Cow::Borrowed(quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default())
     }
 
+    #[inline]
     fn is_named(self, name: &str) -> bool {
-        let entry = self.entry();
-        (entry.escaped_name || entry.name.range().len() == name.len() + 2) && self.name() == name
+        let Entry { name: quoted, escaped_name, .. } = *self.entry();
+        let inside = self.text.as_bytes().get(quoted.start as usize + 1..(quoted.end as usize).saturating_sub(1));
+        if escaped_name { self.name() == name } else { inside == Some(name.as_bytes()) }
     }
 
     /// An object's members or an array's elements.
+    #[inline]
     pub fn children(self) -> impl Iterator<Item = Node<'a>> + Clone {
         let (mut index, end) = (self.index + 1, self.entry().next);
         std::iter::from_fn(move || {
@@ -87,8 +104,10 @@ impl<'a> Node<'a> {
         })
     }
 
+    #[inline]
     pub fn get(self, name: &str) -> Option<Node<'a>> {
-        self.children().find(|child| child.is_named(name))
+        let wanted = sketch(name);
+        self.children().find(|child| child.entry().sketch == wanted && child.is_named(name))
     }
 
     /// Follows several names down.
@@ -109,6 +128,7 @@ impl<'a> Node<'a> {
         self.raw().parse().ok()
     }
 
+    #[inline]
     pub fn is_object(self) -> bool {
         self.raw().starts_with('{')
     }
@@ -125,6 +145,7 @@ impl<'a> Node<'a> {
         self.raw() == "true"
     }
 
+    #[inline]
     pub fn is_null(self) -> bool {
         self.raw() == "null"
     }

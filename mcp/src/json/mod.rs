@@ -16,6 +16,7 @@ pub fn quote(text: &str) -> String {
 }
 
 /// The text of a raw JSON string. `None` for any other value, and for a string that is not Unicode.
+#[inline]
 pub fn unquote(raw: &str) -> Option<Cow<'_, str>> {
     let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
     if inner.as_bytes().contains(&b'\\') {

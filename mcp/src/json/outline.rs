@@ -29,8 +29,16 @@ pub(super) struct Entry {
     pub value: Span,
     /// The index after this entry's last descendant.
     pub next: u32,
+    /// The [`sketch`] of the unescaped name.
+    pub sketch: u16,
     pub opened: bool,
     pub escaped_name: bool,
+}
+
+/// Tells most names apart, so that a look-up seldom has to read the text.
+#[inline]
+pub(super) fn sketch(name: &str) -> u16 {
+    u16::from_le_bytes([name.len() as u8, name.as_bytes().last().copied().unwrap_or_default()])
 }
 
 pub(super) fn outline(text: &str, open: Open) -> serde_json::Result<Vec<Entry>> {
@@ -86,7 +94,7 @@ impl<'t> DeserializeSeed<'t> for Value<'_, 't> {
         let here = Span { start: walk.at as u32, end: walk.at as u32 };
         let (name, escaped_name) = name.unwrap_or((here, false));
         let index = walk.entries.len();
-        walk.entries.push(Entry { name, value: here, next: 0, opened, escaped_name });
+        walk.entries.push(Entry { name, value: here, next: 0, sketch: sketch(label), opened, escaped_name });
         if opened {
             walk.at += 1;
             parser.deserialize_any(Inside { walk, depth: depth + 1, label })?;
