@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, net::Ipv4Addr};
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use config::{Flow, Login, Secret, Transport, UpstreamOAuth};
 use foldhash::HashMap;
@@ -10,18 +9,17 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use oauth2::{AuthUrl, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope};
 use parking_lot::Mutex;
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
 };
-use url::Url;
 
 use super::{
     discovery::{IssuerMetadata, lists},
-    token_endpoint::TokenEndpoint,
+    token_endpoint::{Grant, TokenEndpoint},
     web::{OAuthError, Response, Web, unexpected, without_query},
 };
 
@@ -41,7 +39,7 @@ pub struct SignIn {
     endpoint: TokenEndpoint,
     listener: TcpListener,
     state: String,
-    verifier: String,
+    verifier: PkceCodeVerifier,
 }
 
 impl SignIn {
@@ -57,7 +55,7 @@ impl SignIn {
         }
         let page = issuer.authorization_endpoint.as_deref();
         let page = web.permit(page.ok_or_else(|| OAuthError::refused("the issuer has no page for signing in"))?)?;
-        let mut url = Url::parse(&page.to_string()).map_err(OAuthError::refused)?;
+        let page = AuthUrl::new(page.to_string()).map_err(OAuthError::refused)?;
 
         let unbound = |cause| OAuthError::refused(format_args!("cannot listen on `redirect_port`: {cause}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, oauth.redirect_port)).await.map_err(unbound)?;
@@ -80,20 +78,16 @@ impl SignIn {
         if oauth.scopes.is_none() && !is_offline(&target.scopes) && lists(&issuer.scopes_supported, OFFLINE) {
             target.scopes.push(OFFLINE.into());
         }
-        let (state, verifier) = (random()?, random()?);
-        let parameters = [
-            ("response_type", "code"),
-            ("client_id", &endpoint.client_id),
-            ("redirect_uri", &redirect_uri),
-            ("state", &state),
-            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()))),
-            ("code_challenge_method", "S256"),
-            ("resource", &endpoint.resource),
-            ("scope", &target.scopes.join(" ")),
-            ("prompt", if is_offline(&target.scopes) { "consent" } else { "" }),
-        ];
-        url.query_pairs_mut().extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()));
-        let (url, oauth, servers) = (url.into(), oauth.clone(), servers(&http.urls));
+        let redirect = RedirectUrl::new(redirect_uri.clone()).map_err(OAuthError::refused)?;
+        let client = endpoint.client().set_auth_uri(page).set_redirect_uri(redirect);
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let mut request = client.authorize_url(random).set_pkce_challenge(challenge);
+        if is_offline(&target.scopes) {
+            request = request.add_extra_param("prompt", "consent");
+        }
+        let scopes = target.scopes.into_iter().map(Scope::new);
+        let (url, state) = request.add_scopes(scopes).add_extra_param("resource", &endpoint.resource).url();
+        let (url, state, oauth, servers) = (url.into(), state.into_secret(), oauth.clone(), servers(&http.urls));
         Ok(Self { url, redirect_uri, oauth, servers, web, issuer, endpoint, listener, state, verifier })
     }
 
@@ -109,17 +103,12 @@ impl SignIn {
                 ["error", "error_description"].iter().filter_map(|name| answer.get(*name).cloned()).collect();
             return Err(OAuthError::refused(format_args!("the issuer refused: {}", said.join(": "))));
         };
-        let grant = [
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("code_verifier", &self.verifier),
-            ("redirect_uri", &self.redirect_uri),
-        ];
-        let tokens = self.endpoint.request(&self.web, &grant).await?;
+        let grant = Grant::Code { code, verifier: &self.verifier, redirect_uri: &self.redirect_uri };
+        let tokens = self.endpoint.request(&self.web, grant).await?;
         let (TokenEndpoint { url, resource, client_id, client_secret, secret_in_body }, oauth) =
             (self.endpoint, self.oauth);
         let login = Login {
-            id: random()?,
+            id: random().into_secret(),
             servers: self.servers,
             issuer: self.issuer.issuer,
             token_url: url,
@@ -213,10 +202,8 @@ fn settings(upstream: &config::Upstream) -> Result<(&config::Http, &UpstreamOAut
     }
 }
 
-fn random() -> Result<String, OAuthError> {
-    let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
-    Ok(BASE64_URL_SAFE_NO_PAD
-        .encode(bytes.map_err(|_| OAuthError::refused("the system gave no random bytes"))?.expose()))
+fn random() -> CsrfToken {
+    CsrfToken::new_random_len(32)
 }
 
 pub(super) fn servers(urls: &[Uri]) -> Vec<String> {

@@ -1,11 +1,16 @@
-//! Requests to a token endpoint (RFC 6749, sections 4.1.3, 4.4 and 6).
+//! Requests to a token endpoint. The `oauth2` crate writes them, and our own HTTP client carries them.
 
 use std::time::{Duration, SystemTime};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use config::{Login, Secret, Tokens};
-use http::{HeaderMap, HeaderValue, Method, header};
-use url::form_urlencoded::{Serializer, byte_serialize};
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, header};
+use oauth2::{
+    AsyncHttpClient, AuthType, AuthorizationCode, ClientId, ClientSecret, HttpRequest, HttpResponse, PkceCodeVerifier,
+    RedirectUrl, RefreshToken, RequestTokenError, Scope, TokenResponse, TokenUrl,
+    basic::{BasicClient, BasicTokenType},
+};
+use serde_json::{Value, json};
 
 use super::{
     hide,
@@ -20,6 +25,13 @@ pub(super) struct TokenEndpoint {
     pub client_id: String,
     pub client_secret: Option<Secret>,
     pub secret_in_body: bool,
+}
+
+/// What is exchanged for tokens.
+pub(super) enum Grant<'a> {
+    ClientCredentials { scope: &'a str },
+    Code { code: &'a str, verifier: &'a PkceCodeVerifier, redirect_uri: &'a str },
+    Refresh(&'a str),
 }
 
 impl TokenEndpoint {
@@ -39,43 +51,107 @@ impl TokenEndpoint {
         }
     }
 
-    /// `grant` holds `grant_type` and what goes with it. An empty value is left out.
-    pub async fn request(&self, web: &Web, grant: &[(&str, &str)]) -> Result<Tokens, OAuthError> {
-        let (secret, obtained) = (self.client_secret.as_ref().map(Secret::expose), SystemTime::now());
-        let (mut headers, mut fields) = (HeaderMap::new(), [grant, &[("resource", &self.resource)]].concat());
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
-        match secret {
-            Some(secret) if !self.secret_in_body => {
-                let pair =
-                    [&self.client_id, secret].map(|part: &str| byte_serialize(part.as_bytes()).collect::<String>());
-                headers.insert(header::AUTHORIZATION, authorization("Basic", &BASE64_STANDARD.encode(pair.join(":")))?);
-            }
-            _ => fields.extend([("client_id", &*self.client_id), ("client_secret", secret.unwrap_or_default())]),
+    pub fn client(&self) -> BasicClient {
+        let client = BasicClient::new(ClientId::new(self.client_id.clone())).set_auth_type(if self.secret_in_body {
+            AuthType::RequestBody
+        } else {
+            AuthType::BasicAuth
+        });
+        match &self.client_secret {
+            Some(secret) => client.set_client_secret(ClientSecret::new(secret.expose().into())),
+            None => client,
         }
-        fields.retain(|(_, value)| !value.is_empty());
-        let body = Serializer::new(String::new()).extend_pairs(&fields).finish();
-        let Response { status, json, .. } = web.send(Method::POST, &self.url, headers, body.into()).await?;
-        let text = |name: &str| json[name].as_str().filter(|text| !text.is_empty());
-        let Some(access) = text("access_token").filter(|_| status.is_success()) else {
-            let said: String =
-                ["error", "error_description"].into_iter().filter_map(text).flat_map(|it| [": ", it]).collect();
-            let sent = grant.iter().filter(|(name, _)| matches!(*name, "code" | "code_verifier" | "refresh_token"));
-            return Err(unexpected(&self.url, status, &hide(&said, sent.map(|(_, value)| *value).chain(secret))));
+    }
+
+    pub async fn request(&self, web: &Web, grant: Grant<'_>) -> Result<Tokens, OAuthError> {
+        let client = self.client().set_token_uri(TokenUrl::new(self.url.clone()).map_err(OAuthError::refused)?);
+        let mut secrets: Vec<&str> = self.client_secret.iter().map(Secret::expose).collect();
+        let obtained = SystemTime::now();
+        let answer = match grant {
+            Grant::ClientCredentials { scope } => {
+                let scopes = scope.split_whitespace().map(|scope| Scope::new(scope.into())).collect::<Vec<_>>();
+                let request = client.exchange_client_credentials().add_scopes(scopes);
+                request.add_extra_param("resource", &self.resource).request_async(&Carrier { web, secrets }).await
+            }
+            Grant::Code { code, verifier, redirect_uri } => {
+                secrets.extend([code, verifier.secret()]);
+                let client =
+                    client.set_redirect_uri(RedirectUrl::new(redirect_uri.into()).map_err(OAuthError::refused)?);
+                let request = client
+                    .exchange_code(AuthorizationCode::new(code.into()))
+                    .set_pkce_verifier(PkceCodeVerifier::new(verifier.secret().clone()));
+                request.add_extra_param("resource", &self.resource).request_async(&Carrier { web, secrets }).await
+            }
+            Grant::Refresh(token) => {
+                secrets.push(token);
+                let token = RefreshToken::new(token.into());
+                let request = client.exchange_refresh_token(&token);
+                request.add_extra_param("resource", &self.resource).request_async(&Carrier { web, secrets }).await
+            }
         };
-        if text("token_type").is_some_and(|kind| !kind.eq_ignore_ascii_case("bearer")) {
+        let answer = answer.map_err(|error| match error {
+            RequestTokenError::Request(error) => error,
+            // The other kinds may hold the answer itself.
+            _ => OAuthError::refused("the issuer's answer is not a token response"),
+        })?;
+        if *answer.token_type() != BasicTokenType::Bearer {
             return Err(OAuthError::refused("the issuer gave a token that is not a bearer token"));
         }
-        // Some issuers write the number as text.
-        let lifetime = json["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
-        let lifetime =
-            lifetime.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).filter(|it| !it.is_zero());
-        let expires = lifetime.and_then(|lifetime| obtained.checked_add(lifetime));
-        Ok(Tokens { access: access.into(), refresh: text("refresh_token").map(String::from), obtained, expires })
+        Ok(Tokens {
+            access: answer.access_token().secret().clone(),
+            refresh: answer.refresh_token().map(|token| token.secret().clone()),
+            obtained,
+            expires: answer.expires_in().filter(|it| *it > Duration::ZERO).and_then(|it| obtained.checked_add(it)),
+        })
     }
 }
 
-pub(super) fn authorization(scheme: &str, credential: &str) -> Result<HeaderValue, OAuthError> {
-    let value = HeaderValue::try_from(format!("{scheme} {credential}"));
+/// Carries one request. It reports refusals itself, since the crate's errors lose the HTTP status.
+struct Carrier<'a> {
+    web: &'a Web,
+    /// What the request holds, and an issuer may quote.
+    secrets: Vec<&'a str>,
+}
+
+impl<'c> AsyncHttpClient<'c> for Carrier<'_> {
+    type Error = OAuthError;
+    type Future = BoxFuture<'c, Result<HttpResponse, OAuthError>>;
+
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            if let Some(value) = head.headers.get_mut(header::AUTHORIZATION) {
+                value.set_sensitive(true);
+            }
+            let url = head.uri.to_string();
+            let Response { status, json, .. } = self.web.send(head.method, &url, head.headers, body.into()).await?;
+            if status.is_success() && text(&json, "access_token").is_some() {
+                return Ok(HttpResponse::new(by_the_book(&json).to_string().into()));
+            }
+            let said = ["error", "error_description"].into_iter().filter_map(|name| text(&json, name));
+            let said: String = said.flat_map(|it| [": ", it]).collect();
+            Err(unexpected(&url, status, &hide(&said, self.secrets.iter().copied())))
+        })
+    }
+}
+
+/// Some issuers leave out `token_type`, or write `expires_in` as text or with a fraction.
+fn by_the_book(answer: &Value) -> Value {
+    let seconds = answer["expires_in"].as_f64().or_else(|| text(answer, "expires_in")?.parse().ok());
+    json!({
+        "access_token": answer["access_token"],
+        "token_type": text(answer, "token_type").unwrap_or("bearer"),
+        "refresh_token": text(answer, "refresh_token"),
+        "expires_in": seconds.map(|seconds| seconds.ceil() as u64),
+    })
+}
+
+fn text<'a>(answer: &'a Value, name: &str) -> Option<&'a str> {
+    answer[name].as_str().filter(|text| !text.is_empty())
+}
+
+pub(super) fn bearer(token: &str) -> Result<HeaderValue, OAuthError> {
+    let value = HeaderValue::try_from(format!("Bearer {token}"));
     let mut value = value.map_err(|_| OAuthError::refused("the token holds a control character"))?;
     value.set_sensitive(true);
     Ok(value)

@@ -18,7 +18,7 @@ use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{
     login::{blocking, servers},
-    token_endpoint::{TokenEndpoint, authorization},
+    token_endpoint::{Grant, TokenEndpoint, bearer},
     web::{OAuthError, Web},
 };
 use crate::{Failure, FailureKind, failure::Remedy};
@@ -46,7 +46,7 @@ impl Token {
     fn new(tokens: &Tokens, replaces_rejected: bool) -> Result<Self, OAuthError> {
         let ahead = |expires: SystemTime| (expires.duration_since(tokens.obtained).unwrap_or_default() / 4).min(AHEAD);
         Ok(Self {
-            header: authorization("Bearer", &tokens.access)?,
+            header: bearer(&tokens.access)?,
             renew_at: tokens.expires.map(|expires| expires - ahead(expires)),
             expires: tokens.expires,
             last_resort_until: replaces_rejected.then(|| Instant::now() + AFTER_FUTILE),
@@ -195,7 +195,7 @@ impl TokenSource {
             Some(discovered) => discovered,
             None => self.discover().await?,
         };
-        let tokens = endpoint.request(&self.web, &[("grant_type", "client_credentials"), ("scope", &scope)]).await?;
+        let tokens = endpoint.request(&self.web, Grant::ClientCredentials { scope: &scope }).await?;
         state.discovered = Some((endpoint, scope));
         Ok(tokens)
     }
@@ -255,8 +255,8 @@ impl TokenSource {
         if let Some((_, error)) = state.revoked.as_ref().filter(|(revoked, _)| revoked == refresh) {
             return Err(error.clone());
         }
-        let grant = [("grant_type", "refresh_token"), ("refresh_token", refresh)];
-        let tokens = TokenEndpoint::of(login, &self.oauth).request(&self.web, &grant).await.inspect_err(|error| {
+        let grant = Grant::Refresh(refresh);
+        let tokens = TokenEndpoint::of(login, &self.oauth).request(&self.web, grant).await.inspect_err(|error| {
             if matches!(error, OAuthError::Refused(words) if words.contains("invalid_grant")) {
                 state.revoked = Some((refresh.clone(), error.clone()));
             }
