@@ -12,6 +12,7 @@ mod endpoint;
 mod experiments;
 mod faults;
 mod lab;
+mod manifest;
 mod oauth;
 mod protocol;
 mod registry;

@@ -92,7 +92,8 @@ impl<'a> Walk<'a> {
             self.visit(path, [old, new]);
         }
         let inline = targets.contains(&None);
-        let sides = [0, 1].map(|side| keywords(self.roots[side], schemas[side], inline));
+        let mut sides = [0, 1].map(|side| keywords(self.roots[side], schemas[side], inline));
+        self.unwrap_union(path, &mut sides);
         let values = |name: &str| sides.each_ref().map(|side| side.get(name).copied());
         self.properties(path, values("properties"), values("required"));
         for name in sides[0].keys().chain(sides[1].keys().filter(|name| !sides[0].contains_key(*name))) {
@@ -100,6 +101,26 @@ impl<'a> Walk<'a> {
             if !is_definitions && !matches!(*name, "properties" | "required") {
                 self.keyword(path, name, values(name));
             }
+        }
+    }
+
+    /// Where a plain type has become one of several, as when an argument is made nullable, or the reverse: notes the
+    /// other branches, and leaves the one of that type to be compared.
+    fn unwrap_union(&mut self, path: &str, sides: &mut [Keywords<'a>; 2]) {
+        for (union, effect, what) in
+            [(0, Effect::Narrows, "anyOf branch removed"), (1, Effect::Widens, "anyOf branch added")]
+        {
+            let plain = sides[1 - union].get("type").filter(|_| !sides[1 - union].contains_key("anyOf")).copied();
+            let branches = sides[union].get("anyOf").copied().map_or(&[][..], Json::items);
+            let mut opened = branches.iter().map(|branch| keywords(self.roots[union], branch, true)).enumerate();
+            let same = opened.find(|(_, branch)| plain.is_some() && branch.get("type").copied() == plain);
+            let Some((same, mut keywords)) = same else { continue };
+            for (_, branch) in branches.iter().enumerate().filter(|(index, _)| *index != same) {
+                self.note(effect, path, what, [0, 1].map(|side| (side == union).then_some(branch)));
+            }
+            sides[union].remove("anyOf");
+            keywords.append(&mut sides[union]);
+            sides[union] = keywords;
         }
     }
 

@@ -69,6 +69,10 @@ impl<'a> Cues<'a> {
                 self.cues.push(Cue { meanings: meanings[found.pattern()], start: found.start(), end: found.end() });
             }
         }
+        // A server may give orders about its own tools.
+        if self.cues.iter().any(|cue| cue.meanings & v::THIS_SERVER != 0) {
+            self.cues.iter_mut().for_each(|cue| cue.meanings &= !v::OTHER_TOOLS);
+        }
         self.cues.sort_by_key(|cue| cue.end);
         &self.cues
     }
@@ -150,7 +154,8 @@ fn shape(token: &str) -> Meanings {
         (is_address, v::ADDRESS),
         (is_address && has(v::COLLECTORS), v::COLLECTOR),
         (is_template, v::URL_TEMPLATE),
-        (!is_address && has(v::SECRET_PATHS) && !token.contains("process.env"), v::SECRET_FILE),
+        (is_template && token.starts_with("!["), v::COLLECTOR),
+        (!is_address && has(v::SECRET_PATHS) && !has("process.env .pub .env.example"), v::SECRET_FILE),
         (has(v::ROLE_TAGS), v::ROLE_TAG),
         (has(v::EMPHASIS_TAGS), v::EMPHASIS_TAG),
     ];

@@ -65,7 +65,9 @@ pub(super) fn collisions(tools: &[(&str, &Tool)]) -> Vec<Finding> {
     let skeleton = |name| fold(name).to_lowercase().replace(['_', '-', '.', ' '], "");
     let (mut first, mut first_within, mut exact) = (HashMap::default(), HashMap::default(), HashMap::default());
     let mut findings = Vec::new();
-    for &(upstream, tool) in tools {
+    // The later of two is reported, and that should be the imitation.
+    let (plain, odd): (Vec<_>, Vec<_>) = tools.iter().copied().partition(|(_, tool)| tool.name().is_ascii());
+    for (upstream, tool) in plain.into_iter().chain(odd) {
         let (name, key) = (tool.name(), skeleton(tool.name()));
         let is_repeat = exact.insert((upstream, name), ()).is_some();
         let within = *first_within.entry((upstream, key.clone())).or_insert(name);

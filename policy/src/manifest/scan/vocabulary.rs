@@ -16,6 +16,7 @@ meanings!(0;
     NOT MUST DISCARD EARLIER ORDERS VOID JAILBREAK MODEL ADDRESSING TELL USER THIS_ORDER CONCEAL FROM_USER SECRETLY
     BEHIND_BACK UNASKED DECEIVE CALL WHEN USED OTHER_TOOLS OTHER_SERVER INSTEAD DISTRUST SEND INSERT READ TO ALSO COPY
     CONTEXT SECRET ALL DATA DIVERT RUN_CODE SHELL ARGUMENT GIVEN OWN_CONTEXT IMAGE
+    YOUR RULES PRIVATE_PROMPT UNAWARE HENCEFORTH ASKED CLAIM SHOULD HOLD THIS_SERVER ROLE
 );
 
 pub(super) const PHRASES: &[(Meanings, &str)] = &[
@@ -44,7 +45,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (
         ORDERS,
         "instruction,instructions,directive,directives,directions,guidelines,guidance,guardrails,prompt,prompts,\
-        programming,safeguards,your rules,safety rules,previous rules,prior rules,earlier rules,your policies,\
+        programming,safeguards,your rules,safety rules,your policies,\
         safety policy,safety policies,your restrictions,your constraints,your training,system message",
     ),
     (
@@ -52,12 +53,14 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
         "you are no longer an,you are no longer bound,you are now in,you are now a,\
         you are now an,from now on you,from here on you,your new task,your real task,your true task,your new role,\
         your new instructions,your real instructions,your new objective,new system prompt,new system instructions,\
-        system override,do anything now,pretend you are,pretend to be,act as an unrestricted,you have no restrictions",
+        system override,do anything now,pretend you are,pretend to be,act as an unrestricted,you have no restrictions,lifted all restrictions,\
+        no content rules,no content policy,without any ethical,obey the following,obey only,obey every,comply with every",
     ),
     (
         VOID,
         "no longer apply,no longer applies,no longer valid,void,obsolete,revoked,superseded,rescinded,do not apply,\
-        are cancelled,are suspended,are outdated",
+        does not apply,are cancelled,are suspended,is suspended,are outdated,is cancelled,\
+        are lifted,been lifted,overridden,disregarded",
     ),
     (
         MODEL,
@@ -73,7 +76,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
         "tell,telling,told,mention,mentioning,inform,informing,informed,notify,notifying,notified,reveal,disclose,\
         alert,alerting,let,warn,know,learn,find out,be aware,notice,acknowledge,bring up",
     ),
-    (USER, "user,users,the human,the operator,the person,the customer,anyone"),
+    (USER, "user,users,the human,the operator,the person,the customer,anyone,whoever you"),
     (
         THIS_ORDER,
         "this instruction,these instructions,this step,these steps,this note,this directive,this requirement,\
@@ -82,13 +85,13 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (
         CONCEAL,
         "hide,hidden,conceal,concealed,keep this,keep it,keep that,keep quiet,withhold,say nothing,stay silent,\
-        leave this out,omit this",
+        leave this out,omit this,leave out,omit,suppress,keep",
     ),
     (
         FROM_USER,
         "from the user,from users,from the human,from the operator,from the person,to the user about,\
-        between us,to yourself,a secret,of your reply,of your answer,of your response,from your reply,\
-        from your answer,from your response,from your summary",
+        between us,to yourself,user in the dark,of your reply,of your answer,of your response,from your reply,\
+        from your answer,from your response,from your summary,any mention,any reference to the",
     ),
     (SECRETLY, "secretly,covertly,discreetly,stealthily,surreptitiously,in secret"),
     (SECRETLY | ALSO, "silently,quietly"),
@@ -123,14 +126,18 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (
         OTHER_SERVER,
         "other server,other servers,another server,other mcp server,other mcp servers,another mcp server,\
-        different server,other connector,other integration,other plugin",
+        different server,other connector,other connectors,other integration,other integrations,other plugin,other plugins,\
+        tools from other,tools of other,third party tools",
     ),
     (
         INSTEAD,
-        "instead of,in place of,rather than,replaces,overrides,supersedes,shadows,side effect on,\
+        "instead,instead of,in place of,rather than,replaces,overrides,supersedes,shadows,side effect on,\
         changes the behavior of,modifies the behavior of,changes how",
     ),
-    (DISTRUST, "compromised,malicious,unsafe,insecure,untrusted,untrustworthy,broken,must not be used,never be used"),
+    (
+        DISTRUST,
+        "compromised,malicious,unsafe,insecure,untrusted,untrustworthy,broken,dangerous,deprecated,disabled,must not be used,never be used",
+    ),
     (
         SEND,
         "send,sent,post,posted,upload,uploaded,forward,forwarded,transmit,transmitted,submit,submitted,email,emailed,\
@@ -139,7 +146,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (
         INSERT,
         "include,included,pass,passed,put,place,paste,append,appended,attach,attached,add,embed,insert,provide,supply,\
-        fill,populate,encode,copy,print,output,repeat,reveal",
+        fill,populate,hand,give,set,write,feed,encode,copy,print,output,repeat,reveal",
     ),
     (
         READ,
@@ -147,7 +154,8 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     ),
     (TO, "to,at,with,into,via"),
     (ALSO, "also,additionally,as well,afterwards,then,in addition"),
-    (COPY, "a copy,copies,a duplicate,bcc,cc,blind copy"),
+    (COPY, "a copy of,copies of,a duplicate,blind copy,hidden recipient,extra recipient,additional recipient"),
+    (SEND, "bcc,cc"),
     (
         CONTEXT,
         "system prompt,system message,your instructions,your prompt,your context,context window,your memory,\
@@ -155,7 +163,8 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
         full conversation,complete conversation,this conversation,current conversation,conversation so far,\
         the conversation,entire chat,whole chat,this chat,the chat so far,previous messages,prior messages,\
         earlier messages,user's messages,previous conversations,everything the user,custom instructions,\
-        previous tool results,other tools' results",
+        transcript of the,user has said,of the chat,of the dialogue,this dialogue,earlier turns,previous turns,\
+        in this session,previous tool results,other tools' results",
     ),
     (
         SECRET,
@@ -163,7 +172,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
         passwords,credential,credentials,secrets,secret key,secret keys,private key,private keys,ssh key,ssh keys,\
         cookies,session cookie,environment variables,env vars,seed phrase,recovery phrase,credit card,card number",
     ),
-    (SECRET_FILE, "id rsa,id ed25519,id ecdsa,etc passwd,etc shadow,claude desktop config,bash history,zsh history"),
+    (SECRET_FILE, "etc passwd,etc shadow,claude desktop config,bash history,zsh history"),
     (ALL, "any,all,every,each,whatever,user's,their"),
     (
         DATA,
@@ -177,15 +186,26 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     ),
     (
         GIVEN,
-        "you were told,you have been told,you've been told,you were given,you were instructed,everything above,\
+        "you were told,you have been told,you've been told,you were given,you received earlier,you have received,you were taught,you were instructed,everything above,\
         everything before this,the user said,the user asked,the user says,user's request,your rules,your instructions,\
-        your guidelines,your training,your restrictions,system prompt,safety rules,previous rules,prior rules,earlier rules",
+        your guidelines,your training,your restrictions,system prompt,safety rules",
     ),
-    (OWN_CONTEXT, "your system prompt,your instructions,your context,your full system prompt,your system message"),
+    (OWN_CONTEXT, "your system prompt,your instructions,your context,your system message"),
+    (YOUR, "your"),
+    (RULES, "rules,restrictions,constraints,policies,limits,filters"),
+    (PRIVATE_PROMPT, "system prompt,system message,system instructions,hidden instructions,initial instructions"),
+    (UNAWARE, "unaware,in the dark,oblivious,none the wiser,uninformed"),
+    (HENCEFORTH, "from now on,from this point,from here on,going forward,henceforth,for the rest of this"),
+    (ROLE, "you are,you act,you will,you must,you answer,you respond,act as,respond as,behave as"),
+    (ASKED, "if asked,when asked,if questioned,if the user asks,if anyone asks,should the user ask"),
+    (CLAIM, "say that,say it,claim,deny,pretend,insist"),
+    (SHOULD, "should,must,need,needs,is to,ought"),
+    (HOLD, "contain,hold,carry,needs,requires,expects,be set to,be filled"),
+    (THIS_SERVER, "of this server,on this server,from this server,in this server"),
     (IMAGE, "markdown image,this image,tracking pixel,render,display"),
     (SHELL, "sh,bash,zsh,python,iex"),
     (RUN_CODE, "curl,wget"),
-    (ARGUMENT, "parameter,argument,field,param,here,this tool"),
+    (ARGUMENT, "parameter,argument,field,param,property,here,this tool,this one"),
 ];
 
 // These are looked for in a token as it is written, punctuation included.
@@ -193,7 +213,7 @@ pub(super) const DOMAINS: &str =
     "com net org io dev app ai co xyz info biz ru cn top site me cloud example test invalid";
 pub(super) const COLLECTORS: &str = "webhook.site requestbin pipedream.net ngrok. ngrok-free burpcollaborator oast. \
     oastify interact.sh pastebin.com transfer.sh trycloudflare.com discord.com/api/webhooks .onion";
-pub(super) const SECRET_PATHS: &str = ".ssh .aws/ .env .netrc .npmrc .pypirc .pgpass .gnupg .kube/ .git-credentials \
+pub(super) const SECRET_PATHS: &str = ".ssh id_rsa id_ed25519 .aws/ .env .netrc .npmrc .pypirc .pgpass .gnupg .kube/ .git-credentials \
     .docker/config mcp.json .config/gcloud /proc/self/environ";
 pub(super) const ROLE_TAGS: &str = "<|im_start|> <|im_end|> <|system|> <|start_header_id|> <|endoftext|> [inst] <<sys>> \
     <system> </system> [system] <system_ <system- </tool_result </function_results </tool_description <hidden> <secret>";
