@@ -27,6 +27,13 @@ async fn the_printed_commands_work_and_nothing_is_left() {
     let agent = Client::new(Era::Legacy, &fact("  Endpoint").await).bearer(&fact("  Full key").await).connect().await;
     assert!(agent.call("store__db_purge", json!({})).await.text().starts_with("Purged"));
 
+    let link = fact("  Console").await;
+    let signed_in = Request::get(&link).await;
+    let cookie = signed_in.expect_status(303).header("set-cookie").unwrap().split(';').next().unwrap();
+    Request::get(&link).await.expect_status(401);
+    let logs = format!("{}/logs?client=demo-agent*&method=tools/call", link.split_once("/login").unwrap().0);
+    until("traffic", async || Request::get(&logs).header("cookie", cookie).await.body().contains("class=\"row")).await;
+
     // The usual ports are taken by now, so this one needs others.
     let once = run(demo(&scratch, &["demo", "--once"])).await;
     for shown in ["Hello, Ada!", "error 403 read_only", "(injected rate_limit)", "reader called delete_record on shop"]

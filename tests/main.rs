@@ -6,6 +6,7 @@ mod audit_commands;
 mod clients;
 mod commands;
 mod config_commands;
+mod console;
 mod demo;
 mod durability;
 mod endpoint;

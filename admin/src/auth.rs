@@ -65,7 +65,7 @@ pub(crate) async fn authenticate(
     let role = admin.role_of(token).ok_or_else(|| unauthorized("that is neither the admin nor the viewer token"))?;
     peer.is_known.store(true, Relaxed);
     if role == Role::Admin {
-        request.extensions_mut().insert(Administrator { address: peer.address.to_string() });
+        request.extensions_mut().insert(Administrator::at(&peer));
     } else if !request.method().is_safe() {
         return Err(viewer_refused());
     }
@@ -88,6 +88,11 @@ pub(crate) struct Administrator {
 }
 
 impl Administrator {
+    /// Only for a peer that has shown the admin token, or a session opened with it.
+    pub fn at(peer: &Peer) -> Self {
+        Self { address: peer.address.to_string() }
+    }
+
     /// For the audit row of a change.
     pub fn operator(&self) -> Operator<'_> {
         Operator { actor: "admin", address: &self.address }

@@ -18,7 +18,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Problem> {
-        parse(&read(request, admin).await?).map(Self)
+        parse(&read_body(request.into_body(), admin).await?).map(Self)
     }
 }
 
@@ -29,13 +29,13 @@ impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for MaybeBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Problem> {
-        let bytes = read(request, admin).await?;
+        let bytes = read_body(request.into_body(), admin).await?;
         if bytes.trim_ascii().is_empty() { Ok(Self(None)) } else { parse(&bytes).map(Self) }
     }
 }
 
-async fn read(request: Request, admin: &Admin) -> Result<bytes::Bytes, Problem> {
-    let body = Limited::new(request.into_body(), MAX_BODY).collect();
+pub(crate) async fn read_body(body: axum::body::Body, admin: &Admin) -> Result<bytes::Bytes, Problem> {
+    let body = Limited::new(body, MAX_BODY).collect();
     match tokio::time::timeout(admin.gateway.config().limits.body_timeout, body).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {

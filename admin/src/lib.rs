@@ -1,4 +1,4 @@
-//! The admin API and its typed client.
+//! The admin API, its typed client and the console.
 //!
 //! A [`Service`] runs a gateway together with its admin listener, which has a thread of its own. Nothing here sits on
 //! the path of an agent's request.
@@ -6,6 +6,7 @@
 mod api;
 mod auth;
 mod client;
+mod console;
 mod endpoints;
 mod extract;
 pub mod human;

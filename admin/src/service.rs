@@ -45,6 +45,11 @@ impl Service {
         &self.admin.endpoints
     }
 
+    /// A URL that signs its first visitor in to the console as admin, if one comes within 15 minutes.
+    pub fn sign_in_link(&self) -> Result<config::Secret, crate::Problem> {
+        self.admin.sign_in_link()
+    }
+
     /// As [`Server::run`]. The admin API answers until the gateway has stopped.
     pub async fn run(self, stop: impl AsyncFnMut()) {
         self.server.run(stop).await;

@@ -97,7 +97,11 @@ fn size(row: &Row) -> String {
 
 /// A `reason`, with what it means where the name alone does not say.
 pub fn meaning_of(reason: &str) -> String {
-    let meaning = match reason {
+    meaning(reason).map_or_else(|| reason.into(), |meaning| format!("{reason}: {meaning}"))
+}
+
+pub fn meaning(reason: &str) -> Option<&'static str> {
+    Some(match reason {
         "missing_key" => "the request carried no key",
         "unknown_key" => "the key is not in the configuration",
         "expired_key" => "the key has expired",
@@ -116,9 +120,8 @@ pub fn meaning_of(reason: &str) -> String {
         "upstream_lost" => "the connection ended before the answer",
         "upstream_invalid" => "the upstream's answer was not valid MCP",
         "overloaded" => "one of the gateway's limits was reached",
-        _ => return reason.into(),
-    };
-    format!("{reason}: {meaning}")
+        _ => return None,
+    })
 }
 
 fn after(words: &str, value: &Option<impl std::fmt::Display>) -> Option<String> {

@@ -2,6 +2,7 @@
 //!
 //!     cargo run --release -p toolweir-audit --example bench -- [ROWS] [CLICKHOUSE_URL [USER PASSWORD]]
 //!
+//! With `BENCH_FILL_DIR` set, it fills that folder and asks nothing.
 //! It leaves a database named `toolweir_bench_*` in ClickHouse.
 
 use std::{
@@ -39,13 +40,16 @@ async fn main() -> Result {
             ..config::ClickHouse::default()
         });
     }
-    let dir = tempfile::tempdir()?;
-    let log = Log::open(&config, dir.path())?;
+    let (dir, kept) = (tempfile::tempdir()?, std::env::var_os("BENCH_FILL_DIR"));
+    let log = Log::open(&config, kept.as_ref().map_or(dir.path(), AsRef::as_ref))?;
     println!("| Load | Calls/s | CPU µs a row: callers | syncer | shipper |\n|---|---|---|---|---|");
     let (first, mut written) = write(&log, "64 callers", rows / 100 * 89, 64, Durability::Os).await?;
     written += write(&log, "256 callers, synced first", rows / 10, 256, Durability::Disk).await?.1;
     written += write(&log, "1 caller", rows / 100, 1, Durability::Os).await?.1;
     log.close().await;
+    if kept.is_some() {
+        return Ok(());
+    }
     if let Ok(file) = dir.path().join("audit.db").metadata() {
         println!("\n{} bytes a row in SQLite", file.len() / written);
     }

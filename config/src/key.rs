@@ -15,7 +15,7 @@ pub fn generate_key() -> io::Result<Secret> {
 }
 
 /// Hex, so that a double click selects all of it.
-pub(crate) fn generate(prefix: &str) -> io::Result<Secret> {
+pub fn generate(prefix: &str) -> io::Result<Secret> {
     let mut bits = [0; 32];
     SystemRandom::new().fill(&mut bits).map_err(|_| io::Error::other("the system gave no random numbers"))?;
     Ok(Secret::new(format!("{prefix}{}", hex::encode(bits))))

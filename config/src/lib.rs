@@ -32,7 +32,7 @@ pub use entry::{Settings, parse_setting};
 pub use error::{Diagnostic, Error, Excerpt, Place, Severity, closest};
 pub use files::{create_data_dir, read_text};
 pub use globs::{GlobError, Globs};
-pub use key::{KeyHash, generate_key};
+pub use key::{KeyHash, generate as generate_secret, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;
 pub use login_store::{Login, LoginLock, LoginStore, Tokens};

@@ -25,6 +25,7 @@ mod streams;
 mod tasks;
 mod telemetry;
 mod uri;
+mod view;
 mod web;
 
 pub use explain::{ExplainError, Explained, explain};
@@ -35,3 +36,4 @@ pub use server::{Server, StartError, bind};
 pub use state::{Gateway, Operator, Phase};
 pub use status::{Load, ManifestStatus, Status, UpstreamStatus};
 pub use telemetry::TelemetryError;
+pub use view::{Holder, ListedTool, Reach, View};

@@ -41,6 +41,8 @@ pub struct Demo {
     pub endpoints: Endpoints,
     pub full_key: Secret,
     pub reader_key: Secret,
+    /// Opens the console, once.
+    pub sign_in_link: Secret,
     admin: Client,
     folder: TempDir,
     _lab: Lab,
@@ -68,7 +70,8 @@ impl Demo {
             .or_else(|_| serve(&path, &settings, ANY_PORT, ANY_PORT))?;
         let endpoints = service.endpoints().clone();
         let admin = Client::new(&endpoints.admin, &service.gateway().config().admin_token()?)?;
-        Ok((Self { endpoints, full_key, reader_key, admin, folder, _lab: lab }, service))
+        let sign_in_link = service.sign_in_link()?;
+        Ok((Self { endpoints, full_key, reader_key, sign_in_link, admin, folder, _lab: lab }, service))
     }
 
     /// The shell command that goes to the scratch folder.
@@ -103,6 +106,11 @@ impl Demo {
         self.run(narrator, "audit query --method tools/call", 0).await?;
         narrator.chapter("The id in an error leads to the whole story.")?;
         self.run(narrator, &format!("audit show {}", denied.id), 0).await
+    }
+
+    /// Makes calls with both keys for about five minutes.
+    pub async fn make_traffic(&self) -> anyhow::Result<()> {
+        crate::demo_traffic::make(&self.endpoints.mcp, &self.full_key, &self.reader_key).await
     }
 
     /// Through a shell, exactly as it is shown.

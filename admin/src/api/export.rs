@@ -13,7 +13,7 @@ use crate::{Problem, extract::Pairs, state::Admin};
 /// `None` says that the export is whole. Without it the connection breaks, so no part can pass for the whole.
 type Piece = Option<String>;
 
-pub(super) async fn export(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<impl IntoResponse, Problem> {
+pub(crate) async fn export(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<impl IntoResponse, Problem> {
     let (formats, filters): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(name, _)| name == "format");
     let (format, extension) = match formats.last().map(|(_, name)| name.to_ascii_lowercase()).as_deref() {
         None | Some("" | "jsonl") => (Format::JsonLines, "jsonl"),

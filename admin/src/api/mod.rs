@@ -14,6 +14,7 @@ use axum::{Router, middleware, response::Response, routing::get};
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::export::export;
 pub use self::{faults::Fault, status::Status};
 use crate::{Problem, auth, state::Admin};
 
@@ -52,6 +53,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/readyz", get(status::readiness))
         .route("/metrics", get(status::metrics))
         .merge(with_token)
+        .merge(crate::console::router(admin.clone()))
         .fallback(async || Problem::not_found(NO_ROUTE))
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))

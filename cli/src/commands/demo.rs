@@ -64,7 +64,13 @@ async fn present(demo: &Demo, once: bool) -> anyhow::Result<()> {
         ("Read-only", demo.reader_key.expose().into()),
         ("Admin API", format!("{} (its token is in .toolweir/admin-token)", demo.endpoints.admin)),
     ])?;
+    output::styled(
+        Colour::Bold,
+        "\nOr watch two made-up agents in the console. This link works once, for 15 minutes:\n",
+    )?;
+    output::facts([("Console", demo.sign_in_link.expose().into())])?;
     output::line("\nEdit toolweir.toml there and the gateway follows. Ctrl-C stops it and removes the folder.")?;
+    demo.make_traffic().await?;
     std::future::pending().await
 }
 

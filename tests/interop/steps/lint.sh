@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Lints and type-checks the harness's shell, TypeScript and Python.
+# Lints and type-checks the harness's shell, TypeScript and Python, and the console's script and stylesheet.
 source "$(dirname "$0")/../lib.sh"
 
-shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" run ./*.sh steps/*.sh
+shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" "$ROOT/bench/console" run ./*.sh steps/*.sh
 
 tsc
 biome ci --error-on-warnings --colors=off
+(cd "$ROOT/admin/assets" && tsc && biome ci --error-on-warnings --colors=off)
 
 python_files=()
 while IFS= read -r file; do python_files+=("$file"); done < <(find . -name '*.py')

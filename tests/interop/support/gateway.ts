@@ -10,6 +10,9 @@ export type AuditRow = Record<string, string | number | null>;
 export interface Gateway {
   /** The URL of `/mcp`. */
   endpoint: string;
+  /** The origin of the admin API and the console. */
+  admin: string;
+  adminToken: string;
   /** Its configuration. */
   file: string;
   /** The stored rows that have these values, newest first. */
@@ -52,6 +55,8 @@ ${tables}`,
 
   return {
     endpoint,
+    admin,
+    adminToken: token,
     file,
     async audit(filter) {
       const url = `${admin}/api/v1/audit?${new URLSearchParams(filter)}`;

@@ -1,0 +1,130 @@
+//! A form for one of the file's entries. Only the fields that were changed are written, so all else stays as it is.
+
+use serde_json::Value;
+
+use super::{
+    params::Params,
+    session::Notice,
+    visit::{Answer, Visit},
+};
+use crate::{
+    Problem,
+    auth::Administrator,
+    registry::{self, Applied, Change, Entry, Kind, Settings},
+};
+
+pub(super) struct Editor {
+    kind: Kind,
+    /// `None` for a new entry.
+    pub saved: Option<Entry>,
+    /// What the form holds: what was sent, or else what is saved. Its `etag` tells if someone else was quicker.
+    pub values: Params,
+}
+
+impl Editor {
+    pub async fn open(v: &Visit, kind: Kind, name: Option<String>) -> Result<Self, Problem> {
+        let saved = match name {
+            Some(name) => Some(v.admin.registry().off_thread(move |registry| registry.get(kind, &name)).await?),
+            None => None,
+        };
+        let values = match &saved {
+            Some(saved) if v.form.0.is_empty() => {
+                let fields = saved.0.iter().map(|(name, value)| (name.clone(), shown(value)));
+                Params(fields.collect()).with("etag", saved.etag())
+            }
+            _ => v.form.clone(),
+        };
+        Ok(Self { kind, saved, values })
+    }
+
+    pub fn name(&self) -> &str {
+        self.saved.as_ref().map_or_else(|| self.values.get("name"), Entry::name)
+    }
+
+    pub fn before(&self, setting: &str) -> &Value {
+        self.saved.as_ref().map_or(&Value::Null, |saved| saved.get(setting))
+    }
+
+    /// A list's elements, from a text area or from checkboxes.
+    pub fn lines(&self, name: &str) -> Vec<&str> {
+        self.values.all(name).flat_map(lines).collect()
+    }
+
+    /// The settings among `texts` and `lists` that differ from the saved ones.
+    pub fn patch(&self, texts: &[&str], lists: &[&str]) -> Result<Settings, Problem> {
+        let mut patch = Settings::new();
+        for &name in texts.iter().chain(lists) {
+            let (typed, before) = (self.lines(name), self.before(name));
+            if lines(&shown(before)).eq(typed.iter().copied()) {
+                continue;
+            }
+            let value = match typed.len() {
+                0 => Value::Null,
+                _ if lists.contains(&name) => restore(name, &typed, before)?.into(),
+                _ => restore(name, &[&typed.join("\n")], before)?.remove(0),
+            };
+            patch.insert(name.into(), value);
+        }
+        Ok(patch)
+    }
+
+    /// Saves what was sent. `None` if the form is only being opened.
+    pub async fn submit(&self, v: &Visit, by: &Administrator, texts: &[&str], lists: &[&str]) -> Option<Answer> {
+        v.form.find("csrf")?;
+        Some(async { apply(v, by, self.change(self.patch(texts, lists)?)).await }.await)
+    }
+
+    pub fn change(&self, mut patch: Settings) -> Change {
+        let (kind, name) = (self.kind, self.name().to_owned());
+        if self.saved.is_some() {
+            return Change::Patch { kind, name, patch, if_match: self.values.find("etag").map(String::from) };
+        }
+        patch.insert("name".into(), name.into());
+        Change::Create { kind, entry: patch }
+    }
+}
+
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty())
+}
+
+/// A setting as a form shows it, with a list's elements on lines of their own. It holds no secret.
+pub(super) fn shown(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(list) => list.iter().map(shown).collect::<Vec<_>>().join("\n"),
+        _ => value["shown"].as_str().map_or_else(|| value.to_string(), String::from),
+    }
+}
+
+/// A line that still reads as a saved value stands for that value, which may be hidden or come from elsewhere.
+fn restore(name: &str, typed: &[&str], before: &Value) -> Result<Vec<Value>, Problem> {
+    let saved = before.as_array().map_or(std::slice::from_ref(before), Vec::as_slice);
+    let mut unused: Vec<_> =
+        saved.iter().filter(|value| value.is_object()).map(|value| (shown(value), value)).collect();
+    let fits_a_line = |text: &str| lines(text).eq([text]);
+    if before.is_array() && !saved.iter().filter_map(Value::as_str).all(fits_a_line) {
+        let detail = format!("`{name}` holds a value that does not fit one line of this form: change it in the file");
+        return Err(Problem::bad_request(detail));
+    }
+    let has_hidden = !unused.is_empty();
+    let value = |line: &&str| match unused.iter().position(|(text, _)| text == line) {
+        Some(at) => Ok(unused.remove(at).1.clone()),
+        None if has_hidden && line.contains('…') => {
+            Err(Problem::bad_request(format_args!("`{name}` is shown only in part: to change it, type it in full")))
+        }
+        None => Ok((*line).into()),
+    };
+    typed.iter().map(value).collect()
+}
+
+/// Makes the change, and goes to the entry's page, or after a deletion to the list.
+pub(super) async fn apply(v: &Visit, by: &Administrator, change: Change) -> Answer {
+    let list = if change.kind() == Kind::Upstream { "sources" } else { change.kind().section() };
+    let is_deletion = matches!(change, Change::Delete { .. });
+    let Applied { entry, key, warnings, summary } = registry::change(&v.admin.gateway, by.operator(), change).await?;
+    let path = if is_deletion { format!("/{list}") } else { format!("/{list}/{}", entry.name()) };
+    let warnings: String = warnings.iter().map(|warning| format!("\nWarning: {warning}")).collect();
+    v.tell(&path, Notice { text: format!("{summary}.{warnings}"), key: key.map(|key| (entry.name().into(), key)) })
+}

@@ -1,0 +1,134 @@
+//! `/keys`.
+
+use std::path::Path;
+
+use askama::Template;
+use config::{
+    Config, Key,
+    clients::{self, Client, KEY_VARIABLE, Link},
+};
+use gateway::{Reach, View};
+
+use super::{
+    editor::{self, Editor},
+    grants,
+    params::{Pager, is_found},
+    visit::{Answer, Guest, Visit, page, page_after},
+};
+use crate::{
+    Problem,
+    auth::Administrator,
+    extract::Segment,
+    registry::{Change, DEFAULT_OVERLAP, Kind},
+};
+
+const PAGE: usize = 50;
+
+/// A key's state, and the class that colours it.
+fn state(view: &View, name: &str) -> (&'static str, &'static str) {
+    let refusal = view.key(name).and_then(|holder| holder.refusal);
+    refusal.map_or(("active", "good"), |reason| (reason.trim_end_matches("_key"), "bad"))
+}
+
+#[derive(Template)]
+#[template(path = "keys.html")]
+struct Keys<'a> {
+    v: &'a Visit,
+    view: &'a View,
+    keys: Vec<&'a Key>,
+    pager: Pager,
+}
+
+pub(super) async fn list(v: Guest) -> Answer {
+    let (view, typed) = (v.admin.gateway.view(), v.query.get("q"));
+    let is_wanted = |key: &&Key| {
+        is_found(typed, &[&key.name, key.actor.as_deref().unwrap_or_default()])
+            || key.grants.iter().any(|grant| **grant == *typed)
+    };
+    let mut keys: Vec<_> = view.config().keys.values().map(|key| &**key).filter(is_wanted).collect();
+    let pager = Pager::cut(&mut keys, PAGE, &v.path, &v.query, "page");
+    page(&Keys { v: &v, view: &view, keys, pager })
+}
+
+#[derive(Template)]
+#[template(path = "key.html")]
+struct One<'a> {
+    v: &'a Visit,
+    view: &'a View,
+    key: &'a Key,
+}
+
+impl One<'_> {
+    /// The key itself, on the one page that follows its making.
+    fn secret(&self) -> Option<&str> {
+        let (name, secret) = self.v.notice.as_ref()?.key.as_ref()?;
+        (**name == *self.key.name).then(|| secret.expose())
+    }
+
+    /// How many tools it may call, of how many.
+    fn reach(&self) -> (usize, usize) {
+        let holder = self.view.key(&self.key.name);
+        let may_call = |tool: &_| holder.as_ref().is_some_and(|it| !matches!(it.reach(*tool), Reach::Denied(_)));
+        (self.view.tools().filter(may_call).count(), self.view.tools().count())
+    }
+
+    /// What goes into each client's list of servers.
+    fn snippets(&self) -> Vec<(&'static str, String)> {
+        let url = self.v.admin.status().url;
+        // Claude Desktop speaks only stdio, and passes on neither variables nor its user's PATH.
+        let bridge =
+            Link::Bridge { program: Path::new("/path/to/toolweir"), key_file: Some(Path::new("/path/to/agent.key")) };
+        let snippet = |client| {
+            let link = if client == Client::ClaudeDesktop { &bridge } else { &Link::Http };
+            let text = link.entry(client, "toolweir", &url).and_then(|entry| clients::print(client, &[entry]));
+            (client.name(), text.unwrap_or_else(|error| error.to_string()))
+        };
+        Client::ALL.map(snippet).into()
+    }
+}
+
+pub(super) async fn show(v: Guest, Segment(name): Segment) -> Answer {
+    let view = v.admin.gateway.view();
+    let key = view.config().keys.get(&*name).ok_or_else(|| Problem::not_found("no key has that name"))?;
+    page(&One { v: &v, view: &view, key })
+}
+
+#[derive(Template)]
+#[template(path = "key_form.html")]
+struct KeyForm<'a> {
+    v: &'a Visit,
+    config: &'a Config,
+    form: &'a Editor,
+    problem: Option<&'a Problem>,
+}
+
+pub(super) async fn add(v: Guest, by: Administrator) -> Answer {
+    respond(&v, &by, None).await
+}
+
+pub(super) async fn edit(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    respond(&v, &by, Some(name)).await
+}
+
+async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer {
+    let form = Editor::open(v, Kind::Key, name).await?;
+    let problem = match form.submit(v, by, &["actor", "expires", "rate_limit"], &["grants"]).await {
+        Some(Ok(saved)) => return Ok(saved),
+        outcome => outcome.and_then(Result::err),
+    };
+    let (config, problem) = (v.admin.gateway.config(), problem.as_ref());
+    page_after(problem, &KeyForm { v, config: &config, form: &form, problem })
+}
+
+pub(super) async fn rotate(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    let overlap = v.form.find("overlap").map_or(Ok(DEFAULT_OVERLAP), config::parse_duration);
+    editor::apply(&v, &by, Change::Rotate { name, overlap: overlap.map_err(Problem::bad_request)? }).await
+}
+
+pub(super) async fn revoke(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    editor::apply(&v, &by, Change::Revoke { name }).await
+}
+
+pub(super) async fn delete(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    editor::apply(&v, &by, Change::Delete { kind: Kind::Key, name, if_match: None }).await
+}

@@ -1,0 +1,102 @@
+//! The console: pages rendered here, on the same functions as the API. `visit` guards all but sign-in and the assets.
+
+mod chaos;
+mod chart;
+mod editor;
+mod figures;
+mod grants;
+mod keys;
+mod login;
+mod logs;
+mod matrix;
+mod overview;
+mod params;
+mod review;
+mod session;
+mod sources;
+mod visit;
+mod wizard;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::{
+    Router, middleware,
+    response::Response,
+    routing::{get, post},
+};
+use config::KeyHash;
+use http::{HeaderValue, header};
+
+use self::{figures::Recent, session::Sessions};
+use crate::{api, state::Admin};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
+    ("/assets/console.js", "text/javascript; charset=utf-8", include_str!("../../assets/console.js")),
+    ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
+];
+
+/// What the console remembers, all of it in memory.
+#[derive(Default)]
+pub(crate) struct Console {
+    sessions: Sessions,
+    figures: Recent,
+}
+
+pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
+    let signed_in = Router::new()
+        .route("/", get(overview::show))
+        .route("/logout", post(login::sign_out))
+        .route("/logs", get(logs::list))
+        .route("/logs/export", get(api::export))
+        .route("/logs/{id}", get(logs::show))
+        .route("/sources", get(sources::list))
+        .route("/sources/{name}", get(sources::show))
+        .route("/sources/{name}/edit", get(wizard::edit).post(wizard::edit))
+        .route("/sources/{name}/switch", post(sources::switch))
+        .route("/sources/{name}/delete", post(sources::delete))
+        .route("/review", get(review::show).post(review::approve))
+        .route("/keys", get(keys::list))
+        .route("/keys/{name}", get(keys::show))
+        .route("/keys/{name}/edit", get(keys::edit).post(keys::edit))
+        .route("/keys/{name}/rotate", post(keys::rotate))
+        .route("/keys/{name}/revoke", post(keys::revoke))
+        .route("/keys/{name}/delete", post(keys::delete))
+        .route("/grants", get(grants::list))
+        .route("/grants/{name}", get(grants::edit).post(grants::edit))
+        .route("/grants/{name}/delete", post(grants::delete))
+        .route("/new/source", get(wizard::add).post(wizard::add))
+        .route("/new/key", get(keys::add).post(keys::add))
+        .route("/new/grant", get(grants::add).post(grants::add))
+        .route("/matrix", get(matrix::show))
+        .route("/matrix/why", get(matrix::explain))
+        .route("/chaos", get(chaos::show).post(chaos::add))
+        .route("/chaos/clear", post(chaos::clear))
+        .route("/chaos/{id}/remove", post(chaos::remove))
+        .route_layer(middleware::from_fn_with_state(admin, visit::guard));
+    let open = Router::new()
+        .route("/login", get(login::show).post(login::sign_in))
+        .route("/login/{code}", get(login::follow_link));
+    let open = ASSETS.into_iter().fold(open, |router, (path, media_type, text)| {
+        let headers = [(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
+        router.route(path, get(async move || (headers, text)))
+    });
+    open.merge(signed_in).layer(middleware::map_response(confine))
+}
+
+/// Part of every asset's URL, so that browsers can keep assets and still notice an upgrade.
+fn assets_version() -> &'static str {
+    static DIGEST: LazyLock<String> = LazyLock::new(|| KeyHash::of(ASSETS.map(|asset| asset.2).concat()).to_string());
+    &DIGEST[DIGEST.len() - 12..]
+}
+
+async fn confine(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
+    headers.insert("cross-origin-opener-policy", HeaderValue::from_static("same-origin"));
+    response
+}

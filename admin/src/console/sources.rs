@@ -1,0 +1,131 @@
+//! `/sources`: the upstreams, and each one's tools.
+
+use std::collections::HashMap;
+
+use askama::Template;
+use config::{Name, Transport};
+use gateway::{ListedTool, UpstreamStatus};
+use policy::manifest::{Finding, redact, visible};
+use serde_json::Value;
+
+use super::{
+    editor::{self, shown},
+    params::{Pager, is_found},
+    visit::{Answer, Guest, Visit, page},
+};
+use crate::{
+    Problem,
+    auth::Administrator,
+    extract::Segment,
+    human,
+    manifest::{self, Review},
+    registry::{Change, Entry, Kind, Settings},
+};
+
+const PAGE: usize = 50;
+
+struct Source {
+    name: Name,
+    transport: &'static str,
+    /// `None` if it is disabled.
+    status: Option<UpstreamStatus>,
+    /// Its URL or command, less what may be secret. Viewers do not get it.
+    address: String,
+}
+
+async fn sources(v: &Visit) -> Vec<Source> {
+    let statuses = v.admin.gateway.status().upstreams.into_iter();
+    let mut statuses: HashMap<_, _> = statuses.map(|status| (status.name.clone(), status)).collect();
+    let registry = v.admin.registry();
+    // While the file is broken, the page still shows what is in force.
+    let entries = match v.is_admin() {
+        true => registry.off_thread(|registry| registry.list(Kind::Upstream)).await.unwrap_or_default(),
+        false => Vec::new(),
+    };
+    let address =
+        |entry: &Entry| ["url", "command", "args"].map(|it| shown(entry.get(it))).join("\n").replace('\n', " ");
+    let mut addresses: HashMap<_, _> = entries.iter().map(|entry| (entry.name(), address(entry))).collect();
+    let config = v.admin.gateway.config();
+    let sources = config.upstreams.values().map(|upstream| Source {
+        name: upstream.name.clone(),
+        transport: if matches!(upstream.transport, Transport::Stdio(_)) { "stdio" } else { "HTTP" },
+        status: statuses.remove(&upstream.name),
+        address: addresses.remove(&*upstream.name).unwrap_or_default(),
+    });
+    sources.collect()
+}
+
+#[derive(Template)]
+#[template(path = "sources.html")]
+struct Sources<'a> {
+    v: &'a Visit,
+    sources: Vec<Source>,
+    pager: Pager,
+}
+
+pub(super) async fn list(v: Guest) -> Answer {
+    let mut sources = sources(&v).await;
+    sources.retain(|source| is_found(v.query.get("q"), &[&source.name]));
+    let pager = Pager::cut(&mut sources, PAGE, &v.path, &v.query, "page");
+    page(&Sources { v: &v, sources, pager })
+}
+
+struct Tool<'a> {
+    listed: ListedTool<'a>,
+    description: String,
+    definition: String,
+}
+
+/// Hidden characters are spelled out, and credentials masked.
+impl<'a> From<ListedTool<'a>> for Tool<'a> {
+    fn from(listed: ListedTool<'a>) -> Self {
+        let members: Value = serde_json::from_str(listed.definition).unwrap_or_default();
+        let description = redact(members["description"].as_str().unwrap_or_default());
+        let description = description.lines().map(visible).collect::<Vec<_>>().join("\n");
+        let definition = policy::manifest::Tool::parse(listed.definition);
+        Self { listed, description, definition: definition.map_or_else(|error| error.to_string(), |it| it.shown()) }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "source.html")]
+struct One<'a> {
+    v: &'a Visit,
+    source: Source,
+    tools: Vec<Tool<'a>>,
+    pager: Pager,
+    findings: Vec<Finding>,
+    /// How many of its changes wait for approval.
+    pending: usize,
+}
+
+impl One<'_> {
+    /// Worst first.
+    fn findings_in(&self, tool: &Tool<'_>) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.tool == tool.listed.name)
+    }
+}
+
+pub(super) async fn show(v: Guest, Segment(name): Segment) -> Answer {
+    let source = sources(&v).await.into_iter().find(|source| *source.name == name);
+    let source = source.ok_or_else(|| Problem::not_found("no source has that name"))?;
+    let Review { locked, items, mut findings, .. } = manifest::review(&v.admin.gateway).await?;
+    findings.retain(|finding| finding.upstream == name);
+    let pending = items.iter().filter(|change| locked && change.upstream == name).count();
+    let view = v.admin.gateway.view();
+    let mut tools: Vec<_> =
+        view.tools().filter(|tool| tool.upstream == name && is_found(v.query.get("q"), &[tool.name])).collect();
+    tools.sort_unstable_by_key(|tool| tool.name);
+    let pager = Pager::cut(&mut tools, PAGE, &v.path, &v.query, "page");
+    page(&One { v: &v, source, tools: tools.into_iter().map(Tool::from).collect(), pager, findings, pending })
+}
+
+pub(super) async fn switch(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    let enabled = if v.form.has("enabled", "true") { Value::Null } else { false.into() };
+    let patch = Settings::from_iter([("enabled".into(), enabled)]);
+    editor::apply(&v, &by, Change::Patch { kind: Kind::Upstream, name, patch, if_match: None }).await
+}
+
+pub(super) async fn delete(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    editor::apply(&v, &by, Change::Delete { kind: Kind::Upstream, name, if_match: None }).await
+}

@@ -1,0 +1,126 @@
+//! The form that adds a source or edits one, and tests it before it is saved.
+
+use askama::Template;
+use serde_json::{Value, json};
+
+use super::{
+    editor::{self, Editor, shown},
+    visit::{Answer, Guest, Visit, page_after},
+};
+use crate::{
+    Problem,
+    auth::Administrator,
+    extract::Segment,
+    human,
+    registry::{Kind, Probe, Settings, Stage, patched},
+};
+
+const AUTHORIZATION: &str = "Authorization";
+
+#[derive(Template)]
+#[template(path = "wizard.html")]
+struct Wizard<'a> {
+    v: &'a Visit,
+    form: &'a Editor,
+    probe: Option<&'a Probe>,
+    problem: Option<&'a Problem>,
+}
+
+impl Wizard<'_> {
+    /// The saved headers or variables, each with where its value comes from.
+    fn credentials(&self) -> Vec<(&str, String)> {
+        let origin = |value: &Value| match (value["secret"].as_str(), value["configured"].as_bool()) {
+            (Some(name), Some(true)) => format!("configured, as the secret {name}"),
+            (Some(name), _) => format!("the secret {name}, which has no value"),
+            (None, Some(_)) => "configured, and hidden".into(),
+            (None, None) => shown(value),
+        };
+        let saved = self.form.before(table_of(self.form)).as_object().into_iter().flatten();
+        saved.map(|(name, value)| (name.as_str(), origin(value))).collect()
+    }
+}
+
+/// Each stage's label, the class that colours it, and how it went.
+fn stages(probe: &Probe) -> [(&'static str, &'static str, String); 3] {
+    let timings = probe.timings;
+    let stages = [
+        (Stage::Connect, "Connect", timings.connect_ms),
+        (Stage::Initialize, "Handshake", timings.initialize_ms),
+        (Stage::Tools, "List tools", timings.tools_ms),
+    ];
+    stages.map(|(stage, label, ms)| match () {
+        () if probe.ok || stage < probe.stage => (label, "good", human::micros((ms.unwrap_or(0.0) * 1e3) as u64)),
+        () if stage == probe.stage => (label, "bad", "failed".into()),
+        () => (label, "quiet", "not tried".into()),
+    })
+}
+
+pub(super) async fn add(v: Guest, by: Administrator) -> Answer {
+    respond(&v, &by, None).await
+}
+
+pub(super) async fn edit(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+    respond(&v, &by, Some(name)).await
+}
+
+async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer {
+    let form = Editor::open(v, Kind::Upstream, name).await?;
+    let outcome = match v.form.get("action") {
+        "" => Ok(None),
+        "test" => test(v, &form).await.map(Some),
+        _ => match async { editor::apply(v, by, form.change(patch(&form)?)).await }.await {
+            Ok(saved) => return Ok(saved),
+            Err(problem) => Err(problem),
+        },
+    };
+    let (probe, problem) = (outcome.as_ref().ok().and_then(Option::as_ref), outcome.as_ref().err());
+    page_after(problem, &Wizard { v, form: &form, probe, problem })
+}
+
+async fn test(v: &Visit, form: &Editor) -> Result<Probe, Problem> {
+    let saved = form.saved.clone().unwrap_or_default().0;
+    v.admin.registry().test(form.name(), Some(patched(saved, patch(form)?))).await
+}
+
+fn is_stdio(form: &Editor) -> bool {
+    form.values.has("kind", "stdio") || !form.before("command").is_null()
+}
+
+/// The setting that holds the source's credentials.
+fn table_of(form: &Editor) -> &'static str {
+    if is_stdio(form) { "env" } else { "headers" }
+}
+
+fn patch(form: &Editor) -> Result<Settings, Problem> {
+    let mut patch = match (is_stdio(form), form.before("url").is_array()) {
+        (true, _) => form.patch(&["command", "cwd", "timeout"], &["args"]),
+        (false, true) => form.patch(&["timeout"], &["url"]),
+        (false, false) => form.patch(&["url", "timeout"], &[]),
+    }?;
+    let mut table: Settings = form.values.all("remove").map(|name| (name.into(), Value::Null)).collect();
+    table.extend(if is_stdio(form) { variable(form)? } else { header(form) });
+    patch.extend((!table.is_empty()).then(|| (table_of(form).into(), table.into())));
+    Ok(patch)
+}
+
+fn header(form: &Editor) -> Option<(String, Value)> {
+    let (token, typed) = (form.values.find("token")?, form.values.find("header").unwrap_or(AUTHORIZATION));
+    let mut saved = form.before("headers").as_object().into_iter().flat_map(Settings::keys);
+    let name = saved.find(|name| name.eq_ignore_ascii_case(typed)).map_or(typed, String::as_str);
+    let mut source = secret(form, name, token);
+    // With a space in it, it was pasted together with its scheme.
+    if name.eq_ignore_ascii_case(AUTHORIZATION) && !token.contains(' ') {
+        source["prefix"] = "Bearer ".into();
+    }
+    Some((name.into(), source))
+}
+
+fn variable(form: &Editor) -> Result<Option<(String, Value)>, Problem> {
+    let Some(value) = form.values.find("value") else { return Ok(None) };
+    let name = form.values.find("variable").ok_or_else(|| Problem::bad_request("name the secret's variable"))?;
+    Ok(Some((name.into(), secret(form, name, value))))
+}
+
+fn secret(form: &Editor, place: &str, value: &str) -> Value {
+    json!({"secret": format!("{}-{}", form.name(), place.to_ascii_lowercase()), "value": value})
+}

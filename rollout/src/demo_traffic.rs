@@ -1,0 +1,49 @@
+//! A little traffic, so that the demo's console has something to show.
+
+use std::time::Duration;
+
+use config::Secret;
+use serde_json::json;
+use upstream::{Client, ClientOptions};
+
+/// Each is made with the full key, or else the read-only one. Some are meant to fail.
+const CALLS: [(bool, &str, &str); 12] = [
+    (false, "shop__search", r#"{"query": "lamps"}"#),
+    (true, "store__db_get", r#"{"key": "alpha"}"#),
+    (false, "shop__get_forecast", r#"{"city": "Oslo"}"#),
+    (true, "store__db_put", r#"{"key": "delta", "value": "fourth record"}"#),
+    (false, "shop__list_items", "{}"),
+    (false, "store__db_purge", "{}"),
+    (true, "shop__greet", r#"{"name": "Grace"}"#),
+    (true, "shop__slow_op", r#"{"delay_ms": 40}"#),
+    (false, "store__db_list", "{}"),
+    (false, "store__db_get", r#"{"key": "omega"}"#),
+    (true, "shop__search", r#"{"query": "chairs"}"#),
+    (true, "shop__get_forecast", r#"{"city": "Lima"}"#),
+];
+/// The first come at once, and the rest over about five minutes.
+const AT_ONCE: usize = 24;
+const IN_ALL: usize = 400;
+
+pub async fn make(endpoint: &str, full: &Secret, reader: &Secret) -> anyhow::Result<()> {
+    let (full, reader) = (agent(endpoint, full)?, agent(endpoint, reader)?);
+    for turn in 0..IN_ALL {
+        let (is_full, tool, arguments) = CALLS[fastrand::usize(..CALLS.len())];
+        let params = format!(r#"{{"name": "{tool}", "arguments": {arguments}}}"#);
+        // However it ends, it leaves a row.
+        let _ = if is_full { &full } else { &reader }.request("tools/call", &params).await;
+        if turn >= AT_ONCE {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..1600))).await;
+        }
+    }
+    Ok(())
+}
+
+fn agent(endpoint: &str, key: &Secret) -> anyhow::Result<Client> {
+    let mut server = Client::url(endpoint.parse()?, Default::default());
+    if let config::Transport::Http(http) = &mut server.transport {
+        http.headers.insert("authorization", format!("Bearer {}", key.expose()).parse()?);
+    }
+    let info = json!({"name": "demo-agent", "version": env!("CARGO_PKG_VERSION")}).to_string();
+    Ok(Client::new(server, ClientOptions { info: Some(info), ..ClientOptions::default() })?)
+}
