@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use config::{Secret, Transport};
 use foldhash::HashMap;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderValue, Uri};
 use mcp::{ClientInfo, Document, Edits, ListKind, LogLevel, Message, Method, Node, json, mirror::Mirrors, rpc};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -26,6 +26,19 @@ pub struct ClientOptions {
     pub log_level: Option<LogLevel>,
     /// Whether to ask a modern server for list changes, which [`Client::notice`] reports.
     pub listen: bool,
+    pub habits: Habits,
+    /// For a user who judges the server: a greeting that names no revision of ours is kept rather than refused, and
+    /// resource updates that nobody subscribed to are passed on.
+    pub inspects: bool,
+}
+
+/// The ways in which real clients' HTTP requests differ from ours.
+#[derive(Clone, Debug, Default)]
+pub struct Habits {
+    /// The `Accept` of a POST.
+    pub accept: Option<HeaderValue>,
+    /// Sends no `MCP-Protocol-Version`.
+    pub omits_version: bool,
 }
 
 /// Hears what a server says during a request. `()` ignores notifications and refuses questions.
@@ -79,8 +92,10 @@ impl Client {
         let hello = Hello::new(ClientInfo { capabilities, info: options.info.as_deref(), log_level: None });
         let (sender, notices) = mpsc::channel(16);
         let user = (User::Sole { listens: options.listen }, hello);
-        let upstream =
-            Upstream::with_context(Context::new(Arc::new(server), &config::Limits::default(), sender, user)?);
+        let mut context = Context::new(Arc::new(server), &config::Limits::default(), sender, user)?;
+        context.inspects = options.inspects;
+        context.origins.iter().for_each(|origin| _ = origin.habits.set(options.habits.clone()));
+        let upstream = Upstream::with_context(context);
         let (log_level, mirrors) = (options.log_level, Mutex::default());
         Ok(Self { upstream, caller: "".into(), log_level, notices: notices.into(), mirrors })
     }

@@ -26,6 +26,8 @@ pub(crate) struct Context {
     /// How our own connection introduces itself.
     pub hello: Hello,
     pub user: User,
+    /// See [`ClientOptions::inspects`](crate::ClientOptions::inspects).
+    pub inspects: bool,
     pub verdict: Verdict,
     pub credentials: Credentials,
     pub redactor: Redactor,
@@ -78,6 +80,7 @@ impl Context {
             origins,
             hello,
             user,
+            inspects: false,
             verdict: Verdict::default(),
             credentials: Credentials::new(&config),
             redactor: Redactor::new(&config.transport, &config.sourced),

@@ -35,7 +35,7 @@ mod watch;
 
 pub use budget::buffered_bytes;
 pub use call::{Call, Event, Peer};
-pub use client::{Client, ClientOptions, Handler};
+pub use client::{Client, ClientOptions, Habits, Handler};
 pub use credentials::{ListingTurn, oauth};
 pub use exchange::Exchange;
 pub use failure::{Failure, FailureKind, SetupError};
@@ -46,5 +46,6 @@ pub use net::client_config as tls_config;
 pub use notice::{Notice, Owner};
 pub use probe::{Probe, ProbedTool, Stage, Timings, probe};
 pub use session::{Description, Question, Responder};
+pub use stdio::Process;
 pub use upstream::Upstream;
 pub use watch::{Interest, Watch};

@@ -4,7 +4,7 @@ use std::{
     error::Error,
     future::poll_fn,
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -25,7 +25,7 @@ use super::{
     pool,
     tls::Tls,
 };
-use crate::{Failure, SetupError, failure::chain};
+use crate::{Failure, Habits, SetupError, failure::chain};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -39,6 +39,7 @@ pub(crate) struct Origin {
     pub label: String,
     /// What every request carries.
     pub headers: HeaderMap,
+    pub habits: OnceLock<Habits>,
     tls: Option<Arc<Tls>>,
     connect_timeout: Duration,
     failed_at: Mutex<Option<Instant>>,
@@ -65,6 +66,7 @@ impl Origin {
                 url: url.clone(),
                 label: format!("{scheme}://{host}"),
                 headers,
+                habits: OnceLock::new(),
                 tls: tls.clone().filter(|_| is_secure(url)),
                 connect_timeout,
                 failed_at: Mutex::new(None),

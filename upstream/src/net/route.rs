@@ -41,6 +41,9 @@ impl Route {
     pub fn post_headers(&self, revision: Option<Revision>) -> HeaderMap {
         let mut headers = self.headers(revision, headers::ACCEPT_BOTH);
         headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static(headers::JSON) });
+        if let Some(accept) = self.origin.habits.get().and_then(|habits| habits.accept.clone()) {
+            headers.insert(header::ACCEPT, accept);
+        }
         headers
     }
 
@@ -50,7 +53,7 @@ impl Route {
             headers.append(name, value.clone());
         }
         headers.insert(header::ACCEPT, HeaderValue::from_static(accept));
-        if let Some(revision) = revision {
+        if let Some(revision) = revision.filter(|_| self.origin.habits.get().is_none_or(|it| !it.omits_version)) {
             headers.insert(headers::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
         }
         if let Some(id) = self.session_id.get() {

@@ -19,6 +19,8 @@ pub struct Description {
     /// A raw JSON object.
     pub server_info: Option<String>,
     pub instructions: Option<String>,
+    /// The whole result of the greeting, for a client that inspects.
+    pub verbatim: Option<String>,
 }
 
 impl Description {
@@ -27,20 +29,21 @@ impl Description {
         Capabilities::new(&self.capabilities).has(path)
     }
 
-    fn read(revision: Revision, result: Node<'_>) -> Self {
+    fn read(revision: Revision, result: Node<'_>, inspects: bool) -> Self {
         let object = |node: Option<Node<'_>>| node.filter(|node| node.is_object()).map(|node| node.raw().to_owned());
         Self {
             revision,
             capabilities: object(result.get("capabilities")).unwrap_or_else(|| "{}".into()),
             server_info: object(result.at(&["_meta", meta::SERVER_INFO]).or_else(|| result.get("serverInfo"))),
             instructions: result.text_of("instructions").map(Into::into),
+            verbatim: inspects.then(|| result.raw().into()),
         }
     }
 
     /// For a modern server without `server/discover`. The lists that it lacks come back empty.
     pub(super) fn assumed() -> Self {
         let capabilities = r#"{"tools":{},"prompts":{},"resources":{}}"#.into();
-        Self { revision: Revision::MODERN, capabilities, server_info: None, instructions: None }
+        Self { revision: Revision::MODERN, capabilities, server_info: None, instructions: None, verbatim: None }
     }
 }
 
@@ -82,9 +85,14 @@ impl Session {
             Err(failure) if failure.reply.as_deref().is_some_and(supported) => self.run(errand).await?,
             outcome => outcome?,
         };
-        let result = response.result().filter(|result| offers_ours(result.get("supportedVersions")));
+        let inspects = self.context.inspects;
+        let is_garbled = |versions: Option<Node<'_>>| {
+            versions.is_some_and(|versions| !Revision::ALL.iter().any(|known| versions.raw().contains(known.as_str())))
+        };
+        let usable = |versions| offers_ours(versions) || (inspects && is_garbled(versions));
+        let result = response.result().filter(|result| usable(result.get("supportedVersions")));
         let unsupported = || Failure::new(FailureKind::Error, format!("it does not speak {}", Revision::MODERN), "");
-        Ok(Description::read(Revision::MODERN, result.ok_or_else(unsupported)?))
+        Ok(Description::read(Revision::MODERN, result.ok_or_else(unsupported)?, inspects))
     }
 
     pub(super) async fn initialize(self: &Arc<Self>) -> Result<Description, Failure> {
@@ -94,13 +102,14 @@ impl Session {
         let response = self.run(self.errand(Method::Initialize, &params)).await?;
         let result = response.result().ok_or_else(Failure::stopped)?;
         let offered = result.text_of("protocolVersion").unwrap_or_default();
-        let revision: Revision = offered.parse().map_err(|_| {
+        let inspects = self.context.inspects;
+        let revision = offered.parse().ok().or(inspects.then_some(wanted)).ok_or_else(|| {
             Failure::invalid(format!(
                 "it offers the unknown revision {:?}",
                 self.context.redactor.clean(offered.as_bytes())
             ))
         })?;
-        Ok(Description::read(revision.min(Revision::LEGACY), result))
+        Ok(Description::read(revision.min(Revision::LEGACY), result, inspects))
     }
 
     pub(super) fn agree(&self, description: Description) {

@@ -111,7 +111,7 @@ impl Session {
                 self.context.announced.note(self.owner.clone(), kind);
                 self.context.changed(self.owner.clone(), Some(kind));
             }
-        } else if method == Some(Method::ResourceUpdated) {
+        } else if method == Some(Method::ResourceUpdated) && !self.context.inspects {
             self.subscriptions.deliver(&notification);
         } else {
             return Some(notification);

@@ -14,11 +14,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub use self::process::Process;
+use self::stderr::{Chatter, Stderr};
 pub(crate) use self::{outbox::Outbox, stderr::LastWords};
-use self::{
-    process::Process,
-    stderr::{Chatter, Stderr},
-};
 use crate::{Failure, budget::Share, session::Session};
 
 /// How long a child that is going away gets for its last words and its exit status.

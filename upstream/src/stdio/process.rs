@@ -20,7 +20,7 @@ const AFTER_CLOSE: Duration = Duration::from_millis(500);
 const AFTER_TERM: Duration = Duration::from_secs(2);
 
 /// Dropping it kills the group.
-pub(super) struct Process {
+pub struct Process {
     child: Child,
     group: Pid,
     /// Once the group is empty, its id may be given to a stranger.
