@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use config::Name;
+use config::{Access, Name};
 use jiff::Timestamp;
 use mcp::{ListKind, Revision};
+use policy::Kind;
 use serde::{Deserialize, Serialize};
 use upstream::FailureKind;
 
@@ -39,6 +40,9 @@ pub struct UpstreamStatus {
     /// The tools that wait for approval.
     #[serde(default)]
     pub not_approved: BTreeSet<String>,
+    /// Tools that say that they only read, and count as write all the same. By their own names and those on `/mcp`.
+    #[serde(default)]
+    pub overruled: Vec<String>,
     pub calls: usize,
     pub queued: usize,
     pub sessions: usize,
@@ -100,6 +104,10 @@ impl Gateway {
                 .flat_map(|shelf| shelf.rejected.clone())
                 .collect(),
             not_approved: source.tool_shelves().flat_map(|shelf| shelf.withheld()).collect(),
+            overruled: (source.tool_shelves().flat_map(|shelf| &shelf.entries))
+                .filter(|tool| tool.read_only_hint && matches!(tool.kind, Kind::Tool { access: Access::Write }))
+                .flat_map(|tool| std::iter::once(&tool.name).chain(&tool.exposed).map(|name| name.to_string()))
+                .collect(),
             calls: health.calls,
             queued: health.queued,
             sessions: health.sessions,

@@ -61,7 +61,7 @@ const OBJECTS: &[(&str, &str, &str)] = &[
         "Health",
         "An enabled upstream's state.",
         "name status since cause:string? protocol:string? tools:integer rejected:[string] calls:integer queued:integer \
-         sessions:integer not_approved:[string]",
+         sessions:integer not_approved:[string] overruled:[string]",
     ),
     (
         "Row",
