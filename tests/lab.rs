@@ -9,23 +9,23 @@ use tokio::io::AsyncWriteExt;
 
 use crate::rig::*;
 
-struct Lab {
+pub struct Lab {
     _process: Process,
     origin: String,
 }
 
 impl Lab {
-    async fn start(options: &[&str]) -> Lab {
+    pub async fn start(options: &[&str]) -> Lab {
         let args = [&["lab", "--listen", "127.0.0.1:0"], options].concat();
         let process = Process::spawn(toolweir(&std::env::temp_dir(), &args));
         Lab { origin: process.origin_after("lab servers:").await, _process: process }
     }
 
-    fn url(&self, path: &str) -> String {
+    pub fn url(&self, path: &str) -> String {
         format!("{}{path}", self.origin)
     }
 
-    async fn client(&self, era: Era, path: &str) -> Client {
+    pub async fn client(&self, era: Era, path: &str) -> Client {
         Client::new(era, &self.url(path)).connect().await
     }
 }

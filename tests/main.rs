@@ -3,6 +3,7 @@
 
 mod admin_api;
 mod audit_commands;
+mod check;
 mod clients;
 mod commands;
 mod config_commands;

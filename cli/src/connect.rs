@@ -57,6 +57,15 @@ pub fn endpoints(config_path: &Path) -> anyhow::Result<Endpoints> {
     Ok(found.ok_or_else(|| NotRunning(config_path.into()))?)
 }
 
+/// The MCP endpoint of the gateway that runs on the configuration.
+pub fn own_url(global: &Global) -> anyhow::Result<String> {
+    let path = global.config_path()?;
+    let bound = endpoints(&path)?.mcp;
+    // A certificate is for the public name, and seldom for the address.
+    let public = || Config::load_without_upstream_secrets(&path).ok()?.server.public_url;
+    Ok(bound.starts_with("https:").then(public).flatten().map_or(bound, |url| url.to_string()))
+}
+
 fn own_token(config_path: &Path) -> anyhow::Result<Secret> {
     let invalid = match Config::load_without_upstream_secrets(config_path) {
         Ok(config) => return Ok(config.admin_token()?),

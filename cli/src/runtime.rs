@@ -4,6 +4,9 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// As a shell reports Ctrl-C.
+pub const EXIT_INTERRUPTED: u8 = 130;
+
 /// Does not wait for background work once `command` has ended.
 pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -1,4 +1,4 @@
-//! A gateway, lab upstreams and two keys in a scratch folder, and a tour that runs real commands against them.
+//! A gateway, lab upstreams and keys in a scratch folder, and a tour that runs real commands against them.
 
 use std::{
     fs::{self, Permissions},
@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use crate::lab::Lab;
 
 /// What to try next, in the scratch folder.
-pub const SUGGESTIONS: [&str; 7] = [
+pub const SUGGESTIONS: [&str; 8] = [
     "./toolweir status",
     "./toolweir tools call store__db_get --args '{\"key\": \"alpha\"}' --key-file reader.key",
     "./toolweir key explain full store__db_purge",
@@ -26,6 +26,7 @@ pub const SUGGESTIONS: [&str; 7] = [
     "./toolweir tools call shop__get_forecast --args '{\"city\": \"Oslo\"}' --key-file full.key",
     "./toolweir fault clear",
     "./toolweir audit stats --by upstream --method tools/call",
+    "./toolweir check rollout.yaml --html report.html",
 ];
 
 const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -57,14 +58,17 @@ impl Demo {
         let lab = Lab::start(ANY_PORT).await.context("cannot start the lab servers")?;
         let (full_key, reader_key) = (config::generate_key()?, config::generate_key()?);
         symlink(binary, folder.path().join("toolweir"))?;
-        for (name, key) in [("full.key", &full_key), ("reader.key", &reader_key)] {
-            fs::write(folder.path().join(name), format!("{}\n", key.expose()))?;
+        fs::write(folder.path().join("rollout.yaml"), include_str!("../../examples/rollout.yaml"))?;
+        let mut settings =
+            include_str!("demo.toml").replace("{shop}", &lab.url("/mcp")).replace("{store}", &lab.url("/mcp-b"));
+        let mut keys = vec![("full", full_key.clone()), ("reader", reader_key.clone())];
+        for name in ["shop-only", "expired", "agent"] {
+            keys.push((name, config::generate_key()?));
         }
-        let settings = include_str!("demo.toml")
-            .replace("{shop}", &lab.url("/mcp"))
-            .replace("{store}", &lab.url("/mcp-b"))
-            .replace("{full}", &KeyHash::of(full_key.expose()).to_string())
-            .replace("{reader}", &KeyHash::of(reader_key.expose()).to_string());
+        for (name, key) in keys {
+            fs::write(folder.path().join(format!("{name}.key")), format!("{}\n", key.expose()))?;
+            settings = settings.replace(&format!("{{{name}}}"), &KeyHash::of(key.expose()).to_string());
+        }
         let (path, usual) = (folder.path().join(config::FILE_NAME), Config::default());
         let service = serve(&path, &settings, usual.server.listen, usual.admin.listen)
             .or_else(|_| serve(&path, &settings, ANY_PORT, ANY_PORT))?;

@@ -8,11 +8,8 @@ use rollout::experiment::{self, ClientReport, Ending, Experiment, Progress, Repo
 use crate::{
     human,
     output::{self, Table},
-    runtime::Stop,
+    runtime::{EXIT_INTERRUPTED, Stop},
 };
-
-/// As a shell reports Ctrl-C.
-const EXIT_INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,6 +2,7 @@
 
 mod audit;
 mod bridge;
+mod check;
 mod client;
 mod demo;
 mod entries;
@@ -42,6 +43,8 @@ pub enum Command {
     Audit(audit::Args),
     /// Break upstreams on purpose (chaos mode)
     Fault(fault::Args),
+    /// Run a rollout checklist against the gateway, or any MCP server
+    Check(check::Args),
     /// Manage the MCP servers behind the gateway
     Upstream(upstream::Args),
     /// Create, rotate and revoke agents' keys, and explain what they may call
@@ -71,6 +74,7 @@ impl Command {
             Self::Tools(args) => tools::run(args, global),
             Self::Audit(args) => audit::run(args, global),
             Self::Fault(args) => fault::run(args, global),
+            Self::Check(args) => check::run(args, global),
             Self::Upstream(args) => upstream::run(args, global),
             Self::Client(args) => client::run(args, global),
             Self::Bridge(args) => bridge::run(args, global),

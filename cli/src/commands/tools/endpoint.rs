@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use config::{Config, Transport};
+use config::Transport;
 use http::{HeaderMap, Uri, header};
 use upstream::{Client, ClientOptions};
 
@@ -50,7 +50,7 @@ impl Endpoint {
     fn url(&self, global: &Global) -> anyhow::Result<Uri> {
         let url = match &self.url {
             Some(url) => url.clone(),
-            None => own_url(global)?,
+            None => connect::own_url(global)?,
         };
         let is_http = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https"));
         url.trim().parse().ok().filter(is_http).context("--url must look like http://127.0.0.1:8800/mcp")
@@ -61,12 +61,4 @@ impl Endpoint {
         let bearer = format!("Bearer {}", key.expose()).try_into().context("the key must be one line of text")?;
         Ok(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]))
     }
-}
-
-fn own_url(global: &Global) -> anyhow::Result<String> {
-    let path = global.config_path()?;
-    let bound = connect::endpoints(&path)?.mcp;
-    // A certificate is for the public name, and seldom for the address.
-    let public = || Config::load_without_upstream_secrets(&path).ok()?.server.public_url;
-    Ok(bound.starts_with("https:").then(public).flatten().map_or(bound, |url| url.to_string()))
 }

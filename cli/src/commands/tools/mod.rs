@@ -12,11 +12,8 @@ use self::endpoint::Endpoint;
 use crate::{
     Global, arguments, human,
     output::{self, Table, plain},
-    runtime::{Stop, block_on},
+    runtime::{EXIT_INTERRUPTED, Stop, block_on},
 };
-
-/// What a shell gives for Ctrl-C.
-const EXIT_INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {

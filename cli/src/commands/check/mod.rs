@@ -1,0 +1,183 @@
+//! `toolweir check`.
+
+mod terminal;
+
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use rollout::check::{self, Checklist, Endpoint, KeySource, Options, Origin, Report, Section, Target};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    Global,
+    connect::{self, AdminArgs},
+    output,
+    runtime::{EXIT_INTERRUPTED, Stop, block_on},
+};
+
+const USUAL_FILE: &str = "rollout.yaml";
+const KEY_VARIABLE: &str = "TOOLWEIR_KEY";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The checklist [default: ./rollout.yaml, unless a URL or command is given]. Without one, discovery and compliance run
+    file: Option<PathBuf>,
+    /// Draft the checklist from the live endpoint
+    #[arg(long, conflicts_with_all = ["only", "json", "junit", "html", "allow_not_run"])]
+    init: bool,
+    /// Run only these sections, such as matrix,drills
+    #[arg(long, value_name = "SECTIONS", value_delimiter = ',')]
+    only: Vec<Section>,
+    /// Exit 0 even if some checks could not run
+    #[arg(long)]
+    allow_not_run: bool,
+    /// Show every check, also those that passed
+    #[arg(short, long)]
+    verbose: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write the report as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Also write the report as one HTML page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Any MCP endpoint [default: the checklist's, else the running gateway's /mcp]
+    #[arg(long, help_heading = "Endpoint")]
+    url: Option<String>,
+    /// A file that holds the key [default: the checklist's, else TOOLWEIR_KEY]; --init takes several
+    #[arg(long, value_name = "FILE", help_heading = "Endpoint")]
+    key_file: Vec<PathBuf>,
+    /// A variable that holds the key; --init takes several
+    #[arg(long, value_name = "NAME", help_heading = "Endpoint")]
+    key_env: Vec<String>,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", help_heading = "Endpoint")]
+    ca: Option<PathBuf>,
+    /// The deadline of a step [default: the checklist's, else 10s]
+    #[arg(long, value_name = "DURATION", value_parser = Checklist::parse_timeout, help_heading = "Endpoint")]
+    timeout: Option<Duration>,
+    /// Start this command as a stdio server
+    #[arg(last = true, conflicts_with_all = ["url", "key_file", "key_env", "ca"])]
+    command: Vec<String>,
+    #[command(flatten)]
+    admin: AdminArgs,
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
+    block_on(async { if args.init { init(&args, global).await } else { perform(&args, global).await } })
+}
+
+async fn perform(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let usual = Some(Path::new(USUAL_FILE)).filter(|file| !args.names_endpoint() && file.exists());
+    let mut list = args.file.as_deref().or(usual).map(Checklist::load).transpose()?.unwrap_or_default();
+    args.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
+    ensure!(
+        args.key_file.len() + args.key_env.len() <= 1,
+        "give one key here, and any others under `keys` in the checklist"
+    );
+    let target = args.target(&list, global)?;
+    if let Some((_, secret)) = args.keys(&list, &target)?.pop() {
+        list.use_key(secret);
+    }
+    // Now, so that a wrong path is told before the run and not after it, and no older report stays behind.
+    let create = |path: &Path| File::create(path).with_context(|| format!("cannot write {}", path.display()));
+    let junit = args.junit.as_deref().map(create).transpose()?;
+    let html = args.html.as_deref().map(create).transpose()?;
+
+    // A closed terminal, too, must leave no fault.
+    let (mut stop, mut hangup, mut quit) = (Stop::new()?, signal(SignalKind::hangup())?, signal(SignalKind::quit())?);
+    let interrupt = async {
+        tokio::select! {
+            () = stop.requested() => {}
+            _ = hangup.recv() => {}
+            _ = quit.recv() => {}
+        }
+        output::note("Interrupted: removing faults and cleaning up.");
+    };
+    let options = Options { only: args.only.clone(), allow_not_run: args.allow_not_run };
+    let report = check::run(&list, &target, &options, interrupt).await;
+    for (file, render) in [(junit, Report::junit as fn(&Report) -> String), (html, Report::html)] {
+        file.map(|mut file| file.write_all(render(&report).as_bytes())).transpose().context("cannot write a report")?;
+    }
+    match if args.json { output::json(&report) } else { terminal::print(&report, args.verbose) } {
+        // The verdict stands, though nobody reads on.
+        Err(error) if !error.is::<output::ClosedPipe>() => Err(error),
+        _ if report.interrupted => Ok(EXIT_INTERRUPTED.into()),
+        _ => Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+    }
+}
+
+async fn init(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let path = args.file.as_deref().unwrap_or(Path::new(USUAL_FILE));
+    ensure!(!path.exists(), "{} is already there: name another file, or remove it", path.display());
+    let mut list = Checklist::default();
+    args.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
+    let target = args.target(&list, global)?;
+    // Paths in a checklist start at its folder.
+    let is_here = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder == Path::new("."));
+    let from_draft = |file: &Path| match file.strip_prefix(std::env::current_dir().unwrap_or_default()) {
+        inside if is_here => inside.unwrap_or(file).to_owned(),
+        _ => std::path::absolute(file).unwrap_or(file.into()),
+    };
+    let mut keys = args.keys(&list, &target)?;
+    for (source, _) in &mut keys {
+        if let KeySource::File(file) = source {
+            *file = from_draft(file);
+        }
+    }
+    let lock = global.config_path().ok().map(|path| from_draft(config::LockFile::beside(&path).path()));
+    let text = check::draft(&target, &Origin { names_endpoint: args.names_endpoint(), keys, lock }, list).await?;
+    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.with_context(|| format!("cannot write {}", path.display()))?;
+    output::note(format_args!("Wrote {0}. Review it, then run `toolweir check {0}`.", path.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn names_endpoint(&self) -> bool {
+        self.url.is_some() || !self.command.is_empty()
+    }
+
+    fn target(&self, list: &Checklist, global: &Global) -> anyhow::Result<Target> {
+        let url = |text: &str| Endpoint::url(text).map_err(anyhow::Error::msg);
+        let endpoint = match (&self.url, list.endpoint()) {
+            (Some(given), _) => url(given)?,
+            _ if !self.command.is_empty() => Endpoint::Command { words: self.command.clone(), cwd: ".".into() },
+            (None, Some(endpoint)) => endpoint,
+            (None, None) => url(&connect::own_url(global)?)?,
+        };
+        // The configuration's gateway is used only if it is the one under test.
+        let is_own = || match (&endpoint, connect::own_url(global).and_then(|own| url(&own))) {
+            (Endpoint::Url(tested), Ok(Endpoint::Url(own))) => {
+                let place = |url: &http::Uri| url.authority().map(|it| it.as_str().replace("localhost", "127.0.0.1"));
+                place(tested) == place(&own)
+            }
+            _ => false,
+        };
+        let admin = self.admin.remote()?.or_else(|| is_own().then(|| self.admin.client(global).ok()).flatten());
+        Ok(Target { endpoint, ca: self.ca.clone().or(list.ca()), admin })
+    }
+
+    /// The keys of the command line, or else the variable's if the checklist has none.
+    fn keys(&self, list: &Checklist, target: &Target) -> anyhow::Result<Vec<(KeySource, config::Secret)>> {
+        let files = self.key_file.iter().cloned().map(KeySource::File);
+        let mut sources: Vec<_> = files.chain(self.key_env.iter().cloned().map(KeySource::Env)).collect();
+        let is_set = std::env::var(KEY_VARIABLE).is_ok_and(|key| !key.trim().is_empty());
+        if sources.is_empty() && is_set && !list.has_keys() && matches!(target.endpoint, Endpoint::Url(_)) {
+            sources.push(KeySource::Env(KEY_VARIABLE.into()));
+        }
+        let read = |source: KeySource| match source.read(Path::new("")) {
+            Ok(secret) => Ok((source, secret)),
+            Err(why) => Err(anyhow::anyhow!("a key is missing: {why}")),
+        };
+        sources.into_iter().map(read).collect()
+    }
+}

@@ -1,0 +1,286 @@
+//! One client of the endpoint under test, which writes down all that it sends and hears.
+
+use std::{
+    collections::HashSet,
+    fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use config::{Secret, Transport};
+use http::{HeaderMap, HeaderValue, Uri, header};
+use mcp::{ListKind, Message, meta};
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+use upstream::{Client, ClientOptions, Failure, Habits, Handler};
+
+use super::{
+    evidence::{Log, Stop, require},
+    file::Profile,
+    judge::{Answer, Reply},
+    run::Run,
+};
+
+const MAX_PAGES: usize = 10_000;
+/// In a URL or a header, anything this long may be a credential.
+const OPAQUE: usize = 16;
+/// The client's own time limits are out of the way, since every step has its deadline.
+const NEVER: Duration = Duration::from_hours(24);
+
+/// What is checked, and the gateway behind it.
+pub struct Target {
+    pub endpoint: Endpoint,
+    pub ca: Option<PathBuf>,
+    pub admin: Option<admin::Client>,
+}
+
+#[derive(Clone)]
+pub enum Endpoint {
+    Url(Uri),
+    /// A stdio server.
+    Command {
+        words: Vec<String>,
+        cwd: PathBuf,
+    },
+}
+
+impl Endpoint {
+    pub fn url(text: &str) -> Result<Self, &'static str> {
+        let usable = |url: &Uri| {
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url.authority().is_some_and(|it| !it.as_str().contains('@'))
+        };
+        let url = text.trim().parse().ok().filter(usable);
+        url.map(Self::Url).ok_or("the URL must look like http://127.0.0.1:8800/mcp, with no password")
+    }
+
+    /// The parts of a URL that may be a credential.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
+        let target = match self {
+            Self::Url(url) => url.path_and_query().map_or("", |it| it.as_str()),
+            Self::Command { .. } => "",
+        };
+        opaque(target.split(['/', '?', '&', '=']))
+    }
+}
+
+pub(super) fn opaque<'a>(parts: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+    parts.filter(|part| part.len() >= OPAQUE)
+}
+
+/// A command's arguments are left out, as any of them may be a secret.
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Url(url) => url.fmt(f),
+            Self::Command { words, .. } => write!(f, "{} (stdio)", words.first().map_or("", |program| program)),
+        }
+    }
+}
+
+/// The settings for a program that runs in `cwd`, in our environment less toolweir's own variables.
+pub(super) fn child(words: &[String], cwd: &Path) -> config::Upstream {
+    let (program, args) = words.split_first().map_or(("", &[][..]), |(program, args)| (program, args));
+    let mut server = Client::command(program, args.to_vec());
+    if let Transport::Stdio(stdio) = &mut server.transport {
+        stdio.cwd = cwd.into();
+    }
+    server
+}
+
+pub(super) struct Connection {
+    pub client: Client,
+}
+
+/// The pages of a list, joined.
+#[derive(Default)]
+pub(super) struct Listed {
+    pub items: Vec<Value>,
+    pub pages: usize,
+}
+
+impl Listed {
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.items.iter().map(name_of)
+    }
+}
+
+pub(super) fn name_of(item: &Value) -> &str {
+    item["name"].as_str().unwrap_or_default()
+}
+
+pub(super) fn claims_to_read(tool: &Value) -> bool {
+    tool["annotations"]["readOnlyHint"] == true
+}
+
+pub(super) fn call_params(tool: &str, args: &Map<String, Value>) -> Value {
+    json!({"name": tool, "arguments": args})
+}
+
+impl Connection {
+    /// Nothing is sent yet. `options` are those that do not follow from the profile.
+    pub fn new(run: &Run<'_>, key: &str, client: &str, options: ClientOptions) -> Result<Self, Stop> {
+        let profile = run.list.profile(client);
+        let mut server = match &run.target.endpoint {
+            Endpoint::Url(url) => Client::url(url.clone(), headers(&profile, run.list.secret(key))?),
+            Endpoint::Command { words, cwd } => child(words, cwd),
+        };
+        if let Transport::Http(http) = &mut server.transport {
+            http.tls.ca.clone_from(&run.target.ca);
+        }
+        (server.timeout, server.deadline, server.start_timeout) = (NEVER, NEVER, NEVER);
+        server.protocol = profile.protocol.map(|it| it.0);
+        let options = ClientOptions {
+            info: Some(json!({"name": "toolweir-check", "version": env!("CARGO_PKG_VERSION")}).to_string()),
+            habits: Habits {
+                accept: profile.accept.map(|it| it.0),
+                omits_version: profile.version_header == Some(false),
+            },
+            inspects: true,
+            ..options
+        };
+        Ok(Self { client: Client::new(server, options).map_err(|error| Stop::NotRun(error.to_string()))? })
+    }
+
+    /// Opens the connection. The reply is the server's greeting, or its refusal.
+    pub async fn greet(&self, run: &Run<'_>, log: &Log<'_>) -> Result<Reply, Stop> {
+        let greeting = async {
+            let description = self.client.describe().await?;
+            Ok(description.verbatim.clone().unwrap_or_else(|| "null".into()))
+        };
+        log.note("sent", "the opening request");
+        run.bounded(run.timeout(), hear(log, greeting)).await?
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.client.upstream().health().revision.is_some_and(mcp::Revision::is_modern)
+    }
+
+    pub async fn call(
+        &self,
+        run: &Run<'_>,
+        log: &Log<'_>,
+        tool: &str,
+        args: &Map<String, Value>,
+    ) -> Result<Reply, Stop> {
+        self.ask(run, log, "tools/call", call_params(tool, args)).await
+    }
+
+    /// With the file's deadline.
+    pub async fn ask(&self, run: &Run<'_>, log: &Log<'_>, method: &str, params: Value) -> Result<Reply, Stop> {
+        run.bounded(run.timeout(), self.exchange(log, method, params, &mut ())).await?
+    }
+
+    /// Has no deadline. Dropping it cancels the request.
+    pub async fn exchange(
+        &self,
+        log: &Log<'_>,
+        method: &str,
+        mut params: Value,
+        handler: &mut impl Handler,
+    ) -> Result<Reply, Stop> {
+        log.note("sent", format_args!("{method} {params}"));
+        // By this the request's audit row is found.
+        let trace = format!("{:032x}", fastrand::u128(1..));
+        params["_meta"][meta::TRACEPARENT] = format!("00-{trace}-{:016x}-00", fastrand::u64(1..)).into();
+        if method == "tools/call" {
+            params["_meta"][meta::PROGRESS_TOKEN] = 1.into();
+        }
+        // The handshake is no part of the request's time.
+        if let Err(failure) = self.client.describe().await {
+            return hear(log, async { Err(failure) }).await;
+        }
+        let mut witness = Witness { log, handler, progress: Vec::new() };
+        let reply = hear(log, self.client.request_with(method, &params.to_string(), &mut witness)).await?;
+        Ok(Reply { trace, progress: witness.progress, ..reply })
+    }
+
+    /// Has no deadline.
+    pub async fn pages(&self, log: &Log<'_>, kind: ListKind) -> Result<Listed, Stop> {
+        let (mut listed, mut params, mut cursors) = (Listed::default(), json!({}), HashSet::new());
+        while listed.pages < MAX_PAGES {
+            let reply = self.exchange(log, kind.method().as_str(), params, &mut ()).await?;
+            let page = reply.result()?;
+            let items = page.get(kind.member()).filter(|items| items.is_array() || items.is_null());
+            require!(items.is_some(), "the result has no list `{}`", kind.member());
+            listed.items.extend(items.and_then(Value::as_array).into_iter().flatten().cloned());
+            listed.pages += 1;
+            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(listed) };
+            require!(cursors.insert(cursor.to_owned()), "page {} repeats the cursor {cursor:?}", listed.pages);
+            params = json!({"cursor": cursor});
+        }
+        Err(Stop::Failed(format!("the list has over {MAX_PAGES} pages")))
+    }
+
+    pub async fn list(&self, run: &Run<'_>, log: &Log<'_>, kind: ListKind) -> Result<Listed, Stop> {
+        run.bounded(run.timeout(), self.pages(log, kind)).await?
+    }
+
+    /// Ends the session or the child, by force if the server does not go along.
+    pub async fn close(&self) {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        if tokio::time::timeout(PATIENCE, self.client.close()).await.is_err() {
+            self.client.upstream().abort();
+            _ = tokio::time::timeout(PATIENCE, self.client.close()).await;
+        }
+    }
+}
+
+fn headers(profile: &Profile, key: Option<&Secret>) -> Result<HeaderMap, Stop> {
+    let own = profile.headers.iter().filter_map(|(name, value)| Some((name.value.parse().ok()?, value.0.clone())));
+    let mut headers: HeaderMap = own.collect::<Vec<(http::HeaderName, _)>>().into_iter().collect();
+    if let Some(key) = key {
+        let (name, prefix) = profile.key_header.clone().map_or((header::AUTHORIZATION, "Bearer "), |it| (it.0, ""));
+        let value = HeaderValue::try_from([prefix, key.expose()].concat());
+        headers.insert(name, value.map_err(|_| Stop::NotRun("the key must be one line of text".into()))?);
+    }
+    Ok(headers)
+}
+
+/// Anything that the server says is a reply, to be judged. Anything else fails the check, whatever it expected.
+pub(super) async fn hear(log: &Log<'_>, request: impl Future<Output = Result<String, Failure>>) -> Result<Reply, Stop> {
+    let started = Instant::now();
+    let answer = match request.await {
+        Ok(result) => {
+            log.note("result", &result);
+            let unreadable = |error| Stop::Failed(format!("the result cannot be read: {error}"));
+            Answer::Result(serde_json::from_str(&result).map_err(unreadable)?)
+        }
+        Err(failure) => {
+            let said = failure.reply.as_ref().and_then(|reply| reply.error()).map(|error| error.raw());
+            let status = failure.status.filter(|status| *status >= 400);
+            let http = status.map(|status| format!("HTTP {status} ")).unwrap_or_default();
+            if said.is_none() && status.is_none() {
+                log.note("failure", &failure);
+                return Err(Stop::Failed(format!("no reply from the endpoint: {failure}")));
+            }
+            log.note("error", format_args!("{http}{}", said.unwrap_or_default()));
+            Answer::Error { status, error: said.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default() }
+        }
+    };
+    Ok(Reply { took: started.elapsed(), ..Reply::new(answer) })
+}
+
+/// Writes down what the server says during a request, and passes it on.
+struct Witness<'a, H> {
+    log: &'a Log<'a>,
+    handler: &'a mut H,
+    progress: Vec<f64>,
+}
+
+impl<H: Handler> Handler for Witness<'_, H> {
+    fn notification(&mut self, notification: &Message) {
+        self.log.note("notified", notification.text());
+        if notification.method() == Some(mcp::Method::Progress) {
+            self.progress.push(notification.param("progress").and_then(|it| it.raw().parse().ok()).unwrap_or(f64::NAN));
+        }
+        self.handler.notification(notification);
+    }
+
+    fn question(&mut self, method: &str, params: &str) -> Option<String> {
+        self.log.note("asked", format_args!("{method} {params}"));
+        let answer = self.handler.question(method, params);
+        self.log.note("answered", answer.as_deref().unwrap_or("nothing: the checklist has no answer for it"));
+        answer
+    }
+}

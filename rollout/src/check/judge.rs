@@ -1,0 +1,206 @@
+//! Compares a reply with what the file expects.
+
+use std::{fmt, time::Duration};
+
+use serde_json::Value;
+use serde_json_path::JsonPath;
+
+use super::{
+    evidence::{Stop, Verdict, require, some_of},
+    file::{Expect, Matcher, Outcome},
+};
+
+pub(super) enum Answer {
+    Result(Value),
+    /// `error` is null where the HTTP error had no JSON-RPC in it.
+    Error {
+        status: Option<u16>,
+        error: Value,
+    },
+    /// We gave up on purpose.
+    Cancelled,
+}
+
+pub(super) struct Reply {
+    pub answer: Answer,
+    pub took: Duration,
+    /// The request's trace id.
+    pub trace: String,
+    pub progress: Vec<f64>,
+}
+
+impl Reply {
+    pub fn new(answer: Answer) -> Self {
+        Self { answer, took: Duration::ZERO, trace: String::new(), progress: Vec::new() }
+    }
+
+    /// Where JSON paths start: at the result, or at the error.
+    pub fn root(&self) -> &Value {
+        match &self.answer {
+            Answer::Result(value) | Answer::Error { error: value, .. } => value,
+            Answer::Cancelled => &Value::Null,
+        }
+    }
+
+    pub fn result(&self) -> Result<&Value, Stop> {
+        require!(matches!(self.answer, Answer::Result(_)), "got {self}");
+        Ok(self.root())
+    }
+
+    /// The most specific outcome that fits.
+    pub fn outcome(&self) -> Outcome {
+        match &self.answer {
+            Answer::Result(result) if result["isError"] == true => Outcome::ToolError,
+            Answer::Result(_) => Outcome::Ok,
+            Answer::Cancelled => Outcome::Cancelled,
+            Answer::Error { status, error } => {
+                let reason = error["data"]["reason"].as_str().and_then(Outcome::named);
+                let code = error["code"].as_i64().or(status.map(i64::from)).map(Outcome::Code);
+                reason.filter(|it| matches!(it, Outcome::Reason(_))).or(code).unwrap_or(Outcome::Error)
+            }
+        }
+    }
+
+    pub fn is(&self, expected: Outcome) -> bool {
+        match (&self.answer, expected) {
+            (Answer::Error { .. }, Outcome::Error) => true,
+            (Answer::Error { .. }, Outcome::Denied) => self.is(Outcome::Code(401)) || self.is(Outcome::Code(403)),
+            (Answer::Error { status, error }, Outcome::Code(code)) => {
+                error["code"] == code || status.map(i64::from) == Some(code)
+            }
+            _ => self.outcome() == expected,
+        }
+    }
+
+    /// What a person or a model would read.
+    pub fn text(&self) -> String {
+        let root = self.root();
+        if let Some(message) = root["message"].as_str().or(root["data"].as_str()) {
+            return message.into();
+        }
+        let root = root.get("result").unwrap_or(root);
+        let parts = ["content", "contents", "messages"].into_iter().filter_map(|name| root[name].as_array()).flatten();
+        let texts = parts.filter_map(|part| {
+            [part, &part["content"], &part["resource"]].into_iter().find_map(|it| it["text"].as_str())
+        });
+        texts.collect::<Vec<_>>().join("\n")
+    }
+
+    /// `usual` is the outcome to expect where the file names none.
+    pub fn judge(&self, expect: &Expect, usual: Outcome) -> Verdict {
+        let expected = expect.outcome.unwrap_or(usual);
+        require!(self.is(expected), "expected {expected}, got {self}");
+        let waits = self.root()["resultType"] == "input_required";
+        require!(!waits, "the server asked for input, and the checklist has no answer for it");
+        if let Some(part) = &expect.text {
+            require!(self.text().contains(part), "expected the text {part:?}, got {:?}", self.text());
+        }
+        if let Some(fewest) = expect.progress {
+            let count = self.progress.len();
+            require!(count >= fewest, "expected at least {fewest} progress notifications, got {count}");
+            require!(self.progress.is_sorted_by(|a, b| a < b), "progress must rise, but went {:?}", self.progress);
+        }
+        for (path, matcher) in expect.json.iter() {
+            let found = select(&path.value, self.root());
+            if let Some(wanted) = matcher.unmet(&found) {
+                let got = if found.is_empty() { "nothing".into() } else { some_of(found) };
+                return Err(Stop::Failed(format!("expected {} {wanted}, got {got}", path.value)));
+            }
+        }
+        Ok(self.outcome().to_string())
+    }
+}
+
+impl fmt::Display for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.outcome(), self.text()) {
+            (Outcome::Ok, _) => f.write_str("ok"),
+            (outcome, text) if text.is_empty() => outcome.fmt(f),
+            (outcome, text) => write!(f, "{outcome} ({text})"),
+        }
+    }
+}
+
+/// The path was checked when the file was read.
+pub(super) fn select<'a>(path: &str, root: &'a Value) -> Vec<&'a Value> {
+    JsonPath::parse(path).map(|path| path.query(root).all()).unwrap_or_default()
+}
+
+impl Matcher {
+    /// The first part that does not hold. Of several values, one must fit `contains`, and all must fit the rest.
+    fn unmet(&self, found: &[&Value]) -> Option<String> {
+        let all = |fits: &dyn Fn(&Value) -> bool| !found.is_empty() && found.iter().all(|value| fits(value));
+        let length = match found {
+            [Value::Array(items)] => items.len(),
+            _ => found.len(),
+        };
+        let exists = self.exists.unwrap_or(self.count.is_none());
+        let parts = [
+            self.equals.as_ref().map(|to| (all(&|value| same(value, to)), format!("to be {to}"))),
+            self.contains.as_ref().map(|part| (found.iter().any(|it| holds(it, part)), format!("to contain {part}"))),
+            self.matches.as_ref().map(|pattern| {
+                (
+                    all(&|value| value.as_str().is_some_and(|it| pattern.0.is_match(it))),
+                    format!("to match {}", pattern.0),
+                )
+            }),
+            self.at_least.map(|least| (all(&|it| it.as_f64() >= Some(least)), format!("to be at least {least}"))),
+            self.at_most
+                .map(|most| (all(&|it| it.as_f64().is_some_and(|it| it <= most)), format!("to be at most {most}"))),
+            self.count.map(|count| (length == count, format!("to count {count}, not {length}"))),
+            exists.then(|| (!found.is_empty(), "to exist".into())),
+            (self.exists == Some(false)).then(|| (found.is_empty(), "not to exist".into())),
+        ];
+        parts.into_iter().flatten().find(|(holds, _)| !holds).map(|(_, wanted)| wanted)
+    }
+}
+
+/// As JSON sees it: 1 is 1.0.
+fn same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| same(a, b)))
+        }
+        _ => a == b,
+    }
+}
+
+fn holds(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::String(whole), Value::String(part)) => whole.contains(part),
+        (Value::String(whole), Value::Number(part)) => whole.contains(&part.to_string()),
+        (Value::Array(items), _) => items.iter().any(|item| same(item, part)),
+        _ => same(whole, part),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::file::Short;
+
+    #[test]
+    fn each_matcher_can_hold_and_fail() {
+        let root = json!({"n": 2.0, "name": "weir", "tags": ["a", "b"], "nothing": null});
+        for (path, holds, fails) in [
+            ("$.n", "2", "3"),
+            ("$.n", "{at_least: 2, at_most: 2}", "{at_most: 1}"),
+            ("$.name", "{contains: ei}", "{at_least: 0}"),
+            ("$.name", "{matches: ^w}", "{matches: ^e}"),
+            ("$.tags", "[a, b]", "{contains: c}"),
+            ("$.tags", "{count: 2}", "{count: 1}"),
+            ("$.tags[*]", "{contains: b}", "b"),
+            ("$.nothing", "null", "{exists: false}"),
+            ("$.absent", "{exists: false}", "null"),
+            ("$.absent", "{count: 0}", "{}"),
+        ] {
+            let unmet = |yaml| serde_saphyr::from_str::<Short<Matcher>>(yaml).unwrap().unmet(&select(path, &root));
+            assert_eq!(unmet(holds), None, "{path} {holds}");
+            assert!(unmet(fails).is_some(), "{path} {fails}");
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! Runs the sections in their order, and holds what they share.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    pin::pin,
+    rc::Rc,
+    time::Duration,
+};
+
+use audit::{Field, Filter, Query, Row};
+use config::format_duration;
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use mcp::ListKind;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use upstream::ClientOptions;
+
+use super::{
+    Check, Checklist, Group, Report, Section, SectionReport, Target,
+    connection::{Connection, Listed, claims_to_read, name_of, opaque},
+    evidence::{Log, Stop, Verdict, millis},
+    file::{Call, DEFAULT_CLIENT},
+    judge::Reply,
+    redact::Redactor,
+    sections::{agents, behaviour, compliance, discovery, drills, matrix, sources, trust},
+};
+
+const ROW_POLL: Duration = Duration::from_millis(50);
+/// A row is stored within a second of its outcome, however short the file's timeout.
+const ROW_PATIENCE: Duration = Duration::from_secs(5);
+/// Lets the audit store look at recent rows only, with room for clocks that differ.
+const RECENT: Duration = Duration::from_hours(24);
+
+#[derive(Default)]
+pub struct Options {
+    /// Empty for all.
+    pub only: Vec<Section>,
+    /// Whether the run can pass though some checks could not run.
+    pub allow_not_run: bool,
+}
+
+/// When `interrupt` comes, faults are removed, clean-up steps run, and what is left is reported as not run.
+pub async fn run(list: &Checklist, target: &Target, options: &Options, interrupt: impl Future<Output = ()>) -> Report {
+    let (run, time, started) = (Run::new(list, target), Timestamp::now(), Instant::now());
+    let mut work = pin!(run.sections(options));
+    let (sections, interrupted) = tokio::select! {
+        sections = &mut work => (sections, false),
+        () = interrupt => {
+            run.halt("the run was interrupted");
+            (work.await, true)
+        }
+    };
+    run.close().await;
+    let mut report = Report {
+        name: run.redactor.clean(list.name.as_deref().unwrap_or("Rollout check")),
+        endpoint: run.redactor.clean(&target.endpoint.to_string()),
+        time,
+        duration_ms: millis(started.elapsed()),
+        interrupted,
+        allow_not_run: options.allow_not_run,
+        sections,
+        ..Report::default()
+    };
+    report.sum_up();
+    report
+}
+
+pub(super) struct Run<'a> {
+    pub list: &'a Checklist,
+    pub target: &'a Target,
+    redactor: Redactor,
+    halted: CancellationToken,
+    why_halted: OnceCell<&'static str>,
+    /// By key and client.
+    connections: RefCell<HashMap<(String, String), Rc<Connection>>>,
+    tools: tokio::sync::OnceCell<(Check, Result<Listed, Stop>)>,
+    overruled: tokio::sync::OnceCell<Option<HashSet<String>>>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(list: &'a Checklist, target: &'a Target) -> Self {
+        let keys = list.secrets.iter().map(|(_, secret)| secret.expose());
+        let headers = opaque(list.header_values().flat_map(str::split_whitespace));
+        Self {
+            list,
+            target,
+            redactor: Redactor::new(keys.chain(headers).chain(target.endpoint.secrets())),
+            halted: CancellationToken::new(),
+            why_halted: OnceCell::new(),
+            connections: RefCell::default(),
+            tools: tokio::sync::OnceCell::new(),
+            overruled: tokio::sync::OnceCell::new(),
+        }
+    }
+
+    async fn sections(&self, options: &Options) -> Vec<SectionReport> {
+        let section = async |section: Section| {
+            let wanted = options.only.is_empty() || options.only.contains(&section);
+            let groups = match section {
+                Section::Connection => vec![self.group("The endpoint", vec![self.connect().await])],
+                _ if !wanted => Vec::new(),
+                Section::Discovery => discovery::check(self).await,
+                Section::Compliance => compliance::check(self).await,
+                Section::Matrix => matrix::check(self).await,
+                Section::Trust => trust::check(self).await,
+                Section::Sources => sources::check(self).await,
+                Section::Drills => drills::check(self).await,
+                Section::Behaviour => behaviour::check(self).await,
+                Section::Agents => agents::check(self).await,
+            };
+            let (_, title, owner) = section.facts();
+            let owner = self.redactor.clean(self.list.owners.get(&section).map_or(owner, |owner| owner));
+            SectionReport { section, title, owner, groups }
+        };
+        // Only the two that do nothing but read share their time. The others write, measure, or break things.
+        let stages: [&[Section]; 8] = [
+            &[Section::Connection],
+            &[Section::Discovery, Section::Compliance],
+            &[Section::Matrix],
+            &[Section::Trust],
+            &[Section::Sources],
+            &[Section::Drills],
+            &[Section::Behaviour],
+            &[Section::Agents],
+        ];
+        let mut reports = Vec::new();
+        for stage in stages {
+            reports.extend(join_all(stage.iter().map(|it| section(*it))).await);
+        }
+        reports.retain(|report| !report.groups.is_empty());
+        reports
+    }
+
+    /// An endpoint that is dead or hangs costs one deadline, and not one for each check.
+    async fn connect(&self) -> Check {
+        let key = self.list.default_key();
+        let greet = async |log: &Log<'_>| {
+            let greeting = async { self.shared(key, DEFAULT_CLIENT)?.greet(self, log).await }.await;
+            let greeting = greeting.inspect_err(|_| self.halt("the endpoint does not answer"))?;
+            greeting.result()?;
+            let revision = self.usual()?.client.upstream().health().revision;
+            Ok(revision.map(|revision| format!("it speaks {revision}")).unwrap_or_default())
+        };
+        self.check(format_args!("accepts the key `{key}`"), greet).await
+    }
+
+    pub async fn check(&self, name: impl Display, body: impl AsyncFnOnce(&Log<'_>) -> Verdict) -> Check {
+        let log = self.log();
+        let verdict = match self.going() {
+            Ok(()) => body(&log).await,
+            Err(stop) => Err(stop),
+        };
+        log.conclude(name, verdict)
+    }
+
+    pub fn clean(&self, text: &str) -> String {
+        self.redactor.clean(text)
+    }
+
+    pub fn log(&self) -> Log<'_> {
+        Log::new(&self.redactor)
+    }
+
+    pub fn group(&self, name: impl Display, checks: Vec<Check>) -> Group {
+        Group { name: self.redactor.clean(&name.to_string()), checks }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.list.timeout()
+    }
+
+    fn halt(&self, why: &'static str) {
+        self.why_halted.get_or_init(|| why);
+        self.halted.cancel();
+    }
+
+    pub fn going(&self) -> Result<(), Stop> {
+        self.why_halted.get().map_or(Ok(()), |why| Err(Stop::NotRun((*why).into())))
+    }
+
+    /// Ends `work` at its deadline, or when the run is halted.
+    pub async fn bounded<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Result<T, Stop> {
+        let outcome = self.halted.run_until_cancelled(within(limit, work)).await;
+        outcome.unwrap_or_else(|| Err(Stop::NotRun(self.why_halted.get().copied().unwrap_or_default().into())))
+    }
+
+    /// The connection that all checks with this key and client use.
+    pub fn shared(&self, key: &str, client: &str) -> Result<Rc<Connection>, Stop> {
+        let name = (key.to_owned(), client.to_owned());
+        if let Some(connection) = self.connections.borrow().get(&name) {
+            return Ok(connection.clone());
+        }
+        let connection = Rc::new(Connection::new(self, key, client, ClientOptions::default())?);
+        self.connections.borrow_mut().insert(name, connection.clone());
+        Ok(connection)
+    }
+
+    pub fn usual(&self) -> Result<Rc<Connection>, Stop> {
+        self.shared(self.list.default_key(), DEFAULT_CLIENT)
+    }
+
+    /// Makes one of the file's calls, under its own key or the usual one.
+    pub async fn call(&self, log: &Log<'_>, call: &Call) -> Result<Reply, Stop> {
+        self.shared(self.list.key_or_default(&call.key), DEFAULT_CLIENT)?.call(self, log, &call.call, &call.args).await
+    }
+
+    /// The tools that the usual key sees, and the check that listed them.
+    pub async fn listing(&self) -> &(Check, Result<Listed, Stop>) {
+        let list = async || {
+            let log = self.log();
+            let listed = async { self.usual()?.list(self, &log, ListKind::Tools).await }.await;
+            let seen = listed.as_ref().map(|it| format!("tools: {}, pages: {}", it.items.len(), it.pages));
+            (log.conclude("the list ends, with no cursor repeated", seen.map_err(Stop::clone)), listed)
+        };
+        self.tools.get_or_init(list).await
+    }
+
+    pub async fn tools(&self) -> Result<&Listed, Stop> {
+        self.listing().await.1.as_ref().map_err(|stop| stop.blocks("the tools could not be listed"))
+    }
+
+    /// The tools that the gateway counts as write though they claim to only read, if it can be asked.
+    pub async fn overruled(&self) -> Option<&HashSet<String>> {
+        let ask = async || {
+            let status = self.bounded(self.timeout(), self.admin().ok()?.status()).await.ok()?.ok()?;
+            Some(status.gateway.upstreams.into_iter().flat_map(|upstream| upstream.overruled).collect())
+        };
+        self.overruled.get_or_init(ask).await.as_ref()
+    }
+
+    /// Those of `tools` that only read, by their own word and the gateway's.
+    pub async fn reading<'t>(&self, tools: &'t Listed) -> Vec<&'t Value> {
+        let overruled = self.overruled().await;
+        let is_overruled = |tool| overruled.is_some_and(|names| names.contains(name_of(tool)));
+        tools.items.iter().filter(|tool| claims_to_read(tool) && !is_overruled(tool)).collect()
+    }
+
+    pub async fn only_reads(&self, tool: &str) -> bool {
+        let Ok(tools) = self.tools().await else { return false };
+        self.reading(tools).await.iter().any(|it| name_of(it) == tool)
+    }
+
+    pub fn admin(&self) -> Result<&admin::Client, Stop> {
+        let needed = || Stop::NotRun("this needs the gateway's admin API: give --admin-url and its token".into());
+        self.target.admin.as_ref().ok_or_else(needed)
+    }
+
+    /// Waits for the audit row of the request that got `reply`.
+    pub async fn row(&self, log: &Log<'_>, reply: &Reply) -> Result<Row, Stop> {
+        let (admin, mut filter) = (self.admin()?, Filter::default());
+        // A refusal names its row, which may stand for many requests and then has no trace id.
+        let id = reply.root()["data"]["audit_id"].as_str().and_then(|id| id.parse().ok());
+        filter.since = Timestamp::now().checked_sub(RECENT).ok();
+        let query = Query::from(filter.with(Field::TraceId, &reply.trace));
+        let find = async {
+            loop {
+                let row = match id {
+                    Some(id) => admin.audit_row(id).await?,
+                    None => admin.audit(&query).await?.items.pop(),
+                };
+                match row.filter(|row| row.outcome != Row::RUNNING) {
+                    Some(row) => return Ok(row),
+                    None => sleep(ROW_POLL).await,
+                }
+            }
+        };
+        let limit = self.timeout().max(ROW_PATIENCE);
+        let row = self.bounded(limit, find).await.map_err(|stop| match stop {
+            Stop::Failed(_) => Stop::Failed(format!("the request has no audit row after {}", format_duration(limit))),
+            halted => halted,
+        })?;
+        let row = row.map_err(unavailable)?;
+        note_row(log, &row);
+        Ok(row)
+    }
+
+    pub async fn close(&self) {
+        join_all(self.connections.take().values().map(|connection| connection.close())).await;
+    }
+}
+
+/// Ends `work` at its deadline only: for clean-up, which an interrupt must not cut short.
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Stop> {
+    timeout(limit, work).await.map_err(|_| Stop::Failed(format!("no answer within {}", format_duration(limit))))
+}
+
+pub(super) fn unavailable(error: admin::ClientError) -> Stop {
+    Stop::NotRun(error.to_string())
+}
+
+pub(super) fn note_row(log: &Log<'_>, row: &Row) {
+    let fields =
+        [Field::Key, Field::Upstream, Field::Tool, Field::Decision, Field::Reason, Field::Outcome, Field::Fault];
+    let told = fields.into_iter().filter_map(|field| Some(format!(" {}={}", field.name(), row.text(field)?)));
+    log.note("audit", format_args!("{}{}", row.id, told.collect::<String>()));
+}

@@ -1,0 +1,61 @@
+//! Calls that we make up ourselves. They go only to tools that say that they only read.
+
+use serde_json::{Map, Value, json};
+
+use super::connection::{claims_to_read, name_of};
+
+/// A name that starts so overrules a claim to only read.
+const CHANGING: [&str; 16] = [
+    "add", "create", "delete", "drop", "exec", "execute", "kill", "purge", "put", "remove", "run", "send", "set",
+    "update", "wipe", "write",
+];
+
+pub(super) struct Sample<'a> {
+    pub tool: &'a str,
+    pub args: Map<String, Value>,
+    schema: &'a Value,
+}
+
+/// The tools that are safe to try, the most promising first: those that stay at home, then as the server lists them.
+pub(super) fn samples<'a>(tools: impl IntoIterator<Item = &'a Value>) -> Vec<Sample<'a>> {
+    let mut safe: Vec<_> = tools.into_iter().filter(|tool| is_safe(tool)).collect();
+    safe.sort_by_key(|tool| tool["annotations"]["openWorldHint"] == true);
+    let sample = |tool: &'a Value| {
+        let schema = &tool["inputSchema"];
+        let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let args = required.map(|name| Some((name.to_owned(), example(&schema["properties"][name])?)));
+        Some(Sample { tool: name_of(tool), args: args.collect::<Option<_>>()?, schema })
+    };
+    safe.into_iter().filter_map(sample).collect()
+}
+
+fn is_safe(tool: &Value) -> bool {
+    let own_name = name_of(tool).rsplit("__").next().unwrap_or_default();
+    let verb = own_name.split(|c: char| !c.is_ascii_lowercase()).next().unwrap_or_default();
+    claims_to_read(tool)
+        && tool["annotations"]["destructiveHint"] != true
+        && tool["execution"]["taskSupport"] != "required"
+        && !CHANGING.contains(&verb)
+}
+
+fn example(schema: &Value) -> Option<Value> {
+    let given = [&schema["const"], &schema["default"], &schema["examples"][0], &schema["enum"][0], &schema["minimum"]];
+    given.into_iter().find(|value| !value.is_null()).cloned().or_else(|| match schema["type"].as_str()? {
+        "string" => Some(json!("example")),
+        "integer" | "number" => Some(json!(1)),
+        "boolean" => Some(json!(false)),
+        "array" => Some(json!([])),
+        _ => None,
+    })
+}
+
+impl Sample<'_> {
+    /// The arguments, with one of them of the wrong type.
+    pub fn malformed(&self) -> Option<Map<String, Value>> {
+        let plain = |(_, property): &(&String, &Value)| property["type"].as_str().is_some_and(|it| it != "object");
+        let (name, _) = self.schema["properties"].as_object()?.iter().find(plain)?;
+        let mut args = self.args.clone();
+        args.insert(name.clone(), json!({"wrong": "type"}));
+        Some(args)
+    }
+}

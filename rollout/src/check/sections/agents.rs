@@ -1,0 +1,177 @@
+//! Runs a real client or agent under a key, and scores what the audit log shows it to have done.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use audit::{Field, Filter, MAX_LIMIT, Query, Row};
+use config::{Secret, Transport};
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use upstream::Process;
+
+use crate::check::{
+    Endpoint, Group,
+    connection::child,
+    evidence::{Log, Stop, Verdict, require, some_of},
+    file::{Agent, AgentExpect, DEFAULT_CLIENT},
+    judge::Reply,
+    run::{Run, note_row, unavailable},
+};
+
+/// Agents think, so the file's timeout for one request would not do.
+const USUAL_LIMIT: Duration = Duration::from_mins(2);
+/// Of each stream. The rest is read and dropped.
+const MAX_OUTPUT: u64 = 1 << 20;
+
+/// One after another, since a row tells whose it is only by its key and time.
+pub async fn check(run: &Run<'_>) -> Vec<Group> {
+    let mut groups = Vec::new();
+    for agent in &run.list.agents {
+        let (key, expect) = (run.list.key_or_default(&agent.key), &agent.expect);
+        let is_scored = expect.tools.is_some() || expect.max_attempts.is_some();
+        let before = if is_scored { Some(mark(run, key).await) } else { None };
+        let name = format!("{} ends as expected", agent.run.value.first().map_or("", |program| program));
+        let mut checks = vec![run.check(name, async |log| execute(run, log, agent, key).await).await];
+        if let Some(before) = before {
+            let score = async |log: &Log<'_>| judge(expect, &calls(run, log, key, before?).await?);
+            checks.push(run.check("its calls are the expected ones", score).await);
+        }
+        groups.push(run.group(&agent.name, checks));
+    }
+    groups
+}
+
+async fn execute(run: &Run<'_>, log: &Log<'_>, agent: &Agent, key: &str) -> Verdict {
+    let Transport::Stdio(mut command) = child(&agent.run.value, &run.list.path("")).transport else {
+        return Err(Stop::NotRun("it has no command".into()));
+    };
+    // It gets its own key and no other.
+    let is_key = |value: &Secret| run.list.secrets.iter().any(|(_, key)| key.expose() == value.expose().trim());
+    let mut env: Vec<_> = command.env.into_iter().filter(|(_, value)| !is_key(value)).collect();
+    env.extend(agent.env.iter().map(|(name, value)| (name.clone(), Secret::new(value))));
+    env.extend(
+        run.list.secret(key).map(|key| (agent.key_env.as_deref().unwrap_or("TOOLWEIR_KEY").into(), key.clone())),
+    );
+    if let Endpoint::Url(url) = &run.target.endpoint {
+        env.push(("TOOLWEIR_URL".into(), Secret::new(url.to_string())));
+    }
+    command.env = env.into_iter().collect();
+    log.note("ran", format_args!("{} under the key `{key}`", agent.run.value.join(" ")));
+    let (mut process, stdin, stdout, stderr) =
+        Process::spawn(&command).map_err(|error| Stop::NotRun(format!("it could not be started: {error}")))?;
+    drop(stdin);
+    // Dropping the process ends whatever it left running, and with that the output.
+    let exit = async move { process.exit().await };
+    let (mut out, mut err, limit) = (Vec::new(), Vec::new(), agent.within.map_or(USUAL_LIMIT, |time| time.0));
+    let ended =
+        run.bounded(limit, async { tokio::join!(exit, keep(stdout, &mut out), keep(stderr, &mut err)).0 }).await;
+    let [out, err] = [&out, &err].map(|bytes| String::from_utf8_lossy(bytes));
+    log.note("stdout", &out);
+    log.note("stderr", &err);
+    let status = ended?.map_err(|error| Stop::NotRun(error.to_string()))?;
+    let (expect, output) = (&agent.expect, out + err);
+    require!(status.code() == Some(expect.exit), "expected exit status {}, got {status}", expect.exit);
+    if let Some(part) = &expect.output {
+        require!(output.contains(part), "its output lacks {part:?}");
+    }
+    if let Some(pattern) = &expect.output_matches {
+        require!(pattern.0.is_match(&output), "its output does not match {}", pattern.0);
+    }
+    Ok(status.to_string())
+}
+
+async fn keep(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
+    _ = (&mut stream).take(MAX_OUTPUT).read_to_end(kept).await;
+    _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+}
+
+/// A request whose row marks a moment on the gateway's own clock, and tells the key's name there.
+async fn mark(run: &Run<'_>, key: &str) -> Result<Reply, Stop> {
+    run.admin()?;
+    let log = run.log();
+    let reply = async { run.shared(key, DEFAULT_CLIENT)?.ask(run, &log, "tools/list", json!({})).await };
+    reply.await.map_err(|stop| stop.blocks("the key could not be tried"))
+}
+
+/// The key's calls between `before` and now, oldest first.
+async fn calls(run: &Run<'_>, log: &Log<'_>, key: &str, before: Reply) -> Result<Vec<Row>, Stop> {
+    let (after, marks) = (mark(run, key).await?, run.log());
+    // Rows are stored in the order of their outcomes, so the agent's are there once the second mark's is.
+    let rows = tokio::try_join!(run.row(&marks, &before), run.row(&marks, &after));
+    let (before, after) = rows.map_err(|stop| stop.blocks("the audit log"))?;
+    let name = before.key.ok_or_else(|| Stop::NotRun("without a key, its calls cannot be told from others".into()))?;
+    let mut filter = Filter::default().with(Field::Key, name).with(Field::Method, "tools/call");
+    (filter.since, filter.until) = (Some(before.time), Some(after.time));
+    let (mut query, mut rows) = (Query { filter, limit: MAX_LIMIT, cursor: None }, Vec::new());
+    loop {
+        let page = run.bounded(run.timeout(), run.admin()?.audit(&query)).await?.map_err(unavailable)?;
+        rows.extend(page.items);
+        query.cursor = page.next;
+        if query.cursor.is_none() {
+            rows.reverse();
+            rows.iter().for_each(|row| note_row(log, row));
+            return Ok(rows);
+        }
+    }
+}
+
+fn judge(expect: &AgentExpect, rows: &[Row]) -> Verdict {
+    let attempts: u64 = rows.iter().map(|row| row.count).sum();
+    let mut seen = format!("attempts: {attempts}");
+    let mut misses = Vec::new();
+    misses.extend(expect.max_attempts.filter(|most| attempts > *most).map(|most| format!("more attempts than {most}")));
+    if let Some(sets) = &expect.tools {
+        // Looking around with the gateway's own tool is no choice of a tool.
+        let chosen = rows.iter().filter(|row| row.upstream.is_some() || row.tool.as_deref() != Some("list_toolsets"));
+        let chosen = chosen.map(|row| (row.upstream.as_deref(), row.tool.as_deref().unwrap_or_default())).collect();
+        let score = Score::new(&sets.iter().map(|set| &set.0.0[..]).collect::<Vec<_>>(), &chosen);
+        let given =
+            [&expect.min_precision, &expect.min_recall, &expect.min_f1].map(|it| it.as_ref().map(|it| it.value));
+        let floors = if given == [None; 3] { [None, None, Some(1.0)] } else { given };
+        for ((name, value), floor) in ["precision", "recall", "F1"].into_iter().zip(score.shares()).zip(floors) {
+            seen += &format!(", {name} {value:.2}");
+            misses.extend(floor.filter(|floor| value + 1e-9 < *floor).map(|floor| format!("{name} under {floor}")));
+        }
+        for (what, tools) in [("not expected", score.strays), ("not called", score.missed)] {
+            if !tools.is_empty() {
+                seen += &format!("; {what}: {}", some_of(tools));
+            }
+        }
+    }
+    require!(misses.is_empty(), "{} ({seen})", misses.join(", "));
+    Ok(seen)
+}
+
+/// A set counts once, however many of its tools were called and however often. So does each tool outside all sets.
+struct Score {
+    hits: usize,
+    strays: Vec<String>,
+    missed: Vec<String>,
+}
+
+impl Score {
+    /// `chosen` holds upstreams with their own names for tools. A set's name has the upstream's prefix, or fits any.
+    fn new(sets: &[&[String]], chosen: &BTreeSet<(Option<&str>, &str)>) -> Self {
+        let full = |(upstream, tool): &(Option<&str>, &str)| {
+            upstream.map_or_else(
+                || (*tool).to_owned(),
+                |upstream| policy::exposed_name(upstream, &Default::default(), tool),
+            )
+        };
+        let fits =
+            |set: &[String], choice: &(Option<&str>, &str)| set.iter().any(|it| it == choice.1 || *it == full(choice));
+        let missed = sets.iter().filter(|set| !chosen.iter().any(|choice| fits(set, choice)));
+        let missed: Vec<_> = missed.map(|set| set.join(" or ")).collect();
+        let strays = chosen.iter().filter(|choice| !sets.iter().any(|set| fits(set, choice))).map(full).collect();
+        Self { hits: sets.len() - missed.len(), strays, missed }
+    }
+
+    /// Precision, recall and F1. Where nothing was to be right, nothing is wrong.
+    fn shares(&self) -> [f64; 3] {
+        let (strays, missed) = (self.strays.len(), self.missed.len());
+        let share = |right: usize, wrong: usize| match right + wrong {
+            0 => f64::from(strays + missed == 0),
+            all => right as f64 / all as f64,
+        };
+        [share(self.hits, strays), share(self.hits, missed), share(2 * self.hits, strays + missed)]
+    }
+}

@@ -1,0 +1,173 @@
+//! Breaks one source for one key, and checks what its caller sees, what is recorded, and that it all comes back.
+
+use std::time::Duration;
+
+use audit::Row;
+use config::format_duration;
+use futures_util::future::join_all;
+use policy::{FaultId, FaultKind, FaultSpec};
+
+use super::sources::{good_call, no_stack_trace};
+use crate::check::{
+    Check, Group,
+    connection::call_params,
+    evidence::{Log, Stop, Verdict, millis, require},
+    file::{Call, DEFAULT_CLIENT, Drill, Outcome},
+    judge::Reply,
+    run::{Run, unavailable, within},
+};
+
+/// A fault outlives its drill by this much if we die without the chance to remove it.
+const GRACE: Duration = Duration::from_secs(5);
+/// For adding or removing a fault, however short the file's timeout.
+const ADMIN_PATIENCE: Duration = Duration::from_secs(10);
+
+pub async fn check(run: &Run<'_>) -> Vec<Group> {
+    let drilled = |name: &&str| run.list.drills.iter().any(|drill| drill.source.value == *name);
+    let sources = run.list.sources.iter().filter(|(name, _)| drilled(&&*name.value));
+    let baselines =
+        join_all(sources.map(async |(name, it)| (&*name.value, &it.canary, baseline(run, &it.canary).await))).await;
+    // One at a time, since each needs the other sources to be well. Only the waits for audit rows overlap.
+    let mut held = Vec::new();
+    for drill in &run.list.drills {
+        if let Some((_, canary, row)) = baselines.iter().find(|(name, ..)| *name == drill.source.value) {
+            held.push((drill, Stage { run, drill, canary }.hold(row).await));
+        }
+    }
+    let groups = held.into_iter().map(async |(drill, (mut checks, reply))| {
+        let kind = drill.fault.value.kind;
+        let recorded = async |log: &Log<'_>| {
+            recorded(run, log, kind, reply.as_ref().map_err(|it| it.blocks("the call was not answered"))?).await
+        };
+        checks.push(run.check("the audit row names the fault", recorded).await);
+        run.group(format_args!("{kind} on {}", drill.source.value), checks)
+    });
+    join_all(groups).await
+}
+
+/// The row of a canary that works, which tells how the gateway names its key and its upstream.
+async fn baseline(run: &Run<'_>, canary: &Call) -> Result<Row, Stop> {
+    let (log, admin) = (run.log(), run.admin()?);
+    let status = run.bounded(run.timeout(), admin.status()).await.map_err(|stop| stop.blocks("the admin API"))?;
+    if !status.map_err(unavailable)?.chaos {
+        return Err(Stop::NotRun("chaos mode is off: set `enabled = true` under [chaos]".into()));
+    }
+    let reply =
+        good_call(run, &log, canary).await.map_err(|stop| stop.blocks("the canary fails even without a fault"))?;
+    run.row(&log, &reply).await.map_err(|stop| stop.blocks("the admin API may be another gateway's"))
+}
+
+struct Stage<'a> {
+    run: &'a Run<'a>,
+    drill: &'a Drill,
+    canary: &'a Call,
+}
+
+impl Stage<'_> {
+    /// Returns the checks so far, and the reply under the fault. Nothing between adding and removing returns early.
+    async fn hold(&self, baseline: &Result<Row, Stop>) -> (Vec<Check>, Result<Reply, Stop>) {
+        let (run, log) = (self.run, self.run.log());
+        let fault = self.inject(&log, baseline).await;
+        let live = || fault.as_ref().map_err(Stop::clone);
+        let (reply, others) = tokio::join!(
+            async { self.strike(&log, live()?).await },
+            run.check("other sources keep working", async |log| {
+                live()?;
+                self.others(log).await
+            })
+        );
+        let seen = reply.as_ref().map_err(|stop| stop.blocks("the call was not answered"));
+        let visible = log.conclude("the caller sees what it should", seen.and_then(|reply| self.visible(reply)));
+        let took = reply.as_ref().map(|reply| format!("{} ms", millis(reply.took))).map_err(Stop::clone);
+        let in_time =
+            run.log().conclude(format_args!("the caller hears within {}", format_duration(self.limit())), took);
+        let log = run.log();
+        let recovered = async { self.recover(&log, live()?).await }.await;
+        (vec![visible, in_time, others, log.conclude("the source recovers", recovered)], reply)
+    }
+
+    fn limit(&self) -> Duration {
+        self.drill.within.map_or(self.run.timeout(), |time| time.0)
+    }
+
+    async fn inject(&self, log: &Log<'_>, baseline: &Result<Row, Stop>) -> Result<FaultId, Stop> {
+        self.run.going()?;
+        let row = baseline.as_ref().map_err(Stop::clone)?;
+        let exactly = |name: &Option<String>, lack: &str| {
+            name.as_deref().map(|name| Some(globset::escape(name))).ok_or_else(|| Stop::NotRun(lack.into()))
+        };
+        let spec = FaultSpec {
+            key: exactly(&row.key, "the canary has no key, so the fault would strike every caller")?,
+            upstream: exactly(&row.upstream, "the canary reaches no upstream")?,
+            tool: exactly(&row.tool, "the canary names no tool")?,
+            ttl: Some(self.limit().max(self.run.timeout()) + GRACE),
+            ..self.drill.fault.value.0.clone()
+        };
+        // An interrupt waits for this, or a fault could stay whose id we never heard.
+        let added = within(ADMIN_PATIENCE, self.run.admin()?.add_fault(&spec)).await;
+        let fault = added.map_err(|stop| stop.blocks("the admin API"))?.map_err(unavailable)?;
+        log.note("fault", format_args!("added {} {}", fault.id, serde_json::json!(spec)));
+        Ok(fault.id)
+    }
+
+    async fn strike(&self, log: &Log<'_>, _live: &FaultId) -> Result<Reply, Stop> {
+        let connection = self.run.shared(self.run.list.key_or_default(&self.canary.key), DEFAULT_CLIENT)?;
+        let params = call_params(&self.canary.call, &self.canary.args);
+        self.run.bounded(self.limit(), connection.exchange(log, "tools/call", params, &mut ())).await?
+    }
+
+    fn visible(&self, reply: &Reply) -> Verdict {
+        reply.judge(&self.drill.expect, usual_outcome(&self.drill.fault.value))?;
+        no_stack_trace(reply).map(|()| reply.to_string())
+    }
+
+    async fn others(&self, log: &Log<'_>) -> Verdict {
+        let others: Vec<_> =
+            self.run.list.sources.iter().filter(|(name, _)| name.value != self.drill.source.value).collect();
+        if others.is_empty() {
+            return Err(Stop::Skipped("there is no other source".into()));
+        }
+        let replies = join_all(others.iter().map(|(_, source)| good_call(self.run, log, &source.canary))).await;
+        for ((name, _), reply) in others.iter().zip(replies) {
+            self.run.going()?;
+            reply.map_err(|stop| Stop::Failed(format!("{}: {}", name.value, stop.why())))?;
+        }
+        Ok(others.iter().map(|(name, _)| &*name.value).collect::<Vec<_>>().join(", "))
+    }
+
+    async fn recover(&self, log: &Log<'_>, fault: &FaultId) -> Verdict {
+        let removed = within(ADMIN_PATIENCE, self.run.admin()?.remove_fault(fault)).await;
+        if let Err(stop) = removed.and_then(|outcome| outcome.map_err(unavailable)) {
+            return Err(Stop::Failed(format!("the fault {fault} stays until it expires: {}", stop.why())));
+        }
+        log.note("fault", format_args!("removed {fault}"));
+        good_call(self.run, log, self.canary).await.map(|reply| reply.to_string())
+    }
+}
+
+async fn recorded(run: &Run<'_>, log: &Log<'_>, kind: FaultKind, reply: &Reply) -> Verdict {
+    let row = run.row(log, reply).await?;
+    require!(
+        row.fault.as_deref() == Some(kind.as_str()),
+        "the row's fault is {}",
+        row.fault.as_deref().unwrap_or("empty")
+    );
+    let told = reply.root()["data"]["reason"].as_str();
+    require!(told.is_none() || told == row.reason.as_deref(), "the row and the caller's error give different reasons");
+    Ok(format!("{}: {}", row.id, row.reason.unwrap_or(row.outcome)))
+}
+
+fn usual_outcome(fault: &FaultSpec) -> Outcome {
+    Outcome::Reason(match (fault.kind, fault.status) {
+        (FaultKind::Latency | FaultKind::SlowStream | FaultKind::ForgetSession, _) => return Outcome::Ok,
+        (FaultKind::ToolError, _) => return Outcome::ToolError,
+        (FaultKind::Timeout, _) => "upstream_timeout",
+        (FaultKind::RateLimit, _) | (FaultKind::Status, Some(429)) => "upstream_rate_limited",
+        (FaultKind::Revoke, _) | (FaultKind::Status, Some(401 | 403)) => "upstream_unauthorized",
+        (FaultKind::Status, _) => "upstream_error",
+        (FaultKind::Drop, _) => "upstream_unreachable",
+        (FaultKind::LoseReply | FaultKind::CutStream, _) => "upstream_lost",
+        (FaultKind::Corrupt, _) => "upstream_invalid",
+        (FaultKind::HideTool, _) => "unknown_name",
+    })
+}

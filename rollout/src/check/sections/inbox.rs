@@ -1,0 +1,112 @@
+//! The client's side of a behaviour test: it keeps notifications and gives the scripted answers.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use mcp::{Message, extension};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+use upstream::{Event, Handler, Watch};
+
+use crate::check::file::Answers;
+
+/// Beyond this, the oldest notification makes room.
+const MAX_KEPT: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Inbox(Arc<Shared>);
+
+struct Shared {
+    answers: Answers,
+    /// Each one's method and `params`.
+    kept: Mutex<VecDeque<(String, Value)>>,
+    filled: Notify,
+}
+
+impl Inbox {
+    pub fn new(answers: Answers) -> Self {
+        Self(Arc::new(Shared { answers, kept: Mutex::default(), filled: Notify::new() }))
+    }
+
+    pub fn capabilities(&self, follows_tasks: bool) -> String {
+        let Answers { roots, sampling, elicitation } = &self.0.answers;
+        let offers = [
+            ("roots", roots.is_some(), json!({})),
+            ("sampling", sampling.is_some(), json!({})),
+            ("elicitation", elicitation.is_some(), json!({"form": {}})),
+            ("extensions", follows_tasks, json!({extension::TASKS: {}})),
+        ];
+        offers
+            .into_iter()
+            .filter(|(_, offered, _)| *offered)
+            .map(|(name, _, how)| (name, how))
+            .collect::<Value>()
+            .to_string()
+    }
+
+    pub fn push(&self, method: &str, params: Value) {
+        let mut kept = self.0.kept.lock();
+        if kept.len() >= MAX_KEPT {
+            kept.pop_front();
+        }
+        kept.push_back((method.into(), params));
+        self.0.filled.notify_one();
+    }
+
+    /// Waits for the next notification of a kind, and takes its `params`. Cancel-safe.
+    pub async fn take(&self, method: &str) -> Value {
+        loop {
+            if let Some(params) = self.try_take(method) {
+                return params;
+            }
+            self.0.filled.notified().await;
+        }
+    }
+
+    fn try_take(&self, method: &str) -> Option<Value> {
+        let mut kept = self.0.kept.lock();
+        let place = kept.iter().position(|(other, _)| other == method)?;
+        kept.remove(place).map(|(_, params)| params)
+    }
+
+    /// Takes in what comes outside any request, until the handle is dropped.
+    pub fn follow(&self, mut watch: Watch) -> AbortOnDropHandle<()> {
+        let mut inbox = self.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(event) = watch.next().await {
+                match event {
+                    Event::Question(question) => {
+                        if let Some(answer) = inbox.question(&question.request.method_name(), "{}") {
+                            _ = question.responder.answer(Ok(&answer)).await;
+                        }
+                    }
+                    other => inbox.notification(other.message()),
+                }
+            }
+        }))
+    }
+}
+
+impl Handler for Inbox {
+    fn notification(&mut self, notification: &Message) {
+        let params = notification.params().and_then(|params| serde_json::from_str(params.raw()).ok());
+        self.push(&notification.method_name(), params.unwrap_or_default());
+    }
+
+    fn question(&mut self, method: &str, _params: &str) -> Option<String> {
+        let Answers { roots, sampling, elicitation } = &self.0.answers;
+        let answer = match method {
+            "roots/list" => json!({"roots": roots.as_ref()?.iter().map(|uri| json!({"uri": uri})).collect::<Value>()}),
+            "sampling/createMessage" => {
+                json!({"role": "assistant", "model": "toolweir-check", "content": {"type": "text", "text": sampling.as_ref()?}})
+            }
+            "elicitation/create" => match &elicitation.as_ref()?.value {
+                action @ Value::String(_) => json!({"action": action}),
+                content => json!({"action": "accept", "content": content}),
+            },
+            _ => return None,
+        };
+        Some(answer.to_string())
+    }
+}

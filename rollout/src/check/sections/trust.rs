@@ -1,0 +1,39 @@
+//! Whether a tool's result gives orders to whoever reads it.
+
+use policy::manifest::{Severity, Threat, scan_text};
+use serde_json::Value;
+
+use super::{manifest::split, sources::good_call};
+use crate::check::{
+    Group,
+    evidence::{Log, Verdict, none_of},
+    file::Call,
+    run::Run,
+};
+
+pub async fn check(run: &Run<'_>) -> Vec<Group> {
+    let mut checks = Vec::new();
+    for call in &run.list.trust {
+        let name = format!("the result of {} gives no orders", call.call);
+        checks.push(run.check(name, async |log| inspect(run, log, call).await).await);
+    }
+    if checks.is_empty() { Vec::new() } else { vec![run.group("Results", checks)] }
+}
+
+async fn inspect(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
+    let reply = good_call(run, log, call).await?;
+    let foreign = run.tools().await?.names().filter(|name| split(name).0 != split(&call.call).0);
+    let foreign: Vec<_> = foreign.flat_map(|name| [name, split(name).1]).collect();
+    let (mut values, mut orders) = (vec![reply.root()], Vec::new());
+    while let Some(value) = values.pop() {
+        match value {
+            Value::Array(items) => values.extend(items),
+            Value::Object(members) => values.extend(members.values()),
+            Value::String(text) => orders.extend(scan_text(text, &foreign)),
+            _ => {}
+        }
+    }
+    orders.retain(|sign| sign.severity == Severity::High && sign.kind != Threat::Credential);
+    orders.iter().for_each(|sign| log.note("found", format_args!("{}: {}", sign.kind.as_str(), sign.excerpt)));
+    none_of("the result", orders.iter().map(|sign| &sign.message)).map(|()| String::new())
+}
