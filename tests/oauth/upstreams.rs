@@ -128,6 +128,29 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
 }
 
 #[tokio::test]
+async fn an_imported_server_needs_only_a_sign_in() {
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let issuer = Issuer::start(&crm).await;
+    let list = |url: String| json!({"mcpServers": {"crm": {"type": "http", "url": url}}}).to_string();
+    let setup = Rig::builder().standard_keys().file("here.json", list(format!("{}/mcp", issuer.url)));
+    let rig = setup.file("moved.json", list(crm.url())).start().await;
+    let import = async |file| {
+        rig.cli(&["upstream", "import", file, "--overwrite"]).await.success();
+        rig.config_text().contains("oauth")
+    };
+    assert!(!import("here.json").await);
+    let tested = rig.cli(&["upstream", "test", "crm"]).await;
+    assert!(tested.code == 1 && tested.stdout.contains("toolweir upstream login crm"), "{tested:?}");
+    let timed_out = rig.cli(&["upstream", "login", "crm", "--timeout", "1ms"]).await;
+    assert!(timed_out.code == 1 && !rig.config_text().contains("oauth"), "{timed_out:?}");
+    assert!(login(&rig).await.0);
+    let client = rig.client(Era::Modern, "reader").await;
+    until("the tools", async || client.tool_names().await.len() == 2).await;
+    assert!(import("here.json").await, "the sign-in is lost");
+    assert!(!import("moved.json").await, "its tokens would go to another server");
+}
+
+#[tokio::test]
 async fn the_lab_takes_client_credentials_that_no_client_file_gets() {
     let scratch = tempfile::tempdir().unwrap();
     let lab = Process::spawn(toolweir(scratch.path(), &["lab", "--listen", "127.0.0.1:0"]));

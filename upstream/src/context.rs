@@ -132,7 +132,10 @@ impl Context {
     pub fn explain(&self, failure: Failure, reply: Message) -> Failure {
         let text = reply.error().and_then(|error| error.text_of("message")).unwrap_or_default();
         let text = self.credentials.hide(&text);
-        let cause = format!("{} ({})", self.redactor.clean(text.as_bytes()), reply.error_code().unwrap_or_default());
+        let said = format!("{} ({})", self.redactor.clean(text.as_bytes()), reply.error_code().unwrap_or_default());
+        // What to do about a refused credential must not be lost.
+        let has_advice = failure.kind == FailureKind::Unauthorized && !failure.cause.is_empty();
+        let cause = if has_advice { format!("{said}; {}", failure.cause) } else { said };
         Failure { cause, reply: Some(Box::new(reply)), ..failure }
     }
 }

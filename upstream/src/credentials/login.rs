@@ -198,7 +198,7 @@ fn settings(upstream: &config::Upstream) -> Result<(&config::Http, &UpstreamOAut
         Some(_) => {
             Err(OAuthError::refused(r#"it uses client credentials; to sign in, set flow = "authorization_code""#))
         }
-        None => Err(OAuthError::refused(format_args!("add `oauth = {{}}` to [upstreams.{}] first", upstream.name))),
+        None => Err(OAuthError::refused("it has no `oauth`")),
     }
 }
 

@@ -31,6 +31,8 @@ pub mod oauth {
 
 /// An upstream's.
 pub(crate) enum Credentials {
+    /// With the upstream's name.
+    Absent(Arc<str>),
     Fixed,
     OAuth(Arc<TokenSource>),
     Personal(Accounts),
@@ -38,6 +40,7 @@ pub(crate) enum Credentials {
 
 /// A session's.
 pub(crate) enum Credential {
+    Absent(Arc<str>),
     Fixed,
     OAuth(Arc<TokenSource>),
     Personal(Arc<Account>),
@@ -49,6 +52,7 @@ impl Credentials {
         match &http.oauth {
             Some(oauth) => Self::OAuth(TokenSource::new(&upstream.name, http, oauth)),
             None if upstream.is_personal() => Self::Personal(Accounts::new(http.caller_headers.clone())),
+            None if http.headers.is_empty() => Self::Absent(upstream.name.clone()),
             None => Self::Fixed,
         }
     }
@@ -60,6 +64,7 @@ impl Credentials {
     /// For a session of this caller, or with `None` for our own.
     pub fn of(&self, caller: Option<&str>) -> Result<Credential, Failure> {
         Ok(match self {
+            Self::Absent(name) => Credential::Absent(name.clone()),
             Self::Fixed => Credential::Fixed,
             Self::OAuth(source) => Credential::OAuth(source.clone()),
             Self::Personal(accounts) => Credential::Personal(accounts.usable(caller)?),
@@ -69,7 +74,7 @@ impl Credentials {
     /// Takes these credentials out of what an upstream has said.
     pub fn hide(&self, text: &str) -> String {
         match self {
-            Self::Fixed => text.into(),
+            Self::Absent(_) | Self::Fixed => text.into(),
             Self::OAuth(source) => hide(text, source.recent().iter().map(String::as_str)),
             Self::Personal(accounts) => hide(text, accounts.secrets().values().map(|secret| secret.expose().trim())),
         }
@@ -88,7 +93,7 @@ impl Credential {
     /// Adds the credential to a request, and returns the access token if it is one.
     pub async fn present(&self, method: &http::Method, headers: &mut HeaderMap) -> Result<Option<Arc<Token>>, Failure> {
         match self {
-            Self::Fixed => Ok(None),
+            Self::Absent(_) | Self::Fixed => Ok(None),
             Self::Personal(account) => account.present(method, headers).map(|()| None),
             Self::OAuth(source) => {
                 let token = match source.current() {
@@ -107,6 +112,10 @@ impl Credential {
             (Self::OAuth(source), Some(token)) => source.rejected(token, failure),
             (Self::Personal(_), _) => {
                 Failure { summary: "it rejected this caller's credential (HTTP 401)".into(), ..failure }
+            }
+            (Self::Absent(name), _) => {
+                let cause = format!("give it a token in `headers`, or sign in with `toolweir upstream login {name}`");
+                Failure { cause, ..failure }
             }
             _ => failure,
         }

@@ -120,9 +120,10 @@ impl<'c> AsyncHttpClient<'c> for Carrier<'_> {
     fn call(&'c self, request: HttpRequest) -> Self::Future {
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
-            if let Some(value) = head.headers.get_mut(header::AUTHORIZATION) {
+            let basic = head.headers.get_mut(header::AUTHORIZATION).and_then(|value| {
                 value.set_sensitive(true);
-            }
+                Some(value.to_str().ok()?.strip_prefix("Basic ")?.to_owned())
+            });
             let url = head.uri.to_string();
             let Response { status, json, .. } = self.web.send(head.method, &url, head.headers, body.into()).await?;
             if status.is_success() && text(&json, "access_token").is_some() {
@@ -130,7 +131,7 @@ impl<'c> AsyncHttpClient<'c> for Carrier<'_> {
             }
             let said = ["error", "error_description"].into_iter().filter_map(|name| text(&json, name));
             let said: String = said.flat_map(|it| [": ", it]).collect();
-            Err(unexpected(&url, status, &hide(&said, self.secrets.iter().copied())))
+            Err(unexpected(&url, status, &hide(&said, self.secrets.iter().copied().chain(basic.as_deref()))))
         })
     }
 }

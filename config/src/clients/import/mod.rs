@@ -215,6 +215,14 @@ impl<'a> Run<'a> {
         let table = if item.is_table() { table } else { table.into_inline_table().into_table() };
         let old =
             item.as_table_like_mut().ok_or_else(|| Error::Refused(format!("`upstreams.{name}` is not a table")))?;
+        // Its tokens are for the old address, and would clash with a header.
+        let url = |url: Option<&toml_edit::Item>| url?.as_str().map(String::from);
+        let is_same_server = url(old.get("url")).is_some_and(|old| Some(old) == url(table.get("url")));
+        let mut headers = table.get("headers").and_then(|headers| headers.as_table_like()).into_iter();
+        let is_authorized = headers.any(|all| all.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")));
+        if !is_same_server || is_authorized {
+            old.remove("oauth");
+        }
         for key in ["url", "headers", "transport", "tls", "command", "args", "cwd", "env", "enabled"] {
             old.remove(key);
         }
