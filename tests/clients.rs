@@ -55,6 +55,33 @@ async fn every_format_imports_to_a_valid_file_and_tokens_stay_in_the_store() {
 }
 
 #[tokio::test]
+async fn a_newcomer_goes_from_a_client_file_to_a_call() {
+    let home = tempfile::tempdir().unwrap();
+    let (file, config) = (home.path().join(".mcp.json"), home.path().join("gateway/toolweir.toml"));
+    let lab =
+        json!({"command": env!("CARGO_BIN_EXE_toolweir"), "args": ["lab", "--stdio"], "env": {"TOKEN": "marker"}});
+    fs::write(&file, json!({"mcpServers": {"lab": lab}}).to_string()).unwrap();
+    let command = |args: &[&str]| toolweir(home.path(), &[&["-c", "gateway/toolweir.toml"], args].concat());
+    run(command(&["init", "--import", ".mcp.json"])).await.success();
+    let text = fs::read_to_string(&config).unwrap();
+    assert!(!text.contains("marker"));
+    fs::write(&config, text.replace(":8800", ":0") + "\n[admin]\nlisten = '127.0.0.1:0'\n").unwrap();
+    let gateway = Process::spawn(command(&["serve"]));
+    let url = gateway.origin_after("MCP endpoint:").await + "/mcp";
+    gateway.wait_for_log("an upstream is ready").await;
+
+    let key = "gateway/.toolweir/agent.key";
+    run(command(&["client", "claude-code", "--url", &url, "--key-file", key, "--write"])).await.success();
+    let entry = fs::read_to_string(&file).unwrap().parse::<Value>().unwrap()["mcpServers"]["toolweir"].take();
+    let bridge = [&entry["command"]].into_iter().chain(entry["args"].as_array().unwrap());
+    let bridge: Vec<_> = bridge.map(|word| word.as_str().unwrap()).collect();
+    let call = async |tool| run(command(&[&["tools", "call", tool, "--"], &bridge[..]].concat())).await;
+    call("lab__list_items").await.success();
+    let refused = call("lab__delete_record").await;
+    assert!(refused.code != 0 && refused.stderr.contains("may only read"), "{refused:?}");
+}
+
+#[tokio::test]
 async fn each_entry_stands_alone() {
     let servers = json!({"mcpServers": {
         "bad": {"url": "ftp://x"}, "files": {"command": "x", "args": ["."]}, "gw": {"url": "http://localhost:8800/mcp"},

@@ -20,6 +20,8 @@ async fn commands_edit_a_stopped_a_running_and_a_remote_gateway() {
             "upstream enable crm",
             "upstream add child --disabled -e LOG=debug -- server --flag",
             "upstream update child -- other",
+            "upstream add argued --disabled -- server --token its-token",
+            "upstream add queried --disabled --url http://127.0.0.1:9/mcp?api_key=its-token",
             "grant create read --upstream crm --tool nothing",
             "grant update read --tool find,get_*",
             "grant create spare --upstream *",
@@ -30,12 +32,14 @@ async fn commands_edit_a_stopped_a_running_and_a_remote_gateway() {
         for edit in edits {
             cli(edit).await.success();
         }
+        assert!(!rig.config_text().contains("its-token"));
         let key = cli("key rotate bot --overlap 1h").await.success().trim().to_owned();
         let headers = json!({"X-Api-Key": {"secret": "crm-x-api-key", "configured": true}, "X-Team": "blue"});
         let expected = json!({"name": "crm", "url": crm.url(), "headers": headers, "breaker": {"failures": 9}});
         assert_eq!(cli("upstream show crm --json").await.json(), expected);
         let shown = [
-            ("upstream list", "child  disabled  stdio  other\n"),
+            ("upstream list", "child    disabled  stdio  other\n"),
+            ("upstream list", "server --token …\n"),
             ("upstream show child", "[upstreams.child]\ncommand = \"other\"\n"),
             ("upstream test crm", "find"),
             ("grant list", "find,get_*"),

@@ -70,6 +70,7 @@ async fn without_allow_exec_nothing_runs_or_is_read_and_secrets_stay_with_their_
         header(json!({"secret": "s", "value": "v", "default": {"env": "OURS"}})),
         header(json!({"secret": "crm"})),
         header(json!({"secret": "c{key}"})),
+        json!({"name": "new", "url": other.url(), "oauth": {"ca": "token"}}),
     ];
     for entry in entries {
         refuses(&rig, "POST upstreams", entry.clone(), 403, "allow_exec").await;

@@ -86,10 +86,13 @@ pub(super) fn confine(
     }
     let peers = draft.entries(Kind::Upstream.section()).map(|(_, other)| Powers::of(&other)).filter(goes_where);
     let sent_there: BTreeSet<_> = peers.flat_map(|peer| peer.secrets).collect();
-    if new.secrets.iter().any(|name| !incoming.values.contains_key(name) && !sent_there.contains(name)) {
-        return forbidden("a stored secret cannot go to a new address".into(), "give its `value` again");
+    match new.secrets.iter().find(|name| !incoming.values.contains_key(*name) && !sent_there.contains(*name)) {
+        Some(name) if name.contains('{') => {
+            forbidden("the callers' stored secrets cannot go to a new address".into(), "edit the file")
+        }
+        Some(_) => forbidden("a stored secret cannot go to a new address".into(), "give its `value` again"),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// Giving a value to a name that something else uses would silently replace that one's credential.

@@ -112,11 +112,15 @@ impl Options {
             let absolute = std::path::absolute(written).ok().filter(|_| is_local && !written.starts_with('~'));
             absolute.map_or(written.clone(), |path| path.to_string_lossy().into_owned())
         };
+        let args = self.command.iter().zip(self.command.iter().skip(1)).zip(1..);
+        let arg = |((before, arg), n): ((&String, &String), u32)| {
+            literal_or_stored(upstream, &format!("arg{n}"), Spot::After(before), arg)
+        };
         self.raw.over(json!({
-            "url": self.url,
+            "url": self.url.as_ref().map(|url| literal_or_stored(upstream, "url", Spot::Url, url)),
             "headers": headers,
             "command": self.command.first().map(|program| if program.contains('/') { path(program) } else { program.clone() }),
-            "args": self.command.get(1..),
+            "args": args.map(arg).collect::<Vec<_>>(),
             "cwd": self.cwd.as_ref().map(path),
             "env": pairs(upstream, &self.env, '=').context("--env takes NAME=VALUE")?,
         }))
@@ -126,11 +130,15 @@ impl Options {
 fn pairs(upstream: &str, given: &[String], separator: char) -> Option<Settings> {
     let pair = |text: &String| {
         let (name, value) = text.split_once(separator).map(|(name, value)| (name.trim(), value.trim_start()))?;
-        let (prefix, rest) = value.split_at(public_prefix(value));
-        let is_secret = !rest.trim().is_empty() && Spot::Named(name).may_be_secret(value);
-        Some((name.into(), if is_secret { stored(upstream, name, prefix, rest) } else { value.into() }))
+        Some((name.into(), literal_or_stored(upstream, name, Spot::Named(name), value)))
     };
     given.iter().map(pair).collect()
+}
+
+fn literal_or_stored(upstream: &str, label: &str, spot: Spot<'_>, value: &str) -> Value {
+    let (prefix, rest) = value.split_at(public_prefix(value));
+    let is_secret = !rest.trim().is_empty() && spot.may_be_secret(value);
+    if is_secret { stored(upstream, label, prefix, rest) } else { value.into() }
 }
 
 fn stored(upstream: &str, label: &str, prefix: &str, value: &str) -> Value {
