@@ -75,6 +75,12 @@ struct Options {
     /// Time one upstream's p99 while 1,000 calls wait for another
     #[arg(long, group = "endurance")]
     hung: bool,
+    /// Time the bridge's start, and what it adds to a call
+    #[arg(long, group = "endurance")]
+    bridge: bool,
+    /// Time a reload with 10,000 keys
+    #[arg(long, group = "endurance")]
+    reload: bool,
     /// Measure the memory that this many idle streams take
     #[arg(long, group = "endurance", value_name = "COUNT", num_args = 0..=1, default_missing_value = "10000")]
     idle_streams: Option<NonZeroU32>,
@@ -108,6 +114,10 @@ fn main() -> Result<ExitCode> {
         endurance::soak(&Site::new(&options.binary()?)?, options.seconds)?;
     } else if options.hung {
         endurance::hung(&Site::new(&options.binary()?)?, options.seconds, options.rounds)?;
+    } else if options.bridge {
+        endurance::bridge(&Site::new(&options.binary()?)?)?;
+    } else if options.reload {
+        endurance::reload(&Site::new(&options.binary()?)?, options.rounds)?;
     } else if let Some(count) = options.idle_streams {
         endurance::idle_streams(&Site::new(&options.binary()?)?, count.get())?;
     } else {

@@ -1,7 +1,9 @@
 //! How the gateway holds up: over time, beside a hung upstream, and with many idle streams. The upstreams are `toolweir lab`.
 
 mod agent;
+mod bridge;
 mod hung;
+mod reload;
 mod soak;
 mod streams;
 
@@ -12,7 +14,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
-pub use self::{hung::hung, soak::soak, streams::idle_streams};
+pub use self::{bridge::bridge, hung::hung, reload::reload, soak::soak, streams::idle_streams};
 use crate::relays::{self, Gateway};
 use crate::system::{self, Cores, Server};
 
