@@ -20,7 +20,7 @@ use crate::{
     files,
     fold::{Folds, Place},
     id::now_micros,
-    journal::{Folder, Journal, Lane, Part, Syncer},
+    journal::{Folder, Journal, Lane, Part, Syncer, Ticket},
     record::Record,
     row::Number,
     shipper::{self, Health, Sink},
@@ -98,26 +98,9 @@ impl Log {
     /// Records a call that is about to reach an upstream. After an error the call must not run.
     pub async fn begin(&self, intent: &Intent<'_>, durability: Durability) -> Result<Recorded, Unavailable> {
         self.admit(intent.kind)?;
-        let (id, lane) = (Id::mint(), self.0.journal.lane());
-        let ticket = lane.append(Part::Intent, &self.record_of(id, intent));
-        // Made now, so that the intent gets its outcome even if this future is dropped.
-        let recorded = Recorded { id, lane: Some(lane.clone()) };
-        let written = self.0.journal.written(lane, ticket).await;
-        let result = match written {
-            Ok(position) if self.needs_disk(intent.kind, durability) => self.0.journal.synced(lane, position).await,
-            _ => written.map(drop),
-        };
-        match result {
-            Ok(()) => Ok(recorded),
-            Err(unavailable) => {
-                recorded.complete(&Outcome {
-                    kind: OutcomeKind::Refused,
-                    reason: "audit_unavailable",
-                    ..Outcome::default()
-                });
-                Err(unavailable)
-            }
-        }
+        let on_disk = self.needs_disk(intent.kind, durability);
+        let (recorded, lane, ticket) = self.open_row(&self.record_of(Id::mint(), intent));
+        recorded.refused_unless(self.kept(lane, ticket, on_disk).await)
     }
 
     /// Records a request that reaches no upstream, or an administrative change, and returns the id of its row.
@@ -184,6 +167,18 @@ impl Log {
             Some(Unavailable::BacklogFull | Unavailable::DiskFull) if kind == Kind::Admin => Ok(()),
             refusal => refusal.map_or(Ok(()), Err),
         }
+    }
+
+    /// The proof is made now, so that the row gets its outcome even if whoever waits for it is dropped.
+    fn open_row(&self, row: &Record<'_>) -> (Recorded, &Lane, Ticket) {
+        let lane = self.0.journal.lane();
+        (Recorded { id: row.id, lane: Some(lane.clone()) }, lane, lane.append(Part::Intent, row))
+    }
+
+    /// After an error the frame may still reach the disk later.
+    async fn kept(&self, lane: &Lane, ticket: Ticket, on_disk: bool) -> Result<(), Unavailable> {
+        let position = self.0.journal.written(lane, ticket).await?;
+        if on_disk { self.0.journal.synced(lane, position).await } else { Ok(()) }
     }
 
     fn needs_disk(&self, kind: Kind, durability: Durability) -> bool {
@@ -264,21 +259,26 @@ impl<'a> Entry<'a> {
     }
 
     pub async fn record(self, response_bytes: u64) -> Result<Id, Unavailable> {
-        let Shared { journal, folds, .. } = &*self.log.0;
+        let (log, kind) = (self.log, self.intent.kind);
+        let row = || {
+            let mut row = self.row();
+            row[Number::ResponseBytes] = Some(response_bytes as i64);
+            row
+        };
         match self.place {
-            Place::OwnRow => {
-                let lane = journal.lane();
-                let ticket = {
-                    let mut row = self.row();
-                    row[Number::ResponseBytes] = Some(response_bytes as i64);
-                    lane.append(Part::Whole, &row)
-                };
-                let position = journal.written(lane, ticket).await?;
-                if self.log.needs_disk(self.intent.kind, Durability::Os) {
-                    journal.synced(lane, position).await?;
-                }
+            // A change has been made by now, so its row is true however late it is written.
+            Place::OwnRow if kind == Kind::Admin => {
+                let lane = log.0.journal.lane();
+                let ticket = lane.append(Part::Whole, &row());
+                log.kept(lane, ticket, true).await?;
             }
-            Place::Opened(fold) => folds.lock().set_response_bytes(fold, response_bytes),
+            // A request's answer depends on this write, so its row stays open to be amended.
+            Place::OwnRow => {
+                let (recorded, lane, ticket) = log.open_row(&row());
+                let kept = log.kept(lane, ticket, log.needs_disk(kind, Durability::Os)).await;
+                recorded.refused_unless(kept)?.close(&Record::new(self.id));
+            }
+            Place::Opened(fold) => log.0.folds.lock().set_response_bytes(fold, response_bytes),
             Place::Joined(_) => {}
         }
         Ok(self.id)
@@ -305,12 +305,31 @@ impl Recorded {
     }
 
     /// Makes no system call: the outcome goes with this thread's next write, or within 50 ms.
-    pub fn complete(mut self, outcome: &Outcome<'_>) {
+    pub fn complete(self, outcome: &Outcome<'_>) {
+        let mut record = Record::new(self.id);
+        outcome.fill(&mut record);
+        self.close(&record);
+    }
+
+    /// What `outcome` has takes the place of what the intent had.
+    fn close(mut self, outcome: &Record<'_>) {
         if let Some(lane) = self.lane.take() {
-            let mut record = Record::new(self.id);
-            outcome.fill(&mut record);
-            lane.append(Part::Outcome, &record);
+            lane.append(Part::Outcome, outcome);
         }
+    }
+
+    /// If the intent could not be kept, makes the row say what the caller is told.
+    fn refused_unless(self, kept: Result<(), Unavailable>) -> Result<Self, Unavailable> {
+        let Err(unavailable) = kept else { return Ok(self) };
+        let (kind, detail) = (OutcomeKind::Refused, &unavailable.to_string());
+        self.complete(&Outcome {
+            kind,
+            reason: "audit_unavailable",
+            detail,
+            error_code: Some(503),
+            ..Outcome::default()
+        });
+        Err(unavailable)
     }
 }
 

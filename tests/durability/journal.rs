@@ -99,6 +99,24 @@ async fn failing_writes_refuse_calls_and_service_resumes_by_itself() {
     assert_eq!(Scrape::of(&rig).await.get("toolweir_audit_damaged_total"), 0.0);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_local_answer_that_could_not_be_written_is_recorded_as_refused() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+    let crm = upstream();
+    let rig = setup(&crm).start().await;
+    let client = rig.client(Era::Modern, "writer").await;
+    // With nothing left to write, the next request is the first to fail.
+    settled_rows(&rig).await;
+    let usual = getrlimit(Resource::Fsize);
+    let limit = |limit| prlimit(Pid::from_raw(rig.pid() as i32), Resource::Fsize, limit).unwrap();
+    limit(Rlimit { current: Some(0), ..usual });
+    assert_eq!(client.call("list_toolsets", json!({})).id(77).await.reason(), "audit_unavailable");
+    limit(usual);
+    let row = rig.audit_row("request_id=77").await;
+    assert_eq!((&row["outcome"], &row["reason"]), (&json!("refused"), &json!("audit_unavailable")));
+}
+
 #[tokio::test]
 async fn a_full_journal_refuses_calls_and_drops_nothing() {
     let crm = upstream();

@@ -14,7 +14,7 @@ pub use frame::Part;
 pub use reader::{Batch, Horizon, Reader};
 pub use segment::{Folder, Position};
 pub use syncer::Syncer;
-pub use writer::{Journal, Lane};
+pub use writer::{Journal, Lane, Ticket};
 
 /// Covers frames, records and the checkpoint.
 const VERSION: u64 = 1;
