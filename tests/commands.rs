@@ -31,7 +31,9 @@ async fn status_and_fault_find_the_running_gateway() {
     check(&rig, &format!("fault remove {id}"), 0, &[]).await;
     check(&rig, &format!("fault remove {id}"), 1, &[]).await;
 
-    check(&rig, "fault add rate-limit", 0, &[]).await;
+    let idle = ["no upstream matches `crn`", "no key matches `raeder`", "Did you mean `reader`?"];
+    check(&rig, "fault add rate-limit --upstream crn --key raeder", 0, &idle).await;
+    assert!(!added.stderr.contains("warning"));
     rig.write_config(&format!("{}\n[typo]\n", rig.config_text()));
     rig.wait_for_log("not reloaded").await;
     until("the mistake to show", async || rig.cli(&["status"]).await.success().contains("not in force")).await;

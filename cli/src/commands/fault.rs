@@ -1,9 +1,12 @@
 //! `toolweir fault`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
-use admin::{Client, Fault, List};
-use config::parse_duration;
+use admin::{
+    Client, Fault, List,
+    registry::{Entry, Kind},
+};
+use config::{Globs, closest, parse_duration};
 use policy::{FaultKind, FaultSpec};
 
 use crate::{
@@ -147,6 +150,7 @@ async fn add(client: &Client, args: Add) -> anyhow::Result<()> {
         bytes: args.bytes,
     };
     let fault = client.add_fault(&spec).await?;
+    warn_of_idle_selectors(client, [&spec]).await;
     if args.json {
         return output::json(&fault);
     }
@@ -157,6 +161,28 @@ async fn add(client: &Client, args: Add) -> anyhow::Result<()> {
     let ttl = ttl.map(config::format_duration).unwrap_or_default();
     output::note(format_args!("Added a {kind} fault on {upstream}. It ends by itself after {hits}{ttl}."));
     Ok(())
+}
+
+/// Only a warning, since the upstream or key may be about to be added. Failing to look is no reason to stop.
+pub(super) async fn warn_of_idle_selectors(client: &Client, specs: impl IntoIterator<Item = &FaultSpec> + Clone) {
+    for (kind, noun) in [(Kind::Upstream, "upstream"), (Kind::Key, "key")] {
+        let selector = |spec: &FaultSpec| if noun == "key" { spec.key.clone() } else { spec.upstream.clone() };
+        let patterns: BTreeSet<_> = specs.clone().into_iter().filter_map(selector).collect();
+        if patterns.is_empty() {
+            continue;
+        }
+        let Ok(entries) = client.entries(kind).await else { continue };
+        let names = || entries.iter().map(Entry::name);
+        for pattern in patterns {
+            if Globs::new([&pattern]).is_ok_and(|globs| !names().any(|name| globs.matches(name))) {
+                let hint =
+                    closest(&pattern, names()).map(|name| format!(" Did you mean `{name}`?")).unwrap_or_default();
+                output::note(format_args!(
+                    "warning: no {noun} matches `{pattern}`, so that fault strikes nothing.{hint}"
+                ));
+            }
+        }
+    }
 }
 
 fn list(faults: Vec<Fault>, json: bool) -> anyhow::Result<()> {

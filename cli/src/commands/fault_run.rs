@@ -22,6 +22,7 @@ pub struct Args {
 
 pub async fn run(admin: &admin::Client, args: Args) -> anyhow::Result<ExitCode> {
     let (experiment, mut shown) = (Experiment::load(&args.file)?, None);
+    super::fault::warn_of_idle_selectors(admin, experiment.phases.iter().flat_map(|phase| &phase.faults)).await;
     let show = |progress: Progress<'_>| {
         // About ten lines for each phase.
         let gap = (progress.phase.duration.as_secs() / 10).clamp(1, 60);
