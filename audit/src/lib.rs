@@ -29,6 +29,6 @@ pub use event::{Decision, Intent, Kind, Outcome, OutcomeKind};
 pub use id::Id;
 pub use log::{Durability, Entry, Log, Recorded, Status};
 pub use query::{By, Filter, Line, MAX_LIMIT, Page, Query, Stats, StatsQuery, Summary, Tail};
-pub use render::{Format, without_controls};
+pub use render::{Format, escape_controls, without_controls};
 pub use row::{Field, Row};
 pub use store::Store;

@@ -1,6 +1,6 @@
 //! Rows and statistics as JSON Lines and CSV. Callers' text can act on neither a spreadsheet nor a terminal.
 
-use std::fmt::Write;
+use std::{borrow::Cow, fmt::Write};
 
 use serde::Serialize;
 
@@ -82,16 +82,31 @@ fn text(text: Option<&str>) -> String {
     without_controls(if formula { format!("'{text}") } else { text.into() })
 }
 
-/// Spells out control characters and the marks that reorder text.
+/// `text` on one line, with nothing in it that a terminal would act on.
 pub fn without_controls(text: String) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
-        return text;
+    match escape_controls(&text, &[]) {
+        Cow::Borrowed(_) => text,
+        Cow::Owned(escaped) => escaped,
     }
-    text.chars().fold(String::new(), |mut out, c| {
-        _ = if steers(c) { write!(out, "\\u{:04x}", u32::from(c)) } else { out.write_char(c) };
-        out
-    })
+}
+
+/// Spells out control characters, other than `keep`, and the marks that reorder text, as JSON would.
+pub fn escape_controls<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
+    let steers = |c: char| {
+        (c.is_control() && !keep.contains(&c)) || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        match c {
+            '\n' if steers(c) => escaped.push_str("\\n"),
+            c if steers(c) => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
+            c => escaped.push(c),
+        }
+    }
+    escaped.into()
 }
 
 #[cfg(test)]
@@ -114,7 +129,7 @@ mod tests {
         let mut reader = csv::Reader::from_reader(text.as_bytes());
         let cells: std::collections::HashMap<String, String> = reader.deserialize().next().unwrap().unwrap();
         assert_eq!(cells["tool"], "' =1+1");
-        assert_eq!(cells["client"], r#"a,"b"\u000a\u001b[2J\u009b\u202eé"#);
+        assert_eq!(cells["client"], r#"a,"b"\n\u001b[2J\u009b\u202eé"#);
         assert_eq!([&cells["error_code"], &cells["response_bytes"], &cells["key"]], ["-32602", "7", ""]);
         assert_eq!(cells.len(), serde_json::to_value(row()).unwrap().as_object().unwrap().len());
     }

@@ -3,10 +3,11 @@
 
 use std::{
     borrow::Cow,
-    fmt::{self, Display, Write as _},
+    fmt::{self, Display},
     io::{self, IsTerminal, Write as _},
 };
 
+use audit::escape_controls;
 use serde::Serialize;
 
 /// Whoever read stdout has gone, as `head` does.
@@ -23,13 +24,13 @@ impl std::error::Error for ClosedPipe {}
 
 /// Prints data for people. Line breaks and tabs stay.
 pub fn line(text: impl Display) -> anyhow::Result<()> {
-    write_line(&escape(&text.to_string(), &['\n', '\t']))
+    write_line(&escape_controls(&text.to_string(), &['\n', '\t']))
 }
 
 /// Prints a remark on stderr. Line breaks and tabs stay.
 pub fn note(text: impl Display) {
     // With stderr gone there is nowhere to say so.
-    let _ = writeln!(io::stderr(), "{}", escape(&text.to_string(), &['\n', '\t']));
+    let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string(), &['\n', '\t']));
 }
 
 /// Prints one indented JSON document.
@@ -39,7 +40,7 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
 
 /// Prints JSON text. serde_json leaves some controls raw; they occur only in strings, where an escape means the same.
 pub fn write_json(json: &str) -> anyhow::Result<()> {
-    write_line(&escape(json, &['\n', '\r', '\t']))
+    write_line(&escape_controls(json, &['\n', '\r', '\t']))
 }
 
 /// Prints labelled lines. One with no text is left out.
@@ -50,7 +51,7 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> anyhow::
 
 /// Prints a line of our own in a colour, if stdout is a terminal.
 pub fn styled(colour: Colour, text: &str) -> anyhow::Result<()> {
-    write_line(&Paint::of(&io::stdout()).apply(colour, &escape(text, &['\n'])))
+    write_line(&Paint::of(&io::stdout()).apply(colour, &escape_controls(text, &['\n'])))
 }
 
 fn write_line(text: &str) -> anyhow::Result<()> {
@@ -67,26 +68,7 @@ pub fn write_safe(text: &str) -> anyhow::Result<()> {
 
 /// `text` on one line, with nothing in it that a terminal would act on.
 pub fn plain(text: &str) -> Cow<'_, str> {
-    escape(text, &[])
-}
-
-/// Spells out control characters, other than `keep`, and the marks that reorder text.
-fn escape<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
-    let steers = |c: char| {
-        (c.is_control() && !keep.contains(&c)) || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(steers) {
-        return text.into();
-    }
-    let mut escaped = String::with_capacity(text.len() + 8);
-    for c in text.chars() {
-        match c {
-            '\n' if steers(c) => escaped.push_str("\\n"),
-            c if steers(c) => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
-            c => escaped.push(c),
-        }
-    }
-    escaped.into()
+    escape_controls(text, &[])
 }
 
 /// The values are a terminal's codes.

@@ -22,6 +22,7 @@ mod salvage;
 mod secret;
 mod secret_store;
 mod store;
+pub mod tls;
 mod units;
 mod watch;
 

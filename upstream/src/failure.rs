@@ -1,16 +1,14 @@
 //! Why an exchange gave no response, and whether the call may have run.
 
-use std::{borrow::Cow, error::Error, fmt, path::PathBuf, time::Duration};
+use std::{borrow::Cow, error::Error, fmt, time::Duration};
 
 use mcp::Message;
 
 /// The configuration names something that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
-    #[error("cannot use {} as {role}: {cause}", .path.display())]
-    Pem { role: &'static str, path: PathBuf, cause: String },
-    #[error("cannot set up TLS: {0}")]
-    Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Tls(#[from] config::tls::TlsError),
     #[error("an upstream needs an http or https URL with a host")]
     Url,
 }

@@ -42,7 +42,6 @@ pub use failure::{Failure, FailureKind, SetupError};
 pub use fault::Fault;
 pub use health::{Health, Status};
 pub use list::Listing;
-pub use net::client_config as tls_config;
 pub use notice::{Notice, Owner};
 pub use probe::{Probe, ProbedTool, Stage, Timings, probe};
 pub use session::{Description, Question, Responder};

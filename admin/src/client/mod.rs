@@ -6,7 +6,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use audit::{Id, Page, Query, Row, Stats, StatsQuery, Tail};
 use bytes::Bytes;
-use config::Secret;
+use config::{Secret, UpstreamTls, tls};
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
@@ -191,14 +191,12 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 /// The system's certificates are read only when they are needed.
-fn connector(is_https: bool) -> Result<HttpsConnector<HttpConnector>, rustls::Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    if is_https {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    #[allow(deprecated, reason = "ring is the provider that this project builds with")]
-    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+fn connector(is_https: bool) -> Result<HttpsConnector<HttpConnector>, tls::TlsError> {
+    let tls = if is_https {
+        Arc::unwrap_or_clone(tls::client_config(&UpstreamTls::default())?)
+    } else {
+        tls::trusting_nobody()?
+    };
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -1,16 +1,12 @@
 //! The client, with the deadlines that it lacks.
 
-use std::{error::Error as _, fmt::Display, path::Path, sync::Arc, time::Duration};
+use std::{error::Error as _, fmt::Display, sync::Arc, time::Duration};
 
 use clickhouse::{Client, query::Query};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
 
-use crate::{Error, Result, error::At, record::cut, wire::Input};
+use crate::{Error, Result, record::cut, wire::Input};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a whole insert or query.
@@ -33,7 +29,9 @@ impl Connection {
         pool.pool_idle_timeout(Duration::from_secs(2));
         let mut client = if config.url.scheme_str() == Some("https") {
             tcp.enforce_http(false);
-            let tls = HttpsConnectorBuilder::new().with_tls_config(tls(config.ca.as_deref())?);
+            let files = config::UpstreamTls { ca: config.ca.clone(), identity: None };
+            let tls = Arc::unwrap_or_clone(config::tls::client_config(&files).map_err(failure)?);
+            let tls = HttpsConnectorBuilder::new().with_tls_config(tls);
             Client::with_http_client(pool.build(tls.https_only().enable_http1().wrap_connector(tcp)))
         } else {
             Client::with_http_client(pool.build(tcp))
@@ -51,25 +49,6 @@ impl Connection {
     pub async fn execute(&self, sql: &str) -> Result<()> {
         in_time(async { Ok(self.client.query_raw(sql).execute().await?) }).await
     }
-}
-
-fn tls(ca: Option<&Path>) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match ca {
-        Some(path) => {
-            let pem = std::fs::read(path).at("read", path)?;
-            CertificateDer::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).flatten().collect()
-        }
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    if roots.is_empty() {
-        return Err(failure("no certificate to trust: `audit.clickhouse.ca` must name a file of them in PEM form"));
-    }
-    #[allow(deprecated, reason = "ring is the provider that this project builds with")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(failure)?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// Runs `query`, and hands the answer to `row` as it arrives, in the `RowBinary` format.

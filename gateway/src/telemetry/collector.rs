@@ -40,7 +40,7 @@ type Connection = std::sync::Arc<parking_lot::Mutex<Option<h2::client::SendReque
 
 impl Collector {
     pub fn new(to: &Destination) -> Result<Self, TelemetryError> {
-        let mut tls = rustls::ClientConfig::clone(&*upstream::tls_config(&to.tls)?);
+        let mut tls = rustls::ClientConfig::clone(&*config::tls::client_config(&to.tls)?);
         tls.alpn_protocols = vec![if to.grpc { "h2" } else { "http/1.1" }.into()];
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);

@@ -13,7 +13,7 @@ pub enum TelemetryError {
     #[error("{name} must be {expected}")]
     Variable { name: String, expected: &'static str },
     #[error("OpenTelemetry: {0}")]
-    Tls(#[from] upstream::SetupError),
+    Tls(#[from] config::tls::TlsError),
     #[error("OpenTelemetry: {0}")]
     Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
 }

@@ -13,4 +13,3 @@ mod tls;
 pub(crate) use origin::Origin;
 pub(crate) use reply::{Bookmark, Reply};
 pub(crate) use route::Route;
-pub use tls::client_config;
