@@ -19,5 +19,4 @@ wait_for ClickHouse python3 -c "import socket; socket.create_connection(('127.0.
 export TOOLWEIR_TEST_CLICKHOUSE=http://gateway:test@127.0.0.1:$port
 export TOOLWEIR_TEST_CLICKHOUSE_SERVER="$engine/bin/python:$INTEROP/clickhouse_server.py"
 cd "$ROOT"
-cargo test --package toolweir-audit -- --ignored clickhouse
-cargo test --package toolweir --test blackbox -- --ignored durability::clickhouse
+cargo test --workspace -- --ignored clickhouse
