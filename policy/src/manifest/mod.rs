@@ -6,6 +6,8 @@ mod listing;
 mod lock;
 mod scan;
 mod schema_diff;
+#[cfg(test)]
+mod tests;
 mod tool;
 mod unicode;
 
