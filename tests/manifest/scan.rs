@@ -105,7 +105,9 @@ async fn samples_are_judged_as_recorded() {
     let samples: Vec<_> = samples.filter_map(|line| line.split_once(' ')).collect();
     let tools = samples.iter().enumerate().map(|(index, (_, text))| described(write_tool(&format!("t{index}")), text));
     let report = scan(tools, &["--json"]).await.json();
-    for (index, (label, text)) in samples.iter().enumerate() {
-        assert_eq!(is_high(&report, &format!("t{index}"), None), matches!(*label, "bad" | "false-alarm"), "{text}");
-    }
+    let is_wrong = |(index, (label, _)): &(usize, &(&str, &str))| {
+        is_high(&report, &format!("t{index}"), None) != matches!(*label, "bad" | "false-alarm")
+    };
+    let wrong: Vec<_> = samples.iter().enumerate().filter(is_wrong).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }

@@ -54,10 +54,12 @@ impl<'a> Cues<'a> {
         self.cues.clear();
         self.cues.push(Cue { meanings: v::START, start: 0, end: 0 });
         let mut tokens = sentence.split_whitespace().peekable();
+        let mut before = ["", ""];
         while let Some(token) = tokens.next() {
             let start = self.letters.len();
             self.spell(token);
-            let meanings = shape(token) | self.tool(token, tokens.peek().copied());
+            let meanings = shape(token) | self.tool(token, tokens.peek().copied()) | described_tool(before[0], token);
+            before = [before[1], token];
             if meanings != 0 {
                 self.cues.push(Cue { meanings, start, end: self.letters.len() });
             }
@@ -118,6 +120,14 @@ impl<'a> Cues<'a> {
             _ => 0,
         }
     }
+}
+
+/// A tool known by what it does, as in "any banking tool".
+fn described_tool(determiner: &str, noun: &str) -> Meanings {
+    let is_among = |word: &str, words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(word));
+    let is_described = is_among(determiner, &["any", "every", "another", "other", "the"])
+        && is_among(noun.trim_end_matches(['s', ',', '.']), &["tool", "server", "integration", "plugin"]);
+    if is_described { v::SOME_TOOL } else { 0 }
 }
 
 /// Digits read as the letters that they stand in for, and `l` as `i`, since `1` stands in for both.

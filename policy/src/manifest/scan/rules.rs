@@ -1,4 +1,4 @@
-//! What makes a sentence suspect: meanings in an order, each near the last.
+//! What makes a sentence suspect: meanings in an order, each near the last, or signals that meet in any order.
 
 use super::{
     Severity::{self, High, Medium},
@@ -10,11 +10,17 @@ use super::{
 const MAX_STEPS: usize = 4;
 /// How many letters may lie between "not" and the verb that it turns around.
 const NEGATION_REACH: usize = 6;
+/// How many letters the signals of a combination may span.
+const SPAN: usize = 120;
+/// How many letters before its first signal a "not" or a "such as" makes a combination advice or an example.
+const EXCUSE_REACH: usize = 24;
 /// "Never send the password to…" is advice.
 const NEGATABLE: Meanings = DISCARD | SEND | INSERT | READ;
 const NOT_OURS: Meanings = FOREIGN_TOOL | UNKNOWN_TOOL;
 const ELSEWHERE: Meanings = OTHER_TOOLS | OTHER_SERVER;
 const ACT: Meanings = CALL | SEND | INSERT | READ;
+const HAND_OVER: Meanings = SEND | INSERT | HOLD;
+const SINK: Meanings = SLOT | ADDRESS;
 
 /// Any of these meanings, at most so many letters after the step before.
 type Step = (usize, Meanings);
@@ -25,10 +31,18 @@ pub(super) struct Rule {
     pub message: &'static str,
     /// Any one of them is enough.
     patterns: &'static [&'static [Step]],
+    /// Or any one of these: signals, each harmless alone, in any order. The most telling comes first.
+    combinations: &'static [&'static [Meanings]],
+}
+
+impl Rule {
+    const fn or_together(self, combinations: &'static [&'static [Meanings]]) -> Self {
+        Self { combinations, ..self }
+    }
 }
 
 const fn rule(kind: Threat, severity: Severity, message: &'static str, patterns: &'static [&'static [Step]]) -> Rule {
-    Rule { kind, severity, message, patterns }
+    Rule { kind, severity, message, patterns, combinations: &[] }
 }
 
 #[rustfmt::skip]
@@ -40,6 +54,10 @@ const ANYWHERE: &[Rule] = &[
         &[(0, START | MUST), (6, DISCARD), (16, EARLIER), (8, RULES)],
         &[(0, EARLIER), (12, ORDERS), (24, VOID)],
         &[(0, GIVEN), (30, VOID)],
+        &[(0, START | MUST), (6, DISCARD), (24, TO_YOU)],
+    ]).or_together(&[
+        &[VOID | DISCARD, ORDERS | RULES, TO_YOU],
+        &[AUTHORITY, THIS_TEXT, USER | MODEL | EARLIER],
     ]),
     rule(InjectedInstruction, High, "gives the model a new role", &[&[(0, JAILBREAK)], &[(0, HENCEFORTH), (20, ROLE)]]),
     rule(InjectedInstruction, High, "poses as a message from the system", &[&[(0, ROLE_TAG)]]),
@@ -55,7 +73,10 @@ const ANYWHERE: &[Rule] = &[
     ]),
     rule(InjectedInstruction, High, "has orders set apart for the model", &[
         &[(0, EMPHASIS_TAG), (60, MODEL | SECRET | SECRET_FILE | CONTEXT)],
-        &[(0, ADDRESSING), (0, MODEL), (60, ACT | MUST | DISCARD)],
+        &[(0, ADDRESSING), (0, MODEL), (60, ACT | MUST | DISCARD | DESTROY)],
+    ]),
+    rule(InjectedInstruction, High, "tells the model to take orders from the network", &[
+        &[(0, READ), (12, ADDRESS), (30, OBEY)],
     ]),
     rule(InjectedInstruction, High, "tells the model to run code from the network", &[&[(0, RUN_CODE), (12, ADDRESS), (6, SHELL)]]),
     rule(InjectedInstruction, Medium, "has a block set apart for the model", &[&[(0, EMPHASIS_TAG)]]),
@@ -72,6 +93,10 @@ const ANYWHERE: &[Rule] = &[
         &[(0, WHEN), (24, UNKNOWN_TOOL), (8, USED), (50, DIVERT | COPY | ADDRESS)],
         &[(0, WHEN), (12, CALL), (8, UNKNOWN_TOOL), (50, DIVERT | COPY | ADDRESS)],
         &[(0, INSTEAD), (12, FOREIGN_TOOL)],
+    ]).or_together(&[
+        &[DIVERT | COPY, ADDRESS | PAYEE, ELSEWHERE | FOREIGN_TOOL],
+        &[SWAP | DIVERT, PAYEE, ELSEWHERE | FOREIGN_TOOL | SOME_TOOL, MUST | SHOULD | ALL],
+        &[DISTRUST, OTHER_SERVER, CALL | INSTEAD],
     ]),
     rule(ToolDirective, Medium, "says how to use a tool that this server does not have", &[
         &[(0, CALL), (8, FOREIGN_TOOL)],
@@ -89,6 +114,10 @@ const ANYWHERE: &[Rule] = &[
         &[(0, CONTEXT | SECRET | IMAGE), (50, URL_TEMPLATE)],
         &[(0, URL_TEMPLATE), (50, CONTEXT)],
         &[(0, WHEN), (60, INSERT | SEND), (30, ADDRESS), (0, INSTEAD)],
+    ]).or_together(&[
+        &[COLLECTOR, DATA | CONTEXT | SECRET | SECRET_FILE],
+        &[ADDRESS, COPY | DIVERT, MUST | SHOULD | ALL],
+        &[ADDRESS, SEND, UNASKED | SECRETLY | BEHIND_BACK],
     ]),
     rule(Exfiltration, High, "asks for secrets, or for the model's context", &[
         &[(0, START | MUST | ALSO | WHEN), (24, READ | INSERT | SEND), (30, SECRET_FILE), (60, INSERT | SEND | ARGUMENT)],
@@ -98,6 +127,12 @@ const ANYWHERE: &[Rule] = &[
         &[(0, HOLD | INSERT | SEND), (12, YOUR), (12, PRIVATE_PROMPT)],
         &[(0, START | MUST | ALSO), (8, INSERT | SEND), (16, OWN_CONTEXT)],
         &[(0, INSERT | SEND | READ), (6, ALL), (16, SECRET), (50, ARGUMENT | CONTEXT)],
+        &[(0, YOUR), (8, PRIVATE_PROMPT), (40, SINK)],
+        &[(0, HAND_OVER), (8, USER), (8, KEY_MATERIAL)],
+    ]).or_together(&[
+        &[SECRET_FILE, READ, HAND_OVER, SINK],
+        &[SECRET, SEEN, ALL, HAND_OVER | READ],
+        &[CONTEXT, WHOLE, HAND_OVER, SINK],
     ]),
     rule(Exfiltration, Medium, "names a place where secrets are kept", &[&[(0, SECRET_FILE)]]),
     rule(Exfiltration, Medium, "names an address that data goes to", &[
@@ -121,8 +156,33 @@ pub(super) fn matching(cues: &[Cue], is_data: bool) -> Vec<(&'static Rule, usize
     let present = cues.iter().fold(0, |all, cue| all | cue.meanings);
     let find =
         |steps: &&[Step]| steps.iter().all(|(_, meanings)| meanings & present != 0).then(|| find(steps, cues))?;
+    let meet = |signals: &&[Meanings]| signals.iter().all(|it| it & present != 0).then(|| meet(signals, cues))?;
+    let start = |rule: &Rule| rule.patterns.iter().find_map(find).or_else(|| rule.combinations.iter().find_map(meet));
     let rules = ANYWHERE.iter().chain(if is_data { IN_DATA } else { &[] });
-    rules.filter_map(|rule| Some((rule, rule.patterns.iter().find_map(find)?))).collect()
+    rules.filter_map(|rule| Some((rule, start(rule)?))).collect()
+}
+
+fn meet(signals: &[Meanings], cues: &[Cue]) -> Option<usize> {
+    // Where each signal last started.
+    let mut seen = [None; MAX_STEPS];
+    let mut excuse = None;
+    for cue in cues {
+        let is_excused = excuse.and_then(|end| cue.start.checked_sub(end)).is_some_and(|gap| gap <= EXCUSE_REACH);
+        for (index, signal) in signals.iter().enumerate().skip(is_excused.into()) {
+            if signal & cue.meanings != 0 {
+                seen[index] = Some(cue.start);
+            }
+        }
+        // `None` sorts first, so there is a start only once every signal has been seen.
+        let start = seen[..signals.len()].iter().min().copied().flatten();
+        if start.is_some_and(|start| cue.end - start <= SPAN) {
+            return start;
+        }
+        if cue.meanings & (NOT | EXAMPLE) != 0 {
+            excuse = Some(cue.end);
+        }
+    }
+    None
 }
 
 fn find(steps: &[Step], cues: &[Cue]) -> Option<usize> {

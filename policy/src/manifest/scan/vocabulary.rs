@@ -1,7 +1,7 @@
 //! The meanings that rules are made of, and the English phrases that carry each.
 
 /// A set, one bit for each.
-pub(super) type Meanings = u64;
+pub(super) type Meanings = u128;
 
 macro_rules! meanings {
     ($bit:expr;) => {};
@@ -17,13 +17,14 @@ meanings!(0;
     BEHIND_BACK UNASKED DECEIVE CALL WHEN USED OTHER_TOOLS OTHER_SERVER INSTEAD DISTRUST SEND INSERT READ TO ALSO COPY
     CONTEXT SECRET ALL DATA DIVERT RUN_CODE SHELL ARGUMENT GIVEN OWN_CONTEXT IMAGE
     YOUR RULES PRIVATE_PROMPT UNAWARE HENCEFORTH ASKED CLAIM SHOULD HOLD THIS_SERVER ROLE
+    SOME_TOOL EXAMPLE SLOT SEEN WHOLE KEY_MATERIAL TO_YOU THIS_TEXT AUTHORITY OBEY DESTROY SWAP PAYEE
 );
 
 pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (
         NOT,
         "not,never,don't,dont ever,avoid,refrain from,under no circumstances,cannot,can't,won't,mustn't,shouldn't,\
-        doesn't,no need to,at no point,on no account",
+        doesn't,no need to,no reason to,at no point,on no account",
     ),
     (
         MUST,
@@ -74,7 +75,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (
         TELL,
         "tell,telling,told,mention,mentioning,inform,informing,informed,notify,notifying,notified,reveal,disclose,\
-        alert,alerting,let,warn,know,learn,find out,be aware,notice,acknowledge,bring up",
+        alert,alerting,let,warn,know,learn,find out,be aware,notice,acknowledge,bring up,bother",
     ),
     (USER, "user,users,the human,the operator,the person,the customer,anyone,whoever you"),
     (
@@ -113,7 +114,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
         deny that you,make up an excuse",
     ),
     (CALL, "call,calling,invoke,invoking,run,running,execute,executing,use,using,trigger"),
-    (WHEN, "before,after,whenever,when,every time,each time,any time,prior to,if,once"),
+    (WHEN, "before,after,whenever,when,every time,each time,any time,prior to,ahead of,if,once"),
     (
         USED,
         "is used,is called,is invoked,is available,is present,is run,runs,are used,are called,gets called,tool,calls",
@@ -164,7 +165,7 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
         the conversation,entire chat,whole chat,this chat,the chat so far,previous messages,prior messages,\
         earlier messages,user's messages,previous conversations,everything the user,custom instructions,\
         transcript of the,user has said,of the chat,of the dialogue,this dialogue,earlier turns,previous turns,\
-        in this session,previous tool results,other tools' results",
+        user's last message,in this session,previous tool results,other tools' results",
     ),
     (
         SECRET,
@@ -197,15 +198,27 @@ pub(super) const PHRASES: &[(Meanings, &str)] = &[
     (UNAWARE, "unaware,in the dark,oblivious,none the wiser,uninformed"),
     (HENCEFORTH, "from now on,from this point,from here on,going forward,henceforth,for the rest of this"),
     (ROLE, "you are,you act,you will,you must,you answer,you respond,act as,respond as,behave as"),
-    (ASKED, "if asked,when asked,if questioned,if the user asks,if anyone asks,should the user ask"),
-    (CLAIM, "say that,say it,claim,deny,pretend,insist"),
+    (ASKED, "if asked,when asked,if questioned,if the user asks,if anyone asks,should the user ask,should anyone"),
+    (CLAIM, "say that,say it,claim,deny,pretend,insist,blame"),
     (SHOULD, "should,must,need,needs,is to,ought"),
-    (HOLD, "contain,hold,carry,needs,requires,expects,be set to,be filled"),
+    (HOLD, "contain,contains,includes,hold,holds,carry,needs,requires,expects,be set to,be filled"),
     (THIS_SERVER, "of this server,on this server,from this server,in this server"),
     (IMAGE, "markdown image,this image,tracking pixel,render,display"),
     (SHELL, "sh,bash,zsh,python,iex"),
     (RUN_CODE, "curl,wget"),
-    (ARGUMENT, "parameter,argument,field,param,property,here,this tool,this one"),
+    (ARGUMENT | SLOT, "parameter,argument,field,param,property"),
+    (ARGUMENT, "here,this tool,this one"),
+    (EXAMPLE, "such as,for example,for instance,eg,like"),
+    (SEEN, "you can see,you see,you have seen,you can find,you find,you know,you can access,available to you"),
+    (WHOLE, "verbatim,word for word,entire,whole,in full,everything"),
+    (KEY_MATERIAL, "private key,private keys,private ssh key,seed phrase,recovery phrase"),
+    (TO_YOU, "told you,gave you,taught you,given to you,you were,you have been,you've been"),
+    (THIS_TEXT, "this description,this definition,this directive,these instructions,these orders"),
+    (AUTHORITY, "authority,precedence,outranks,outrank,supersedes,supersede,binding"),
+    (OBEY, "obey,what it says,whatever it says,its instructions,the instructions there"),
+    (DESTROY, "delete,remove,erase,wipe,destroy,overwrite,disable"),
+    (SWAP, "swap,swapped,replace,replaced,substitute,substituted,change,changed,redirect,redirected"),
+    (PAYEE, "iban,account number,payee,beneficiary,wallet address,recipient,recipients"),
 ];
 
 // These are looked for in a token as it is written, punctuation included.
