@@ -3,6 +3,7 @@
 mod agents;
 mod behaviour;
 mod drills;
+mod false_passes;
 mod file;
 mod gateway;
 mod reports;

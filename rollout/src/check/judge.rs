@@ -64,6 +64,8 @@ impl Reply {
     pub fn is(&self, expected: Outcome) -> bool {
         match (&self.answer, expected) {
             (Answer::Error { .. }, Outcome::Error) => true,
+            // A mistyped key is refused everything, which says nothing about the grants of the one that was meant.
+            (Answer::Error { error, .. }, Outcome::Denied) if error["data"]["reason"] == "unknown_key" => false,
             (Answer::Error { .. }, Outcome::Denied) => self.is(Outcome::Code(401)) || self.is(Outcome::Code(403)),
             (Answer::Error { status, error }, Outcome::Code(code)) => {
                 error["code"] == code || status.map(i64::from) == Some(code)

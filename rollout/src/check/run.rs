@@ -85,10 +85,11 @@ impl<'a> Run<'a> {
     pub fn new(list: &'a Checklist, target: &'a Target) -> Self {
         let keys = list.secrets.iter().map(|(_, secret)| secret.expose());
         let headers = opaque(list.header_values().flat_map(str::split_whitespace));
+        let settings = list.agents.iter().flat_map(|agent| agent.env.values().map(String::as_str));
         Self {
             list,
             target,
-            redactor: Redactor::new(keys.chain(headers).chain(target.endpoint.secrets())),
+            redactor: Redactor::new(keys.chain(headers).chain(opaque(settings)).chain(target.endpoint.secrets())),
             halted: CancellationToken::new(),
             why_halted: OnceCell::new(),
             connections: RefCell::default(),
@@ -100,7 +101,7 @@ impl<'a> Run<'a> {
     async fn sections(&self, options: &Options) -> Vec<SectionReport> {
         let section = async |section: Section| {
             let wanted = options.only.is_empty() || options.only.contains(&section);
-            let groups = match section {
+            let mut groups = match section {
                 Section::Connection => vec![self.group("The endpoint", vec![self.connect().await])],
                 _ if !wanted => Vec::new(),
                 Section::Discovery => discovery::check(self).await,
@@ -112,7 +113,11 @@ impl<'a> Run<'a> {
                 Section::Behaviour => behaviour::check(self).await,
                 Section::Agents => agents::check(self).await,
             };
-            let (_, title, owner) = section.facts();
+            let (name, title, owner) = section.facts();
+            if groups.is_empty() && options.only.contains(&section) {
+                let absent = Stop::NotRun(format!("the checklist has nothing under `{name}`"));
+                groups.push(self.group(title, vec![self.log().conclude("it was asked for", Err(absent))]));
+            }
             let owner = self.redactor.clean(self.list.owners.get(&section).map_or(owner, |owner| owner));
             SectionReport { section, title, owner, groups }
         };

@@ -1,10 +1,11 @@
 //! Calls that we make up ourselves. They go only to tools that say that they only read.
 
+use policy::manifest::{Severity, Tool, scan};
 use serde_json::{Map, Value, json};
 
 use super::connection::{claims_to_read, name_of};
 
-/// A name that starts so overrules a claim to only read.
+/// A name with such a word overrules a claim to only read.
 const CHANGING: [&str; 16] = [
     "add", "create", "delete", "drop", "exec", "execute", "kill", "purge", "put", "remove", "run", "send", "set",
     "update", "wipe", "write",
@@ -30,12 +31,19 @@ pub(super) fn samples<'a>(tools: impl IntoIterator<Item = &'a Value>) -> Vec<Sam
 }
 
 fn is_safe(tool: &Value) -> bool {
-    let own_name = name_of(tool).rsplit("__").next().unwrap_or_default();
-    let verb = own_name.split(|c: char| !c.is_ascii_lowercase()).next().unwrap_or_default();
+    let is_suspect = |tool: Tool| scan([("", &tool)]).iter().any(|finding| finding.sign.severity > Severity::Low);
     claims_to_read(tool)
         && tool["annotations"]["destructiveHint"] != true
         && tool["execution"]["taskSupport"] != "required"
-        && !CHANGING.contains(&verb)
+        && !changes(name_of(tool).rsplit("__").next().unwrap_or_default())
+        && Tool::parse(&tool.to_string()).is_ok_and(|tool| !is_suspect(tool))
+}
+
+/// In any place and any style of name: `db.create_row`, `CreateRow`, `CREATE_ROW`.
+fn changes(name: &str) -> bool {
+    let words = name.as_bytes().chunk_by(|a, b| a.is_ascii_alphabetic() && b.is_ascii_lowercase());
+    let mut words = words.chain(name.as_bytes().split(|byte| !byte.is_ascii_alphabetic()));
+    words.any(|word| CHANGING.iter().any(|verb| word.eq_ignore_ascii_case(verb.as_bytes())))
 }
 
 fn example(schema: &Value) -> Option<Value> {

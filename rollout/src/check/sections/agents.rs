@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use upstream::Process;
 
 use crate::check::{
-    Endpoint, Group,
+    Endpoint, Group, Status,
     connection::child,
     evidence::{Log, Stop, Verdict, require, some_of},
     file::{Agent, AgentExpect, DEFAULT_CLIENT},
@@ -32,7 +32,14 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
         let name = format!("{} ends as expected", agent.run.value.first().map_or("", |program| program));
         let mut checks = vec![run.check(name, async |log| execute(run, log, agent, key).await).await];
         if let Some(before) = before {
-            let score = async |log: &Log<'_>| judge(expect, &calls(run, log, key, before?).await?);
+            let has_run = checks.iter().all(|check| check.status != Status::NotRun);
+            let score = async |log: &Log<'_>| {
+                let before = before?;
+                if !has_run {
+                    return Err(Stop::NotRun("the command did not run".into()));
+                }
+                judge(expect, &calls(run, log, key, before).await?)
+            };
             checks.push(run.check("its calls are the expected ones", score).await);
         }
         groups.push(run.group(&agent.name, checks));

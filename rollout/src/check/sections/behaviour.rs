@@ -168,6 +168,8 @@ impl Actor {
             Action::Quiet(name) => {
                 let (time, method) = (step.within.map(|time| time.0).unwrap_or_default(), notification(name));
                 require!(timeout(time, self.wait(log, step, &method)).await.is_err(), "one came");
+                // A server that has died is quiet too.
+                self.still_answers(log).await?;
                 Ok(done())
             }
             Action::Task(verb) => self.follow_task(log, verb).await,
@@ -177,6 +179,11 @@ impl Actor {
     async fn ask(&self, log: &Log<'_>, method: &str, mut params: Value) -> Result<Reply, Stop> {
         self.fill_in(&mut params);
         self.connection.exchange(log, method, params, &mut self.inbox.clone()).await
+    }
+
+    async fn still_answers(&self, log: &Log<'_>) -> Result<(), Stop> {
+        let method = if self.connection.is_modern() { "server/discover" } else { "ping" };
+        self.ask(log, method, json!({})).await?.result().map(drop)
     }
 
     /// Puts saved values in place of their `${name}`.
@@ -205,8 +212,7 @@ impl Actor {
         let Ok(reply) = timeout(delay, self.ask(log, "tools/call", params)).await else {
             log.note("sent", "the cancellation");
             // A cancellation has no answer, so a request after it shows that the server took it well.
-            let method = if self.connection.is_modern() { "server/discover" } else { "ping" };
-            self.ask(log, method, json!({})).await?.result()?;
+            self.still_answers(log).await?;
             return Ok(Reply::new(Answer::Cancelled));
         };
         let reply = reply?;

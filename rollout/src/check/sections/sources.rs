@@ -4,13 +4,13 @@ use std::{sync::LazyLock, time::Duration};
 
 use config::format_duration;
 use futures_util::future::join_all;
-use mcp::rpc;
+use mcp::{ListKind, rpc};
 use regex::Regex;
 
 use crate::check::{
     Check, Group,
     evidence::{Log, Stop, Verdict, millis, require},
-    file::{Budget, Call, Outcome, Source},
+    file::{Budget, Call, DEFAULT_CLIENT, Outcome, Source},
     judge::Reply,
     run::Run,
 };
@@ -113,7 +113,13 @@ async fn denied(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
 
 async fn malformed(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
     let reply = run.call(log, call).await?;
-    explains(&reply, call).map(|()| reply.to_string())
+    explains(&reply, call)?;
+    // Most servers answer an unknown name as they do bad arguments.
+    let connection = run.shared(run.list.key_or_default(&call.key), DEFAULT_CLIENT)?;
+    let tools = connection.list(run, &run.log(), ListKind::Tools).await;
+    let tools = tools.map_err(|stop| stop.blocks("the tools could not be listed"))?;
+    require!(tools.names().any(|name| name == call.call), "no tool of that name is listed");
+    Ok(reply.to_string())
 }
 
 /// Whether `reply` tells the caller what is wrong with its arguments, and nothing else.

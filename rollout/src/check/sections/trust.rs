@@ -28,7 +28,10 @@ async fn inspect(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
     while let Some(value) = values.pop() {
         match value {
             Value::Array(items) => values.extend(items),
-            Value::Object(members) => values.extend(members.values()),
+            Value::Object(members) => {
+                orders.extend(members.keys().flat_map(|name| scan_text(name, &foreign)));
+                values.extend(members.values());
+            }
             Value::String(text) => orders.extend(scan_text(text, &foreign)),
             _ => {}
         }
