@@ -179,6 +179,8 @@ async fn outside_text_stays_text_under_a_strict_policy() {
     for path in shows_it.clone() {
         assert!(admin.get(path).await.body().contains("script&#62;alert(1)"), "{path}");
     }
+    let tested = admin.submit("/sources/crm/edit", &[("url", &crm.url()), ("action", "test")]).await;
+    assert!(tested.body().contains("It works") && !tested.body().contains('\u{202e}'), "{}", tested.body());
     for path in shows_it.chain(PAGES).chain(FORM_PAGES).chain(["/logs/none", "/keys/none"]) {
         let reply = admin.get(path).await;
         let policy = reply.header("content-security-policy").unwrap();
@@ -267,6 +269,29 @@ async fn editing_a_source_keeps_what_it_hides() {
     assert!(![&form, tested.body(), &saved, &admin.page("/sources").await].iter().any(|page| page.contains(hidden)));
     assert!(rig.config_text().matches(hidden).count() == 2 && rig.config_text().contains("9s"));
     admin.submit("/sources/crm/edit", &[("url", &format!("{shown}x")), ("action", "save")]).await.expect_status(400);
+}
+
+#[tokio::test]
+async fn an_edit_keeps_order_and_hidden_arguments_and_obeys_allow_exec() {
+    let (_crm, setup) = crm();
+    let [first, second] = ["first", "second"].map(|name| format!("{name}0123456789abcdefABCDEF"));
+    let child = format!("enabled = false\ncommand = 'none'\nargs = ['--api-key', '{first}', '--password', '{second}']");
+    let setup = setup.set("upstreams.child", &child).grant("a", "upstreams = ['*']").grant("z", "upstreams = ['*']");
+    let rig = setup.key("both", &["z", "a"]).set("anonymous", "grants = ['a']").start().await;
+    let admin = Browser::sign_in(&rig, ADMIN_TOKEN).await;
+    assert_eq!(between(&admin.page("/keys/both/edit").await, r#"name="grants" value=""#, "\""), "z");
+    assert_eq!(between(&admin.page("/grants/a").await, r#"name="access" value=""#, "\""), "");
+    assert!(admin.page("/matrix").await.contains("Requests with no key are served too"));
+
+    let edit =
+        |args, action| admin.submit("/sources/child/edit", &[("command", "none"), ("args", args), ("action", action)]);
+    edit("--other\r\n…", "save").await.expect_status(400);
+    edit("--password\r\n…", "save").await.expect_status(303);
+    assert!(rig.config_text().contains(&second) && !rig.config_text().contains(&first));
+
+    rig.reconfigure(|setup| setup.set("admin", "allow_exec = false"));
+    until("commands to be refused", async || edit("--new", "test").await.status == 403).await;
+    edit("--new", "save").await.expect_status(403);
 }
 
 #[tokio::test]

@@ -101,22 +101,38 @@ pub(super) fn shown(value: &Value) -> String {
 /// A line that still reads as a saved value stands for that value, which may be hidden or come from elsewhere.
 fn restore(name: &str, typed: &[&str], before: &Value) -> Result<Vec<Value>, Problem> {
     let saved = before.as_array().map_or(std::slice::from_ref(before), Vec::as_slice);
-    let mut unused: Vec<_> =
-        saved.iter().filter(|value| value.is_object()).map(|value| (shown(value), value)).collect();
+    let texts: Vec<_> = saved.iter().map(shown).collect();
+    let was: Vec<_> = texts.iter().map(String::as_str).collect();
     let fits_a_line = |text: &str| lines(text).eq([text]);
     if before.is_array() && !saved.iter().filter_map(Value::as_str).all(fits_a_line) {
         let detail = format!("`{name}` holds a value that does not fit one line of this form: change it in the file");
         return Err(Problem::bad_request(detail));
     }
-    let has_hidden = !unused.is_empty();
-    let value = |line: &&str| match unused.iter().position(|(text, _)| text == line) {
-        Some(at) => Ok(unused.remove(at).1.clone()),
-        None if has_hidden && line.contains('…') => {
-            Err(Problem::bad_request(format_args!("`{name}` is shown only in part: to change it, type it in full")))
+    let value = |(at, &line): (usize, &&str)| {
+        let is_saved = saved.iter().zip(&was).any(|(value, text)| value.is_object() && *text == line);
+        let is_cut = line.contains('…') && saved.iter().any(Value::is_object);
+        if !is_saved && !is_cut {
+            return Ok(Value::from(line));
         }
-        None => Ok((*line).into()),
+        let unclear = || Problem::bad_request(format!("`{name}` is shown only in part: to change it, type it in full"));
+        origin(at, typed, &was).map(|at| saved[at].clone()).ok_or_else(unclear)
     };
-    typed.iter().map(value).collect()
+    typed.iter().enumerate().map(value).collect()
+}
+
+/// Where in `was` the line `typed[at]` came from. Hidden values can read alike, and then their flags tell them apart.
+fn origin(at: usize, typed: &[&str], was: &[&str]) -> Option<usize> {
+    fn flag<'a>(list: &[&'a str], at: usize) -> Option<&'a str> {
+        list[..at].last().copied().filter(|above| above.starts_with('-'))
+    }
+    let alike = |list: &[&str]| Vec::from_iter((0..list.len()).filter(|&other| list[other] == typed[at]));
+    let (mut new, mut old) = (alike(typed), alike(was));
+    if new.len().max(old.len()) > 1 {
+        new.retain(|&other| flag(typed, other) == flag(typed, at));
+        old.retain(|&other| flag(was, other) == flag(typed, at));
+    }
+    let rank = new.iter().position(|&other| other == at).filter(|_| new.len() == old.len())?;
+    Some(old[rank])
 }
 
 /// Makes the change, and goes to the entry's page, or after a deletion to the list.

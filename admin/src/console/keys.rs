@@ -4,7 +4,7 @@ use std::path::Path;
 
 use askama::Template;
 use config::{
-    Config, Key,
+    Config, Grant, Key,
     clients::{self, Client, KEY_VARIABLE, Link},
 };
 use gateway::{Reach, View};
@@ -100,6 +100,16 @@ struct KeyForm<'a> {
     config: &'a Config,
     form: &'a Editor,
     problem: Option<&'a Problem>,
+}
+
+impl KeyForm<'_> {
+    /// The key's own come first and in its order, which a browser then sends back unchanged.
+    fn grants(&self) -> Vec<&Grant> {
+        let held = self.form.lines("grants");
+        let mut grants: Vec<_> = self.config.grants.values().map(|grant| &**grant).collect();
+        grants.sort_by_cached_key(|grant| held.iter().position(|name| **name == *grant.name).unwrap_or(usize::MAX));
+        grants
+    }
 }
 
 pub(super) async fn add(v: Guest, by: Administrator) -> Answer {

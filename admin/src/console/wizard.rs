@@ -1,6 +1,7 @@
 //! The form that adds a source or edits one, and tests it before it is saved.
 
 use askama::Template;
+use policy::manifest::visible;
 use serde_json::{Value, json};
 
 use super::{
