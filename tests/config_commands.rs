@@ -58,6 +58,15 @@ impl Home {
 }
 
 #[tokio::test]
+async fn the_production_example_is_valid_once_it_has_a_lock() {
+    let home = Home::empty();
+    home.write(&include_str!("../examples/production.toml").replace("/var/lib/toolweir", "data"));
+    home.refuses("validate --no-secrets", "toolweir manifest approve").await;
+    fs::write(home.path("toolweir.lock"), r#"{"version": 1, "upstreams": {}}"#).unwrap();
+    assert!(home.run("validate --no-secrets").await.success().contains("is valid"));
+}
+
+#[tokio::test]
 async fn init_writes_a_valid_file_where_commands_find_it_and_never_overwrites() {
     let home = Home::empty();
     home.refuses("validate", "toolweir init").await;
