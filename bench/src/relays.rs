@@ -86,7 +86,8 @@ fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<Stri
         _ => format!("url = 'http://{mock}/mcp'"),
     };
     let protocol = scenario.upstream.revision();
-    let table = |index| format!("[upstreams.{}]\n{source}\nprotocol = '{protocol}'\n", upstream_name(index));
+    let room = format!("max_concurrent = {}\n", scenario.connections.max(1024));
+    let table = |index| format!("[upstreams.{}]\n{source}\nprotocol = '{protocol}'\n{room}", upstream_name(index));
     Ok((0..scenario.upstreams).map(table).collect())
 }
 
