@@ -82,7 +82,8 @@ oauth = { issuer = "https://id.example", client_id = "me", client_secret = "lite
     api(&rig, "PATCH upstreams/web", json!({"timeout": "6s"})).await.expect_status(200);
     api(&rig, "DELETE upstreams/old", Value::Null).await.expect_status(204);
     let text = rig.config_text();
-    assert!(text.contains("\"6s\" # And this.\r\n") && text.contains("# About all") && !text.contains("old"), "{text}");
+    assert!(text.contains("\"6s\" # And this.\r\n") && text.contains("# About all"), "{text}");
+    assert!(!text.contains("upstreams.old") && !text.contains("About old"), "{text}");
 }
 
 #[tokio::test]

@@ -23,11 +23,12 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// One thread, free ports and [`ADMIN_TOKEN`].
+    /// One thread, free ports and [`ADMIN_TOKEN`]. Audit rows do not fold, or they would depend on the machine's speed.
     pub fn new() -> Setup {
         Setup::parse("")
             .set("server", "listen = '127.0.0.1:0'\nthreads = 1")
             .set("admin", &format!("listen = '127.0.0.1:0'\ntoken = '{ADMIN_TOKEN}'"))
+            .set("audit", "fold_above = '1000000/s'")
     }
 
     pub(super) fn parse(toml: &str) -> Setup {

@@ -36,6 +36,9 @@ export async function startGateway(name: string, tables: string): Promise<Gatewa
 listen = "127.0.0.1:0"
 threads = 2
 
+[audit]
+fold_above = "1000000/s"
+
 [admin]
 listen = "127.0.0.1:0"
 token = { env = "TOOLWEIR_ADMIN_TOKEN" }
