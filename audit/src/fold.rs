@@ -22,6 +22,8 @@ const MAX_DETAILED: u32 = 8;
 const COARSE: &[Field] =
     &[Field::Kind, Field::Node, Field::ConfigDigest, Field::Decision, Field::Reason, Field::Outcome, Field::Fault];
 const WHO: &[Field] = &[Field::Key, Field::Actor];
+/// Kept when MCP defines it, and so is one of few, so that counts by method stay exact.
+const METHOD: &[Field] = &[Field::Method];
 const DETAILED: &[Field] = &[
     Field::Client,
     Field::Address,
@@ -104,7 +106,12 @@ impl Folds {
             if *detailed < MAX_DETAILED {
                 *detailed += 1;
             } else {
-                kept = if caller.is_some() { &[COARSE, WHO] } else { &[COARSE] };
+                kept = match (caller, mcp::Method::parse(request[Field::Method])) {
+                    (Some(_), Some(_)) => &[COARSE, WHO, METHOD],
+                    (Some(_), None) => &[COARSE, WHO],
+                    (None, Some(_)) => &[COARSE, METHOD],
+                    (None, None) => &[COARSE],
+                };
                 key = self.hash(request, kept);
             }
         }
@@ -178,6 +185,20 @@ mod tests {
         assert_eq!(own + rows.iter().map(|row| row.count).sum::<u64>(), requests);
         assert!(joined.iter().all(|id| rows.iter().any(|row| row.id == *id)));
         (own, rows)
+    }
+
+    #[test]
+    fn a_method_that_mcp_defines_survives_any_flood() {
+        let mut folds = Folds::new(config::Audit::default().fold_above);
+        for n in 0..500 {
+            let (tool, mut request) = (n.to_string(), Record::new(Id { micros: 5_000_000 + n, tag: 1 }));
+            (request[Field::Key], request[Field::Method], request[Field::Tool]) = ("bot", "tools/call", &tool);
+            folds.place(&request);
+        }
+        let mut rows = Vec::new();
+        folds.drain(|row| rows.push((row[Field::Method] == "tools/call", row.count())));
+        assert!(rows.iter().all(|(named, _)| *named));
+        assert_eq!((rows.len(), rows.iter().map(|(_, count)| count).sum()), (9, 450u64));
     }
 
     #[test]
