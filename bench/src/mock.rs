@@ -53,7 +53,8 @@ impl Mock {
             ("ping", json!({})),
             opening,
         ];
-        let answers = results.map(|(method, result)| (method, format!(r#","result":{result}}}"#).into())).into();
+        let tail = |result| format!(r#","result":{}}}"#, scenario.result.write(&result)).into();
+        let answers = results.map(|(method, result)| (method, tail(result))).into();
         Box::leak(Box::new(Self { scenario, answers }))
     }
 

@@ -80,7 +80,7 @@ impl Caller<'_> {
         ensure!(message["id"] == ID.parse::<u64>()?, "the id changed");
         let (got, sent) = (&message["result"], payload::result(scenario));
         let intact = match scenario.work {
-            Work::Call => got["content"] == sent["content"],
+            Work::Call => ["content", "structuredContent"].iter().all(|member| got[member] == sent[member]),
             Work::Read => got["contents"][0]["text"] == sent["contents"][0]["text"],
             Work::List => {
                 let upstreams = if self.peer == Peer::Toolweir { scenario.upstreams } else { 1 };
@@ -119,15 +119,15 @@ impl Caller<'_> {
 
     fn work(&self, name: &str, key: usize) -> (Headers, String) {
         let scenario = self.scenario;
-        let call = |query: &str| {
-            let mut params = json!({"name": name, "arguments": {"repo": "acme/web", "query": query, "limit": 5}});
+        let call = |arguments: Value| {
+            let mut params = json!({"name": name, "arguments": arguments});
             if scenario.transport == Transport::Sse {
                 params["_meta"]["progressToken"] = json!(ID);
             }
             self.message(method(scenario), params, key)
         };
         match scenario.work {
-            Work::Call => call(&payload::text(scenario.request_bytes.saturating_sub(call("").1.len()))),
+            Work::Call => call(scenario.request.arguments(|empty| call(empty).1.len())),
             Work::Read => self.message(method(scenario), json!({"uri": name}), key),
             Work::List => self.message(method(scenario), json!({}), key),
         }
@@ -148,6 +148,7 @@ impl Caller<'_> {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!(era.revision());
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
         }
+        let params = self.scenario.request.write(&params);
         (headers, format!(r#"{{"jsonrpc":"2.0","id":{ID},"method":"{method}","params":{params}}}"#))
     }
 

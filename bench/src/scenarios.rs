@@ -43,6 +43,34 @@ pub enum Policy {
     Token,
 }
 
+/// What fills a request or a result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// One line with escapes and non-ASCII, repeated.
+    Line,
+    /// English with few escapes.
+    Prose,
+    Base64,
+    /// Indented JSON inside a string: an escape every few bytes.
+    Json,
+    /// Many scripts, written as `\uXXXX`.
+    Python,
+    /// Deep objects. As arguments, their schema has `$ref`, `anyOf` and `pattern`.
+    Rows,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Payload {
+    pub shape: Shape,
+    pub bytes: usize,
+}
+
+impl Shape {
+    const fn kilobytes(self, count: usize) -> Payload {
+        Payload { shape: self, bytes: count << 10 }
+    }
+}
+
 pub struct Scenario {
     pub name: &'static str,
     pub client: Era,
@@ -51,11 +79,13 @@ pub struct Scenario {
     pub work: Work,
     pub policy: Policy,
     pub connections: usize,
-    pub request_bytes: usize,
-    pub result_bytes: usize,
+    pub request: Payload,
+    pub result: Payload,
     pub upstreams: usize,
     /// On each upstream.
     pub tools: usize,
+    /// Definitions like real servers', in place of one that is repeated.
+    pub varied_tools: bool,
     pub keys: usize,
 }
 
@@ -67,12 +97,21 @@ const CALL: Scenario = Scenario {
     work: Work::Call,
     policy: Policy::Plain,
     connections: 64,
-    request_bytes: 320,
-    result_bytes: 200,
+    request: Payload { shape: Shape::Line, bytes: 320 },
+    result: Payload { shape: Shape::Line, bytes: 200 },
     upstreams: 2,
     tools: 5,
+    varied_tools: false,
     keys: 10,
 };
+
+const fn large_result(name: &'static str, shape: Shape) -> Scenario {
+    Scenario { name, result: shape.kilobytes(256), connections: 16, ..CALL }
+}
+
+const fn large_arguments(name: &'static str, shape: Shape) -> Scenario {
+    Scenario { name, request: shape.kilobytes(256), connections: 16, ..CALL }
+}
 
 pub const ALL: &[Scenario] = &[
     CALL,
@@ -83,10 +122,29 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "sse-progress", transport: Transport::Sse, ..CALL },
     Scenario { name: "stdio", transport: Transport::Stdio, ..CALL },
     Scenario { name: "resources-read", work: Work::Read, ..CALL },
-    Scenario { name: "result-256k", result_bytes: 256 << 10, connections: 16, ..CALL },
-    Scenario { name: "result-1m", result_bytes: 1 << 20, connections: 16, ..CALL },
-    Scenario { name: "arguments-256k", request_bytes: 256 << 10, connections: 16, ..CALL },
+    Scenario { name: "call-4k-16k", request: Shape::Prose.kilobytes(4), result: Shape::Json.kilobytes(16), ..CALL },
+    Scenario { name: "call-4k-16k-rows", request: Shape::Rows.kilobytes(4), result: Shape::Rows.kilobytes(16), ..CALL },
+    large_result("result-256k", Shape::Line),
+    Scenario { name: "result-1m", result: Shape::Line.kilobytes(1024), connections: 16, ..CALL },
+    large_result("result-prose", Shape::Prose),
+    large_result("result-base64", Shape::Base64),
+    large_result("result-json", Shape::Json),
+    large_result("result-python", Shape::Python),
+    large_result("result-rows", Shape::Rows),
+    Scenario { client: Era::Legacy, ..large_result("result-rows-legacy-client", Shape::Rows) },
+    Scenario { upstream: Era::Legacy, ..large_result("result-json-legacy-upstream", Shape::Json) },
+    Scenario { transport: Transport::Sse, ..large_result("result-json-sse", Shape::Json) },
+    Scenario { transport: Transport::Stdio, ..large_result("result-json-stdio", Shape::Json) },
+    large_arguments("arguments-256k", Shape::Line),
+    large_arguments("arguments-prose", Shape::Prose),
+    large_arguments("arguments-json", Shape::Json),
+    large_arguments("arguments-python", Shape::Python),
+    large_arguments("arguments-rows", Shape::Rows),
+    Scenario { policy: Policy::Condition, ..large_arguments("arguments-rows-condition", Shape::Rows) },
+    Scenario { client: Era::Legacy, ..large_arguments("arguments-base64-legacy-client", Shape::Base64) },
+    Scenario { transport: Transport::Stdio, ..large_arguments("arguments-prose-stdio", Shape::Prose) },
     Scenario { name: "list-200", work: Work::List, tools: 100, ..CALL },
+    Scenario { name: "list-200-varied", work: Work::List, tools: 100, varied_tools: true, connections: 16, ..CALL },
     Scenario { name: "condition", policy: Policy::Condition, ..CALL },
     Scenario { name: "jwt", policy: Policy::Token, ..CALL },
     Scenario { name: "denied", policy: Policy::Denied, ..CALL },
