@@ -96,9 +96,10 @@ impl Config {
         self.generated(ADMIN_TOKEN_FILE, "twa_")
     }
 
-    /// What seals the sessions and other state that clients hold. It is generated once into `data_dir`.
+    /// What seals the sessions and other state that clients hold: the cluster's secret, or else one generated once
+    /// into `data_dir`.
     pub fn sealing_secret(&self) -> Result<Secret, Error> {
-        self.generated("sealing-secret", "tws_")
+        self.cluster.as_ref().map_or_else(|| self.generated("sealing-secret", "tws_"), |it| Ok(it.secret.clone()))
     }
 
     fn generated(&self, name: &str, prefix: &str) -> Result<Secret, Error> {

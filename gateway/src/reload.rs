@@ -279,6 +279,7 @@ fn keep_fixed(mut config: Config, running: &Config) -> Config {
     keep("admin.listen", &mut config.admin.listen, &running.admin.listen);
     keep("[log]", &mut config.log, &running.log);
     keep("[audit]", &mut config.audit, &running.audit);
+    keep("[cluster]", &mut config.cluster, &running.cluster);
     config
 }
 

@@ -24,7 +24,7 @@ pub use self::{
         Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
     },
 };
-use crate::KeyHash;
+use crate::{KeyHash, Secret};
 
 /// The name of an upstream, a grant or a key.
 pub type Name = Arc<str>;
@@ -53,6 +53,10 @@ pub struct Config {
     pub chaos: Chaos,
     pub manifest: Manifest,
     pub audit: Audit,
+    /// `None` for a gateway that runs alone.
+    pub cluster: Option<Cluster>,
+    /// In a cluster, changes with the secrets that replicas must agree on. It could be used to guess them.
+    pub secrets_digest: Option<Secret>,
     /// The deny-list in `data_dir`.
     pub revoked: BTreeSet<KeyHash>,
     /// What is legal but probably a mistake, ready to print.
@@ -63,6 +67,15 @@ impl Config {
     pub fn enabled_upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
         self.upstreams.values().filter(|upstream| upstream.enabled)
     }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cluster {
+    /// Of Valkey or Redis. It may hold a password.
+    pub url: Secret,
+    pub secret: Secret,
+    /// A PEM file of certificates to trust.
+    pub ca: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]

@@ -6,9 +6,17 @@ use std::collections::HashSet;
 use ring::digest::{Context, SHA256};
 use toml_edit::{Item, TableLike, Value};
 
-pub(super) fn of(root: &toml_edit::Table, secret_offsets: &HashSet<usize>) -> String {
+use crate::Secret;
+
+/// Leaves out the values at `secret_offsets`, and takes in `more`.
+pub(super) fn of<'a>(
+    root: &toml_edit::Table,
+    secret_offsets: &HashSet<usize>,
+    more: impl IntoIterator<Item = &'a Secret>,
+) -> String {
     let mut digest = Digest { hash: Context::new(&SHA256), secret_offsets };
     digest.table(root);
+    more.into_iter().for_each(|secret| digest.text(secret.expose()));
     hex::encode(&digest.hash.finish().as_ref()[..8])
 }
 

@@ -6,6 +6,7 @@
 mod access;
 mod audit;
 mod caller_headers;
+mod cluster;
 mod digest;
 mod field;
 mod guard;
@@ -107,9 +108,11 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
     };
     let mut config = Config { path: path.into(), ..Config::default() };
     config.server.data_dir.clone_from(&context.data_dir);
-    Field::root(&context, document.as_item(), secrets).table(|root| read(root, &mut config));
+    let root = Field::root(&context, document.as_item(), secrets);
+    root.table(|root| read(root, &mut config));
     config.warnings = context.report.finish()?;
-    config.digest = digest::of(&document, &context.secret_offsets.borrow()).into();
+    config.digest = digest::of(&document, &context.secret_offsets.borrow(), []).into();
+    config.secrets_digest = config.cluster.is_some().then(|| cluster::secrets_digest(&root, &document, &config));
 
     let deny_list = DenyList::new(&context.data_dir);
     context.inputs.borrow_mut().note(&deny_list.path());
@@ -132,5 +135,6 @@ fn read(root: &Section, config: &mut Config) {
     root.section("chaos", |table| table.set("enabled", &mut config.chaos.enabled, Field::boolean));
     root.section("manifest", |table| table.set("required", &mut config.manifest.required, Field::boolean));
     root.section("audit", |table| audit::audit(table, &mut config.audit));
+    config.cluster = root.section("cluster", |table| cluster::cluster(table, root.field, config));
     config.caller_secrets = caller_headers::secrets(root, config);
 }

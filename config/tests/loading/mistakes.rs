@@ -64,6 +64,13 @@ fn each_mistake_names_its_cause() {
         ("admin.token = ''".into(), "printable"),
         ("admin = { token = 'same', viewer_token = 'same' }".into(), "the same as `token`"),
         ("audit.clickhouse = { url = 'http://a', table = 'a; b' }".into(), "letters, digits"),
+        ("[cluster]".into(), "needs `secret`"),
+        ("cluster = { url = 'redis://a', secret = '0123456789abcdef' }".into(), "needs `admin.token`"),
+        ("cluster.secret = 'short'".into(), "short enough to guess"),
+        ("cluster.url = 'valkey:6379'".into(), "such as redis://"),
+        ("cluster.url = 'rediss://a#insecure'".into(), "such as redis://"),
+        ("cluster.url = 'redis://:p@a:99999'".into(), "the port"),
+        ("cluster.url = 'redis://a/zero'".into(), "a database's number"),
         ((0..500).map(|n| format!("k{n} = 1\n")).collect(), "more than the 100 shown"),
     ] {
         let report = report(&text);
@@ -93,6 +100,7 @@ fn no_report_shows_a_secret() {
         "upstreams.a = { url = 'http://a', headers = ['X: Mark3r'], args = ['Mark3r'] }",
         "upstreams.a = { command = 'run --token Mark3r', args = ['Mark3r', '.'] }",
         "audit.clickhouse.url = 'tcp://u:Mark3r@a'",
+        "cluster = { url = 'redis://:Mark3r/x@a', secret = 'Mark3r' }",
     ] {
         let report = report(text);
         assert!(!report.contains("Mark3r"), "{report}");

@@ -134,3 +134,21 @@ fn the_admin_api_runs_commands_by_default_only_on_loopback() {
     assert!(load("").admin.allow_exec);
     assert!(!load("admin.listen = '0.0.0.0:8801'").admin.allow_exec);
 }
+
+#[test]
+fn replicas_have_one_digest_whatever_their_addresses_and_secrets() {
+    let replica = |port: u16, url: &str, token: &str| {
+        load(&format!(
+            "server = {{ listen = '127.0.0.1:{port}', data_dir = 'd{port}' }}\naudit.node = 'n{port}'\n\
+             admin.token = '{token}-0123456789abcdef'\ncluster = {{ url = '{url}', secret = '0123456789abcdef' }}"
+        ))
+    };
+    let (one, two) = (replica(1, "redis://a", "x"), replica(2, "redis://a", "x"));
+    assert_eq!((&one.digest, &one.secrets_digest), (&two.digest, &two.secrets_digest));
+    assert_eq!(one.sealing_secret().unwrap(), two.sealing_secret().unwrap());
+    assert!(matches!(&one.warnings[..], [only] if only.message.contains("SQLite")), "{:?}", one.warnings);
+    for (url, token) in [("redis://a", "y"), ("rediss://u:p%2F@[::1]:1/2", "x"), ("Valkey://:p@a/", "x")] {
+        let other = replica(1, url, token);
+        assert!(other.digest == one.digest && other.secrets_digest != one.secrets_digest, "{url}");
+    }
+}
