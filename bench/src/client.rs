@@ -1,4 +1,4 @@
-//! Single requests: handshakes, probes and the admin API.
+//! Single requests: the admin API and the other servers.
 
 use std::time::Duration;
 
@@ -20,9 +20,12 @@ pub struct Reply {
 impl Reply {
     pub async fn read(response: http::Response<Incoming>) -> Result<Self> {
         let (head, body) = response.into_parts();
+        Self::new(&head, body.collect().await?.to_bytes().into())
+    }
+
+    pub fn new(head: &http::response::Parts, body: Vec<u8>) -> Result<Self> {
         let session = head.headers.get("mcp-session-id").and_then(|id| id.to_str().ok()).map(String::from);
-        let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
-        Ok(Self { status: head.status.as_u16(), session, body })
+        Ok(Self { status: head.status.as_u16(), session, body: String::from_utf8(body)? })
     }
 
     /// The JSON body, or the last event's data.
@@ -36,8 +39,12 @@ impl Reply {
     }
 }
 
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    runtime()?.block_on(work)
 }
 
 /// A POST of JSON, or with no body a GET.

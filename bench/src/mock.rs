@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use anyhow::Result;
@@ -23,6 +24,8 @@ pub struct Mock {
     scenario: &'static Scenario,
     /// Each method, and its response from the id on.
     answers: Vec<(&'static str, Bytes)>,
+    /// It is also an OTLP collector, which counts the spans of requests.
+    spans: AtomicUsize,
 }
 
 impl Mock {
@@ -55,7 +58,7 @@ impl Mock {
         ];
         let tail = |result| format!(r#","result":{}}}"#, scenario.result.write(&result)).into();
         let answers = results.map(|(method, result)| (method, tail(result))).into();
-        Box::leak(Box::new(Self { scenario, answers }))
+        Box::leak(Box::new(Self { scenario, answers, spans: AtomicUsize::new(0) }))
     }
 
     /// The response's pieces; none for a notification.
@@ -99,15 +102,22 @@ impl Mock {
 
     async fn respond(&self, request: Request<Incoming>) -> hyper::Result<Response<Pieces>> {
         let mut response = Response::new(Pieces::default());
-        if request.uri().path() == "/jwks" {
-            *response.body_mut() = Pieces { pieces: [crate::jwt::keys().into()].into(), chunked: false };
-            return Ok(response);
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        let whole = |text: String| Ok(Response::new(Pieces { pieces: [text.into()].into(), chunked: false }));
+        match (head.method, head.uri.path()) {
+            (Method::GET, "/jwks") => return whole(crate::jwt::keys()),
+            (Method::GET, "/v1/traces") => return whole(self.spans.load(Relaxed).to_string()),
+            (Method::POST, "/v1/traces" | "/v1/metrics") => {
+                self.spans.fetch_add(memchr::memmem::find_iter(&body, "toolweir.audit_id").count(), Relaxed);
+                return Ok(response);
+            }
+            (Method::POST, _) => {}
+            _ => {
+                *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
+                return Ok(response);
+            }
         }
-        if request.method() != Method::POST {
-            *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
-            return Ok(response);
-        }
-        let body = request.into_body().collect().await?.to_bytes();
         let Some([head, tail]) = self.answer(&body) else {
             *response.status_mut() = StatusCode::ACCEPTED;
             return Ok(response);

@@ -1,5 +1,7 @@
 //! What is timed.
 
+use std::net::SocketAddr;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Era {
     Legacy,
@@ -30,13 +32,52 @@ pub enum Work {
     List,
 }
 
-/// What is special about the gateway's configuration.
+impl Work {
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Call => "tools/call",
+            Self::Read => "resources/read",
+            Self::List => "tools/list",
+        }
+    }
+}
+
+/// How callers reach the gateway and nginx.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wire {
+    Plain,
+    Tls,
+    /// Over TLS, with eight callers to a connection.
+    Http2,
+}
+
+impl Wire {
+    pub fn url(self, address: SocketAddr) -> String {
+        format!("{}://{address}/mcp", if self == Self::Plain { "http" } else { "https" })
+    }
+}
+
+/// What is special about how the gateway is run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setup {
+    Plain,
+    /// Every call is sampled.
+    Otlp,
+    ClickHouse,
+    TwoThreads,
+    /// One replica, and Valkey.
+    Cluster,
+}
+
+/// What is special about the caller's access.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Policy {
     Plain,
     Condition,
     Denied,
     RateLimited,
+    /// A rate limit that is never reached.
+    Limited,
     Write,
     Chaos,
     /// The caller holds a JWT, not a key.
@@ -78,6 +119,8 @@ pub struct Scenario {
     pub transport: Transport,
     pub work: Work,
     pub policy: Policy,
+    pub wire: Wire,
+    pub setup: Setup,
     pub connections: usize,
     pub request: Payload,
     pub result: Payload,
@@ -89,13 +132,15 @@ pub struct Scenario {
     pub keys: usize,
 }
 
-const CALL: Scenario = Scenario {
+pub const CALL: Scenario = Scenario {
     name: "call",
     client: Era::Modern,
     upstream: Era::Modern,
     transport: Transport::Json,
     work: Work::Call,
     policy: Policy::Plain,
+    wire: Wire::Plain,
+    setup: Setup::Plain,
     connections: 64,
     request: Payload { shape: Shape::Line, bytes: 320 },
     result: Payload { shape: Shape::Line, bytes: 200 },
@@ -152,20 +197,47 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "read-256-callers", connections: 256, ..CALL },
     Scenario { name: "write-256-callers", policy: Policy::Write, connections: 256, ..CALL },
     Scenario { name: "chaos-no-match", policy: Policy::Chaos, ..CALL },
+    Scenario { name: "limit-unreached", policy: Policy::Limited, ..CALL },
+    Scenario { name: "tls", wire: Wire::Tls, ..CALL },
+    Scenario { wire: Wire::Tls, ..large_result("result-prose-tls", Shape::Prose) },
+    Scenario { name: "http2", wire: Wire::Http2, ..CALL },
+    Scenario { wire: Wire::Http2, ..large_result("result-prose-http2", Shape::Prose) },
+    Scenario { wire: Wire::Http2, ..large_arguments("arguments-prose-http2", Shape::Prose) },
+    Scenario { name: "otlp", setup: Setup::Otlp, ..CALL },
+    Scenario { name: "clickhouse", setup: Setup::ClickHouse, ..CALL },
+    Scenario { name: "two-threads", setup: Setup::TwoThreads, ..CALL },
+    Scenario { name: "cluster", setup: Setup::Cluster, ..CALL },
+    Scenario { name: "cluster-limit-unreached", setup: Setup::Cluster, policy: Policy::Limited, ..CALL },
     Scenario { name: "tools-10000", tools: 5000, ..CALL },
     Scenario { name: "keys-10000", keys: 10_000, ..CALL },
     Scenario { name: "upstreams-200", upstreams: 200, ..CALL },
     Scenario { name: "connections-5000", connections: 5000, ..CALL },
 ];
 
+const SMALL: Scenario = Scenario { name: "small", varied_tools: true, policy: Policy::Chaos, ..CALL };
+
+/// The setups of `--commands`, each with the number of rows in its audit log.
+pub const SIZES: &[(Scenario, usize)] = &[
+    (SMALL, 1000),
+    (Scenario { name: "medium", keys: 1000, tools: 250, ..SMALL }, 100_000),
+    (Scenario { name: "large", keys: 10_000, tools: 2500, ..SMALL }, 1_000_000),
+];
+
 pub fn named(name: &str) -> Result<&'static Scenario, &'static str> {
-    ALL.iter().find(|scenario| scenario.name == name).ok_or("no such scenario; --list names them")
+    let mut all = ALL.iter().chain(SIZES.iter().map(|(scenario, _)| scenario));
+    all.find(|scenario| scenario.name == name).ok_or("no such scenario; --list names them")
 }
 
 impl Scenario {
     /// Whether any gateway with the mock as its one upstream can run it.
     pub fn is_portable(&self) -> bool {
         let usual_size = self.keys == CALL.keys && self.upstreams == CALL.upstreams;
-        self.policy == Policy::Plain && self.transport != Transport::Stdio && usual_size
+        let usual_setup = (self.policy, self.wire, self.setup) == (Policy::Plain, Wire::Plain, Setup::Plain);
+        usual_setup && usual_size && self.transport != Transport::Stdio
+    }
+
+    /// Whether it is [`CALL`] with a feature on or with something grown. `call` itself then shows the method's noise.
+    pub fn varies_call(&self) -> bool {
+        (self.work, self.request, self.result) == (CALL.work, CALL.request, CALL.result) && self.connections > 1
     }
 }

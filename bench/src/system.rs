@@ -2,44 +2,52 @@
 
 use std::ffi::OsStr;
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tempfile::TempDir;
-
-/// `/proc` counts CPU time in these on every Linux platform.
-const TICK: Duration = Duration::from_millis(10);
 
 /// One core for what is timed, and another for the load and the mock.
 #[derive(Clone, Copy)]
 pub struct Cores {
     pub timed: usize,
+    /// For a second gateway thread. With only two cores, it is `other`.
+    pub second: usize,
     pub other: usize,
 }
 
 impl Cores {
-    pub fn allowed() -> Result<Self> {
-        let list = status(std::process::id(), "Cpus_allowed_list")?;
-        let cores = list.split([',', '-']).map(str::parse).collect::<Result<Vec<usize>, _>>()?;
-        let [other, .., timed] = cores[..] else { bail!("the benchmark needs two cores") };
-        Ok(Self { timed, other })
+    /// Moves this process to `other`, and gives it and its children as many descriptors as the system allows.
+    pub fn claim() -> Result<Self> {
+        static CLAIMED: OnceLock<Cores> = OnceLock::new();
+        if let Some(cores) = CLAIMED.get() {
+            return Ok(*cores);
+        }
+        let mut cores = Vec::new();
+        for range in status(std::process::id(), "Cpus_allowed_list")?.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            cores.extend(first.parse::<usize>()?..=last.parse()?);
+        }
+        let [.., second, timed] = cores[..] else { bail!("the benchmark needs two cores") };
+        let arguments = ["-apc".into(), cores[0].to_string(), std::process::id().to_string()];
+        ensure!(Command::new("taskset").args(arguments).output()?.status.success(), "taskset failed");
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+        Ok(*CLAIMED.get_or_init(|| Self { timed, second, other: cores[0] }))
     }
 }
 
-/// `program` on one core, with as many descriptors as the system allows.
-pub fn pinned(core: usize, program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -n "$(ulimit -Hn)"; exec taskset -c "$0" "$@""#, &core.to_string()]).arg(program);
+/// `program` on a core or a list of them. It ends with the thread that starts it, however that ends. Ctrl-C does not
+/// reach it, so that its last figures can still be read.
+pub fn pinned(cores: impl ToString, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL", "taskset", "-c", &cores.to_string()]).arg(program).process_group(0);
     command
-}
-
-/// Keeps this process, and the threads that it starts from now on, off the other cores.
-pub fn pin_self(core: usize) -> Result<()> {
-    let arguments = ["-pc".into(), core.to_string(), std::process::id().to_string()];
-    ensure!(Command::new("taskset").args(arguments).output()?.status.success(), "taskset failed");
-    Ok(())
 }
 
 /// Not in /tmp, which may be memory and would make every sync free.
@@ -64,11 +72,16 @@ impl Server {
         self.child.id()
     }
 
+    pub fn log(&self) -> Result<String> {
+        Ok(std::fs::read_to_string(&self.log)?)
+    }
+
     pub fn wait_until(&mut self, mut ready: impl FnMut() -> bool) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(60);
         while !ready() {
             let alive = self.child.try_wait()?.is_none() && Instant::now() < deadline;
-            ensure!(alive, "{} shows no start:\n{}", self.log.display(), std::fs::read_to_string(&self.log)?);
+            ensure!(alive, "{} shows no start:\n{}", self.log.display(), self.log()?);
+            crate::interrupt::check()?;
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
@@ -97,25 +110,18 @@ pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
     Ok(addresses)
 }
 
-/// User and system time of all threads.
+/// User and system time of all threads, past and present. `/proc/PID/stat` counts in 10 ms, too coarse for a round.
+#[allow(unsafe_code, reason = "no safe binding reads another process's clock")]
 pub fn cpu(pid: u32) -> Result<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).with_context(|| format!("no process {pid}"))?;
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    Ok(TICK * fields.skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    let (pid, mut clock, mut time) = (pid.try_into()?, 0, libc::timespec::default());
+    // SAFETY: each call writes only to the local that it is given.
+    let read = unsafe { libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
+    ensure!(read, "no process {pid}");
+    Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
 }
 
-/// [`cpu`] once the process has gone quiet, so that work it put off, such as storing audit rows, counts.
-pub fn settled_cpu(pid: u32, quiet: Duration) -> Result<Duration> {
-    let mut before = cpu(pid)?;
-    for _ in 0..100 {
-        std::thread::sleep(quiet);
-        let now = cpu(pid)?;
-        if now - before <= TICK * 2 {
-            return Ok(now);
-        }
-        before = now;
-    }
-    bail!("process {pid} stays busy with no load")
+pub fn signal(pid: u32, signal: Signal) -> Result<()> {
+    Ok(kill_process(Pid::from_raw(pid.try_into()?).context("no such process")?, signal)?)
 }
 
 /// Zombies included.

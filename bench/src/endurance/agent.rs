@@ -11,7 +11,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
 use crate::client::Reply;
-use crate::relays;
+use crate::gateway;
 use crate::scenarios::Era;
 
 /// A request that takes longer counts as unanswered.
@@ -61,7 +61,7 @@ impl Agent {
         mut params: Value,
     ) -> impl Future<Output = Result<http::Response<Incoming>>> + use<> {
         let mut request = http::Request::post(&self.url)
-            .header("authorization", format!("Bearer {}", relays::key(self.key)))
+            .header("authorization", format!("Bearer {}", gateway::key(self.key)))
             .header("content-type", "application/json")
             .header("accept", "application/json, text/event-stream")
             .header("mcp-protocol-version", self.era.revision());

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Site, agent::Agent};
-use crate::report::median;
 use crate::scenarios::Era;
+use crate::statistics::median;
 use crate::{client, system};
 
 const STARTS: usize = 21;

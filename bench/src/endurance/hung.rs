@@ -7,16 +7,16 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::{Site, agent::Agent};
-use crate::relays::Gateway;
-use crate::report::median;
+use crate::gateway::Gateway;
 use crate::scenarios::Era;
+use crate::statistics::median;
 use crate::{client, system};
 
 const WAITING: u64 = 1000;
 const CONNECTIONS: usize = 8;
 const MOST_SLOWDOWN: f64 = 2.0;
 
-pub fn hung(site: &Site, seconds: u32, rounds: u32) -> Result<()> {
+pub fn hung(site: &Site, length: Duration, rounds: u32) -> Result<()> {
     let [hung, well] = system::free_addresses()?;
     let _labs = [site.lab(hung, "modern")?, site.lab(well, "modern")?];
     let gateway = site.gateway(&format!(
@@ -24,14 +24,14 @@ pub fn hung(site: &Site, seconds: u32, rounds: u32) -> Result<()> {
     ))?;
     let (mut alone, mut beside) = (Vec::new(), Vec::new());
     client::block_on(async {
-        p99_micros(&gateway, 1).await?;
+        p99_micros(&gateway, Duration::from_secs(1)).await?;
         for _ in 0..rounds {
-            alone.push(p99_micros(&gateway, seconds).await?);
+            alone.push(p99_micros(&gateway, length).await?);
             let (mut agent, mut waiting) = (Agent::connect(&gateway.url, 1, Era::Modern).await?, JoinSet::new());
             let params = json!({"name": "hung__slow_op", "arguments": {"delay_ms": 600_000}});
             (0..WAITING).for_each(|_| drop(waiting.spawn(agent.start("tools/call", params.clone()))));
             until_waiting(&gateway, WAITING).await?;
-            beside.push(p99_micros(&gateway, seconds).await?);
+            beside.push(p99_micros(&gateway, length).await?);
             until_waiting(&gateway, WAITING).await.context("the hung calls ended early")?;
             drop(waiting);
             until_waiting(&gateway, 0).await?;
@@ -55,8 +55,8 @@ async fn until_waiting(gateway: &Gateway, calls: u64) -> Result<()> {
     anyhow::bail!("the hung upstream never had {calls} calls: {}", gateway.status().await?["upstreams"])
 }
 
-async fn p99_micros(gateway: &Gateway, seconds: u32) -> Result<f64> {
-    let (end, mut callers) = (Instant::now() + Duration::from_secs(seconds.into()), JoinSet::new());
+async fn p99_micros(gateway: &Gateway, length: Duration) -> Result<f64> {
+    let (end, mut callers) = (Instant::now() + length, JoinSet::new());
     for _ in 0..CONNECTIONS {
         let mut agent = Agent::connect(&gateway.url, 0, Era::Modern).await?;
         callers.spawn(async move {

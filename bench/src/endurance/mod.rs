@@ -8,14 +8,14 @@ mod soak;
 mod streams;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use anyhow::Result;
 use tempfile::TempDir;
 
 pub use self::{bridge::bridge, hung::hung, reload::reload, soak::soak, streams::idle_streams};
-use crate::relays::{self, Gateway};
+use crate::gateway::{self, Gateway};
+use crate::scenarios::Wire;
 use crate::system::{self, Cores, Server};
 
 const KEYS: usize = 4;
@@ -28,12 +28,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(binary: &Path) -> Result<Self> {
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        let (binary, cores) = (binary.canonicalize().context("no such binary")?, Cores::allowed()?);
-        system::pin_self(cores.other)?;
-        Ok(Self { binary, cores, dir: system::scratch()? })
+    pub fn new(binary: PathBuf) -> Result<Self> {
+        Ok(Self { binary, cores: Cores::claim()?, dir: system::scratch()? })
     }
 
     fn lab(&self, address: SocketAddr, era: &str) -> Result<Server> {
@@ -45,7 +41,11 @@ impl Site {
     /// Every key may do everything.
     fn gateway(&self, upstreams: &str) -> Result<Gateway> {
         let access = "[chaos]\nenabled = true\n[grants.bench]\nupstreams = ['*']\naccess = 'write'\n";
-        let settings = [upstreams, access, &relays::keys(KEYS, "")?].concat();
-        Gateway::with_settings(&self.binary, &settings, self.dir.path(), self.cores)
+        self.configured(&[upstreams, access, &gateway::keys(KEYS, "")?].concat())
+    }
+
+    fn configured(&self, tables: &str) -> Result<Gateway> {
+        let toolweir = system::pinned(self.cores.timed, &self.binary);
+        Gateway::start(toolweir, Wire::Plain, &format!("threads = 1\n{tables}"), self.dir.path())
     }
 }

@@ -7,20 +7,20 @@ use serde_json::json;
 
 use super::{Site, agent::Agent};
 use crate::client;
-use crate::relays::{self, Gateway};
-use crate::report::median;
+use crate::gateway;
 use crate::scenarios::Era;
+use crate::statistics::median;
 
 const KEYS: usize = 10_000;
 const MOST_MILLIS: f64 = 1000.0;
 
 pub fn reload(site: &Site, rounds: u32) -> Result<()> {
-    let (dir, mut keys) = (site.dir.path(), relays::keys(KEYS, "")?);
+    let (dir, mut keys) = (site.dir.path(), gateway::keys(KEYS, "")?);
     let settings = format!("[grants.bench]\nupstreams = ['*']\n{keys}");
-    let gateway = Gateway::with_settings(&site.binary, &settings, dir, site.cores)?;
+    let gateway = site.configured(&settings)?;
     let ([path, draft], mut millis) = (["toolweir.toml", "draft.toml"].map(|name| dir.join(name)), Vec::new());
     for new in KEYS..KEYS + rounds as usize {
-        let more = relays::keys(new + 1, "")?;
+        let more = gateway::keys(new + 1, "")?;
         std::fs::write(&draft, std::fs::read_to_string(&path)? + &more[keys.len()..])?;
         keys = more;
         let started = Instant::now();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::{KEYS, Site, agent::Agent};
-use crate::relays::Gateway;
+use crate::gateway::Gateway;
 use crate::scenarios::Era;
 use crate::system::Server;
 use crate::{client, system};
@@ -45,8 +45,8 @@ struct Soak<'a> {
 }
 
 /// The first fifth of the time fills caches and pools. The rest must add nothing.
-pub fn soak(site: &Site, seconds: u32) -> Result<()> {
-    let (mut soak, length) = (Soak::start(site)?, Duration::from_secs(seconds.into()));
+pub fn soak(site: &Site, length: Duration) -> Result<()> {
+    let mut soak = Soak::start(site)?;
     let warm = soak.stretch(length / 5)?;
     let mut last = None;
     for _ in 0..4 {

@@ -2,7 +2,7 @@
 # Lints and type-checks the harness's shell, TypeScript and Python, and the console's script and stylesheet.
 source "$(dirname "$0")/../lib.sh"
 
-shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" "$ROOT"/bench/{console,manifest,run} run ./*.sh steps/*.sh
+shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" "$ROOT"/bench/{console,run} run ./*.sh steps/*.sh
 
 tsc
 biome ci --error-on-warnings --colors=off

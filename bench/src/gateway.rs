@@ -1,16 +1,17 @@
-//! The two things that are timed: the gateway and nginx.
+//! A running toolweir, and its configuration.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::client::{self, Reply};
-use crate::scenarios::{Policy, Scenario, Transport};
-use crate::system::{self, Cores, Server, pinned};
+use crate::scenarios::{Policy, Scenario, Transport, Wire};
+use crate::system::{self, Cores, Server};
 
 pub fn upstream_name(index: usize) -> String {
     format!("up{index:03}")
@@ -24,35 +25,24 @@ pub struct Gateway {
     pub server: Server,
     pub url: String,
     pub ready_after: Duration,
-    admin: SocketAddr,
+    pub admin: SocketAddr,
 }
 
-const ADMIN_TOKEN: &str = "bench-admin-token-0123456789abcdef0123456789";
+pub const ADMIN_TOKEN: &str = "bench-admin-token-0123456789abcdef0123456789";
 
 impl Gateway {
-    pub fn start(binary: &Path, scenario: &Scenario, mock: SocketAddr, dir: &Path, cores: Cores) -> Result<Self> {
-        let gateway =
-            Self::with_settings(binary, &(upstreams(scenario, mock, cores)? + &access(scenario, mock)?), dir, cores)?;
-        if scenario.policy == Policy::Chaos {
-            gateway.add_fault(&json!({"kind": "timeout", "tool": "never_called_*"}))?;
-        }
-        Ok(gateway)
-    }
-
-    /// `settings` is the configuration apart from the listeners.
-    pub fn with_settings(binary: &Path, settings: &str, dir: &Path, cores: Cores) -> Result<Self> {
+    /// `toolweir` runs the binary. `settings` continues the table `[server]`, which has its listener.
+    pub fn start(mut toolweir: Command, wire: Wire, settings: &str, dir: &Path) -> Result<Self> {
         let ([listen, admin], path) = (system::free_addresses()?, dir.join("toolweir.toml"));
-        let listeners = format!(
-            "[server]\nlisten = '{listen}'\nthreads = 1\n[admin]\nlisten = '{admin}'\ntoken = '{ADMIN_TOKEN}'\n"
-        );
+        let listeners =
+            format!("[admin]\nlisten = '{admin}'\ntoken = '{ADMIN_TOKEN}'\n[server]\nlisten = '{listen}'\n");
         std::fs::write(&path, listeners + settings)?;
 
         let started = Instant::now();
-        let mut server =
-            Server::spawn(pinned(cores.timed, binary).args(["serve", "-c"]).arg(path), &dir.join("gateway.log"))?;
+        let mut server = Server::spawn(toolweir.args(["serve", "-c"]).arg(path), &dir.join("gateway.log"))?;
         let readyz = format!("http://{admin}/readyz");
         server.wait_until(|| client::send(&readyz, &Vec::new(), None).is_ok_and(|reply| reply.status == 200))?;
-        Ok(Self { server, url: format!("http://{listen}/mcp"), ready_after: started.elapsed(), admin })
+        Ok(Self { server, url: wire.url(listen), ready_after: started.elapsed(), admin })
     }
 
     pub fn add_fault(&self, fault: &Value) -> Result<()> {
@@ -71,13 +61,34 @@ impl Gateway {
         reply.json()?["total"]["count"].as_u64().with_context(|| format!("no audit count: {}", reply.describe()))
     }
 
+    /// Fails unless the count comes to exactly `requests`. Folded rows are stored only when their window closes.
+    pub fn wait_until_audited(&self, method: &str, requests: u64) -> Result<u64> {
+        let started = Instant::now();
+        loop {
+            let count = self.audited(method)?;
+            if count == requests {
+                return Ok(count);
+            }
+            let may_come = count < requests && started.elapsed() < Duration::from_secs(30);
+            ensure!(may_come, "the audit log counts {count} requests, but {requests} were answered");
+            crate::interrupt::check()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    pub fn first_warning(&self) -> Result<Option<String>> {
+        let log = self.server.log()?;
+        let warning = log.lines().find(|line| line.contains("WARN") || line.contains("ERROR"));
+        Ok(warning.map(|line| format!("the gateway logged `{line}`")))
+    }
+
     async fn admin(&self, path: &str, body: Option<String>) -> Result<Reply> {
         let headers = vec![("authorization".into(), format!("Bearer {ADMIN_TOKEN}"))];
         client::fetch(&format!("http://{}/api/v1/{path}", self.admin), &headers, body).await
     }
 }
 
-fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<String> {
+pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<String> {
     let source = match scenario.transport {
         Transport::Stdio => {
             let args = json!(["-c", cores.other.to_string(), std::env::current_exe()?, "--serve-stdio", scenario.name]);
@@ -91,13 +102,14 @@ fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<Stri
     Ok((0..scenario.upstreams).map(table).collect())
 }
 
-fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
+pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
     let oauth = crate::jwt::settings(mock);
     let (grant, limit) = match scenario.policy {
         Policy::Plain => ("", ""),
         Policy::Condition => (r#"when = 'args.repo.startsWith("acme/") && args.limit <= 50'"#, ""),
         Policy::Denied => ("except = ['search_*']", ""),
         Policy::RateLimited => ("", "rate_limit = '1/h'"),
+        Policy::Limited => ("", "rate_limit = '6000000/m'"),
         Policy::Write => ("access = 'write'", ""),
         Policy::Token => (&*oauth, ""),
         Policy::Chaos => ("[chaos]\nenabled = true", ""),
@@ -116,33 +128,4 @@ pub fn keys(count: usize, limit: &str) -> Result<String> {
         )?;
     }
     Ok(toml)
-}
-
-/// nginx at its best: one process, kept-alive upstream connections, no log and no temporary files.
-pub fn start_nginx(mock: SocketAddr, dir: &Path, cores: Cores) -> Result<(Server, String)> {
-    let [listen] = system::free_addresses()?;
-    let temp =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path temp;")).join(" ");
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; error_log stderr warn;
-         events {{ worker_connections 16384; }}
-         http {{
-           access_log off; {temp}
-           keepalive_requests 1000000000; client_max_body_size 16m; client_body_buffer_size 2m;
-           upstream mock {{ server {mock}; keepalive 8192; keepalive_requests 1000000000; }}
-           server {{
-             listen {listen} backlog=8192;
-             location / {{
-               proxy_pass http://mock; proxy_http_version 1.1; proxy_set_header Connection '';
-               proxy_buffers 32 64k; proxy_max_temp_file_size 0;
-             }}
-           }}
-         }}"
-    );
-    std::fs::write(dir.join("nginx.conf"), config)?;
-    let server = Server::spawn(
-        pinned(cores.timed, "nginx").arg("-p").arg(dir).args(["-c", "nginx.conf"]),
-        &dir.join("nginx.log"),
-    )?;
-    Ok((server.listening(listen)?, format!("http://{listen}/mcp")))
 }

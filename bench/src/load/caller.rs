@@ -1,14 +1,14 @@
 //! The requests of a scenario, and the check of one reply in full.
 
 use anyhow::{Context, Result, ensure};
+use http::HeaderMap;
 use serde_json::{Value, json};
 
-use crate::client::{self, Headers, Reply};
-use crate::scenarios::{Era, Policy, Scenario, Transport, Work};
-use crate::{payload, relays};
-
-/// Stands where `load.lua` puts an id of the same width.
-const ID: &str = "100000000";
+use super::Target;
+use super::plan::{ID, Plan, Template};
+use crate::client::{Headers, Reply};
+use crate::scenarios::{Era, Policy, Scenario, Shape, Transport, Work};
+use crate::{gateway, payload};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
@@ -17,35 +17,19 @@ pub enum Peer {
     Other,
 }
 
-/// What `load.lua` sends, and what it demands of each reply.
-pub struct Plan {
-    pub requests: String,
-    pub status: u16,
-    pub text: &'static str,
-    pub least_bytes: usize,
-}
-
-pub struct Caller<'a> {
-    pub scenario: &'a Scenario,
+pub struct Caller {
+    pub scenario: &'static Scenario,
     pub peer: Peer,
-    pub url: &'a str,
+    pub target: Target,
     pub headers: Headers,
 }
 
-pub fn method(scenario: &Scenario) -> &'static str {
-    match scenario.work {
-        Work::Call => "tools/call",
-        Work::Read => "resources/read",
-        Work::List => "tools/list",
-    }
-}
-
-impl Caller<'_> {
+impl Caller {
     /// Does the handshake, checks one reply against the mock's payload, and lays the load out.
-    pub fn plan(mut self) -> Result<Plan> {
+    pub(super) async fn plan(&mut self) -> Result<Plan> {
         let scenario = self.scenario;
-        self.open()?;
-        let listed = self.listed_name()?;
+        self.open().await?;
+        let listed = self.listed_name().await?;
         // A growth row spreads its calls over all that grew; the others keep one key on one tool.
         let spread = |count: usize| if count >= 200 && self.peer != Peer::Other { count } else { 1 };
         let (upstreams, tools, keys) = (spread(scenario.upstreams), spread(scenario.tools), spread(scenario.keys));
@@ -53,7 +37,7 @@ impl Caller<'_> {
         let request = |index: usize| {
             let tool = payload::tool_name(index / upstreams % tools);
             let name =
-                listed.clone().unwrap_or_else(|| format!("{}__{tool}", relays::upstream_name(index % upstreams)));
+                listed.clone().unwrap_or_else(|| format!("{}__{tool}", gateway::upstream_name(index % upstreams)));
             self.work(&name, index % keys)
         };
 
@@ -63,16 +47,30 @@ impl Caller<'_> {
             _ => (200, payload::MARK),
         };
         // The first call uses a rate limit up.
-        self.send(request(0))?;
-        let reply = self.send(request(0))?;
+        self.send(request(0)).await?;
+        let reply = self.send(request(0)).await?;
         ensure!(reply.status == status && reply.body.contains(text), "{}", reply.describe());
         if text == payload::MARK {
             self.check(&reply).with_context(|| reply.describe())?;
         }
-        let uri: http::Uri = self.url.parse()?;
-        let requests = (0..keys.max(upstreams * tools)).map(|index| wire(&uri, request(index))).collect();
+        let mut probes = 2;
+        if self.peer == Peer::Toolweir && scenario.request.shape == Shape::Rows {
+            self.prove_schema_is_checked(request(0)).await?;
+            probes += 1;
+        }
+        let requests = (0..keys.max(upstreams * tools)).map(request);
+        let template = |(headers, body): (Headers, String)| Ok(Template::new(self.header_map(&headers)?, &body));
+        let requests = requests.map(template).collect::<Result<_>>()?;
         // Ids and counters in a reply vary in width.
-        Ok(Plan { requests, status, text, least_bytes: reply.body.len().saturating_sub(32) })
+        Ok(Plan { requests, probes, status, text, least_bytes: reply.body.len().saturating_sub(32) })
+    }
+
+    /// The gateway passes on a call that is too costly to judge, which would look cheap.
+    async fn prove_schema_is_checked(&self, (headers, body): (Headers, String)) -> Result<()> {
+        let (before, after) = body.rsplit_once(r#""state":""#).context("the arguments have no rows")?;
+        let reply = self.send((headers, format!(r#"{before}"state":"not-{after}"#))).await?;
+        ensure!(reply.json()?["result"]["isError"] == true, "a wrong last row passed: {}", reply.describe());
+        Ok(())
     }
 
     fn check(&self, reply: &Reply) -> Result<()> {
@@ -93,26 +91,26 @@ impl Caller<'_> {
         Ok(())
     }
 
-    fn open(&mut self) -> Result<()> {
+    async fn open(&mut self) -> Result<()> {
         if self.scenario.client == Era::Modern {
             return Ok(());
         }
         let info = json!({"name": "bench", "version": "1"});
         let params = json!({"protocolVersion": Era::Legacy.revision(), "capabilities": {}, "clientInfo": info});
-        let session = self.send(self.message("initialize", params, 0))?.session;
+        let session = self.send(self.message("initialize", params, 0)).await?.session;
         self.headers.extend(session.map(|id| ("mcp-session-id".into(), id)));
         let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-        self.send((self.message("", json!({}), 0).0, initialized.to_string())).map(drop)
+        self.send((self.message("", json!({}), 0).0, initialized.to_string())).await.map(drop)
     }
 
     /// What the peer calls the resource or tool, where only its list can tell.
-    fn listed_name(&self) -> Result<Option<String>> {
+    async fn listed_name(&self) -> Result<Option<String>> {
         let (method, pointer) = match (self.peer, self.scenario.work) {
             (_, Work::Read) => ("resources/list", "/result/resources/0/uri"),
             (Peer::Other, Work::Call) => ("tools/list", "/result/tools/0/name"),
             _ => return Ok(None),
         };
-        let reply = self.send(self.message(method, json!({}), 0))?;
+        let reply = self.send(self.message(method, json!({}), 0)).await?;
         let name = reply.json()?.pointer(pointer).and_then(Value::as_str).map(String::from);
         name.with_context(|| format!("{method} is empty: {}", reply.describe())).map(Some)
     }
@@ -124,12 +122,12 @@ impl Caller<'_> {
             if scenario.transport == Transport::Sse {
                 params["_meta"]["progressToken"] = json!(ID);
             }
-            self.message(method(scenario), params, key)
+            self.message(scenario.work.method(), params, key)
         };
         match scenario.work {
             Work::Call => call(scenario.request.arguments(|empty| call(empty).1.len())),
-            Work::Read => self.message(method(scenario), json!({"uri": name}), key),
-            Work::List => self.message(method(scenario), json!({}), key),
+            Work::Read => self.message(scenario.work.method(), json!({"uri": name}), key),
+            Work::List => self.message(scenario.work.method(), json!({}), key),
         }
     }
 
@@ -139,7 +137,8 @@ impl Caller<'_> {
         add("accept", "application/json, text/event-stream");
         add("mcp-protocol-version", era.revision());
         if self.peer != Peer::Other {
-            let credential = if self.scenario.policy == Policy::Token { crate::jwt::token() } else { relays::key(key) };
+            let credential =
+                if self.scenario.policy == Policy::Token { crate::jwt::token() } else { gateway::key(key) };
             add("authorization", &format!("Bearer {credential}"));
         }
         if era == Era::Modern {
@@ -152,19 +151,16 @@ impl Caller<'_> {
         (headers, format!(r#"{{"jsonrpc":"2.0","id":{ID},"method":"{method}","params":{params}}}"#))
     }
 
-    fn send(&self, (headers, body): (Headers, String)) -> Result<Reply> {
-        client::send(self.url, &headers, Some(body))
+    fn header_map(&self, headers: &Headers) -> Result<HeaderMap> {
+        let host = self.target.host().map(|host| ("host", host));
+        let given = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let all = host.into_iter().chain([("content-type", "application/json")]).chain(given);
+        all.map(|(name, value)| Ok((name.parse::<http::HeaderName>()?, value.parse()?))).collect()
     }
-}
 
-/// A request as `load.lua` reads it: byte 2 where an id goes, byte 1 at the end.
-fn wire(uri: &http::Uri, (headers, body): (Headers, String)) -> String {
-    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    format!(
-        "POST {} HTTP/1.1\r\nhost: {}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{headers}\r\n{}\u{1}",
-        uri.path_and_query().map_or("/", |path| path.as_str()),
-        uri.authority().map_or("", |authority| authority.as_str()),
-        body.len(),
-        body.replace(ID, "\u{2}"),
-    )
+    async fn send(&self, (headers, body): (Headers, String)) -> Result<Reply> {
+        let (request, mut reply) = ((self.header_map(&headers)?, body.into()), Vec::new());
+        let head = self.target.post(&mut self.target.connect().await?, request, &mut reply).await?;
+        Reply::new(&head, reply)
+    }
 }
