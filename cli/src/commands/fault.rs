@@ -155,11 +155,13 @@ async fn add(client: &Client, args: Add) -> anyhow::Result<()> {
         return output::json(&fault);
     }
     output::line(&fault.id)?;
-    let FaultSpec { kind, upstream, count, ttl, .. } = &fault.spec;
+    let FaultSpec { kind, upstream, tool, key, count, ttl, .. } = &fault.spec;
     let upstream = upstream.as_deref().unwrap_or("every upstream");
+    let tool = tool.as_ref().map(|tool| format!("the tool {tool} of ")).unwrap_or_default();
+    let key = key.as_ref().map(|key| format!(", for the key {key}")).unwrap_or_default();
     let hits = count.map(|count| format!("{} or ", human::count(count as usize, "hit"))).unwrap_or_default();
     let ttl = ttl.map(config::format_duration).unwrap_or_default();
-    output::note(format_args!("Added a {kind} fault on {upstream}. It ends by itself after {hits}{ttl}."));
+    output::note(format_args!("Added a {kind} fault on {tool}{upstream}{key}. It ends by itself after {hits}{ttl}."));
     Ok(())
 }
 
