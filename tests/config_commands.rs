@@ -58,9 +58,8 @@ impl Home {
 }
 
 #[tokio::test]
-async fn the_production_example_is_valid_once_it_has_a_lock() {
-    let home = Home::empty();
-    home.write(&include_str!("../examples/production.toml").replace("/var/lib/toolweir", "data"));
+async fn a_file_that_requires_a_lock_is_valid_once_it_has_one() {
+    let home = Home::with("manifest.required = true");
     home.refuses("validate --no-secrets", "toolweir manifest approve").await;
     fs::write(home.path("toolweir.lock"), r#"{"version": 1, "upstreams": {}}"#).unwrap();
     assert!(home.run("validate --no-secrets").await.success().contains("is valid"));

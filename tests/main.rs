@@ -15,6 +15,7 @@ mod experiments;
 mod faults;
 mod lab;
 mod manifest;
+mod manual;
 mod oauth;
 mod protocol;
 mod registry;

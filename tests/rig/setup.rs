@@ -31,7 +31,7 @@ impl Setup {
             .set("audit", "fold_above = '1000000/s'")
     }
 
-    pub(super) fn parse(toml: &str) -> Setup {
+    pub fn parse(toml: &str) -> Setup {
         let document = toml.parse().unwrap_or_else(|error| panic!("the test's own TOML is invalid: {error}"));
         Setup { document, env: Vec::new(), files: Vec::new() }
     }

@@ -1,0 +1,86 @@
+//! The manual is read from its own pages, so that none can drift from the product.
+//!
+//! The README and the guides are followed from top to bottom:
+//!
+//! | Block | Is |
+//! |---|---|
+//! | `sh` | Run line by line. A command must exit 0, unless it ends in a comment such as `# exits 1` |
+//! | `console` | Likewise for its `$ ` lines. What follows one is its whole output, as [`transcript`] reads it |
+//! | `toml`, `yaml` | Saved under the name in its first line, a comment. TOML is merged into a file that exists |
+
+mod page;
+mod reader;
+mod reference;
+mod transcript;
+
+use reader::Walk;
+
+/// A loaded machine may miss the deadlines that suit a reader's.
+const PATIENT_CHECK: (&str, &str) = ("toolweir check ", "toolweir check --timeout 40s ");
+
+#[tokio::test]
+async fn the_readme() {
+    let walk = Walk {
+        before: r#"
+$ toolweir lab &
+$ echo '{"mcpServers": {"shop": {"command": "toolweir", "args": ["lab", "--stdio"]}}}' > .mcp.json
+$ echo lab-demo-token > token.txt"#,
+        swaps: &[
+            ("cargo run --release -- demo", "toolweir demo --once"),
+            ("https://mcp.example.com/mcp", "http://127.0.0.1:8810/secure/mcp"),
+        ],
+        not_run: &[
+            ("cargo test --workspace", "it is running"),
+            ("cargo install --locked --path cli", "a release build takes ten minutes"),
+        ],
+        after: "
+$ toolweir status
+…
+github ready …
+shop ready …",
+        ..Walk::default()
+    };
+    walk.follow("README.md").await;
+}
+
+#[tokio::test]
+async fn the_production_guide() {
+    // Without a terminal, it cannot ask.
+    let swaps = &[("manifest approve", "manifest approve --yes")];
+    Walk { swaps, ..Walk::default() }.follow("docs/production.md").await;
+}
+
+#[tokio::test]
+async fn the_staging_guide() {
+    let swaps = &[("\"10s\"", "\"1s\""), ("sleep 1;", "sleep 0.1;")];
+    Walk { swaps, counts_vary: &["toolweir fault run"], ..Walk::default() }.follow("docs/staging.md").await;
+}
+
+#[tokio::test]
+async fn the_support_guide() {
+    let walk = Walk {
+        // These tests need nothing but Rust.
+        swaps: &[("openssl rand -hex 32", "echo 0123456789abcdef0123456789abcdef")],
+        after: "
+$ cat denied.csv
+id,time,…
+…
+…,shop-only,…,not_granted,…
+…",
+        ..Walk::default()
+    };
+    walk.follow("docs/support.md").await;
+}
+
+#[tokio::test]
+async fn the_rollout_guide() {
+    let walk = Walk {
+        swaps: &[PATIENT_CHECK, ("client: 2s, gateway: 50ms", "client: 40s, gateway: 40s")],
+        after: "
+$ grep -l 'rate_limit on shop' report.xml report.html
+report.xml
+report.html",
+        ..Walk::default()
+    };
+    walk.follow("docs/rollout.md").await;
+}
