@@ -46,6 +46,53 @@ free_port() {
   python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
 }
 
+# install_debian COMMAND:PACKAGE...: installs the packages whose commands are missing.
+install_debian() {
+  local pair missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  for pair; do command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}"); done
+  ((${#missing[@]} > 0)) || return 0
+  command -v apt-get >/dev/null || fail "install ${missing[*]}"
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}" >"$SCRATCH/apt.log"
+}
+
+# install_conda NAME PACKAGE=VERSION...: installs them from conda-forge into $TOOLS/NAME, and puts them on the PATH.
+install_conda() {
+  local prefix=$TOOLS/$1
+  shift
+  if [[ ! -f $prefix/.installed || $(<"$prefix/.installed") != "$*" ]]; then
+    command -v micromamba >/dev/null || fail "install micromamba, to have $* installed here"
+    echo "Installing $*"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
+    echo "$*" >"$prefix/.installed"
+  fi
+  PATH=$prefix/bin:$PATH
+}
+
+# install_clickhouse: sets $CLICKHOUSE_PYTHON, which can run clickhouse_server.py.
+# It has its own environment because it is large, and needs none of the packages that it asks for.
+install_clickhouse() {
+  local version=26.9.0
+  local engine=$TOOLS/clickhouse-$version
+  if [[ ! -f $engine/.installed ]]; then
+    echo "Installing ClickHouse"
+    python3 -m venv "$engine"
+    "$engine/bin/pip" install --quiet --disable-pip-version-check --no-deps "chdb-core==$version"
+    touch "$engine/.installed"
+  fi
+  export CLICKHOUSE_PYTHON=$engine/bin/python
+}
+
+# runs_demo BINARY: checks that it gives the whole tour, from outside the checkout and with an empty environment.
+runs_demo() {
+  local tour
+  tour=$(cd / && timeout 120 env -i "$1" demo --once)
+  [[ $tour == *"Hello, Ada!"*"That was the tour."* ]] || fail "$1 did not give the tour: $tour"
+  echo "$1 gave the tour"
+}
+
 stop_started() {
   local pid
   for pid in ${started[@]+"${started[@]}"}; do

@@ -6,14 +6,7 @@ find_chromium() {
   command -v "${CHROMIUM:-chromium}" || command -v chromium-browser || command -v google-chrome
 }
 
-if ! find_chromium >/dev/null; then
-  command -v apt-get >/dev/null || fail "install Chromium, or set CHROMIUM to it"
-  echo "Installing Chromium"
-  as_root=(env DEBIAN_FRONTEND=noninteractive)
-  ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" apt-get install -qq --yes --no-install-recommends chromium >"$SCRATCH/apt.log"
-fi
+find_chromium >/dev/null || install_debian chromium:chromium
 CHROMIUM=$(find_chromium)
 export CHROMIUM
 
