@@ -9,6 +9,7 @@ mod commands;
 mod config_commands;
 mod console;
 mod demo;
+mod deployment;
 mod durability;
 mod endpoint;
 mod experiments;

@@ -67,6 +67,12 @@ impl Client {
         self.get(&["status"], &[]).await
     }
 
+    /// Succeeds if `/readyz` does, which takes any token.
+    pub async fn ready(&self) -> Result<(), ClientError> {
+        let url = self.base.join("readyz").map_err(|error| ClientError::Setup(error.to_string()))?;
+        self.send(Method::GET, url, Vec::new()).await.map(drop)
+    }
+
     /// Oldest first.
     pub async fn faults(&self) -> Result<Vec<Fault>, ClientError> {
         self.get::<List<Fault>>(&["faults"], &[]).await.map(|list| list.items)

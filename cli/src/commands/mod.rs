@@ -4,6 +4,7 @@ mod audit;
 mod bridge;
 mod check;
 mod client;
+mod completions;
 mod demo;
 mod entries;
 mod fault;
@@ -14,6 +15,7 @@ mod key;
 mod key_explain;
 mod lab;
 mod manifest;
+mod ready;
 mod secret;
 mod serve;
 mod status;
@@ -37,6 +39,8 @@ pub enum Command {
     Serve(serve::Args),
     /// Show how the running gateway and its upstreams are doing
     Status(status::Args),
+    /// Exit 0 if the gateway on this machine is ready, for a container's health check
+    Ready,
     /// List and call the tools of the gateway, or of any MCP server
     Tools(tools::Args),
     /// Find out who called what, why it was refused, and where the time went
@@ -61,6 +65,8 @@ pub enum Command {
     Client(client::Args),
     /// Join a client that speaks stdio to an HTTP MCP endpoint
     Bridge(bridge::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -71,6 +77,7 @@ impl Command {
             Self::Validate(args) => validate::run(args, global),
             Self::Serve(args) => serve::run(args, global),
             Self::Status(args) => status::run(args, global),
+            Self::Ready => Ok(ready::run(global)),
             Self::Tools(args) => tools::run(args, global),
             Self::Audit(args) => audit::run(args, global),
             Self::Fault(args) => fault::run(args, global),
@@ -83,6 +90,7 @@ impl Command {
             Self::Secret(args) => secret::run(args, global),
             Self::Manifest(args) => manifest::run(args, global),
             Self::Lab(args) => lab::run(args),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `toolweir serve`.
 
-use std::process::ExitCode;
+use std::{os::unix::net::UnixDatagram, process::ExitCode};
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -20,7 +20,17 @@ pub fn run(Args {}: Args, global: &Global) -> anyhow::Result<ExitCode> {
         let mut stop = Stop::new()?;
         // People send it to reload, which happens by itself. Unhandled, it would end every call.
         let _hangup = signal(SignalKind::hangup())?;
-        admin::Service::start(watch, config)?.run(async || stop.requested().await).await;
+        let service = admin::Service::start(watch, config)?;
+        notify_systemd();
+        service.run(async || stop.requested().await).await;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// With `Type=notify`, `systemctl start` waits for this, and so fails on a bad file or a busy port.
+fn notify_systemd() {
+    let Some(path) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    if let Err(error) = UnixDatagram::unbound().and_then(|socket| socket.send_to(b"READY=1", path)) {
+        tracing::warn!(%error, "cannot tell systemd that the gateway has started");
+    }
 }
