@@ -1,0 +1,11 @@
+# An overlay for staging, alone or after your other values: `toolweir fault` and the console may break upstreams.
+# Give staging a Valkey and a cluster-secret of its own, since replicas that share them share faults.
+settings:
+  chaos:
+    enabled: true
+  audit:
+    retention: 14d
+
+# Its own table, or its retention would become production's.
+clickhouse:
+  database: toolweir_staging
