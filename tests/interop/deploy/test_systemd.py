@@ -1,0 +1,63 @@
+"""deploy/systemd."""
+
+import re
+import shlex
+import socket
+import unittest
+
+from stage import DEPLOY, TOOLWEIR, Process, attempt, call, folder, run, until
+
+UNIT = DEPLOY / "systemd/toolweir.service"
+
+
+def setting(name):
+    return re.findall(f"^{name}=(.*)", UNIT.read_text(), re.MULTILINE)[0]
+
+
+def system_calls(group):
+    names = re.findall(r"^ +([@\w-]+)$", run("systemd-analyze", "syscall-filter", group), re.MULTILINE)
+    return {each for name in names for each in (system_calls(name) if name.startswith("@") else [name])}
+
+
+class Systemd(unittest.TestCase):
+    def test_systemd_accepts_the_unit_and_its_user(self):
+        root = folder("machine")
+        unit = root / UNIT.name
+        unit.write_text(UNIT.read_text().replace("/usr/local/bin/toolweir", str(TOOLWEIR)))
+        verified = attempt("systemd-analyze", "verify", unit)
+        self.assertEqual((verified.returncode, verified.stdout + verified.stderr), (0, ""))
+        run("systemd-analyze", "security", "--offline=true", "--threshold=16", unit)
+        (root / "etc").mkdir()
+        run("systemd-sysusers", f"--root={root}", DEPLOY / "systemd/toolweir.sysusers")
+        self.assertIn(f"{setting('User')}:", (root / "etc/passwd").read_text())
+
+    def test_its_command_keeps_within_its_filters_with_a_child(self):
+        home = folder("service")
+        config, trace = home / "toolweir.toml", home / "trace"
+        shipped = (DEPLOY / "systemd/toolweir.toml").read_text()
+        child = f'[upstreams.lab]\ncommand = "{TOOLWEIR}"\nargs = ["lab", "--stdio"]\n'
+        config.write_text(shipped.replace(f'"/var/lib/{setting("StateDirectory")}"', '"state"') + child)
+        key = run(TOOLWEIR, "-c", config, "key", "create", "agent", "--grant", "read").strip()
+
+        def command(name):
+            return [TOOLWEIR, *shlex.split(setting(name).replace("/etc/toolweir", shlex.quote(str(home))))[1:]]
+
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            # The scratch folder's path may be too long for a socket.
+            systemd.bind(notify := "/run/notify")
+            systemd.settimeout(60)
+            traced = ["strace", "-f", "-o", trace, "-E", f"NOTIFY_SOCKET={notify}", *command("ExecStart")]
+            with Process("service", traced) as service:
+                self.assertEqual(systemd.recv(100), b"READY=1")
+                self.assertEqual(call("http://127.0.0.1:8800", key, "lab__greet", name="Ada"), "ok")
+                run(*command("ExecReload"))
+                until("the row", lambda: "greet" in run(TOOLWEIR, "-c", config, "audit", "query"))
+                # With -o, strace leaves the signal to the gateway.
+                service.terminate()
+                self.assertEqual(service.child.wait(60), 0)
+        self.assertTrue((home / "state/journal").is_dir())
+        used = set(re.findall(r"^\d+ +(\w+)\(", trace.read_text(), re.MULTILINE))
+        self.assertIn("fdatasync", used)
+        self.assertEqual(used - system_calls(setting("SystemCallFilter")), set())
+        families = set(re.findall(r"socket\((AF_\w+)", trace.read_text()))
+        self.assertEqual(families - set(setting("RestrictAddressFamilies").split()), set())
