@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use audit::{Outcome, OutcomeKind, Recorded};
 use futures_util::future::try_join_all;
 use gateway::{
     Gateway, Operator,
@@ -61,7 +62,8 @@ pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Opera
     let (writer, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
     blocking(move || {
         let (config, offers) = (writer.config(), writer.offers());
-        edit_lock(&config, |lock, exists| {
+        let mut rows = Vec::new();
+        let written = edit_lock(&config, |lock, exists| {
             let changes = apply(lock, pending(&config, lock, &offers), &offers, &approvals)?;
             let is_left_out = |(upstream, tool): (&str, &Tool)| lock.get(upstream, tool.name()).is_none();
             if !exists && offers.iter().flat_map(Offer::all).any(is_left_out) {
@@ -71,11 +73,15 @@ pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Opera
             }
             let by = Operator { actor: &actor, address: &address };
             let recorded = Handle::current().block_on(try_join_all(changes.iter().map(|it| record(&writer, by, it))));
-            recorded.map(drop).map_err(|error| {
+            rows = recorded.map_err(|error| {
                 let detail = format!("the approval cannot be recorded, so it was not made: {error}");
                 Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
-            })
-        })
+            })?;
+            Ok(())
+        });
+        let kind = if written.is_ok() { OutcomeKind::Ok } else { OutcomeKind::Failed };
+        rows.into_iter().for_each(|row| row.complete(&Outcome { kind, ..Outcome::default() }));
+        written
     })
     .await?;
     gateway.reload().await;
@@ -126,11 +132,11 @@ fn apply(
     Ok(made)
 }
 
-async fn record(gateway: &Gateway, by: Operator<'_>, change: &Change) -> Result<(), audit::Unavailable> {
+async fn record(gateway: &Gateway, by: Operator<'_>, change: &Change) -> Result<Recorded, audit::Unavailable> {
     let digest = change.digest.map(|digest| format!(", digest {digest}")).unwrap_or_default();
     let detail =
         format!("{} {} ({}){digest}", change.status.as_str(), visible(&redact(&change.tool)), change.grade.as_str());
-    gateway.record_change(by, "manifest/approve", &change.upstream, &detail).await
+    gateway.begin_change(by, "manifest/approve", &change.upstream, &detail).await
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {

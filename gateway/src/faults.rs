@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use audit::{Outcome, OutcomeKind};
 use mcp::translate;
 use policy::{Effect, FaultError, FaultKind, FaultSpec, LiveFault};
 use upstream::Fault;
@@ -27,13 +28,16 @@ impl Gateway {
         if !self.config().chaos.enabled {
             return Err(ChaosError::Disabled);
         }
-        let fault = self.faults.add(spec, Instant::now())?;
-        let recorded = self.record_fault("faults/add", &fault, by).await;
-        if recorded.is_err() {
-            self.faults.remove(&fault.id, Instant::now());
-        }
+        let spec = policy::Fault::new(spec)?.spec().clone();
+        let recorded = self.begin_change(by, "faults/add", upstream_of(&spec), &as_json(&spec)).await?;
+        let added = self.faults.add(spec, Instant::now());
+        let (kind, detail) = match &added {
+            Ok(fault) => (OutcomeKind::Ok, describe(fault)),
+            Err(error) => (OutcomeKind::Refused, error.to_string()),
+        };
+        recorded.complete(&Outcome { kind, detail: &detail, ..Outcome::default() });
         self.show_faults();
-        Ok(recorded.map(|()| fault)?)
+        Ok(added?)
     }
 
     /// Removes one fault, or with no `id` all, and returns them. A broken audit log never keeps a fault alive.
@@ -42,16 +46,13 @@ impl Gateway {
         let removed = id.map_or_else(|| self.faults.clear(now), |id| self.faults.remove(id, now).into_iter().collect());
         self.show_faults();
         for fault in &removed {
-            if let Err(error) = self.record_fault("faults/remove", fault, by).await {
+            if let Err(error) =
+                self.record_change(by, "faults/remove", upstream_of(&fault.spec), &describe(fault)).await
+            {
                 tracing::error!(%error, fault = &*fault.id, "a fault was removed, but that could not be recorded");
             }
         }
         removed
-    }
-
-    async fn record_fault(&self, method: &str, fault: &LiveFault, by: Operator<'_>) -> Result<(), audit::Unavailable> {
-        let detail = format!("{} {}", fault.id, serde_json::to_string(&fault.spec).unwrap_or_default());
-        self.record_change(by, method, fault.spec.upstream.as_deref().unwrap_or_default(), &detail).await
     }
 
     /// Hidden tools show in lists, so a change among them needs a new snapshot.
@@ -61,6 +62,18 @@ impl Gateway {
             std::mem::replace(&mut snapshot.is_hiding, hiding) || hiding
         });
     }
+}
+
+fn upstream_of(spec: &FaultSpec) -> &str {
+    spec.upstream.as_deref().unwrap_or_default()
+}
+
+fn describe(fault: &LiveFault) -> String {
+    format!("{} {}", fault.id, as_json(&fault.spec))
+}
+
+fn as_json(spec: &FaultSpec) -> String {
+    serde_json::to_string(spec).unwrap_or_default()
 }
 
 /// `None` for an effect that needs no upstream.

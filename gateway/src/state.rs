@@ -10,7 +10,7 @@ use std::{
 };
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use audit::{Intent, Outcome};
+use audit::{Durability, Intent, Outcome, Recorded};
 use config::Config;
 use parking_lot::Mutex;
 use policy::Faults;
@@ -127,7 +127,7 @@ impl Gateway {
         }
     }
 
-    /// Writes an administrative change to the audit log, and waits until it is on disk.
+    /// Writes an administrative change that has been made to the audit log, and waits until it is on disk.
     pub async fn record_change(
         &self,
         by: Operator<'_>,
@@ -135,9 +135,27 @@ impl Gateway {
         upstream: &str,
         detail: &str,
     ) -> Result<(), audit::Unavailable> {
-        let (Operator { actor, address }, config) = (by, self.config());
+        let config = self.config();
+        self.audit.record(&by.intent(&config, method, upstream, detail), &Outcome::default()).await.map(drop)
+    }
+
+    /// For a change that is made only once it is on disk. Its row says `ok` only if it is then completed so.
+    pub async fn begin_change(
+        &self,
+        by: Operator<'_>,
+        method: &str,
+        upstream: &str,
+        detail: &str,
+    ) -> Result<Recorded, audit::Unavailable> {
+        let config = self.config();
+        self.audit.begin(&by.intent(&config, method, upstream, detail), Durability::Disk).await
+    }
+}
+
+impl<'a> Operator<'a> {
+    fn intent(self, config: &'a Config, method: &'a str, upstream: &'a str, detail: &'a str) -> Intent<'a> {
+        let Self { actor, address } = self;
         let (kind, config_digest) = (audit::Kind::Admin, &*config.digest);
-        let intent = Intent { kind, config_digest, actor, address, method, upstream, detail, ..Intent::default() };
-        self.audit.record(&intent, &Outcome::default()).await.map(drop)
+        Intent { kind, config_digest, actor, address, method, upstream, detail, ..Intent::default() }
     }
 }

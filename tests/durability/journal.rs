@@ -117,6 +117,21 @@ async fn a_local_answer_that_could_not_be_written_is_recorded_as_refused() {
     assert_eq!((&row["outcome"], &row["reason"]), (&json!("refused"), &json!("audit_unavailable")));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_fault_that_could_not_be_recorded_is_not_added_and_its_row_says_so() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+    let rig = setup(&upstream()).chaos().start().await;
+    let usual = getrlimit(Resource::Fsize);
+    let limit = |limit| prlimit(Pid::from_raw(rig.pid() as i32), Resource::Fsize, limit).unwrap();
+    limit(Rlimit { current: Some(0), ..usual });
+    rig.admin("POST", "/api/v1/faults").json(&json!({"kind": "drop"})).await.expect_status(503);
+    limit(usual);
+    assert_eq!(rig.admin("GET", "/api/v1/faults").await.json()["items"], json!([]));
+    let row = rig.audit_row("method=faults/add").await;
+    assert_eq!((&row["outcome"], &row["reason"]), (&json!("refused"), &json!("audit_unavailable")));
+}
+
 #[tokio::test]
 async fn a_full_journal_refuses_calls_and_drops_nothing() {
     let crm = upstream();
