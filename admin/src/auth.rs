@@ -64,6 +64,7 @@ pub(crate) async fn authenticate(
         .ok_or_else(|| unauthorized("send the admin or viewer token as `Authorization: Bearer TOKEN`"))?;
     let role = admin.role_of(token).ok_or_else(|| unauthorized("that is neither the admin nor the viewer token"))?;
     peer.is_known.store(true, Relaxed);
+    request.extensions_mut().insert(role);
     if role == Role::Admin {
         request.extensions_mut().insert(Administrator::at(&peer));
     } else if !request.method().is_safe() {
@@ -77,11 +78,14 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
 }
 
-fn viewer_refused() -> Problem {
-    Problem::new(StatusCode::FORBIDDEN, "the viewer token only reads audit, status and faults: use the admin token")
+pub(crate) fn viewer_refused() -> Problem {
+    Problem::new(
+        StatusCode::FORBIDDEN,
+        "the viewer token changes nothing, and reads no upstream's settings: use the admin token",
+    )
 }
 
-/// Proof of the admin token. A `GET` handler that takes it is closed to viewers.
+/// Proof of the admin token.
 #[derive(Clone)]
 pub(crate) struct Administrator {
     address: String,

@@ -43,10 +43,15 @@ async fn a_mistake_changes_nothing() {
     for (request, body, status, detail) in cases {
         refuses(&rig, request, body, status, detail).await;
     }
-    for request in ["GET upstreams", "GET keys/reader", "POST upstreams/crm/test", "DELETE grants/read-all"] {
+    for request in ["GET upstreams", "GET upstreams/crm", "POST upstreams/crm/test", "DELETE grants/read-all"] {
         let viewed = api(&rig, request, Value::Null).header("authorization", &format!("Bearer {VIEWER_TOKEN}"));
         viewed.await.expect_status(403);
         api(&rig, request, Value::Null).without("authorization").await.expect_status(401);
+    }
+    for (request, shown) in [("GET keys", "read-all"), ("GET keys/reader", "active"), ("GET grants", "upstreams")] {
+        let viewed = api(&rig, request, Value::Null).header("authorization", &format!("Bearer {VIEWER_TOKEN}")).await;
+        let body = viewed.expect_status(200).body();
+        assert!(body.contains(shown) && !body.contains("sha256:"), "{body}");
     }
 }
 

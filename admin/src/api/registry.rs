@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     List, Problem,
-    auth::Administrator,
+    auth::{Administrator, Role, viewer_refused},
     extract::{Body, MaybeBody, Segment},
     registry::{self, Applied, Change, DEFAULT_OVERLAP, Entry, Kind, Probe, Registry, Settings},
     state::Admin,
@@ -46,15 +46,35 @@ impl Admin {
 
 async fn list(
     State(admin): App,
-    _: Administrator,
+    Extension(role): Extension<Role>,
     Extension(kind): Extension<Kind>,
 ) -> Result<Json<List<Entry>>, Problem> {
-    Ok(Json(admin.registry().off_thread(move |registry| registry.list(kind)).await?.into_iter().collect()))
+    let shown = sight(role, kind)?;
+    Ok(Json(admin.registry().off_thread(move |registry| registry.list(kind)).await?.into_iter().map(shown).collect()))
 }
 
-async fn read(State(admin): App, _: Administrator, Extension(kind): Extension<Kind>, Segment(name): Segment) -> Answer {
-    let entry = admin.registry().off_thread(move |registry| registry.get(kind, &name)).await?;
+async fn read(
+    State(admin): App,
+    Extension(role): Extension<Role>,
+    Extension(kind): Extension<Kind>,
+    Segment(name): Segment,
+) -> Answer {
+    let shown = sight(role, kind)?;
+    let entry = shown(admin.registry().off_thread(move |registry| registry.get(kind, &name)).await?);
     Ok(reply(Applied { entry, ..Applied::default() }))
+}
+
+/// As in the console, a viewer sees who may call what, but no key's hash and no upstream's settings.
+fn sight(role: Role, kind: Kind) -> Result<fn(Entry) -> Entry, Problem> {
+    const OF_A_KEY: [&str; 7] = ["name", "status", "actor", "grants", "expires", "rate_limit", "previous_expires"];
+    match (role, kind) {
+        (Role::Admin, _) | (_, Kind::Grant) => Ok(|entry| entry),
+        (Role::Viewer, Kind::Key) => Ok(|mut key| {
+            key.0.retain(|setting, _| OF_A_KEY.contains(&setting.as_str()));
+            key
+        }),
+        (Role::Viewer, Kind::Upstream) => Err(viewer_refused()),
+    }
 }
 
 async fn create(
