@@ -37,6 +37,23 @@ async fn a_draft_passes_and_calls_no_write_tool() {
     Report::of(rig.cli(&["check", "--json", "--key-env", "WRITER"]).await).assert_passes();
     let elsewhere = tempfile::tempdir().unwrap();
     check(elsewhere.path(), KEYS, &["--url", &rig.url("/mcp")]).await.assert_passes();
+    let mirror = ["--url", &rig.url("/mcp/crm")];
+    let unknown = "no tool is known to be safe";
+    check(elsewhere.path(), KEYS, &mirror)
+        .await
+        .assert_passes()
+        .assert("skipped", &[unknown, "resource", unknown, "resource"]);
+    let canary = KEYS.to_owned() + "sources: { crm: { canary: { call: find } } }";
+    check(elsewhere.path(), &canary, &mirror).await.assert_passed("has content: as find shows");
+    for (file, path) in [("all.yaml", "/mcp"), ("one.yaml", "/mcp/crm")] {
+        let mut init =
+            toolweir(elsewhere.path(), &["check", "--init", file, "--timeout", "40s", "--key-env", "WRITER"]);
+        init.args(["--url", &rig.url(path)]).env("WRITER", secret("writer"));
+        run(init).await.success();
+        let draft = std::fs::read_to_string(elsewhere.path().join(file)).unwrap();
+        assert!(draft.contains("# sources:\n#   "), "{draft}");
+        check(elsewhere.path(), &draft, &[]).await.assert_passes();
+    }
     assert!(crm.calls().iter().all(|call| call.params()["name"] == "find"));
     assert_eq!(rig.audit("access=write").await, [Value::Null; 0]);
 }

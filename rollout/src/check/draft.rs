@@ -34,7 +34,7 @@ pub struct Origin {
     pub lock: Option<PathBuf>,
 }
 
-/// Calls only tools that say that they only read.
+/// Calls only tools that say that they only read, and on a gateway only those that it counts so.
 pub async fn draft(target: &Target, origin: &Origin, mut list: Checklist) -> anyhow::Result<String> {
     for (source, secret) in &origin.keys {
         let (stem, taken) = (stem(source), |name: &String| name == NO_KEY || list.secret(name).is_some());
@@ -193,6 +193,9 @@ impl<'a> Drafter<'a> {
         }
         ensure!(!by_source.is_empty(), "the key `{}` is shown no tool, so there is nothing to draft", self.views[0].0);
         let mut found = Vec::new();
+        if self.run.is_unasked_gateway().await {
+            return self.suggest(by_source).map(|()| found);
+        }
         for (source, tools) in by_source {
             match self.explore_source(source, tools).await {
                 Some(source) => found.push(source),
@@ -204,6 +207,20 @@ impl<'a> Drafter<'a> {
             }
         }
         Ok(found)
+    }
+
+    fn suggest(&mut self, by_source: BTreeMap<&str, Vec<&Value>>) -> anyhow::Result<()> {
+        self.text +=
+            "# No tool was tried, since only the gateway's admin API tells which of them only read. Draft again\n";
+        self.text +=
+            "# with --admin-url (the viewer token will do), or use those of these that you know to be harmless:\n";
+        self.text += "# sources:\n";
+        for (source, tools) in by_source {
+            if let Some(Sample { tool, args, .. }) = samples(tools).first() {
+                writeln!(self.text, "#   {}: {{ canary: {{ {} }} }}", scalar(source), call(tool, args))?;
+            }
+        }
+        Ok(())
     }
 
     async fn explore_source(&self, source: &'a str, tools: Vec<&'a Value>) -> Option<Found<'a>> {

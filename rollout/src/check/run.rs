@@ -14,7 +14,7 @@ use config::format_duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use mcp::ListKind;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use upstream::ClientOptions;
@@ -29,6 +29,8 @@ use super::{
     sections::{agents, behaviour, compliance, discovery, drills, matrix, sources, trust},
 };
 
+/// The name of nothing that a server has.
+pub(super) const NOWHERE: &str = "toolweir-check-missing";
 const ROW_POLL: Duration = Duration::from_millis(50);
 /// A row is stored within a second of its outcome, however short the file's timeout.
 const ROW_PATIENCE: Duration = Duration::from_secs(5);
@@ -79,6 +81,7 @@ pub(super) struct Run<'a> {
     connections: RefCell<HashMap<(String, String), Rc<Connection>>>,
     tools: tokio::sync::OnceCell<(Check, Result<Listed, Stop>)>,
     overruled: tokio::sync::OnceCell<Option<HashSet<String>>>,
+    is_gateway: tokio::sync::OnceCell<bool>,
 }
 
 impl<'a> Run<'a> {
@@ -95,6 +98,7 @@ impl<'a> Run<'a> {
             connections: RefCell::default(),
             tools: tokio::sync::OnceCell::new(),
             overruled: tokio::sync::OnceCell::new(),
+            is_gateway: tokio::sync::OnceCell::new(),
         }
     }
 
@@ -229,7 +233,7 @@ impl<'a> Run<'a> {
     }
 
     /// The tools that the gateway counts as write though they claim to only read, if it can be asked.
-    pub async fn overruled(&self) -> Option<&HashSet<String>> {
+    async fn overruled(&self) -> Option<&HashSet<String>> {
         let ask = async || {
             let status = self.bounded(self.timeout(), self.admin().ok()?.status()).await.ok()?.ok()?;
             Some(status.gateway.upstreams.into_iter().flat_map(|upstream| upstream.overruled).collect())
@@ -242,6 +246,17 @@ impl<'a> Run<'a> {
         let overruled = self.overruled().await;
         let is_overruled = |tool| overruled.is_some_and(|names| names.contains(name_of(tool)));
         tools.items.iter().filter(|tool| claims_to_read(tool) && !is_overruled(tool)).collect()
+    }
+
+    /// Whether the endpoint is a gateway whose admin API we cannot ask. It may count any tool as a write.
+    pub async fn is_unasked_gateway(&self) -> bool {
+        // At `/mcp/<upstream>` a gateway passes for its upstream, until it refuses something. In doubt it is one.
+        let refuses_like_one = async || {
+            let params = json!({"name": NOWHERE});
+            let reply = async { self.usual()?.ask(self, &self.log(), "prompts/get", params).await }.await;
+            reply.ok().is_none_or(|reply| reply.root()["data"]["audit_id"].is_string())
+        };
+        self.overruled().await.is_none() && *self.is_gateway.get_or_init(refuses_like_one).await
     }
 
     pub async fn only_reads(&self, tool: &str) -> bool {

@@ -3,7 +3,10 @@
 use policy::manifest::{Severity, Tool, scan};
 use serde_json::{Map, Value, json};
 
-use super::connection::{claims_to_read, name_of};
+use super::{
+    connection::{claims_to_read, name_of},
+    sections::manifest::split,
+};
 
 /// A name with such a word overrules a claim to only read.
 const CHANGING: [&str; 16] = [
@@ -35,7 +38,7 @@ fn is_safe(tool: &Value) -> bool {
     claims_to_read(tool)
         && tool["annotations"]["destructiveHint"] != true
         && tool["execution"]["taskSupport"] != "required"
-        && !changes(name_of(tool).rsplit("__").next().unwrap_or_default())
+        && !changes(split(name_of(tool)).1)
         && Tool::parse(&tool.to_string()).is_ok_and(|tool| !is_suspect(tool))
 }
 

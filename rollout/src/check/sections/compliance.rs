@@ -10,13 +10,12 @@ use crate::check::{
     evidence::{Log, Stop, Verdict, none_of, require},
     file::{DEFAULT_CLIENT, Outcome},
     judge::Reply,
-    run::Run,
+    run::{NOWHERE, Run},
     sample::samples,
 };
 
 /// Tools, or resources, to try before giving up on finding one that answers as needed.
 const TRIES: usize = 3;
-const NOWHERE: &str = "toolweir-check-missing";
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let mut groups = vec![era(run, DEFAULT_CLIENT).await];
@@ -92,14 +91,13 @@ async fn content(run: &Run<'_>, log: &Log<'_>, connection: &Connection) -> Verdi
         }
     }
     let mut safe = run.reading(run.tools().await?).await;
-    // A gateway that cannot be asked may count any of its upstreams' tools as a write.
-    if run.overruled().await.is_none() && safe.iter().any(|tool| name_of(tool) == BUILT_IN) {
+    if run.is_unasked_gateway().await {
         safe.retain(|tool| name_of(tool) == BUILT_IN);
     }
     let made_up = samples(safe).into_iter().take(TRIES);
     calls.extend(made_up.map(|sample| (sample.tool, sample.args)));
     if calls.is_empty() {
-        return Err(Stop::Skipped("no tool is known to be safe to call".into()));
+        return Err(Stop::Skipped("no tool is known to be safe to call: name a canary under `sources`".into()));
     }
     for (tool, args) in calls {
         // Nobody asked for this call, so what it returns stays out of the report.
