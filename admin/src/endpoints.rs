@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
 };
 
@@ -19,11 +18,6 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
-    pub(crate) fn new(mcp: SocketAddr, tls: bool, admin: SocketAddr) -> Self {
-        let scheme = if tls { "https" } else { "http" };
-        Self { mcp: format!("{scheme}://{}/mcp", reachable(mcp)), admin: format!("http://{}", reachable(admin)) }
-    }
-
     /// `None` if no gateway runs on `data_dir`. The lock ends with its process, so no token is ever sent to
     /// whatever has taken a dead gateway's port.
     pub fn find(data_dir: &Path) -> io::Result<Option<Self>> {
@@ -47,11 +41,4 @@ impl Endpoints {
         fs::rename(draft, path)?;
         Ok(file)
     }
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    address
 }

@@ -1,6 +1,6 @@
-//! Quantities, rounded for people. Each is one word, so that it is one field of a table.
+//! Values for people, in commands and the console. A quantity is one word, so that it is one field of a table.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, path::Path};
 
 use jiff::Timestamp;
 
@@ -32,7 +32,7 @@ pub fn bytes(bytes: u64) -> String {
 }
 
 /// `1,234,567`.
-pub fn grouped(number: u64) -> String {
+pub(crate) fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 
@@ -44,4 +44,11 @@ pub fn count(count: usize, noun: &str) -> String {
 /// At most `limit` characters and an ellipsis, so that one long name does not widen a whole table.
 pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
     text.char_indices().nth(limit).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]).into())
+}
+
+/// As one word for a shell.
+pub fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { path.into() } else { format!("'{}'", path.replace('\'', r"'\''")) }
 }

@@ -2,16 +2,23 @@
 //!
 //! A [`Service`] runs a gateway together with its admin listener, which has a thread of its own. Nothing here sits on
 //! the path of an agent's request.
+//!
+//! - Serving: `listener` accepts, `auth` tells admin from viewer, and `api` and `console` answer.
+//! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
+//!   running gateway, and [`drift`] compares and approves them without one.
+//! - From outside: `endpoints` finds a running gateway, and [`Client`] calls its API.
+//! - For people: [`story`] tells an audit row, and [`human`] spells values.
 
 mod api;
 mod auth;
 mod client;
 mod console;
+pub mod drift;
 mod endpoints;
 mod extract;
 pub mod human;
 mod listener;
-pub mod manifest;
+mod manifest;
 mod problem;
 pub mod registry;
 mod service;

@@ -9,14 +9,13 @@ use audit::{Outcome, OutcomeKind, Recorded};
 use futures_util::future::try_join_all;
 use gateway::{
     Gateway, Operator,
-    manifest::{LockError, Offer, edit_lock, read_lock},
+    manifest::{Offer, edit_lock, read_lock},
 };
-use http::StatusCode;
 use policy::manifest::{Change, Finding, Manifest, Tool, redact, scan, visible};
 use serde::{Deserialize, Serialize};
-use tokio::{runtime::Handle, task::spawn_blocking};
+use tokio::runtime::Handle;
 
-use crate::Problem;
+use crate::{Problem, problem::blocking};
 
 #[derive(Debug, Serialize)]
 pub struct Review {
@@ -67,15 +66,14 @@ pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Opera
             let changes = apply(lock, pending(&config, lock, &offers), &offers, &approvals)?;
             let is_left_out = |(upstream, tool): (&str, &Tool)| lock.get(upstream, tool.name()).is_none();
             if !exists && offers.iter().flat_map(Offer::all).any(is_left_out) {
-                return Err(conflict(
+                return Err(Problem::conflict(
                     "there is no lock yet, and the first withholds what it lacks: approve every tool",
                 ));
             }
             let by = Operator { actor: &actor, address: &address };
             let recorded = Handle::current().block_on(try_join_all(changes.iter().map(|it| record(&writer, by, it))));
             rows = recorded.map_err(|error| {
-                let detail = format!("the approval cannot be recorded, so it was not made: {error}");
-                Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+                Problem::unavailable(format_args!("the approval cannot be recorded, so it was not made: {error}"))
             })?;
             Ok(())
         });
@@ -121,7 +119,9 @@ fn apply(
                 continue;
             }
             let (upstream, tool) = (visible(upstream), visible(tool));
-            return Err(conflict(&format!("`{tool}` of {upstream} is not on offer with that digest: review it again")));
+            return Err(Problem::conflict(format!(
+                "`{tool}` of {upstream} is not on offer with that digest: review it again"
+            )));
         };
         match change.digest.and_then(|digest| tools.get(&digest)) {
             Some(&tool) => lock.insert(upstream, tool.clone()),
@@ -137,18 +137,4 @@ async fn record(gateway: &Gateway, by: Operator<'_>, change: &Change) -> Result<
     let detail =
         format!("{} {} ({}){digest}", change.status.as_str(), visible(&redact(&change.tool)), change.grade.as_str());
     gateway.begin_change(by, "manifest/approve", &change.upstream, &detail).await
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {
-    spawn_blocking(work).await.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
-}
-
-fn conflict(detail: &str) -> Problem {
-    Problem::new(StatusCode::CONFLICT, detail)
-}
-
-impl From<LockError> for Problem {
-    fn from(error: LockError) -> Self {
-        conflict(&error.to_string())
-    }
 }

@@ -37,6 +37,14 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
+    pub fn conflict(detail: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
+    }
+
+    pub fn unavailable(detail: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
     pub fn internal(detail: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, detail)
     }
@@ -64,7 +72,7 @@ impl From<audit::Error> for Problem {
     fn from(error: audit::Error) -> Self {
         match error {
             audit::Error::Query(_) => Self::bad_request(error),
-            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            _ => Self::unavailable(error),
         }
     }
 }
@@ -75,18 +83,22 @@ impl From<config::Error> for Problem {
         match &error {
             // Only what is in the file has a place there.
             Invalid(mistakes) if mistakes.iter().any(|mistake| mistake.place.is_some()) => {
-                Self::new(StatusCode::CONFLICT, format_args!("the configuration file must be corrected first\n{error}"))
+                Self::conflict(format_args!("the configuration file must be corrected first\n{error}"))
             }
             Invalid(mistakes) => {
-                let lines =
-                    mistakes.iter().map(|it| it.help.iter().fold(it.message.clone(), |line, help| line + "; " + help));
-                Self::bad_request(lines.collect::<Vec<_>>().join("\n"))
+                Self::bad_request(mistakes.iter().map(config::Diagnostic::brief).collect::<Vec<_>>().join("\n"))
             }
             Refused(_) => Self::bad_request(error),
             Missing(_) => Self::not_found(error),
-            ReadOnly(_) | Exists(_) => Self::new(StatusCode::CONFLICT, error),
-            NotFound | Io { .. } => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+            ReadOnly(_) | Exists(_) => Self::conflict(error),
+            NotFound | Io { .. } => Self::internal(error),
         }
+    }
+}
+
+impl From<gateway::manifest::LockError> for Problem {
+    fn from(error: gateway::manifest::LockError) -> Self {
+        Self::conflict(error)
     }
 }
 
@@ -99,4 +111,11 @@ impl From<ChaosError> for Problem {
         };
         Self::new(status, error)
     }
+}
+
+/// Runs `work` where it holds up no other request.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    tokio::task::spawn_blocking(work).await.map_err(Problem::internal)?
 }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, sync::Arc, thread};
 
-use config::{Config, Watch};
+use config::{Config, Watch, clients::reachable};
 use gateway::{Gateway, Server, StartError};
 use tokio::{net::TcpListener, sync::oneshot};
 
@@ -25,12 +25,13 @@ impl Service {
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
         let (listener, address) = gateway::bind(config.admin.listen, "admin.listen")?;
         config.admin_token()?;
-        let (tls, data_dir) = (config.server.tls.is_some(), config.server.data_dir.clone());
+        let settings = config.server.clone();
         let server = Server::start(watch, config)?;
-        let endpoints = Endpoints::new(server.address(), tls, address);
+        let endpoints =
+            Endpoints { mcp: settings.endpoint_at(server.address()), admin: format!("http://{}", reachable(address)) };
         let admin = Arc::new(Admin::new(server.gateway().clone(), endpoints)?);
         let running = spawn(listener, admin.clone()).map_err(StartError::Threads)?;
-        let published = admin.endpoints.publish(&data_dir);
+        let published = admin.endpoints.publish(&settings.data_dir);
         let published = published.inspect_err(|error| tracing::warn!(%error, "commands will need --admin-url")).ok();
         tracing::info!("MCP endpoint: {}", server.url());
         tracing::info!("admin API: http://{address}");

@@ -1,10 +1,10 @@
-//! What the API's handlers share.
+//! What the API and the console share.
 
 use std::sync::Arc;
 
 use gateway::{Gateway, StartError};
 
-use crate::{Endpoints, auth::Tokens, console::Console};
+use crate::{Endpoints, Problem, auth::Tokens, console::Console, registry::Registry};
 
 pub(crate) struct Admin {
     pub gateway: Arc<Gateway>,
@@ -19,5 +19,14 @@ impl Admin {
         let config = gateway.config();
         let store = audit::Store::open(&config.audit, &config.server.data_dir)?;
         Ok(Self { gateway, store, endpoints, tokens: Tokens::new(config)?, console: Console::default() })
+    }
+
+    pub fn registry(&self) -> Registry {
+        Registry::of(&self.gateway.config())
+    }
+
+    pub async fn audit_row(&self, id: &str) -> Result<audit::Row, Problem> {
+        let id = id.parse()?;
+        self.store.get(id).await?.ok_or_else(|| Problem::not_found(format_args!("no audit row has the id {id}")))
     }
 }

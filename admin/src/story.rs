@@ -100,7 +100,7 @@ pub fn meaning_of(reason: &str) -> String {
     meaning(reason).map_or_else(|| reason.into(), |meaning| format!("{reason}: {meaning}"))
 }
 
-pub fn meaning(reason: &str) -> Option<&'static str> {
+pub(crate) fn meaning(reason: &str) -> Option<&'static str> {
     Some(match reason {
         "missing_key" => "the request carried no key",
         "unknown_key" => "the key is not in the configuration",

@@ -87,8 +87,8 @@ fn variable(name: &str) -> Option<Secret> {
 
 fn read_secret(file: &Path) -> anyhow::Result<Secret> {
     // Where the file is missing, the name may well be the secret itself.
-    let text = std::fs::read_to_string(file).context("cannot read the file that should hold the key or token")?;
-    let secret = Secret::new(Secret::from_text(&text).expose().trim());
+    let text = config::read_text(file).context("cannot read the file that should hold the key or token")?;
+    let secret = Secret::new(text.trim());
     anyhow::ensure!(!secret.expose().is_empty(), "{} is empty", file.display());
     Ok(secret)
 }

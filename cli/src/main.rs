@@ -1,4 +1,7 @@
 //! The `toolweir` command. It parses arguments and prints; the other crates do the work.
+//!
+//! `commands` has a module for each command. They share `connect` (which gateway is meant), `output` (safe printing and
+//! exit codes), `runtime` (waiting, and signals), `logging` and `arguments`.
 
 mod arguments;
 mod commands;

@@ -3,24 +3,32 @@
 
 use std::{
     borrow::Cow,
-    fmt::{self, Display},
+    fmt::Display,
     io::{self, IsTerminal, Write as _},
+    process::ExitCode,
 };
 
 use audit::escape_controls;
 use serde::Serialize;
 
 /// Whoever read stdout has gone, as `head` does.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
 pub struct ClosedPipe;
 
-impl Display for ClosedPipe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output is closed")
-    }
+/// For a command that has more to do or to tell by its exit code, though nobody reads on.
+pub fn even_unread(printed: anyhow::Result<()>) -> anyhow::Result<()> {
+    printed.or_else(|error| if error.is::<ClosedPipe>() { Ok(()) } else { Err(error) })
 }
 
-impl std::error::Error for ClosedPipe {}
+/// The end of a command that checks something. A reader that goes away turns no failure into a success.
+pub fn verdict(printed: anyhow::Result<()>, has_passed: bool) -> anyhow::Result<ExitCode> {
+    even_unread(printed).map(|()| exit_code(has_passed))
+}
+
+pub fn exit_code(has_passed: bool) -> ExitCode {
+    if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
 
 /// Prints data for people. Line breaks and tabs stay.
 pub fn line(text: impl Display) -> anyhow::Result<()> {

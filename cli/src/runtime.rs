@@ -2,6 +2,7 @@
 
 use std::io;
 
+use futures_util::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// As a shell reports Ctrl-C.
@@ -16,20 +17,20 @@ pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::
 }
 
 /// Ctrl-C and SIGTERM, which no longer end the process by themselves once this exists.
-pub struct Stop {
-    terminate: Signal,
-    interrupt: Signal,
-}
+pub struct Stop(Vec<Signal>);
 
 impl Stop {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+        Ok(Self(vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    /// Also a closed terminal and SIGQUIT, for a command that must clean up after itself.
+    pub fn or_hangup(mut self) -> io::Result<Self> {
+        self.0.extend([signal(SignalKind::hangup())?, signal(SignalKind::quit())?]);
+        Ok(self)
     }
 
     pub async fn requested(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
+        select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }

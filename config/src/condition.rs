@@ -37,7 +37,7 @@ pub struct Condition {
 
 impl Condition {
     /// What an expression can read.
-    pub const VARIABLES: [&str; 5] = ["args", "tool", "upstream", "key", "actor"];
+    const VARIABLES: [&str; 5] = ["args", "tool", "upstream", "key", "actor"];
 
     /// Refuses what would fail at every call, and so deny it.
     pub fn new(source: &str) -> Result<Self, String> {

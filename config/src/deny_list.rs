@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Error, KeyHash, store::Store};
+use crate::{
+    Error, KeyHash,
+    store::{Store, unreadable},
+};
 
 /// The hashes of revoked keys, each with the name that it had.
 #[derive(Debug, Clone)]
@@ -22,7 +25,8 @@ impl DenyList {
     }
 
     pub fn read(&self) -> Result<BTreeSet<KeyHash>, Error> {
-        let parse = |hash: &String| hash.parse().map_err(|cause| self.0.unreadable(format!("in an entry, {cause}")));
+        let parse =
+            |hash: &String| hash.parse().map_err(|cause| unreadable(&self.path(), format!("in an entry, {cause}")));
         self.0.read()?.keys().map(parse).collect()
     }
 

@@ -7,14 +7,12 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
-use jiff::Timestamp;
-use toml_edit::{Array, Datetime, DocumentMut, Item, Table, Value, value};
+use toml_edit::{DocumentMut, Item, Table, value};
 
 use crate::{
-    Config, Error, Key, Secret, SecretStore, Secrets, Settings, Upstream, files::Locked, parse, paths, watch::Inputs,
+    Config, Error, Secret, SecretStore, Secrets, Settings, Upstream, files::Locked, parse, paths, watch::Inputs,
 };
 
 /// Writes the starter file, and never over anything.
@@ -92,7 +90,7 @@ pub fn preview(
     change: impl FnOnce(&mut Draft) -> Result<(), Error>,
 ) -> Result<Config, Error> {
     let path = paths::absolute(path.as_ref())?;
-    let old = crate::files::read_text(&path).map_err(Error::io("read", &path))?;
+    let old = crate::files::read_file(&path)?;
     let mut draft = Draft::parse(&path, &old)?;
     change(&mut draft)?;
     Ok(draft.check(&path, &old, secrets)?.1)
@@ -163,41 +161,4 @@ impl Draft {
         entries.insert(name, entry);
         Ok(())
     }
-
-    pub fn add_key(&mut self, key: &Key) -> Result<(), Error> {
-        let mut entry = Table::new();
-        entry.insert("hash", value(key.hash.to_string()));
-        if let Some(actor) = &key.actor {
-            entry.insert("actor", value(&**actor));
-        }
-        entry.insert("grants", value(key.grants.iter().map(|grant| &**grant).collect::<Array>()));
-        if let Some(expires) = key.expires.map(|time| time.to_string()) {
-            entry.insert(
-                "expires",
-                value(expires.parse::<Datetime>().map_or_else(|_| Value::from(&expires), Value::from)),
-            );
-        }
-        if let Some(rate) = key.rate_limit {
-            entry.insert("rate_limit", value(rate.to_string()));
-        }
-        self.add("keys", &key.name, entry)
-    }
-}
-
-impl Key {
-    /// The key's `[keys.name]` entry.
-    pub fn to_toml(&self) -> Result<String, Error> {
-        let mut draft = Draft::default();
-        draft.add_key(self)?;
-        Ok(draft.document.to_string())
-    }
-}
-
-/// A time, or a duration from `now` such as `90d`.
-pub fn parse_expiry(text: &str, now: Timestamp) -> Result<Timestamp, String> {
-    let after = |duration: Duration| Timestamp::from_second(now.checked_add(duration).ok()?.as_second()).ok();
-    let relative = crate::parse_duration(text).ok().and_then(after);
-    relative
-        .or_else(|| crate::parse_time(text).ok())
-        .ok_or_else(|| "expected a duration such as 90d, or a date or time such as 2027-06-01".into())
 }

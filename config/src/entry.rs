@@ -16,7 +16,7 @@ const LEADING: [&str; 5] = ["url", "command", "args", "hash", "upstreams"];
 impl Draft {
     /// The file as it stands, checked only for syntax.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::parse(path, &files::read_text(path).map_err(Error::io("read", path))?)
+        Self::parse(path, &files::read_file(path)?)
     }
 
     pub(crate) fn parse(path: &Path, text: &str) -> Result<Self, Error> {
@@ -135,7 +135,7 @@ fn assign(table: &mut dyn TableLike, settings: &Settings) {
     }
 }
 
-fn to_toml(key: &str, json: &Json) -> Option<Value> {
+pub(crate) fn to_toml(key: &str, json: &Json) -> Option<Value> {
     Some(match json {
         Json::Null => return None,
         Json::Bool(flag) => (*flag).into(),

@@ -67,6 +67,13 @@ pub struct Excerpt {
     pub marked: Range<usize>,
 }
 
+impl Diagnostic {
+    /// On one line, without its place.
+    pub fn brief(&self) -> String {
+        self.help.iter().fold(self.message.clone(), |line, help| line + "; " + help)
+    }
+}
+
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = match self.severity {
@@ -96,6 +103,11 @@ pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     scored.min().filter(|(distance, name)| *distance <= name.len().max(typed.len()).div_ceil(3)).map(|(_, name)| name)
 }
 
-pub(crate) fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     closest(typed, candidates).map(|name| format!("did you mean `{name}`?"))
+}
+
+/// The end of a message about a name that does not exist: `; did you mean …?`, or nothing.
+pub fn name_hint<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    did_you_mean(typed, candidates).map(|help| format!("; {help}")).unwrap_or_default()
 }

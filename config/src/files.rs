@@ -36,9 +36,19 @@ pub(crate) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn read_text(path: &Path) -> io::Result<String> {
+fn read_as_saved(path: &Path) -> io::Result<String> {
     String::from_utf8(read_bytes(path)?)
         .map_err(|_| io::Error::new(ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8"))
+}
+
+/// Without its byte-order mark. The error does not repeat the path, which may be a secret given by mistake.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    Ok(read_as_saved(path)?.trim_start_matches(BOM).into())
+}
+
+/// As [`read_text`], with an error that names the file.
+pub fn read_file(path: &Path) -> Result<String, Error> {
+    read_text(path).map_err(Error::io("read", path))
 }
 
 /// The text of a file of ours, which is empty until it is first written.
@@ -106,8 +116,9 @@ impl Locked {
         }
     }
 
+    /// With its byte-order mark, for [`saved_like`].
     pub fn read(&self) -> Result<String, Error> {
-        read_text(&self.path).map_err(Error::io("read", &self.path))
+        read_as_saved(&self.path).map_err(Error::io("read", &self.path))
     }
 
     pub fn replace(self, text: &str) -> Result<(), Error> {

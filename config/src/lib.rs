@@ -1,6 +1,13 @@
 //! `toolweir.toml`: parsing, validation and editing, with the secrets that it names.
 //!
-//! This crate knows nothing about requests.
+//! Every crate but `mcp` builds on this one, which knows nothing about requests.
+//!
+//! - Reading: `locate` finds the file, `parse` turns it into the [`Config`] of `model`, `watch` notices changes, and
+//!   `salvage` gets what it can from a broken one.
+//! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
+//! - Kept beside it: `secret_store`, `deny_list` and `login_store` in `data_dir` (all on `store`), and `lock_file`.
+//! - Values: `units`, `globs`, `condition`, `key`, `secret`, `names` and [`tls`].
+//! - [`clients`] imports and writes the server lists of agent clients.
 
 pub mod clients;
 mod condition;
@@ -28,20 +35,20 @@ mod watch;
 
 pub use condition::Condition;
 pub use deny_list::DenyList;
-pub use edit::{Checked, Draft, Staged, edit, init, parse_expiry, preview};
+pub use edit::{Checked, Draft, Staged, edit, init, preview};
 pub use entry::{Settings, parse_setting};
-pub use error::{Diagnostic, Error, Excerpt, Place, Severity, closest};
-pub use files::{create_data_dir, read_text};
+pub use error::{Diagnostic, Error, Excerpt, Place, Severity, closest, did_you_mean, name_hint};
+pub use files::{create_data_dir, read_file, read_text};
 pub use globs::{GlobError, Globs};
 pub use key::{KeyHash, generate as generate_secret, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;
 pub use login_store::{Login, LoginLock, LoginStore, Tokens};
 pub use model::*;
-pub use names::{MAX_UPSTREAM_NAME, RESERVED_NAMES};
+pub use names::{MAX_UPSTREAM_NAME, is_reserved, legal_name};
 pub use parse::{Secrets, report::Report};
 pub use salvage::Salvage;
 pub use secret::Secret;
 pub use secret_store::SecretStore;
-pub use units::{Rate, format_duration, parse_duration, parse_size, parse_time};
+pub use units::{Rate, format_duration, parse_duration, parse_expiry, parse_time};
 pub use watch::Watch;

@@ -22,6 +22,10 @@ pub fn locate(explicit: Option<&Path>) -> Result<PathBuf, Error> {
 
 /// `toolweir/toolweir.toml` under `$XDG_CONFIG_HOME` or `~/.config`.
 pub fn user_path() -> Option<PathBuf> {
+    Some(config_home()?.join("toolweir").join(FILE_NAME))
+}
+
+pub(crate) fn config_home() -> Option<PathBuf> {
     let xdg = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(xdg.or_else(|| Some(env::home_dir()?.join(".config")))?.join("toolweir").join(FILE_NAME))
+    xdg.or_else(|| Some(env::home_dir()?.join(".config")))
 }

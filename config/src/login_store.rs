@@ -1,7 +1,6 @@
 //! What `toolweir upstream login` leaves in `data_dir`: one file for each upstream.
 
 use std::{
-    io,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -11,9 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error,
     files::{self, Locked},
+    store::{VERSION, decode, encode},
 };
-
-const VERSION: u32 = 1;
 
 /// A sign-in, with all that renewing it takes. It has no `Debug`, since it holds tokens.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -62,18 +60,8 @@ impl LoginStore {
     }
 
     pub fn read(&self) -> Result<Option<Login>, Error> {
-        let text = files::read_or_empty(&self.path())?;
-        if text.is_empty() {
-            return Ok(None);
-        }
-        let unreadable = |cause| Error::io("read", &self.path())(io::Error::new(io::ErrorKind::InvalidData, cause));
-        // serde's own message can quote a value.
-        let damaged = |error: serde_json::Error| unreadable(format!("it is damaged at line {}", error.line()));
-        let Format::<Option<serde::de::IgnoredAny>> { version, .. } = serde_json::from_str(&text).map_err(damaged)?;
-        if version != VERSION {
-            return Err(unreadable(format!("it has format {version}, and this toolweir reads format {VERSION}")));
-        }
-        Ok(serde_json::from_str::<Format<_>>(&text).map_err(damaged)?.login)
+        let file = decode::<Format<_>>(&self.path(), &files::read_or_empty(&self.path())?)?;
+        Ok(file.and_then(|file| file.login))
     }
 
     /// Waits until no other process is changing the login. A refresh token may work only once, so a refresh holds this.
@@ -90,8 +78,6 @@ pub struct LoginLock {
 impl LoginLock {
     /// Returns once it is on disk. `None` signs out.
     pub fn save(self, login: Option<&Login>) -> Result<(), Error> {
-        let json = serde_json::to_string_pretty(&Format { version: VERSION, login })
-            .map_err(|cause| Error::io("write", &self.path)(cause.into()))?;
-        self.file.replace(&(json + "\n"))
+        self.file.replace(&encode(&self.path, &Format { version: VERSION, login })?)
     }
 }

@@ -1,7 +1,17 @@
 //! What names may look like. Each error finishes the sentence "the name …".
 
 /// The gateway's own name and its built-in tool's, which no command gives to an upstream.
-pub const RESERVED_NAMES: [&str; 2] = ["toolweir", "list_toolsets"];
+pub fn is_reserved(name: &str) -> bool {
+    ["toolweir", "list_toolsets"].iter().any(|reserved| reserved.eq_ignore_ascii_case(name))
+}
+
+/// The words of `text`, joined by hyphens.
+pub fn legal_name(text: &str, longest: usize) -> String {
+    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let mut name = words.join("-");
+    name.truncate(longest);
+    name.trim_end_matches('-').into()
+}
 
 /// Clients refuse longer tool names.
 const MAX_TOOL_NAME: usize = 64;

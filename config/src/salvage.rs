@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::{Document, Item};
 
-use crate::{Error, KeyHash, Server, error::did_you_mean, files, paths};
+use crate::{Error, KeyHash, Server, files, name_hint, paths};
 
 /// A configuration file, read as far as it can be.
 pub struct Salvage {
@@ -50,7 +50,7 @@ impl Salvage {
             return Ok(hashes);
         }
         let others = tables().flat_map(|keys| keys.iter()).map(|(other, _)| other).filter(|other| *other != name);
-        let help = did_you_mean(name, others).map(|help| format!("; {help}")).unwrap_or_default();
+        let help = name_hint(name, others);
         Err(Error::Missing(format!("{} holds no hash for a key named `{name}`{help}", self.path.display())))
     }
 }

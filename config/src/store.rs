@@ -1,4 +1,4 @@
-//! A table of text by name, kept as a versioned JSON file in `data_dir`.
+//! The versioned JSON files in `data_dir`, and the commonest kind: a table of text by name.
 
 use std::{
     collections::BTreeMap,
@@ -6,21 +6,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Error,
     files::{self, Locked},
 };
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 
-pub(crate) type Entries = BTreeMap<String, String>;
+type Entries = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
-struct Format<T> {
+struct Format {
     version: u32,
-    entries: T,
+    entries: Entries,
 }
 
 #[derive(Debug, Clone)]
@@ -46,27 +46,38 @@ impl Store {
         let file = Locked::private(&self.data_dir, self.name)?;
         let mut entries = self.parse(&file.read()?)?;
         let outcome = change(&mut entries)?;
-        let json = serde_json::to_string_pretty(&Format { version: VERSION, entries })
-            .map_err(|cause| Error::io("write", &self.path())(cause.into()))?;
-        file.replace(&(json + "\n"))?;
+        file.replace(&encode(&self.path(), &Format { version: VERSION, entries })?)?;
         Ok(outcome)
     }
 
-    pub fn unreadable(&self, cause: String) -> Error {
-        Error::io("read", &self.path())(io::Error::new(io::ErrorKind::InvalidData, cause))
-    }
-
     fn parse(&self, text: &str) -> Result<Entries, Error> {
-        if text.is_empty() {
-            return Ok(Entries::new());
-        }
-        let text = text.trim_start_matches(files::BOM);
-        // serde's own message can quote a value.
-        let damaged = |error: serde_json::Error| self.unreadable(format!("it is damaged at line {}", error.line()));
-        let Format::<Option<serde::de::IgnoredAny>> { version, .. } = serde_json::from_str(text).map_err(damaged)?;
-        if version != VERSION {
-            return Err(self.unreadable(format!("it has format {version}, and this toolweir reads format {VERSION}")));
-        }
-        Ok(serde_json::from_str::<Format<Entries>>(text).map_err(damaged)?.entries)
+        Ok(decode::<Format>(&self.path(), text)?.map(|file| file.entries).unwrap_or_default())
     }
+}
+
+pub(crate) fn encode(path: &Path, file: &impl Serialize) -> Result<String, Error> {
+    Ok(serde_json::to_string_pretty(file).map_err(|cause| Error::io("write", path)(cause.into()))? + "\n")
+}
+
+/// `None` for a file that has never been written.
+pub(crate) fn decode<T: DeserializeOwned>(path: &Path, text: &str) -> Result<Option<T>, Error> {
+    #[derive(Deserialize)]
+    struct Head {
+        version: u32,
+    }
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let text = text.trim_start_matches(files::BOM);
+    // serde's own message can quote a value.
+    let damaged = |error: serde_json::Error| unreadable(path, format!("it is damaged at line {}", error.line()));
+    let Head { version } = serde_json::from_str(text).map_err(damaged)?;
+    if version != VERSION {
+        return Err(unreadable(path, format!("it has format {version}, and this toolweir reads format {VERSION}")));
+    }
+    serde_json::from_str(text).map(Some).map_err(damaged)
+}
+
+pub(crate) fn unreadable(path: &Path, cause: String) -> Error {
+    Error::io("read", path)(io::Error::new(io::ErrorKind::InvalidData, cause))
 }

@@ -77,6 +77,15 @@ pub fn parse_time(text: &str) -> Result<Timestamp, String> {
         .map_err(|_| "expected a date or time with the year first, such as 2027-06-01 or 2027-06-01T12:00:00Z".into())
 }
 
+/// A time, or a duration from `now` such as `90d`.
+pub fn parse_expiry(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+    let after = |duration: Duration| Timestamp::from_second(now.checked_add(duration).ok()?.as_second()).ok();
+    let relative = parse_duration(text).ok().and_then(after);
+    relative
+        .or_else(|| parse_time(text).ok())
+        .ok_or_else(|| "expected a duration such as 90d, or a date or time such as 2027-06-01".into())
+}
+
 /// So many in a period, all of which may come at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Rate {

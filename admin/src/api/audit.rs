@@ -19,13 +19,6 @@ pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) 
     admin.audit_row(&id).await.map(Json)
 }
 
-impl Admin {
-    pub async fn audit_row(&self, id: &str) -> Result<Row, Problem> {
-        let id = id.parse()?;
-        self.store.get(id).await?.ok_or_else(|| Problem::not_found(format_args!("no audit row has the id {id}")))
-    }
-}
-
 pub(super) async fn stats(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<Json<Stats>, Problem> {
     Ok(Json(admin.store.stats(&StatsQuery::from_pairs(pairs)?).await?))
 }

@@ -16,7 +16,7 @@ use crate::{
     List, Problem,
     auth::{Administrator, Role, viewer_refused},
     extract::{Body, MaybeBody, Segment},
-    registry::{self, Applied, Change, DEFAULT_OVERLAP, Entry, Kind, Probe, Registry, Settings},
+    registry::{self, Applied, Change, DEFAULT_OVERLAP, Entry, Kind, Probe, Settings},
     state::Admin,
 };
 
@@ -36,12 +36,6 @@ pub(super) fn routes() -> Router<Arc<Admin>> {
         .route("/api/v1/keys/{name}/revoke", post(revoke))
         .route("/api/v1/grants", all(Kind::Grant))
         .route("/api/v1/grants/{name}", one(Kind::Grant))
-}
-
-impl Admin {
-    pub fn registry(&self) -> Registry {
-        Registry::of(&self.gateway.config())
-    }
 }
 
 async fn list(

@@ -9,7 +9,7 @@ use super::{
     params::{Pager, Params, is_found},
     visit::{Answer, Guest, Visit, page, page_after},
 };
-use crate::{Problem, story};
+use crate::{Problem, problem::blocking, story};
 
 const TOOLS: usize = 40;
 const KEYS: usize = 24;
@@ -68,7 +68,7 @@ pub(super) async fn explain(v: Guest) -> Answer {
         gateway::explain(&config, query.get("key"), query.get("tool"), arguments.map(RawValue::get))
             .map_err(Problem::bad_request)
     };
-    let outcome = tokio::task::spawn_blocking(work).await.map_err(Problem::internal)?;
+    let outcome = blocking(work).await;
     let (explained, problem) = (outcome.as_ref().ok(), outcome.as_ref().err());
     page_after(problem, &Why { v: &v, explained, problem })
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use policy::manifest::visible;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     editor::{self, Editor, shown},
@@ -13,7 +13,7 @@ use crate::{
     auth::Administrator,
     extract::Segment,
     human,
-    registry::{Kind, Probe, Settings, Stage, patched},
+    registry::{Kind, Probe, Settings, Stage, patched, stored},
 };
 
 const AUTHORIZATION: &str = "Authorization";
@@ -108,20 +108,13 @@ fn header(form: &Editor) -> Option<(String, Value)> {
     let (token, typed) = (form.values.find("token")?, form.values.find("header").unwrap_or(AUTHORIZATION));
     let mut saved = form.before("headers").as_object().into_iter().flat_map(Settings::keys);
     let name = saved.find(|name| name.eq_ignore_ascii_case(typed)).map_or(typed, String::as_str);
-    let mut source = secret(form, name, token);
     // With a space in it, it was pasted together with its scheme.
-    if name.eq_ignore_ascii_case(AUTHORIZATION) && !token.contains(' ') {
-        source["prefix"] = "Bearer ".into();
-    }
-    Some((name.into(), source))
+    let prefix = if name.eq_ignore_ascii_case(AUTHORIZATION) && !token.contains(' ') { "Bearer " } else { "" };
+    Some((name.into(), stored(form.name(), name, prefix, token)))
 }
 
 fn variable(form: &Editor) -> Result<Option<(String, Value)>, Problem> {
     let Some(value) = form.values.find("value") else { return Ok(None) };
     let name = form.values.find("variable").ok_or_else(|| Problem::bad_request("name the secret's variable"))?;
-    Ok(Some((name.into(), secret(form, name, value))))
-}
-
-fn secret(form: &Editor, place: &str, value: &str) -> Value {
-    json!({"secret": format!("{}-{}", form.name(), place.to_ascii_lowercase()), "value": value})
+    Ok(Some((name.into(), stored(form.name(), name, "", value))))
 }

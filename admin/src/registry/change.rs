@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use config::{Draft, RESERVED_NAMES, Secret, Staged};
+use config::{Draft, Secret, Staged};
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{Entry, Kind, Registry, Settings, View, conflict, guard, keys, saved, secrets, shape};
+use super::{Entry, Kind, Registry, Settings, View, guard, keys, saved, secrets, shape};
 use crate::Problem;
 
 /// `if_match` is an [`Entry::etag`], or the value of an `If-Match` header. It has no `Debug`: it may hold secrets.
@@ -116,7 +116,7 @@ impl Registry {
         }
         let checked = staged.check(self.secrets).map_err(|error| match Problem::from(error) {
             problem if is_deletion && problem.status == 400 => {
-                conflict(format_args!("the {} `{name}` is in use. Without it:\n{problem}", kind.noun()))
+                Problem::conflict(format_args!("the {} `{name}` is in use. Without it:\n{problem}", kind.noun()))
             }
             problem => problem,
         })?;
@@ -221,7 +221,7 @@ fn matching(entry: Entry, if_match: Option<String>) -> Result<Entry, Problem> {
     Ok(entry)
 }
 
-fn check_new_name(draft: &Draft, kind: Kind, name: &str) -> Result<(), Problem> {
+pub(super) fn check_new_name(draft: &Draft, kind: Kind, name: &str) -> Result<(), Problem> {
     let is_upstream = kind == Kind::Upstream;
     if name.is_empty() {
         return Err(Problem::bad_request(format_args!("the {} needs a `name`", kind.noun())));
@@ -230,12 +230,12 @@ fn check_new_name(draft: &Draft, kind: Kind, name: &str) -> Result<(), Problem> 
     if name.bytes().all(|byte| byte == b'.') {
         return Err(Problem::bad_request("a name needs more than dots"));
     }
-    if is_upstream && RESERVED_NAMES.iter().any(|reserved| reserved.eq_ignore_ascii_case(name)) {
+    if is_upstream && config::is_reserved(name) {
         return Err(Problem::bad_request(format_args!("the name `{name}` is reserved for the gateway itself")));
     }
     let is_same = |other: &&str| *other == name || is_upstream && other.eq_ignore_ascii_case(name);
     match draft.entries(kind.section()).map(|(other, _)| other).find(is_same) {
-        Some(other) => Err(conflict(format_args!("`{}.{other}` already exists", kind.section()))),
+        Some(other) => Err(Problem::conflict(format_args!("`{}.{other}` already exists", kind.section()))),
         None => Ok(()),
     }
 }

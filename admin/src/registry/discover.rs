@@ -39,15 +39,11 @@ pub async fn discover(site: &str) -> Result<Discovered, Problem> {
     if document["transports"].as_array().is_some_and(|offered| *offered == [Value::from("sse")]) {
         settings.insert("transport".into(), "sse".into());
     }
+    let legal = |name| config::legal_name(name, config::MAX_UPSTREAM_NAME).to_lowercase();
     Ok(Discovered {
         name: document["name"].as_str().map(legal).filter(|name| !name.is_empty()),
         auth: document["auth"]["type"].as_str().filter(|kind| *kind != "none").map(String::from),
         is_elsewhere: endpoint.origin() != site.origin(),
         settings,
     })
-}
-
-fn legal(name: &str) -> String {
-    let words: Vec<_> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    words.join("-").to_lowercase().chars().take(config::MAX_UPSTREAM_NAME).collect()
 }

@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::{
-    Kind, Settings, conflict,
+    Kind, Settings,
     secrets::{Incoming, named_in, refers_to},
     shape::{dotted, each_part, each_value},
 };
@@ -107,7 +107,7 @@ pub(super) fn protect_shared(
     let foreign: Vec<_> = incoming.values.iter().filter(is_foreign).map(|(name, _)| name).collect();
     let used = if foreign.is_empty() { BTreeSet::new() } else { named_in(&draft.settings().into()) };
     match foreign.into_iter().find(|name| used.iter().any(|written| refers_to(written, name))) {
-        Some(name) => Err(conflict(format_args!(
+        Some(name) => Err(Problem::conflict(format_args!(
             "the secret `{name}` is in use elsewhere: choose another name, or leave out `value` to share it"
         ))),
         None => Ok(()),

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use config::{DenyList, KeyHash, Salvage, Secret};
+use config::{DenyList, Draft, KeyHash, Salvage, Secret};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Applied, Entry, Kind, Registry, Settings, conflict, internal};
+use super::{Applied, Entry, Kind, Registry, Settings, change::check_new_name, shape};
 use crate::Problem;
 
 /// How long the old key works after a rotation, unless told otherwise.
@@ -41,7 +41,7 @@ pub(super) fn generate_unless_given(key: &mut Settings) -> Result<Option<Secret>
 }
 
 fn generate(key: &mut Settings) -> Result<Secret, Problem> {
-    let secret = config::generate_key().map_err(internal)?;
+    let secret = config::generate_key().map_err(Problem::internal)?;
     key.insert("hash".into(), KeyHash::of(secret.expose()).to_string().into());
     Ok(secret)
 }
@@ -60,7 +60,7 @@ pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem
         return Ok(());
     }
     if key.contains_key("hash") && hash_in(key, "hash") != hash_in(saved, "hash") {
-        return Err(conflict("`hash` is not the key's: leave it out, and rotate the key to replace it"));
+        return Err(Problem::conflict("`hash` is not the key's: leave it out, and rotate the key to replace it"));
     }
     for setting in HASHES.into_iter().chain(["previous_expires"]) {
         key.remove(setting);
@@ -81,6 +81,16 @@ pub(super) fn rotate(key: &mut Settings, overlap: Duration) -> Result<Secret, Pr
 }
 
 impl Registry {
+    /// A new key with an entry that the file would take, for someone to add by hand. Nothing is written.
+    pub fn propose_key(&self, name: &str, mut entry: Settings) -> Result<(Entry, Secret), Problem> {
+        check_new_name(&Draft::read(&self.path)?, Kind::Key, name)?;
+        shape::drop_nulls(&mut entry);
+        let secret = generate(&mut entry)?;
+        config::preview(&self.path, self.secrets, |draft| draft.set(Kind::Key.section(), name, &entry))?;
+        entry.insert("name".into(), name.into());
+        Ok((Entry(entry), secret))
+    }
+
     /// `name` may also be a hash.
     pub(super) fn revoke(&self, name: &str) -> Result<Applied, Problem> {
         let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| Salvage::read(&self.path)?.key_hashes(name));
@@ -89,7 +99,7 @@ impl Registry {
         }
         let (deny_list, mut newly) = (DenyList::new(&self.data_dir), false);
         for hash in hashes? {
-            let failed = |error| internal(format_args!("the key is NOT revoked: {error}"));
+            let failed = |error| Problem::internal(format_args!("the key is NOT revoked: {error}"));
             newly |= deny_list.revoke(hash, name).map_err(failed)?;
         }
         let bare = |_| Entry([("name".into(), name.into()), ("status".into(), "revoked".into())].into_iter().collect());

@@ -1,12 +1,13 @@
 //! Upstreams, keys and grants: reading, changing and testing the file's entries as JSON.
 //!
-//! The admin API, the console and the commands all come here. A [`Registry`] works on the file alone; [`change`] also
+//! The admin API, the console and the commands all come here. A [`Registry`] works on the file alone; `change` also
 //! puts the change in force and audits it.
 
 mod change;
 mod discover;
 mod guard;
 mod keys;
+mod login;
 mod secrets;
 mod shape;
 
@@ -23,15 +24,17 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Semaphore;
-pub use upstream::{Probe, ProbedTool, Stage, Timings};
+pub use upstream::{Probe, Stage, Timings};
 
 pub use self::{
     change::{Applied, Change},
     discover::{Discovered, discover},
     keys::DEFAULT_OVERLAP,
+    login::Login,
+    secrets::{literal_or_stored, stored},
     shape::patched,
 };
-use crate::Problem;
+use crate::{Problem, problem::blocking};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -76,8 +79,16 @@ impl Entry {
 
     /// With its quotes. No secret goes into it: writing back what was read keeps whichever secret is current.
     pub fn etag(&self) -> String {
-        let digest = KeyHash::of(Value::from(self.0.clone()).to_string()).0;
-        format!("\"{}\"", digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+        let digest = KeyHash::of(Value::from(self.0.clone()).to_string()).to_string();
+        format!("\"{}\"", &digest["sha256:".len()..][..16])
+    }
+
+    /// As the file would have it.
+    pub fn to_toml(&self, kind: Kind) -> Result<String, config::Error> {
+        let (mut draft, mut settings) = (Draft::default(), self.0.clone());
+        settings.remove("name");
+        draft.set(kind.section(), self.name(), &settings)?;
+        Ok(draft.document.to_string())
     }
 }
 
@@ -105,7 +116,7 @@ impl Registry {
     }
 
     /// For the admin of the gateway that runs on `config`.
-    pub fn of(config: &Config) -> Self {
+    pub(crate) fn of(config: &Config) -> Self {
         Self {
             path: config.path.clone(),
             data_dir: config.server.data_dir.clone(),
@@ -139,12 +150,12 @@ impl Registry {
     }
 
     /// Runs a blocking function, such as [`Registry::list`], where it holds up no other request.
-    pub async fn off_thread<T: Send + 'static>(
+    pub(crate) async fn off_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         let registry = self.clone();
-        tokio::task::spawn_blocking(move || work(&registry)).await.map_err(internal)?
+        blocking(move || work(&registry)).await
     }
 
     fn view(&self, kind: Kind) -> Result<View, Problem> {
@@ -159,31 +170,29 @@ impl Registry {
 }
 
 /// Makes the change, and returns once it is in force and audited. It goes through even if the caller stops waiting.
-pub async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
+pub(crate) async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
     // A leaked key must be stopped whatever else is wrong.
     if gateway.audit().is_refusing() && !matches!(change, Change::Revoke { .. }) {
-        let detail = "the audit log cannot record the change, so nothing was changed";
-        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+        return Err(Problem::unavailable("the audit log cannot record the change, so nothing was changed"));
     }
     let (gateway, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
     let task = async move {
         let (method, upstream) = (change.method(), change.upstream().to_owned());
         let edit = move |config: &Config| Registry::of(config).apply(change);
-        let (applied, reloaded) = gateway.reload_after(edit).await.map_err(internal)?;
+        let (applied, reloaded) = gateway.reload_after(edit).await.map_err(Problem::internal)?;
         let applied = applied?;
         // More than one entry changes when they share a secret, or when someone has edited the file at that moment.
         let others = reloaded.changes.filter(|changes| changes.contains(", ")).map(|all| format!(" (in all: {all})"));
         let detail = applied.summary.clone() + &others.unwrap_or_default();
         let by = Operator { actor: &actor, address: &address };
-        let unavailable = |detail| Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail);
         let recorded = gateway.record_change(by, &method, &upstream, &detail).await;
-        recorded.map_err(|error| unavailable(format!("the change is made, but was not recorded: {error}")))?;
+        recorded.map_err(|error| Problem::unavailable(format!("the change is made, but was not recorded: {error}")))?;
         match reloaded.error.filter(|_| method != "keys/revoke") {
-            Some(error) => Err(unavailable(format!("the change is saved, but not in force: {error}"))),
+            Some(error) => Err(Problem::unavailable(format!("the change is saved, but not in force: {error}"))),
             None => Ok(applied),
         }
     };
-    tokio::spawn(task).await.map_err(internal)?
+    tokio::spawn(task).await.map_err(Problem::internal)?
 }
 
 /// What it takes to show entries of one kind.
@@ -207,18 +216,9 @@ impl View {
 
 fn saved(draft: &Draft, kind: Kind, name: &str) -> Result<Settings, Problem> {
     draft.entry(kind.section(), name).ok_or_else(|| {
-        let names: Vec<_> = draft.entries(kind.section()).map(|(name, _)| name).collect();
-        let help = config::closest(name, names).map(|close| format!("; did you mean `{close}`?")).unwrap_or_default();
+        let help = config::name_hint(name, draft.entries(kind.section()).map(|(name, _)| name));
         // A key itself is easily given in place of its name.
         let named = if name.starts_with("tw_") { "of that name".into() } else { format!("named `{name}`") };
         Problem::not_found(format_args!("there is no {} {named}{help}", kind.noun()))
     })
-}
-
-fn conflict(detail: impl std::fmt::Display) -> Problem {
-    Problem::new(StatusCode::CONFLICT, detail)
-}
-
-fn internal(error: impl std::fmt::Display) -> Problem {
-    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error)
 }

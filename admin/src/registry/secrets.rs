@@ -65,6 +65,19 @@ fn to_hide(place: &Place<'_>, value: &Value) -> BTreeSet<String> {
     hidden.map(|(within, _)| format!("{}{within}", place.pointer)).collect()
 }
 
+/// `value` as it is, or bound for the secret store if it looks like a credential where it stands.
+pub fn literal_or_stored(upstream: &str, label: &str, spot: Spot<'_>, value: &str) -> Value {
+    let (prefix, rest) = value.split_at(public_prefix(value));
+    let is_secret = !rest.trim().is_empty() && spot.may_be_secret(value);
+    if is_secret { stored(upstream, label, prefix, rest) } else { value.into() }
+}
+
+/// A source that brings its own value, to be stored under the upstream's name and `label`.
+pub fn stored(upstream: &str, label: &str, prefix: &str, value: &str) -> Value {
+    let name = format!("{upstream}-{}", label.to_lowercase());
+    json!({"secret": name, "value": value, "prefix": Some(prefix).filter(|prefix| !prefix.is_empty())})
+}
+
 /// The secrets of an entry that was sent.
 #[derive(Default)]
 pub(super) struct Incoming {

@@ -13,7 +13,7 @@ use config::{
 };
 use upstream::bridge::{self, Bridge};
 
-use crate::{Global, output};
+use crate::{Global, output, runtime::block_on};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,22 +29,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if args.self_test {
-        let checks = runtime.block_on(bridge::self_test())?;
-        for check in &checks {
-            output::line(format_args!("{}  {}", if check.holds { "ok  " } else { "FAIL" }, check.claim))?;
-        }
-        return Ok(if checks.iter().all(|check| check.holds) { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        let checks = block_on(async { Ok(bridge::self_test().await?) })?;
+        let mut lines =
+            checks.iter().map(|check| format!("{}  {}", if check.holds { "ok  " } else { "FAIL" }, check.claim));
+        return output::verdict(lines.try_for_each(output::line), checks.iter().all(|check| check.holds));
     }
     let url = super::client::endpoint(args.url.as_deref(), global)?;
     let warn = |text: &str| output::note(format_args!("toolweir bridge: {}", output::plain(text)));
     let bridge =
         Bridge::new(clients::parse_endpoint(&url)?, key(args.key_file.as_deref())?.as_ref(), io::stdout(), warn)?;
-    let outcome = runtime.block_on(bridge.run(io::stdin()));
-    // A name lookup may still be blocked, and must not delay the exit.
-    runtime.shutdown_background();
-    Ok(outcome.map(|()| ExitCode::SUCCESS)?)
+    block_on(async { Ok(bridge.run(io::stdin()).await?) })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn key(file: Option<&Path>) -> anyhow::Result<Option<Secret>> {

@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use rollout::demo::{Demo, Narrator, SUGGESTIONS};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     logging,
@@ -21,23 +20,16 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::start(config::Log { level: config::LogLevel::Warn, ..Default::default() });
     block_on(async {
-        // A closed terminal, too, must leave no scratch folder.
-        let (mut stop, mut hangup) = (Stop::new()?, signal(SignalKind::hangup())?);
-        let mut leave = async || {
-            tokio::select! {
-                () = stop.requested() => {}
-                _ = hangup.recv() => {}
-            }
-        };
+        let mut stop = Stop::new()?.or_hangup()?;
         let (demo, service) = Demo::start(&std::env::current_exe()?).await?;
         let mut outcome = None;
         let until_done = async || {
             if outcome.is_some() {
-                return leave().await;
+                return stop.requested().await;
             }
             outcome = Some(tokio::select! {
                 outcome = present(&demo, args.once) => outcome,
-                () = leave() => Ok(()),
+                () = stop.requested() => Ok(()),
             });
         };
         service.run(until_done).await;

@@ -83,7 +83,7 @@ impl Target {
             Home::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
         };
         if self.json {
-            return output::json(&json!({"items": entries, "next": null}));
+            return output::json(&admin::List::from_iter(entries));
         }
         let mut table = Table::new(header);
         entries.iter().for_each(|entry| table.row(row(entry)));
@@ -111,17 +111,14 @@ impl Target {
 
 impl Named {
     pub fn show(&self, global: &Global, kind: Kind) -> anyhow::Result<()> {
-        let mut entry = match self.target.home(global)? {
+        let entry = match self.target.home(global)? {
             Home::File(registry) => registry.get(kind, &self.name)?,
             Home::Remote(client) => block_on(async { Ok(client.entry(kind, &self.name).await?) })?,
         };
         if self.target.json {
             return output::json(&entry);
         }
-        entry.0.remove("name");
-        let mut draft = config::Draft::default();
-        draft.set(kind.section(), &self.name, &entry.0)?;
-        output::line(draft.document.to_string().trim())
+        output::line(entry.to_toml(kind)?.trim())
     }
 
     pub fn create(&self, global: &Global, kind: Kind, mut entry: Settings) -> anyhow::Result<()> {

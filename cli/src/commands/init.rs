@@ -12,7 +12,7 @@ use config::{
 };
 
 use super::upstream::import;
-use crate::{Global, output};
+use crate::{Global, human::quoted, output};
 
 const FIRST_KEY: &str = "agent";
 
@@ -74,11 +74,4 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 fn same_file(one: &Path, other: &Path) -> bool {
     one.canonicalize().ok() == other.canonicalize().ok()
-}
-
-/// As one word for a shell.
-fn quoted(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { path.into() } else { format!("'{}'", path.replace('\'', r"'\''")) }
 }

@@ -2,9 +2,9 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use admin::registry::{Applied, Change, DEFAULT_OVERLAP, Kind, Settings};
+use admin::registry::{Applied, Change, DEFAULT_OVERLAP, Kind, Registry, Settings};
 use anyhow::{Context, anyhow};
-use config::{Key, KeyHash, Rate, Secrets};
+use config::Rate;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -138,23 +138,15 @@ fn show_once(Applied { mut entry, key, .. }: Applied, named: &Named, remark: &st
 }
 
 fn print_entry(terms: &Terms, named: &Named, global: &Global) -> anyhow::Result<()> {
-    let secret = config::generate_key()?;
-    let key = Key {
-        name: named.name.as_str().into(),
-        hash: KeyHash::of(secret.expose()),
-        actor: terms.actor.as_deref().map(Into::into),
-        grants: terms.grants.iter().map(|grant| grant.trim().into()).collect(),
-        expires: terms.expires,
-        rate_limit: terms.rate_limit,
-        previous: None,
-    };
-    config::preview(global.config_path()?, Secrets::Optional, |draft| draft.add_key(&key))?;
+    let (entry, secret) = Registry::at(&global.config_path()?)?.propose_key(&named.name, terms.settings())?;
+    let text = entry.to_toml(Kind::Key)?;
     if named.target.json {
-        let (hash, entry) = (key.hash.to_string(), key.to_toml()?);
-        return output::json(&json!({"name": key.name, "hash": hash, "key": secret.expose(), "entry": entry}));
+        return output::json(
+            &json!({"name": named.name, "hash": entry.get("hash"), "key": secret.expose(), "entry": text}),
+        );
     }
     // The blank line lets the entry be appended to a file whose last line is unfinished.
-    output::line(format_args!("\n{}", key.to_toml()?.trim()))?;
+    output::line(format_args!("\n{}", text.trim()))?;
     output::note(format_args!("Add that entry to the file. The key is shown only this once:\n{}", secret.expose()));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, process::ExitCode};
 use anyhow::Context;
 use rollout::lab::{self, Eras, Lab, Site};
 
-use crate::output;
+use crate::{output, runtime::block_on};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,11 +32,7 @@ enum Era {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(args));
-    // A read of stdin may still be blocking its thread.
-    runtime.shutdown_background();
-    served.map(|()| ExitCode::SUCCESS)
+    block_on(serve(args)).map(|()| ExitCode::SUCCESS)
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
@@ -48,7 +44,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     if args.stdio {
         return Ok(lab::serve_stdio(args.path.unwrap_or(Site::Catalog), eras).await?);
     }
-    let lab = Lab::start_with(args.listen, eras).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    let lab = Lab::start(args.listen, eras).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     output::note(format_args!("lab servers: {} (also /mcp-b, /mcp-live and /secure/mcp)", lab.url("/mcp")));
     Ok(lab.wait().await?)
 }

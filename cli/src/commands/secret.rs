@@ -5,6 +5,7 @@ use std::{
     process::ExitCode,
 };
 
+use admin::List;
 use anyhow::{Context, ensure};
 use config::{Salvage, Secret, SecretStore};
 use serde_json::json;
@@ -46,8 +47,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             output::note(format_args!("Stored. Use it as {{ secret = \"{name}\" }}."));
         }
         Action::List { json: true } => {
-            let items: Vec<_> = store.read()?.into_keys().map(|name| json!({"name": name})).collect();
-            output::json(&json!({"items": items, "next": null}))?;
+            output::json(&List::from_iter(store.read()?.into_keys().map(|name| json!({"name": name}))))?;
         }
         Action::List { json: false } => store.read()?.into_keys().try_for_each(output::line)?,
         Action::Remove { name } => {

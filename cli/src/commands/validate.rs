@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use config::{Config, Diagnostic, Error};
 use serde_json::{Value, json};
 
-use crate::{Global, output};
+use crate::{Global, human::count, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,24 +36,20 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             output::line(format_args!(
                 "{} is valid: {}, {}, {} (digest {})",
                 config.path.display(),
-                counted(config.upstreams.len(), "upstream"),
-                counted(config.grants.len(), "grant"),
-                counted(config.keys.len(), "key"),
+                count(config.upstreams.len(), "upstream"),
+                count(config.grants.len(), "grant"),
+                count(config.keys.len(), "key"),
                 config.digest,
             ))?;
         }
         Err(Error::Invalid(errors)) if args.json => {
-            // A closed pipe must not turn this into a success.
-            let _ = output::json(&json!({"valid": false, "digest": null, "errors": to_json(&errors), "warnings": []}));
+            let result = json!({"valid": false, "digest": null, "errors": to_json(&errors), "warnings": []});
+            output::even_unread(output::json(&result))?;
             return Ok(ExitCode::from(crate::EXIT_ERROR));
         }
         Err(error) => return Err(error.into()),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn to_json(diagnostics: &[Diagnostic]) -> Vec<Value> {

@@ -6,11 +6,10 @@ use serde_json::Value;
 
 use super::{
     Client, Entry,
-    import::toml_as_json,
     sensitive::{Spot, public_prefix},
     template::{Part, Server, Template, is_variable_name},
 };
-use crate::{Config, Error, HttpTransport, Transport, Upstream, UpstreamTls, files};
+use crate::{Config, Draft, Error, HttpTransport, Transport, Upstream, UpstreamTls};
 
 #[derive(Debug, Default)]
 pub struct Direct {
@@ -26,8 +25,7 @@ pub fn direct(config: &Config, client: Client) -> Result<Direct, Error> {
         return Err(Error::Refused("--direct is for claude-code, codex and opencode".into()));
     }
     // From the text: a resolved configuration no longer tells a secret from a literal.
-    let text = files::read_text(&config.path).map_err(Error::io("read", &config.path))?;
-    let document = toml_as_json(&config.path, &text)?;
+    let document = Value::from(Draft::read(&config.path)?.settings());
     let mut direct = Direct::default();
     for upstream in config.upstreams.values().filter(|upstream| upstream.enabled) {
         let mut reader = Reader { client, upstream, variables: direct.variables.clone() };

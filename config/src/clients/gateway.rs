@@ -12,7 +12,7 @@ use super::{
     template::{Server, Template},
 };
 use crate::{
-    Config, Error, Key, KeyHash, Secret, Secrets,
+    Config, Error, KeyHash, Secret, Secrets, Settings,
     files::{self, Locked},
     parse, paths,
 };
@@ -27,17 +27,21 @@ pub fn parse_endpoint(url: &str) -> Result<Uri, Error> {
 impl crate::Server {
     /// The URL that agents use.
     pub fn endpoint(&self) -> String {
-        if let Some(url) = &self.public_url {
-            return url.to_string();
-        }
-        let mut address = self.listen;
-        match address {
-            SocketAddr::V4(_) if address.ip().is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            SocketAddr::V6(_) if address.ip().is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-            _ => {}
-        }
-        format!("{}://{address}/mcp", if self.tls.is_some() { "https" } else { "http" })
+        self.public_url.as_ref().map_or_else(|| self.endpoint_at(self.listen), ToString::to_string)
     }
+
+    /// The URL that reaches a listener on `bound` from its own machine.
+    pub fn endpoint_at(&self, bound: SocketAddr) -> String {
+        format!("{}://{}/mcp", if self.tls.is_some() { "https" } else { "http" }, reachable(bound))
+    }
+}
+
+/// Loopback in place of "any address".
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
 }
 
 /// Where [`create_first_key`] keeps its key.
@@ -53,15 +57,15 @@ pub fn create_first_key(path: &Path, name: &str, grant: &str) -> Result<PathBuf,
     // Always a new key: one left from an earlier configuration may be revoked, or in other hands.
     let secret = crate::generate_key().map_err(Error::io("generate", &file))?;
     let hash = KeyHash::of(secret.expose());
-    let key = Key { name: name.into(), hash, grants: [grant.into()].into(), ..Key::default() };
-    crate::edit(path, Secrets::Optional, |draft| draft.add_key(&key))?;
+    let entry = Settings::from_iter([("hash".into(), hash.to_string().into()), ("grants".into(), [grant].into())]);
+    crate::edit(path, Secrets::Optional, |draft| draft.set("keys", name, &entry))?;
     locked.replace(&format!("{}\n", secret.expose()))?;
     Ok(file)
 }
 
 pub fn read_key_file(path: &Path) -> Result<Secret, Error> {
     let path = key_file(path)?;
-    let key = Secret::from_text(&files::read_text(&path).map_err(Error::io("read", &path))?);
+    let key = Secret::from_text(&files::read_file(&path)?);
     if key.expose().trim().is_empty() {
         return Err(Error::Refused(format!("the key file {} is empty", path.display())));
     }

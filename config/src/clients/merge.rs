@@ -4,11 +4,11 @@ use std::{fs, path::Path};
 
 use jsonc_parser::cst::{CstInputValue, CstObject};
 use serde_json::Value;
-use toml_edit::DocumentMut;
 
 use super::{Client, Entry, jsonc};
 use crate::{
     Draft, Error,
+    entry::to_toml,
     files::{self, Locked},
     paths,
 };
@@ -81,7 +81,7 @@ fn merge(
     if client == Client::Codex {
         let mut draft = Draft { document: super::import::parse_toml(path, old)?, ..Draft::default() };
         let merged = entries.iter().map(|entry| into_toml(&mut draft, entry, verdict)).collect::<Result<_, _>>()?;
-        return Ok((DocumentMut::to_string(&draft.document), merged));
+        return Ok((draft.document.to_string(), merged));
     }
     let root = jsonc::parse(path, if old.trim().is_empty() { "{}\n" } else { old })?;
     let servers = root.object_value_or_create().and_then(|root| root.object_value_or_create(client.section()));
@@ -130,7 +130,7 @@ fn into_toml(draft: &mut Draft, entry: &Entry, verdict: impl Fn(bool) -> Merged)
     let table = draft.document[section][&entry.name].as_table_like_mut();
     let table = table.ok_or_else(|| Error::Refused(format!("`{section}.{}` is not a table", entry.name)))?;
     for (name, value) in &entry.members {
-        let mut value = toml_value(value);
+        let Some(mut value) = to_toml(name, value) else { continue };
         match table.get_mut(name).and_then(|item| item.as_value_mut()) {
             Some(old) => {
                 *value.decor_mut() = old.decor().clone();
@@ -151,13 +151,5 @@ fn json_value(value: &Value) -> CstInputValue {
             CstInputValue::Object(members.iter().map(|(name, value)| (name.clone(), json_value(value))).collect())
         }
         text => CstInputValue::String(text.as_str().unwrap_or_default().into()),
-    }
-}
-
-fn toml_value(value: &Value) -> toml_edit::Value {
-    match value {
-        Value::Array(items) => items.iter().map(toml_value).collect(),
-        Value::Object(members) => members.iter().map(|(name, value)| (name, toml_value(value))).collect(),
-        text => text.as_str().unwrap_or_default().into(),
     }
 }

@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use direct::{Direct, direct};
-pub use gateway::{KEY_VARIABLE, Link, create_first_key, key_file_path, parse_endpoint, read_key_file};
+pub use gateway::{KEY_VARIABLE, Link, create_first_key, key_file_path, parse_endpoint, reachable, read_key_file};
 pub use import::{ImportOptions, Imported, Outcome, ServerList};
 pub use merge::{Existing, Merged, print, write};
 pub use render::Entry;
@@ -64,7 +64,7 @@ impl Client {
     pub fn file(self, scope: Scope) -> Option<PathBuf> {
         let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = |below: &str| Some(env::home_dir()?.join(below));
-        let xdg = || variable("XDG_CONFIG_HOME").or_else(|| home(".config"));
+        let xdg = crate::locate::config_home;
         let apps = || if cfg!(target_os = "macos") { home("Library/Application Support") } else { xdg() };
         let path = match (self, scope) {
             (Self::ClaudeCode, Scope::Project) => ".mcp.json".into(),

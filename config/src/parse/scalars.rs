@@ -12,7 +12,7 @@ use http::Uri;
 use toml_edit::Value;
 
 use super::{Secrets, field::Field};
-use crate::{Globs, Rate, error::did_you_mean, parse_duration, parse_size, paths};
+use crate::{Globs, Rate, error::did_you_mean, parse_duration, paths, units::parse_size};
 
 impl<'a> Field<'a> {
     pub fn text(&self) -> Option<&'a str> {

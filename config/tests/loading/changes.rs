@@ -5,13 +5,14 @@ use std::{
     os::unix::fs::{PermissionsExt, symlink},
 };
 
-use toolweir_config::{Config, DenyList, Error, Key, KeyHash, Salvage, Secret, SecretStore, Secrets, Watch, edit};
+use serde_json::json;
+use toolweir_config::{Config, DenyList, Error, KeyHash, Salvage, Secret, SecretStore, Secrets, Watch, edit};
 
 use crate::{Folder, key_entry};
 
 fn add_key(folder: &Folder, name: &str) -> Result<Config, Error> {
-    let key = Key { name: name.into(), hash: KeyHash::of(name), ..Key::default() };
-    edit(folder.file(), Secrets::Required, |draft| draft.add_key(&key))
+    let entry = json!({"hash": KeyHash::of(name).to_string(), "grants": []});
+    edit(folder.file(), Secrets::Required, |draft| draft.set("keys", name, entry.as_object().unwrap()))
 }
 
 /// A write in place is reported one call late.

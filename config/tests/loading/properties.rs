@@ -3,7 +3,7 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use toolweir_config::{Key, KeyHash, Rate, Salvage, Secrets, format_duration, parse_duration, preview};
+use toolweir_config::{Draft, KeyHash, Rate, Salvage, Secrets, format_duration, parse_duration, preview};
 
 use crate::Folder;
 
@@ -39,8 +39,9 @@ proptest! {
 
     #[test]
     fn an_actor_stays_text(actor in r#"a[\[\]"'=#\n\\\x00\x1b é]{0,12}z"#) {
-        let key = Key { name: "k".into(), hash: KeyHash::of("k"), actor: Some(actor.into()), ..Key::default() };
-        let config = preview(Folder::with("").file(), Secrets::Required, |draft| draft.add_key(&key)).unwrap();
-        prop_assert_eq!(&*config.keys["k"], &key);
+        let entry = serde_json::json!({"hash": KeyHash::of("k").to_string(), "actor": actor});
+        let add = |draft: &mut Draft| draft.set("keys", "k", entry.as_object().unwrap());
+        let config = preview(Folder::with("").file(), Secrets::Required, add).unwrap();
+        prop_assert_eq!(config.keys["k"].actor.as_deref(), Some(&*actor));
     }
 }

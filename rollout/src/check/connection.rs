@@ -46,12 +46,8 @@ pub enum Endpoint {
 
 impl Endpoint {
     pub fn url(text: &str) -> Result<Self, &'static str> {
-        let usable = |url: &Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.authority().is_some_and(|it| !it.as_str().contains('@'))
-        };
-        let url = text.trim().parse().ok().filter(usable);
-        url.map(Self::Url).ok_or("the URL must look like http://127.0.0.1:8800/mcp, with no password")
+        let url = config::clients::parse_endpoint(text).map(Self::Url);
+        url.map_err(|_| "the URL must look like http://127.0.0.1:8800/mcp, with no password")
     }
 
     /// The parts of a URL that may be a credential.

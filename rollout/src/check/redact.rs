@@ -38,7 +38,7 @@ impl Redactor {
         let head = &known[..known.floor_char_boundary(16 * LONGEST)];
         let head = NAMED.replace_all(head, format!("${{1}}${{2}}{HIDDEN}"));
         let head = manifest::redact(&head);
-        let shown = head.char_indices().nth(LONGEST).map_or(head.to_string(), |(end, _)| format!("{}…", &head[..end]));
+        let shown = admin::human::shortened(&head, LONGEST);
         // XML has no way to write these two.
         manifest::visible(&shown).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
     }

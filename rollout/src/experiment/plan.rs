@@ -50,8 +50,7 @@ struct Share(f64);
 
 impl Experiment {
     pub fn load(path: &Path) -> Result<Self, config::Error> {
-        let text =
-            config::read_text(path).map_err(|cause| config::Error::Io { action: "read", path: path.into(), cause })?;
+        let text = config::read_file(path)?;
         let report = config::Report::new(path, &text);
         let document =
             Document::parse(&*text).map_err(|error| config::Error::Invalid(vec![report.syntax_error(&error)]))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,11 +57,7 @@ pub fn router(shared: Arc<Shared>, address: SocketAddr) -> Router {
 
 /// Keeps web pages from elsewhere out, also those that rebind their name to loopback.
 async fn guard(address: SocketAddr, request: Request, next: Next) -> Response {
-    let local = |value: &HeaderValue| {
-        let uri = Uri::try_from(value.as_bytes()).unwrap_or_default();
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
+    let local = |value: &HeaderValue| Uri::try_from(value.as_bytes()).is_ok_and(|uri| config::is_loopback(&uri));
     let headers = request.headers();
     let allowed = |name| headers.get(name).is_none_or(local);
     if !allowed(ORIGIN) || (address.ip().is_loopback() && !allowed(HOST)) {

@@ -19,7 +19,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use mcp::Revision;
-pub use oauth::{CLIENT_ID, CLIENT_SECRET, TOKEN};
 use ring::hmac;
 pub use site::{Site, UnknownSite};
 pub use stdio::serve_stdio;
@@ -30,9 +29,8 @@ use tokio::task::JoinHandle;
 const MAX_MESSAGE: usize = 16 << 20;
 
 /// Which clients a lab serves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eras {
-    #[default]
     Both,
     Legacy,
     Modern,
@@ -58,22 +56,14 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Serves both eras on the current tokio runtime.
-    pub async fn start(address: SocketAddr) -> io::Result<Self> {
-        Self::start_with(address, Eras::Both).await
-    }
-
-    pub async fn start_with(address: SocketAddr, eras: Eras) -> io::Result<Self> {
+    /// Serves on the current tokio runtime.
+    pub async fn start(address: SocketAddr, eras: Eras) -> io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
         let address = listener.local_addr()?;
         let router = http::router(Shared::new(eras)?, address);
         // Small events must not wait for the previous one's acknowledgement.
         let listener = axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true)));
         Ok(Self { address, server: tokio::spawn(axum::serve(listener, router).into_future()) })
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
     }
 
     /// The URL of a path such as `/mcp?catalog=v1`.

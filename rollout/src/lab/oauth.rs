@@ -15,9 +15,9 @@ use super::Shared;
 use super::http::App;
 
 /// The token that `/secure/mcp` always accepts.
-pub const TOKEN: &str = "lab-demo-token";
-pub const CLIENT_ID: &str = "lab-client";
-pub const CLIENT_SECRET: &str = "lab-secret";
+const TOKEN: &str = "lab-demo-token";
+const CLIENT_ID: &str = "lab-client";
+const CLIENT_SECRET: &str = "lab-secret";
 
 const LIFETIME_SECONDS: i64 = 60;
 

@@ -11,8 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use config::clients::KEY_VARIABLE;
 use rollout::check::{self, Checklist, Endpoint, KeySource, Options, Origin, Report, Section, Target};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     Global,
@@ -22,7 +22,6 @@ use crate::{
 };
 
 const USUAL_FILE: &str = "rollout.yaml";
-const KEY_VARIABLE: &str = "TOOLWEIR_KEY";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -92,14 +91,9 @@ async fn perform(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     let junit = args.junit.as_deref().map(create).transpose()?;
     let html = args.html.as_deref().map(create).transpose()?;
 
-    // A closed terminal, too, must leave no fault.
-    let (mut stop, mut hangup, mut quit) = (Stop::new()?, signal(SignalKind::hangup())?, signal(SignalKind::quit())?);
+    let mut stop = Stop::new()?.or_hangup()?;
     let interrupt = async {
-        tokio::select! {
-            () = stop.requested() => {}
-            _ = hangup.recv() => {}
-            _ = quit.recv() => {}
-        }
+        stop.requested().await;
         output::note("Interrupted: removing faults and cleaning up.");
     };
     let options = Options { only: args.only.clone(), allow_not_run: args.allow_not_run };
@@ -107,12 +101,8 @@ async fn perform(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     for (file, render) in [(junit, Report::junit as fn(&Report) -> String), (html, Report::html)] {
         file.map(|mut file| file.write_all(render(&report).as_bytes())).transpose().context("cannot write a report")?;
     }
-    match if args.json { output::json(&report) } else { terminal::print(&report, args.verbose) } {
-        // The verdict stands, though nobody reads on.
-        Err(error) if !error.is::<output::ClosedPipe>() => Err(error),
-        _ if report.interrupted => Ok(EXIT_INTERRUPTED.into()),
-        _ => Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
-    }
+    output::even_unread(if args.json { output::json(&report) } else { terminal::print(&report, args.verbose) })?;
+    Ok(if report.interrupted { EXIT_INTERRUPTED.into() } else { output::exit_code(report.passed) })
 }
 
 async fn init(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {

@@ -8,14 +8,17 @@ use std::{
     process::ExitCode,
 };
 
-use admin::human::count;
+use admin::{
+    drift::{Drift, Side},
+    human::count,
+};
 use anyhow::ensure;
 use config::LockFile;
-use gateway::manifest::{edit_lock, read_lock};
+use gateway::manifest::read_lock;
 use policy::manifest::{self, Severity};
 use serde_json::json;
 
-use self::side::{Side, Sides};
+use self::side::Sides;
 use crate::{Global, output};
 
 #[derive(clap::Args)]
@@ -74,36 +77,26 @@ enum Threshold {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let sides = Sides { global, upstream: args.upstream.as_deref() };
-    let has_passed = match args.command {
+    match args.command {
         Command::Approve { yes, tools } => approve(&sides, &tools, yes),
         Command::Diff { old, new, json } => diff(&sides, &old, &new, json),
         Command::Scan { file, fail_on, json } => scan(&sides, &file, fail_on, json),
-    };
-    Ok(if has_passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// A reader that goes away must not turn a failed check into a success.
-fn verdict(printed: anyhow::Result<()>, has_passed: bool) -> anyhow::Result<bool> {
-    match printed {
-        Err(error) if !error.is::<output::ClosedPipe>() => Err(error),
-        _ => Ok(has_passed),
     }
 }
 
-fn diff(sides: &Sides<'_>, old: &str, new: &str, json: bool) -> anyhow::Result<bool> {
+fn diff(sides: &Sides<'_>, old: &str, new: &str, json: bool) -> anyhow::Result<ExitCode> {
     let (old, new) = (sides.read(old)?, sides.read(new)?);
-    let [before, after] = Side::comparable([&old, &new])?;
-    let changes = manifest::diff(&before, &after);
+    let Drift { changes, after, .. } = Drift::between(&old, &new)?;
     let unreachable: Vec<_> = old.unreachable.iter().chain(&new.unreachable).collect();
     let printed = if json {
         output::json(&json!({"drift": !changes.is_empty(), "changes": changes, "unreachable": unreachable}))
     } else {
         report::changes(&changes, after.tools().count())
     };
-    verdict(printed, changes.is_empty() && unreachable.is_empty())
+    output::verdict(printed, changes.is_empty() && unreachable.is_empty())
 }
 
-fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow::Result<bool> {
+fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow::Result<ExitCode> {
     let side = sides.read(file)?;
     let (findings, tools) = (manifest::scan(side.tools()), side.tools().count());
     let least = [Severity::Low, Severity::Medium, Severity::High].get(fail_on as usize);
@@ -113,55 +106,38 @@ fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow
     } else {
         report::findings(&findings, tools)
     };
-    verdict(printed, !has_failed && side.unreachable.is_empty())
+    output::verdict(printed, !has_failed && side.unreachable.is_empty())
 }
 
-fn approve(sides: &Sides<'_>, only: &[String], yes: bool) -> anyhow::Result<bool> {
+fn approve(sides: &Sides<'_>, only: &[String], yes: bool) -> anyhow::Result<ExitCode> {
     ensure!(
         yes || io::stdin().is_terminal(),
         "there is no terminal to ask on: review `manifest diff`, then pass --yes"
     );
     let config = sides.config()?;
     let lock = read_lock(&config)?;
-    let (is_first, locked) = (lock.is_none(), sides.of_lock(&lock.unwrap_or_default()));
+    let (is_first, locked) = (lock.is_none(), Side::locked(&lock.unwrap_or_default(), sides.upstream));
     let live = sides.live(&config)?;
-    let [before, after] = Side::comparable([&locked, &live])?;
-    let is = |name: &str, upstream: &str, tool: &str| name == tool || name.split_once("__") == Some((upstream, tool));
-    for name in only {
-        let is_known = before.tools().chain(after.tools()).any(|(upstream, tool)| is(name, upstream, tool.name()));
-        ensure!(is_known, "no upstream that answered has a tool named `{name}`");
-    }
-    let mut changes = manifest::diff(&before, &after);
-    changes.retain(|change| only.is_empty() || only.iter().any(|name| is(name, &change.upstream, &change.tool)));
-    if changes.is_empty() && !(is_first && live.unreachable.is_empty()) {
+    let mut drift = Drift::between(&locked, &live)?;
+    drift.narrow(only)?;
+    let (changes, is_whole) = (&drift.changes, live.unreachable.is_empty());
+    if changes.is_empty() && !(is_first && is_whole) {
         output::note("Nothing to approve.");
-        return Ok(live.unreachable.is_empty());
+        return Ok(output::exit_code(is_whole));
     }
-    let changed: std::collections::HashSet<_> = changes.iter().map(|change| (&change.upstream, &change.tool)).collect();
-    let mut findings = manifest::scan(live.tools());
-    findings.retain(|finding| changed.contains(&(&finding.upstream, &finding.tool)));
-    let shown = report::changes(&changes, after.tools().count()).and_then(|()| output::line(""));
-    verdict(shown.and_then(|()| report::findings(&findings, changes.len())), true)?;
+    let shown = report::changes(changes, drift.after.tools().count()).and_then(|()| output::line(""));
+    output::even_unread(shown.and_then(|()| report::findings(&drift.findings(&live), changes.len())))?;
     if is_first {
         output::note("Once the lock exists, every tool that is not in it is withheld.");
     }
     if !yes && !confirm(&format!("Approve {}? [y/N]", count(changes.len(), "change")))? {
         output::note("Nothing was approved.");
-        return Ok(false);
+        return Ok(ExitCode::FAILURE);
     }
-    // What is written is what was shown, whatever the upstreams offer by now.
-    edit_lock(&config, |lock, _| {
-        for change in &changes {
-            match after.get(&change.upstream, &change.tool) {
-                Some(tool) => lock.insert(&change.upstream, tool.clone()),
-                None => lock.remove(&change.upstream, &change.tool),
-            }
-        }
-        anyhow::Ok(())
-    })?;
+    drift.approve(&config)?;
     let file = LockFile::beside(&config.path);
     output::note(format_args!("Approved {} in {}", count(changes.len(), "change"), file.path().display()));
-    Ok(live.unreachable.is_empty())
+    Ok(output::exit_code(is_whole))
 }
 
 fn confirm(question: &str) -> io::Result<bool> {

@@ -3,7 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use config::Transport;
+use config::{
+    Transport,
+    clients::{KEY_VARIABLE, parse_endpoint},
+};
 use http::{HeaderMap, Uri, header};
 use upstream::{Client, ClientOptions};
 
@@ -52,12 +55,11 @@ impl Endpoint {
             Some(url) => url.clone(),
             None => connect::own_url(global)?,
         };
-        let is_http = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https"));
-        url.trim().parse().ok().filter(is_http).context("--url must look like http://127.0.0.1:8800/mcp")
+        Ok(parse_endpoint(&url)?)
     }
 
     fn headers(&self) -> anyhow::Result<HeaderMap> {
-        let Some(key) = connect::secret(self.key_file.as_deref(), "TOOLWEIR_KEY")? else { return Ok(HeaderMap::new()) };
+        let Some(key) = connect::secret(self.key_file.as_deref(), KEY_VARIABLE)? else { return Ok(HeaderMap::new()) };
         let bearer = format!("Bearer {}", key.expose()).try_into().context("the key must be one line of text")?;
         Ok(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]))
     }

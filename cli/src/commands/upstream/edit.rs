@@ -1,8 +1,8 @@
 //! `toolweir upstream add` and `update`.
 
-use admin::registry::{self, Change, Kind, Settings};
+use admin::registry::{self, Change, Kind, Settings, literal_or_stored, stored};
 use anyhow::{Context, ensure};
-use config::clients::{Spot, public_prefix};
+use config::clients::Spot;
 use serde_json::{Value, json};
 
 use crate::{
@@ -133,15 +133,4 @@ fn pairs(upstream: &str, given: &[String], separator: char) -> Option<Settings> 
         Some((name.into(), literal_or_stored(upstream, name, Spot::Named(name), value)))
     };
     given.iter().map(pair).collect()
-}
-
-fn literal_or_stored(upstream: &str, label: &str, spot: Spot<'_>, value: &str) -> Value {
-    let (prefix, rest) = value.split_at(public_prefix(value));
-    let is_secret = !rest.trim().is_empty() && spot.may_be_secret(value);
-    if is_secret { stored(upstream, label, prefix, rest) } else { value.into() }
-}
-
-fn stored(upstream: &str, label: &str, prefix: &str, value: &str) -> Value {
-    let name = format!("{upstream}-{}", label.to_lowercase());
-    json!({"secret": name, "value": value, "prefix": Some(prefix).filter(|prefix| !prefix.is_empty())})
 }

@@ -154,7 +154,7 @@ impl Reader<'_> {
         let path: PathBuf = paths::resolve(workspace, Path::new(&self.expander.fixed(&name, "envFile")?));
         let text = files::read_text(&path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
         self.notes.push(format!("copied the variables in {}; later changes there are not followed", path.display()));
-        let lines = text.trim_start_matches(files::BOM).lines().filter_map(env_line);
+        let lines = text.lines().filter_map(env_line);
         Ok(lines.map(|(name, value)| (name.into(), Template::text(value))).collect())
     }
 

@@ -5,12 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::Deserialize;
 use serde_json::Value;
 use toml_edit::DocumentMut;
 
 use crate::{
-    Error,
+    Draft, Error,
     clients::{Client, jsonc},
     files::{self, BOM},
     paths,
@@ -44,11 +43,11 @@ impl ServerList {
     /// `client` is told from the file's name and shape unless it is given.
     pub fn read(path: &Path, client: Option<Client>) -> Result<Self, Error> {
         let path = paths::absolute(path)?;
-        let text = files::read_text(&path).map_err(Error::io("read", &path))?;
+        let text = files::read_file(&path)?;
         let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
-            || text.lines().any(|line| line.trim_start_matches([BOM, ' ']).starts_with("[mcp_servers"));
+            || text.lines().any(|line| line.trim_start().starts_with("[mcp_servers"));
         let root = if client.map_or(is_toml, |client| client == Client::Codex) {
-            toml_as_json(&path, &text)?
+            Draft { document: parse_toml(&path, &text)?, ..Draft::default() }.settings().into()
         } else {
             jsonc::parse(&path, &text)?.to_serde_value().unwrap_or_default()
         };
@@ -79,11 +78,6 @@ pub(in crate::clients) fn parse_toml(path: &Path, text: &str) -> Result<Document
             error.message()
         ))
     })
-}
-
-pub(in crate::clients) fn toml_as_json(path: &Path, text: &str) -> Result<Value, Error> {
-    Value::deserialize(toml_edit::de::Deserializer::from(parse_toml(path, text)?))
-        .map_err(|_| Error::Refused(format!("{} holds a value that cannot be read", path.display())))
 }
 
 /// The project that the file belongs to. A user's own file serves whichever project they are in.

@@ -8,12 +8,11 @@ mod table;
 use std::{
     collections::{BTreeMap, HashSet},
     env,
-    net::IpAddr,
     path::Path,
 };
 
 pub use list::ServerList;
-pub(super) use list::{parse_toml, toml_as_json};
+pub(super) use list::parse_toml;
 use serde::Serialize;
 use toml_edit::{Table, value};
 
@@ -23,7 +22,8 @@ use super::{
     template::{Server, Template},
 };
 use crate::{
-    Config, Diagnostic, Draft, Error, RESERVED_NAMES, Secret, SecretStore, Secrets, names, parse, watch::Inputs,
+    Config, Diagnostic, Draft, Error, Secret, SecretStore, Secrets, is_loopback, is_reserved, legal_name, names, parse,
+    watch::Inputs,
 };
 
 /// Leaves room in an upstream's name for a number.
@@ -165,7 +165,6 @@ impl<'a> Run<'a> {
     }
 
     fn name_for(&self, written: &str, notes: &mut Vec<String>) -> String {
-        let is_reserved = |name: &str| RESERVED_NAMES.iter().any(|reserved| reserved.eq_ignore_ascii_case(name));
         let is_free =
             |name: &str| !is_reserved(name) && self.done.iter().all(|(_, given, _)| !given.eq_ignore_ascii_case(name));
         let why = match names::check_upstream(written) {
@@ -176,7 +175,7 @@ impl<'a> Run<'a> {
         };
         notes.push(format!("renamed: its name {why}"));
         let stem =
-            Some(legal(written, LONGEST_STEM)).filter(|stem| !stem.is_empty()).unwrap_or_else(|| "server".into());
+            Some(legal_name(written, LONGEST_STEM)).filter(|stem| !stem.is_empty()).unwrap_or_else(|| "server".into());
         numbered(&stem).find(|name| is_free(name) && !self.own_names.contains(&name.to_lowercase())).unwrap_or_default()
     }
 
@@ -234,17 +233,14 @@ impl<'a> Run<'a> {
 /// Without places or excerpts: they would be those of a text that holds tokens.
 fn explain(error: &Error) -> String {
     let Error::Invalid(mistakes) = error else { return error.to_string() };
-    let one = |Diagnostic { message, help, .. }: &Diagnostic| {
-        help.as_ref().map_or(message.clone(), |help| format!("{message}; {help}"))
-    };
-    mistakes.iter().map(one).collect::<Vec<_>>().join(". ")
+    mistakes.iter().map(Diagnostic::brief).collect::<Vec<_>>().join(". ")
 }
 
 fn is_the_gateway(server: &Server, config: &Config) -> bool {
     let is_ours = |url: &Template| {
         let Some(url) = url.literal().and_then(|url| parse::parse_url(url).ok()) else { return false };
         let (listen, host) = (config.server.listen, url.host().unwrap_or_default().trim_matches(['[', ']']));
-        let is_here = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip == listen.ip());
+        let is_here = is_loopback(&url) || host.parse() == Ok(listen.ip());
         let public = config.server.public_url.as_ref();
         is_here && url.port_u16() == Some(listen.port())
             || public
@@ -259,14 +255,6 @@ fn is_the_gateway(server: &Server, config: &Config) -> bool {
                 || args.iter().any(is_ours)
         }
     }
-}
-
-/// The words of `text`, joined by hyphens.
-fn legal(text: &str, longest: usize) -> String {
-    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let mut name = words.join("-");
-    name.truncate(longest);
-    name.trim_end_matches('-').into()
 }
 
 /// `stem`, `stem-2`, `stem-3`…

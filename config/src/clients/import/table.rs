@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use toml_edit::{Array, InlineTable, Item, Table, Value, value};
 
-use super::{entry::Candidate, legal};
+use super::entry::Candidate;
 use crate::{
     Secret,
     clients::{
         sensitive::{Spot, public_prefix},
         template::{Part, Server, Template},
     },
-    format_duration,
+    format_duration, legal_name,
 };
 
 /// Leaves room in a secret's name for a number.
@@ -121,7 +121,7 @@ impl<'a> Writer<'a> {
     }
 
     fn stem(&self, label: &str) -> String {
-        legal(&format!("{}-{}", self.upstream, label.to_lowercase()), LONGEST_STEM)
+        legal_name(&format!("{}-{}", self.upstream, label.to_lowercase()), LONGEST_STEM)
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod expect;
 mod load;
+mod mistakes;
+mod review;
 mod scalars;
 mod steps;
 

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use audit::{Field, Filter, MAX_LIMIT, Query, Row};
-use config::{Secret, Transport};
+use config::{Secret, Transport, clients::KEY_VARIABLE};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use upstream::Process;
 
+use super::manifest::BUILT_IN;
 use crate::check::{
     Endpoint, Group, Status,
     connection::child,
@@ -55,9 +56,7 @@ async fn execute(run: &Run<'_>, log: &Log<'_>, agent: &Agent, key: &str) -> Verd
     let is_key = |value: &Secret| run.list.secrets.iter().any(|(_, key)| key.expose() == value.expose().trim());
     let mut env: Vec<_> = command.env.into_iter().filter(|(_, value)| !is_key(value)).collect();
     env.extend(agent.env.iter().map(|(name, value)| (name.clone(), Secret::new(value))));
-    env.extend(
-        run.list.secret(key).map(|key| (agent.key_env.as_deref().unwrap_or("TOOLWEIR_KEY").into(), key.clone())),
-    );
+    env.extend(run.list.secret(key).map(|key| (agent.key_env.as_deref().unwrap_or(KEY_VARIABLE).into(), key.clone())));
     if let Endpoint::Url(url) = &run.target.endpoint {
         env.push(("TOOLWEIR_URL".into(), Secret::new(url.to_string())));
     }
@@ -128,7 +127,7 @@ fn judge(expect: &AgentExpect, rows: &[Row]) -> Verdict {
     misses.extend(expect.max_attempts.filter(|most| attempts > *most).map(|most| format!("more attempts than {most}")));
     if let Some(sets) = &expect.tools {
         // Looking around with the gateway's own tool is no choice of a tool.
-        let chosen = rows.iter().filter(|row| row.upstream.is_some() || row.tool.as_deref() != Some("list_toolsets"));
+        let chosen = rows.iter().filter(|row| row.upstream.is_some() || row.tool.as_deref() != Some(BUILT_IN));
         let chosen = chosen.map(|row| (row.upstream.as_deref(), row.tool.as_deref().unwrap_or_default())).collect();
         let score = Score::new(&sets.iter().map(|set| &set.0.0[..]).collect::<Vec<_>>(), &chosen);
         let given =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use config::Secret;
+use http::{HeaderMap, header::AUTHORIZATION};
 use serde_json::json;
 use upstream::{Client, ClientOptions};
 
@@ -40,10 +41,8 @@ pub async fn make(endpoint: &str, full: &Secret, reader: &Secret) -> anyhow::Res
 }
 
 fn agent(endpoint: &str, key: &Secret) -> anyhow::Result<Client> {
-    let mut server = Client::url(endpoint.parse()?, Default::default());
-    if let config::Transport::Http(http) = &mut server.transport {
-        http.headers.insert("authorization", format!("Bearer {}", key.expose()).parse()?);
-    }
+    let bearer = (AUTHORIZATION, format!("Bearer {}", key.expose()).parse()?);
+    let server = Client::url(endpoint.parse()?, HeaderMap::from_iter([bearer]));
     let info = json!({"name": "demo-agent", "version": env!("CARGO_PKG_VERSION")}).to_string();
     Ok(Client::new(server, ClientOptions { info: Some(info), ..ClientOptions::default() })?)
 }

@@ -1,5 +1,7 @@
 //! A gateway, lab upstreams and keys in a scratch folder, and a tour that runs real commands against them.
 
+mod traffic;
+
 use std::{
     fs::{self, Permissions},
     net::{Ipv4Addr, SocketAddr},
@@ -15,7 +17,7 @@ use audit::{Field, Filter, Row};
 use config::{Config, KeyHash, Secret, Watch};
 use tempfile::TempDir;
 
-use crate::lab::Lab;
+use crate::lab::{Eras, Lab};
 
 /// What to try next, in the scratch folder.
 pub const SUGGESTIONS: [&str; 8] = [
@@ -55,10 +57,10 @@ impl Demo {
         let mut folder = tempfile::Builder::new();
         let folder = folder.prefix("toolweir-demo-").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make a scratch folder")?;
-        let lab = Lab::start(ANY_PORT).await.context("cannot start the lab servers")?;
+        let lab = Lab::start(ANY_PORT, Eras::Both).await.context("cannot start the lab servers")?;
         let (full_key, reader_key) = (config::generate_key()?, config::generate_key()?);
         symlink(binary, folder.path().join("toolweir"))?;
-        fs::write(folder.path().join("rollout.yaml"), include_str!("../../examples/rollout.yaml"))?;
+        fs::write(folder.path().join("rollout.yaml"), include_str!("../../../examples/rollout.yaml"))?;
         let mut settings =
             include_str!("demo.toml").replace("{shop}", &lab.url("/mcp")).replace("{store}", &lab.url("/mcp-b"));
         let mut keys = vec![("full", full_key.clone()), ("reader", reader_key.clone())];
@@ -80,7 +82,7 @@ impl Demo {
 
     /// The shell command that goes to the scratch folder.
     pub fn enter_command(&self) -> String {
-        format!("cd '{}'", self.folder.path().to_string_lossy().replace('\'', r"'\''"))
+        format!("cd {}", admin::human::quoted(self.folder.path()))
     }
 
     /// Fails if a command does not end as the tour says it will.
@@ -114,7 +116,7 @@ impl Demo {
 
     /// Makes calls with both keys for about five minutes.
     pub async fn make_traffic(&self) -> anyhow::Result<()> {
-        crate::demo_traffic::make(&self.endpoints.mcp, &self.full_key, &self.reader_key).await
+        traffic::make(&self.endpoints.mcp, &self.full_key, &self.reader_key).await
     }
 
     /// Through a shell, exactly as it is shown.

@@ -1,0 +1,83 @@
+//! A checklist's mistakes, each at its line and with its likely fix.
+
+use std::{fmt::Display, path::Path};
+
+use config::{Diagnostic, Severity};
+use serde_saphyr::{Error as YamlError, Location, Spanned, UserMessageFormatter};
+
+use super::Name;
+use crate::check::redact::Redactor;
+
+pub(super) struct Mistakes<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+    pub report: config::Report<'a>,
+}
+
+impl Mistakes<'_> {
+    pub fn add<T>(&self, at: &Spanned<T>, message: impl Display, help: Option<String>) {
+        self.add_at(Some(at.referenced), message, help);
+    }
+
+    /// Shows no excerpt, since a line can hold a secret anywhere.
+    pub fn add_at(&self, at: Option<Location>, message: impl Display, help: Option<String>) {
+        let (line, column) = at.map_or((1, 1), |at| (at.line().max(1) as usize, at.column().max(1) as usize));
+        self.report.add(Severity::Error, || Diagnostic {
+            severity: Severity::Error,
+            message: Redactor::default().clean(&message.to_string()),
+            help,
+            place: Some(config::Place { file: self.path.into(), line, column, excerpt: None }),
+        });
+    }
+
+    pub fn add_unreadable(&self, error: &YamlError) {
+        let at = error.location();
+        let (message, help) = match error.original_error() {
+            YamlError::SerdeUnknownField { field, expected, .. } => {
+                (format!("unknown setting `{field}`"), suggest(field, expected.iter().copied()))
+            }
+            YamlError::SerdeUnknownVariant { variant, expected, .. } => {
+                (format!("`{variant}` is not known here"), suggest(variant, expected.iter().copied()))
+            }
+            YamlError::SerdeMissingField { field, .. } => (format!("`{field}` is missing"), None),
+            YamlError::Message { msg, .. } => (msg.clone(), None),
+            other => {
+                let said = other.render_with_formatter(&UserMessageFormatter);
+                let said = said.rsplit_once(" at line ").map_or(&*said, |(said, _)| said);
+                (format!("this cannot be read: {said}"), at.and_then(|at| self.hint(at, said)).map(String::from))
+            }
+        };
+        self.add_at(at, message, help);
+    }
+
+    fn hint(&self, at: Location, said: &str) -> Option<&'static str> {
+        let line = self.text.lines().nth((at.line() as usize).checked_sub(1)?)?;
+        Some(if line.starts_with('\t') || line.trim_start_matches(' ').starts_with('\t') {
+            "indent with spaces, not tabs"
+        } else if line.contains('\u{a0}') {
+            "the line holds a no-break space; type a plain one"
+        } else if line.contains(['“', '”', '‘', '’']) {
+            "use straight quotes in place of curly ones"
+        } else if said.contains("duplicate") {
+            "keep one of the two"
+        } else if line.trim_end().ends_with(':') {
+            "nothing is under this name: indent what belongs to it, or remove the line"
+        } else if said.contains("sequence") || said.contains("list") {
+            "write a list as [a, b], or as lines that start with `- `"
+        } else {
+            "check the indentation, and quote text that holds `: ` or ` #`, or starts with a bracket"
+        })
+    }
+
+    pub fn must_know<'n>(&self, name: &Name, what: &str, known: impl Iterator<Item = &'n str> + Clone) {
+        if !known.clone().any(|known| known == name.value) {
+            self.add(name, format_args!("no {what} is named `{}`", name.value), suggest(&name.value, known));
+        }
+    }
+}
+
+fn suggest<'a>(typed: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<String> {
+    let all = known.clone().collect::<Vec<_>>().join(", ");
+    let closest = config::did_you_mean(typed, known);
+    closest.or((!all.is_empty()).then(|| format!("the choices are: {all}")))
+}
