@@ -197,7 +197,7 @@ async fn output_cannot_steer_the_terminal() {
 }
 
 #[test]
-fn a_closed_pipe_ends_a_listing_quietly_but_does_not_swallow_a_key() {
+fn a_closed_pipe_ends_a_listing_quietly_but_swallows_no_key_or_failure() {
     let home = Home::with("");
     let into_closed_pipe = |line| {
         // Another test's fork can hold the reading end for a moment, so wait until writing fails.
@@ -209,4 +209,8 @@ fn a_closed_pipe_ends_a_listing_quietly_but_does_not_swallow_a_key() {
     let listed = into_closed_pipe("key list");
     assert!(listed.status.success() && listed.stderr.is_empty(), "{listed:?}");
     assert_eq!(into_closed_pipe("key create bot --grant read").status.code(), Some(2));
+    into_closed_pipe("upstream add none -- /no/such/program");
+    for failing in ["key explain bot none__tool", "upstream test none"] {
+        assert_eq!(into_closed_pipe(failing).status.code(), Some(1), "{failing}");
+    }
 }

@@ -32,7 +32,7 @@ pub async fn run(admin: &admin::Client, args: Args) -> anyhow::Result<ExitCode> 
         }
     };
     let report = experiment::run(&experiment, admin, Stop::new()?.requested(), show).await?;
-    if args.json { output::json(&report) } else { print(&report) }?;
+    output::even_unread(if args.json { output::json(&report) } else { print(&report) })?;
     warn(&experiment, &report);
     let (remark, code) = match report.ending {
         Ending::Completed => return Ok(ExitCode::SUCCESS),

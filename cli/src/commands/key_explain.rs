@@ -30,7 +30,7 @@ pub struct Args {
 pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     let config = Config::load_without_upstream_secrets(path)?;
     let explained = gateway::explain(&config, &args.key, &args.tool, args.args.as_deref().map(RawValue::get))?;
-    if args.json { output::json(&explained) } else { show(&explained) }?;
+    output::even_unread(if args.json { output::json(&explained) } else { show(&explained) })?;
     if explained.listed.is_none() {
         let Explained { upstream, access, .. } = &explained;
         output::note(format_args!(
@@ -41,7 +41,7 @@ pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     if !explained.allowed && args.args.is_none() && explained.grants.iter().any(|said| is_conditional(&said.verdict)) {
         output::note("note: a condition may read the call's arguments: give them with --args");
     }
-    Ok(if explained.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(output::exit_code(explained.allowed))
 }
 
 fn show(explained: &Explained) -> anyhow::Result<()> {

@@ -99,10 +99,12 @@ async fn call(client: &Client, tool: &str, arguments: &RawValue, json: bool) -> 
     let result = mcp::Document::shallow(raw.as_str())?;
     let result = result.root();
     let blocks = result.get("content").map(|content| loosely(content.raw()));
-    match blocks.as_ref().and_then(Value::as_array).filter(|blocks| !json && !blocks.is_empty()) {
-        Some(blocks) => blocks.iter().try_for_each(|block| output::line(describe(block)))?,
-        None => output::write_json(result.get("structuredContent").filter(|_| !json).unwrap_or(result).raw())?,
-    }
+    output::even_unread(
+        match blocks.as_ref().and_then(Value::as_array).filter(|blocks| !json && !blocks.is_empty()) {
+            Some(blocks) => blocks.iter().try_for_each(|block| output::line(describe(block))),
+            None => output::write_json(result.get("structuredContent").filter(|_| !json).unwrap_or(result).raw()),
+        },
+    )?;
     let complaint = if result.get("isError").is_some_and(|flag| flag.is_true()) {
         "the tool reported an error"
     } else if result.text_of("resultType").is_some_and(|kind| kind == "input_required") {
@@ -129,7 +131,7 @@ fn report(failure: &Failure, json: bool) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
     if json {
-        output::write_json(&format!(r#"{{"error":{raw}}}"#))?;
+        output::even_unread(output::write_json(&format!(r#"{{"error":{raw}}}"#)))?;
     }
     let error = loosely(raw);
     let reason = error["data"]["reason"].as_str().map(|reason| format!(" {reason}")).unwrap_or_default();

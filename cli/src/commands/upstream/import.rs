@@ -5,8 +5,8 @@ use std::{
     process::ExitCode,
 };
 
+use admin::List;
 use config::clients::{Client, ImportOptions, Imported, Outcome, ServerList};
-use serde_json::json;
 
 use crate::{Global, output};
 
@@ -34,18 +34,13 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let options = ImportOptions { overwrite: args.overwrite, dry_run: args.dry_run, only: args.only };
     let report = ServerList::read(&args.file, args.from)?.import(&global.config_path()?, &options)?;
-    if args.json {
-        output::json(&json!({"items": report, "next": null}))?;
-    } else {
-        output::line(describe(&report))?;
-    }
+    let printed = if args.json { output::json(&List::from_iter(&report)) } else { output::line(describe(&report)) };
     if args.dry_run {
         output::note("Nothing was changed.");
     } else {
         advise(&report, &args.file);
     }
-    let failed = report.iter().any(|entry| entry.outcome == Outcome::Failed);
-    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    output::verdict(printed, report.iter().all(|entry| entry.outcome != Outcome::Failed))
 }
 
 /// A line for each entry, with its notes below it.

@@ -20,8 +20,7 @@ pub fn run(named: &Named, global: &Global) -> anyhow::Result<ExitCode> {
             () = stop.requested() => anyhow::bail!("interrupted"),
         }
     })?;
-    if named.target.json { output::json(&probe) } else { describe(&named.name, &probe) }?;
-    Ok(if probe.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    output::verdict(if named.target.json { output::json(&probe) } else { describe(&named.name, &probe) }, probe.ok)
 }
 
 fn describe(name: &str, probe: &Probe) -> anyhow::Result<()> {
