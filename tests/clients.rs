@@ -58,13 +58,12 @@ async fn every_format_imports_to_a_valid_file_and_tokens_stay_in_the_store() {
 async fn a_newcomer_goes_from_a_client_file_to_a_call() {
     let home = tempfile::tempdir().unwrap();
     let (file, config) = (home.path().join(".mcp.json"), home.path().join("gateway/toolweir.toml"));
-    let lab =
-        json!({"command": env!("CARGO_BIN_EXE_toolweir"), "args": ["lab", "--stdio"], "env": {"TOKEN": "marker"}});
+    let lab = json!({"command": env!("CARGO_BIN_EXE_toolweir"), "args": ["lab", "--stdio"], "env": {"TOKEN": "marker"}, "timeout": "90000"});
     fs::write(&file, json!({"mcpServers": {"lab": lab}}).to_string()).unwrap();
     let command = |args: &[&str]| toolweir(home.path(), &[&["-c", "gateway/toolweir.toml"], args].concat());
     run(command(&["init", "--import", ".mcp.json"])).await.success();
     let text = fs::read_to_string(&config).unwrap();
-    assert!(!text.contains("marker"));
+    assert!(!text.contains("marker") && text.contains("timeout = \"90s\""), "{text}");
     fs::write(&config, text.replace(":8800", ":0") + "\n[admin]\nlisten = '127.0.0.1:0'\n").unwrap();
     let gateway = Process::spawn(command(&["serve"]));
     let url = gateway.origin_after("MCP endpoint:").await + "/mcp";

@@ -38,7 +38,7 @@ async fn the_report_tells_a_good_agent_from_a_bad_one() {
         [[phase]]\r
         name = 'throttled'\r
         duration = '3s'
-        fault = [{ kind = 'rate_limit', key = 'good', count = 1 }, { kind = 'rate_limit', key = 'bad', count = 3 }]
+        fault = [{ kind = 'rate_limit', key = 'good', count = 1 }, { kind = 'Rate-Limit', key = 'bad', count = 3 }]
         [[phase]]
         name = 'lost'
         duration = '3s'

@@ -102,14 +102,26 @@ impl FromStr for FaultKind {
     type Err = serde::de::value::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::spelled(text)
+    }
+}
+
+impl FaultKind {
+    /// In any letter case, and with `-` for `_`.
+    pub fn spelled<E: serde::de::Error>(text: &str) -> Result<Self, E> {
         Self::deserialize(text.to_ascii_lowercase().replace('-', "_").into_deserializer())
     }
+}
+
+fn any_spelling<'de, D: serde::Deserializer<'de>>(from: D) -> Result<FaultKind, D::Error> {
+    FaultKind::spelled(&String::deserialize(from)?)
 }
 
 /// Unchecked: [`crate::Fault::new`] checks it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FaultSpec {
+    #[serde(deserialize_with = "any_spelling")]
     pub kind: FaultKind,
     /// A glob, as are the next three. Absent selects all.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -36,7 +36,7 @@ impl Manifest {
         match lock.get("version").and_then(Json::literal::<u64>) {
             Some(VERSION) => {}
             Some(later @ VERSION..) => return Err(Unreadable(format!("its version, {later}, needs a newer toolweir"))),
-            _ => return Err(Unreadable("it has no `version`".into())),
+            _ => return Err(Unreadable(format!("it has no `version`, the whole number {VERSION}"))),
         }
         let upstreams = members(lock, "the lock")?.remove("upstreams");
         let mut manifest = Self::default();

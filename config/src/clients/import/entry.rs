@@ -168,12 +168,8 @@ impl Reader<'_> {
             ("startup_timeout_sec", "start_timeout", 1.0),
         ];
         let read = |(key, setting, unit): (&str, _, f64)| {
-            let seconds = self
-                .rest
-                .get(key)?
-                .as_f64()
-                .map(|amount| amount * unit)
-                .filter(|seconds| (1.0..1e6).contains(seconds))?;
+            let amount: f64 = scalar(self.rest.get(key)?, key).ok()?.trim().parse().ok()?;
+            let seconds = Some(amount * unit).filter(|seconds| (1.0..1e6).contains(seconds))?;
             self.rest.remove(key);
             Some((setting, Duration::from_secs(seconds.ceil() as u64)))
         };

@@ -7,7 +7,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{
         self, MapAccess, SeqAccess, Visitor,
-        value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer},
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
     },
 };
 use serde_json::Value;
@@ -188,8 +188,7 @@ impl Shorthand for FaultSpec {
     const EXPECTED: &str = "a kind of fault, such as timeout, or { kind: latency, delay: 2s }";
 
     fn from_scalar<E: de::Error>(scalar: Value) -> Result<Self, E> {
-        let kind = word::<Self, E>(&scalar)?.to_ascii_lowercase().replace('-', "_");
-        FaultKind::deserialize(StrDeserializer::new(&kind)).map(Self::new)
+        FaultKind::spelled(word::<Self, E>(&scalar)?).map(Self::new)
     }
 }
 
