@@ -5,6 +5,7 @@ mod admin_api;
 mod audit_commands;
 mod check;
 mod clients;
+mod cluster;
 mod commands;
 mod config_commands;
 mod console;

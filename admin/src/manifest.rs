@@ -55,6 +55,7 @@ pub async fn review(gateway: &Arc<Gateway>) -> Result<Review, Problem> {
 /// Approves all of `approvals` or none, and returns once the gateway serves them. Each leaves an audit row.
 /// The first lock must cover every tool, since it withholds the rest.
 pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Operator<'_>) -> Result<(), Problem> {
+    crate::registry::check_is_alone(gateway, "toolweir.lock")?;
     if approvals.is_empty() {
         return Err(Problem::bad_request("`items` names no change to approve"));
     }

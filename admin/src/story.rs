@@ -111,6 +111,7 @@ pub(crate) fn meaning(reason: &str) -> Option<&'static str> {
         "not_approved" => "the tool is new or has changed, and waits for `toolweir manifest approve`",
         "condition_failed" => "a grant covers it, but that grant's `when` condition does not hold",
         "rate_limited" => "the key is over its own rate limit",
+        "wrong_replica" => "the answer reached another replica than the one that asked",
         "unknown_name" => "the upstream lists no such name",
         "invalid_arguments" => "the arguments do not fit the tool's input schema",
         "upstream_rate_limited" => "the upstream answered 429",

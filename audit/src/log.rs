@@ -81,7 +81,9 @@ impl Log {
         let folder = Folder::new(data_dir);
         files::create_dir(folder.path())?;
         let lock = lock(&folder)?.ok_or_else(|| Error::Locked(data_dir.into()))?;
-        let digest_key = digest_key(data_dir)?;
+        let secret =
+            config.digest_secret.as_ref().map_or_else(|| kept_secret(data_dir), |it| Ok(it.expose().into()))?;
+        let digest_key = blake3::derive_key("toolweir audit args_digest 1", secret.trim_ascii());
         let sink = Sink::new(config, data_dir)?;
         let journal = Arc::new(Journal::open(folder)?);
         let folds = Arc::new(Mutex::new(Folds::new(config.fold_above)));
@@ -125,7 +127,7 @@ impl Log {
         Ok(entry)
     }
 
-    /// 16 hex digits that are equal for equal arguments, and tell nothing about them without the key in `data_dir`.
+    /// 16 hex digits that are equal for equal arguments, and tell nothing about them without the gateway's key.
     pub fn args_digest(&self, arguments: &[u8]) -> CompactString {
         blake3::keyed_hash(&self.0.digest_key, arguments).to_hex()[..16].into()
     }
@@ -230,17 +232,14 @@ fn lock(folder: &Folder) -> Result<Option<File>> {
     Ok(None)
 }
 
-fn digest_key(data_dir: &Path) -> Result<[u8; 32]> {
+fn kept_secret(data_dir: &Path) -> Result<Vec<u8>> {
     let path = data_dir.join("audit.key");
-    let secret = match files::read(&path)?.filter(|secret| !secret.trim_ascii().is_empty()) {
-        Some(secret) => secret,
-        None => {
-            let secret = config::generate_key().at("generate", &path)?.expose().as_bytes().to_vec();
-            files::replace(&path, &secret)?;
-            secret
-        }
-    };
-    Ok(blake3::derive_key("toolweir audit args_digest 1", secret.trim_ascii()))
+    if let Some(secret) = files::read(&path)?.filter(|secret| !secret.trim_ascii().is_empty()) {
+        return Ok(secret);
+    }
+    let secret = config::generate_key().at("generate", &path)?.expose().as_bytes().to_vec();
+    files::replace(&path, &secret)?;
+    Ok(secret)
 }
 
 /// A request that has an id, and is recorded once the size of its reply is known.

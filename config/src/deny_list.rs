@@ -34,4 +34,12 @@ impl DenyList {
     pub fn revoke(&self, hash: KeyHash, name: &str) -> Result<bool, Error> {
         self.0.update(|entries| Ok(entries.insert(hash.to_string(), name.into()).is_none()))
     }
+
+    /// Keys that are already revoked keep their names.
+    pub fn extend<'a>(&self, keys: impl Iterator<Item = (KeyHash, &'a str)>) -> Result<(), Error> {
+        self.0.update(|entries| {
+            keys.for_each(|(hash, name)| _ = entries.entry(hash.to_string()).or_insert_with(|| name.into()));
+            Ok(())
+        })
+    }
 }

@@ -43,7 +43,7 @@ pub use globs::{GlobError, Globs};
 pub use key::{KeyHash, generate as generate_secret, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;
-pub use login_store::{Login, LoginLock, LoginStore, Tokens};
+pub use login_store::{Login, LoginLock, LoginStore, Standing, Tokens};
 pub use model::*;
 pub use names::{MAX_UPSTREAM_NAME, is_reserved, legal_name};
 pub use parse::{Secrets, report::Report};

@@ -38,10 +38,52 @@ pub struct Tokens {
     pub expires: Option<SystemTime>,
 }
 
+/// Orders the states of one upstream's sign-in, among replicas too.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Edition {
+    /// When someone signed in or out, in milliseconds since 1970.
+    since: i64,
+    refreshes: u64,
+    /// Whether the last refresh left the refresh token as it was, so that using it twice does no harm.
+    keeps_refresh_token: bool,
+}
+
+/// A sign-in, or the end of one.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Standing {
+    #[serde(default)]
+    edition: Edition,
+    login: Option<Login>,
+}
+
+impl Standing {
+    /// The higher is the newer.
+    pub fn rank(&self) -> impl Ord {
+        (self.edition, self.login.as_ref().map(|login| login.tokens.obtained))
+    }
+
+    fn followed_by(&self, login: Option<&Login>) -> Self {
+        let Edition { since, refreshes, .. } = self.edition;
+        let edition = match self.login.as_ref().zip(login).filter(|(old, new)| old.id == new.id) {
+            Some((old, new)) => Edition {
+                since,
+                refreshes: refreshes + 1,
+                keeps_refresh_token: old.tokens.refresh == new.tokens.refresh,
+            },
+            None => Edition { since: jiff::Timestamp::now().as_millisecond().max(since + 1), ..Edition::default() },
+        };
+        Self { edition, login: login.cloned() }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-struct Format<T> {
+struct Format {
     version: u32,
-    login: T,
+    /// Whether another replica made it.
+    #[serde(default)]
+    adopted: bool,
+    #[serde(flatten)]
+    standing: Standing,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -60,24 +102,51 @@ impl LoginStore {
     }
 
     pub fn read(&self) -> Result<Option<Login>, Error> {
-        let file = decode::<Format<_>>(&self.path(), &files::read_or_empty(&self.path())?)?;
-        Ok(file.and_then(|file| file.login))
+        Ok(self.standing()?.and_then(|(standing, _)| standing.login))
+    }
+
+    /// With whether it may be refreshed without asking other replicas: it is no copy of another's, or its refresh token
+    /// can be used twice. `None` if nobody has ever signed in.
+    pub fn standing(&self) -> Result<Option<(Standing, bool)>, Error> {
+        let file = decode::<Format>(&self.path(), &files::read_or_empty(&self.path())?)?;
+        Ok(file.map(|Format { standing, adopted, .. }| {
+            let may_refresh_alone = !adopted || standing.edition.keeps_refresh_token;
+            (standing, may_refresh_alone)
+        }))
+    }
+
+    /// Keeps another replica's, if it is newer than what is here.
+    pub fn adopt(&self, standing: Standing) -> Result<(), Error> {
+        let is_news = || self.standing().map(|ours| ours.is_none_or(|(ours, _)| standing.rank() > ours.rank()));
+        if !is_news()? {
+            return Ok(());
+        }
+        let lock = self.lock()?;
+        if is_news()? { lock.write(standing, true) } else { Ok(()) }
     }
 
     /// Waits until no other process is changing the login. A refresh token may work only once, so a refresh holds this.
     pub fn lock(&self) -> Result<LoginLock, Error> {
-        Ok(LoginLock { file: Locked::private(&self.data_dir, &self.file)?, path: self.path() })
+        Ok(LoginLock { file: Locked::private(&self.data_dir, &self.file)?, store: self.clone() })
     }
 }
 
 pub struct LoginLock {
     file: Locked,
-    path: PathBuf,
+    store: LoginStore,
 }
 
 impl LoginLock {
     /// Returns once it is on disk. `None` signs out.
     pub fn save(self, login: Option<&Login>) -> Result<(), Error> {
-        self.file.replace(&encode(&self.path, &Format { version: VERSION, login })?)
+        // A new sign-in is the way to replace a damaged file.
+        match self.store.standing().ok().flatten() {
+            Some((before, _)) if before.login.as_ref() == login => Ok(()),
+            before => self.write(before.unwrap_or_default().0.followed_by(login), false),
+        }
+    }
+
+    fn write(self, standing: Standing, adopted: bool) -> Result<(), Error> {
+        self.file.replace(&encode(&self.store.path(), &Format { version: VERSION, adopted, standing })?)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use audit::{Outcome, OutcomeKind};
 use mcp::translate;
-use policy::{Effect, FaultError, FaultKind, FaultSpec, LiveFault};
+use policy::{Effect, FaultError, FaultKind, FaultSpec, Hit, LiveFault, Selection};
 use upstream::Fault;
 
 use crate::{Gateway, Operator};
@@ -37,14 +37,22 @@ impl Gateway {
         };
         recorded.complete(&Outcome { kind, detail: &detail, ..Outcome::default() });
         self.show_faults();
-        Ok(added?)
+        let fault = added?;
+        self.cluster.iter().for_each(|cluster| cluster.share_fault(&fault));
+        self.spread().await;
+        Ok(fault)
     }
 
     /// Removes one fault, or with no `id` all, and returns them. A broken audit log never keeps a fault alive.
     pub async fn remove_faults(&self, id: Option<&str>, by: Operator<'_>) -> Vec<LiveFault> {
+        // The fault may be one that another replica has only just added.
+        if let Some(cluster) = &self.cluster {
+            cluster.exchange().await;
+        }
         let now = Instant::now();
         let removed = id.map_or_else(|| self.faults.clear(now), |id| self.faults.remove(id, now).into_iter().collect());
         self.show_faults();
+        self.cluster.iter().for_each(|cluster| removed.iter().for_each(|fault| cluster.end_fault(&fault.id)));
         for fault in &removed {
             if let Err(error) =
                 self.record_change(by, "faults/remove", upstream_of(&fault.spec), &describe(fault)).await
@@ -52,7 +60,19 @@ impl Gateway {
                 tracing::error!(%error, fault = &*fault.id, "a fault was removed, but that could not be recorded");
             }
         }
+        self.spread().await;
         removed
+    }
+
+    /// The fault that strikes this request, if any. It waits only for one with a `count`, which a fleet has in common.
+    pub(crate) async fn strike(&self, request: Selection<'_>) -> Option<Hit> {
+        loop {
+            let hit = self.faults.pick(request, Instant::now())?;
+            match &self.cluster {
+                Some(cluster) if !Box::pin(cluster.confirm_hit(&self.faults, &hit)).await => {}
+                _ => return Some(hit),
+            }
+        }
     }
 
     /// Hidden tools show in lists, so a change among them needs a new snapshot.

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod client;
+mod cluster;
 mod explain;
 mod faults;
 mod listener;
@@ -28,6 +29,7 @@ mod uri;
 mod view;
 mod web;
 
+pub use cluster::{ClusterError, ClusterStatus, Replica};
 pub use explain::{ExplainError, Explained, explain};
 pub use faults::ChaosError;
 pub use listener::TlsError;

@@ -7,8 +7,9 @@ use mcp::{Capabilities, Document, Edits, Message, Method, Node, json, meta, rpc}
 use tokio::{sync::mpsc, task::AbortHandle};
 use upstream::Question;
 
-use crate::{Gateway, client::Client, quota::CallerId, snapshot::Source, tasks};
+use crate::{Gateway, client::Client, quota::CallerId, refusal::Refusal, snapshot::Source, tasks};
 
+const ID_PREFIX: &str = "toolweir-";
 /// On one stream at once.
 pub(crate) const MAX_OPEN: usize = 64;
 /// A client's progress on one question that has yet to reach the upstream: how many notifications, and how large each.
@@ -37,6 +38,13 @@ impl Waiting {
     }
 }
 
+/// Refuses an answer to a question that another replica asked.
+pub(crate) fn check_asked_here(gateway: &Gateway, answer: &Message) -> Result<(), Refusal> {
+    let id = answer.id().and_then(Node::as_str);
+    let name = id.as_deref().and_then(|id| id.strip_prefix(ID_PREFIX));
+    name.map_or(Ok(()), |name| gateway.check_is_local(name, "The question was asked"))
+}
+
 /// A question that has its id and awaits its answer.
 pub(crate) struct Asked {
     gateway: Arc<Gateway>,
@@ -46,7 +54,7 @@ pub(crate) struct Asked {
 
 impl Asked {
     pub fn new(gateway: &Arc<Gateway>, caller: &CallerId) -> Self {
-        let key = (caller.clone(), format!("toolweir-{}", gateway.sealer.unguessable()));
+        let key = (caller.clone(), format!("{ID_PREFIX}{}", gateway.local_name()));
         let (waiter, heard) = mpsc::channel(MAX_REPORTS.0 + 1);
         gateway.waiting.0.insert(key.clone(), waiter);
         Self { gateway: gateway.clone(), key, heard }

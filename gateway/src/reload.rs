@@ -156,6 +156,13 @@ impl Gateway {
         changes.inspect(|changes| tracing::info!("configuration reloaded: {changes}"))
     }
 
+    /// Puts in force the keys that other replicas have revoked.
+    pub(crate) fn take_up_revocations(&self) {
+        let (_no_reload, before) = (self.reloader.watch.lock(), self.config());
+        self.put_in_force(Config::clone(&before), None);
+        describe_changes(&before, &self.config()).inspect(|changes| tracing::info!("another replica has {changes}"));
+    }
+
     /// Changes nothing unless everything can be changed.
     pub(crate) fn apply(self: &Arc<Self>, config: Config, at_start: bool) -> Result<(), StartError> {
         let tls = config.server.tls.as_ref().map(|files| Tls::load(files, self.tls.load().as_deref())).transpose()?;
@@ -223,10 +230,14 @@ impl Gateway {
             awaited: (!upstream.is_personal()).then_some(awaited),
             in_use: Arc::default(),
         };
+        if let Some(cluster) = &self.cluster {
+            source.upstream.join(cluster.clone());
+        }
         Ok(Prepared { source: Arc::new(source), notices: Some(notices) })
     }
 
-    fn put_in_force(&self, config: Config, sources: Option<&BTreeMap<Name, Prepared>>) {
+    fn put_in_force(&self, mut config: Config, sources: Option<&BTreeMap<Name, Prepared>>) {
+        config.revoked.extend(self.cluster.iter().flat_map(|cluster| cluster.revoked()));
         let policy = Policy::new(&config, Some(&self.snapshot.load().policy));
         let issuer = Issuer::of(&config, self.snapshot.load().issuer.as_ref(), &self.reloader.runtime);
         for Prepared { source, .. } in sources.into_iter().flat_map(BTreeMap::values) {

@@ -15,6 +15,7 @@ use tokio::{
 
 use crate::{
     Gateway, Phase, TlsError,
+    cluster::{Cluster, ClusterError, Membership},
     listener::{self, Workers},
     reload::Reloader,
     seal::Sealer,
@@ -44,6 +45,8 @@ pub enum StartError {
     Audit(#[from] audit::Error),
     #[error(transparent)]
     Telemetry(#[from] TelemetryError),
+    #[error("[cluster]: {0}")]
+    Cluster(#[from] ClusterError),
     #[error("cannot start the gateway's threads: {0}")]
     Threads(io::Error),
 }
@@ -66,6 +69,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     workers: Workers,
+    membership: Option<Membership>,
 }
 
 impl Server {
@@ -81,10 +85,13 @@ impl Server {
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
         let sealer = Sealer::new(config.sealing_secret()?.expose().as_bytes());
         let empty = Snapshot::empty(Config { server: config.server.clone(), ..Config::default() }, lock);
-        let gateway = Arc::new(Gateway::new(empty, reloader, audit, sealer, telemetry));
+        let cluster = config.cluster.as_ref().map(|cluster| Cluster::new(cluster, &config.server.data_dir));
+        let (cluster, duty) = cluster.transpose()?.unzip();
+        let gateway = Arc::new(Gateway::new(empty, reloader, audit, sealer, telemetry, cluster));
         let workers = Workers::start(&gateway, config.server.threads).map_err(StartError::Threads)?;
         gateway.apply(config, true)?;
-        Ok(Self { gateway, listener, address, workers })
+        let membership = duty.map(|duty| duty.start(gateway.clone())).transpose().map_err(StartError::Threads)?;
+        Ok(Self { gateway, listener, address, workers, membership })
     }
 
     pub fn gateway(&self) -> &Arc<Gateway> {
@@ -102,7 +109,11 @@ impl Server {
 
     /// Serves until `stop`, then finishes the calls in flight. A second `stop` gives up on them.
     pub async fn run(self, mut stop: impl AsyncFnMut()) {
-        let Self { gateway, listener, workers, .. } = self;
+        let Self { gateway, listener, workers, membership, .. } = self;
+        // Connections wait in the backlog, or a key that was revoked while this replica was down would work for a moment.
+        if let Some(cluster) = &gateway.cluster {
+            cluster.joined().await;
+        }
         let upkeep = tokio::spawn(upkeep(gateway.clone()));
         let serve = async {
             stop().await;
@@ -130,6 +141,9 @@ impl Server {
         gateway.reloader.stop_upstreams(if calls > 0 { Duration::ZERO } else { UPSTREAMS_STOP_WITHIN }).await;
         if calls > 0 {
             let _ = timeout(ERRORS_SENT_WITHIN, drained(&gateway)).await;
+        }
+        if let Some(membership) = membership {
+            membership.end().await;
         }
         let _ = tokio::task::spawn_blocking(|| drop(workers)).await;
         tokio::join!(gateway.audit.close(), gateway.telemetry.close());

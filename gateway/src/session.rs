@@ -142,6 +142,10 @@ impl Sessions {
         gateway.sessions.memories.entry(id).or_try_insert_with(new).map(|memory| memory.clone())
     }
 
+    pub fn set_log_level(gateway: &Gateway, caller: &CallerId, id: SessionId, level: LogLevel) -> Result<(), Refusal> {
+        Self::memory(gateway, caller, id).map(|memory| memory.lock().log_level = Some(level))
+    }
+
     pub fn room(gateway: &Gateway, caller: &CallerId, entries: usize) -> Result<Share, Refusal> {
         let share = gateway.quotas.remembered.take(caller, entries, MAX_REMEMBERED);
         share.ok_or_else(|| Refusal::overloaded("sessions and subscriptions"))
@@ -152,7 +156,7 @@ impl Sessions {
     pub fn end(&self, caller: &CallerId, id: SessionId) {
         let calls: Vec<_> =
             self.calls.iter().filter(|call| call.key().0 == id).map(|call| call.key().clone()).collect();
-        calls.iter().for_each(|key| self.cancel_call(key));
+        calls.into_iter().for_each(|(session, request)| _ = self.cancel(session, request));
         if let Some((_, memory)) = self.memories.remove(&id) {
             let mut memory = memory.lock();
             (memory.subscriptions, memory.stream) = Default::default();
@@ -186,14 +190,9 @@ impl Sessions {
         InFlight { sessions: self, key, cancelled }
     }
 
-    pub fn cancel(&self, session: SessionId, request_id: Node<'_>) {
-        self.cancel_call(&(session, rpc::canonical_id(request_id).into()));
-    }
-
-    fn cancel_call(&self, key: &CallKey) {
-        if let Some((_, cancel)) = self.calls.remove(key) {
-            let _ = cancel.send(());
-        }
+    /// Takes the request's canonical id. False if no such call runs here.
+    pub fn cancel(&self, session: SessionId, request_id: CompactString) -> bool {
+        self.calls.remove(&(session, request_id)).map(|(_, cancel)| cancel.send(())).is_some()
     }
 }
 

@@ -17,8 +17,8 @@ use policy::Faults;
 use tokio::sync::watch;
 
 use crate::{
-    listener::Tls, pipeline::ParkedCalls, questions::Waiting, quota::Quotas, reload::Reloader, seal::Sealer,
-    session::Sessions, snapshot::Snapshot, tasks::LegacyTasks, telemetry::Telemetry,
+    cluster::Cluster, listener::Tls, pipeline::ParkedCalls, questions::Waiting, quota::Quotas, reload::Reloader,
+    seal::Sealer, session::Sessions, snapshot::Snapshot, tasks::LegacyTasks, telemetry::Telemetry,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +44,7 @@ pub struct Gateway {
     /// The form in which pingora wants to hear of [`Phase::Draining`].
     pub(crate) draining: watch::Sender<bool>,
     pub(crate) audit: audit::Log,
+    pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) faults: Faults,
     pub(crate) sealer: Sealer,
     pub(crate) quotas: Quotas,
@@ -67,6 +68,7 @@ impl Gateway {
         audit: audit::Log,
         sealer: Sealer,
         telemetry: Telemetry,
+        cluster: Option<Arc<Cluster>>,
     ) -> Self {
         Self {
             data_dir: snapshot.config.server.data_dir.clone(),
@@ -74,6 +76,7 @@ impl Gateway {
             changes: watch::Sender::new(()),
             draining: watch::Sender::new(false),
             audit,
+            cluster,
             faults: Faults::new(),
             sealer,
             quotas: Quotas::new(),
@@ -113,7 +116,8 @@ impl Gateway {
         let (snapshot, now) = (self.snapshot.load(), Instant::now());
         let starting =
             snapshot.sources.values().any(|source| source.awaited.is_some_and(|awaited| now < awaited.by_lists));
-        self.phase() == Phase::Serving && !starting && !self.audit.is_refusing()
+        let joining = self.cluster.as_ref().is_some_and(|cluster| !cluster.has_joined());
+        self.phase() == Phase::Serving && !starting && !joining && !self.audit.is_refusing()
     }
 
     /// Publishes a new snapshot, if `change` says that it changed anything.

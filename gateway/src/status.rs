@@ -9,7 +9,7 @@ use policy::Kind;
 use serde::{Deserialize, Serialize};
 use upstream::FailureKind;
 
-use crate::{Gateway, snapshot::Source};
+use crate::{ClusterStatus, Gateway, snapshot::Source};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -25,6 +25,9 @@ pub struct Status {
     pub load: Load,
     pub faults: usize,
     pub audit: audit::Status,
+    /// `None` for a gateway that runs alone.
+    #[serde(default)]
+    pub cluster: Option<ClusterStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,6 +89,7 @@ impl Gateway {
             },
             faults: self.faults().len(),
             audit: self.audit.status(),
+            cluster: self.cluster.as_ref().map(|cluster| cluster.status(self)),
         }
     }
 

@@ -9,7 +9,7 @@ use config::{Key, KeyHash, Name};
 use jiff::Timestamp;
 
 use crate::{
-    Action, Admitted, Decision, Denial, Explanation, Finding, Permit, Reason, Verdict,
+    Action, Admitted, Decision, Denial, Explanation, Finding, Lease, Permit, Reason, Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
     token::Bearer,
@@ -127,12 +127,20 @@ impl Caller {
 
     /// Counts one call against the rate limit.
     pub fn admit(&self, now: Instant) -> Result<Admitted, Denial> {
-        let limited = |wait: Duration| Denial {
+        Limiter::admit(self.limiter.as_deref(), now).map_err(|wait| self.limited(wait))
+    }
+
+    /// This replica's share of the rate limit, if there is one.
+    pub fn lease(&self) -> Option<&Arc<Lease>> {
+        self.limiter.as_ref().map(|limiter| &limiter.lease)
+    }
+
+    pub fn limited(&self, wait: Duration) -> Denial {
+        Denial {
             detail: self.limiter.as_ref().map(|limiter| format!("the limit is {}", limiter.rate)),
             retry_after: Some(wait),
             ..Reason::RateLimited.into()
-        };
-        Limiter::admit(self.limiter.as_deref(), now).map_err(limited)
+        }
     }
 
     /// Whether lists show this tool, prompt or resource. Conditions are left for the call.

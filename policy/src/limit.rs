@@ -17,6 +17,8 @@ use governor::{
     state::{InMemoryState, NotKeyed},
 };
 
+use crate::Lease;
+
 /// Proof that a call is within its caller's rate limit.
 #[derive(Debug)]
 pub struct Admitted(());
@@ -24,6 +26,7 @@ pub struct Admitted(());
 #[derive(Debug)]
 pub(crate) struct Limiter {
     pub rate: Rate,
+    pub lease: Arc<Lease>,
     cells: RateLimiter<NotKeyed, InMemoryState, GivenClock, NoOpMiddleware<Nanos>>,
 }
 
@@ -35,7 +38,11 @@ impl Limiter {
             return Some(Arc::clone(before));
         }
         let quota = Quota::with_period(rate.per / rate.count.get())?.allow_burst(rate.count);
-        Some(Arc::new(Self { rate, cells: RateLimiter::direct_with_clock(quota, GivenClock::default()) }))
+        Some(Arc::new(Self {
+            rate,
+            lease: Arc::new(Lease::new(rate)),
+            cells: RateLimiter::direct_with_clock(quota, GivenClock::default()),
+        }))
     }
 
     /// Or how long to wait.

@@ -39,8 +39,31 @@ impl Status {
                 (crate::human::count(source.not_approved.len(), "tool"), crate::human::shortened(&names, 200));
             format!("{}: {tools} withheld until `toolweir manifest approve`: {names}", source.name)
         });
-        own.into_iter().flatten().chain(rejected).chain(waiting).map(audit::without_controls).chain(config)
+        let cluster = gateway.cluster.iter().flat_map(cluster_warnings);
+        own.into_iter()
+            .flatten()
+            .chain(cluster)
+            .chain(rejected)
+            .chain(waiting)
+            .map(audit::without_controls)
+            .chain(config)
     }
+}
+
+fn cluster_warnings(cluster: &gateway::ClusterStatus) -> impl Iterator<Item = String> {
+    let down = cluster.error.as_ref().map(|cause| {
+        format!(
+            "Valkey is out of reach ({cause}). Calls go on under each replica's own rate limits, and faults and \
+             revocations reach the other replicas when it is back"
+        )
+    });
+    let skewed: Vec<_> = cluster.skewed().map(|it| format!("{} ({})", it.node, it.differs.join(", "))).collect();
+    let skew = (!skewed.is_empty())
+        .then(|| format!("replicas differ from this one: {}", crate::human::shortened(&skewed.join(", "), 300)));
+    let twins = cluster.replicas.windows(2).find(|pair| pair[0].node == pair[1].node).map(|pair| {
+        format!("several replicas are named {}: give each its own `audit.node`, to tell their rows apart", pair[0].node)
+    });
+    [down, skew, twins].into_iter().flatten()
 }
 
 impl Admin {

@@ -62,6 +62,13 @@ impl Visit {
         }
     }
 
+    /// Whether this page offers edits that a replica refuses.
+    pub fn edits_in_vain(&self) -> bool {
+        self.is_admin()
+            && ["sources", "keys"].contains(&self.section())
+            && self.admin.gateway.config().cluster.is_some()
+    }
+
     pub fn live_faults(&self) -> usize {
         self.admin.gateway.faults().len()
     }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use admin::{ClientError, Status};
-use gateway::UpstreamStatus;
+use gateway::{Replica, UpstreamStatus};
 
 use crate::{
     Global,
@@ -58,6 +58,10 @@ fn show(status: &Status) -> anyhow::Result<()> {
         output::line("")?;
         upstreams(&gateway.upstreams).print()?;
     }
+    if let Some(cluster) = &gateway.cluster {
+        output::line("")?;
+        replicas(&cluster.replicas).print()?;
+    }
     status.warnings().try_for_each(|warning| output::line(format_args!("\nwarning: {warning}")))
 }
 
@@ -73,6 +77,21 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Table {
             &upstream.calls.to_string(),
             &upstream.queued.to_string(),
             upstream.cause.as_deref().unwrap_or_default(),
+        ]);
+    }
+    table
+}
+
+fn replicas(replicas: &[Replica]) -> Table {
+    let mut table = Table::new(["REPLICA", "STATUS", "UP FOR", "VERSION", "CONFIG", "DIFFERS IN"]);
+    for replica in replicas {
+        table.row([
+            &*format!("{}{}", replica.node, if replica.this { " (this one)" } else { "" }),
+            if replica.ready { "ready" } else { "not ready" },
+            &human::age(replica.started),
+            &replica.version,
+            &replica.config_digest,
+            &replica.differs.join(", "),
         ]);
     }
     table

@@ -18,6 +18,8 @@ pub struct Audit {
     pub fold_above: Rate,
     /// `None` stores rows in SQLite, in `data_dir`.
     pub clickhouse: Option<ClickHouse>,
+    /// The cluster's secret, so that replicas give the same `args_digest`. `None` uses one that is kept in `data_dir`.
+    pub digest_secret: Option<Secret>,
 }
 
 impl Default for Audit {
@@ -30,6 +32,7 @@ impl Default for Audit {
             node: hostname::get().unwrap_or_default().to_string_lossy().into(),
             fold_above: Rate { count: FOLD_ABOVE, per: Duration::from_secs(1) },
             clickhouse: None,
+            digest_secret: None,
         }
     }
 }

@@ -136,5 +136,6 @@ fn read(root: &Section, config: &mut Config) {
     root.section("manifest", |table| table.set("required", &mut config.manifest.required, Field::boolean));
     root.section("audit", |table| audit::audit(table, &mut config.audit));
     config.cluster = root.section("cluster", |table| cluster::cluster(table, root.field, config));
+    config.audit.digest_secret = config.cluster.as_ref().map(|cluster| cluster.secret.clone());
     config.caller_secrets = caller_headers::secrets(root, config);
 }

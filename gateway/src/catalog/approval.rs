@@ -23,6 +23,8 @@ pub(crate) struct Lock {
     upstreams: Option<BTreeMap<Name, Approved>>,
     /// Why nothing is approved.
     pub error: Option<String>,
+    /// For replicas to compare. Empty without a usable lock.
+    pub digest: String,
 }
 
 impl Lock {
@@ -33,7 +35,10 @@ impl Lock {
     fn of(manifest: &Manifest) -> Self {
         let digests = |upstream| manifest.tools_of(upstream).map(|tool| (tool.name().into(), tool.digest())).collect();
         let upstreams = manifest.upstreams().map(|upstream| (upstream.into(), Some(Arc::new(digests(upstream)))));
-        Self { upstreams: Some(upstreams.collect()), error: None }
+        let approvals: String =
+            manifest.tools().map(|(upstream, tool)| format!("{upstream} {}\n", tool.digest())).collect();
+        let digest = blake3::hash(approvals.as_bytes()).to_hex()[..16].into();
+        Self { upstreams: Some(upstreams.collect()), error: None, digest }
     }
 
     /// Losing the lock must not let every tool through.
@@ -45,7 +50,7 @@ impl Lock {
             Ok(None) => return Self::default(),
             Err(error) => error,
         };
-        Self { upstreams: Some(BTreeMap::new()), error: Some(error.to_string()) }
+        Self { upstreams: Some(BTreeMap::new()), error: Some(error.to_string()), digest: String::new() }
     }
 
     pub fn is_on(&self) -> bool {
@@ -93,6 +98,12 @@ impl Gateway {
 }
 
 impl Source {
+    /// Takes another replica's word that these have been seen as write tools.
+    pub fn add_writers(&mut self, tools: Vec<Box<str>>) {
+        Arc::make_mut(&mut Arc::make_mut(&mut self.catalog).seen_writing).extend(tools);
+        self.approve(self.catalog.approved.clone());
+    }
+
     fn approve(&mut self, approved: Approved) {
         let catalog = Arc::make_mut(&mut self.catalog);
         catalog.approved = approved;

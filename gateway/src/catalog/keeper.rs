@@ -149,11 +149,11 @@ impl Keeper {
         for why in shelf.iter().flat_map(|shelf| &shelf.rejected).take(20) {
             tracing::warn!(upstream = &*self.config.name, "left out: {why}");
         }
-        let checked_against = &source.catalog.approved;
+        let (checked_against, writers) = (&source.catalog.approved, &source.catalog.seen_writing);
         self.update(|source| {
             if let Some(tools) = shelf.as_mut().filter(|_| kind == ListKind::Tools) {
-                // The lock may have changed while the shelf was built.
-                if source.catalog.approved != *checked_against {
+                // The lock, or what is known to write, may have changed while the shelf was built.
+                if source.catalog.approved != *checked_against || source.catalog.seen_writing.len() != writers.len() {
                     *tools = Arc::new(tools.reviewed(&self.config, &source.catalog));
                 }
                 tools.log_withheld(&self.config.name);

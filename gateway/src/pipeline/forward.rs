@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use audit::OutcomeKind;
+use futures_util::FutureExt;
 use http::HeaderMap;
 use mcp::{ListKind, Method, Node, mirror::Mirrors, translate};
 use policy::{ArgumentError, Effect, Kind, Selection};
@@ -29,7 +30,7 @@ impl<'a> Request<'a> {
         // A parked call was counted when it began.
         let resumes = matches!(continuation, Continuation::Parked(_));
         if !resumes {
-            self.count_call(&target).map_err(|refusal| refusal.despite(permit.grant()))?;
+            self.count_call(&target).await.map_err(|refusal| refusal.despite(permit.grant()))?;
         }
         let headers = self.param_headers(&target, reply.headers())?;
         trail.grant = Some(permit.grant());
@@ -41,15 +42,15 @@ impl<'a> Request<'a> {
             .ok_or_else(|| Refusal::overloaded("calls in flight"))?;
         let mut relay = Relay::new(self, &target, reply);
         let cleared = trail.record(permit).await?;
-        let fault = if resumes { None } else { self.pick_fault(&target, trail) };
+        let fault = if resumes { None } else { self.pick_fault(&target, trail).await };
         let started = Instant::now();
         let stop = relay.run(cleared, continuation, headers, fault.and_then(faults::at_upstream)).await;
         (trail.visit.time, trail.visit.status) = (Some(started.elapsed()), relay.upstream_status);
         relay.conclude(stop?, trail)
     }
 
-    pub fn count_call(&self, target: &Target<'_>) -> Result<(), Refusal> {
-        self.client.caller.admit(Instant::now()).map(drop).map_err(|denial| Refusal::denied(denial, &target.asked.0))
+    pub async fn count_call(&self, target: &Target<'_>) -> Result<(), Refusal> {
+        self.gateway.admit(self.client.caller).await.map_err(|denial| Refusal::denied(denial, &target.asked.0))
     }
 
     /// Checks the client's `Mcp-Param-*` against the arguments, and makes those that the upstream needs.
@@ -77,7 +78,8 @@ impl<'a> Request<'a> {
         let key = self.client.caller.key.as_deref();
         let may_be_hidden = self.snapshot.is_hiding && list == ListKind::Tools;
         if may_be_hidden && self.gateway.faults.hides(key, target.source.name(), &target.name, Instant::now()) {
-            self.pick_fault(target, trail);
+            // A fault that hides has no `count`, and so nothing to wait for.
+            self.pick_fault(target, trail).now_or_never();
             return Err(target.unknown());
         }
         Ok(())
@@ -98,7 +100,7 @@ impl<'a> Request<'a> {
         Ok(Some(Ending { outcome: OutcomeKind::Invalid, reason: "invalid_arguments", ..self.result(&result) }))
     }
 
-    pub fn pick_fault(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Option<Effect> {
+    pub async fn pick_fault(&self, target: &Target<'_>, trail: &mut Trail<'_>) -> Option<Effect> {
         if self.gateway.faults.is_empty() {
             return None;
         }
@@ -108,7 +110,7 @@ impl<'a> Request<'a> {
             tool: Some(&target.name),
             key: self.client.caller.key.as_deref(),
         };
-        let hit = self.gateway.faults.pick(selection, Instant::now())?;
+        let hit = self.gateway.strike(selection).await?;
         trail.visit.fault = Some(hit.kind);
         Some(hit.effect)
     }

@@ -94,7 +94,10 @@ impl Request<'_> {
         let open = |token: &str| self.gateway.sealer.open_unexpired(Purpose::RequestState, &self.holder(target), token);
         match token.as_str().and_then(|token| open(&token)) {
             Some(State::Upstream(state)) => Ok(Continuation::Round(Round { state: Some(state), ..Round::default() })),
-            Some(State::Parked(id)) => Ok(Continuation::Parked(id)),
+            Some(State::Parked(id)) => {
+                self.gateway.check_is_local(&id, "The call that this requestState names is waiting")?;
+                Ok(Continuation::Parked(id))
+            }
             None => Err(Refusal::new(
                 Reason::InvalidState,
                 "requestState has expired, was altered, or belongs to another caller or call. Start the call again without it.",

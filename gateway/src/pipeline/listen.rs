@@ -50,7 +50,7 @@ impl<'a> Request<'a> {
         }
         let (targets, permit) = self.watchable(wanted, trail)?;
         if let Some((permit, first)) = permit.zip(targets.first()) {
-            self.count_call(first)?;
+            self.count_call(first).await?;
             trail.record(permit).await?;
         }
         let (feeds, mut opening) = (by_feed(&targets), Vec::new());

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     catalog::{LIST_TOOLSETS, Lists},
     client::{log_level_of, supported_versions},
+    cluster::SessionEvent,
     refusal::Refusal,
     session::{Session, Sessions},
     snapshot::Source,
@@ -133,8 +134,9 @@ impl<'a> Request<'a> {
 
     pub fn set_log_level(&self) -> Result<Ending, Refusal> {
         let level = log_level_of(self.message.param("level").unwrap_or(self.message.root()), "level")?;
-        Sessions::memory(self.gateway, &self.client.caller.id, self.required_session()?.id)?.lock().log_level =
-            Some(level);
+        let (caller, session) = (&self.client.caller.id, self.required_session()?.id);
+        Sessions::set_log_level(self.gateway, caller, session, level)?;
+        self.gateway.tell_replicas(caller, session, SessionEvent::LogLevel(level.as_str().into()));
         Ok(self.result("{}"))
     }
 

@@ -28,6 +28,7 @@ pub(crate) use self::{parked::ParkedCalls, session_verb::session_verb};
 use crate::{
     Gateway,
     client::{Client, Era},
+    cluster::SessionEvent,
     refusal::{Reason, Refusal, excerpt},
     session::Session,
     snapshot::Snapshot,
@@ -195,8 +196,16 @@ impl<'a> Request<'a> {
     async fn take_in(&self, reply: &mut Reply<'_>) -> Result<(), Gone> {
         let Self { gateway, client, message, .. } = self;
         match (message.method(), self.session, message.param("requestId")) {
-            _ if message.is_response() => gateway.waiting.deliver(&client.caller.id, message),
-            (Some(Method::Cancelled), Some(session), Some(id)) => gateway.sessions.cancel(session.id, id),
+            _ if message.is_response() => match crate::questions::check_asked_here(gateway, message) {
+                Ok(()) => gateway.waiting.deliver(&client.caller.id, message),
+                Err(refusal) => return reply.finish(refusal.answer(None, None)).await,
+            },
+            (Some(Method::Cancelled), Some(session), Some(id)) => {
+                let id = mcp::rpc::canonical_id(id);
+                if !gateway.sessions.cancel(session.id, id.as_ref().into()) {
+                    gateway.tell_replicas(&client.caller.id, session.id, SessionEvent::Cancel(id.into()));
+                }
+            }
             (Some(Method::Progress), ..) => gateway.waiting.report(&client.caller.id, message),
             (Some(Method::RootsChanged), ..) => {
                 let notices = self.snapshot.sources_of(client).map(async |source| {

@@ -119,7 +119,7 @@ impl Relay<'_, '_, '_> {
         let limits = &snapshot.config.limits;
         let share = gateway.quotas.parked.take(&client.caller.id, 1, limits.parked);
         let share = share.ok_or_else(|| self.no_room("too many calls are waiting for their caller's input"))?;
-        let id = gateway.sealer.unguessable();
+        let id = gateway.local_name();
         let ending = self.input_required(call.inputs(), Some(&State::Parked(id.clone())));
         // Or one caller's abandoned calls could shut everyone out of the upstream.
         call.exchange.step_aside();

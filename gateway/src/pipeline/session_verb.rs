@@ -9,6 +9,7 @@ use super::{
 use crate::{
     Gateway,
     client::{Client, Era},
+    cluster::SessionEvent,
     refusal::{Reason, Refusal},
     snapshot::Snapshot,
     streams::Stream,
@@ -59,6 +60,7 @@ impl Envelope<'_> {
         trail.describe(&client, Some(session.id));
         if verb == http::Method::DELETE {
             self.gateway.sessions.end(&caller.id, session.id);
+            self.gateway.tell_replicas(&caller.id, session.id, SessionEvent::End);
             return Ok(Answer::empty(204).into());
         }
         check_endpoint(snapshot, &client)?;

@@ -31,10 +31,10 @@ impl<'a> Request<'a> {
     pub async fn subscribe(&self, trail: &mut Trail<'a>) -> Result<Ending, Refusal> {
         let (session, target) = (self.required_session()?, self.route(Method::Subscribe)?);
         let permit = self.decide(&target, trail)?;
-        self.count_call(&target)?;
+        self.count_call(&target).await?;
         let memory = Sessions::memory(self.gateway, &self.client.caller.id, session.id)?;
         trail.record(permit).await?;
-        if let Some(fault) = self.pick_fault(&target, trail).and_then(faults::at_upstream) {
+        if let Some(fault) = self.pick_fault(&target, trail).await.and_then(faults::at_upstream) {
             let capabilities = self.client.capabilities_for(target.source);
             let suffered = target.source.upstream.suffer(fault, self.client.peer(&capabilities)).await;
             suffered.map_err(|failure| target.failed(&failure))?;

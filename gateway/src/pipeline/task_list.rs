@@ -1,7 +1,5 @@
 //! `tasks/list` of 2025-11-25: the caller's own tasks that its grants still cover, from every upstream that has some.
 
-use std::time::Instant;
-
 use futures_util::future::join_all;
 use mcp::{Edits, Message, Method, Node, json, rpc};
 use policy::Decision;
@@ -30,7 +28,7 @@ impl<'a> Request<'a> {
         }
         let mut tasks = Vec::new();
         if let Some(permit) = permit {
-            caller.admit(Instant::now()).map_err(|denial| Refusal::denied(denial, "tasks/list"))?;
+            self.gateway.admit(self.client.caller).await.map_err(|denial| Refusal::denied(denial, "tasks/list"))?;
             let cleared = trail.record(permit).await?;
             let sources = self.snapshot.sources_of(&self.client).filter(|source| sources.contains(source.name()));
             let listings: Vec<_> = sources.map(|source| self.tasks_at(source, &cleared)).collect();

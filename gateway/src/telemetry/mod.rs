@@ -21,7 +21,7 @@ pub(crate) struct Telemetry {
     pub meters: Meters,
     /// `None` unless something is exported over OTLP.
     exporters: Option<Exporters>,
-    started: SystemTime,
+    pub started: SystemTime,
 }
 
 impl Telemetry {

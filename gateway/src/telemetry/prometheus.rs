@@ -28,6 +28,7 @@ impl Gateway {
         page.upstreams(&status.upstreams);
         page.audit(&status.audit);
         page.gateway(&status);
+        status.cluster.iter().for_each(|cluster| page.cluster(cluster));
         page.process(self.telemetry.started.duration_since(UNIX_EPOCH).ok().map(|since| since.as_secs_f64()));
         page.text
     }
@@ -136,6 +137,13 @@ impl Page {
         self.sample("", &[("digest", &status.config_digest)], 1.0);
         self.family("toolweir_build_info", "gauge", "The running release.");
         self.sample("", &[("version", &status.version)], 1.0);
+    }
+
+    fn cluster(&mut self, cluster: &crate::ClusterStatus) {
+        let (replicas, skewed) = (cluster.replicas.len() as f64, cluster.skewed().count() as f64);
+        self.flag("toolweir_cluster_connected", "Whether Valkey answers in time.", cluster.connected);
+        self.gauge("toolweir_cluster_replicas", "Replicas that are heard from, this one included.", replicas);
+        self.gauge("toolweir_cluster_config_skew", "Replicas whose configuration differs from this one's.", skewed);
     }
 
     fn process(&mut self, started: Option<f64>) {

@@ -18,7 +18,7 @@ use super::{Effect, Fault, FaultError, FaultKind, FaultSpec, Selection};
 
 const MAX_FAULTS: usize = 1000;
 
-/// Random, so that ids from before a restart or from another replica mean nothing here.
+/// Random, so that none comes up again after a restart or on another replica.
 pub type FaultId = Arc<str>;
 
 /// A fault that strikes one request.
@@ -27,6 +27,8 @@ pub struct Hit {
     pub id: FaultId,
     pub kind: FaultKind,
     pub effect: Effect,
+    /// After how many hits the fault ends.
+    pub count: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -56,7 +58,36 @@ impl Faults {
     pub fn add(&self, spec: FaultSpec, now: Instant) -> Result<LiveFault, FaultError> {
         let fault = Fault::new(spec)?;
         let id = format!("{:012x}", fastrand::u64(..1 << 48)).into();
-        let (added_at, expires) = (SystemTime::now(), now + fault.ttl());
+        self.insert(id, SystemTime::now(), now + fault.ttl(), fault, now)
+    }
+
+    /// Adds a fault that was added on another replica.
+    pub fn adopt(
+        &self,
+        id: &FaultId,
+        spec: FaultSpec,
+        added_at: SystemTime,
+        time_left: Duration,
+        now: Instant,
+    ) -> Result<LiveFault, FaultError> {
+        self.insert(id.clone(), added_at, now + time_left, Fault::new(spec)?, now)
+    }
+
+    /// Counts other replicas' hits too, which may end the fault.
+    pub fn raise_hits(&self, id: &str, to: u64) {
+        if let Some(entry) = self.entries.load().iter().find(|entry| &*entry.id == id) {
+            entry.hits.fetch_max(to, Relaxed);
+        }
+    }
+
+    fn insert(
+        &self,
+        id: FaultId,
+        added_at: SystemTime,
+        expires: Instant,
+        fault: Fault,
+        now: Instant,
+    ) -> Result<LiveFault, FaultError> {
         let entry = Arc::new(Entry { id, added_at, expires, fault, turns: 0.into(), hits: 0.into() });
         let added = entry.report(now);
         self.expire(now);
@@ -64,7 +95,7 @@ impl Faults {
             if entries.len() >= MAX_FAULTS {
                 return Err(FaultError::TooMany(MAX_FAULTS));
             }
-            entries.push(entry);
+            entries.insert(entries.partition_point(|older| older.added_at <= added_at), entry);
             Ok(added)
         })
     }
@@ -195,7 +226,7 @@ impl Entry {
         let effect = self.fault.roll(self.turns.fetch_add(1, Relaxed))?;
         let count = spec.count.unwrap_or(u64::MAX);
         self.hits.try_update(Relaxed, Relaxed, |hits| (hits < count).then(|| hits + 1)).ok()?;
-        Some(Hit { id: self.id.clone(), kind: spec.kind, effect })
+        Some(Hit { id: self.id.clone(), kind: spec.kind, effect, count: spec.count })
     }
 
     fn report(&self, now: Instant) -> LiveFault {

@@ -4,6 +4,7 @@ mod callers;
 mod conditions;
 mod faults;
 mod grants;
+mod leases;
 mod names;
 mod schemas;
 

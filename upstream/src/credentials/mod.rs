@@ -25,6 +25,7 @@ pub mod oauth {
     pub use super::{
         discovery::{IssuerMetadata, RESOURCE_METADATA},
         login::SignIn,
+        tokens::Fleet,
         web::{OAuthError, Web},
     };
 }
@@ -123,6 +124,13 @@ impl Credential {
 }
 
 impl Upstream {
+    /// Has its sign-in, if it takes one, refreshed in turn with other replicas.
+    pub fn join(&self, fleet: Arc<dyn oauth::Fleet>) {
+        if let Credentials::OAuth(source) = &self.context.credentials {
+            source.fleet.get_or_init(|| fleet);
+        }
+    }
+
     /// Runs for as long as supervision. A new sign-in may be another user's, so it takes new sessions.
     pub(crate) async fn follow_logins(&self) {
         let Credentials::OAuth(source) = &self.context.credentials else { return };

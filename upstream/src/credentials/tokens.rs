@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, SystemTime},
@@ -31,6 +31,19 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 /// How long the replacement of a rejected token is kept if it is rejected as well.
 const AFTER_FUTILE: Duration = Duration::from_secs(30);
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Replicas that share their sign-ins, each through its own file.
+#[async_trait::async_trait]
+pub trait Fleet: Send + Sync {
+    /// Returns once a replica that is starting has the fleet's sign-ins, or has to do without.
+    async fn caught_up(&self);
+
+    /// Returns once no other replica will refresh, and the file is up to date. An error says why this one must not.
+    async fn begin_refresh(&self, upstream: &str) -> Result<(), String>;
+
+    /// Passes the file on, and then the turn.
+    async fn end_refresh(&self, upstream: &str);
+}
 
 pub(crate) struct Token {
     pub header: HeaderValue,
@@ -76,6 +89,7 @@ pub(crate) struct TokenSource {
     urls: Vec<Uri>,
     oauth: UpstreamOAuth,
     web: Web,
+    pub fleet: OnceLock<Arc<dyn Fleet>>,
     token: ArcSwapOption<Token>,
     /// Held during a renewal.
     state: Arc<tokio::sync::Mutex<State>>,
@@ -97,9 +111,9 @@ struct State {
 
 impl TokenSource {
     pub fn new(name: &Arc<str>, http: &config::Http, oauth: &UpstreamOAuth) -> Arc<Self> {
-        let (token, state, recent) = Default::default();
+        let (fleet, token, state, recent) = Default::default();
         let (name, urls, web) = (name.clone(), http.urls.clone(), Web::for_upstream(http, oauth));
-        Arc::new(Self { name, urls, oauth: oauth.clone(), web, token, state, recent })
+        Arc::new(Self { name, urls, oauth: oauth.clone(), web, fleet, token, state, recent })
     }
 
     pub fn recent(&self) -> VecDeque<String> {
@@ -222,10 +236,28 @@ impl TokenSource {
                 !is_held && stored.is_usable(now) && !(stored.is_due(now) && login.tokens.refresh.is_some())
             })
         };
+        if let Some(fleet) = self.fleet.get() {
+            fleet.caught_up().await;
+        }
         let login = self.stored().await?;
         if is_good(&login) && state.unsaved.is_none() {
             return Ok(login.tokens);
         }
+        let Some(fleet) = self.fleet.get() else {
+            // A command beside a replica has no turn, and another replica may have used this refresh token by now.
+            let logins = self.oauth.logins.clone();
+            return match blocking(move || logins.standing()).await? {
+                Some((_, false)) => Err(OAuthError::refused("only a running replica may refresh a cluster's sign-in")),
+                _ => self.refresh_stored(state, is_good).await,
+            };
+        };
+        fleet.begin_refresh(&self.name).await.map_err(OAuthError::Unavailable)?;
+        let tokens = self.refresh_stored(state, is_good).await;
+        fleet.end_refresh(&self.name).await;
+        tokens
+    }
+
+    async fn refresh_stored(&self, state: &mut State, is_good: impl Fn(&Login) -> bool) -> Result<Tokens, OAuthError> {
         let logins = self.oauth.logins.clone();
         let lock = blocking(move || logins.lock()).await?;
         let stored = self.stored().await?;

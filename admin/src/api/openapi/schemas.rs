@@ -55,7 +55,7 @@ const OBJECTS: &[(&str, &str, &str)] = &[
         "Status",
         "The gateway's state.",
         "url chaos:boolean version node ready:boolean config_digest config_error:string? upstreams:[Health] \
-         load:{integer} faults:integer audit:object manifest:object",
+         load:{integer} faults:integer audit:object manifest:object cluster:object?",
     ),
     (
         "Health",

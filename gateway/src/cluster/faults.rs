@@ -1,0 +1,149 @@
+//! Faults that are added or removed on one replica, and their hits on all.
+
+use std::{
+    collections::HashMap,
+    sync::LazyLock,
+    time::{Duration, Instant, SystemTime},
+};
+
+use parking_lot::Mutex;
+use policy::{FaultId, FaultSpec, Faults, Hit, LiveFault};
+use redis::Script;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Cluster, ClusterError, Millis,
+    ledger::{Ledger, Record},
+    valkey::Valkey,
+};
+use crate::Gateway;
+
+static HITS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hits.lua")));
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Fault {
+    id: FaultId,
+    added: SystemTime,
+    expires: Millis,
+    /// `None` once it has ended, which is remembered for as long as a replica could bring it back.
+    spec: Option<FaultSpec>,
+}
+
+impl Record for Fault {
+    const TOPIC: &str = "faults";
+
+    fn name(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn rank(&self) -> impl Ord {
+        self.spec.is_none()
+    }
+
+    fn expires(&self) -> Millis {
+        self.expires
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SharedFaults {
+    pub ledger: Ledger<Fault>,
+    /// Of each fault that this replica has put in force.
+    tallies: Mutex<HashMap<FaultId, Tally>>,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Tally {
+    /// The fleet's hits, as last heard.
+    known: u64,
+    unreported: u64,
+}
+
+impl Cluster {
+    pub fn share_fault(&self, fault: &LiveFault) {
+        self.faults.tallies.lock().entry(fault.id.clone()).or_default();
+        let (expires, spec) = (self.now() + fault.time_left.as_millis() as Millis, Some(fault.spec.clone()));
+        self.faults.ledger.offer(Fault { id: fault.id.clone(), added: SystemTime::now(), expires, spec });
+    }
+
+    pub fn end_fault(&self, id: &str) {
+        if let Some(fault) = self.faults.ledger.get(id) {
+            self.faults.ledger.offer(Fault { spec: None, ..fault });
+        }
+    }
+
+    /// Whether a hit on this replica stands. Only a fault with a `count` has to ask.
+    pub async fn confirm_hit(&self, board: &Faults, hit: &Hit) -> bool {
+        if let Some(count) = hit.count {
+            let known = self.faults.tallies.lock().get(&hit.id).map_or(0, |tally| tally.known);
+            let one = [(hit.id.clone(), Tally { known, unreported: 1 })];
+            if let Some(&[total]) = self.promptly(async |valkey| add_hits(valkey, &one).await).await.as_deref() {
+                self.note_hits(board, &hit.id, total, 0);
+                return total <= count;
+            }
+        }
+        self.faults.tallies.lock().entry(hit.id.clone()).or_default().unreported += 1;
+        true
+    }
+
+    fn note_hits(&self, board: &Faults, id: &str, total: u64, reported: u64) {
+        board.raise_hits(id, total);
+        if let Some(tally) = self.faults.tallies.lock().get_mut(id) {
+            (tally.known, tally.unreported) = (tally.known.max(total), tally.unreported.saturating_sub(reported));
+        }
+    }
+
+    /// Makes this replica's board agree with the ledger.
+    pub(super) async fn settle_faults(&self, gateway: &Gateway, valkey: &Valkey) -> Result<(), ClusterError> {
+        let (board, generation, now) = (&gateway.faults, gateway.faults.generation(), self.now());
+        let is_on = gateway.config().chaos.enabled;
+        let mut live: Vec<_> =
+            self.faults.ledger.select(|it| (is_on && it.spec.is_some() && now < it.expires).then(|| it.clone()));
+        live.sort_by_key(|fault| fault.added);
+        for fault in gateway.faults() {
+            if self.faults.ledger.get(&fault.id).is_some_and(|shared| shared.spec.is_none()) {
+                board.remove(&fault.id, Instant::now());
+            }
+        }
+        let tallies = self.take_up(board, &live, now);
+        if board.generation() != generation {
+            gateway.show_faults();
+        }
+        if tallies.is_empty() {
+            return Ok(());
+        }
+        for (((id, tally), fault), total) in tallies.iter().zip(&live).zip(add_hits(valkey, &tallies).await?) {
+            self.note_hits(board, id, total, tally.unreported);
+            if fault.spec.as_ref().and_then(|spec| spec.count).is_some_and(|count| total >= count) {
+                self.end_fault(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts in force those of `live` that are new here, and returns the tally of each.
+    fn take_up(&self, board: &Faults, live: &[Fault], now: Millis) -> Vec<(FaultId, Tally)> {
+        let mut tallies = self.faults.tallies.lock();
+        let take_up = |Fault { id, added, expires, spec }: &Fault| {
+            let tally = tallies.remove(id).unwrap_or_else(|| {
+                let left = Duration::from_millis(expires.abs_diff(now));
+                if let Some(Err(error)) = spec.clone().map(|spec| board.adopt(id, spec, *added, left, Instant::now())) {
+                    tracing::warn!(%error, fault = &**id, "another replica's fault is not in force here");
+                }
+                Tally::default()
+            });
+            (id.clone(), tally)
+        };
+        let current: Vec<_> = live.iter().map(take_up).collect();
+        *tallies = current.iter().cloned().collect();
+        current
+    }
+}
+
+async fn add_hits(valkey: &Valkey, tallies: &[(FaultId, Tally)]) -> Result<Vec<u64>, ClusterError> {
+    let mut script = HITS.prepare_invoke();
+    for (id, tally) in tallies {
+        script.key(valkey.key(format_args!("hits:{id}"))).arg((tally.known, tally.unreported));
+    }
+    valkey.run(&script).await
+}

@@ -1,0 +1,130 @@
+//! Who is in the fleet, and how each differs from this replica.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, Millis, ledger::Record};
+use crate::Gateway;
+
+pub(super) const BEAT: Duration = Duration::from_millis(500);
+const GONE_AFTER: Millis = 5000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub connected: bool,
+    /// Why not.
+    pub error: Option<String>,
+    /// This replica, and those that it has heard from in the last seconds, by name.
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replica {
+    pub node: Arc<str>,
+    pub version: String,
+    pub config_digest: Arc<str>,
+    pub ready: bool,
+    pub started: Timestamp,
+    /// Whether it is the one that answers.
+    pub this: bool,
+    /// Which of `configuration`, `secrets` and `toolweir.lock` are not as on the one that answers.
+    pub differs: Vec<String>,
+}
+
+impl ClusterStatus {
+    pub fn skewed(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| !replica.differs.is_empty())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Beat {
+    instance: String,
+    number: u64,
+    at: Millis,
+    started: Timestamp,
+    has_left: bool,
+    node: Arc<str>,
+    version: String,
+    ready: bool,
+    config: Arc<str>,
+    secrets: String,
+    lock: String,
+}
+
+impl Record for Beat {
+    const TOPIC: &str = "replicas";
+
+    fn name(&self) -> String {
+        self.instance.clone()
+    }
+
+    fn rank(&self) -> impl Ord {
+        self.number
+    }
+
+    fn expires(&self) -> Millis {
+        self.at.saturating_add(GONE_AFTER)
+    }
+}
+
+impl Cluster {
+    fn own_beat(&self, gateway: &Gateway) -> Beat {
+        let (snapshot, last) = (gateway.snapshot.load(), self.members.get(&self.instance));
+        Beat {
+            instance: self.instance.clone(),
+            number: last.map_or(0, |last| last.number + 1).max(self.now().unsigned_abs()),
+            at: self.now(),
+            started: gateway.telemetry.started.try_into().unwrap_or_default(),
+            has_left: false,
+            node: snapshot.config.audit.node.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ready: gateway.is_ready(),
+            config: snapshot.config.digest.clone(),
+            secrets: snapshot.config.secrets_digest.as_ref().map(|it| it.expose().into()).unwrap_or_default(),
+            lock: snapshot.lock.digest.clone(),
+        }
+    }
+
+    pub(super) fn beat(&self, gateway: &Gateway, has_left: bool) {
+        self.members.offer(Beat { has_left, ..self.own_beat(gateway) });
+    }
+
+    pub fn status(&self, gateway: &Gateway) -> ClusterStatus {
+        let (own, now) = (self.own_beat(gateway), self.now());
+        let is_other = |it: &Beat| it.instance != own.instance && !it.has_left && now < it.expires();
+        let mut beats: Vec<_> = self.members.select(|it| is_other(it).then(|| it.clone()));
+        beats.push(own.clone());
+        // One that was killed is not listed beside its successor.
+        let is_replaced = |old: &Beat| {
+            let follows = |new: &Beat| new.node == old.node && new.started > old.started;
+            now - old.at > 4 * BEAT.as_millis() as Millis && beats.iter().any(follows)
+        };
+        let mut replicas: Vec<_> = beats.iter().filter(|it| !is_replaced(it)).map(|it| it.seen_from(&own)).collect();
+        replicas.sort_by(|a, b| (&a.node, a.started).cmp(&(&b.node, b.started)));
+        let error = self.trouble.lock().clone();
+        ClusterStatus { connected: error.is_none() && self.has_joined(), error, replicas }
+    }
+}
+
+impl Beat {
+    fn seen_from(&self, own: &Self) -> Replica {
+        // Other settings count towards the digest of the secrets, which therefore says nothing more once they differ.
+        let differences = [
+            ("configuration", self.config != own.config),
+            ("secrets", self.config == own.config && self.secrets != own.secrets),
+            ("toolweir.lock", self.lock != own.lock),
+        ];
+        Replica {
+            node: self.node.clone(),
+            version: self.version.clone(),
+            config_digest: self.config.clone(),
+            ready: self.ready,
+            started: self.started,
+            this: self.instance == own.instance,
+            differs: differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| what.into()).collect(),
+        }
+    }
+}

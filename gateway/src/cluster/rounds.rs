@@ -1,0 +1,188 @@
+//! The cluster's thread: it keeps a connection to Valkey, and ten times a second compares what both hold.
+//!
+//! Asking, where it could subscribe, costs one small script a round. In return no message can be missed, and a
+//! restart of Valkey, a failover and a first start are all the same case.
+
+use std::{
+    convert::Infallible,
+    io,
+    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use redis::Script;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{sleep, timeout},
+};
+
+use super::{
+    CALL_PATIENCE, Cluster, ClusterError, Millis, PATIENCE, POLL,
+    faults::Fault,
+    ledger::{Record, VERSION},
+    limits::{Ask, Stockroom},
+    logins::SignIn,
+    members::{BEAT, Beat},
+    revocations::{Revocations, Revoked},
+    sessions,
+    valkey::{MAX_RECORD, Valkey},
+    writers::{Writer, Writers},
+};
+use crate::Gateway;
+
+pub(super) const RECONNECT: Duration = Duration::from_millis(250);
+
+static PEEK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("peek.lua")));
+
+/// The work of a [`Cluster`], not yet started.
+pub(crate) struct Duty {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) wanted_rounds: mpsc::Receiver<oneshot::Sender<()>>,
+    pub(super) asked: mpsc::Receiver<Ask>,
+}
+
+pub(crate) struct Membership {
+    leave: oneshot::Sender<()>,
+    has_left: oneshot::Receiver<()>,
+}
+
+impl Membership {
+    /// Gives leases back and publishes the last changes, if Valkey is at hand.
+    pub async fn end(self) {
+        drop(self.leave);
+        let _ = self.has_left.await;
+    }
+}
+
+impl Duty {
+    /// On a thread of its own, so that no reload or catalog delays a call that waits for a lease.
+    pub fn start(self, gateway: Arc<Gateway>) -> io::Result<Membership> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let ((leave, leaving), (left, has_left)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
+        thread::Builder::new().name("cluster".into()).spawn(move || {
+            runtime.block_on(self.run(&gateway, leaving));
+            runtime.shutdown_background();
+            drop(left);
+        })?;
+        Ok(Membership { leave, has_left })
+    }
+
+    async fn run(self, gateway: &Arc<Gateway>, leaving: oneshot::Receiver<()>) {
+        let Self { cluster, wanted_rounds: wanted, mut asked } = self;
+        let (revocations, writers, last_beat, last_event) = Default::default();
+        let mut rounds = Rounds { cluster: &cluster, gateway, wanted, revocations, writers, last_beat, last_event };
+        let stock = async {
+            let mut stockroom = Stockroom::new(&cluster);
+            tokio::select! {
+                () = stockroom.serve(&mut asked) => {}
+                _ = leaving => {}
+            }
+            stockroom.give_all_back().await;
+            if cluster.is_prompt.load(Relaxed) {
+                cluster.exchange().await;
+            }
+            cluster.beat(gateway, true);
+            cluster.promptly(async |valkey| cluster.members.exchange(valkey, &[], cluster.now()).await).await;
+        };
+        tokio::select! {
+            () = rounds.keep_connected() => {}
+            () = stock => {}
+        }
+    }
+}
+
+struct Rounds<'a> {
+    cluster: &'a Cluster,
+    gateway: &'a Arc<Gateway>,
+    wanted: mpsc::Receiver<oneshot::Sender<()>>,
+    revocations: Revocations,
+    writers: Writers,
+    last_beat: Option<Instant>,
+    last_event: Option<String>,
+}
+
+/// The time, the versions of the ledgers, and the session events, each with its id.
+type Peeked = (Millis, [Vec<u8>; 5], Vec<(String, Vec<u8>)>);
+
+impl Rounds<'_> {
+    async fn keep_connected(&mut self) {
+        loop {
+            let Err(error) = self.stay_connected().await;
+            self.cluster.valkey.store(None);
+            self.cluster.note(Some(error));
+            self.cluster.joined.send_replace(true);
+            while self.wanted.try_recv().is_ok() {}
+            sleep(RECONNECT).await;
+        }
+    }
+
+    async fn stay_connected(&mut self) -> Result<Infallible, ClusterError> {
+        let connected = timeout(2 * PATIENCE, self.cluster.address.connect()).await;
+        let (valkey, driver) = connected.map_err(|_| ClusterError::Slow)??;
+        (self.last_beat, self.last_event) = (None, None);
+        tokio::select! {
+            () = driver => Err(ClusterError::Closed),
+            ended = self.repeat(Arc::new(valkey)) => ended,
+        }
+    }
+
+    async fn repeat(&mut self, valkey: Arc<Valkey>) -> Result<Infallible, ClusterError> {
+        let (cluster, mut waiting) = (self.cluster, Vec::<oneshot::Sender<()>>::new());
+        loop {
+            let delay = self.round(&valkey).await?;
+            cluster.valkey.store(Some(valkey.clone()));
+            // Between the two, calls go on as they were, so that a Valkey near the bound does not delay one after another.
+            if delay < CALL_PATIENCE / 2 {
+                cluster.note(None);
+            } else if delay > CALL_PATIENCE || !cluster.is_prompt.load(Relaxed) {
+                cluster.note(Some(ClusterError::Slow));
+            }
+            cluster.joined.send_if_modified(|joined| !std::mem::replace(joined, true));
+            waiting.drain(..).for_each(|done| _ = done.send(()));
+            let _ = timeout(POLL, self.wanted.recv_many(&mut waiting, 256)).await;
+        }
+    }
+
+    /// Returns how long Valkey took over its first answer.
+    async fn round(&mut self, valkey: &Valkey) -> Result<Duration, ClusterError> {
+        let (cluster, gateway, started) = (self.cluster, self.gateway, Instant::now());
+        let (now, [revoked, faults, logins, writers, members], events) = self.peek(valkey).await?;
+        let delay = started.elapsed();
+        cluster.clock_offset.store(now.saturating_sub(jiff::Timestamp::now().as_millisecond()), Relaxed);
+
+        self.revocations.offer(cluster, &gateway.config());
+        cluster.revocations.exchange(valkey, &revoked, now).await?;
+        self.revocations.take_up(cluster, gateway).await;
+
+        cluster.faults.ledger.exchange(valkey, &faults, now).await?;
+        cluster.settle_faults(gateway, valkey).await?;
+
+        self.last_event.get_or_insert_with(|| format!("{now}-0"));
+        for (id, mut sealed) in events {
+            cluster.hear_events(gateway, valkey, &mut sealed);
+            self.last_event = Some(id);
+        }
+        cluster.send_events(valkey).await?;
+
+        cluster.logins.ledger.exchange(valkey, &logins, now).await?;
+        cluster.logins.mirror_all(&gateway.config()).await;
+
+        cluster.writers.exchange(valkey, &writers, now).await?;
+        self.writers.compare(cluster, gateway);
+
+        // Someone's beat changes this ledger in most rounds, so it is read only along with our own.
+        if self.last_beat.is_none_or(|last| last.elapsed() >= BEAT) {
+            self.last_beat = Some(started);
+            cluster.beat(gateway, false);
+            cluster.members.exchange(valkey, &members, now).await?;
+        }
+        Ok(delay)
+    }
+
+    async fn peek(&self, valkey: &Valkey) -> Result<Peeked, ClusterError> {
+        let topics = [sessions::TOPIC, Revoked::TOPIC, Fault::TOPIC, SignIn::TOPIC, Writer::TOPIC, Beat::TOPIC];
+        let mut script = PEEK.key(&topics.map(|topic| valkey.key(topic)));
+        valkey.run(script.arg((self.last_event.as_deref().unwrap_or("$"), MAX_RECORD, VERSION))).await
+    }
+}
