@@ -121,10 +121,7 @@ impl Server {
             gateway.enter(Phase::Leaving);
             timeout(gateway.config().server.shutdown_delay, stop()).await.is_ok()
         };
-        let hurried = tokio::select! {
-            () = workers.accept(&gateway, listener) => false,
-            hurried = serve => hurried,
-        };
+        let hurried = workers.accept(&gateway, listener, serve).await;
         gateway.enter(Phase::Draining);
         if !hurried {
             tokio::select! {

@@ -14,6 +14,9 @@ use config::Limits;
 use tokio::task::AbortHandle;
 
 pub(super) const TICK: Duration = Duration::from_millis(250);
+/// How long a replica that is stopping leaves an idle connection for its balancer to close. Were we to close it, a call
+/// could be on its way, and the balancer could not tell that it did not run. `deploy/nginx.conf` stays under this.
+const BALANCER_CLOSES_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Doing {
@@ -77,9 +80,15 @@ struct Watched {
 pub(super) struct Deadlines {
     watched: Vec<Watched>,
     draining: bool,
+    /// For an idle connection, once draining.
+    grace: Duration,
 }
 
 impl Deadlines {
+    pub fn new(is_replica: bool) -> Self {
+        Self { grace: if is_replica { BALANCER_CLOSES_WITHIN } else { Duration::ZERO }, ..Self::default() }
+    }
+
     pub fn watch(&mut self, activity: Arc<Activity>, task: AbortHandle) {
         self.watched.push(Watched { activity, task, seen: 0, since: Instant::now() });
     }
@@ -98,8 +107,8 @@ impl Deadlines {
                 watched.since = now;
             }
             let allowed = match watched.activity.get() {
-                Doing::Idle if draining => Duration::ZERO,
-                Doing::ReadingHead if draining => TICK,
+                Doing::Idle if draining => self.grace,
+                Doing::ReadingHead if draining => self.grace.max(TICK),
                 // pingora would wait for an answer to its GOAWAY, which a client that is not reading never sends.
                 Doing::Serving if draining && watched.activity.is_between_streams() => 2 * TICK,
                 Doing::Idle => limits.idle_timeout,

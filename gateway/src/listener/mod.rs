@@ -1,11 +1,19 @@
 //! Accepts connections and serves them on single-threaded workers, so that a call never moves between threads.
 
+mod closing;
 mod connection;
 mod deadlines;
 mod tls;
 mod wire;
 
-use std::{io, net::IpAddr, sync::Arc, thread, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    pin::pin,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use tokio::{net::TcpListener, sync::mpsc};
 
@@ -54,18 +62,41 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Deals connections to the workers in turn, for ever.
-    pub async fn accept(&self, gateway: &Gateway, listener: TcpListener) {
-        for inbox in self.inboxes.iter().cycle() {
-            match admit(gateway, &listener).await {
-                Ok(Some(accepted)) => drop(inbox.send(accepted).await),
-                Ok(None) => {}
+    /// Deals connections to the workers in turn until `stop`, and then those that have already arrived.
+    pub async fn accept<T>(&self, gateway: &Gateway, listener: TcpListener, stop: impl Future<Output = T>) -> T {
+        let mut inboxes = self.inboxes.iter().cycle();
+        let mut deal = async |(socket, peer)| {
+            if let Some((accepted, inbox)) = admit(gateway, socket, peer).zip(inboxes.next()) {
+                drop(inbox.send(accepted).await);
+            }
+        };
+        let mut stop = pin!(async {
+            let outcome = stop.await;
+            closing::ignore_new_connections(&listener);
+            tokio::time::sleep(closing::LAST_HANDSHAKES).await;
+            outcome
+        });
+        let outcome = loop {
+            let next = tokio::select! {
+                next = listener.accept() => next.and_then(|(socket, peer)| Ok((socket.into_std()?, peer))),
+                outcome = &mut stop => break outcome,
+            };
+            match next {
+                Ok(connection) => deal(connection).await,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
+        };
+        // The kernel is asked, since the runtime may not have heard of the last ones yet.
+        let backlog = || socket2::SockRef::from(&listener).accept().ok();
+        for (socket, peer) in std::iter::from_fn(backlog).take(BACKLOG as usize) {
+            if let (Ok(()), Some(peer)) = (socket.set_nonblocking(true), peer.as_socket()) {
+                deal((socket.into(), peer)).await;
+            }
         }
+        outcome
     }
 }
 
@@ -78,11 +109,10 @@ impl Drop for Workers {
     }
 }
 
-async fn admit(gateway: &Gateway, listener: &TcpListener) -> io::Result<Option<Accepted>> {
+fn admit(gateway: &Gateway, socket: std::net::TcpStream, peer: SocketAddr) -> Option<Accepted> {
     const FULL: &[u8] =
         b"HTTP/1.1 503 Too Many Connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
-    let (socket, peer) = listener.accept().await?;
-    let (socket, peer) = (socket.into_std()?, peer.ip().to_canonical());
+    let peer = peer.ip().to_canonical();
     let snapshot = gateway.snapshot.load();
     let config = &snapshot.config;
     let limit = config.limits.connections;
@@ -95,9 +125,9 @@ async fn admit(gateway: &Gateway, listener: &TcpListener) -> io::Result<Option<A
         if shared { limit } else { limit.div_ceil(2) },
     ) else {
         let _ = io::Write::write(&mut &socket, FULL);
-        return Ok(None);
+        return None;
     };
-    Ok(Some(Accepted { socket, peer, share }))
+    Some(Accepted { socket, peer, share })
 }
 
 /// One IPv6 host can use every address of its /64.
@@ -109,7 +139,7 @@ fn network_of(peer: IpAddr) -> IpAddr {
 }
 
 async fn work(gateway: Arc<Gateway>, mut accepted: mpsc::Receiver<Accepted>) {
-    let mut deadlines = Deadlines::default();
+    let mut deadlines = Deadlines::new(gateway.cluster.is_some());
     let mut ticks = tokio::time::interval(deadlines::TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut phases = gateway.draining.subscribe();
