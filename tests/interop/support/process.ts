@@ -72,12 +72,23 @@ export class Service {
     });
   }
 
-  async stop(): Promise<void> {
+  signal(signal: NodeJS.Signals): void {
+    this.#child.kill(signal);
+  }
+
+  /** Sends `signal`, waits for the end however long it takes, and returns the exit code. */
+  async end(signal: NodeJS.Signals): Promise<number | null> {
+    if (this.#child.exitCode === null && this.#child.signalCode === null) {
+      this.signal(signal);
+      await once(this.#child, "exit");
+    }
     process.off("exit", this.#kill);
-    if (this.#child.exitCode !== null || this.#child.signalCode !== null) return;
+    return this.#child.exitCode;
+  }
+
+  async stop(): Promise<void> {
     const impatience = setTimeout(this.#kill, GRACE_MS);
-    this.#child.kill();
-    await once(this.#child, "exit");
+    await this.end("SIGTERM");
     clearTimeout(impatience);
   }
 }
