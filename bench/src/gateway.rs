@@ -26,6 +26,8 @@ pub struct Gateway {
     pub url: String,
     pub ready_after: Duration,
     pub admin: SocketAddr,
+    /// The length of its log when it became ready.
+    logged_at_start: usize,
 }
 
 pub const ADMIN_TOKEN: &str = "bench-admin-token-0123456789abcdef0123456789";
@@ -42,7 +44,8 @@ impl Gateway {
         let mut server = Server::spawn(toolweir.args(["serve", "-c"]).arg(path), &dir.join("gateway.log"))?;
         let readyz = format!("http://{admin}/readyz");
         server.wait_until(|| client::send(&readyz, &Vec::new(), None).is_ok_and(|reply| reply.status == 200))?;
-        Ok(Self { server, url: wire.url(listen), ready_after: started.elapsed(), admin })
+        let (ready_after, logged_at_start) = (started.elapsed(), server.log()?.len());
+        Ok(Self { server, url: wire.url(listen), ready_after, admin, logged_at_start })
     }
 
     pub fn add_fault(&self, fault: &Value) -> Result<()> {
@@ -76,8 +79,9 @@ impl Gateway {
         }
     }
 
+    /// Since it became ready.
     pub fn first_warning(&self) -> Result<Option<String>> {
-        let log = self.server.log()?;
+        let log = self.server.log()?.split_off(self.logged_at_start);
         let warning = log.lines().find(|line| line.contains("WARN") || line.contains("ERROR"));
         Ok(warning.map(|line| format!("the gateway logged `{line}`")))
     }

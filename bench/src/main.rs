@@ -53,10 +53,10 @@ fn main() -> Result<ExitCode> {
         endurance::idle_streams(&site()?, count.get())?;
     } else {
         interrupt::listen()?;
-        match options.hold {
-            Some(scenario) => table::hold(&options, scenario)?,
-            None if options.commands => return commands::table(&options, rounds),
-            None => return table::table(&options),
+        match (options.hold, &options.commands) {
+            (Some(scenario), _) => table::hold(&options, scenario)?,
+            (_, Some(word)) => return commands::table(&options, word, rounds),
+            _ => return table::table(&options),
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -64,9 +64,13 @@ impl Mock {
     /// The response's pieces; none for a notification.
     fn answer(&self, request: &[u8]) -> Option<[Bytes; 2]> {
         const UNKNOWN: &[u8] = br#","error":{"code":-32601,"message":"Method not found"}}"#;
+        const NO_RESOURCE: &[u8] = br#","error":{"code":-32602,"message":"Resource not found"}}"#;
         let method = scalar(request, br#""method":"#)?;
         let method = method.get(1..method.len() - 1).filter(|method| !method.starts_with(b"notifications/"))?;
         let head = [br#"{"jsonrpc":"2.0","id":"#, scalar(request, br#""id":"#)?].concat();
+        if method == b"resources/read" && scalar(request, br#""uri":"#)? != json!(payload::URI).to_string().as_bytes() {
+            return Some([head.into(), Bytes::from_static(NO_RESOURCE)]);
+        }
         let known = self.answers.iter().find(|(name, _)| name.as_bytes() == method);
         Some([head.into(), known.map_or(Bytes::from_static(UNKNOWN), |(_, tail)| tail.clone())])
     }

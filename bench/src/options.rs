@@ -51,9 +51,9 @@ pub struct Options {
     /// Keep one scenario's load on the gateway, for a profiler
     #[arg(long, value_name = "SCENARIO", value_parser = scenarios::named, conflicts_with_all = ["scenarios", "nginx_only"])]
     pub hold: Option<&'static Scenario>,
-    /// Time `check` and every other command, on setups of three sizes
-    #[arg(long, group = "instead")]
-    pub commands: bool,
+    /// Time `check` and every other command, on setups of three sizes; or only those that start with a word
+    #[arg(long, group = "instead", value_name = "WORD", num_args = 0..=1, default_missing_value = "")]
+    pub commands: Option<String>,
     /// Store no more audit rows than this for --commands
     #[arg(long, value_name = "COUNT", requires = "commands")]
     pub most_rows: Option<usize>,

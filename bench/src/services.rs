@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -15,6 +15,10 @@ use crate::system::{self, Cores, Server, pinned};
 #[error("needs {0}")]
 pub struct Missing(&'static str);
 
+fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
 pub struct Valkey {
     address: SocketAddr,
     _server: Server,
@@ -23,7 +27,8 @@ pub struct Valkey {
 impl Valkey {
     pub fn start(dir: &Path, cores: Cores) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let find = |name| std::env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file());
+        let folders = || std::env::split_paths(&path).chain([in_checkout("target/interop/valkey/bin")]);
+        let find = |name| folders().map(|dir| dir.join(name)).find(|file| file.is_file());
         let program = (find("valkey-server").or_else(|| find("redis-server")))
             .ok_or(Missing("valkey-server or redis-server on the PATH: apt-get install redis-server"))?;
         let [address] = system::free_addresses()?;
@@ -73,15 +78,14 @@ impl ClickHouse {
     }
 
     fn spawn(dir: &Path, cores: Cores) -> Result<(url::Url, Server)> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-        let installed = std::fs::read_dir(root.join("target/interop")).into_iter().flatten().flatten();
+        let installed = std::fs::read_dir(in_checkout("target/interop")).into_iter().flatten().flatten();
         let engine = (installed.filter(|entry| entry.file_name().to_string_lossy().starts_with("clickhouse-")))
             .map(|entry| entry.path())
             .find(|engine| engine.join(".installed").exists())
             .ok_or(Missing("ClickHouse: give --clickhouse URL, or install it with tests/interop/run clickhouse"))?;
         let [address] = system::free_addresses()?;
         let mut command = pinned(cores.other, engine.join("bin/python"));
-        command.arg(root.join("tests/interop/clickhouse_server.py")).arg("--dir").arg(dir.join("clickhouse"));
+        command.arg(in_checkout("tests/interop/clickhouse_server.py")).arg("--dir").arg(dir.join("clickhouse"));
         command.args(["--port", &address.port().to_string(), "--password", "bench"]);
         let server = Server::spawn(&mut command, &dir.join("clickhouse.log"))?.listening(address)?;
         Ok((format!("http://gateway:bench@{address}").parse()?, server))

@@ -1,4 +1,5 @@
-//! The commands that are timed. `audit tail`, `fault run`, `lab` and `upstream login` wait for others, and are left out.
+//! The commands that are timed. Left out are those that wait for others: `audit tail`, `demo`, `fault run`, `lab`
+//! and `upstream login`.
 
 /// Each group is repeated as a whole, and undoes its own edits. Those that make the gateway reload come last.
 ///
@@ -21,7 +22,6 @@ pub const GROUPS: &[&[&str]] = &[
         "key list --admin-url {admin}",
         "key remove remote-{n} --admin-url {admin}",
     ],
-    &["manifest approve --yes", "manifest diff", "manifest scan"],
     &["secret set new", "secret list", "secret remove new"],
     &[
         "key create new-{n} --grant bench",
@@ -39,4 +39,5 @@ pub const GROUPS: &[&[&str]] = &[
         "upstream remove new",
     ],
     &["upstream import servers.json", "upstream remove imported"],
+    &["manifest approve --yes", "manifest diff", "manifest scan"],
 ];

@@ -19,7 +19,10 @@ use crate::stage::Stage;
 use crate::statistics::median;
 use crate::{interrupt, payload};
 
-pub fn table(options: &Options, rounds: u32) -> Result<ExitCode> {
+pub fn table(options: &Options, word: &str, rounds: u32) -> Result<ExitCode> {
+    let is_chosen = |group: &&[&str]| group.iter().any(|line| line.trim_start_matches('!').starts_with(word));
+    let groups: Vec<_> = list::GROUPS.iter().copied().filter(is_chosen).collect();
+    ensure!(!groups.is_empty(), "no command that is timed starts with {word:?}");
     let mut code = ExitCode::SUCCESS;
     let (mut header, mut columns) = (String::from("| Command, ms |"), Vec::new());
     for (scenario, rows) in scenarios::SIZES {
@@ -28,7 +31,7 @@ pub fn table(options: &Options, rounds: u32) -> Result<ExitCode> {
         eprintln!("Timing with {size}");
         let mut site = Site::new(options, scenario, rows)?;
         let mut column = vec![site.gateway.ready_after.as_millis().to_string()];
-        for group in list::GROUPS {
+        for group in &groups {
             let timed = site.time_group(group, rounds);
             interrupt::check()?;
             match timed {
@@ -44,7 +47,7 @@ pub fn table(options: &Options, rounds: u32) -> Result<ExitCode> {
         columns.push(column);
     }
     println!("{header}\n|---|{}", "--:|".repeat(columns.len()));
-    for (row, line) in ["serve"].iter().chain(list::GROUPS.iter().copied().flatten()).enumerate() {
+    for (row, line) in ["serve"].iter().chain(groups.into_iter().flatten()).enumerate() {
         let cells: Vec<_> = columns.iter().map(|column| column[row].as_str()).collect();
         let name = line.replace("-{n}", "").replace(['!', '{', '}'], "");
         println!("| `{name}` | {} |", cells.join(" | "));
@@ -87,6 +90,8 @@ impl Site {
     fn time_group(&mut self, group: &[&str], rounds: u32) -> Result<Vec<f64>> {
         let mut millis = vec![Vec::new(); group.len()];
         for round in 0..rounds {
+            // Or `manifest approve` would have nothing left to do.
+            _ = fs::remove_file(self.stage.dir().join("toolweir.lock"));
             for (line, millis) in group.iter().zip(&mut millis) {
                 interrupt::check()?;
                 millis.push(self.time(line, round).context(line.to_string())?.as_secs_f64() * 1e3);
