@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State, response::IntoResponse};
-use http::{StatusCode, header};
+use http::header;
 use serde::{Deserialize, Serialize};
 
 use crate::{Problem, state::Admin};
@@ -83,7 +83,7 @@ pub(super) async fn health() -> &'static str {
 }
 
 pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem> {
-    let not_ready = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is not ready for calls");
+    let not_ready = || Problem::unavailable("the gateway is not ready for calls");
     admin.gateway.is_ready().then_some("ok\n").ok_or_else(not_ready)
 }
 

@@ -1,12 +1,13 @@
 //! Upstreams, keys and grants: reading, changing and testing the file's entries as JSON.
 //!
-//! The admin API, the console and the commands all come here. A [`Registry`] works on the file alone; `change` also
+//! The admin API, the console and the commands all come here. A [`Registry`] works on the file alone; `live` also
 //! puts the change in force and audits it.
 
 mod change;
 mod discover;
 mod guard;
 mod keys;
+mod live;
 mod login;
 mod secrets;
 mod shape;
@@ -14,18 +15,17 @@ mod shape;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 pub use config::Settings;
 use config::{Config, DenyList, Draft, KeyHash, Salvage, Secret, SecretStore, Secrets};
-use gateway::{Gateway, Operator};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 pub use upstream::{Probe, Stage, Timings};
 
+pub(crate) use self::live::{change, check_is_alone};
 pub use self::{
     change::{Applied, Change},
     discover::{Discovered, discover},
@@ -167,50 +167,6 @@ impl Registry {
         }
         Ok(view)
     }
-}
-
-/// Makes the change, and returns once it is in force and audited. It goes through even if the caller stops waiting.
-pub(crate) async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
-    // A leaked key must be stopped whatever else is wrong.
-    let is_revocation = matches!(change, Change::Revoke { .. });
-    if !is_revocation {
-        check_is_alone(gateway, "toolweir.toml")?;
-    }
-    if gateway.audit().is_refusing() && !is_revocation {
-        return Err(Problem::unavailable("the audit log cannot record the change, so nothing was changed"));
-    }
-    let (gateway, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
-    let task = async move {
-        let (method, upstream) = (change.method(), change.upstream().to_owned());
-        let edit = move |config: &Config| Registry::of(config).apply(change);
-        let (applied, reloaded) = gateway.reload_after(edit).await.map_err(Problem::internal)?;
-        let applied = applied?;
-        let has_spread = gateway.spread().await;
-        // More than one entry changes when they share a secret, or when someone has edited the file at that moment.
-        let others = reloaded.changes.filter(|changes| changes.contains(", ")).map(|all| format!(" (in all: {all})"));
-        let detail = applied.summary.clone() + &others.unwrap_or_default();
-        let by = Operator { actor: &actor, address: &address };
-        let recorded = gateway.record_change(by, &method, &upstream, &detail).await;
-        recorded.map_err(|error| Problem::unavailable(format!("the change is made, but was not recorded: {error}")))?;
-        match reloaded.error.filter(|_| !is_revocation) {
-            None if !has_spread => Err(Problem::unavailable(
-                "the key is revoked on this replica only, until Valkey is back: revoke it on each of the others now",
-            )),
-            Some(error) => Err(Problem::unavailable(format!("the change is saved, but not in force: {error}"))),
-            None => Ok(applied),
-        }
-    };
-    tokio::spawn(task).await.map_err(Problem::internal)?
-}
-
-/// An edit to one replica's `file` would look done, while the others went on as before, and the next rollout undid it.
-pub(crate) fn check_is_alone(gateway: &Gateway, file: &str) -> Result<(), Problem> {
-    gateway.config().cluster.as_ref().map_or(Ok(()), |_| {
-        Err(Problem::conflict(format_args!(
-            "this gateway is one replica of a cluster, and would change only its own {file}, so nothing was changed. \
-             Edit the file that you give to all replicas"
-        )))
-    })
 }
 
 /// What it takes to show entries of one kind.

@@ -33,8 +33,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
         status => status?,
     };
-    if args.json { output::json(&status) } else { show(&status) }?;
-    Ok(if status.gateway.ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    output::verdict(if args.json { output::json(&status) } else { show(&status) }, status.gateway.ready)
 }
 
 fn show(status: &Status) -> anyhow::Result<()> {
