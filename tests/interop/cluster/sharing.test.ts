@@ -194,9 +194,10 @@ it("shares a sign-in, and refreshes it once for all", async (t) => {
 [oauth]\nissuer = "${issuer.url}"\naudience = "${AUDIENCE}"\nleeway = "5s"\nscopes."mcp:use" = ["all"]`,
   );
   t.after(() => inner.stop().then(issuer.stop));
-  const seen = { refreshes: 0, errors: 0 };
+  const seen = { refreshes: 0, errors: 0, last: 0 };
   issuer.provider.on("grant.success", ({ oidc }) => {
     seen.refreshes += Number(oidc.params?.grant_type === "refresh_token");
+    seen.last = performance.now();
   });
   issuer.provider.on("grant.error", () => seen.errors++);
   const upstream = `[upstreams.inner]\nurl = "${inner.endpoint}"\noauth = {}\n`;
@@ -221,6 +222,10 @@ it("shares a sign-in, and refreshes it once for all", async (t) => {
   );
   assert.deepEqual(Object.keys(tally), ["ok"]);
   const tokensOf = (it: Replica) => JSON.parse(readFileSync(join(it.file, "../.toolweir/login-inner.json"), "utf8"));
+  await waitFor("the new token everywhere", () => fleet.every((it) => tokensOf(it).edition.refreshes >= goal));
+  t.diagnostic(
+    `every replica had the new token ${Math.round(performance.now() - seen.last)} ms after the issuer gave it`,
+  );
   const ledgers = (await valkey.ask("KEYS", "*:logins")).split("\n");
   const stored = (await Promise.all(ledgers.map((ledger) => valkey.ask("HVALS", ledger)))).join();
   assert.ok(stored.length > 500 && !stored.includes("refresh") && !stored.includes(tokensOf(a).login.tokens.refresh));
