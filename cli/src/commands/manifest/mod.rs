@@ -112,7 +112,7 @@ fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow
 fn approve(sides: &Sides<'_>, only: &[String], yes: bool) -> anyhow::Result<ExitCode> {
     ensure!(
         yes || io::stdin().is_terminal(),
-        "there is no terminal to ask on: review `manifest diff`, then pass --yes"
+        "there is no terminal to ask on: review the changes in one, or pass --yes"
     );
     let config = sides.config()?;
     let lock = read_lock(&config)?;
