@@ -14,9 +14,6 @@ use crate::rig::*;
 /// Text that starts like a command and is none.
 const NOT_COMMANDS: [&str; 2] = ["toolweir journal", "toolweir audit format 1"];
 
-/// Pages that are linked to and not yet written.
-const COMING: [&str; 2] = ["cluster.md", "deploy.md"];
-
 #[track_caller]
 fn assert_none(mistakes: Vec<String>) {
     assert!(mistakes.is_empty(), "\n{}", mistakes.join("\n"));
@@ -26,9 +23,7 @@ fn assert_none(mistakes: Vec<String>) {
 fn links_resolve_and_the_readme_leads_to_every_page() {
     let (pages, readme, mut mistakes) = (Page::all(), Page::read("README.md"), Vec::new());
     for page in &pages {
-        for link in
-            page.links.iter().filter(|link| !link.contains("://") && !COMING.iter().any(|it| link.ends_with(it)))
-        {
+        for link in page.links.iter().filter(|link| !link.contains("://")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.path() } else { page.path().with_file_name(file) };
             if !target.exists() || !(anchor.is_empty() || Page::read(target).anchors.iter().any(|it| it == anchor)) {
