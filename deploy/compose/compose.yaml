@@ -78,14 +78,13 @@ services:
   valkey:
     image: valkey/valkey:9-alpine
     restart: unless-stopped
-    # It holds revocations and upstreams' refreshed tokens, which should outlive a restart.
-    command: [--appendonly, "yes", --requirepass, "${VALKEY_PASSWORD:?run ./make-env}"]
+    # It needs no disk: the replicas put back what it loses.
+    command: [--appendonly, "no", --save, "", --requirepass, "${VALKEY_PASSWORD:?run ./make-env}"]
     environment:
       REDISCLI_AUTH: ${VALKEY_PASSWORD:?run ./make-env}
     healthcheck:
       test: [CMD, valkey-cli, -e, ping]
       interval: 5s
-    volumes: ["valkey:/data"]
     networks: [stores]
 
   clickhouse:
@@ -116,5 +115,4 @@ networks:
 volumes:
   journal-1:
   journal-2:
-  valkey:
   clickhouse:

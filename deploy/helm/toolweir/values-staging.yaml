@@ -1,5 +1,5 @@
 # An overlay for staging, alone or after your other values: `toolweir fault` and the console may break upstreams.
-# Give staging a Valkey and a cluster-secret of its own, since replicas that share them share faults.
+# Give staging a cluster-secret of its own, since replicas with the same one share their faults.
 settings:
   chaos:
     enabled: true

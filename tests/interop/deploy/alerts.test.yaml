@@ -27,6 +27,13 @@ tests:
       - { series: 'toolweir_audit_disk_low{job="toolweir",instance="full"}', values: 1x20 }
       - { series: 'toolweir_audit_damaged_total{job="toolweir",instance="damaged"}', values: 1x20 }
       - { series: 'toolweir_cluster_connected{job="toolweir",instance="alone"}', values: 0x20 }
+      - { series: 'toolweir_cluster_replicas{job="toolweir",instance="alone"}', values: 0x20 }
+      - { series: 'toolweir_cluster_connected{job="toolweir",instance="healthy"}', values: 1x20 }
+      - { series: 'toolweir_cluster_replicas{job="toolweir",instance="healthy"}', values: 1x20 }
+      - { series: 'toolweir_cluster_connected{job="split/toolweir",instance="left"}', values: 1x20 }
+      - { series: 'toolweir_cluster_replicas{job="split/toolweir",instance="left"}', values: 1x20 }
+      - { series: 'toolweir_cluster_connected{job="split/toolweir",instance="right"}', values: 1x20 }
+      - { series: 'toolweir_cluster_replicas{job="split/toolweir",instance="right"}', values: 1x20 }
       - { series: 'toolweir_cluster_config_skew{job="toolweir",instance="old"}', values: 1x20 }
       - { series: 'toolweir_upstream_status{job="toolweir",upstream="down",status="unreachable"}', values: 1x20 }
       - { series: 'toolweir_upstream_status{job="toolweir",upstream="fine",status="unreachable"}', values: 0x20 }
@@ -61,6 +68,7 @@ tests:
           - { labels: '{alertname="ToolweirUpstreamDown",upstream="down"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamFailing",upstream="flaky"}', value: 1 }
           - { labels: '{alertname="ToolweirClusterDisconnected",instance="alone"}', value: 1 }
+          - { labels: '{alertname="ToolweirClusterSplit"}', value: 1 }
           - { labels: '{alertname="ToolweirConfigSkew"}', value: 1 }
 
   - name: an installation that has vanished from service discovery is down

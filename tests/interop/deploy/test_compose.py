@@ -118,6 +118,9 @@ class Compose(unittest.TestCase):
                 with open("/etc/hosts", "a") as hosts:
                     hosts.write(f"{address} {name}\n")
             if name.startswith("gateway"):
+                # So that nginx calls from its own address.
+                source = project["balancer"]["networks"]["front"]["ipv4_address"]
+                run("ip", "route", "replace", "table", "local", "local", address, "dev", "lo", "src", source)
                 self.start_replica(service, address)
         until("both replicas", lambda: all(replica.is_healthy() for replica in self.replicas.values()))
         self.running.enter_context(services.nginx(Path(project["balancer"]["volumes"][0]["source"])))

@@ -111,6 +111,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Valkey."
           description: Calls go on under local rate limits. Revocations and faults made elsewhere do not reach it.
+      - alert: ToolweirClusterSplit
+        expr: |
+          min by (job) (toolweir_cluster_replicas and toolweir_cluster_connected == 1)
+            < count by (job) (toolweir_cluster_connected == 1)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Some replicas do not see the others.
+          description: They have another cluster.secret or Valkey, and so share no sessions, limits or revocations.
       - alert: ToolweirConfigSkew
         # Longer than a ConfigMap takes to reach every node.
         expr: max by (job) (toolweir_cluster_config_skew) > 0
@@ -118,4 +127,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Replicas run on different configurations.
-          description: A call may be allowed on one and denied on another. `toolweir status` shows each one's digest.
+          description: A call may be allowed on one and denied on another. `toolweir status` shows which one differs.
