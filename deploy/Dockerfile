@@ -4,9 +4,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
+# Cargo goes by file times, and the cache may hold a later build of other sources.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --package toolweir \
+    find . -path ./target -prune -o -type f -exec touch {} + \
+    && cargo build --release --locked --package toolweir \
     && install -D --strip target/release/toolweir /out/toolweir \
     && mkdir /out/state
 

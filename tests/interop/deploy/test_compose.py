@@ -79,8 +79,10 @@ class Compose(unittest.TestCase):
         key, entry = first.new_key("my-agent", "read")
         self.append(entry)
         self.assertEqual(call(self.balancer, key, "lab__greet", name="Ada"), "ok")
+        self.assertEqual(call(self.balancer.replace("127.0.0.1", "balancer"), key, "list_toolsets"), "ok")
+        self.assertEqual(call(self.balancer.replace("127.0.0.1", "lab"), key, "list_toolsets"), "foreign_origin")
         until("the table", lambda: second.attempt("toolweir", "audit", "query").returncode == 0)
-        [row] = until("the row", lambda: second.rows("--key", "my-agent"))
+        [row] = until("the row", lambda: second.rows("--tool", "greet"))
         self.assertIn(row["node"], self.replicas)
         self.assertEqual(row["address"], "127.0.0.1")
 
@@ -99,8 +101,8 @@ class Compose(unittest.TestCase):
         self.check_monitoring()
 
         first.toolweir("key", "revoke", "my-agent")
-        for origin in self.origins.values():
-            until("the revocation", lambda origin=origin: call(f"{origin}:8800", key, "lab__greet") == "revoked_key")
+        until("the revocation to spread", lambda: "revoked" in second.toolweir("key", "list"))
+        self.assertEqual(call(self.balancer, key, "lab__greet"), "revoked_key")
 
     def up(self):
         run(self.home / "compose/make-env")
@@ -164,7 +166,7 @@ class Compose(unittest.TestCase):
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
             self.has(selector, [label])
         # A filter on a label that does not exist would pass unnoticed, and an alert is empty while all is well.
-        texts = [target["expr"] for target in targets] + [rule["expr"] + str(rule["annotations"]) for rule in rules]
+        texts = [target["expr"] for target in targets] + [f"{rule['expr']} {rule['annotations']}" for rule in rules]
         for text in texts:
             grouped = re.findall(r"\w+", " ".join(re.findall(r"(?:by|on) \((.*?)\)", text)))
             for metric, filters in re.findall(r"\b(up(?={)|(?:toolweir|process)_\w+)({.*?})?", text):
