@@ -181,15 +181,15 @@ it("fails no call in a rolling restart, and stores each row once through a kill 
   });
   assert.deepEqual(Object.keys(alone), ["ok"]);
 
-  for (const it of fleet) await waitFor("the journal", async () => !(await it.metric("toolweir_audit_backlog_rows")));
-  const stored = await rows("request_id, id, outcome", "key = 'load'");
-  const outcomes = new Map(stored.map(([request = "", , outcome]) => [request.replaceAll('"', ""), outcome]));
+  // Rows follow their calls by a moment. One that is lost keeps this waiting, and fails it.
+  await waitFor("a row for every call that ran", async () => {
+    const ids = new Set((await rows("request_id", "key = 'load'")).map(([id = ""]) => id.replaceAll('"', "")));
+    return [...reached, ...answered].every((id) => ids.has(id));
+  });
+  for (const it of fleet) await waitFor("the journal", async () => !(await it.metric("toolweir_audit_backlog_bytes")));
+  const stored = await rows("request_id, id", "key = 'load'");
   t.diagnostic(`${reached.length} calls ran, ${answered.size} were answered, and ${stored.length} have a row`);
   assert.equal(new Set(reached).size, reached.length, "a call ran twice");
-  assert.equal(outcomes.size, stored.length, "a call has two rows");
+  assert.equal(new Set(stored.map(([request]) => request)).size, stored.length, "a call has two rows");
   assert.equal(new Set(stored.map(([, id]) => id)).size, stored.length, "two rows have one id");
-  assert.deepEqual(
-    [...reached, ...answered].filter((id) => !outcomes.has(id)),
-    [],
-  );
 });
