@@ -72,6 +72,10 @@ impl Folds {
         Self { rate, period_start: 0, rows, stranger_rows: 0, open, detailed }
     }
 
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }

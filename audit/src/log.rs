@@ -60,7 +60,7 @@ struct Threads {
 pub struct Status {
     /// `sqlite` or `clickhouse`.
     pub store: String,
-    /// Records in the journal that the shipper has not passed yet.
+    /// Rows that the store does not have yet, those of running calls included.
     pub backlog_rows: u64,
     pub backlog_bytes: u64,
     pub max_backlog_bytes: u64,
@@ -139,12 +139,13 @@ impl Log {
 
     pub fn status(&self) -> Status {
         let Shared { journal, health, config, .. } = &*self.0;
+        let folding = self.0.folds.lock().len() as u64;
         let (backlog_rows, backlog_bytes) = journal.backlog();
         let free_disk_bytes = files::free_space(journal.folder.path());
         let health = health.lock();
         Status {
             store: if config.clickhouse.is_some() { "clickhouse" } else { "sqlite" }.into(),
-            backlog_rows,
+            backlog_rows: backlog_rows + folding,
             backlog_bytes,
             max_backlog_bytes: config.max_journal,
             free_disk_bytes,

@@ -111,8 +111,9 @@ impl Shipper {
         self.set_damage_aside(&batch)?;
         self.reader.pass(&batch);
         self.moved = true;
-        if let (Some(journal), Some(source)) = (&self.journal, &batch.source) {
-            journal.shipped.add(batch.opened, source.range.end - source.range.start);
+        if let Some(journal) = &self.journal {
+            let (rows, bytes) = batch.size();
+            journal.shipped.add(rows, bytes);
         }
         Ok(true)
     }
@@ -266,12 +267,11 @@ impl Service {
         let mut reader = Reader::open(&self.journal.folder)?;
         let (mut rows, mut bytes) = (0, 0);
         while let Some(batch) = reader.peek(Horizon::Running(self.journal.start))? {
-            rows += batch.opened;
-            bytes += batch.source.as_ref().map_or(0, |source| source.range.end - source.range.start);
+            (rows, bytes) = (rows + batch.size().0, bytes + batch.size().1);
             reader.pass(&batch);
             tokio::task::yield_now().await;
         }
-        self.journal.inherited.set(rows, bytes);
+        self.journal.inherited.set(rows + reader.at.running.len() as u64, bytes);
         Ok(())
     }
 

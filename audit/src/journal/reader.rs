@@ -49,8 +49,6 @@ pub struct Batch {
     pub run: u64,
     /// `None` for the calls that a stopped gateway left unfinished.
     pub source: Option<Source>,
-    /// Frames that open a row, whether or not it ends here.
-    pub opened: u64,
     bytes: Vec<u8>,
     rows: Vec<Joined>,
     /// Intents with no outcome in this batch.
@@ -77,6 +75,11 @@ struct Joined {
 impl Batch {
     pub fn last_position(&self) -> Option<Position> {
         self.rows.last().map(|row| row.position)
+    }
+
+    /// How many rows it has, and how many bytes of journal it covers.
+    pub fn size(&self) -> (u64, u64) {
+        (self.rows.len() as u64, self.source.as_ref().map_or(0, |source| source.range.end - source.range.start))
     }
 
     /// The times of its rows.
@@ -245,7 +248,6 @@ impl Reader {
 
     fn take(&self, batch: &mut Batch, part: Part, record: Range<usize>, position: Position) {
         let Some(id) = read_id(&mut Input(&batch.bytes[record.clone()])) else { return };
-        batch.opened += u64::from(part.opens_row());
         let parts = match part {
             Part::Intent => {
                 batch.begun.insert(id, record);

@@ -75,12 +75,16 @@ impl Tally {
 impl Journal {
     /// Starts a new run in a new segment. The caller holds the folder's write lock.
     pub fn open(folder: Folder) -> Result<Self> {
-        let shipped = Checkpoint::load(&folder)?.position;
+        let Checkpoint { position: shipped, running, .. } = Checkpoint::load(&folder)?;
         let inherited = Tally::default();
+        inherited.add(running.len() as u64, 0);
         let mut last = shipped.segment();
         for segment in folder.segments()?.into_iter().filter(|segment| segment.number >= shipped.segment()) {
             let start = Position::new(segment.number, 0).max(shipped);
-            inherited.add(0, folder.inspect(segment)?.saturating_sub(start.offset()));
+            let length = folder.inspect(segment)?;
+            // Until the shipper has counted them, a segment's rows stand as one: none would say that all are stored.
+            let has_rows = length > start.offset().max(frame::header().len() as u64);
+            inherited.add(has_rows.into(), length.saturating_sub(start.offset()));
             last = segment.number;
         }
         // Stores keep it as a signed number.
@@ -171,7 +175,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Rows and bytes not yet shipped.
+    /// Rows and bytes not yet shipped. A row counts from its intent until the store has it.
     pub fn backlog(&self) -> (u64, u64) {
         let active = self.active.lock();
         let left = |written: u64, inherited: &AtomicU64, shipped: &AtomicU64| {

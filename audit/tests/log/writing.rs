@@ -73,11 +73,15 @@ async fn a_call_is_found_while_it_runs_and_is_unknown_if_it_never_ends(rig: Rig)
     let short = call(&log, &Intent::default()).await;
     until("the later call is stored", async || rig.ids().await == [short]).await;
     assert_eq!(outcome().await, Row::RUNNING);
+    until("the journal is shipped", async || log.status().backlog_bytes == 0).await;
+    assert_eq!(log.status().backlog_rows, 1, "the store does not have the running call");
     log.close().await;
     assert_eq!(log.begin(&Intent::default(), Durability::Os).await.unwrap_err(), Unavailable::Closed);
     assert_eq!(outcome().await, "unknown");
-    rig.log().close().await;
+    let log = rig.log();
+    until("the backlog is empty", async || log.status().backlog_rows == 0).await;
     assert_eq!(rig.ids().await, [long.id(), short]);
+    log.close().await;
 }
 
 #[tokio::test]

@@ -181,13 +181,17 @@ it("fails no call in a rolling restart, and stores each row once through a kill 
   });
   assert.deepEqual(Object.keys(alone), ["ok"]);
 
-  // Rows follow their calls by a moment. One that is lost keeps this waiting, and fails it.
-  await waitFor("a row for every call that ran", async () => {
-    const ids = new Set((await rows("request_id", "key = 'load'")).map(([id = ""]) => id.replaceAll('"', "")));
-    return [...reached, ...answered].every((id) => ids.has(id));
-  });
-  for (const it of fleet) await waitFor("the journal", async () => !(await it.metric("toolweir_audit_backlog_bytes")));
+  // An operator deletes a replica's volume on the word of this metric.
+  for (const it of fleet)
+    await waitFor("the journal", async () => (await it.metric("toolweir_audit_backlog_rows")) === 0);
   const stored = await rows("request_id, id", "key = 'load'");
+  const ids = new Set(stored.map(([id = ""]) => id.replaceAll('"', "")));
+  assert.deepEqual(
+    [...reached, ...answered].filter((id) => !ids.has(id)),
+    [],
+    "calls that ran have no row",
+  );
+  assert.ok(answered.size > 1000 && reached.length >= answered.size, "the witness missed calls");
   t.diagnostic(`${reached.length} calls ran, ${answered.size} were answered, and ${stored.length} have a row`);
   assert.equal(new Set(reached).size, reached.length, "a call ran twice");
   assert.equal(new Set(stored.map(([request]) => request)).size, stored.length, "a call has two rows");
