@@ -137,6 +137,7 @@ impl Upstream {
         source
             .follow(|| {
                 self.table.sessions().into_iter().chain(self.own.session()).for_each(|session| session.retire());
+                self.own.forget_failure();
                 self.context.doubt.notify_one();
             })
             .await;

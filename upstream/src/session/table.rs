@@ -144,6 +144,11 @@ impl Slot {
         self.state.lock().failed.as_ref().map(|(_, until)| *until)
     }
 
+    /// Lets the next attempt start at once, since what made the last one fail has changed.
+    pub fn forget_failure(&self) {
+        self.state.lock().failed = None;
+    }
+
     fn is_filled(&self) -> bool {
         self.session().is_some() || self.state.lock().opening.is_some()
     }
