@@ -2,16 +2,19 @@
 //! restocks all leases, with one round trip for all that are due.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use policy::{Buyer, Caller, Denial, Draw, Lease, Order, Supply};
 use redis::Script;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{MissedTickBehavior, interval, timeout},
+};
 
-use super::{Cluster, ClusterError, valkey::Valkey};
+use super::{CALL_PATIENCE, Cluster, ClusterError, POLL, valkey::Valkey};
 use crate::Gateway;
 
 /// In one script, during which Valkey serves nobody else.
@@ -33,24 +36,34 @@ impl Gateway {
     /// Counts one call against the caller's rate limit.
     pub(crate) async fn admit(&self, caller: &Arc<Caller>) -> Result<(), Denial> {
         let Some(lease) = caller.lease() else { return Ok(()) };
-        let now = Instant::now();
-        // Counted here too, so that losing Valkey brings no new allowance.
-        let alone = caller.admit(now).map(drop);
-        let Some(cluster) = self.cluster.as_ref().filter(|cluster| cluster.is_prompt.load(Relaxed)) else {
-            return alone;
-        };
-        let ask = |waiting| drop(cluster.asks.try_send(Ask { caller: caller.clone(), lease: lease.clone(), waiting }));
-        match lease.draw(now) {
-            Draw::Granted => {}
-            Draw::RunningLow => ask(None),
-            Draw::Dry(wait) => return Err(caller.limited(wait)),
-            Draw::Empty => {
-                let (waiting, verdict) = oneshot::channel();
-                ask(Some(waiting));
-                return verdict.await.map_or(alone, |verdict| verdict.map_err(|wait| caller.limited(wait)));
+        let mut now = Instant::now();
+        if let Some(cluster) = self.cluster.as_ref().filter(|cluster| cluster.is_prompt.load(Relaxed)) {
+            match lease.draw(now) {
+                Draw::Granted => {}
+                Draw::RunningLow => cluster.ask(caller, lease, None),
+                Draw::Dry(wait) => return Err(caller.limited(wait)),
+                Draw::Empty => {
+                    Box::pin(cluster.verdict(caller, lease)).await.map_err(|wait| caller.limited(wait))?;
+                    now = Instant::now();
+                }
             }
         }
-        Ok(())
+        // Counted here too, so that a Valkey that is lost, or comes back empty, gives this replica no new allowance.
+        caller.admit(now).map(drop)
+    }
+}
+
+impl Cluster {
+    fn ask(&self, caller: &Arc<Caller>, lease: &Arc<Lease>, waiting: Option<Verdict>) {
+        let _ = self.asks.try_send(Ask { caller: caller.clone(), lease: lease.clone(), waiting });
+    }
+
+    /// Waits for the orders that are under way and then for its own, but not behind a queue of them.
+    async fn verdict(&self, caller: &Arc<Caller>, lease: &Arc<Lease>) -> Result<(), Duration> {
+        let (waiting, verdict) = oneshot::channel();
+        self.ask(caller, lease, Some(waiting));
+        let verdict = timeout(2 * CALL_PATIENCE, verdict).await.inspect_err(|_| self.note(Some(ClusterError::Slow)));
+        verdict.ok().and_then(Result::ok).unwrap_or(Ok(()))
     }
 }
 
@@ -63,25 +76,44 @@ struct Holding {
 /// The address of a [`Holding`]'s lease.
 type LeaseId = usize;
 
-/// The leases that are in use.
+/// With the calls that wait for it.
+type Placed = (Holding, Order, Vec<Verdict>);
+
+fn id_of(lease: &Arc<Lease>) -> LeaseId {
+    Arc::as_ptr(lease).addr()
+}
+
+impl Holding {
+    fn new(caller: &Caller, lease: Arc<Lease>, now: Instant) -> Self {
+        // A key keeps its bucket through a rotation, and gets a new one with a new rate.
+        let holder = caller.key.as_ref().map_or_else(|| caller.id.to_string(), |name| format!("key:{name}"));
+        Self { bucket: format!("{} {holder}", lease.rate), lease, buyer: Buyer::new(now) }
+    }
+}
+
+/// The leases that are in use, but for those with an order under way.
 pub(super) struct Stockroom<'a> {
     cluster: &'a Cluster,
     holdings: HashMap<LeaseId, Holding>,
+    reviews: BTreeSet<(Instant, LeaseId)>,
 }
 
 impl<'a> Stockroom<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, holdings: HashMap::new() }
+        Self { cluster, holdings: HashMap::new(), reviews: BTreeSet::new() }
     }
 
     pub async fn serve(&mut self, asked: &mut mpsc::Receiver<Ask>) {
-        let (mut asks, mut reviews) = (Vec::new(), tokio::time::interval(Duration::from_secs(1)));
+        let (mut asks, mut ticks) = (Vec::new(), interval(POLL));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 1.. = asked.recv_many(&mut asks, ORDERS_AT_ONCE) => self.answer(std::mem::take(&mut asks)).await,
-                _ = reviews.tick() => {
-                    let now = Instant::now();
-                    self.settle(|it| it.buyer.review(&it.lease, now)).await;
+                // A batch at a time, so that calls do not wait for them all.
+                _ = ticks.tick(), if !self.reviews.is_empty() => {
+                    if self.settle(Instant::now(), Buyer::review).await {
+                        ticks.reset_immediately();
+                    }
                 }
             }
         }
@@ -89,11 +121,15 @@ impl<'a> Stockroom<'a> {
 
     /// Or each restart would take that much out of the callers' limits.
     pub async fn give_all_back(&mut self) {
-        self.settle(|it| Some(Buyer::give_back(&it.lease))).await;
+        while self.settle(Instant::now() + Buyer::REVIEW, Buyer::give_back).await {}
+    }
+
+    fn take(&mut self, id: LeaseId) -> Option<Holding> {
+        self.holdings.remove(&id).inspect(|holding| _ = self.reviews.remove(&(holding.buyer.review_at(), id)))
     }
 
     async fn answer(&mut self, asks: Vec<Ask>) {
-        let (now, mut due) = (Instant::now(), HashMap::<LeaseId, Vec<Verdict>>::new());
+        let (now, mut due) = (Instant::now(), HashMap::<LeaseId, (Holding, Vec<Verdict>)>::new());
         for Ask { caller, lease, mut waiting } in asks {
             // A supply may have come in since it asked.
             if let Some(call) = waiting.take() {
@@ -106,65 +142,56 @@ impl<'a> Stockroom<'a> {
                     }
                 }
             }
-            let id = Arc::as_ptr(&lease).addr();
-            due.entry(id).or_default().extend(waiting);
-            self.holdings.entry(id).or_insert_with(|| {
-                // A key keeps its bucket through a rotation, and gets a new one with a new rate.
-                let holder = caller.key.as_ref().map_or_else(|| caller.id.to_string(), |name| format!("key:{name}"));
-                Holding { bucket: format!("{} {holder}", lease.rate), lease, buyer: Buyer::new(now) }
-            });
+            let id = id_of(&lease);
+            let holding = || (self.take(id).unwrap_or_else(|| Holding::new(&caller, lease, now)), Vec::new());
+            due.entry(id).or_insert_with(holding).1.extend(waiting);
         }
-        let orders = due.into_iter().filter_map(|(id, calls)| {
-            let Holding { lease, buyer, .. } = self.holdings.get_mut(&id)?;
-            Some((id, buyer.order(lease, calls.len() as u32), calls))
+        let orders = due.into_values().map(|(mut holding, calls)| {
+            let order = holding.buyer.order(&holding.lease, calls.len() as u32, now);
+            (holding, order, calls)
         });
+        self.place(orders.collect()).await;
+    }
+
+    /// Places one batch of orders for the leases whose review is due `by` then. Returns whether there may be more.
+    async fn settle(&mut self, by: Instant, order_of: fn(&Buyer, &Lease) -> Option<Order>) -> bool {
+        let due: Vec<_> = self.reviews.range(..=(by, LeaseId::MAX)).take(ORDERS_AT_ONCE).map(|(_, id)| *id).collect();
+        let holdings = due.iter().filter_map(|id| self.take(*id));
+        let orders = holdings.filter_map(|it| order_of(&it.buyer, &it.lease).map(|order| (it, order, Vec::new())));
         let orders = orders.collect();
         self.place(orders).await;
+        due.len() == ORDERS_AT_ONCE
     }
 
-    /// Places orders that no call waits for, and forgets the leases that have been given back.
-    async fn settle(&mut self, order_of: impl Fn(&Holding) -> Option<Order>) {
-        let due: Vec<_> = self.holdings.iter().filter_map(|(id, it)| Some((*id, order_of(it)?))).collect();
-        for batch in due.chunks(ORDERS_AT_ONCE) {
-            // A lease without a budget has left no trace in its bucket.
-            let placed = batch.iter().filter(|(id, _)| self.holdings[id].lease.budget() > 0);
-            self.place(placed.map(|(id, order)| (*id, *order, Vec::new())).collect()).await;
-        }
-        due.iter().filter(|(_, order)| order.wish == 0).for_each(|(id, _)| drop(self.holdings.remove(id)));
-    }
-
-    async fn place(&mut self, orders: Vec<(LeaseId, Order, Vec<Verdict>)>) {
+    async fn place(&mut self, orders: Vec<Placed>) {
         if orders.is_empty() {
             return;
         }
         let Some(supplies) = self.cluster.promptly(async |valkey| self.fetch(valkey, &orders).await).await else {
             // The bucket will forget these stocks, so they must not outlive the outage.
-            let lost = orders.iter().filter_map(|(id, ..)| self.holdings.get(id));
-            return lost.for_each(|holding| _ = Buyer::give_back(&holding.lease));
+            return orders.iter().for_each(|(holding, ..)| _ = holding.buyer.give_back(&holding.lease));
         };
         let now = Instant::now();
-        for ((id, order, calls), (tokens, is_short, wait)) in orders.into_iter().zip(supplies) {
-            let Some(Holding { lease, buyer, .. }) = self.holdings.get_mut(&id) else { continue };
-            let supply = Supply { tokens, is_short, wait: Duration::from_micros(wait) };
-            let (served, wait) = buyer.receive(lease, order, supply, now);
+        for ((mut holding, order, calls), (tokens, is_short, wait, extra)) in orders.into_iter().zip(supplies) {
+            let supply = Supply { tokens, is_short, wait: Duration::from_micros(wait), extra };
+            let (served, wait) = holding.buyer.receive(&holding.lease, order, supply, now);
             for (place, call) in (0..).zip(calls) {
                 let _ = call.send(if place < served { Ok(()) } else { Err(wait) });
+            }
+            if order.renews() {
+                self.reviews.insert((holding.buyer.review_at(), id_of(&holding.lease)));
+                self.holdings.insert(id_of(&holding.lease), holding);
             }
         }
     }
 
-    async fn fetch(
-        &self,
-        valkey: &Valkey,
-        orders: &[(LeaseId, Order, Vec<Verdict>)],
-    ) -> Result<Vec<(u32, bool, u64)>, ClusterError> {
+    async fn fetch(&self, valkey: &Valkey, orders: &[Placed]) -> Result<Vec<(u32, bool, u64, u32)>, ClusterError> {
         let mut script = BUCKET.arg(&self.cluster.instance);
-        script.arg(Buyer::FORGOTTEN.as_micros() as u64);
-        for (id, Order { need, held, wish, returned }, _) in orders {
-            let Holding { bucket, lease, .. } = &self.holdings[id];
+        script.arg((Buyer::REVIEW.as_micros() as u64, Buyer::BRIEF.as_micros() as u64));
+        for (Holding { bucket, lease, .. }, Order { need, held, wish, rush, returned }, _) in orders {
             script.key(valkey.key(format_args!("limit:{}", valkey.cipher.name(bucket.as_bytes()))));
             script.arg((lease.rate.count.get(), lease.rate.per.as_micros().max(1) as u64, lease.budget()));
-            script.arg((need, held, wish, returned));
+            script.arg((need, held, wish, rush, returned));
         }
         valkey.run(&script).await
     }
