@@ -49,10 +49,8 @@ impl Gateway {
         if let Some(cluster) = &self.cluster {
             cluster.exchange().await;
         }
-        let now = Instant::now();
-        let removed = id.map_or_else(|| self.faults.clear(now), |id| self.faults.remove(id, now).into_iter().collect());
+        let removed = self.end_faults(id);
         self.show_faults();
-        self.cluster.iter().for_each(|cluster| removed.iter().for_each(|fault| cluster.end_fault(&fault.id)));
         for fault in &removed {
             if let Err(error) =
                 self.record_change(by, "faults/remove", upstream_of(&fault.spec), &describe(fault)).await
@@ -62,6 +60,14 @@ impl Gateway {
         }
         self.spread().await;
         removed
+    }
+
+    /// Ends one fault, or with no `id` all, on every replica.
+    pub(crate) fn end_faults(&self, id: Option<&str>) -> Vec<LiveFault> {
+        let now = Instant::now();
+        let ended = id.map_or_else(|| self.faults.clear(now), |id| self.faults.remove(id, now).into_iter().collect());
+        self.cluster.iter().for_each(|cluster| ended.iter().for_each(|fault| cluster.end_fault(&fault.id)));
+        ended
     }
 
     /// The fault that strikes this request, if any. It waits only for one with a `count`, which a fleet has in common.

@@ -176,7 +176,7 @@ impl Gateway {
         }
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if !config.chaos.enabled {
-            self.faults.clear(Instant::now());
+            self.end_faults(None);
         }
         self.put_in_force(config, Some(&prepared));
         for Prepared { source, notices } in prepared.into_values() {
@@ -289,6 +289,8 @@ fn keep_fixed(mut config: Config, running: &Config) -> Config {
     keep("server.data_dir", &mut config.server.data_dir, &running.server.data_dir);
     keep("admin.listen", &mut config.admin.listen, &running.admin.listen);
     keep("[log]", &mut config.log, &running.log);
+    // It is `cluster.secret`, and a change to that is no change to [audit].
+    config.audit.digest_secret.clone_from(&running.audit.digest_secret);
     keep("[audit]", &mut config.audit, &running.audit);
     keep("[cluster]", &mut config.cluster, &running.cluster);
     config

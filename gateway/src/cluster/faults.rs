@@ -23,7 +23,7 @@ static HITS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hits.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Fault {
     id: FaultId,
-    added: SystemTime,
+    added: Millis,
     expires: Millis,
     /// `None` once it has ended, which is remembered for as long as a replica could bring it back.
     spec: Option<FaultSpec>,
@@ -48,7 +48,8 @@ impl Record for Fault {
 #[derive(Default)]
 pub(super) struct SharedFaults {
     pub ledger: Ledger<Fault>,
-    /// Of each fault that this replica has put in force.
+    /// Of each fault that this replica has put in force. Held while the ledger gains one or is compared with the board,
+    /// or a fault that is just being added would pass for another replica's, and be added again.
     tallies: Mutex<HashMap<FaultId, Tally>>,
 }
 
@@ -61,9 +62,10 @@ struct Tally {
 
 impl Cluster {
     pub fn share_fault(&self, fault: &LiveFault) {
-        self.faults.tallies.lock().entry(fault.id.clone()).or_default();
+        let mut tallies = self.faults.tallies.lock();
+        tallies.entry(fault.id.clone()).or_default();
         let (expires, spec) = (self.now() + fault.time_left.as_millis() as Millis, Some(fault.spec.clone()));
-        self.faults.ledger.offer(Fault { id: fault.id.clone(), added: SystemTime::now(), expires, spec });
+        self.faults.ledger.offer(Fault { id: fault.id.clone(), added: self.now(), expires, spec });
     }
 
     pub fn end_fault(&self, id: &str) {
@@ -95,17 +97,13 @@ impl Cluster {
 
     /// Makes this replica's board agree with the ledger.
     pub(super) async fn settle_faults(&self, gateway: &Gateway, valkey: &Valkey) -> Result<(), ClusterError> {
-        let (board, generation, now) = (&gateway.faults, gateway.faults.generation(), self.now());
-        let is_on = gateway.config().chaos.enabled;
-        let mut live: Vec<_> =
-            self.faults.ledger.select(|it| (is_on && it.spec.is_some() && now < it.expires).then(|| it.clone()));
-        live.sort_by_key(|fault| fault.added);
+        let (board, generation) = (&gateway.faults, gateway.faults.generation());
         for fault in gateway.faults() {
             if self.faults.ledger.get(&fault.id).is_some_and(|shared| shared.spec.is_none()) {
                 board.remove(&fault.id, Instant::now());
             }
         }
-        let tallies = self.take_up(board, &live, now);
+        let (live, tallies) = self.take_up(gateway);
         if board.generation() != generation {
             gateway.show_faults();
         }
@@ -121,13 +119,24 @@ impl Cluster {
         Ok(())
     }
 
-    /// Puts in force those of `live` that are new here, and returns the tally of each.
-    fn take_up(&self, board: &Faults, live: &[Fault], now: Millis) -> Vec<(FaultId, Tally)> {
-        let mut tallies = self.faults.tallies.lock();
+    /// Puts in force the live faults that are new here. Returns all live ones, and the tally of each.
+    fn take_up(&self, gateway: &Gateway) -> (Vec<Fault>, Vec<(FaultId, Tally)>) {
+        let (mut tallies, board, now) = (self.faults.tallies.lock(), &gateway.faults, self.now());
+        let mut live: Vec<_> =
+            self.faults.ledger.select(|it| (it.spec.is_some() && now < it.expires).then(|| it.clone()));
+        // The board orders faults by this replica's clock, which may differ from Valkey's.
+        let ago = |time: Millis| Duration::from_millis(u64::try_from(now.saturating_sub(time)).unwrap_or(0));
+        let on_our_clock = |time| SystemTime::now().checked_sub(ago(time)).unwrap_or(SystemTime::UNIX_EPOCH);
+        if !gateway.config().chaos.enabled {
+            // A restart with chaos off ends them, as on a lone gateway. Later ones are those of replicas that have it on.
+            live.drain(..)
+                .filter(|it| on_our_clock(it.added) < gateway.telemetry.started)
+                .for_each(|it| self.end_fault(&it.id));
+        }
         let take_up = |Fault { id, added, expires, spec }: &Fault| {
             let tally = tallies.remove(id).unwrap_or_else(|| {
-                let left = Duration::from_millis(expires.abs_diff(now));
-                if let Some(Err(error)) = spec.clone().map(|spec| board.adopt(id, spec, *added, left, Instant::now())) {
+                let (added, left) = (on_our_clock(*added), Duration::from_millis(expires.abs_diff(now)));
+                if let Some(Err(error)) = spec.clone().map(|spec| board.adopt(id, spec, added, left, Instant::now())) {
                     tracing::warn!(%error, fault = &**id, "another replica's fault is not in force here");
                 }
                 Tally::default()
@@ -136,7 +145,7 @@ impl Cluster {
         };
         let current: Vec<_> = live.iter().map(take_up).collect();
         *tallies = current.iter().cloned().collect();
-        current
+        (live, current)
     }
 }
 

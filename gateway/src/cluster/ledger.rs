@@ -148,6 +148,8 @@ impl<R: Record> Ledger<R> {
         let lacking: Vec<_> = self.0.lock().records.values().filter_map(entry_if_lacking).collect();
         let (key, stale) = (valkey.key(R::TOPIC), Vec::from_iter(stored));
         for batch in lacking.chunks(WRITES_AT_ONCE).chain((lacks_version && lacking.is_empty()).then_some(&[][..])) {
+            // Or a Valkey that lost this write would be back at the version that we have seen, and pass for complete.
+            self.0.lock().version = None;
             let mut command = redis::pipe();
             valkey
                 .send::<()>(command.cmd("HSET").arg(&key).arg(batch).arg(VERSION).arg(fastrand::u64(..)).ignore())

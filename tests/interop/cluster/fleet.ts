@@ -62,6 +62,10 @@ export class Valkey {
     return this;
   }
 
+  get port(): number {
+    return this.#ports.plain;
+  }
+
   url(scheme: string): string {
     const port = scheme === "rediss" ? this.#ports.tls : this.#ports.plain;
     return `${scheme}://:${encodeURIComponent(PASSWORD)}@127.0.0.1:${port}/3`;
@@ -80,7 +84,7 @@ export class Valkey {
 
 export interface Status {
   faults: number;
-  cluster: { connected: boolean; replicas: { node: string; differs: string[] }[] };
+  cluster: { connected: boolean; error: string | null; replicas: { node: string; differs: string[] }[] };
 }
 
 export class Replica {

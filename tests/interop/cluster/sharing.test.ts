@@ -26,7 +26,7 @@ const [valkey, lab] = await Promise.all([new Valkey().start(), startLab()]);
 const limited = (name: string, rate: string) => key(name, `grants = ["all"]\nrate_limit = "${rate}"`);
 const TABLES = [
   `[chaos]\nenabled = true\n[upstreams.lab]\nurl = "${lab.origin}/mcp"\n${GRANTS}`,
-  ...["plain", "leaked", "missed", "late"].map((name) => key(name)),
+  ...["plain", "leaked", "missed", "late", "full", "frozen"].map((name) => key(name)),
   ...LIMITS.map(([name, count, seconds]) => limited(name, `${count}/${seconds}s`)),
   limited("hung", "5/h"),
   limited("healed", "5/h"),
@@ -58,13 +58,14 @@ for (const [name, count, seconds, calls, among] of LIMITS) {
       (made) => made < calls,
       (turn) => call(inTurn(turn, among), name),
     );
-    const due = Math.min(calls, Math.floor(count * (1 + (performance.now() - began) / 1000 / seconds)));
+    const took = (performance.now() - began) / 1000;
+    const due = Math.min(calls, Math.floor(count * (1 + took / seconds)));
     const orders = (await valkey.orders()) - before;
     t.diagnostic(`${ok} of ${calls} calls admitted, where ${due} were due, with ${orders} round trips`);
     assert.deepEqual(others, ok < calls ? { rate_limited: calls - ok } : {});
     assert.ok(Math.abs(ok - due) <= due / 10, `${ok} against ${due}`);
     // Where the bucket refills, round trips go with the time that the calls take.
-    assert.ok(seconds === 1 || orders < calls / 5, `${orders} round trips`);
+    assert.ok(orders < calls / 5 + (seconds === 1 ? count * took : 0), `${orders} round trips`);
   });
 }
 
@@ -99,6 +100,22 @@ it("shares faults, with their count, their end and their expiry", async (t) => {
   await add(a, { kind: "status", ttl: "2s" });
   await everywhere("upstream_error", "plain");
   await everywhere("ok", "plain");
+});
+
+it("brings back no fault when chaos is turned off and on again, by a reload or by a restart", async () => {
+  const text = readFileSync(a.file, "utf8");
+  for (const restarts of [false, true]) {
+    assert.ok((await b.api("POST", "faults", { kind: "drop", ttl: "1h" })).ok);
+    await everywhere("upstream_unreachable", "plain");
+    if (restarts) await a.end();
+    writeFileSync(a.file, text.replace("enabled = true", "enabled = false"));
+    if (restarts) await a.start();
+    await everywhere("ok", "plain");
+    writeFileSync(a.file, text);
+    await waitFor("chaos to be on", async () => (await a.api("POST", "faults", { kind: "drop", key: "nobody" })).ok);
+    assert.deepEqual(await onEach("plain"), ["ok", "ok", "ok"]);
+    await a.api("DELETE", "faults");
+  }
 });
 
 it("shares revocations, also with a replica that was down and through an emptied Valkey", async (t) => {
@@ -144,8 +161,25 @@ it("goes on under local limits while Valkey hangs, and heals when it comes back 
     (turn) => call(inTurn(turn), "healed"),
   );
   assert.deepEqual(tally, { ok: 5, rate_limited: 25 });
+  assert.equal(await call(a.url, "hung"), "rate_limited", "a new bucket is no new allowance");
   for (const replica of fleet) assert.doesNotMatch(replica.service?.log ?? "", /pass(%20| )word/);
 });
+
+for (const [name, cause, begin, end] of [
+  ["full", /OOM/, "CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"],
+  // It waits in vain to follow itself.
+  ["frozen", /read.?only/i, `REPLICAOF 127.0.0.1 ${valkey.port}`, "REPLICAOF NO ONE"],
+] as const) {
+  it(`says that Valkey is ${name}, and spreads a revocation once it takes writes again`, async () => {
+    await valkey.ask(...begin.split(" "));
+    for (const it of fleet) await waitFor("the cause", async () => cause.test((await it.status()).cluster.error ?? ""));
+    assert.deepEqual(await onEach("ample"), ["ok", "ok", "ok"]);
+    assert.equal((await a.api("POST", `keys/${name}/revoke`)).status, 503);
+    await valkey.ask(...end.split(" "));
+    await everywhere("revoked_key", name);
+    await together(fleet);
+  });
+}
 
 it("shows skew, and no fleet that has another secret", async (t) => {
   const stranger = await Replica.prepare("stranger", valkey, TABLES);
