@@ -194,7 +194,7 @@ pub fn spawn(
                     () = service.run() => {}
                 }
                 let finished = timeout(CLOSING, service.finish()).await;
-                if !matches!(finished, Ok(Ok(()))) {
+                if !matches!(finished, Ok(Ok(()))) || service.journal.backlog().0 > 0 {
                     tracing::warn!("some audit rows stay in the journal, and will be shipped after the next start");
                 }
             });
@@ -245,6 +245,10 @@ impl Service {
     async fn finish(&mut self) -> Result<()> {
         let durable = self.journal.durable.borrow().until;
         self.ship(Horizon::Running(durable)).await?;
+        // Calls that are still running will get no outcome now, and this disk may never be read again.
+        if self.journal.is_closed_at(durable) {
+            self.ship(Horizon::Stopped(durable.segment())).await?;
+        }
         self.shipper.as_mut().map_or(Ok(()), Shipper::rest)
     }
 

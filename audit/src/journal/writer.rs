@@ -175,6 +175,11 @@ impl Journal {
         Ok(())
     }
 
+    /// Whether nothing follows `position`, or ever will.
+    pub fn is_closed_at(&self, position: Position) -> bool {
+        self.refuses(Unavailable::Closed) && self.active.lock().end == position
+    }
+
     /// Rows and bytes not yet shipped. A row counts from its intent until the store has it.
     pub fn backlog(&self) -> (u64, u64) {
         let active = self.active.lock();

@@ -76,6 +76,7 @@ async fn a_call_is_found_while_it_runs_and_is_unknown_if_it_never_ends(rig: Rig)
     until("the journal is shipped", async || log.status().backlog_bytes == 0).await;
     assert_eq!(log.status().backlog_rows, 1, "the store does not have the running call");
     log.close().await;
+    assert_eq!(log.status().backlog_rows, 0, "closing stores it");
     assert_eq!(log.begin(&Intent::default(), Durability::Os).await.unwrap_err(), Unavailable::Closed);
     assert_eq!(outcome().await, "unknown");
     let log = rig.log();
