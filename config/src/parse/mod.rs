@@ -125,6 +125,8 @@ fn read(root: &Section, config: &mut Config) {
     root.section("server", |table| server::server(table, &mut config.server));
     root.section("limits", |table| server::limits(table, &mut config.limits));
     root.section("log", |table| server::log(table, &mut config.log));
+    // A proxy on this machine makes a loopback listener anyone's.
+    config.admin.allow_exec = config.server.public_url.is_none() && config.server.trusted_proxies.is_empty();
     root.section("admin", |table| server::admin(table, &mut config.admin));
     server::check_listeners(root, config);
     root.set("upstreams", &mut config.upstreams, |field| Some(upstream::all(field)));

@@ -82,7 +82,8 @@ pub(super) fn admin(table: &Section, admin: &mut Admin) {
         let distinct = admin.token.as_ref() != Some(&token);
         field.hidden().check(distinct.then_some(token).ok_or("it is the same as `token`, which can change everything"))
     });
-    admin.allow_exec = table.read("allow_exec", Field::boolean).unwrap_or(admin.listen.ip().is_loopback());
+    admin.allow_exec &= admin.listen.ip().is_loopback();
+    table.set("allow_exec", &mut admin.allow_exec, Field::boolean);
 }
 
 fn check_token(field: &Field, token: Secret) -> Option<Secret> {

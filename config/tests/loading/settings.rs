@@ -130,9 +130,16 @@ fn the_digest_follows_settings_but_not_layout_or_secrets() {
 }
 
 #[test]
-fn the_admin_api_runs_commands_by_default_only_on_loopback() {
+fn the_admin_api_runs_commands_by_default_only_on_loopback_with_no_proxy() {
     assert!(load("").admin.allow_exec);
-    assert!(!load("admin.listen = '0.0.0.0:8801'").admin.allow_exec);
+    for exposed in [
+        "admin.listen = '0.0.0.0:8801'",
+        "server.public_url = 'https://mcp.example.com/mcp'",
+        "server.trusted_proxies = ['127.0.0.1']\nadmin.listen = '127.0.0.1:9000'",
+    ] {
+        assert!(!load(exposed).admin.allow_exec, "{exposed}");
+        assert!(load(&format!("{exposed}\nadmin.allow_exec = true")).admin.allow_exec, "{exposed}");
+    }
 }
 
 #[test]
