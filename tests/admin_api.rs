@@ -55,7 +55,8 @@ async fn tokens_guard_the_api_and_follow_reloads() {
     with_token(&rig, VIEWER_TOKEN, "GET", "/api/v1/status").await.expect_status(401);
     let generated = std::fs::read_to_string(rig.dir().join(".toolweir/admin-token")).unwrap();
     with_token(&rig, generated.trim(), "GET", "/api/v1/status").await.expect_status(200);
-    assert!(!rig.log().contains(generated.trim()) && !rig.log().contains(ADMIN_TOKEN));
+    assert!(rig.wait_for_log("the admin API was sent a wrong token").await.contains("127.0.0.1"));
+    assert!([generated.trim(), &ADMIN_TOKEN[1..], &secret("writer")].iter().all(|token| !rig.log().contains(token)));
 }
 
 #[tokio::test]

@@ -1,6 +1,9 @@
 //! Who is asking. Every route under `/api/` needs a token, and every method but `GET` needs the admin's.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use axum::{
     Extension,
@@ -14,6 +17,8 @@ use http::{HeaderMap, StatusCode, header, request::Parts};
 use parking_lot::Mutex;
 
 use crate::{Problem, listener::Peer, state::Admin};
+
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -36,6 +41,22 @@ impl Tokens {
             *known = (config.clone(), config.admin_token()?);
         }
         Ok(known.1.clone())
+    }
+}
+
+/// Wrong tokens are logged and not throttled: behind a proxy, a stranger could otherwise keep an operator from revoking a key.
+#[derive(Default)]
+pub(crate) struct WrongTokens(Mutex<(u64, Option<Instant>)>);
+
+impl WrongTokens {
+    /// Returns how many there have been, if it is time to say so.
+    fn count(&self, now: Instant) -> Option<u64> {
+        let (total, next_warning) = &mut *self.0.lock();
+        *total += 1;
+        next_warning.is_none_or(|next| next <= now).then(|| {
+            *next_warning = Some(now + BETWEEN_WARNINGS);
+            *total
+        })
     }
 }
 
@@ -62,7 +83,12 @@ pub(crate) async fn authenticate(
     let unauthorized = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let token = bearer(request.headers())
         .ok_or_else(|| unauthorized("send the admin or viewer token as `Authorization: Bearer TOKEN`"))?;
-    let role = admin.role_of(token).ok_or_else(|| unauthorized("that is neither the admin nor the viewer token"))?;
+    let Some(role) = admin.role_of(token) else {
+        if let Some(since_start) = admin.wrong_tokens.count(Instant::now()) {
+            tracing::warn!(address = %peer.address, since_start, "the admin API was sent a wrong token");
+        }
+        return Err(unauthorized("that is neither the admin nor the viewer token"));
+    };
     peer.is_known.store(true, Relaxed);
     request.extensions_mut().insert(role);
     if role == Role::Admin {
@@ -108,5 +134,17 @@ impl<S: Sync> FromRequestParts<S> for Administrator {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
         parts.extensions.get().cloned().ok_or_else(viewer_refused)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrong_tokens_cannot_flood_the_log_and_are_all_counted() {
+        let (wrong, start) = (WrongTokens::default(), Instant::now());
+        let warnings = [0, 1, 9, 10, 11].map(|seconds| wrong.count(start + Duration::from_secs(seconds)));
+        assert_eq!(warnings, [Some(1), None, None, Some(4), None]);
     }
 }

@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use gateway::{Gateway, StartError};
 
-use crate::{Endpoints, Problem, auth::Tokens, console::Console, registry::Registry};
+use crate::{
+    Endpoints, Problem,
+    auth::{Tokens, WrongTokens},
+    console::Console,
+    registry::Registry,
+};
 
 pub(crate) struct Admin {
     pub gateway: Arc<Gateway>,
     pub store: audit::Store,
     pub endpoints: Endpoints,
     pub tokens: Tokens,
+    pub wrong_tokens: WrongTokens,
     pub console: Console,
 }
 
@@ -18,7 +24,8 @@ impl Admin {
     pub fn new(gateway: Arc<Gateway>, endpoints: Endpoints) -> Result<Self, StartError> {
         let config = gateway.config();
         let store = audit::Store::open(&config.audit, &config.server.data_dir)?;
-        Ok(Self { gateway, store, endpoints, tokens: Tokens::new(config)?, console: Console::default() })
+        let (tokens, wrong_tokens) = (Tokens::new(config)?, WrongTokens::default());
+        Ok(Self { gateway, store, endpoints, tokens, wrong_tokens, console: Console::default() })
     }
 
     pub fn registry(&self) -> Registry {

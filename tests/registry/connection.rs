@@ -21,6 +21,9 @@ async fn a_saved_or_unsaved_entry_is_tested_with_its_own_settings() {
         assert!(unsaved["timings"].as_object().unwrap().values().all(Value::is_number), "{unsaved}");
         assert_eq!(web.seen("tools/list")[0].header("authorization"), Some("Bearer token"));
         assert!(rig.config_text() == before && !rig.dir().join(".toolweir/secrets.json").exists());
+        let row = rig.audit_row("method=upstreams/test").await;
+        assert_eq!(json!([row["kind"], row["actor"], row["upstream"]]), json!(["admin", "admin", "web"]));
+        assert!(row["detail"].as_str().unwrap().contains("headers") && !row.to_string().contains("token"), "{row}");
 
         assert_eq!(test(&rig, "child", Value::Null).await["tools"][0]["read_only"], false);
         assert!(rig.cli(&["upstream", "test", "child"]).await.success().contains("delete"));

@@ -142,12 +142,12 @@ async fn revoke(State(admin): App, by: Administrator, Segment(name): Segment) ->
 
 async fn test(
     State(admin): App,
-    _: Administrator,
+    by: Administrator,
     Segment(name): Segment,
     MaybeBody(body): MaybeBody<Value>,
 ) -> Result<Json<Probe>, Problem> {
     let unsaved = body.map(object).transpose()?.filter(|entry| !entry.is_empty());
-    admin.registry().test(&name, unsaved).await.map(Json)
+    registry::test(&admin.gateway, by.operator(), &name, unsaved).await.map(Json)
 }
 
 fn reply(Applied { mut entry, key, .. }: Applied) -> Response {

@@ -13,7 +13,7 @@ use crate::{
     auth::Administrator,
     extract::Segment,
     human,
-    registry::{Kind, Probe, Settings, Stage, patched, stored},
+    registry::{self, Kind, Probe, Settings, Stage, patched, stored},
 };
 
 const AUTHORIZATION: &str = "Authorization";
@@ -68,7 +68,7 @@ async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer 
     let form = Editor::open(v, Kind::Upstream, name).await?;
     let outcome = match v.form.get("action") {
         "" => Ok(None),
-        "test" => test(v, &form).await.map(Some),
+        "test" => test(v, by, &form).await.map(Some),
         _ => match async { editor::apply(v, by, form.change(patch(&form)?)).await }.await {
             Ok(saved) => return Ok(saved),
             Err(problem) => Err(problem),
@@ -78,9 +78,9 @@ async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer 
     page_after(problem, &Wizard { v, form: &form, probe, problem })
 }
 
-async fn test(v: &Visit, form: &Editor) -> Result<Probe, Problem> {
+async fn test(v: &Visit, by: &Administrator, form: &Editor) -> Result<Probe, Problem> {
     let saved = form.saved.clone().unwrap_or_default().0;
-    v.admin.registry().test(form.name(), Some(patched(saved, patch(form)?))).await
+    registry::test(&v.admin.gateway, by.operator(), form.name(), Some(patched(saved, patch(form)?))).await
 }
 
 fn is_stdio(form: &Editor) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use config::Config;
 use gateway::{Gateway, Operator};
 
-use super::{Applied, Change, Registry};
+use super::{Applied, Change, Probe, Registry, Settings};
 use crate::Problem;
 
 /// Makes the change, and returns once it is in force and audited. It goes through even if the caller stops waiting.
@@ -40,6 +40,22 @@ pub(crate) async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Cha
         }
     };
     tokio::spawn(task).await.map_err(Problem::internal)?
+}
+
+/// Unsaved settings can run a command or send a secret somewhere new, so their test is audited before it begins.
+pub(crate) async fn test(
+    gateway: &Gateway,
+    by: Operator<'_>,
+    name: &str,
+    unsaved: Option<Settings>,
+) -> Result<Probe, Problem> {
+    if let Some(settings) = &unsaved {
+        let names: Vec<_> = settings.keys().map(String::as_str).collect();
+        let detail = format!("asked for a test of unsaved settings: {}", names.join(", "));
+        let recorded = gateway.record_change(by, "upstreams/test", name, &detail).await;
+        recorded.map_err(|error| Problem::unavailable(format!("the test cannot be recorded: {error}")))?;
+    }
+    Registry::of(&gateway.config()).test(name, unsaved).await
 }
 
 /// An edit to one replica's `file` would look done, while the others went on as before, and the next rollout undid it.

@@ -25,7 +25,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 pub use upstream::{Probe, Stage, Timings};
 
-pub(crate) use self::live::{change, check_is_alone};
+pub(crate) use self::live::{change, check_is_alone, test};
 pub use self::{
     change::{Applied, Change},
     discover::{Discovered, discover},
