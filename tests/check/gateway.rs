@@ -34,6 +34,8 @@ async fn a_draft_passes_and_calls_no_write_tool() {
 
     // Without a file, and then without the admin API too.
     std::fs::remove_file(rig.dir().join("rollout.yaml")).unwrap();
+    let keyless = Report::of(rig.cli(&["check", "--json", "--timeout", "40s"]).await);
+    assert!(keyless.with_status("failed")[0].contains("give a key with --key-file"), "{:?}", keyless.checks);
     Report::of(rig.cli(&["check", "--json", "--key-env", "WRITER"]).await).assert_passes();
     let elsewhere = tempfile::tempdir().unwrap();
     check(elsewhere.path(), KEYS, &["--url", &rig.url("/mcp")]).await.assert_passes();

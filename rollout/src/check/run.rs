@@ -23,7 +23,7 @@ use super::{
     Check, Checklist, Group, Report, Section, SectionReport, Target,
     connection::{Connection, Listed, claims_to_read, name_of, opaque},
     evidence::{Log, Stop, Verdict, millis},
-    file::{Call, DEFAULT_CLIENT},
+    file::{Call, DEFAULT_CLIENT, Outcome},
     judge::Reply,
     redact::Redactor,
     sections::{agents, behaviour, compliance, discovery, drills, matrix, sources, trust},
@@ -150,6 +150,10 @@ impl<'a> Run<'a> {
         let greet = async |log: &Log<'_>| {
             let greeting = async { self.shared(key, DEFAULT_CLIENT)?.greet(self, log).await }.await;
             let greeting = greeting.inspect_err(|_| self.halt("the endpoint does not answer"))?;
+            if !self.list.has_keys() && greeting.is(Outcome::Code(401)) {
+                let help = "give a key with --key-file or TOOLWEIR_KEY, or under `keys` in a checklist";
+                return Err(Stop::Failed(format!("got {greeting}: {help}")));
+            }
             greeting.result()?;
             let revision = self.usual()?.client.upstream().health().revision;
             Ok(revision.map(|revision| format!("it speaks {revision}")).unwrap_or_default())
