@@ -40,6 +40,8 @@ services:
     # To serve other machines, add TLS to nginx.conf and drop the address.
     ports: ["127.0.0.1:8800:8080"]
     volumes: ["../nginx.conf:/etc/nginx/nginx.conf:ro"]
+    # Docker's DNS forgets a stopped replica, and nginx would not start without its name.
+    extra_hosts: ["gateway-1:172.29.88.11", "gateway-2:172.29.88.12"]
     networks:
       front: { ipv4_address: 172.29.88.10 }
     depends_on:
@@ -78,8 +80,8 @@ services:
   valkey:
     image: valkey/valkey:9-alpine
     restart: unless-stopped
-    # It needs no disk: the replicas put back what it loses.
-    command: [--appendonly, "no", --save, "", --requirepass, "${VALKEY_PASSWORD:?run ./make-env}"]
+    command: [/etc/valkey.conf]
+    configs: [{ source: valkey, target: /etc/valkey.conf }]
     environment:
       REDISCLI_AUTH: ${VALKEY_PASSWORD:?run ./make-env}
     healthcheck:
@@ -103,6 +105,13 @@ services:
       start_period: 1m
     volumes: ["clickhouse:/var/lib/clickhouse"]
     networks: [stores]
+
+configs:
+  # A file, since every user of the host can read a command's arguments. No disk: the replicas put back what it loses.
+  valkey:
+    content: |
+      requirepass ${VALKEY_PASSWORD:?run ./make-env}
+      save ""
 
 networks:
   # The addresses are fixed because nginx looks the replicas up only once, and the replicas trust nginx's alone.

@@ -9,6 +9,7 @@ imagePullSecrets: []
 replicaCount: 1
 
 # Upstreams, grants and keys, as TOML: --set-file config=gateway.toml
+# It goes into a ConfigMap with `lock` and `files`, so write no credential in it. Together they may have 1 MiB.
 config: ""
 # The approved tools. With it, the gateway serves no others: --set-file lock=toolweir.lock
 lock: ""

@@ -41,7 +41,7 @@ def nginx(config: Path) -> Process:
 
 
 @contextmanager
-def valkey(arguments: Sequence[str]) -> Iterator[None]:
+def valkey(arguments: Sequence[Word]) -> Iterator[None]:
     with Process("valkey", ["valkey-server", *arguments, "--dir", folder("valkey-data")]):
         until("Valkey", lambda: attempt("valkey-cli", "ping").stdout)
         yield

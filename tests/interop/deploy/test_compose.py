@@ -62,6 +62,11 @@ class Compose(unittest.TestCase):
         self.assertEqual((len(set(re.findall("=[0-9a-f]{64}\n", made[0]))), env.stat().st_mode & 0o777), (5, 0o600))
         project = json.loads(read_project(self.home).stdout)["services"]
         self.assertEqual({port["host_ip"] for it in project.values() for port in it.get("ports", [])}, {"127.0.0.1"})
+        self.assertNotRegex(
+            str([(it.get("command"), it.get("healthcheck")) for it in project.values()]), "[0-9a-f]{64}"
+        )
+        replicas = [f"{it}={project[it]['networks']['front']['ipv4_address']}" for it in ("gateway-1", "gateway-2")]
+        self.assertEqual(sorted(project["balancer"]["extra_hosts"]), replicas)
         build = project["gateway-1"]["build"]
         self.assertTrue(Path(build["context"], build["dockerfile"]).is_file())
 
@@ -106,11 +111,14 @@ class Compose(unittest.TestCase):
 
     def up(self):
         run(self.home / "compose/make-env")
-        project = json.loads(read_project(self.home, CLICKHOUSE_PASSWORD=services.CLICKHOUSE_PASSWORD).stdout)[
-            "services"
-        ]
+        whole = json.loads(read_project(self.home, CLICKHOUSE_PASSWORD=services.CLICKHOUSE_PASSWORD).stdout)
+        project, settings = whole["services"], folder("valkey") / "valkey.conf"
         services.clickhouse()
-        self.running.enter_context(services.valkey(project["valkey"]["command"]))
+        [given] = project["valkey"]["configs"]
+        self.assertEqual(project["valkey"]["command"], [given["target"]])
+        settings.write_text(whole["configs"][given["source"]]["content"])
+        self.running.enter_context(services.valkey([settings]))
+        self.assertIn("NOAUTH", attempt("valkey-cli", "ping").stdout)
         run(*project["valkey"]["healthcheck"]["test"][1:], env=os.environ | project["valkey"]["environment"])
         self.running.enter_context(Container("lab", []).start(project["lab"]["command"]))
         self.replicas, self.origins, self.files = {}, {}, []

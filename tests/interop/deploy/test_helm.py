@@ -138,6 +138,13 @@ class Chart(unittest.TestCase):
         self.assertEqual(objects["NetworkPolicy/toolweir"]["spec"]["ingress"], [{"ports": [{"port": 8800}]}])
         self.assertNotIn("admin", json.dumps(objects["Ingress/toolweir"]))
 
+    def test_what_keeps_replicas_apart_cannot_keep_the_validating_pod_from_a_node(self):
+        nodes = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
+        affinity = nodes | {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": []}}
+        objects = render(affinity=affinity)
+        self.assertEqual(template(objects)["spec"]["affinity"], affinity)
+        self.assertEqual(objects["Pod/toolweir-validate"]["spec"]["affinity"], nodes)
+
     def test_an_upgrade_to_a_bad_file_fails(self):
         for config, code, said in [(LAB, 0, "is valid"), (LAB.replace("args", "arg"), 2, "toolweir.toml:3")]:
             objects = render(*PRODUCTION, config=config)

@@ -5,7 +5,7 @@ import shlex
 import socket
 import unittest
 
-from stage import DEPLOY, TOOLWEIR, Process, attempt, call, folder, run, until
+from stage import DEPLOY, TOOLWEIR, Process, attempt, call, folder, http, run, until
 
 UNIT = DEPLOY / "systemd/toolweir.service"
 
@@ -50,6 +50,9 @@ class Systemd(unittest.TestCase):
             with Process("service", traced) as service:
                 self.assertEqual(systemd.recv(100), b"READY=1")
                 self.assertEqual(call("http://127.0.0.1:8800", key, "lab__greet", name="Ada"), "ok")
+                token = (home / "state/admin-token").read_text().strip()
+                tested = http("http://127.0.0.1:8801/api/v1/upstreams/new/test", token, {"command": "true"})
+                self.assertEqual(tested[0], 403)
                 run(*command("ExecReload"))
                 until("the row", lambda: "greet" in run(TOOLWEIR, "-c", config, "audit", "query"))
                 # With -o, strace leaves the signal to the gateway.

@@ -11,7 +11,8 @@ nginx.ingress.kubernetes.io/proxy-body-size: "0"
 nginx.org/lb-method: hash {{ $credential }} consistent
 nginx.org/proxy-buffering: "false"
 nginx.org/proxy-read-timeout: 3660s
-nginx.org/client-max-body-size: "0"
+# It buffers a body before the gateway sees the key, so this is just above limits.max_request.
+nginx.org/client-max-body-size: 17m
 {{- end }}
 
 {{- with .Values.ingress }}

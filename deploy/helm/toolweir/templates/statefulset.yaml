@@ -20,6 +20,9 @@ spec:
         {{- merge (dict "checksum/start" (include "toolweir.startChecksum" .)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       {{- include "toolweir.pod" . | nindent 6 }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.timeoutSeconds 15 }}
       # The pause container is then PID 1, and reaps whatever child processes leave behind.
       shareProcessNamespace: true

@@ -24,6 +24,8 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   {{- include "toolweir.pod" . | nindent 2 }}
+  {{- /* A rule that keeps replicas apart could leave this pod no node, and so stop every upgrade. */}}
+  affinity: {{ pick .Values.affinity "nodeAffinity" | toJson }}
   restartPolicy: Never
   containers:
     - name: validate
