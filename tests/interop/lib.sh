@@ -11,7 +11,7 @@ INTEROP=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 ROOT=$(cd "$INTEROP/../.." && pwd)
 TOOLS=$ROOT/target/interop
 export INTEROP ROOT TOOLS
-export PATH=$TOOLS/venv/bin:$TOOLS/node/bin:$TOOLS/node_modules/.bin:$PATH
+export PATH=$TOOLS/venv/bin:$TOOLS/node/bin:$TOOLS/node_modules/.bin:$PATH:/usr/sbin
 export PYTHONDONTWRITEBYTECODE=1
 cd "$INTEROP"
 
@@ -46,16 +46,20 @@ free_port() {
   python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
 }
 
+# as_root COMMAND...: runs it with this environment, through sudo if need be.
+as_root() {
+  if ((EUID == 0)); then env "$@"; else sudo --preserve-env env PATH="$PATH" "$@"; fi
+}
+
 # install_debian COMMAND:PACKAGE...: installs the packages whose commands are missing.
 install_debian() {
-  local pair missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  local pair missing=()
   for pair; do command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}"); done
   ((${#missing[@]} > 0)) || return 0
   command -v apt-get >/dev/null || fail "install ${missing[*]}"
   echo "Installing ${missing[*]}"
-  ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}" >"$SCRATCH/apt.log"
+  as_root apt-get update -qq
+  as_root DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >"$SCRATCH/apt.log"
 }
 
 # install_conda NAME PACKAGE=VERSION...: installs them from conda-forge into $TOOLS/NAME, and puts them on the PATH.
