@@ -48,6 +48,13 @@ impl Stop {
     }
 }
 
+/// Does work that grows with the catalog on another thread, since the other checks' deadlines run meanwhile.
+pub(super) async fn apart<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Stop> + Send + 'static,
+) -> Result<T, Stop> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Stop::NotRun(error.to_string()))?
+}
+
 /// One check under way.
 pub(super) struct Log<'a> {
     redactor: &'a Redactor,

@@ -12,7 +12,7 @@ use super::manifest;
 use crate::check::{
     Group,
     connection::{Connection, Listed, name_of},
-    evidence::{Log, Stop, Verdict, none_of, require},
+    evidence::{Log, Stop, Verdict, apart, none_of, require},
     file::DEFAULT_CLIENT,
     run::Run,
 };
@@ -32,8 +32,8 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
         run.check("names are valid and unique", async |_| names(run.tools().await?)).await,
         log.conclude("a new connection gets the same names", stable.await),
         run.check("a new connection gets the same order", async |_| both().await.and_then(same_order)).await,
-        run.check("schemas are valid", async |_| schemas(run.tools().await?)).await,
-        run.check("no definition is poisoned", async |log| manifest::scan(run.tools().await?, log)).await,
+        run.check("schemas are valid", async |_| schemas(run.tools().await?).await).await,
+        run.check("no definition is poisoned", async |log| manifest::scan(run.tools().await?, log).await).await,
     ];
     if !wanted.tools.is_empty() {
         checks
@@ -83,7 +83,7 @@ fn same_order((first, second): (&Listed, &Listed)) -> Verdict {
     }
 }
 
-fn schemas(tools: &Listed) -> Verdict {
+async fn schemas(tools: &Listed) -> Verdict {
     let flaw = |tool: &Value| {
         if tool["inputSchema"]["type"] != "object" {
             return Some(format!("{}: inputSchema must have the type \"object\"", name_of(tool)));
@@ -93,7 +93,8 @@ fn schemas(tools: &Listed) -> Verdict {
             Some(format!("{}: {member}: {error}", name_of(tool)))
         })
     };
-    none_of("not valid", tools.items.iter().filter_map(flaw))?;
+    let tools = tools.items.clone();
+    apart(move || none_of("not valid", tools.iter().filter_map(flaw))).await?;
     Ok(String::new())
 }
 

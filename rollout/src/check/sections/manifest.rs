@@ -7,7 +7,7 @@ use policy::manifest::{self, Change, Detail, Manifest, Severity, Tool};
 
 use crate::check::{
     connection::{Listed, name_of},
-    evidence::{Log, Stop, Verdict, none_of},
+    evidence::{Log, Stop, Verdict, apart, none_of},
     run::Run,
 };
 
@@ -19,13 +19,17 @@ pub fn split(name: &str) -> (&str, &str) {
     name.split_once("__").filter(|(_, rest)| !rest.is_empty()).unwrap_or(("", name))
 }
 
-pub fn scan(listed: &Listed, log: &Log<'_>) -> Verdict {
-    let mut tools = Vec::new();
-    for item in &listed.items {
-        let (upstream, name) = split(name_of(item));
-        tools.push((upstream, named(&item.to_string(), name)?));
-    }
-    let findings = manifest::scan(tools.iter().map(|(upstream, tool)| (*upstream, tool)));
+pub async fn scan(listed: &Listed, log: &Log<'_>) -> Verdict {
+    let items = listed.items.clone();
+    let scanned = apart(move || {
+        let mut tools = Vec::new();
+        for item in &items {
+            let (upstream, name) = split(name_of(item));
+            tools.push((upstream, named(&item.to_string(), name)?));
+        }
+        Ok(manifest::scan(tools.iter().map(|(upstream, tool)| (*upstream, tool))))
+    });
+    let findings = scanned.await?;
     let mut high = Vec::new();
     for finding in findings.iter().filter(|finding| finding.sign.severity > Severity::Low) {
         let (sign, prefix) = (&finding.sign, if finding.upstream.is_empty() { "" } else { "__" });
