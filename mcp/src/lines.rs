@@ -9,11 +9,12 @@ pub struct TooLong {
 
 /// Appends valid JSON as one line. Its line breaks, which can only stand between tokens, become spaces: left in, they
 /// would let one body carry a second message.
-pub fn push_line(out: &mut Vec<u8>, json: &str) {
+pub fn push_line(out: &mut Vec<u8>, json: impl AsRef<[u8]>) {
+    let json = json.as_ref();
     let start = out.len();
     out.reserve(json.len() + 2);
-    out.extend_from_slice(json.as_bytes());
-    for at in memchr::memchr2_iter(b'\n', b'\r', json.as_bytes()) {
+    out.extend_from_slice(json);
+    for at in memchr::memchr2_iter(b'\n', b'\r', json) {
         out[start + at] = b' ';
     }
     out.push(b'\n');

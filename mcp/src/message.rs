@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Document, Edits, Method, Node, json, meta, rpc};
+use crate::{Document, Edits, Method, Node, meta, rpc};
 
 /// How deep a request may nest arrays and objects.
 pub const MAX_DEPTH: usize = 128;
@@ -78,12 +78,14 @@ pub struct Message {
     params_meta: Option<u32>,
 }
 
-/// The containers that hold something a gateway reads or rewrites. Payloads (`arguments`, `structuredContent`) stay shut.
+/// The containers that hold something a gateway reads or rewrites. Payloads stay shut, apart from the top of
+/// `arguments`: most have no more, and then their schema is checked without a second pass over a long text.
 fn opens(depth: usize, name: &str) -> bool {
     match name {
         "params" | "result" | "error" | "_meta" | "content" | "contents" | "messages" | "resource" => depth < 8,
         "ref" | "task" | "tasks" | "ui" | "inputRequests" | "inputResponses" | meta::RELATED_TASK => depth < 6,
         "notifications" | "resourceSubscriptions" | "taskIds" | "data" => depth < 4,
+        "arguments" => depth == 2,
         _ => false,
     }
 }
@@ -129,7 +131,7 @@ impl Message {
 
     /// Refuses a message that the next parser could read differently than we do, or that nests too deep for it.
     pub fn check_unambiguous(&self) -> Result<(), Malformed> {
-        if json::nests_deeper(self.text(), MAX_DEPTH) {
+        if self.document.depth() > MAX_DEPTH {
             return Err(Malformed::TooDeep);
         }
         Malformed::if_ambiguous(self.root().repeated_member())?;

@@ -8,12 +8,12 @@ use crate::{
     translate::{self, Crossing, Outbound},
 };
 
-fn config() -> ProptestConfig {
+pub(crate) fn config() -> ProptestConfig {
     ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// JSON text as serializers never write it: odd spacing, escapes, and numbers that no machine type holds.
-fn json_text() -> impl Strategy<Value = String> {
+pub(crate) fn json_text() -> impl Strategy<Value = String> {
     let leaf = prop_oneof![
         "true|false|null|-0|1e999|1\\.10|9007199254740993|184467440737095516160",
         r#""(\\u0041|\\ud800|\\"|\\\\|\\/|[a-z{}\[\],: é😀]){0,6}""#,
@@ -84,7 +84,7 @@ proptest! {
 
     #[test]
     fn edits_agree_with_a_parsed_tree(text in object_of("[0-9]|\\{ \\}|\\[1 ,2\\]"), fates in prop::collection::vec(0..3, 5), add: bool) {
-        let document = Document::parse(text.as_str(), |_, _| true).unwrap();
+        let document = Document::whole(text.as_str()).unwrap();
         let mut expected: Value = serde_json::from_str(&text).unwrap();
         let (members, mut edits) = (expected.as_object_mut().unwrap(), Edits::new());
         for (member, fate) in document.root().children().zip(fates) {
@@ -104,16 +104,22 @@ proptest! {
     }
 
     #[test]
-    fn depth_is_counted_outside_strings(text in json_text(), limit in 0..5usize) {
-        let document = Document::parse(text.as_str(), |_, _| true).unwrap();
+    fn depth_is_counted_outside_strings(text in json_text()) {
+        let document = Document::whole(text.as_str()).unwrap();
         prop_assert_eq!(document.root().raw(), &text);
-        prop_assert_eq!(json::nests_deeper(&text, limit), depth(document.root()) > limit);
+        prop_assert_eq!(Document::shallow(text.as_str()).unwrap().depth(), depth(document.root()));
     }
 
     #[test]
-    fn any_text_is_parsed_or_refused_without_a_panic(text in r#"[{}\[\]",: \\a1é]{0,24}"#) {
-        let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-        prop_assert_eq!(Document::parse(text.as_str(), |_, _| true).is_ok(), valid);
+    fn repeated_and_disguised_names_are_found(names in prop::collection::vec(r"[sSſk]{1,2}|\\u0073|n[0-9]{3}", 0..40)) {
+        let text = format!("{{{}}}", names.iter().map(|name| format!("\"{name}\":0")).collect::<Vec<_>>().join(","));
+        let document = Document::shallow(text).unwrap();
+        let (root, names) = (document.root(), || document.root().children().map(|member| member.name()));
+        let earlier = |at, name: &str| names().take(at).any(|earlier| json::same_folded(&earlier, name));
+        let repeated = names().enumerate().find(|(at, name)| earlier(*at, name));
+        prop_assert_eq!(root.repeated_member().map(|member| member.name()), repeated.map(|(_, name)| name));
+        let disguised = names().enumerate().find(|(at, name)| json::same_folded(name, "s") && (name != "s" || earlier(*at, name)));
+        prop_assert_eq!(root.disguised_member(&["x", "s"]).map(|member| member.name()), disguised.map(|(_, name)| name));
     }
 
     #[test]

@@ -2,11 +2,9 @@
 
 use std::{borrow::Cow, collections::HashSet, fmt};
 
-use smallvec::SmallVec;
-
 use super::{
     Open, fold_case,
-    outline::{Entry, outline, sketch},
+    outline::{Entry, Form, Outline, Spelling, outline, sketch},
     same_folded, unquote,
 };
 
@@ -14,14 +12,18 @@ use super::{
 #[derive(Clone)]
 pub struct Document<Text = String> {
     text: Text,
-    entries: Vec<Entry>,
+    outline: Outline,
 }
 
 impl<Text: AsRef<str>> Document<Text> {
     /// Checks all of `text`. The root is always opened, and below it whatever `open` chooses.
     pub fn parse(text: Text, open: Open) -> serde_json::Result<Self> {
-        let entries = outline(text.as_ref(), open)?;
-        Ok(Self { text, entries })
+        Ok(Self { outline: outline(text.as_ref(), Some(open))?, text })
+    }
+
+    /// Opens everything.
+    pub fn whole(text: Text) -> serde_json::Result<Self> {
+        Ok(Self { outline: outline(text.as_ref(), None)?, text })
     }
 
     /// Opens the root alone.
@@ -31,7 +33,7 @@ impl<Text: AsRef<str>> Document<Text> {
 
     #[inline]
     pub fn root(&self) -> Node<'_> {
-        Node { text: self.text.as_ref(), entries: &self.entries, index: 0 }
+        Node { text: self.text.as_ref(), entries: &self.outline.entries, index: 0 }
     }
 
     /// The node that was at [`Node::position`].
@@ -42,6 +44,11 @@ impl<Text: AsRef<str>> Document<Text> {
 
     pub fn text(&self) -> &str {
         self.text.as_ref()
+    }
+
+    /// How deep arrays and objects nest, opened or not.
+    pub fn depth(&self) -> usize {
+        self.outline.depth
     }
 }
 
@@ -65,6 +72,11 @@ impl<'a> Node<'a> {
         &self.entries[self.index as usize]
     }
 
+    #[inline]
+    pub(super) fn is_opened(self) -> bool {
+        self.entry().form == Form::Opened
+    }
+
     pub(crate) fn position(self) -> u32 {
         self.index
     }
@@ -75,12 +87,18 @@ impl<'a> Node<'a> {
         &self.text[self.entry().value.range()]
     }
 
+    /// It tells the value's type.
+    #[inline]
+    pub fn first_byte(self) -> u8 {
+        self.text.as_bytes()[self.entry().value.start as usize]
+    }
+
     /// The member's name; empty for the root and for an array's elements.
     #[inline]
     pub fn name(self) -> Cow<'a, str> {
         let entry = self.entry();
         let quoted = &self.text[entry.name.range()];
-        if entry.escaped_name {
+        if entry.spelling == Spelling::Escaped {
             return unquote(quoted).unwrap_or(Cow::Borrowed(quoted));
         }
         Cow::Borrowed(quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default())
@@ -88,25 +106,31 @@ impl<'a> Node<'a> {
 
     #[inline]
     fn is_named(self, name: &str) -> bool {
-        let Entry { name: quoted, escaped_name, .. } = *self.entry();
+        let Entry { name: quoted, spelling, .. } = *self.entry();
         let inside = self.text.as_bytes().get(quoted.start as usize + 1..(quoted.end as usize).saturating_sub(1));
-        if escaped_name { self.name() == name } else { inside == Some(name.as_bytes()) }
+        if spelling == Spelling::Escaped { self.name() == name } else { inside == Some(name.as_bytes()) }
     }
 
     /// An object's members or an array's elements.
     #[inline]
-    pub fn children(self) -> impl Iterator<Item = Node<'a>> + Clone {
-        let (mut index, end) = (self.index + 1, self.entry().next);
-        std::iter::from_fn(move || {
-            let child = (index < end).then_some(Node { index, ..self })?;
-            index = child.entry().next;
-            Some(child)
-        })
+    pub fn children(self) -> Children<'a> {
+        Children { next: Node { index: self.index + 1, ..self }, end: self.entry().next }
+    }
+
+    /// This value and every one inside it that has an entry, in text order.
+    #[inline]
+    pub fn with_descendants(self) -> impl Iterator<Item = Node<'a>> {
+        (self.index..self.entry().next).map(move |index| Node { index, ..self })
+    }
+
+    /// Whether no container in it is shut.
+    pub fn is_whole(self) -> bool {
+        self.with_descendants().all(|node| node.is_opened() || !matches!(node.first_byte(), b'{' | b'['))
     }
 
     #[inline]
     pub fn get(self, name: &str) -> Option<Node<'a>> {
-        let wanted = sketch(name);
+        let wanted = sketch(name.as_bytes());
         self.children().find(|child| child.entry().sketch == wanted && child.is_named(name))
     }
 
@@ -120,8 +144,13 @@ impl<'a> Node<'a> {
         self.get(name)?.as_str()
     }
 
+    #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        unquote(self.raw())
+        let Entry { value, form, .. } = *self.entry();
+        match form {
+            Form::PlainString => self.text.get(value.start as usize + 1..value.end as usize - 1).map(Cow::Borrowed),
+            _ => unquote(self.raw()),
+        }
     }
 
     pub fn as_i64(self) -> Option<i64> {
@@ -130,55 +159,97 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn is_object(self) -> bool {
-        self.raw().starts_with('{')
+        self.first_byte() == b'{'
     }
 
+    #[inline]
     pub fn is_array(self) -> bool {
-        self.raw().starts_with('[')
+        self.first_byte() == b'['
     }
 
+    #[inline]
     pub fn is_string(self) -> bool {
-        self.raw().starts_with('"')
+        self.first_byte() == b'"'
     }
 
     pub fn is_true(self) -> bool {
-        self.raw() == "true"
+        self.first_byte() == b't'
     }
 
     #[inline]
     pub fn is_null(self) -> bool {
-        self.raw() == "null"
+        self.first_byte() == b'n'
+    }
+
+    /// The sketch, unless a name with another could still be the same in another letter case.
+    #[inline]
+    fn sure_sketch(self) -> Option<u16> {
+        let entry = self.entry();
+        (entry.spelling == Spelling::Ascii).then_some(entry.sketch)
     }
 
     /// A member of this object that repeats an earlier one, ignoring case.
     pub fn repeated_member(self) -> Option<Node<'a>> {
-        const FEW: usize = 12;
-        if self.children().nth(FEW).is_some() {
-            let mut seen = HashSet::new();
-            return self.children().find(|child| !seen.insert(fold_case(&child.name()).into_owned()));
+        const FEW: usize = 24;
+        // A bit for each sketch so far, which mostly shows that a name is new.
+        let mut marks = 0u128;
+        for (count, child) in self.children().enumerate() {
+            if count == FEW {
+                let mut seen = HashSet::new();
+                return self.children().find(|child| !seen.insert(fold_case(child.name())));
+            }
+            let own = child.sure_sketch();
+            let mark = own.map_or(u128::MAX, |sketch| 1 << (sketch.wrapping_mul(0x9e37) >> 9));
+            let repeats =
+                |other: Node<'_>| may_match(other.sure_sketch(), own) && same_folded(&other.name(), &child.name());
+            if marks & mark != 0 && self.children().take(count).any(repeats) {
+                return Some(child);
+            }
+            marks |= mark;
         }
-        let mut seen = SmallVec::<[Cow<'_, str>; FEW]>::new();
-        self.children().find(|child| {
-            let name = child.name();
-            let repeated = seen.iter().any(|earlier| same_folded(earlier, &name));
-            seen.push(name);
-            repeated
-        })
+        None
     }
 
-    /// A member that another parser could take for one of `known` while we do not: a repeat, or another letter case.
+    /// A member that another parser could take for one of `known`, which are ASCII, while we do not: a repeat, or another
+    /// letter case.
+    #[inline]
     pub fn disguised_member(self, known: &[&str]) -> Option<Node<'a>> {
         let mut seen = 0u64;
         self.children().find(|child| {
-            let name = child.name();
-            if let Some(index) = known.iter().position(|known| *known == name) {
+            let own = child.sure_sketch();
+            let mut alike = known.iter().enumerate().filter(|(_, name)| may_match(Some(sketch(name.as_bytes())), own));
+            alike.any(|(index, name)| {
+                if !child.is_named(name) {
+                    return same_folded(name, &child.name());
+                }
                 let repeated = seen & (1 << index) != 0;
                 seen |= 1 << index;
-                return repeated;
-            }
-            known.iter().any(|known| same_folded(known, &name))
+                repeated
+            })
         })
     }
+}
+
+#[derive(Clone)]
+pub struct Children<'a> {
+    next: Node<'a>,
+    end: u32,
+}
+
+impl<'a> Iterator for Children<'a> {
+    type Item = Node<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Node<'a>> {
+        let child = (self.next.index < self.end).then_some(self.next)?;
+        self.next.index = child.entry().next;
+        Some(child)
+    }
+}
+
+#[inline]
+fn may_match(a: Option<u16>, b: Option<u16>) -> bool {
+    a == b || a.is_none() || b.is_none()
 }
 
 impl fmt::Debug for Node<'_> {

@@ -50,7 +50,7 @@ impl<'a> Edits<'a> {
     pub fn set(&mut self, object: Node<'_>, name: &'static str, value: impl Into<Cow<'a, str>>) {
         match object.get(name) {
             Some(member) => self.replace(member, value),
-            None if object.is_object() && object.entry().opened => {
+            None if object.is_object() && object.is_opened() => {
                 self.edits.push((object.index, Edit::Add(Member { name, value: value.into() })));
             }
             None => {}
@@ -122,7 +122,7 @@ fn write(node: Node<'_>, mut edits: Sorted<'_, '_>, out: &mut String) {
     if let Some(Edit::Replace(value)) = verdict(node, edits) {
         return out.push_str(value);
     }
-    if edits.is_empty() || !node.entry().opened {
+    if edits.is_empty() || !node.is_opened() {
         return out.push_str(node.raw());
     }
     let own = take_below(&mut edits, node.index + 1);

@@ -1,21 +1,39 @@
-//! Finds where the members of a JSON text stand, in the one pass in which serde_json checks it.
+//! Checks a JSON text and notes where its values stand, in one pass.
+//!
+//! It accepts exactly what serde_json does when it skips a value, which property tests hold it to, and serde_json words
+//! the error for the rest. The reason to have it is speed: see `docs/architecture.md`.
 
-use std::{fmt, ops::Range};
+use std::{
+    borrow::Cow,
+    ops::{Range, RangeInclusive},
+};
 
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use fearless_simd::{Level, dispatch, prelude::*, u8x32};
+use serde::de::{Error, IgnoredAny};
+use smallvec::SmallVec;
+
+use super::strings;
 
 /// Decides whether to look inside an object or array, given its depth (the root's members are at 1) and its name.
 /// The elements of an array go by the array's name.
 pub type Open = fn(depth: usize, name: &str) -> bool;
 
-#[derive(Clone, Copy, Debug)]
+/// Whoever walks a document may recurse once for each level that is opened. Levels that stay shut have no limit here.
+const MAX_OPENED: usize = 127;
+
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
     pub start: u32,
     pub end: u32,
 }
 
 impl Span {
+    #[inline]
+    fn of(range: Range<usize>) -> Self {
+        Self { start: range.start as u32, end: range.end as u32 }
+    }
+
+    #[inline]
     pub fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -31,110 +49,331 @@ pub(super) struct Entry {
     pub next: u32,
     /// The [`sketch`] of the unescaped name.
     pub sketch: u16,
-    pub opened: bool,
-    pub escaped_name: bool,
+    pub spelling: Spelling,
+    pub form: Form,
 }
 
-/// Tells most names apart, so that a look-up seldom has to read the text.
+/// How a name is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Spelling {
+    Ascii,
+    Unicode,
+    Escaped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// A container whose children have entries.
+    Opened,
+    PlainString,
+    Other,
+}
+
+/// Tells most names apart, so that a look-up seldom has to read the text. ASCII's letter case makes no difference to it.
 #[inline]
-pub(super) fn sketch(name: &str) -> u16 {
-    u16::from_le_bytes([name.len() as u8, name.as_bytes().last().copied().unwrap_or_default()])
+pub(super) fn sketch(name: &[u8]) -> u16 {
+    u16::from_le_bytes([name.len() as u8, name.last().map_or(0, |last| last | 0x20)])
 }
 
-pub(super) fn outline(text: &str, open: Open) -> serde_json::Result<Vec<Entry>> {
+#[derive(Clone)]
+pub(super) struct Outline {
+    pub entries: Vec<Entry>,
+    /// How deep arrays and objects nest, opened or not.
+    pub depth: usize,
+}
+
+pub(super) fn outline(text: &str, open: Option<Open>) -> serde_json::Result<Outline> {
     if u32::try_from(text.len()).is_err() {
-        return Err(de::Error::custom("JSON text over 4 GiB"));
+        return Err(Error::custom("JSON text over 4 GiB"));
     }
-    let mut walk = Walk { text, open, entries: Vec::with_capacity(24), at: 0 };
-    let mut parser = serde_json::Deserializer::from_str(text);
-    Value { walk: &mut walk, depth: 0, label: "", name: None }.deserialize(&mut parser)?;
-    parser.end()?;
-    Ok(walk.entries)
+    dispatch!(Level::new(), simd => scan(simd, text, open)).ok_or_else(|| {
+        serde_json::from_str::<IgnoredAny>(text).err().unwrap_or_else(|| Error::custom("recursion limit exceeded"))
+    })
 }
 
-struct Walk<'t> {
+/// A member's quoted name. The root and an array's elements have the default.
+#[derive(Clone, Copy, Default)]
+struct Name {
+    span: Span,
+    has_escapes: bool,
+}
+
+impl Name {
+    #[inline(always)]
+    fn is_absent(self) -> bool {
+        self.span.end == 0
+    }
+
+    #[inline(always)]
+    fn inside(self) -> Range<usize> {
+        if self.is_absent() { 0..0 } else { self.span.start as usize + 1..self.span.end as usize - 1 }
+    }
+
+    #[inline(always)]
+    fn read(self, text: &str) -> Cow<'_, str> {
+        if self.has_escapes { super::unquote(&text[self.span.range()]) } else { text.get(self.inside()).map(Cow::from) }
+            .unwrap_or_default()
+    }
+}
+
+#[inline(always)]
+fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
+    let mut cursor = Cursor { simd, bytes: text.as_bytes(), at: 0 };
+    let mut notes = Notes { text, open, entries: Vec::with_capacity(16), around: SmallVec::new() };
+    // What closes the innermost container, and each of those outside it.
+    let (mut closer, mut outer) = (0, SmallVec::<[u8; 64]>::new());
+    // A value gets an entry if all the containers around it are opened.
+    let (mut depth, mut opened, mut deepest) = (0, 0, 0);
+    let mut name = Name::default();
+    'value: loop {
+        let (first, start) = (cursor.peek()?, cursor.at);
+        if matches!(first, b'{' | b'[') {
+            cursor.at += 1;
+            if depth == opened && notes.begin(name, start, depth)? {
+                opened += 1;
+            }
+            outer.push(std::mem::replace(&mut closer, if first == b'{' { b'}' } else { b']' }));
+            depth += 1;
+            deepest = deepest.max(depth);
+            if cursor.peek()? != closer {
+                name = cursor.name_within(closer)?;
+                continue;
+            }
+        } else {
+            let form = cursor.scalar(first)?;
+            if depth == opened {
+                notes.add(name, start..cursor.at, form);
+            }
+        }
+        while depth > 0 {
+            let next = cursor.peek()?;
+            cursor.at += 1;
+            if next == b',' {
+                name = cursor.name_within(closer)?;
+                continue 'value;
+            }
+            closer = outer.pop().filter(|_| next == closer)?;
+            depth -= 1;
+            if depth <= opened {
+                opened = depth;
+                notes.end(cursor.at)?;
+            }
+        }
+        return cursor.peek().is_none().then_some(Outline { entries: notes.entries, depth: deepest });
+    }
+}
+
+/// The entries so far.
+struct Notes<'t> {
     text: &'t str,
-    open: Open,
+    /// `None` opens everything.
+    open: Option<Open>,
     entries: Vec<Entry>,
-    /// Where the last token ended. serde_json keeps its own position private.
+    /// The containers whose end is still to come: the index of each, and the name that it goes by.
+    around: SmallVec<[(u32, Name); 12]>,
+}
+
+impl Notes<'_> {
+    #[inline(always)]
+    fn add(&mut self, name: Name, value: Range<usize>, form: Form) {
+        let (sketch, spelling) = match self.text.as_bytes().get(name.inside()).filter(|_| !name.has_escapes) {
+            Some(plain) => (sketch(plain), if plain.is_ascii() { Spelling::Ascii } else { Spelling::Unicode }),
+            None => (sketch(name.read(self.text).as_bytes()), Spelling::Escaped),
+        };
+        self.entries.push(Entry {
+            name: if name.is_absent() { Span::of(value.start..value.start) } else { name.span },
+            value: Span::of(value),
+            next: self.entries.len() as u32 + 1,
+            sketch,
+            spelling,
+            form,
+        });
+    }
+
+    /// Returns whether the container is opened.
+    #[inline(always)]
+    fn begin(&mut self, name: Name, at: usize, depth: usize) -> Option<bool> {
+        let label = self.around.last().filter(|_| name.is_absent()).map_or(name, |(_, label)| *label);
+        let opens = depth == 0 || self.open.is_none_or(|open| open(depth, &label.read(self.text)));
+        self.around.push((self.entries.len() as u32, label));
+        self.add(name, at..at, if opens { Form::Opened } else { Form::Other });
+        (!opens || depth < MAX_OPENED).then_some(opens)
+    }
+
+    #[inline(always)]
+    fn end(&mut self, at: usize) -> Option<()> {
+        let next = self.entries.len() as u32;
+        let entry = self.entries.get_mut(self.around.pop()?.0 as usize)?;
+        (entry.value.end, entry.next) = (at as u32, next);
+        Some(())
+    }
+}
+
+/// Moves over tokens. `None` means that the text is not JSON.
+struct Cursor<'t, S> {
+    simd: S,
+    bytes: &'t [u8],
     at: usize,
 }
 
-impl Walk<'_> {
-    /// Moves to the next value or closing bracket. The parser has checked, or will check, what lies between.
+impl<S: Simd> Cursor<'_, S> {
+    /// Moves to the next token, and gives its first byte.
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
-            match self.text.as_bytes().get(self.at) {
-                Some(b' ' | b'\t' | b'\r' | b'\n' | b':' | b',') => self.at += 1,
-                other => return other.copied(),
+            let byte = *self.bytes.get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
+                return Some(byte);
+            }
+            self.at += 1;
+            self.take_run(b' '..=b' ');
+        }
+    }
+
+    /// In an object, moves over a name and its colon.
+    #[inline(always)]
+    fn name_within(&mut self, closer: u8) -> Option<Name> {
+        if closer == b']' {
+            return Some(Name::default());
+        }
+        let start = (self.peek()? == b'"').then_some(self.at)?;
+        let has_escapes = self.string()? != Form::PlainString;
+        let span = Span::of(start..self.at);
+        self.at = (self.peek()? == b':').then_some(self.at + 1)?;
+        Some(Name { span, has_escapes })
+    }
+
+    #[inline(always)]
+    fn scalar(&mut self, first: u8) -> Option<Form> {
+        match first {
+            b'"' => self.string(),
+            b't' => self.word(b"true"),
+            b'f' => self.word(b"false"),
+            b'n' => self.word(b"null"),
+            _ => self.number(),
+        }
+    }
+
+    #[inline(always)]
+    fn string(&mut self) -> Option<Form> {
+        let closed = strings::close(self.simd, self.bytes, self.at + 1)?;
+        self.at = closed.end;
+        Some(if closed.has_escapes { Form::Other } else { Form::PlainString })
+    }
+
+    #[inline(always)]
+    fn word<const N: usize>(&mut self, word: &[u8; N]) -> Option<Form> {
+        self.at = (self.bytes.get(self.at..)?.first_chunk()? == word).then_some(self.at + N)?;
+        Some(Form::Other)
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Option<Form> {
+        self.take(|byte| byte == b'-');
+        if !self.take(|byte| byte == b'0') {
+            self.digits()?;
+        }
+        if self.take(|byte| byte == b'.') {
+            self.digits()?;
+        }
+        if self.take(|byte| matches!(byte, b'e' | b'E')) {
+            self.take(|byte| matches!(byte, b'+' | b'-'));
+            self.digits()?;
+        }
+        Some(Form::Other)
+    }
+
+    /// At least one.
+    #[inline(always)]
+    fn digits(&mut self) -> Option<()> {
+        let start = self.at;
+        self.take_run(b'0'..=b'9');
+        (self.at > start).then_some(())
+    }
+
+    /// The length of a number or an indentation is hard to predict, so it is measured without a branch for each byte.
+    #[inline(always)]
+    fn take_run(&mut self, wanted: RangeInclusive<u8>) {
+        while let Some(chunk) = self.bytes.get(self.at..self.at + 32) {
+            let offsets = u8x32::from_slice(self.simd, chunk) - *wanted.start();
+            let run = offsets.simd_le(wanted.end() - wanted.start()).to_bitmask().trailing_ones() as usize;
+            self.at += run;
+            if run < chunk.len() {
+                return;
+            }
+        }
+        while self.take(|byte| wanted.contains(&byte)) {}
+    }
+
+    #[inline(always)]
+    fn take(&mut self, wanted: impl Fn(u8) -> bool) -> bool {
+        let found = self.bytes.get(self.at).is_some_and(|byte| wanted(*byte));
+        if found {
+            self.at += 1;
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index};
+
+    use super::*;
+    use crate::properties::{config, json_text};
+
+    /// With the best instruction set, and with the one that every machine of this kind has.
+    fn agrees_with_serde_json(text: &str) -> Result<(), TestCaseError> {
+        let valid = serde_json::from_str::<IgnoredAny>(text).is_ok();
+        for (level, open) in [(Level::new(), None), (Level::baseline(), Some((|_, _| false) as Open))] {
+            let outline = dispatch!(level, simd => scan(simd, text, open));
+            prop_assert_eq!(outline.is_some(), valid, "{}", text);
+            for entry in outline.iter().flat_map(|outline| &outline.entries) {
+                let raw = &text[entry.value.range()];
+                prop_assert!(raw == raw.trim() && serde_json::from_str::<IgnoredAny>(raw).is_ok(), "{}", raw);
+                prop_assert_eq!(entry.form == Form::PlainString, raw.starts_with('"') && !raw.contains('\\'));
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn every_escape_is_judged_alike_at_every_place_in_a_block() {
+        let escapes = (0..128u8).map(|byte| format!("\\{}", byte as char));
+        let units =
+            ["00e9", "D83d", "g000", "0`00", "00G0", "000:", "/000", "000", "00\\n"].map(|hex| format!("\\u{hex}"));
+        let others = ["\\", "\\\\\\", "\\\\\\\\\\\"", "\\é", "\u{1f}", "\u{7f}", "\",\"\\x"].map(String::from);
+        for middle in escapes.chain(units).chain(others) {
+            for (before, after) in [0, 30, 31, 32, 58, 59, 60, 61, 62, 63, 64, 127].into_iter().zip([0, 70].repeat(6)) {
+                for after in [after, 70 - after] {
+                    agrees_with_serde_json(&format!("[\"{}{middle}{}\"]", "x".repeat(before), "x".repeat(after)))
+                        .unwrap();
+                }
             }
         }
     }
 
-    fn pass(&mut self, raw: &RawValue) -> Span {
-        let start = raw.get().as_ptr().addr() - self.text.as_ptr().addr();
-        self.at = start + raw.get().len();
-        Span { start: start as u32, end: self.at as u32 }
-    }
-}
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, ..config() })]
 
-struct Value<'w, 't> {
-    walk: &'w mut Walk<'t>,
-    depth: usize,
-    label: &'w str,
-    name: Option<(Span, bool)>,
-}
-
-impl<'t> DeserializeSeed<'t> for Value<'_, 't> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'t>>(self, parser: D) -> Result<(), D::Error> {
-        let Self { walk, depth, label, name } = self;
-        let opened = matches!(walk.peek(), Some(b'{' | b'[')) && (depth == 0 || (walk.open)(depth, label));
-        let here = Span { start: walk.at as u32, end: walk.at as u32 };
-        let (name, escaped_name) = name.unwrap_or((here, false));
-        let index = walk.entries.len();
-        walk.entries.push(Entry { name, value: here, next: 0, sketch: sketch(label), opened, escaped_name });
-        if opened {
-            walk.at += 1;
-            parser.deserialize_any(Inside { walk, depth: depth + 1, label })?;
-            walk.peek();
-            walk.at += 1;
-        } else {
-            walk.pass(de::Deserialize::deserialize(parser)?);
+        #[test]
+        fn long_strings_are_judged_alike(
+            text in r#"(x{1,40}|(\\\\){1,40}|\\["nrtbf/]|\\u[0-9a-fA-F]{4}|é|","){0,12}(\\|\\u1|\\q|\n|"|x{1,3}){0,1}x{0,70}"#,
+        ) {
+            agrees_with_serde_json(&format!("[\"{text}\"]"))?;
         }
-        walk.entries[index].value.end = walk.at as u32;
-        walk.entries[index].next = walk.entries.len() as u32;
-        Ok(())
-    }
-}
 
-struct Inside<'w, 't> {
-    walk: &'w mut Walk<'t>,
-    depth: usize,
-    label: &'w str,
-}
-
-impl<'t> Visitor<'t> for Inside<'_, 't> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object or array")
-    }
-
-    fn visit_map<A: MapAccess<'t>>(self, mut members: A) -> Result<(), A::Error> {
-        while let Some(raw) = members.next_key::<&RawValue>()? {
-            let span = self.walk.pass(raw);
-            let label = super::unquote(raw.get()).unwrap_or_default();
-            let name = Some((span, label.len() + 2 != raw.get().len()));
-            members.next_value_seed(Value { walk: self.walk, depth: self.depth, label: &label, name })?;
+        #[test]
+        fn numbers_and_spaces_are_judged_alike(text in r"\[ {0,70}-?[0-9]{0,70}(\.[0-9]{0,3})?([eE][+-]?[0-9]{0,2})?[ \t\n\x0c]{0,40}\]") {
+            agrees_with_serde_json(&text)?;
         }
-        Ok(())
-    }
 
-    fn visit_seq<A: SeqAccess<'t>>(self, mut elements: A) -> Result<(), A::Error> {
-        let Self { walk, depth, label } = self;
-        while elements.next_element_seed(Value { walk, depth, label, name: None })?.is_some() {}
-        Ok(())
+        #[test]
+        fn damaged_text_is_judged_alike(text in json_text(), at: Index, cut in 0..3usize, put in r#"[{}\[\]",: \\0-9.eE+\-tu\x00]{0,2}"#) {
+            let mut chars: Vec<char> = text.chars().collect();
+            let at = at.index(chars.len() + 1);
+            chars.splice(at..chars.len().min(at + cut), put.chars());
+            agrees_with_serde_json(&String::from_iter(chars))?;
+        }
     }
 }

@@ -28,7 +28,7 @@ const MAX_VALUES: usize = 100_000;
 
 pub(super) fn parse(raw: Option<&str>) -> Result<Option<Document<&str>>, Verdict> {
     let Some(raw) = raw else { return Ok(None) };
-    match Document::parse(raw, |_, _| true) {
+    match Document::whole(raw) {
         Ok(document) if document.root().is_object() => Ok(Some(document)),
         Ok(document) if document.root().is_null() => Ok(None),
         _ => Err(unreadable("the arguments are not a JSON object, or are nested too deeply")),

@@ -22,6 +22,8 @@ pub(super) struct Reads {
     /// Everything that it may use as a member's name.
     names: HashSet<String>,
     folded_names: HashSet<String>,
+    /// A bit for the length of each, which rules out most of the names in large arguments.
+    folded_lengths: u64,
 }
 
 impl Reads {
@@ -37,11 +39,13 @@ impl Reads {
 
     /// Whether `name` is a mentioned one in another letter case.
     pub fn is_disguised(&self, name: &str) -> bool {
-        self.folded_names.contains(&*fold_case(name)) && !self.mentions(name)
+        let may_be = !name.is_ascii() || self.folded_lengths & length_bit(name) != 0;
+        may_be && self.folded_names.contains(&*fold_case(name)) && !self.mentions(name)
     }
 
     fn mention(&mut self, name: &str) {
         self.names.insert(name.to_owned());
+        self.folded_lengths |= length_bit(&fold_case(name));
         self.folded_names.insert(fold_case(name).into_owned());
     }
 
@@ -81,6 +85,10 @@ impl Reads {
             _ => self.visit(container, naming),
         }
     }
+}
+
+fn length_bit(name: &str) -> u64 {
+    1 << (name.len() % 64)
 }
 
 fn is_args(name: &str) -> bool {

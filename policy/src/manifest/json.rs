@@ -16,10 +16,10 @@ pub(super) enum Json {
 
 impl Json {
     pub fn parse(text: &str, max_depth: usize) -> Result<Self, Unreadable> {
-        if json::nests_deeper(text, max_depth) {
+        if Document::shallow(text)?.depth() > max_depth {
             return Err(Unreadable(format!("it is nested over {max_depth} levels deep")));
         }
-        Ok(Self::of(Document::parse(text, |_, _| true)?.root()))
+        Ok(Self::of(Document::whole(text)?.root()))
     }
 
     fn of(node: Node<'_>) -> Self {

@@ -7,6 +7,7 @@ use jsonschema::{
     error::{TypeKind, ValidationErrorKind as Kind},
     paths::LocationSegment,
 };
+use mcp::Node;
 use serde_json::Value;
 
 use super::stand_in;
@@ -18,11 +19,11 @@ const MAX_PROBLEM_BYTES: usize = 300;
 const MAX_NESTING: usize = 4;
 
 /// `None` if no error is sure to be the arguments' fault.
-pub(super) fn describe(errors: &[ValidationError<'_>], raw: &str) -> Option<String> {
+pub(super) fn describe(errors: &[ValidationError<'_>], arguments: Node<'_>) -> Option<String> {
     if errors.is_empty() {
         return Some("the arguments do not match the tool's input schema".into());
     }
-    let lossy = LazyCell::new(|| stand_in::is_lossy(raw));
+    let lossy = LazyCell::new(|| stand_in::is_lossy(arguments));
     let mut problems = Vec::new();
     for error in errors.iter().filter(|error| is_certain(error, &|| *lossy, MAX_NESTING)) {
         let problem = excerpt(&problem(error, MAX_NESTING), MAX_PROBLEM_BYTES);

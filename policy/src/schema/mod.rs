@@ -1,15 +1,20 @@
 //! Checks a call's arguments against its tool's input schema.
 
+mod budget;
+mod instance;
 mod message;
-mod metered;
 mod stand_in;
 
-use std::{sync::OnceLock, thread};
+use std::{panic::catch_unwind, sync::OnceLock, thread};
 
-use jsonschema::{PatternOptions, ValidationError, Validator, json::JsonText};
+use jsonschema::{PatternOptions, ValidationError, Validator};
+use mcp::{Document, Node};
 use serde_json::Value;
 
-use self::metered::{Budget, Metered};
+use self::{
+    budget::Budget,
+    instance::{InPlace, Instance},
+};
 use crate::text::excerpt;
 
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
@@ -19,6 +24,8 @@ const MAX_PATTERNS: usize = 256;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_BACKTRACKS: usize = 10_000;
 const COMPILER_STACK_BYTES: usize = 32 << 20;
+/// Nested no deeper, and with no reference, a schema compiles on any stack. Most do, and are spared a thread.
+const SHALLOW: usize = 10;
 
 /// A tool's `inputSchema`. It is only text until the first call needs it.
 pub struct Schema {
@@ -56,22 +63,37 @@ impl Schema {
 
     /// `arguments` is raw JSON. Absent or `null` counts as `{}`.
     pub fn check(&self, arguments: Option<&str>) -> Result<(), ArgumentError> {
-        let compiled = self.compiled()?;
-        let raw = arguments.filter(|raw| *raw != "null").unwrap_or("{}");
-        if let Ok(document) = JsonText::parse(raw.as_bytes()) {
-            return compiled.check(Metered(document.root()), raw);
+        self.check_whole(opened(arguments.filter(|raw| *raw != "null").unwrap_or("{}"))?.root())
+    }
+
+    /// The same for arguments in a message, whose text is read again only if the message left a part of them shut.
+    pub fn check_in(&self, arguments: Option<Node<'_>>) -> Result<(), ArgumentError> {
+        match arguments {
+            Some(arguments) if arguments.is_object() && arguments.is_whole() => self.check_whole(arguments),
+            _ => self.check(arguments.map(Node::raw)),
         }
-        let stand_in = stand_in::of(raw)?;
-        let document = JsonText::parse(stand_in.as_bytes()).map_err(|_| SchemaError::TooCostly)?;
-        compiled.check(Metered(document.root()), raw)
+    }
+
+    fn check_whole(&self, arguments: Node<'_>) -> Result<(), ArgumentError> {
+        let compiled = self.compiled()?;
+        match stand_in::without_repeats(arguments) {
+            None => compiled.check(arguments),
+            Some(text) => compiled.check(opened(&text)?.root()),
+        }
     }
 
     fn compiled(&self) -> Result<&Compiled, SchemaError> {
-        let compile = || {
-            Compiled::on_own_stack(&self.raw).map(Box::new).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)))
-        };
+        let compile =
+            || Compiled::new(&self.raw).map(Box::new).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)));
         self.compiled.get_or_init(compile).as_deref().map_err(Clone::clone)
     }
+}
+
+fn opened(raw: &str) -> Result<Document<&str>, ArgumentError> {
+    Document::whole(raw).map_err(|_| match Document::shallow(raw) {
+        Ok(_) => SchemaError::TooCostly.into(),
+        Err(error) => ArgumentError::Invalid(format!("the arguments are not valid JSON: {error}")),
+    })
 }
 
 impl std::fmt::Debug for Schema {
@@ -81,47 +103,50 @@ impl std::fmt::Debug for Schema {
 }
 
 struct Compiled {
-    validator: Validator<Metered<JsonText>>,
+    validator: Validator<InPlace>,
     /// Whether a pattern needs the engine whose time is not linear.
     backtracks: bool,
 }
 
 impl Compiled {
-    /// The compiler recurses through nested references, further than the calling thread's stack may allow.
-    fn on_own_stack(raw: &str) -> Result<Self, String> {
-        thread::scope(|scope| {
-            let compiler =
-                thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, || Self::new(raw));
-            compiler.map_err(|error| error.to_string())?.join().map_err(|_| "the compiler gave up")?
-        })
-    }
-
     fn new(raw: &str) -> Result<Self, String> {
         if raw.len() > MAX_SCHEMA_BYTES {
             return Err(format!("it is larger than {MAX_SCHEMA_BYTES} bytes"));
         }
-        let schema: Value = serde_json::from_str(raw)
-            .or_else(|error| serde_json::from_str(&stand_in::of(raw).map_err(|_| error)?))
-            .map_err(|error| error.to_string())?;
-        Census::default().count(&schema, 1)?;
+        let document = Document::whole(raw).map_err(|error| error.to_string())?;
+        let (schema, mut census) = (stand_in::tree(document.root()), Census::default());
+        census.count(&schema, 1)?;
+        let gave_up = |_| "the compiler gave up";
+        if census.reference_levels == 0 && document.depth() <= SHALLOW {
+            return catch_unwind(|| Self::build(&schema)).map_err(gave_up)?;
+        }
+        // The compiler recurses through nested references, further than the calling thread's stack may allow.
+        thread::scope(|scope| {
+            let compiler =
+                thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, || Self::build(&schema));
+            compiler.map_err(|error| error.to_string())?.join().map_err(gave_up)?
+        })
+    }
+
+    fn build(schema: &Value) -> Result<Self, String> {
         let options = || {
-            jsonschema::options_for::<Metered<JsonText>>()
+            jsonschema::options_for::<InPlace>()
                 .offline()
                 .should_validate_formats(false)
                 .without_content_media_type_support("application/json")
                 .without_content_encoding_support("base64")
         };
         let linear = PatternOptions::regex().size_limit(MAX_PATTERN_BYTES);
-        if let Ok(validator) = options().with_pattern_options(linear).build(&schema) {
+        if let Ok(validator) = options().with_pattern_options(linear).build(schema) {
             return Ok(Self { validator, backtracks: false });
         }
         let fancy = PatternOptions::fancy_regex().size_limit(MAX_PATTERN_BYTES).backtrack_limit(MAX_BACKTRACKS);
-        let validator = options().with_pattern_options(fancy).build(&schema).map_err(|error| error.to_string())?;
+        let validator = options().with_pattern_options(fancy).build(schema).map_err(|error| error.to_string())?;
         Ok(Self { validator, backtracks: true })
     }
 
-    fn check(&self, root: metered::Root<'_>, raw: &str) -> Result<(), ArgumentError> {
-        let budget = Budget::new(raw.len(), self.backtracks);
+    fn check(&self, arguments: Node<'_>) -> Result<(), ArgumentError> {
+        let (root, budget) = (Instance(arguments), Budget::new(arguments.raw().len(), self.backtracks));
         if budget.run(|| self.validator.is_valid(root)).ok_or(SchemaError::TooCostly)? {
             return Ok(());
         }
@@ -129,7 +154,7 @@ impl Compiled {
             .run(|| self.validator.iter_errors(root).collect())
             .or_else(|| budget.run(|| self.validator.validate(root).err().into_iter().collect()))
             .unwrap_or_default();
-        message::describe(&errors, raw)
+        message::describe(&errors, arguments)
             .map_or(Err(SchemaError::TooCostly.into()), |text| Err(ArgumentError::Invalid(text)))
     }
 }

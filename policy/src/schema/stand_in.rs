@@ -1,41 +1,52 @@
-//! Valid JSON that serde_json cannot hold is checked through a copy that it can.
+//! What the validator sees in place of valid JSON that serde_json cannot hold, or that can be read in two ways.
 
-use mcp::json::{Document, Edits, Node};
-use serde::de::IgnoredAny;
+use std::collections::HashMap;
 
-use super::{ArgumentError, SchemaError};
+use mcp::json::{self, Edits, Node};
+use serde_json::{Number, Value};
+
 use crate::number;
 
-/// `raw` with U+FFFD for each lone surrogate, and the largest number for each that overflows.
-pub(super) fn of(raw: &str) -> Result<String, ArgumentError> {
-    if let Err(error) = serde_json::from_str::<IgnoredAny>(raw) {
-        return Err(ArgumentError::Invalid(format!("the arguments are not valid JSON: {error}")));
+/// The text of a raw string, with U+FFFD for each lone surrogate.
+pub(super) fn text(raw: &str) -> String {
+    json::unquote(&without_lone_surrogates(raw)).unwrap_or_default().into_owned()
+}
+
+/// A raw number, or the largest there is if it overflows.
+#[inline]
+pub(super) fn number(raw: &str) -> Number {
+    let largest = || Number::from_f64(if raw.starts_with('-') { -1e308 } else { 1e308 });
+    raw.parse::<i64>().map(Number::from).ok().or_else(|| raw.parse().ok()).or_else(largest).unwrap_or(0.into())
+}
+
+/// `node` must be opened throughout.
+pub(super) fn tree(node: Node<'_>) -> Value {
+    match node.first_byte() {
+        b'{' => node.children().map(|member| (member.name(), tree(member))).collect(),
+        b'[' => node.children().map(tree).collect(),
+        b'"' => node.as_str().map_or_else(|| text(node.raw()).into(), Value::from),
+        b't' | b'f' => node.is_true().into(),
+        b'n' => Value::Null,
+        _ => number(node.raw()).into(),
     }
-    let text = without_lone_surrogates(raw);
-    let document = Document::parse(&text, |_, _| true).map_err(|_| SchemaError::TooCostly)?;
-    let mut edits = Edits::new();
-    each_number(document.root(), &mut |node| {
-        if node.raw().parse::<serde_json::Number>().is_err() {
-            edits.replace(node, if node.raw().starts_with('-') { "-1e308" } else { "1e308" });
+}
+
+/// If an object repeats a name, the text without all but the last of those members, as most parsers read it.
+pub(super) fn without_repeats(root: Node<'_>) -> Option<String> {
+    let mut edits = None;
+    for object in root.with_descendants().filter(|node| node.is_object() && node.repeated_member().is_some()) {
+        let mut last = HashMap::new();
+        for earlier in object.children().filter_map(|member| last.insert(member.name(), member)) {
+            edits.get_or_insert_with(Edits::new).remove(earlier);
         }
-    });
-    Ok(edits.apply(document.root()))
+    }
+    edits.map(|edits| edits.apply(root))
 }
 
-/// Whether the validator saw anything in `raw` other than exactly as it was written.
-pub(super) fn is_lossy(raw: &str) -> bool {
-    let mut lossy = without_lone_surrogates(raw) != raw;
-    if let Ok(document) = Document::parse(raw, |_, _| true) {
-        each_number(document.root(), &mut |node| lossy |= number::exact(node.raw()).is_none());
-    }
-    lossy
-}
-
-fn each_number<'a>(node: Node<'a>, visit: &mut impl FnMut(Node<'a>)) {
-    if number::is_number(node.raw()) {
-        visit(node);
-    }
-    node.children().for_each(|child| each_number(child, visit));
+/// Whether the validator saw anything in `root` other than exactly as it was written.
+pub(super) fn is_lossy(root: Node<'_>) -> bool {
+    without_lone_surrogates(root.raw()) != root.raw()
+        || root.with_descendants().any(|node| number::is_number(node.raw()) && number::exact(node.raw()).is_none())
 }
 
 fn without_lone_surrogates(mut rest: &str) -> String {

@@ -137,6 +137,18 @@ fn valid_json_is_not_refused_for_being_hard_to_hold() {
     assert_eq!(Schema::new(r#"{"maximum":1e999,"title":"\ud800"}"#).check(Some("1")), Ok(()));
 }
 
+#[test]
+fn the_last_of_a_repeated_member_counts() {
+    let schema =
+        || json!({"properties": {"b": {"type": "string"}, "c": {}}, "required": ["b", "c"], "maxProperties": 2});
+    check(&[
+        (schema(), r#"{"b":1,"c":1,"\u0062":"x"}"#, "valid"),
+        (schema(), r#"{"b":"x","c":1,"b":1}"#, "`a.b` must be a string, not a number"),
+        (schema(), r#"{"b":"x","b":"y"}"#, "`a.c` is required"),
+        (schema(), r#"{"b":"x","C":1,"c":1}"#, "`a` must have at most 2 members"),
+    ]);
+}
+
 /// Unbounded, each of these would run for years or overflow the stack.
 #[test]
 fn references_cannot_blow_up() {
@@ -182,7 +194,12 @@ fn patterns_cannot_blow_up() {
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
-    let leaf = prop_oneof![Just(Value::Null), (-3..3).prop_map(Value::from), "[ab]{0,2}".prop_map(Value::from)];
+    let leaf = prop_oneof![
+        prop::option::of(any::<bool>()).prop_map(Value::from),
+        (-3..3).prop_map(Value::from),
+        (-3..3).prop_map(|halves| Value::from(f64::from(halves) / 2.0)),
+        "[ab\n😀\x01]{0,3}".prop_map(Value::from),
+    ];
     leaf.prop_recursive(3, 16, 3, |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
@@ -196,6 +213,8 @@ fn any_schema() -> impl Strategy<Value = Value> {
         any_json().prop_map(|value| json!({"const": value})),
         any_json().prop_map(|value| json!({"enum": [value, "x"]})),
         "object|array|string|integer".prop_map(|name| json!({"type": name})),
+        (0..4, 0..4)
+            .prop_map(|(min, max)| json!({"minLength": min, "maxLength": max, "minItems": min, "maxProperties": max})),
         Just(json!({"required": ["a"], "exclusiveMinimum": 0, "maxLength": 1, "uniqueItems": true})),
     ];
     leaf.prop_recursive(3, 16, 2, |inner| {

@@ -33,7 +33,6 @@ impl Outbox {
     const KEPT_CAPACITY: usize = 64 << 10;
 
     pub fn push(&self, json: &[u8], request: Option<u64>) -> Result<(), Failure> {
-        let json = str::from_utf8(json).map_err(|error| Failure::invalid(error.to_string()))?;
         let mut state = self.state.lock();
         if state.closed {
             return Err(Failure::unreachable("the process has ended").with_remedy(Remedy::Renew));
