@@ -129,7 +129,9 @@ impl Log {
 
     /// 16 hex digits that are equal for equal arguments, and tell nothing about them without the gateway's key.
     pub fn args_digest(&self, arguments: &[u8]) -> CompactString {
-        blake3::keyed_hash(&self.0.digest_key, arguments).to_hex()[..16].into()
+        let mut digits = [0; 16];
+        let _ = hex::encode_to_slice(&blake3::keyed_hash(&self.0.digest_key, arguments).as_bytes()[..8], &mut digits);
+        CompactString::from_utf8(digits).unwrap_or_default()
     }
 
     /// Whether calls are being refused. Unlike [`Log::status`], it makes no system call.

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod frame;
+mod manners;
 mod reader;
 mod segment;
 mod syncer;

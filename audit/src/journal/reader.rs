@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use super::{
     Checkpoint, Folder, Part, Position,
     frame::{self, Found},
+    manners::Manners,
     segment::Segment,
 };
 use crate::{
@@ -95,7 +96,11 @@ impl Batch {
     /// The rows that end after `stored`.
     pub fn rows_after(&self, stored: Position) -> impl ExactSizeIterator<Item = (Position, Record<'_>)> {
         let new = &self.rows[self.rows.partition_point(|row| row.position <= stored)..];
-        new.iter().map(|row| (row.position, self.join(row)))
+        let mut manners = Manners::new();
+        new.iter().map(move |row| {
+            manners.step();
+            (row.position, self.join(row))
+        })
     }
 
     fn join(&self, row: &Joined) -> Record<'_> {
@@ -221,7 +226,9 @@ impl Reader {
     /// Returns how many bytes it would take to read the frame at which it stopped, of the `readable` that there are.
     fn parse(&self, batch: &mut Batch, source: &mut Source, readable: usize) -> Result<Option<usize>> {
         let (start, size, mut at) = (source.range.start, batch.bytes.len(), 0);
+        let mut manners = Manners::new();
         while at < size {
+            manners.step();
             match frame::find(&batch.bytes[..size], at) {
                 Found::Frame(payload) => {
                     at = payload.end;

@@ -9,7 +9,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering},
     },
-    task::Poll,
 };
 
 use parking_lot::{Condvar, Mutex};
@@ -122,7 +121,8 @@ impl Journal {
     /// Waits until the operating system has the frame for which `lane` gave out `ticket`.
     pub async fn written(&self, lane: &Lane, ticket: Ticket) -> Result<Position, Unavailable> {
         // Calls that are ready on this thread add their frames meanwhile, and the first to resume writes for all.
-        yield_to_ready_tasks().await;
+        // Tokio's `yield_now` would also cost a lone caller a poll of the sockets.
+        futures_lite::future::yield_now().await;
         let mut buffer = lane.buffer.lock();
         if buffer.writes == ticket.0 {
             self.write(&mut buffer)?;
@@ -223,19 +223,6 @@ impl Journal {
         self.bell.orders.lock().stop = true;
         self.bell.wake.notify_one();
     }
-}
-
-/// Goes to the back of the run queue. Tokio's `yield_now` would also cost a lone caller a poll of the sockets.
-async fn yield_to_ready_tasks() {
-    let mut yielded = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 /// One thread's unwritten frames. An outcome goes through the lane of its intent, so it cannot overtake it.
