@@ -20,6 +20,7 @@ mod seal;
 mod server;
 mod session;
 mod snapshot;
+mod stages;
 mod state;
 mod status;
 mod streams;

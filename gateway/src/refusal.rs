@@ -175,6 +175,10 @@ impl Refusal {
         Self::new(Reason::Cancelled, "The caller cancelled the request or hung up.")
     }
 
+    pub fn needs_stream() -> Self {
+        Self::new(Reason::NotAcceptable, "Accept must allow text/event-stream.")
+    }
+
     pub fn invalid_param(name: &str, expected: &str) -> Self {
         Self::new(Reason::InvalidParams, format!("params.{name} must be {expected}."))
     }

@@ -1,13 +1,11 @@
 //! The lists that a caller sees. Each is serialized once for all callers with the same grants.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Instant,
 };
 
+use bytes::Bytes;
 use compact_str::CompactString;
 use config::Name;
 use dashmap::DashMap;
@@ -33,9 +31,10 @@ const LIST_TOOLSETS_DEFINITION: &str = concat!(
 );
 const MAX_CACHED_BYTES: usize = 64 << 20;
 
-/// A JSON array of definitions.
+#[derive(Clone)]
 pub(crate) struct Rendered {
-    pub items: String,
+    /// The end of a response: the array of definitions, and the braces that close the result and the message.
+    pub ending: Bytes,
     pub digest: blake3::Hash,
 }
 
@@ -52,7 +51,7 @@ struct Audience {
 
 /// Belongs to one snapshot, so a copy starts empty.
 pub(crate) struct ListCache {
-    rendered: DashMap<Audience, Arc<Rendered>, foldhash::fast::RandomState>,
+    rendered: DashMap<Audience, Rendered, foldhash::fast::RandomState>,
     bytes: AtomicUsize,
 }
 
@@ -76,7 +75,7 @@ pub(crate) struct Lists<'a> {
 }
 
 impl<'a> Lists<'a> {
-    pub fn get(self, kind: ListKind) -> Arc<Rendered> {
+    pub fn get(self, kind: ListKind) -> Rendered {
         let Self { snapshot, client, .. } = self;
         let audience = Audience {
             view: client.caller.view(),
@@ -89,9 +88,9 @@ impl<'a> Lists<'a> {
         if let Some(cached) = snapshot.lists.rendered.get(&audience) {
             return cached.clone();
         }
-        let items = self.render(kind);
-        let rendered = Arc::new(Rendered { digest: blake3::hash(items.as_bytes()), items });
-        if snapshot.lists.bytes.fetch_add(rendered.items.len() + 256, Relaxed) < MAX_CACHED_BYTES {
+        let ending = Bytes::from(self.render(kind) + "}}");
+        let rendered = Rendered { digest: blake3::hash(&ending), ending };
+        if snapshot.lists.bytes.fetch_add(rendered.ending.len() + 256, Relaxed) < MAX_CACHED_BYTES {
             snapshot.lists.rendered.insert(audience, rendered.clone());
         }
         rendered

@@ -15,7 +15,7 @@ use super::{
     deadlines::{Activity, Doing},
     wire::{HEAD_TOO_LARGE, MAX_HEAD, Wire},
 };
-use crate::{Gateway, Phase, quota::Share, web};
+use crate::{Gateway, Phase, quota::Share, stages::end_of_stage, web};
 
 pub(super) struct Connection {
     gateway: Arc<Gateway>,
@@ -50,20 +50,15 @@ impl Connection {
     async fn open(&self, socket: std::net::TcpStream) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
         let socket = TcpStream::from_std(socket)?;
+        let cork = self.peer.cork.clone();
         Ok(match self.gateway.tls.load_full() {
-            Some(tls) => Box::new(Wire::new(tls.acceptor().accept(socket).await?, self.activity())),
-            None => Box::new(Wire::new(socket, self.activity())),
+            Some(tls) => Box::new(Wire::new(tls.acceptor().accept(socket).await?, self.activity(), cork)),
+            None => Box::new(Wire::new(socket, self.activity(), cork)),
         })
     }
-}
 
-#[async_trait]
-impl HttpServerApp for Connection {
-    async fn process_new_http(
-        self: &Arc<Self>,
-        mut http: ServerSession,
-        _: &ShutdownWatch,
-    ) -> Option<ReusedHttpStream> {
+    /// Reads one request and answers it. `None` if the connection is of no more use.
+    async fn answer(&self, http: &mut ServerSession) -> Option<()> {
         // `Deadlines` stands in for pingora's timers, whose limit on a head starts again with each byte.
         http.set_read_timeout(None);
         http.set_keepalive(Some(0));
@@ -76,15 +71,30 @@ impl HttpServerApp for Connection {
             }
         }
         let _stream = http.is_http2().then(|| self.activity.open_stream());
+        end_of_stage().await;
         if http.is_http2() {
             http.set_write_timeout(Some(self.gateway.snapshot.load().config.limits.write_timeout));
         } else if self.gateway.phase() > Phase::Serving {
             http.set_keepalive(None);
         }
-        web::serve(&self.gateway, &self.peer, &mut http).await.ok()?;
-        let (stream, _) = http.finish().await.ok()??.into_parts();
-        self.activity.set(Doing::Idle);
-        Some(ReusedHttpStream::new(stream, None))
+        web::serve(&self.gateway, &self.peer, http).await.ok()
+    }
+}
+
+#[async_trait]
+impl HttpServerApp for Connection {
+    async fn process_new_http(
+        self: &Arc<Self>,
+        mut http: ServerSession,
+        _: &ShutdownWatch,
+    ) -> Option<ReusedHttpStream> {
+        // Were pingora to call us again for each request, it would allocate and copy this future each time.
+        loop {
+            self.answer(&mut http).await?;
+            let (stream, _) = http.finish().await.ok()??.into_parts();
+            self.activity.set(Doing::Idle);
+            http = ServerSession::new_http1(stream);
+        }
     }
 
     fn server_options(&self) -> Option<&HttpServerOptions> {
@@ -93,7 +103,7 @@ impl HttpServerApp for Connection {
 }
 
 /// The error is neither logged nor sent: it quotes the head, key and all.
-async fn refuse_head(mut http: ServerSession, error: pingora_core::BError) {
+async fn refuse_head(http: &mut ServerSession, error: pingora_core::BError) {
     let (status, text) = match error.root_cause().downcast_ref::<io::Error>() {
         Some(cause) if cause.kind() == HEAD_TOO_LARGE => {
             (431, format!("The request's headers are over the limit of {MAX_HEAD} bytes.\n"))

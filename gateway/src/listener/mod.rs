@@ -50,7 +50,7 @@ impl Workers {
         let mut workers = Self { inboxes: Vec::new(), threads: Vec::new() };
         for index in 0..count {
             let (inbox, accepted) = mpsc::channel(BACKLOG as usize);
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = crate::stages::runtime()?;
             let gateway = gateway.clone();
             let thread = thread::Builder::new().name(format!("gateway-{index}")).stack_size(8 << 20);
             workers.threads.push(thread.spawn(move || {

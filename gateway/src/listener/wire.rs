@@ -21,6 +21,7 @@ use pingora_core::protocols::{
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::deadlines::{Activity, Doing};
+use crate::web::Cork;
 
 /// Of a request's line and headers together, as in pingora's HTTP/2. Its HTTP/1 would take 1 MiB.
 pub(super) const MAX_HEAD: usize = 64 * 1024;
@@ -34,17 +35,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Socket for S {}
 pub(super) struct Wire<S> {
     socket: S,
     activity: Arc<Activity>,
+    cork: Cork,
     /// Read to tell HTTP/2 from HTTP/1, and not yet handed on.
     peeked: Vec<u8>,
     held: Vec<u8>,
+    /// Whether what is held has waited its turn.
+    is_leaving: bool,
     /// Bytes read since the current head began.
     head_read: usize,
     lingering: bool,
 }
 
 impl<S: Socket> Wire<S> {
-    pub fn new(socket: S, activity: Arc<Activity>) -> Self {
-        Self { socket, activity, peeked: Vec::new(), held: Vec::new(), head_read: 0, lingering: false }
+    pub fn new(socket: S, activity: Arc<Activity>, cork: Cork) -> Self {
+        Self {
+            socket,
+            activity,
+            cork,
+            peeked: Vec::new(),
+            held: Vec::new(),
+            is_leaving: false,
+            head_read: 0,
+            lingering: false,
+        }
     }
 
     /// Writes what is held and then `more`, as far as one call gets. Returns how much of `more` went.
@@ -109,9 +122,18 @@ impl<S: Socket> AsyncWrite for Wire<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.cork.is_in() {
+            return Poll::Ready(Ok(()));
+        }
+        // The end of a stage: the replies of a batch leave one after the other.
+        if !self.held.is_empty() && !std::mem::replace(&mut self.is_leaving, true) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         while !self.held.is_empty() {
             ready!(self.poll_send(cx, &[]))?;
         }
+        self.is_leaving = false;
         let flushed = Pin::new(&mut self.socket).poll_flush(cx);
         self.note_progress(flushed)
     }

@@ -69,7 +69,9 @@ pub(super) async fn serve(envelope: &Envelope<'_>, body: &[u8], mut reply: HttpR
 fn left_out(response: String) -> String {
     let message = "The request was served, but the batch's answers are too large together. Accept text/event-stream.";
     let response = Message::parse(response).ok();
-    Refusal::new(Reason::TooLarge, message).answer(response.as_ref().and_then(|it| Some(it.id()?.raw())), None).body
+    Refusal::new(Reason::TooLarge, message)
+        .answer(response.as_ref().and_then(|it| Some(it.id()?.raw())), None)
+        .into_text()
 }
 
 type Element = (Result<Message, Refusal>, usize);

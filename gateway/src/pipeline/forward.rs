@@ -15,7 +15,7 @@ use super::{
     route::Target,
     trail::{Ending, Trail},
 };
-use crate::{faults, refusal::Refusal, web::Reply};
+use crate::{faults, refusal::Refusal, stages::end_of_stage, web::Reply};
 
 impl<'a> Request<'a> {
     pub async fn forward(
@@ -46,6 +46,7 @@ impl<'a> Request<'a> {
         let started = Instant::now();
         let stop = relay.run(cleared, continuation, headers, fault.and_then(faults::at_upstream)).await;
         (trail.visit.time, trail.visit.status) = (Some(started.elapsed()), relay.upstream_status);
+        end_of_stage().await;
         relay.conclude(stop?, trail)
     }
 
@@ -92,7 +93,7 @@ impl<'a> Request<'a> {
             return Err(Refusal::invalid_param("arguments", "an object"));
         }
         let Some(schema) = target.entry.and_then(|entry| entry.schema.as_ref()) else { return Ok(None) };
-        let Err(ArgumentError::Invalid(problem)) = schema.check(arguments.map(Node::raw)) else { return Ok(None) };
+        let Err(ArgumentError::Invalid(problem)) = schema.check_in(arguments) else { return Ok(None) };
         let text = format!("Invalid arguments for {}: {problem}. The tool did not run.", target.asked.0);
         let result = format!(r#"{{"content":[{}],"isError":true}}"#, translate::text_block(&text));
         // The complaint may quote values, which the log keeps only when asked to.

@@ -13,11 +13,7 @@ use super::{
     route::Target,
     trail::{Ending, Trail},
 };
-use crate::{
-    refusal::{Reason, Refusal},
-    streams::Stream,
-    web::Answer,
-};
+use crate::{refusal::Refusal, streams::Stream, web::Answer};
 
 /// Resources and tasks in one `subscriptions/listen`.
 const MAX_WATCHED: usize = 1000;
@@ -40,7 +36,7 @@ impl<'a> Request<'a> {
         let wanted = self.message.param("notifications").filter(|wanted| wanted.is_object());
         let wanted = wanted.ok_or_else(|| Refusal::invalid_param("notifications", "an object"))?;
         if !can_stream {
-            return Err(Refusal::new(Reason::NotAcceptable, "Accept must allow text/event-stream."));
+            return Err(Refusal::needs_stream());
         }
         let mut stream = Stream::modern(self.gateway, &self.client, self.id())?;
         let mut accepted = Map::new();

@@ -48,14 +48,23 @@ impl<'a> Request<'a> {
         self.result_of(&[result.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default()])
     }
 
-    /// `members` are pieces of a raw object's inside. A list can be large, so they are copied once.
+    /// `members` are pieces of a raw object's inside.
     fn result_of(&self, members: &[&str]) -> Ending {
-        let head = [r#"{"jsonrpc":"2.0","id":"#, self.id(), r#","result":{"#];
-        let comma = if members.iter().all(|piece| piece.is_empty()) { "" } else { "," };
-        let modern =
-            [comma, r#""resultType":"complete","_meta":{""#, meta::SERVER_INFO, r#"":"#, self.server_info(), "}"];
-        let modern = if self.client.is_modern() { &modern[..] } else { &[] };
-        Answer::json(200, [&head, members, modern, &["}}"]].concat().concat()).into()
+        let mut text = self.unclosed_result(members);
+        text.push_str("}}");
+        Answer::json(200, text).into()
+    }
+
+    fn unclosed_result(&self, members: &[&str]) -> String {
+        let mut text = String::with_capacity(256 + members.iter().map(|piece| piece.len()).sum::<usize>());
+        text.extend([r#"{"jsonrpc":"2.0","id":"#, self.id(), r#","result":{"#]);
+        if self.client.is_modern() {
+            let comma = if members.iter().all(|piece| piece.is_empty()) { "" } else { "," };
+            let server = self.server_info();
+            text.extend([r#""resultType":"complete","_meta":{""#, meta::SERVER_INFO, r#"":"#, server, "}", comma]);
+        }
+        text.extend(members.iter().copied());
+        text
     }
 
     /// The upstream of `/mcp/<upstream>`, once it has described itself.
@@ -158,8 +167,9 @@ impl<'a> Request<'a> {
                 return Err(self.unknown_method(self.client.is_modern()));
             }
         }
-        let hints = if self.client.is_modern() { [",", CACHE_HINTS] } else { ["", ""] };
-        Ok(self.result_of(&["\"", kind.member(), "\":", &self.lists().get(kind).items, hints[0], hints[1]]))
+        let hints = if self.client.is_modern() { [CACHE_HINTS, ","] } else { ["", ""] };
+        let start = self.unclosed_result(&[hints[0], hints[1], "\"", kind.member(), "\":"]);
+        Ok(Answer::json(200, start).followed_by(self.lists().get(kind).ending).into())
     }
 
     pub fn calls_list_toolsets(&self) -> bool {

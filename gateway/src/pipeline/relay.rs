@@ -22,6 +22,7 @@ use crate::{
     questions::{self, OpenQuestions},
     refusal::Refusal,
     session::InFlight,
+    stages::end_of_stage,
     streams::KEEP_ALIVE,
     tasks,
     web::{Gone, Reply},
@@ -93,6 +94,7 @@ impl<'r, 'a, 'h> Relay<'r, 'a, 'h> {
         };
         loop {
             let exchange = self.send(&cleared, &round, headers.clone(), fault.take()).await?;
+            end_of_stage().await;
             let stop = self.follow(exchange).await?;
             match &stop {
                 Stop::Answered { response, server } if self.needs_round(response, *server) => {

@@ -10,7 +10,7 @@ use crate::{
     Gateway,
     client::{Client, Era},
     cluster::SessionEvent,
-    refusal::{Reason, Refusal},
+    refusal::Refusal,
     snapshot::Snapshot,
     streams::Stream,
     web::{Answer, Arrival, Gone, HttpReply, Reply},
@@ -65,7 +65,7 @@ impl Envelope<'_> {
         }
         check_endpoint(snapshot, &client)?;
         if !reply.can_stream() {
-            return Err(Refusal::new(Reason::NotAcceptable, "Accept must allow text/event-stream."));
+            return Err(Refusal::needs_stream());
         }
         Ok(Stream::legacy(self.gateway, snapshot, &client, session.id)?.into())
     }

@@ -200,7 +200,7 @@ impl<'a> Trail<'a> {
         let recorded = async {
             let entry = self.gateway.audit.enter(&intent, &outcome).ok()?;
             let ending = refusal.as_ref().map_or(ending, |refusal| self.refused(refusal, Some(entry.id())));
-            entry.record(ending.answer.body.len() as u64).await.ok().map(|row| (ending, Some(row)))
+            entry.record(ending.answer.size() as u64).await.ok().map(|row| (ending, Some(row)))
         };
         let (ending, row) = recorded.await.unwrap_or_else(|| (self.refused(&Refusal::audit_unavailable(), None), None));
         self.report(row, Some(&intent), &self.outcome(&ending), ending.reason);
@@ -296,7 +296,7 @@ impl<'a> Trail<'a> {
             fault: self.visit.fault.map_or("", FaultKind::as_str),
             total: self.arrival.started.elapsed(),
             upstream: self.visit.time,
-            response_bytes: ending.answer.body.len() as u64,
+            response_bytes: ending.answer.size() as u64,
             result: &self.visit.result,
             ..Outcome::default()
         }

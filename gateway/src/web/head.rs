@@ -12,20 +12,20 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use mcp::headers::{EVENT_STREAM, JSON, is_media_type};
 use pingora_http::RequestHeader;
 
-const AGENT_KEY: HeaderName = HeaderName::from_static("x-agent-key");
+use super::Cork;
+
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
 /// The other end of a connection.
 pub(crate) struct Peer {
     ip: IpAddr,
     pub text: String,
+    pub cork: Cork,
 }
 
 impl Peer {
     pub fn new(ip: IpAddr) -> Self {
-        Self { ip, text: ip.to_string() }
+        Self { ip, text: ip.to_string(), cork: Cork::default() }
     }
 
     /// The caller's address: the nearest hop that is not a trusted proxy. What lies beyond it is the caller's own claim.
@@ -55,13 +55,45 @@ pub(crate) struct Accepts {
 }
 
 impl Accepts {
-    fn read(headers: &HeaderMap) -> Self {
-        if headers.get(header::ACCEPT).is_none_or(|accept| accept == mcp::headers::ACCEPT_BOTH || accept.is_empty()) {
+    fn read(first: Option<&HeaderValue>, headers: &HeaderMap) -> Self {
+        if first.is_none_or(|accept| accept == mcp::headers::ACCEPT_BOTH || accept.is_empty()) {
             return Self { json: true, events: true };
         }
         let ranges = || headers.get_all(header::ACCEPT).iter().flat_map(|line| line.as_bytes().split(|&b| b == b','));
         let takes = |types: [&str; 3]| ranges().any(|range| types.iter().any(|kind| is_media_type(range, kind)));
         Self { json: takes([JSON, "*/*", "application/*"]), events: takes([EVENT_STREAM, "*/*", "text/*"]) }
+    }
+}
+
+/// The first of each header that an [`Arrival`] is made from. One walk over a head is cheaper than seven look-ups.
+#[derive(Default)]
+struct Picked<'a> {
+    host: Option<&'a HeaderValue>,
+    origin: Option<&'a HeaderValue>,
+    accept: Option<&'a HeaderValue>,
+    authorization: Option<&'a HeaderValue>,
+    agent_key: Option<&'a HeaderValue>,
+    traceparent: Option<&'a HeaderValue>,
+    tracestate: Option<&'a HeaderValue>,
+}
+
+impl<'a> From<&'a HeaderMap> for Picked<'a> {
+    fn from(headers: &'a HeaderMap) -> Self {
+        let mut picked = Self::default();
+        for (name, value) in headers {
+            let place = match name.as_str() {
+                "host" => &mut picked.host,
+                "origin" => &mut picked.origin,
+                "accept" => &mut picked.accept,
+                "authorization" => &mut picked.authorization,
+                "x-agent-key" => &mut picked.agent_key,
+                "traceparent" => &mut picked.traceparent,
+                "tracestate" => &mut picked.tracestate,
+                _ => continue,
+            };
+            place.get_or_insert(value);
+        }
+        picked
     }
 }
 
@@ -95,9 +127,9 @@ impl<'a> Arrival<'a> {
             }
         };
         let headers = &head.headers;
-        let origin = headers.get(header::ORIGIN);
+        let Picked { host, origin, accept, authorization, agent_key, traceparent, tracestate } = Picked::from(headers);
         let cors_origin = origin.filter(|origin| is_listed(&server.allowed_origins, origin.to_str().unwrap_or("?")));
-        let host = head.uri.authority().map(|host| host.as_str()).or_else(|| headers.get(header::HOST)?.to_str().ok());
+        let host = head.uri.authority().map(|host| host.as_str()).or_else(|| host?.to_str().ok());
         let foreign = if !is_our_host(host.unwrap_or_default(), server) {
             Some(header::HOST)
         } else if cors_origin.is_none() && origin.is_some_and(|origin| !is_our_origin(origin, server)) {
@@ -109,13 +141,13 @@ impl<'a> Arrival<'a> {
             started: Instant::now(),
             endpoint,
             address: peer.caller(headers, server),
-            traceparent: headers.get(TRACEPARENT).cloned(),
-            tracestate: headers.get(TRACESTATE).cloned(),
-            accepts: Accepts::read(headers),
+            traceparent: traceparent.cloned(),
+            tracestate: tracestate.cloned(),
+            accepts: Accepts::read(accept, headers),
             foreign,
             cors_origin: cors_origin.cloned(),
-            authorization: headers.get(header::AUTHORIZATION).cloned(),
-            agent_key: headers.get(AGENT_KEY).cloned(),
+            authorization: authorization.cloned(),
+            agent_key: agent_key.cloned(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! The HTTP side of the MCP listener: paths, verbs and probes. What MCP makes of a request is the pipeline's business.
 
 mod body;
+mod cork;
 mod head;
 mod reply;
 
@@ -11,6 +12,7 @@ use pingora_core::protocols::http::ServerSession;
 
 pub(crate) use self::{
     body::{UNCOUNTED, read_body},
+    cork::Cork,
     head::{Arrival, Peer},
     reply::{Answer, Gone, HttpReply, Part, Reply},
 };
@@ -27,10 +29,10 @@ pub(crate) async fn serve(gateway: &Arc<Gateway>, peer: &Peer, http: &mut Server
             _ => crate::oauth::metadata(&gateway.config(), head)
                 .unwrap_or_else(|| Answer::text(404, "Not found. The MCP endpoints are /mcp and /mcp/<upstream>.\n")),
         };
-        return Box::pin(HttpReply::plain(http).finish(answer)).await;
+        return Box::pin(HttpReply::plain(http, peer).finish(answer)).await;
     };
     let verb = head.method.clone();
-    let mut reply = HttpReply::new(http, &arrival);
+    let mut reply = HttpReply::new(http, peer, &arrival);
     match verb {
         Method::POST => pipeline::post(gateway, &arrival, reply).await,
         Method::GET | Method::DELETE => Box::pin(pipeline::session_verb(gateway, &arrival, verb, reply)).await,

@@ -7,7 +7,10 @@ use pingora_core::protocols::http::ServerSession;
 use pingora_http::ResponseHeader;
 use tokio::sync::mpsc;
 
-use super::head::{Accepts, Arrival};
+use super::{
+    Cork,
+    head::{Accepts, Arrival, Peer},
+};
 
 /// The client has gone.
 #[derive(Debug)]
@@ -22,14 +25,16 @@ impl From<Box<pingora_core::Error>> for Gone {
 /// The last thing sent in reply to a request. Its status and headers are lost if a stream has begun.
 pub(crate) struct Answer {
     pub status: u16,
-    pub body: String,
+    body: String,
+    /// Follows `body`. A list is kept for many callers, and sent from where it is.
+    shared: Bytes,
     content_type: &'static str,
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Answer {
     pub fn json(status: u16, body: String) -> Self {
-        Self { status, body, content_type: headers::JSON, headers: Vec::new() }
+        Self { status, body, shared: Bytes::new(), content_type: headers::JSON, headers: Vec::new() }
     }
 
     pub fn empty(status: u16) -> Self {
@@ -48,11 +53,26 @@ impl Answer {
         self.headers.extend(value.try_into().ok().map(|value| (name, value)));
         self
     }
+
+    /// `shared` is UTF-8.
+    pub fn followed_by(self, shared: Bytes) -> Self {
+        Self { shared, ..self }
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len() + self.shared.len()
+    }
+
+    pub fn into_text(self) -> String {
+        self.body + &String::from_utf8_lossy(&self.shared)
+    }
 }
 
 /// The reply to one HTTP request.
 pub(crate) struct HttpReply<'a> {
     pub http: &'a mut ServerSession,
+    /// `None` on HTTP/2, whose streams share a connection that gathers its own writes.
+    cork: Option<&'a Cork>,
     accepts: Accepts,
     cors_origin: Option<&'a HeaderValue>,
     streaming: bool,
@@ -61,13 +81,14 @@ pub(crate) struct HttpReply<'a> {
 }
 
 impl<'a> HttpReply<'a> {
-    pub fn new(http: &'a mut ServerSession, arrival: &'a Arrival<'_>) -> Self {
-        Self { accepts: arrival.accepts, cors_origin: arrival.cors_origin.as_ref(), ..Self::plain(http) }
+    pub fn new(http: &'a mut ServerSession, peer: &'a Peer, arrival: &'a Arrival<'_>) -> Self {
+        Self { accepts: arrival.accepts, cors_origin: arrival.cors_origin.as_ref(), ..Self::plain(http, peer) }
     }
 
-    pub fn plain(http: &'a mut ServerSession) -> Self {
+    pub fn plain(http: &'a mut ServerSession, peer: &'a Peer) -> Self {
         let accepts = Accepts { json: true, events: false };
-        Self { http, accepts, cors_origin: None, streaming: false, queued: Vec::new() }
+        let cork = (!http.is_http2()).then_some(&peer.cork);
+        Self { http, cork, accepts, cors_origin: None, streaming: false, queued: Vec::new() }
     }
 
     pub fn headers(&self) -> &HeaderMap {
@@ -118,7 +139,9 @@ impl<'a> HttpReply<'a> {
             return Ok(());
         }
         let events = Bytes::from(std::mem::take(&mut self.queued));
+        let corked = self.cork.map(Cork::put_in);
         self.start_stream(Vec::new()).await?;
+        drop(corked);
         Ok(self.http.write_response_body(events, false).await?)
     }
 
@@ -135,27 +158,36 @@ impl<'a> HttpReply<'a> {
     }
 
     pub async fn finish(&mut self, answer: Answer) -> Result<(), Gone> {
-        let Answer { status, body, content_type, headers } = answer;
-        if self.has_begun() || (status == 200 && self.accepts.events && !self.accepts.json) {
-            return Box::pin(self.finish_stream(body, headers)).await;
+        if self.has_begun() || (answer.status == 200 && self.accepts.events && !self.accepts.json) {
+            return Box::pin(self.finish_stream(answer)).await;
         }
+        let size = answer.size();
+        let Answer { status, body, shared, content_type, headers } = answer;
         let mut head = self.head(status, headers)?;
-        if !body.is_empty() {
+        if size > 0 {
             head.append_header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))?;
         }
         if status != 204 {
-            head.append_header(header::CONTENT_LENGTH, HeaderValue::from(body.len()))?;
+            head.append_header(header::CONTENT_LENGTH, HeaderValue::from(size))?;
         }
         self.http.write_response_header(head).await?;
-        Ok(self.http.write_response_body(body.into(), true).await?)
+        self.http.write_response_body(body.into(), shared.is_empty()).await?;
+        if !shared.is_empty() {
+            Box::pin(self.http.write_response_body(shared, true)).await?;
+        }
+        Ok(())
     }
 
-    async fn finish_stream(&mut self, body: String, headers: Vec<(HeaderName, HeaderValue)>) -> Result<(), Gone> {
-        if !body.is_empty() {
-            self.queue(&body);
+    async fn finish_stream(&mut self, mut answer: Answer) -> Result<(), Gone> {
+        let headers = std::mem::take(&mut answer.headers);
+        if answer.size() > 0 {
+            self.queue(&answer.into_text());
         }
+        let corked = self.cork.map(Cork::put_in);
         self.start_stream(headers).await?;
-        Ok(self.http.write_response_body(std::mem::take(&mut self.queued).into(), true).await?)
+        self.http.write_response_body(std::mem::take(&mut self.queued).into(), false).await?;
+        drop(corked);
+        Ok(self.http.write_response_body(Bytes::new(), true).await?)
     }
 }
 
@@ -229,8 +261,10 @@ impl Reply<'_> {
     pub async fn finish(&mut self, answer: Answer) -> Result<(), Gone> {
         match self {
             Self::Whole(reply) => reply.finish(answer).await,
-            Self::InBatch { .. } if answer.body.is_empty() => Ok(()),
-            Self::InBatch { parts, .. } => Box::pin(parts.send(Part::Response(answer.body))).await.map_err(|_| Gone),
+            Self::InBatch { .. } if answer.size() == 0 => Ok(()),
+            Self::InBatch { parts, .. } => {
+                Box::pin(parts.send(Part::Response(answer.into_text()))).await.map_err(|_| Gone)
+            }
         }
     }
 }
