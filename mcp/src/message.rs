@@ -145,6 +145,11 @@ impl Message {
         self.document.text()
     }
 
+    /// The memory that it takes beside its text: little, unless it has very many small values where we look.
+    pub fn outline_bytes(&self) -> usize {
+        self.document.outline_bytes()
+    }
+
     #[inline]
     pub fn root(&self) -> Node<'_> {
         self.document.root()

@@ -124,6 +124,9 @@ async fn one_caller_gets_half_of_the_memory() {
     assert_eq!(large(&first, "crm__find").await.expect_status(503).reason(), "overloaded");
     find(&first).await.result();
     large(&second, "crm__find").await.result();
+    let tiny_values =
+        call("crm__find").replacen(r#""name""#, &format!(r#""content":[{}0],"name""#, "0,".repeat(30_000)), 1);
+    assert_eq!(first.post(tiny_values).send().await.expect_status(200).reason(), "overloaded");
     release.send_replace(true);
     held.await.unwrap().result();
     large(&first, "crm__find").await.result();

@@ -15,7 +15,13 @@ use super::{
     route::Target,
     trail::{Ending, Trail},
 };
-use crate::{faults, refusal::Refusal, stages::end_of_stage, web::Reply};
+use crate::{
+    faults,
+    quota::Share,
+    refusal::Refusal,
+    stages::end_of_stage,
+    web::{Reply, UNCOUNTED},
+};
 
 impl<'a> Request<'a> {
     pub async fn forward(
@@ -40,6 +46,7 @@ impl<'a> Request<'a> {
         }
         let _place = (self.gateway.quotas.calls.take(&self.client.caller.id, 1, self.snapshot.config.limits.calls))
             .ok_or_else(|| Refusal::overloaded("calls in flight"))?;
+        let _memory = self.room_for_outline()?;
         let mut relay = Relay::new(self, &target, reply);
         let cleared = trail.record(permit).await?;
         let fault = if resumes { None } else { self.pick_fault(&target, trail).await };
@@ -48,6 +55,14 @@ impl<'a> Request<'a> {
         (trail.visit.time, trail.visit.status) = (Some(started.elapsed()), relay.upstream_status);
         end_of_stage().await;
         relay.conclude(stop?, trail)
+    }
+
+    /// A body of tiny values has an outline of twelve times its size, which is held for as long as the call lasts.
+    fn room_for_outline(&self) -> Result<Option<Share>, Refusal> {
+        let (size, limit) = (self.message.outline_bytes(), self.snapshot.config.limits.max_buffered);
+        let take = || self.gateway.quotas.buffered.take(&self.client.caller.id, size, limit);
+        let counts = size > self.message.text().len().max(UNCOUNTED);
+        counts.then(|| take().ok_or_else(|| Refusal::overloaded("bytes in memory"))).transpose()
     }
 
     pub async fn count_call(&self, target: &Target<'_>) -> Result<(), Refusal> {

@@ -1,6 +1,6 @@
 //! A checked JSON text, and views of the values in it.
 
-use std::{borrow::Cow, collections::HashSet, fmt};
+use std::{borrow::Cow, cell::LazyCell, collections::HashSet, fmt};
 
 use super::{
     Open, fold_case,
@@ -44,6 +44,11 @@ impl<Text: AsRef<str>> Document<Text> {
 
     pub fn text(&self) -> &str {
         self.text.as_ref()
+    }
+
+    /// The memory that the outline takes, beside the text.
+    pub(crate) fn outline_bytes(&self) -> usize {
+        size_of_val(&self.outline.entries[..])
     }
 
     /// How deep arrays and objects nest, opened or not.
@@ -108,7 +113,11 @@ impl<'a> Node<'a> {
     fn is_named(self, name: &str) -> bool {
         let Entry { name: quoted, spelling, .. } = *self.entry();
         let inside = self.text.as_bytes().get(quoted.start as usize + 1..(quoted.end as usize).saturating_sub(1));
-        if spelling == Spelling::Escaped { self.name() == name } else { inside == Some(name.as_bytes()) }
+        match spelling {
+            // A name that is too long to be this one, even with every byte escaped, is not read.
+            Spelling::Escaped => quoted.range().len() <= name.len() * r"\u0000".len() + 2 && self.name() == name,
+            _ => inside == Some(name.as_bytes()),
+        }
     }
 
     /// An object's members or an array's elements.
@@ -194,14 +203,13 @@ impl<'a> Node<'a> {
         // A bit for each sketch so far, which mostly shows that a name is new.
         let mut marks = 0u128;
         for (count, child) in self.children().enumerate() {
-            if count == FEW {
+            // A name that must be unescaped or folded is read once, and not again for each of the others.
+            let Some(own) = child.sure_sketch().filter(|_| count < FEW) else {
                 let mut seen = HashSet::new();
                 return self.children().find(|child| !seen.insert(fold_case(child.name())));
-            }
-            let own = child.sure_sketch();
-            let mark = own.map_or(u128::MAX, |sketch| 1 << (sketch.wrapping_mul(0x9e37) >> 9));
-            let repeats =
-                |other: Node<'_>| may_match(other.sure_sketch(), own) && same_folded(&other.name(), &child.name());
+            };
+            let mark = 1 << (own.wrapping_mul(0x9e37) >> 9);
+            let repeats = |other: Node<'_>| other.entry().sketch == own && same_folded(&other.name(), &child.name());
             if marks & mark != 0 && self.children().take(count).any(repeats) {
                 return Some(child);
             }
@@ -216,11 +224,12 @@ impl<'a> Node<'a> {
     pub fn disguised_member(self, known: &[&str]) -> Option<Node<'a>> {
         let mut seen = 0u64;
         self.children().find(|child| {
-            let own = child.sure_sketch();
-            let mut alike = known.iter().enumerate().filter(|(_, name)| may_match(Some(sketch(name.as_bytes())), own));
+            let (own, written) = (child.sure_sketch(), LazyCell::new(|| child.name()));
+            let may_match = |name: &str| own.is_none_or(|own| own == sketch(name.as_bytes()));
+            let mut alike = known.iter().enumerate().filter(|(_, name)| may_match(name));
             alike.any(|(index, name)| {
                 if !child.is_named(name) {
-                    return same_folded(name, &child.name());
+                    return same_folded(name, &written);
                 }
                 let repeated = seen & (1 << index) != 0;
                 seen |= 1 << index;
@@ -245,11 +254,6 @@ impl<'a> Iterator for Children<'a> {
         self.next.index = child.entry().next;
         Some(child)
     }
-}
-
-#[inline]
-fn may_match(a: Option<u16>, b: Option<u16>) -> bool {
-    a == b || a.is_none() || b.is_none()
 }
 
 impl fmt::Debug for Node<'_> {

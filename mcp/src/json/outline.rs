@@ -119,7 +119,8 @@ impl Name {
 #[inline(always)]
 fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
     let mut cursor = Cursor { simd, bytes: text.as_bytes(), at: 0 };
-    let mut notes = Notes { text, open, entries: Vec::with_capacity(16), around: SmallVec::new() };
+    let mut notes =
+        Notes { text, open, entries: Vec::with_capacity(16), around: SmallVec::new(), labels: SmallVec::new() };
     // What closes the innermost container, and each of those outside it.
     let (mut closer, mut outer) = (0, SmallVec::<[u8; 64]>::new());
     // A value gets an entry if all the containers around it are opened.
@@ -169,8 +170,10 @@ struct Notes<'t> {
     /// `None` opens everything.
     open: Option<Open>,
     entries: Vec<Entry>,
-    /// The containers whose end is still to come: the index of each, and the name that it goes by.
-    around: SmallVec<[(u32, Name); 12]>,
+    /// The index of each container whose end is still to come.
+    around: SmallVec<[u32; 12]>,
+    /// For `open`, the names of those that have one. Each is unescaped once, however many elements go by it.
+    labels: SmallVec<[Cow<'t, str>; 8]>,
 }
 
 impl Notes<'_> {
@@ -193,9 +196,11 @@ impl Notes<'_> {
     /// Returns whether the container is opened.
     #[inline(always)]
     fn begin(&mut self, name: Name, at: usize, depth: usize) -> Option<bool> {
-        let label = self.around.last().filter(|_| name.is_absent()).map_or(name, |(_, label)| *label);
-        let opens = depth == 0 || self.open.is_none_or(|open| open(depth, &label.read(self.text)));
-        self.around.push((self.entries.len() as u32, label));
+        if self.open.is_some() && !name.is_absent() {
+            self.labels.push(name.read(self.text));
+        }
+        let opens = depth == 0 || self.open.is_none_or(|open| open(depth, self.labels.last().map_or("", |it| it)));
+        self.around.push(self.entries.len() as u32);
         self.add(name, at..at, if opens { Form::Opened } else { Form::Other });
         (!opens || depth < MAX_OPENED).then_some(opens)
     }
@@ -203,8 +208,11 @@ impl Notes<'_> {
     #[inline(always)]
     fn end(&mut self, at: usize) -> Option<()> {
         let next = self.entries.len() as u32;
-        let entry = self.entries.get_mut(self.around.pop()?.0 as usize)?;
+        let entry = self.entries.get_mut(self.around.pop()? as usize)?;
         (entry.value.end, entry.next) = (at as u32, next);
+        if entry.name.start != entry.name.end {
+            self.labels.pop();
+        }
         Some(())
     }
 }
@@ -351,6 +359,16 @@ mod tests {
                 }
             }
         }
+    }
+
+    /// Were the name unescaped for each element, this would take hours.
+    #[test]
+    fn elements_go_by_their_arrays_name_which_is_read_once() {
+        let long = format!(r#""{}":[{}{{}}]"#, "\\n".repeat(200_000), "[],".repeat(200_000));
+        let text = format!(r#"{{{long},"\u0061":[{{"b":[1]}},[[2]]],"c":{{"a":[3]}}}}"#);
+        let entries = outline(&text, Some(|_, name| name == "a" || name.starts_with('\n'))).unwrap().entries;
+        let last: Vec<_> = entries[200_003..].iter().map(|entry| &text[entry.value.range()]).collect();
+        assert_eq!(last[1..], [r#"{"b":[1]}"#, "[1]", "[[2]]", "[2]", "2", r#"{"a":[3]}"#]);
     }
 
     proptest! {

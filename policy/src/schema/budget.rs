@@ -9,6 +9,8 @@ use std::{
 const BASE_STEPS: usize = 1 << 20;
 const STEPS_PER_BYTE: usize = 16;
 const MAX_STEPS: usize = 1 << 26;
+/// An error takes memory as well as time.
+const ERROR_STEPS: usize = 1024;
 /// Of the 2 MiB that a thread has. The rest is for a chain of references between two looks.
 const MAX_STACK_BYTES: usize = 256 << 10;
 
@@ -16,17 +18,25 @@ thread_local! {
     static STEPS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) };
     static STACK_FLOOR: Cell<usize> = const { Cell::new(0) };
     static BACKTRACKS: Cell<bool> = const { Cell::new(false) };
+    static PATH_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Budget {
     steps: usize,
     backtracks: bool,
+    path_bytes: usize,
 }
 
 impl Budget {
     pub fn new(bytes: usize, backtracks: bool) -> Self {
-        Self { steps: bytes.saturating_mul(STEPS_PER_BYTE).saturating_add(BASE_STEPS).min(MAX_STEPS), backtracks }
+        let steps = bytes.saturating_mul(STEPS_PER_BYTE).saturating_add(BASE_STEPS).min(MAX_STEPS);
+        Self { steps, backtracks, path_bytes: 0 }
+    }
+
+    /// Each error holds its own copy of the path to its value, which may be this long.
+    pub fn with_paths_of(self, path_bytes: usize) -> Self {
+        Self { path_bytes, ..self }
     }
 
     /// `None` if the budget ran out first.
@@ -34,6 +44,7 @@ impl Budget {
         STEPS_LEFT.set(self.steps);
         STACK_FLOOR.set(stack_position().saturating_sub(MAX_STACK_BYTES));
         BACKTRACKS.set(self.backtracks);
+        PATH_BYTES.set(self.path_bytes);
         let result = catch_unwind(AssertUnwindSafe(validation)).ok();
         STEPS_LEFT.set(usize::MAX);
         STACK_FLOOR.set(0);
@@ -60,4 +71,14 @@ pub(super) fn charge(steps: usize) {
 #[inline]
 pub(super) fn charge_for_text(bytes: usize) {
     charge(if BACKTRACKS.get() { 256 + bytes.saturating_pow(2) / 16 } else { bytes / 4 });
+}
+
+/// A member's name may go to a pattern too, though few do.
+#[inline]
+pub(super) fn charge_for_member(name_bytes: usize) {
+    charge(1 + if BACKTRACKS.get() { name_bytes.saturating_pow(2) / 16 } else { name_bytes / 4 });
+}
+
+pub(super) fn charge_for_error() {
+    charge(ERROR_STEPS + PATH_BYTES.get());
 }

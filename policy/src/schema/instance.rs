@@ -10,12 +10,12 @@ use mcp::{Document, json};
 use serde_json::{Number, Value};
 
 use super::{
-    budget::{charge, charge_for_text},
+    budget::{charge, charge_for_error, charge_for_member, charge_for_text},
     stand_in,
 };
 
-/// An error takes memory as well as time.
-const ERROR_STEPS: usize = 1024;
+/// In a tree, an object or array takes hundreds of bytes however few it has in the text.
+const CONTAINER_STEPS: usize = 128;
 /// The most bytes that one character takes: two escaped surrogates.
 const LONGEST_CHARACTER: u64 = 12;
 
@@ -55,7 +55,12 @@ impl<'a> Instance<'a> {
 
     #[inline]
     fn text(&self) -> Option<Cow<'a, str>> {
-        (self.look() == b'"').then(|| self.0.as_str().unwrap_or_else(|| stand_in::text(self.0.raw()).into()))
+        let read = || self.0.as_str().unwrap_or_else(|| stand_in::text(self.0.raw()).into());
+        let text = (self.look() == b'"').then(read)?;
+        if matches!(text, Cow::Owned(_)) {
+            charge(self.0.raw().len() / 4);
+        }
+        Some(text)
     }
 
     fn count(&self) -> usize {
@@ -66,7 +71,8 @@ impl<'a> Instance<'a> {
 
     /// For the few comparisons that are not between strings.
     fn tree(&self) -> Value {
-        charge(self.0.raw().len());
+        let containers = self.0.with_descendants().filter(|node| node.is_object() || node.is_array()).count();
+        charge(self.0.raw().len() + containers.saturating_sub(1) * CONTAINER_STEPS);
         stand_in::tree(self.0)
     }
 }
@@ -148,7 +154,7 @@ impl<'a> Node<'a, InPlace> for Instance<'a> {
 
     /// Only errors ask for this, and our messages use no more than the type, so nothing large is copied.
     fn to_value(&self) -> Cow<'a, Value> {
-        charge(ERROR_STEPS);
+        charge_for_error();
         Cow::Owned(match self.json_type() {
             JsonType::Object => Value::Object(serde_json::Map::new()),
             JsonType::Array => Value::Array(Vec::new()),
@@ -184,7 +190,7 @@ impl<'a> Object<'a, InPlace> for Instance<'a> {
 
     #[inline]
     fn members(&self) -> Self::MembersIter {
-        Members(self.elements())
+        Members(self.0.children())
     }
 }
 
@@ -218,13 +224,20 @@ impl<'a> Iterator for Elements<'a> {
     }
 }
 
-pub(super) struct Members<'a>(Elements<'a>);
+pub(super) struct Members<'a>(json::Children<'a>);
 
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, str>, Instance<'a>);
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.next().map(|member| (member.0.name(), member))
+        let member = self.0.next()?;
+        let name = member.name();
+        charge_for_member(name.len());
+        if let Cow::Owned(unescaped) = &name {
+            // It may have been written with six bytes for each.
+            charge(2 * unescaped.len());
+        }
+        Some((name, Instance(member)))
     }
 }

@@ -150,6 +150,7 @@ impl Compiled {
         if budget.run(|| self.validator.is_valid(root)).ok_or(SchemaError::TooCostly)? {
             return Ok(());
         }
+        let budget = budget.with_paths_of(longest_path(arguments));
         let errors: Vec<ValidationError<'_>> = budget
             .run(|| self.validator.iter_errors(root).collect())
             .or_else(|| budget.run(|| self.validator.validate(root).err().into_iter().collect()))
@@ -157,6 +158,11 @@ impl Compiled {
         message::describe(&errors, arguments)
             .map_or(Err(SchemaError::TooCostly.into()), |text| Err(ArgumentError::Invalid(text)))
     }
+}
+
+/// The most bytes of names on a way down from `node`.
+fn longest_path(node: Node<'_>) -> usize {
+    node.children().map(|child| child.name().len() + longest_path(child)).max().unwrap_or(0)
 }
 
 /// Counts what makes a schema costly to compile.

@@ -183,6 +183,27 @@ fn nested_references_cannot_overflow_the_stack() {
     assert_eq!(verdict(&recursive, &arguments.replace('1', "{}")), "valid");
 }
 
+/// Uncharged, the first would take 10 GB for its errors, the second unescape its name for every branch, and the last build a
+/// tree of a hundred times its size.
+#[test]
+fn long_names_and_tiny_objects_cannot_blow_up() {
+    let lists = json!({"additionalProperties": {"items": {"type": "string"}}});
+    let message = verdict(&lists, &json!({"n".repeat(1 << 20): vec![0; 10_000]}).to_string());
+    assert!(message.ends_with("must be a string, not a number"), "{message}");
+
+    let escaped = json!({"\n".repeat(50_000): 1}).to_string();
+    let many =
+        json!({"allOf": (0..200).map(|n| json!({"patternProperties": {"x+y": {"const": n}}})).collect::<Value>()});
+    assert_eq!(verdict(&many, &escaped), "unchecked");
+    assert_eq!(verdict(&many, r#"{"\n":1}"#), "valid");
+
+    let objects = |count| (0..count).map(|n| json!({"": n % 9})).collect::<Value>().to_string();
+    check(&[
+        (json!({"uniqueItems": true}), &objects(5000), "`a` must not repeat an item"),
+        (json!({"uniqueItems": true}), &objects(100_000), "unchecked"),
+    ]);
+}
+
 #[test]
 fn patterns_cannot_blow_up() {
     let letters = |length| format!("\"{}!\"", "a".repeat(length));
