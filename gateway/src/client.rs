@@ -9,7 +9,7 @@ use policy::Caller;
 use upstream::Peer;
 
 use crate::{
-    refusal::{Reason, Refusal, excerpt},
+    refusal::{Reason, Refusal, in_quotes},
     session::Session,
     snapshot::Source,
 };
@@ -97,7 +97,7 @@ fn missing(key: &str) -> Refusal {
 fn unsupported(version: &str) -> Refusal {
     Refusal::new(
         Reason::UnsupportedVersion,
-        format!("This gateway does not speak revision {} of MCP.", excerpt(version)),
+        format!("This gateway does not speak revision {} of MCP.", in_quotes(version)),
     )
     .with("supported", supported_versions())
     .with("requested", &version[..version.floor_char_boundary(200)])

@@ -71,7 +71,7 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
         key: key.into(),
         upstream: upstream.name.clone(),
         tool: name.into(),
-        access: if access == Access::Read { "read" } else { "write" },
+        access: access.as_str(),
         listed: shelf.map(|_| entry.is_some()),
         allowed: reason.is_none(),
         grant,

@@ -111,9 +111,7 @@ pub(crate) fn at_upstream(effect: Effect) -> Option<Fault> {
         Effect::Latency { delay } => Fault::Latency(delay),
         Effect::Status { status, retry_after } => Fault::Status { status, retry_after },
         Effect::Revoke => Fault::Status { status: 401, retry_after: None },
-        Effect::ToolError { message } => {
-            Fault::Result(format!(r#"{{"content":[{}],"isError":true}}"#, translate::text_block(&message)))
-        }
+        Effect::ToolError { message } => Fault::Result(translate::tool_error(&message)),
         Effect::LoseReply => Fault::LoseReply,
         Effect::CutStream { after_bytes } => Fault::CutStream { after_bytes },
         Effect::SlowStream { delay, bytes } => Fault::SlowStream { delay, bytes },

@@ -2,6 +2,15 @@
 //!
 //! A [`Server`] owns the listener and the threads. The [`Gateway`] is what requests, and the admin API, share.
 //! Start reading at `pipeline`. This crate never parses a command line.
+//!
+//! - A request: `listener` accepts, `web` speaks HTTP, `oauth` and `client` say who asks, and `pipeline` answers, in
+//!   `stages`, or gives a `refusal`.
+//! - What it reads: a `snapshot` of the configuration and the `catalog`, whose resources `uri` names.
+//! - What outlasts it: `session`, `streams`, `questions` and `tasks`, held by the client under a `seal` or here under a
+//!   `quota`.
+//! - The process: `server` starts and stops it, `state` is what all share, `reload` follows the file, and `cluster`
+//!   joins replicas.
+//! - For operators: `status`, `view`, `explain`, [`manifest`], `faults` and `telemetry`.
 
 mod catalog;
 mod client;

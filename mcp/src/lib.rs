@@ -1,7 +1,12 @@
 //! The Model Context Protocol as bytes: message views, framing, headers and translation between revisions.
 //!
 //! Nothing here does I/O, and nothing serializes a peer's JSON again: a [`Message`] is the text that was sent plus an
-//! outline of it, and [`Edits`] splice the few values that must change.
+//! outline of it, and [`Edits`] splice the few values that must change. The other crates speak MCP through this one,
+//! and it depends on none of them.
+//!
+//! - Text: [`json`] checks, outlines and splices it; `message` reads one JSON-RPC message, and [`rpc`] writes our own.
+//! - Vocabulary: `revision`, `method` and `capabilities`, with [`translate`] for what differs between revisions.
+//! - Transports: `lines` and [`sse`] frame messages; [`headers`] and [`mirror`] hold HTTP's headers to the body.
 
 mod capabilities;
 pub mod headers;

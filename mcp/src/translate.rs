@@ -3,7 +3,7 @@
 use crate::{ClientInfo, Document, Edits, Message, Method, Node, Revision, json, meta, rpc};
 
 const MODERN_VERSION: &str = r#""2026-07-28""#;
-pub const COMPLETE: &str = r#""complete""#;
+const COMPLETE: &str = r#""complete""#;
 const PRIVATE: &str = r#""private""#;
 
 /// How a request is to reach a server.
@@ -151,6 +151,11 @@ fn downgrade_content(result: Node<'_>, client: Revision, edits: &mut Edits<'_>) 
 
 pub fn text_block(text: &str) -> String {
     format!(r#"{{"type":"text","text":{}}}"#, json::quote(text))
+}
+
+/// The result of a tool that has failed.
+pub fn tool_error(text: &str) -> String {
+    format!(r#"{{"content":[{}],"isError":true}}"#, text_block(text))
 }
 
 /// Fits a tool's definition, with its schemas opened, to the client's revision.

@@ -9,7 +9,7 @@ use config::{Key, KeyHash, Name};
 use jiff::Timestamp;
 
 use crate::{
-    Action, Admitted, Decision, Denial, Explanation, Finding, Lease, Permit, Reason, Verdict,
+    Action, Decision, Denial, Explanation, Finding, Lease, Permit, Reason, Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
     token::Bearer,
@@ -126,8 +126,8 @@ impl Caller {
     }
 
     /// Counts one call against the rate limit.
-    pub fn admit(&self, now: Instant) -> Result<Admitted, Denial> {
-        Limiter::admit(self.limiter.as_deref(), now).map_err(|wait| self.limited(wait))
+    pub fn admit(&self, now: Instant) -> Result<(), Denial> {
+        self.limiter.as_ref().map_or(Ok(()), |limiter| limiter.admit(now)).map_err(|wait| self.limited(wait))
     }
 
     /// This replica's share of the rate limit, if there is one.

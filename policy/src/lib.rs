@@ -4,6 +4,12 @@
 //!
 //! A call meets [`Policy::authenticate`], [`Caller::decide`], [`Caller::admit`] and [`Schema::check`],
 //! and then [`Faults::pick`].
+//!
+//! - Who: `policy` compiles a configuration into a `caller` for each key, and `token` makes one for an access token.
+//! - What: a `grant`, with its `uri` patterns and its `condition`, gives a `decision`; `schema` checks the arguments.
+//! - How often: `limit`, and `lease` for a replica's share of a fleet's limit.
+//! - Tools: `names` says what `/mcp` calls them, and [`manifest`] locks, compares and scans their definitions.
+//! - Chaos: `faults` says which one strikes a request. The gateway acts it out.
 
 mod caller;
 mod condition;
@@ -29,7 +35,6 @@ pub use decision::{Action, Decision, Denial, Explanation, Finding, Kind, Permit,
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use lease::{Buyer, Draw, Lease, Order, Supply};
-pub use limit::Admitted;
 pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
 pub use schema::{ArgumentError, Schema, SchemaError};

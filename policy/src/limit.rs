@@ -19,10 +19,6 @@ use governor::{
 
 use crate::Lease;
 
-/// Proof that a call is within its caller's rate limit.
-#[derive(Debug)]
-pub struct Admitted(());
-
 #[derive(Debug)]
 pub(crate) struct Limiter {
     pub rate: Rate,
@@ -46,12 +42,9 @@ impl Limiter {
     }
 
     /// Or how long to wait.
-    pub fn admit(limiter: Option<&Self>, now: Instant) -> Result<Admitted, Duration> {
-        if let Some(Self { cells, .. }) = limiter {
-            let now = cells.clock().advance_to(now);
-            cells.check().map_err(|refusal| refusal.wait_time_from(now))?;
-        }
-        Ok(Admitted(()))
+    pub fn admit(&self, now: Instant) -> Result<(), Duration> {
+        let now = self.cells.clock().advance_to(now);
+        self.cells.check().map_err(|refusal| refusal.wait_time_from(now))
     }
 }
 

@@ -49,7 +49,7 @@ impl Gateway {
             }
         }
         // Counted here too, so that a Valkey that is lost, or comes back empty, gives this replica no new allowance.
-        caller.admit(now).map(drop)
+        caller.admit(now)
     }
 }
 

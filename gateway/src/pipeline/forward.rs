@@ -110,7 +110,7 @@ impl<'a> Request<'a> {
         let Some(schema) = target.entry.and_then(|entry| entry.schema.as_ref()) else { return Ok(None) };
         let Err(ArgumentError::Invalid(problem)) = schema.check_in(arguments) else { return Ok(None) };
         let text = format!("Invalid arguments for {}: {problem}. The tool did not run.", target.asked.0);
-        let result = format!(r#"{{"content":[{}],"isError":true}}"#, translate::text_block(&text));
+        let result = translate::tool_error(&text);
         // The complaint may quote values, which the log keeps only when asked to.
         trail.detail = "The arguments do not match the tool's input schema.".into();
         Ok(Some(Ending { outcome: OutcomeKind::Invalid, reason: "invalid_arguments", ..self.result(&result) }))

@@ -5,6 +5,7 @@
 mod batch;
 mod conclude;
 mod forward;
+mod freshness;
 mod input;
 mod listen;
 mod local;
@@ -29,7 +30,7 @@ use crate::{
     Gateway,
     client::{Client, Era},
     cluster::SessionEvent,
-    refusal::{Reason, Refusal, excerpt},
+    refusal::{Reason, Refusal, in_quotes},
     session::Session,
     snapshot::Snapshot,
     web::{self, Answer, Arrival, Gone, HttpReply, Reply},
@@ -87,11 +88,12 @@ impl<'a> Envelope<'a> {
 
     async fn serve(&self, message: &Result<Message, Refusal>, size: usize, reply: &mut Reply<'_>) -> Result<(), Gone> {
         if let (Ok(caller), Some(kind)) = (&self.caller, message.as_ref().ok().and_then(|it| it.method()?.list())) {
-            Box::pin(route::caught_up(self.gateway, caller, self.arrival.endpoint.as_deref(), kind)).await;
+            Box::pin(freshness::caught_up(self.gateway, caller, self.arrival.endpoint.as_deref(), kind)).await;
         }
         let mut snapshot = self.gateway.snapshot.load_full();
         if let (true, Ok(caller), Ok(message)) = (snapshot.is_settling, &self.caller, message) {
-            snapshot = Box::pin(route::settled(self.gateway, caller, self.arrival.endpoint.as_deref(), message)).await;
+            snapshot =
+                Box::pin(freshness::settled(self.gateway, caller, self.arrival.endpoint.as_deref(), message)).await;
         }
         if snapshot.has_personal {
             Box::pin(self.meet_personal(&snapshot, message, reply)).await;
@@ -224,7 +226,7 @@ impl<'a> Request<'a> {
     }
 
     fn unknown_method(&self, modern: bool) -> Refusal {
-        let method = excerpt(&self.message.method_name());
+        let method = in_quotes(&self.message.method_name());
         Refusal::new(Reason::UnknownMethod { modern }, format!("There is no method {method} here."))
     }
 }

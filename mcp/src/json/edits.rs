@@ -70,7 +70,7 @@ impl<'a> Edits<'a> {
     }
 
     /// The raw value of each of `nodes`, or its replacement if it has one.
-    pub fn values_of<'n>(&mut self, nodes: impl Iterator<Item = Node<'n>>) -> Vec<String> {
+    pub(crate) fn values_of<'n>(&mut self, nodes: impl Iterator<Item = Node<'n>>) -> Vec<String> {
         self.edits.sort_by_key(|(index, _)| *index);
         let value = |node: Node<'_>| {
             let first = self.edits.partition_point(|(index, _)| *index < node.index);

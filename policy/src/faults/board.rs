@@ -145,11 +145,6 @@ impl Faults {
         self.generation.load(Acquire)
     }
 
-    /// When to call [`Faults::expire`] next.
-    pub fn next_expiry(&self) -> Option<Instant> {
-        self.entries.load().iter().map(|entry| entry.expires).min()
-    }
-
     /// Forgets faults that have ended. They strike nothing either way: this moves the generation on.
     pub fn expire(&self, now: Instant) {
         if self.entries.load().iter().any(|entry| !entry.is_live(now)) {

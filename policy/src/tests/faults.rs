@@ -155,11 +155,10 @@ fn the_generation_follows_the_live_set() {
     assert!(faults.remove(&removed.id, now).is_none() && !moved());
     add(SECOND * 9, Some(1));
     assert!(moved() && faults.pick(CALL, now).is_some() && moved());
-    assert_eq!(faults.next_expiry(), Some(now + SECOND));
     faults.expire(now + SECOND);
     assert!(moved());
     assert_eq!(faults.clear(now).iter().map(|fault| &fault.id).collect::<Vec<_>>(), [&kept.id]);
-    assert!(moved() && faults.is_empty() && faults.next_expiry().is_none());
+    assert!(moved() && faults.is_empty());
 }
 
 #[test]
