@@ -45,6 +45,21 @@ async fn status_and_fault_find_the_running_gateway() {
 }
 
 #[tokio::test]
+async fn key_explain_allows_what_a_broken_schema_cannot_judge() {
+    let tool = |name, kind| {
+        let schema = json!({"type": "object", "properties": {"n": {"type": kind}}});
+        json!({"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": true}})
+    };
+    let mock = Mock::builder(Era::Modern).define(tool("sound", "string")).define(tool("broken", "text")).start();
+    let rig = Rig::builder().upstream("crm", &mock).standard_keys().start().await;
+    until("the catalog", async || rig.cli(&["key", "explain", "reader", "crm__sound"]).await.code == 0).await;
+    check(&rig, r#"key explain reader crm__sound --args {"n":1}"#, 1, &["must be a string"]).await;
+    check(&rig, r#"key explain reader crm__broken --args {"n":1}"#, 0, &["Allowed"]).await;
+    rig.client(Era::Modern, "reader").await.call("crm__broken", json!({"n": 1})).await.result();
+    assert_eq!(mock.calls().len(), 1);
+}
+
+#[tokio::test]
 async fn key_explain_goes_grant_by_grant() {
     let (_crm, setup) = crm();
     let small = "upstreams = ['crm']\naccess = 'write'\nwhen = 'args.n < 10'";

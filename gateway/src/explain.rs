@@ -3,7 +3,7 @@
 use config::{Access, Config, Name};
 use jiff::Timestamp;
 use mcp::ListKind;
-use policy::{Action, Decision, Finding, Kind, Policy};
+use policy::{Action, ArgumentError, Decision, Finding, Kind, Policy};
 use serde::Serialize;
 
 use crate::{
@@ -53,7 +53,10 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
     };
 
     let explanation = caller.explain(Action { upstream: &upstream.name, kind: Kind::Tool { access }, name, arguments });
-    let misfit = || entry?.schema.as_ref()?.check(Some(arguments?)).err();
+    let misfit = || match entry?.schema.as_ref()?.check(Some(arguments?)) {
+        Err(ArgumentError::Invalid(problem)) => Some(problem),
+        Ok(()) | Err(ArgumentError::Unchecked(_)) => None,
+    };
     let (grant, reason, detail) = match (policy.refresh(caller, Timestamp::now()), explanation.decision) {
         (Err(denial), _) | (_, Decision::Deny(denial)) => (denial.grant, Some(denial.reason.as_str()), denial.detail),
         (_, Decision::Allow(permit)) => {
@@ -62,7 +65,7 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
             } else if entry.is_some_and(|entry| entry.is_withheld) {
                 (Some(policy::Reason::NotApproved.as_str()), None)
             } else {
-                misfit().map(|error| ("invalid_arguments", error.to_string())).unzip()
+                misfit().map(|problem| ("invalid_arguments", problem)).unzip()
             };
             (Some(permit.grant().clone()), reason, detail)
         }
