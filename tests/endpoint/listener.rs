@@ -84,6 +84,38 @@ async fn http1_is_served_in_its_less_common_forms() {
 }
 
 #[tokio::test]
+async fn lists_and_events_leave_at_once_in_every_version_of_http() {
+    let mut long = read_tool("long");
+    long["description"] = "x".repeat(300_000).into();
+    let mock = crm(Era::Modern).define(long).transport(Transport::Sse).on_call("find", |call| async move {
+        call.progress(1).await;
+        call.closed().await;
+    });
+    let mock = mock.start();
+    let rig = setup(&mock).start().await;
+    let message = |method: &str| {
+        let params = json!({"name": "crm__find", "_meta": {"progressToken": 1}});
+        json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string()
+    };
+    for version in ["HTTP/1.0", "HTTP/1.1"] {
+        let ask = |method, accept: &str| {
+            let head = format!("{version}\r\naccept: {accept}");
+            open(&rig, post(&message(method)).replace("HTTP/1.1", &head))
+        };
+        read_until(&mut ask("tools/call", "*/*").await, "notifications/progress").await;
+        read_until(&mut ask("tools/list", "application/json").await, "}]}}").await;
+        let end = if version == "HTTP/1.1" { "}]}}\n\n\r\n0\r\n\r\n" } else { "}]}}\n\n" };
+        read_until(&mut ask("tools/list", "text/event-stream").await, end).await;
+    }
+    let http2 = Http2::over(open(&rig, "").await).await;
+    for accept in ["application/json", "text/event-stream"] {
+        let (_, body) = http2.clone().post_with(message("tools/list"), &[("accept", accept)]).await;
+        let list: Value = body.trim_start_matches("event: message\ndata: ").parse().unwrap();
+        assert_eq!(list["result"]["tools"].as_array().unwrap().len(), 3);
+    }
+}
+
+#[tokio::test]
 async fn only_a_trusted_proxy_is_believed_about_the_address() {
     let mock = crm(Era::Modern).start();
     let rig = setup(&mock).start().await;
