@@ -153,6 +153,9 @@ impl Syncer {
             Err(error) => return self.fail(&error),
         };
         let mut active = self.journal.active.lock();
+        if let Err(error) = active.trim().at("truncate a segment in", self.journal.folder.path()) {
+            return self.fail(&error);
+        }
         if let Some(old) = self.unsynced.last_mut() {
             old.until = active.end;
         }

@@ -196,6 +196,32 @@ async fn a_failed_write_refuses_calls_loses_no_outcome_and_heals() {
     assert_eq!(stored(dir.path()).await[0].outcome, "ok");
 }
 
+#[tokio::test]
+async fn a_failed_write_that_cannot_be_truncated_doubles_no_row() {
+    for heals in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut run = Run::start(dir.path());
+        run.write(Part::Whole, Id::mint(), 100);
+        // The frame reaches the file, and then the file takes neither a write nor a truncation.
+        let (row, end, mut left) = (record(Part::Whole, Id::mint(), ""), run.end(), Vec::new());
+        frame::put_record(&mut left, Part::Whole, &row);
+        run.file(end).write_all_at(&left, end.offset()).unwrap();
+        let path = run.journal.folder.file(run.journal.folder.segments().unwrap()[0]);
+        let good = std::mem::replace(&mut run.journal.active.lock().file, File::open(path).unwrap().into());
+        run.journal.lane().append(Part::Whole, &row);
+        for _ in 0..3 {
+            run.syncer.tick();
+        }
+        if heals {
+            run.journal.active.lock().file = good;
+            run.syncer.tick();
+        }
+        let refusal = run.journal.refusal();
+        drop(run);
+        assert_eq!((stored(dir.path()).await.len(), refusal), (2, (!heals).then_some(Unavailable::WriteFailed)));
+    }
+}
+
 #[test]
 fn a_newer_journal_is_refused() {
     for name in ["0000000007-0000000000000001.log", "checkpoint"] {

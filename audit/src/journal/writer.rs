@@ -4,6 +4,7 @@
 
 use std::{
     fs::File,
+    io,
     os::unix::fs::FileExt,
     sync::{
         Arc,
@@ -44,6 +45,27 @@ pub(super) struct Active {
     /// Totals for this run.
     pub bytes: u64,
     pub rows: u64,
+    /// A failed write may have left frames after `end`.
+    torn: bool,
+}
+
+impl Active {
+    fn append(&mut self, frames: &[u8]) -> io::Result<()> {
+        self.trim()?;
+        self.file.write_all_at(frames, self.end.offset()).inspect_err(|_| {
+            self.torn = true;
+            _ = self.trim();
+        })
+    }
+
+    /// Removes what a failed write left. Until it has, those frames must be written nowhere else, or both would be read.
+    pub fn trim(&mut self) -> io::Result<()> {
+        if self.torn && self.file.metadata()?.len() > self.end.offset() {
+            self.file.set_len(self.end.offset())?;
+        }
+        self.torn = false;
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,6 +124,7 @@ impl Journal {
                 end: Position::new(last + 1, length),
                 bytes: length,
                 rows: 0,
+                torn: false,
             }),
             bell,
             durable: watch::Sender::new(Durable { until: Position::new(last + 1, 0), stalled: false }),
@@ -156,9 +179,7 @@ impl Journal {
         if self.refuses(Unavailable::Closed) {
             return Err(Unavailable::Closed);
         }
-        if let Err(error) = active.file.write_all_at(&buffer.frames, active.end.offset()) {
-            // If this fails too, the next write covers the fragment.
-            let _ = active.file.set_len(active.end.offset());
+        if let Err(error) = active.append(&buffer.frames) {
             if self.set_refusing(Unavailable::WriteFailed, true) {
                 tracing::error!(%error, "cannot write the audit journal; calls are refused until that changes");
             }
