@@ -42,6 +42,15 @@ impl Horizon {
             Self::Stopped(segment) => Position::new(segment + 1, 0),
         }
     }
+
+    /// Whether a running gateway is at most one batch ahead of a reader that has `left` bytes of `segment` to go.
+    fn is_near(self, segment: Segment, left: u64) -> bool {
+        match self {
+            Self::Running(limit) if limit.segment() == segment.number => left <= BATCH_BYTES,
+            Self::Running(limit) if limit.segment() == segment.number + 1 => left + limit.offset() <= BATCH_BYTES,
+            _ => false,
+        }
+    }
 }
 
 /// Rows of one run, in the order in which they ended.
@@ -50,6 +59,8 @@ pub struct Batch {
     pub run: u64,
     /// `None` for the calls that a stopped gateway left unfinished.
     pub source: Option<Source>,
+    /// See [`Manners`].
+    pub(super) gives_way: bool,
     bytes: Vec<u8>,
     rows: Vec<Joined>,
     /// Intents with no outcome in this batch.
@@ -96,7 +107,7 @@ impl Batch {
     /// The rows that end after `stored`.
     pub fn rows_after(&self, stored: Position) -> impl ExactSizeIterator<Item = (Position, Record<'_>)> {
         let new = &self.rows[self.rows.partition_point(|row| row.position <= stored)..];
-        let mut manners = Manners::new();
+        let mut manners = Manners::new(self.gives_way);
         new.iter().map(move |row| {
             manners.step();
             (row.position, self.join(row))
@@ -150,7 +161,7 @@ impl Reader {
             if segment.run != self.at.run && !self.at.running.is_empty() {
                 return Ok(Some(self.unfinished()));
             }
-            if let Some(batch) = self.read(segment, start.offset(), limit)? {
+            if let Some(batch) = self.read(segment, start.offset(), horizon)? {
                 return Ok(Some(batch));
             }
         }
@@ -194,21 +205,22 @@ impl Reader {
         batch
     }
 
-    fn read(&self, segment: Segment, start: u64, limit: Position) -> Result<Option<Batch>> {
+    fn read(&self, segment: Segment, start: u64, horizon: Horizon) -> Result<Option<Batch>> {
         let path = self.folder.file(segment);
         let mut file = File::open(&path).at("open", &path)?;
         let length = file.metadata().at("read", &path)?.len();
         let within = |position: &Position| position.segment() == segment.number && position.offset() > start;
         let sent = self.at.sent_until.filter(within);
-        let end = sent.or(Some(limit).filter(within)).map_or(length, |end| end.offset().min(length));
+        let end = sent.or(Some(horizon.limit()).filter(within)).map_or(length, |end| end.offset().min(length));
         if start >= end {
             return Ok(None);
         }
+        let gives_way = horizon.is_near(segment, end - start);
         let mut wanted = if sent.is_some() { end - start } else { BATCH_BYTES };
         loop {
             let size = wanted.min(end - start);
-            let mut batch =
-                Batch { run: segment.run, bytes: Vec::with_capacity(size as usize + 65536), ..Batch::default() };
+            let bytes = Vec::with_capacity(size as usize + 65536);
+            let mut batch = Batch { run: segment.run, gives_way, bytes, ..Batch::default() };
             file.seek(SeekFrom::Start(start)).at("read", &path)?;
             let got = (&file).take(size).read_to_end(&mut batch.bytes).at("read", &path)? as u64;
             let mut source = Source { segment, range: start..start, damage: Vec::new(), at_end: false };
@@ -226,7 +238,7 @@ impl Reader {
     /// Returns how many bytes it would take to read the frame at which it stopped, of the `readable` that there are.
     fn parse(&self, batch: &mut Batch, source: &mut Source, readable: usize) -> Result<Option<usize>> {
         let (start, size, mut at) = (source.range.start, batch.bytes.len(), 0);
-        let mut manners = Manners::new();
+        let mut manners = Manners::new(batch.gives_way);
         while at < size {
             manners.step();
             match frame::find(&batch.bytes[..size], at) {

@@ -223,6 +223,27 @@ async fn a_failed_write_that_cannot_be_truncated_doubles_no_row() {
 }
 
 #[test]
+fn neither_a_backlog_nor_a_command_gives_way_to_calls() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut run = Run::start(dir.path());
+    // Two frames fill a batch, and nine a segment.
+    for _ in 0..22 {
+        run.write(Part::Whole, Id::mint(), 950);
+        run.syncer.tick();
+    }
+    let end = run.durable();
+    assert_eq!(end.segment(), 3);
+    for (horizon, last) in [(Horizon::Running(end), true), (Horizon::Stopped(3), false), (Horizon::EVERYTHING, false)] {
+        let (mut reader, mut gave_way) = (Reader::open(&run.journal.folder).unwrap(), Vec::new());
+        while let Some(batch) = reader.peek(horizon).unwrap() {
+            gave_way.push(batch.gives_way);
+            reader.pass(&batch);
+        }
+        assert_eq!((gave_way.pop(), gave_way), (Some(last), vec![false; 11]), "{horizon:?}");
+    }
+}
+
+#[test]
 fn a_newer_journal_is_refused() {
     for name in ["0000000007-0000000000000001.log", "checkpoint"] {
         let dir = tempfile::tempdir().unwrap();
