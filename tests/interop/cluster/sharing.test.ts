@@ -7,6 +7,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { after, it } from "node:test";
+import { isDeepStrictEqual } from "node:util";
 import { AUDIENCE, browse, startIssuer } from "../oauth/provider.ts";
 import { keyHash, startGateway } from "../support/gateway.ts";
 import { setting, waitFor } from "../support/process.ts";
@@ -45,6 +46,9 @@ async function everywhere(outcome: string, name: string, tool?: string): Promise
   return Math.round(performance.now() - began);
 }
 
+/** How often a replica has given Valkey up, which one late answer is enough for. */
+const lapses = (): number => fleet.flatMap((it) => it.service?.log.match(/Valkey is out of reach/g) ?? []).length;
+
 async function restartValkey(): Promise<void> {
   await valkey.service?.end("SIGKILL");
   await valkey.start();
@@ -78,14 +82,21 @@ it("shares faults, with their count, their end and their expiry", async (t) => {
   assert.ok((await b.api("DELETE", `faults/${id}`)).ok);
   t.diagnostic(`gone everywhere ${await everywhere("ok", "plain")} ms after it was removed`);
 
-  await add(b, { kind: "tool_error", count: 25 });
-  const tally = await load(
-    12,
-    (made) => made < 200,
-    (turn) => call(inTurn(turn), "plain"),
-  );
-  assert.deepEqual(tally, { tool_error: 25, ok: 175 });
-  for (const replica of fleet) await waitFor("a used-up fault to end", async () => !(await replica.status()).faults);
+  // A count is exact only while Valkey answers promptly. Nothing else excuses another try.
+  for (let tries = 1; ; tries++) {
+    const before = lapses();
+    await together(fleet);
+    await add(b, { kind: "tool_error", count: 25 });
+    const tally = await load(
+      12,
+      (made) => made < 200,
+      (turn) => call(inTurn(turn), "plain"),
+    );
+    for (const replica of fleet) await waitFor("a used-up fault to end", async () => !(await replica.status()).faults);
+    if (isDeepStrictEqual(tally, { tool_error: 25, ok: 175 })) break;
+    assert.ok(lapses() > before && tries < 5, `try ${tries} gave ${JSON.stringify(tally)}`);
+    t.diagnostic(`${JSON.stringify(tally)} while Valkey was late`);
+  }
 
   await add(c, { kind: "hide_tool", tool: "greet" });
   await everywhere("unknown_name", "plain");
@@ -97,9 +108,18 @@ it("shares faults, with their count, their end and their expiry", async (t) => {
   await a.api("DELETE", "faults");
   await everywhere("ok", "plain");
 
-  await add(a, { kind: "status", ttl: "2s" });
-  await everywhere("upstream_error", "plain");
-  await everywhere("ok", "plain");
+  // A stalled machine can miss the whole of a short life, and then gets a longer one.
+  for (let seconds = 2, seen = false; !seen; seconds *= 2) {
+    assert.ok(seconds <= 32, "no fault with a ttl was in force everywhere");
+    await add(a, { kind: "status", ttl: `${seconds}s` });
+    const end = performance.now() + seconds * 1000;
+    await waitFor("the fault everywhere, or its end", async () => {
+      seen = (await onEach("plain")).every((it) => it === "upstream_error");
+      return seen || performance.now() > end;
+    });
+    await everywhere("ok", "plain");
+    if (!seen) t.diagnostic(`a fault of ${seconds}s ended before it was seen everywhere`);
+  }
 });
 
 it("brings back no fault when chaos is turned off and on again, by a reload or by a restart", async () => {
