@@ -1,8 +1,13 @@
 //! The audit log: records, the journal, the stores and queries.
 //!
-//! The gateway writes through [`Log`], which appends to a journal on disk. A shipper thread joins each call's intent
-//! with its outcome and stores the row in SQLite or ClickHouse, where [`Store`] reads it.
-//! This crate knows nothing about serving HTTP.
+//! The gateway writes through [`Log`]; the admin API and the commands read through [`Store`], whether or not a gateway
+//! runs. This crate builds on `config` and `mcp`, and knows nothing about serving HTTP.
+//!
+//! - Writing: `log` takes the intent and outcome of `event` and appends them to the `journal`. `fold` bounds a flood of
+//!   refusals, and `capture` redacts payloads.
+//! - Shipping: `shipper` joins each intent with its outcome, and stores the row once in `sqlite` or `clickhouse`.
+//! - Reading: `store` puts a `query` to either of them, and `render` writes the answer as JSON Lines or CSV.
+//! - Underneath: `row` is the published form and `record` the borrowed one, with `id`, `wire` and `files`.
 
 mod capture;
 mod clickhouse;

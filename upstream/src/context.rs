@@ -10,11 +10,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Failure, FailureKind, Notice, Owner, SetupError,
     credentials::Credentials,
+    mailbox::Watchers,
     net::Origin,
     notice::Notices,
     redact::Redactor,
     session::{Hello, Verdict},
-    watch::Watchers,
 };
 
 pub(crate) struct Context {
@@ -120,6 +120,11 @@ impl Context {
         self.notices.send(Notice::Ended { upstream: self.name.clone(), owner });
     }
 
+    /// The upstream's words as one short line, without any credential that it was given.
+    pub fn clean(&self, text: &str) -> String {
+        self.redactor.clean(self.credentials.hide(text).as_bytes())
+    }
+
     /// Turns a JSON-RPC error into a failure.
     pub fn result_of(&self, method: &str, response: Message) -> Result<Message, Failure> {
         if response.result().is_some() {
@@ -131,8 +136,7 @@ impl Context {
     /// Attaches the upstream's JSON-RPC error to a failure.
     pub fn explain(&self, failure: Failure, reply: Message) -> Failure {
         let text = reply.error().and_then(|error| error.text_of("message")).unwrap_or_default();
-        let text = self.credentials.hide(&text);
-        let said = format!("{} ({})", self.redactor.clean(text.as_bytes()), reply.error_code().unwrap_or_default());
+        let said = format!("{} ({})", self.clean(&text), reply.error_code().unwrap_or_default());
         // What to do about a refused credential must not be lost.
         let has_advice = failure.kind == FailureKind::Unauthorized && !failure.cause.is_empty();
         let cause = if has_advice { format!("{said}; {}", failure.cause) } else { said };

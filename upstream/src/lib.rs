@@ -1,10 +1,15 @@
 //! The MCP client: transports, sessions and health of upstream servers, and the seam where faults act.
 //!
-//! An [`Upstream`] is one configured server. A call to it is an [`Exchange`], which makes a trip on a session: a child
-//! process, a legacy session, or for a modern HTTP server nothing more than its address. A session's bytes travel
-//! through `net` or `stdio`.
+//! An [`Upstream`] is one of the gateway's servers, and a [`Client`] is the same for a command. This crate builds on
+//! `config` and `mcp`. It never decides access, and never sends again a request that may have run.
 //!
-//! This crate never decides access, and never sends again a request that may have run.
+//! - A `call` is an `exchange`: past the `breaker` and the `gate`, under a `clock` and perhaps a `fault`, `resend` puts
+//!   it on a `session`, which is a child process, a legacy session, or just a modern server's address.
+//! - Bytes travel through `net` or `stdio`, with `credentials` and within a `budget`. A `failure` says whether the call
+//!   may have run, in words that `redact` has cleaned.
+//! - Between calls: `supervise` keeps `health`; `list`, `notice` and `announced` feed the catalog; `watch` and `mailbox`
+//!   carry what belongs to no call. They share a `context`.
+//! - For commands: `client`, the connection test in `probe`, and the stdio [`bridge`].
 
 mod announced;
 mod backoff;
@@ -22,6 +27,7 @@ mod fault;
 mod gate;
 mod health;
 mod list;
+mod mailbox;
 mod net;
 mod notice;
 mod probe;

@@ -136,18 +136,14 @@ impl Run<'_> {
 fn server_of(context: &Context, info: &str) -> Option<String> {
     let info = Document::shallow(info).ok()?;
     let (name, version) = (info.root().text_of("name")?, info.root().text_of("version").unwrap_or_default());
-    Some(clean(context, &format!("{name} {version}")))
+    Some(context.clean(&format!("{name} {version}")))
 }
 
 fn tool_of(context: &Context, tool: &str) -> Option<ProbedTool> {
     let tool: serde_json::Value = serde_json::from_str(tool).ok()?;
     Some(ProbedTool {
-        name: clean(context, tool["name"].as_str()?),
-        description: clean(context, tool["description"].as_str().unwrap_or_default()),
+        name: context.clean(tool["name"].as_str()?),
+        description: context.clean(tool["description"].as_str().unwrap_or_default()),
         read_only: tool["annotations"]["readOnlyHint"] == true,
     })
-}
-
-fn clean(context: &Context, text: &str) -> String {
-    context.redactor.clean(context.credentials.hide(text).as_bytes())
 }

@@ -5,18 +5,28 @@ use config::{
     clients::{Spot, public_prefix},
 };
 
+/// Anything shorter is a setting such as `debug`, and hiding it would garble the text.
+const SHORTEST_SECRET: usize = 6;
+/// Characters that a log line keeps, and bytes that are searched for it.
+const LONGEST_TEXT: usize = 1000;
+const SEARCHED: usize = 16 << 10;
+
+/// The start of `text`, without `secrets`.
+pub(crate) fn hide<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
+    let text = &text[..text.floor_char_boundary(SEARCHED)];
+    let mut found: Vec<_> = secrets.filter(|secret| secret.len() >= SHORTEST_SECRET && text.contains(secret)).collect();
+    // Longest first, so that no secret is left half hidden by another that it contains.
+    found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    found.into_iter().fold(text.into(), |text: String, secret| text.replace(secret, "[hidden]"))
+}
+
 /// Hides the secrets that we gave an upstream, should it repeat them.
 #[derive(Default)]
 pub(crate) struct Redactor {
-    /// Longest first, so that no secret is left half hidden by another that it contains.
     secrets: Vec<String>,
 }
 
 impl Redactor {
-    /// Anything shorter is a setting such as `debug`, and hiding it would garble the text.
-    const SHORTEST: usize = 6;
-    const LONGEST_TEXT: usize = 1000;
-
     pub fn new(transport: &Transport, sourced: &[Secret]) -> Self {
         let mut secrets: Vec<&str> = sourced.iter().flat_map(|secret| secret.expose().lines()).map(str::trim).collect();
         match transport {
@@ -37,18 +47,14 @@ impl Redactor {
                 }
             }
         }
-        secrets.retain(|secret| secret.len() >= Self::SHORTEST);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Self { secrets: secrets.into_iter().map(str::to_owned).collect() }
     }
 
     /// One short line with no secret and no control character.
     pub fn clean(&self, text: &[u8]) -> String {
-        let mut text = String::from_utf8_lossy(&text[..text.len().min(16 * Self::LONGEST_TEXT)]).into_owned();
-        for secret in &self.secrets {
-            text = text.replace(secret, "[hidden]");
-        }
-        text.trim_end().chars().take(Self::LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
+        let text = String::from_utf8_lossy(&text[..text.len().min(SEARCHED)]);
+        let text = hide(&text, self.secrets.iter().map(String::as_str));
+        text.trim_end().chars().take(LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
     }
 }
 

@@ -4,13 +4,14 @@ mod filter;
 mod histogram;
 mod pattern;
 mod stats;
+mod tabulator;
 
 pub use filter::Filter;
 pub(crate) use histogram::latency_bucket;
 pub(crate) use pattern::Pattern;
 use serde::{Deserialize, Serialize};
 pub use stats::{By, Line, Stats, StatsQuery, Summary};
-pub(crate) use stats::{Class, MAX_LINES, Tabulator};
+pub(crate) use tabulator::{Class, MAX_LINES, Tabulator};
 
 use crate::{Error, Id, Result, Row};
 
@@ -18,7 +19,7 @@ use crate::{Error, Id, Result, Row};
 pub const MAX_LIMIT: usize = 1000;
 const DEFAULT_LIMIT: usize = 100;
 /// A page ends early once its captured payloads reach this size.
-pub(crate) const PAGE_BYTES: usize = 16 << 20;
+const PAGE_BYTES: usize = 16 << 20;
 
 /// A request for one page of rows, newest first.
 #[derive(Debug, Clone, PartialEq)]

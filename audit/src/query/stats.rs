@@ -1,16 +1,12 @@
-//! Statistics. A store feeds counts to the [`Tabulator`], so both give the same figures.
+//! Statistics: the question, and the shape of the answer.
 
-use std::{ops::Range, str::FromStr, time::Duration};
+use std::{str::FromStr, time::Duration};
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_LIMIT, Filter, check_limit, histogram::Histogram, parse_limit};
-use crate::{Decision, Error, Field, OutcomeKind, Result, id::time_of, record::Record};
-
-/// Groups times buckets, before `limit` applies.
-pub(crate) const MAX_LINES: usize = 50_000;
+use super::{DEFAULT_LIMIT, Filter, parse_limit};
+use crate::{Error, Field, Result};
 
 /// What to group by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,156 +147,4 @@ pub struct Summary {
     pub p50_us: Option<u64>,
     pub p95_us: Option<u64>,
     pub p99_us: Option<u64>,
-}
-
-/// Which of a summary's counters a row adds to.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Class(pub u8);
-
-impl Class {
-    const DENIED: u8 = 1;
-    const ERROR: u8 = 2;
-    const FAULTED: u8 = 4;
-
-    /// ClickHouse rows hold this number, so it cannot change.
-    pub fn of(row: &Record<'_>) -> Self {
-        let [decision, outcome, fault] = [Field::Decision, Field::Outcome, Field::Fault].map(|field| row[field]);
-        use OutcomeKind::{Failed, Invalid, Refused, ToolError, Unknown};
-        let ending = if decision == Decision::Deny.name() {
-            Self::DENIED
-        } else if [ToolError, Invalid, Failed, Refused, Unknown].iter().any(|kind| kind.name() == outcome) {
-            Self::ERROR
-        } else {
-            0
-        };
-        Self(ending | if fault.is_empty() { 0 } else { Self::FAULTED })
-    }
-}
-
-#[derive(Default)]
-struct Cell {
-    by_class: [u64; 8],
-    latency: Histogram,
-}
-
-impl Cell {
-    fn summary(&self) -> Summary {
-        let with =
-            |flag: u8| (0..8).filter(|class| class & flag == flag).map(|class| self.by_class[class as usize]).sum();
-        let (count, denied, errors): (u64, u64, u64) = (with(0), with(Class::DENIED), with(Class::ERROR));
-        let [p50_us, p95_us, p99_us] = [50, 95, 99].map(|percent| self.latency.percentile(percent));
-        let [denial_rate, error_rate] = [denied, errors].map(|part| part as f64 / count.max(1) as f64);
-        Summary {
-            count,
-            denied,
-            errors,
-            faulted: with(Class::FAULTED),
-            denial_rate,
-            error_rate,
-            p50_us,
-            p95_us,
-            p99_us,
-        }
-    }
-}
-
-pub(crate) struct Tabulator {
-    /// Of a time bucket, in microseconds.
-    width: Option<u64>,
-    limit: usize,
-    groups: HashMap<(String, String), u32>,
-    /// For each group, the time bucket that it last saw and that bucket's cell. Rows come roughly in order of time.
-    recent: Vec<(Range<u64>, usize)>,
-    places: HashMap<(u64, u32), usize>,
-    cells: Vec<Cell>,
-}
-
-impl Tabulator {
-    pub fn new(query: &StatsQuery) -> Result<Self> {
-        if query.bucket.is_some_and(|width| width < Duration::from_millis(1)) {
-            return Err(Error::Query("`bucket` must be at least 1ms".into()));
-        }
-        let (groups, recent, places, cells) = Default::default();
-        let width = query.bucket.map(|width| width.as_micros() as u64);
-        Ok(Self { width, limit: check_limit(query.limit)?, groups, recent, places, cells })
-    }
-
-    pub fn width(&self) -> Option<u64> {
-        self.width
-    }
-
-    pub fn group(&mut self, name: &str, upstream: &str) -> u32 {
-        *self.groups.entry((name.into(), upstream.into())).or_insert_with(|| {
-            self.recent.push((0..0, 0));
-            self.recent.len() as u32 - 1
-        })
-    }
-
-    #[inline]
-    pub fn add(&mut self, group: u32, micros: u64, class: Class, latency_bucket: u16, count: u64) -> Result<()> {
-        let (times, place) = &self.recent[group as usize];
-        let place = if times.contains(&micros) { *place } else { self.place(group, micros)? };
-        let cell = &mut self.cells[place];
-        cell.by_class[usize::from(class.0 & 7)] += count;
-        cell.latency.add(latency_bucket, count);
-        Ok(())
-    }
-
-    /// Adds many rows at once: their counts for each class, and for each latency bucket.
-    pub fn add_counters(
-        &mut self,
-        group: u32,
-        micros: u64,
-        by_class: impl Iterator<Item = u64>,
-        by_latency: impl Iterator<Item = u64>,
-    ) -> Result<()> {
-        let place = self.place(group, micros)?;
-        let cell = &mut self.cells[place];
-        cell.by_class.iter_mut().zip(by_class).for_each(|(sum, count)| *sum += count);
-        by_latency.zip(0..).filter(|(count, _)| *count > 0).for_each(|(count, bucket)| cell.latency.add(bucket, count));
-        Ok(())
-    }
-
-    #[cold]
-    fn place(&mut self, group: u32, micros: u64) -> Result<usize> {
-        let width = self.width.unwrap_or(u64::MAX);
-        let start = micros - micros % width;
-        let place = *self.places.entry((start, group)).or_insert_with(|| {
-            self.cells.push(Cell::default());
-            self.cells.len() - 1
-        });
-        if place >= MAX_LINES {
-            return Err(Error::Query(format!(
-                "these statistics have over {MAX_LINES} groups and time buckets: narrow the filter or widen `bucket`"
-            )));
-        }
-        self.recent[group as usize] = (start..start.saturating_add(width), place);
-        Ok(place)
-    }
-
-    pub fn finish(self) -> Stats {
-        let mut total = Cell::default();
-        let mut sizes = vec![0; self.groups.len()];
-        for ((_, group), place) in &self.places {
-            let cell = &self.cells[*place];
-            sizes[*group as usize] += cell.by_class.iter().sum::<u64>();
-            total.by_class.iter_mut().zip(cell.by_class).for_each(|(sum, count)| *sum += count);
-            total.latency.merge(&cell.latency);
-        }
-        let mut ranked: Vec<_> = self.groups.iter().filter(|(_, group)| sizes[**group as usize] > 0).collect();
-        ranked.sort_unstable_by_key(|(names, group)| (std::cmp::Reverse(sizes[**group as usize]), *names));
-        let ranks: HashMap<u32, usize> = ranked.iter().take(self.limit).map(|(_, group)| **group).zip(0..).collect();
-        let mut lines: Vec<_> = self
-            .places
-            .iter()
-            .filter_map(|((start, group), place)| Some((*start, *ranks.get(group)?, *place)))
-            .collect();
-        lines.sort_unstable();
-        let line = |(start, rank, place): (u64, usize, usize)| {
-            let (name, upstream) = ranked[rank].0;
-            let [name, upstream] = [name, upstream].map(|text| Some(text.clone()).filter(|text| !text.is_empty()));
-            Line { time: self.width.map(|_| time_of(start)), name, upstream, summary: self.cells[place].summary() }
-        };
-        Stats { total: total.summary(), groups: ranked.len(), items: lines.into_iter().map(line).collect() }
-    }
 }

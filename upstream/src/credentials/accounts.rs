@@ -186,7 +186,7 @@ impl Upstream {
         loop {
             let mut outage = None;
             for origin in &self.context.origins {
-                outage = origin.probe().await.err();
+                outage = origin.reach().await.err();
                 if outage.is_none() {
                     break;
                 }

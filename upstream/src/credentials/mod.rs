@@ -18,7 +18,7 @@ use self::{
     accounts::{Account, Accounts},
     tokens::TokenSource,
 };
-use crate::{Failure, Upstream};
+use crate::{Failure, Upstream, redact::hide};
 
 /// The client's side of OAuth.
 pub mod oauth {
@@ -80,14 +80,6 @@ impl Credentials {
             Self::Personal(accounts) => hide(text, accounts.secrets().values().map(|secret| secret.expose().trim())),
         }
     }
-}
-
-fn hide<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
-    // Well beyond what a log line keeps.
-    let text = &text[..text.floor_char_boundary(16 << 10)];
-    let mut found: Vec<_> = secrets.filter(|secret| secret.len() >= 6 && text.contains(secret)).collect();
-    found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    found.into_iter().fold(text.into(), |text: String, secret| text.replace(secret, "[hidden]"))
 }
 
 impl Credential {

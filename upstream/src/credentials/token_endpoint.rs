@@ -12,10 +12,8 @@ use oauth2::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    hide,
-    web::{OAuthError, Response, Web, unexpected},
-};
+use super::web::{OAuthError, Response, Web, unexpected};
+use crate::redact::hide;
 
 /// A token endpoint, and who we are to it.
 #[derive(Clone)]

@@ -101,11 +101,6 @@ impl Origin {
         }
     }
 
-    /// Whether it takes a connection.
-    pub async fn probe(&self) -> Result<(), Failure> {
-        self.connect().await.map(drop)
-    }
-
     async fn connect(&self) -> Result<Box<Connection>, Failure> {
         // Node and uvicorn, which stand bare behind plain HTTP, close after 5 s; load balancers after 60 s.
         let keep = Duration::from_secs(if self.tls.is_some() { 50 } else { 4 });

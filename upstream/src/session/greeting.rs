@@ -104,10 +104,7 @@ impl Session {
         let offered = result.text_of("protocolVersion").unwrap_or_default();
         let inspects = self.context.inspects;
         let revision = offered.parse().ok().or(inspects.then_some(wanted)).ok_or_else(|| {
-            Failure::invalid(format!(
-                "it offers the unknown revision {:?}",
-                self.context.redactor.clean(offered.as_bytes())
-            ))
+            Failure::invalid(format!("it offers the unknown revision {:?}", self.context.clean(&offered)))
         })?;
         Ok(Description::read(revision.min(Revision::LEGACY), result, inspects))
     }

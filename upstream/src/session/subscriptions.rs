@@ -7,7 +7,7 @@ use mcp::{Message, Method, json};
 use parking_lot::Mutex;
 
 use super::Lease;
-use crate::{Event, Failure, watch::Mailbox};
+use crate::{Event, Failure, mailbox::Mailbox};
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
