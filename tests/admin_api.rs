@@ -48,7 +48,7 @@ async fn tokens_guard_the_api_and_follow_reloads() {
         let change = with_token(&rig, VIEWER_TOKEN, method, path).json(&json!({"kind": "drop"}));
         assert_problem(&change.await, 403, "viewer");
     }
-    assert_eq!(rig.admin("GET", "/api/v1/faults").await.json()["items"].as_array().unwrap().len(), 1);
+    assert_eq!(rig.faults().await.len(), 1);
 
     rig.reconfigure(|setup| setup.remove("admin.token").remove("admin.viewer_token"));
     until("the old token to fail", async || rig.admin("GET", "/api/v1/status").await.status == 401).await;

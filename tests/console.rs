@@ -142,7 +142,7 @@ async fn only_an_admins_own_form_changes_anything() {
     post(&rig, "/login", &[("token", ADMIN_TOKEN)]).header("sec-fetch-site", "cross-site").await.expect_status(403);
     admin.submit("/chaos", &[("message", &"x".repeat(350_000))]).await.expect_status(413);
     assert_eq!(rig.config_text(), before);
-    assert_eq!(rig.admin("GET", "/api/v1/faults").await.json()["items"].as_array().unwrap().len(), 1);
+    assert_eq!(rig.faults().await.len(), 1);
 
     for path in FORM_PAGES {
         viewer.get(path).await.expect_status(403);

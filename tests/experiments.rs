@@ -12,10 +12,6 @@ fn start(rig: &Rig, options: &[&str]) -> Process {
     Process::spawn(rig.command(&[&["fault", "run", "experiment.toml"], options].concat()))
 }
 
-async fn live_faults(rig: &Rig) -> Vec<Value> {
-    rig.admin("GET", "/api/v1/faults").await.at("/items").as_array().unwrap().clone()
-}
-
 /// Writes one new record after another. A good agent waits when told to, and repeats only what is safe to repeat.
 async fn agent(client: Client, is_good: bool) {
     for record in 0.. {
@@ -79,7 +75,7 @@ async fn passing_the_threshold_aborts_and_removes_the_experiments_own_faults() {
     assert!(output.code == 1 && output.stderr.contains("over error_rate = 0.5"), "{output:#?}");
     let lines: Vec<Vec<_>> = output.stdout.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!((lines.len(), &lines[1][..3]), (2, &["outage", "good", "rig/1"][..]), "{output:#?}");
-    assert_eq!(live_faults(&rig).await.iter().map(|fault| &fault["id"]).collect::<Vec<_>>(), [&other["id"]]);
+    assert_eq!(rig.faults().await.iter().map(|fault| &fault["id"]).collect::<Vec<_>>(), [&other["id"]]);
 }
 
 #[tokio::test]
@@ -90,14 +86,11 @@ async fn a_signal_cleans_up_and_the_ttl_covers_a_kill() {
     for signal in [Signal::INT, Signal::TERM] {
         let run = start(&rig, &[]);
         run.wait_for_log("[1/1] outage").await;
-        assert_eq!(
-            config::parse_duration(live_faults(&rig).await[0]["ttl"].as_str().unwrap()).unwrap().as_secs(),
-            3605
-        );
+        assert_eq!(config::parse_duration(rig.faults().await[0]["ttl"].as_str().unwrap()).unwrap().as_secs(), 3605);
         run.signal(signal);
         assert_eq!(run.exited().await.code(), Some(130));
         run.wait_for_log("no fault struck a call").await;
-        assert!(run.log().contains("RECOVERY") && live_faults(&rig).await.is_empty());
+        assert!(run.log().contains("RECOVERY") && rig.faults().await.is_empty());
     }
     let run = start(&rig, &[]);
     run.wait_for_log("[1/1] outage").await;

@@ -144,7 +144,7 @@ async fn slow_faults_take_their_time_and_end_at_the_timeout() {
             rig.add_fault(fault.clone()).await;
             let (started, call) = (Instant::now(), client.call("crm__echo", json!({"text": large})).id(77));
             calls.push((fault, least, times_out, tokio::spawn(async move { (call.await, started.elapsed()) })));
-            until("the hit", async || rig.admin("GET", "/api/v1/faults").await.at("/items") == json!([])).await;
+            until("the hit", async || rig.faults().await.is_empty()).await;
         }
         let real = seen(&client.call("crm__hang", json!({})).id(77).await);
         for (fault, least, times_out, call) in calls {
@@ -260,7 +260,7 @@ async fn callers_that_a_fault_does_not_select_never_notice() {
             (fault["key"], fault["count"]) = (json!("reader"), json!(1));
             rig.add_fault(fault).await;
             let waiting = tokio::spawn(reader.call("crm__echo", json!({})).send());
-            until("the hit", async || rig.admin("GET", "/api/v1/faults").await.at("/items") == json!([])).await;
+            until("the hit", async || rig.faults().await.is_empty()).await;
             assert_eq!(writer.call("crm__echo", json!({})).await.text(), "{}");
             assert!(!waiting.is_finished());
         }
@@ -276,7 +276,7 @@ async fn a_drop_for_everyone_shows_as_an_outage() {
     let client = rig.client(Era::Modern, "reader").await;
     let shown = async || {
         let toolsets = client.call("list_toolsets", json!({})).await.at("/result/structuredContent/toolsets/0/status");
-        let upstream = rig.admin("GET", "/api/v1/status").await.at("/upstreams/0");
+        let upstream = rig.upstream().await;
         assert_eq!(upstream["status"], toolsets);
         (toolsets, upstream["since"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap())
     };

@@ -11,14 +11,6 @@ async fn gateway(upstream: &str, settings: &str) -> (Rig, Client) {
     (rig, client)
 }
 
-async fn health(rig: &Rig) -> Value {
-    rig.admin("GET", "/api/v1/status").await.at("/upstreams/0")
-}
-
-async fn becomes(rig: &Rig, status: &str) -> Value {
-    eventually(status, async || Some(health(rig).await).filter(|health| health["status"] == status)).await
-}
-
 async fn works(client: &Client) -> bool {
     client.call("crm__echo", json!({})).await.json()["result"].is_object()
 }
@@ -28,9 +20,9 @@ async fn health_checks_find_an_outage_and_its_end_without_any_call() {
     for era in Era::BOTH {
         let mock = Mock::builder(era).tool("echo").start();
         let (rig, client) = gateway(&mock.toml(), "health_interval = '100ms'").await;
-        becomes(&rig, "ready").await;
+        rig.upstream_becomes("ready").await;
         mock.stop().await;
-        assert!(becomes(&rig, "unreachable").await["cause"].is_string());
+        assert!(rig.upstream_becomes("unreachable").await["cause"].is_string());
         let error = client.call("crm__echo", json!({})).await.error();
         assert_eq!(
             (&error["data"]["reason"], &error["data"]["retryable"]),
@@ -39,14 +31,14 @@ async fn health_checks_find_an_outage_and_its_end_without_any_call() {
         assert!(!error.to_string().contains("127.0.0.1"), "{error}");
         assert!(client.tool_names().await.contains(&"crm__echo".into()));
         mock.resume();
-        becomes(&rig, "ready").await;
+        rig.upstream_becomes("ready").await;
         assert!(works(&client).await);
 
         mock.on("*", |call| async move { call.head(401, &[]).await });
-        becomes(&rig, "unauthorized").await;
+        rig.upstream_becomes("unauthorized").await;
         assert_eq!(client.call("crm__echo", json!({})).await.reason(), "upstream_unauthorized");
         mock.on("*", |call| async move { call.default().await });
-        becomes(&rig, "ready").await;
+        rig.upstream_becomes("ready").await;
     }
 }
 
@@ -82,7 +74,7 @@ async fn a_connection_that_never_completes_ends_at_connect_timeout() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("url = 'https://{}/mcp'", silent.local_addr().unwrap());
     let (rig, _) = gateway(&url, "connect_timeout = '200ms'").await;
-    let cause = becomes(&rig, "unreachable").await["cause"].to_string();
+    let cause = rig.upstream_becomes("unreachable").await["cause"].to_string();
     assert!(cause.contains("no connection within 200ms"), "{cause}");
 }
 
@@ -110,7 +102,7 @@ async fn an_upstream_that_fails_for_everyone_is_paused_for_everyone() {
     assert!(works(&client).await);
     mock.on("*", |call| async move { call.head(503, &[]).await });
     assert!(!works(&client).await && !works(&client).await);
-    becomes(&rig, "unreachable").await;
+    rig.upstream_becomes("unreachable").await;
     let other = rig.client(Era::Modern, "reader").await;
     assert_eq!(other.call("crm__echo", json!({})).await.reason(), "upstream_unreachable");
     assert_eq!(mock.calls().len(), 3);
@@ -129,7 +121,7 @@ async fn calls_past_the_cap_wait_and_those_past_the_queue_are_refused() {
     let mock = mock.start();
     let (rig, client) = gateway(&mock.toml(), "max_concurrent = 2\nmax_queued = 3").await;
     let calls = [(); 5].map(|()| tokio::spawn(client.call("crm__echo", json!({})).send()));
-    until("a full queue", async || health(&rig).await["queued"] == 3).await;
+    until("a full queue", async || rig.upstream().await["queued"] == 3).await;
     assert_eq!(mock.wait_for("tools/call", 2).await.len(), 2);
     let refused = client.call("crm__echo", json!({})).await;
     assert!(refused.reason() == "overloaded" && refused.body().contains("did not run"), "{refused:?}");
@@ -137,7 +129,7 @@ async fn calls_past_the_cap_wait_and_those_past_the_queue_are_refused() {
     for call in calls {
         assert_eq!(call.await.unwrap().text(), "{}");
     }
-    assert_eq!((mock.calls().len(), &health(&rig).await["calls"]), (5, &json!(0)));
+    assert_eq!((mock.calls().len(), &rig.upstream().await["calls"]), (5, &json!(0)));
 }
 
 #[tokio::test]
@@ -153,7 +145,7 @@ async fn calls_fail_over_and_move_back_and_none_that_may_have_run_is_repeated() 
 
         first.stop().await;
         // The gateway has seen its connections close by the time that it has answered this.
-        health(&rig).await;
+        rig.upstream().await;
         assert!(works(&client).await, "{era:?}");
         assert_eq!((first.calls().len(), second.calls().len()), (1, 1));
 
@@ -193,7 +185,7 @@ async fn a_child_that_cannot_start_is_tried_ever_more_slowly_and_its_stderr_is_l
     until("four starts", async || starts() >= 4).await;
     // The pauses begin at 100 ms and double, less up to a fifth.
     assert!(started.elapsed() >= Duration::from_millis(560));
-    let cause = becomes(&rig, "unreachable").await["cause"].to_string();
+    let cause = rig.upstream_becomes("unreachable").await["cause"].to_string();
     assert!(cause.contains("exit status: 3") && cause.contains("no license"), "{cause}");
     rig.wait_for_log("no license").await;
     assert!(!(rig.log() + &cause).contains("hunter2"));

@@ -1,9 +1,6 @@
 //! A marker in every kind of secret, and everything that toolweir says or writes searched for it.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
@@ -48,7 +45,8 @@ impl Said {
         rig.signal(Signal::TERM);
         rig.exited().await;
         self.0.push(("the log".into(), rig.log()));
-        for file in files(rig.dir()).into_iter().filter(|file| !VAULTS.iter().any(|vault| file.ends_with(vault))) {
+        for file in files_under(rig.dir()).into_iter().filter(|file| !VAULTS.iter().any(|vault| file.ends_with(vault)))
+        {
             self.0.push((file.display().to_string(), String::from_utf8_lossy(&std::fs::read(file).unwrap()).into()));
         }
         for (origin, text) in &self.0 {
@@ -58,11 +56,6 @@ impl Said {
             }
         }
     }
-}
-
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
 fn setup() -> Setup {

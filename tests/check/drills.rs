@@ -7,10 +7,6 @@ const SOURCES: &str = "sources:
   store: { canary: { call: store__db_list } }
 ";
 
-async fn faults(rig: &Rig) -> Vec<Value> {
-    rig.admin("GET", "/api/v1/faults").await.json()["items"].as_array().unwrap().clone()
-}
-
 #[tokio::test]
 async fn every_kind_of_fault_has_its_usual_outcome() {
     let lab = Lab::start(&[]).await;
@@ -25,7 +21,7 @@ async fn every_kind_of_fault_has_its_usual_outcome() {
     let drills: String = kinds.map(|fault| format!("\n  - {{ source: shop, fault: {fault} }}")).collect();
     let report = check(rig.dir(), &format!("{KEYS}{SOURCES}drills:{drills}"), &["--only", "drills"]).await;
     assert_eq!(report.assert_passes().with_status("passed").len(), 1 + 13 * 5);
-    assert_eq!(faults(&rig).await.len(), 0);
+    assert_eq!(rig.faults().await.len(), 0);
 }
 
 #[tokio::test]
@@ -57,7 +53,7 @@ drills: [{ source: shop, fault: drop, expect: unknown_name }]";
     rig.add_fault(json!({"kind": "hide_tool", "tool": "greet"})).await;
     let report = check(rig.dir(), &format!("{KEYS}{list}"), &["--only", "drills"]).await;
     report.assert_fails(&["the audit row names the fault: the row's fault is hide_tool"]);
-    assert_eq!(faults(&rig).await.len(), 1, "only the drills' own faults are removed");
+    assert_eq!(rig.faults().await.len(), 1, "only the drills' own faults are removed");
 }
 
 #[tokio::test]
@@ -92,13 +88,13 @@ async fn a_fault_strikes_one_key_and_a_signal_removes_it() {
     );
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let checking = Process::spawn(command(rig.dir(), &list, &["--only", "drills", "--junit", "report.xml"]));
-        let fault = eventually("the fault", async || faults(&rig).await.pop()).await;
+        let fault = eventually("the fault", async || rig.faults().await.pop()).await;
         assert_eq!([&fault["key"], &fault["upstream"], &fault["ttl"]], ["writer", "shop", "1m"]);
         let bystander = rig.client(Era::Modern, "reader").await;
         assert_eq!(bystander.call("shop__greet", json!({"name": "Bo"})).await.text(), "Hello, Bo!");
         checking.signal(signal);
         assert_eq!(checking.exited().await.code(), Some(130));
-        assert_eq!(faults(&rig).await.len(), 0);
+        assert_eq!(rig.faults().await.len(), 0);
         checking.wait_for_log("not run  drop on store: the run was interrupted").await;
         assert!(std::fs::read_to_string(rig.dir().join("report.xml")).unwrap().contains("<error type=\"not_run\""));
     }

@@ -1,7 +1,5 @@
 //! Bad input gets a refusal and a row, reaches no upstream, and leaks no secret.
 
-use std::path::Path;
-
 use super::{raw::*, *};
 
 #[tokio::test]
@@ -130,11 +128,6 @@ async fn serve_names_a_busy_port_a_locked_folder_or_a_bad_line_and_exits() {
         assert!(output.code == 2 && output.stderr.contains(expected), "{setting}: {output:#?}");
     }
     assert_eq!(find(&running.client(Era::Modern, "reader").await).await.text(), "{}");
-}
-
-fn files_under(dir: &Path) -> Vec<std::path::PathBuf> {
-    let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 #[tokio::test]

@@ -89,6 +89,17 @@ install_clickhouse() {
   export CLICKHOUSE_PYTHON=$engine/bin/python
 }
 
+# start_clickhouse: starts an empty one, whose password is `test`, and sets $CLICKHOUSE_ADDRESS.
+start_clickhouse() {
+  local port
+  install_clickhouse
+  port=$(free_port)
+  [[ $port =~ ^[0-9]+$ ]] || fail "no free port for ClickHouse"
+  start clickhouse "$CLICKHOUSE_PYTHON" clickhouse_server.py --dir "$SCRATCH/clickhouse" --port "$port" --password test
+  wait_for ClickHouse python3 -c "import socket; socket.create_connection(('127.0.0.1', $port))"
+  export CLICKHOUSE_ADDRESS=127.0.0.1:$port
+}
+
 # runs_demo BINARY: checks that it gives the whole tour, from outside the checkout and with an empty environment.
 runs_demo() {
   local tour

@@ -7,10 +7,6 @@ mod upstreams;
 
 use crate::rig::*;
 
-async fn upstream_status(rig: &Rig) -> Value {
-    rig.admin("GET", "/api/v1/status").await.at("/upstreams/0")
-}
-
 /// Call it once the rows in question are stored.
 async fn assert_nowhere(rig: &Rig, secret: &str) {
     let said = json!([rig.log(), rig.audit("").await, rig.admin("GET", "/api/v1/status").await.json()]).to_string();

@@ -1,6 +1,6 @@
 //! Upstream credentials that differ by caller.
 
-use super::{assert_nowhere, issuer::*, upstream_status};
+use super::{assert_nowhere, issuer::*};
 use crate::rig::*;
 
 fn store(rig: &Rig, secrets: Value) {
@@ -75,7 +75,7 @@ async fn each_caller_acts_under_its_own_credential_and_sees_its_own_tools() {
             assert_eq!(whoami(&writer).await.reason(), "upstream_unauthorized");
         }
         assert_eq!((&*whoami(&reader).await.text(), handshakes()), ("red", before));
-        assert_eq!(upstream_status(&rig).await["status"], "ready");
+        assert_eq!(rig.upstream().await["status"], "ready");
         rig.audit_rows("key=writer&outcome=failed", 8).await;
         assert_nowhere(&rig, "marker").await;
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use futures_util::future::join_all;
 
-use super::{assert_nowhere, issuer::*, upstream_status};
+use super::{assert_nowhere, issuer::*};
 use crate::rig::*;
 
 async fn stage(era: Era, oauth: impl Fn(&str) -> String) -> (Mock, Issuer, Rig) {
@@ -19,8 +19,7 @@ async fn stage(era: Era, oauth: impl Fn(&str) -> String) -> (Mock, Issuer, Rig) 
 }
 
 async fn until_status(rig: &Rig, status: &str) -> String {
-    let found = eventually(status, async || Some(upstream_status(rig).await).filter(|it| it["status"] == status)).await;
-    found["cause"].to_string()
+    rig.upstream_becomes(status).await["cause"].to_string()
 }
 
 /// Plays the browser, and returns how the command ended.

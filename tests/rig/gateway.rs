@@ -106,6 +106,20 @@ impl Rig {
         self.admin("POST", "/api/v1/faults").json(&fault).await.expect_status(201).json()
     }
 
+    pub async fn faults(&self) -> Vec<Value> {
+        self.admin("GET", "/api/v1/faults").await.at("/items").as_array().unwrap().clone()
+    }
+
+    /// The status of the first upstream.
+    pub async fn upstream(&self) -> Value {
+        self.admin("GET", "/api/v1/status").await.at("/upstreams/0")
+    }
+
+    /// Waits until the first upstream is `ready`, say, and returns its whole status.
+    pub async fn upstream_becomes(&self, status: &str) -> Value {
+        eventually(status, async || Some(self.upstream().await).filter(|it| it["status"] == status)).await
+    }
+
     /// The audit rows that match a query such as `tool=find&decision=deny` right now, newest first, from all pages.
     pub async fn audit(&self, query: &str) -> Vec<Value> {
         let (mut rows, mut cursor) = (Vec::new(), String::new());

@@ -28,7 +28,6 @@
 //! | Script an upstream and see what it received | [`MockBuilder`], [`Call`], [`Mock`] |
 //! | Make certificates | [`Authority`] |
 //! | Run the binary without a gateway | [`toolweir`], [`run`], [`Process`] |
-#![allow(dead_code, unused_imports, clippy::unwrap_used)]
 
 mod client;
 mod gateway;
@@ -40,18 +39,19 @@ mod selftest;
 mod setup;
 mod tls;
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use client::Client;
 pub use gateway::Rig;
 pub use mock::{Call, Child, Mock, MockBuilder, Seen, Transport, read_tool, write_tool};
 pub use process::{Output, Process, run, toolweir};
-pub use reply::{Event, Reply, Stream};
+pub use reply::{Reply, Stream};
 pub use request::Request;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use setup::{ADMIN_TOKEN, Setup, secret};
-pub use tls::{Authority, Identity};
+pub use tls::Authority;
 
 /// How long the rig waits for anything. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -84,6 +84,11 @@ impl Era {
 /// The name of one of the protocol's own `_meta` keys.
 pub fn meta_key(name: &str) -> String {
     format!("io.modelcontextprotocol/{name}")
+}
+
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 /// Polls until `probe` gives a value: `eventually("a row", async || rows().await.pop()).await`.

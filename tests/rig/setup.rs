@@ -1,7 +1,5 @@
 //! Writing `toolweir.toml`.
 
-use std::path::Path;
-
 use serde_json::json;
 use toml_edit::{DocumentMut, TableLike};
 

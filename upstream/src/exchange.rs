@@ -174,7 +174,7 @@ impl Exchange {
         poll_fn(|cx| self.poll_next(cx)).await
     }
 
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
         let outcome = match self.poll_tampered(cx) {
             Poll::Ready(outcome) => outcome.and_then(|event| self.note(event)),
             Poll::Pending => Err(ready!(self.poll_limits(cx))),

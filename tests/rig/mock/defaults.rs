@@ -1,6 +1,6 @@
 //! How a mock answers when no script says otherwise.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Call, Era, Listener, meta_key};
 
@@ -10,10 +10,10 @@ impl Call {
         if self.id().is_null() || self.method().is_empty() {
             return;
         }
-        let (era, revision) = (self.server.era, &self.server.revision);
+        let (era, revision) = (self.server.era, self.server.era.revision());
         let mut description = self.server.description.clone();
         let info = json!({"name": "mock", "version": "1"});
-        if era == Era::Modern && self.params()["_meta"][meta_key("protocolVersion")] != **revision {
+        if era == Era::Modern && self.params()["_meta"][meta_key("protocolVersion")] != revision {
             return self.refuse(400, -32602, "the protocol version is missing from _meta").await;
         }
         match (era, self.method()) {

@@ -43,8 +43,9 @@ async fn handle(server: Arc<Server>, request: Request<Incoming>, connection: usi
 
 async fn streamable(server: &Arc<Server>, seen: Seen) -> io::Result<Response<Body>> {
     let session = seen.header("mcp-session-id").map(String::from);
-    let opens_session = server.sessions && seen.method() == "initialize";
-    if server.sessions && !opens_session {
+    let has_sessions = server.era == Era::Legacy;
+    let opens_session = has_sessions && seen.method() == "initialize";
+    if has_sessions && !opens_session {
         match &session {
             None => return Ok(refusal(400, "Bad Request: no session")),
             Some(id) if !server.state.lock().sessions.contains(id) => return Ok(refusal(404, "Session not found")),

@@ -65,9 +65,7 @@ pub struct MockBuilder(Server);
 /// What a mock's connections share.
 struct Server {
     era: Era,
-    revision: String,
     transport: Transport,
-    sessions: bool,
     /// Members of the result of `initialize` or `server/discover`.
     description: Value,
     state: Mutex<State>,
@@ -128,17 +126,6 @@ impl Server {
 impl MockBuilder {
     pub fn transport(mut self, transport: Transport) -> Self {
         self.0.transport = transport;
-        self
-    }
-
-    pub fn revision(mut self, revision: &str) -> Self {
-        self.0.revision = revision.into();
-        self
-    }
-
-    /// A legacy HTTP server that issues no `Mcp-Session-Id`.
-    pub fn without_sessions(mut self) -> Self {
-        self.0.sessions = false;
         self
     }
 
@@ -221,9 +208,7 @@ impl Mock {
     pub fn builder(era: Era) -> MockBuilder {
         MockBuilder(Server {
             era,
-            revision: era.revision().into(),
             transport: Transport::Json,
-            sessions: era == Era::Legacy,
             description: json!({"capabilities": {"tools": {"listChanged": true}}}),
             state: Mutex::default(),
         })

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -19,7 +18,6 @@ const ADDRESS: &str = "RIG_PIPE_TO";
 #[derive(Clone, Debug)]
 pub struct Child {
     pub pid: i32,
-    pub cwd: PathBuf,
     /// Includes the little that `sh` and the rig add.
     pub env: BTreeMap<String, String>,
 }
@@ -44,7 +42,7 @@ fn pipe() {
     let Ok(address) = std::env::var(ADDRESS) else { return };
     let Ok(socket) = std::net::TcpStream::connect(address) else { std::process::exit(1) };
     let env: BTreeMap<_, _> = std::env::vars().collect();
-    let hello = json!([std::process::id(), std::env::current_dir().unwrap(), env]);
+    let hello = json!([std::process::id(), env]);
     let mut to_test = socket.try_clone().unwrap();
     to_test.set_nodelay(true).unwrap();
     to_test.write_all(format!("{hello}\n").as_bytes()).unwrap();
@@ -68,11 +66,11 @@ pub(super) async fn serve(server: Arc<Server>, socket: TcpStream) {
     let (input, mut output) = socket.into_split();
     let mut lines = BufReader::new(input).split(b'\n');
     let Ok(Some(hello)) = lines.next_segment().await else { return };
-    let (pid, cwd, env) = serde_json::from_slice(&hello).unwrap();
+    let (pid, env) = serde_json::from_slice(&hello).unwrap();
     let (out, mut frames) = mpsc::channel(1);
     let index = {
         let mut state = server.state.lock();
-        state.children.push(Child { pid, cwd, env });
+        state.children.push(Child { pid, env });
         state.children.len() - 1
     };
     let read = async {
