@@ -9,7 +9,7 @@ use config::{Key, KeyHash, Name};
 use jiff::Timestamp;
 
 use crate::{
-    Action, Decision, Denial, Explanation, Finding, Lease, Permit, Reason, Verdict,
+    Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Kind, Lease, Reason, Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
     token::Bearer,
@@ -101,33 +101,41 @@ impl Caller {
         self.view.id
     }
 
-    pub fn decide(&self, action: Action<'_>) -> Decision<'_> {
-        conclude(self.verdicts(action))
+    /// Asks each grant, with its condition.
+    pub fn decide<'a>(&'a self, action: Action<'a>) -> Decision<'a> {
+        self.conclude(action, false, self.verdicts(action))
     }
 
     /// [`Caller::decide`], showing its work.
-    pub fn explain(&self, action: Action<'_>) -> Explanation<'_> {
+    pub fn explain<'a>(&'a self, action: Action<'a>) -> Explanation<'a> {
         let verdicts: Vec<_> = self.verdicts(action).collect();
         let grants =
             verdicts.iter().map(|(name, verdict)| Finding { grant: Name::clone(name), verdict: verdict.clone() });
-        Explanation { grants: grants.collect(), decision: conclude(verdicts.into_iter()) }
+        Explanation { grants: grants.collect(), decision: self.conclude(action, false, verdicts.into_iter()) }
     }
 
     /// For a request that follows from a call or leads up to one, and has no arguments for a condition to read: a poll
     /// of a task, or a completion. It is allowed for whatever [`Caller::may_list`].
-    pub fn decide_follow_up(&self, action: Action<'_>) -> Decision<'_> {
-        conclude(self.view.grants.iter().map(|grant| (grant.name(), grant.covers(action))))
+    pub fn decide_follow_up<'a>(&'a self, action: Action<'a>) -> Decision<'a> {
+        self.conclude(action, true, self.view.grants.iter().map(|grant| (grant.name(), grant.covers(action))))
     }
 
     /// For a completion of a resource template.
-    pub fn decide_template(&self, upstream: &str, uri_template: &str) -> Decision<'_> {
-        let grant = self.view.grants.iter().find(|grant| grant.covers_template(upstream, uri_template));
-        grant.map_or(Decision::Deny(Reason::NotGranted.into()), |grant| Decision::Allow(Permit { grant: grant.name() }))
+    pub fn decide_template<'a>(&'a self, upstream: &'a str, uri_template: &'a str) -> Decision<'a> {
+        let action = Action { upstream, kind: Kind::Resource, name: uri_template, arguments: None };
+        let covering = self.view.grants.iter().filter(|grant| grant.covers_template(upstream, uri_template));
+        self.conclude(action, true, covering.map(|grant| (grant.name(), Verdict::Allows)))
     }
 
     /// Counts one call against the rate limit.
-    pub fn admit(&self, now: Instant) -> Result<(), Denial> {
-        self.limiter.as_ref().map_or(Ok(()), |limiter| limiter.admit(now)).map_err(|wait| self.limited(wait))
+    pub fn count(&self, now: Instant) -> Result<Counted, Denial> {
+        self.limiter.as_ref().map_or(Ok(()), |limiter| limiter.count(now)).map_err(|wait| self.limited(wait))?;
+        Ok(Counted(()))
+    }
+
+    /// The denial that [`Caller::count`] would give, without counting anything.
+    pub fn past_limit(&self, now: Instant) -> Option<Denial> {
+        self.limiter.as_ref()?.peek(now).map(|wait| self.limited(wait))
     }
 
     /// This replica's share of the rate limit, if there is one.
@@ -135,6 +143,7 @@ impl Caller {
         self.limiter.as_ref().map(|limiter| &limiter.lease)
     }
 
+    /// The denial of a call that would have to `wait` for the rate limit.
     pub fn limited(&self, wait: Duration) -> Denial {
         Denial {
             detail: self.limiter.as_ref().map(|limiter| format!("the limit is {}", limiter.rate)),
@@ -161,18 +170,24 @@ impl Caller {
     fn verdicts(&self, action: Action<'_>) -> impl Iterator<Item = (&Name, Verdict)> {
         self.view.grants.iter().map(move |grant| (grant.name(), grant.judge(self, action)))
     }
-}
 
-/// The first grant that allows, or else the one that came closest.
-fn conclude<'a>(verdicts: impl Iterator<Item = (&'a Name, Verdict)>) -> Decision<'a> {
-    let (mut closest, mut best) = (None, Verdict::OtherUpstream);
-    for (grant, verdict) in verdicts {
-        if verdict == Verdict::Allows {
-            return Decision::Allow(Permit { grant });
+    /// The first grant that allows, or else the one that came closest.
+    fn conclude<'a>(
+        &'a self,
+        action: Action<'a>,
+        is_follow_up: bool,
+        verdicts: impl Iterator<Item = (&'a Name, Verdict)>,
+    ) -> Decision<'a> {
+        let mut closest = None;
+        let mut best = Verdict::OtherUpstream;
+        for (grant, verdict) in verdicts {
+            if verdict == Verdict::Allows {
+                return Decision::Allow(Allowed { caller: &self.id, grant, action, is_follow_up });
+            }
+            if verdict.closeness() > best.closeness() {
+                (closest, best) = (Some(grant), verdict);
+            }
         }
-        if verdict.closeness() > best.closeness() {
-            (closest, best) = (Some(grant), verdict);
-        }
+        Decision::Deny(best.deny(closest))
     }
-    Decision::Deny(best.deny(closest))
 }

@@ -26,21 +26,42 @@ pub enum Kind {
 #[derive(Debug)]
 #[must_use]
 pub enum Decision<'a> {
-    Allow(Permit<'a>),
+    Allow(Allowed<'a>),
     Deny(Denial),
 }
 
-/// Proof that a grant allows an action. It borrows from the caller.
-#[derive(Debug)]
-pub struct Permit<'a> {
+/// Proof that a grant allows one caller one action. Only a [`crate::Caller`]'s decision makes one.
+#[derive(Debug, Clone, Copy)]
+pub struct Allowed<'a> {
+    pub(crate) caller: &'a Arc<str>,
     pub(crate) grant: &'a Name,
+    pub(crate) action: Action<'a>,
+    pub(crate) is_follow_up: bool,
 }
 
-impl<'a> Permit<'a> {
+impl<'a> Allowed<'a> {
+    /// The [`crate::Caller::id`] of whoever was allowed.
+    pub fn caller(&self) -> &'a Arc<str> {
+        self.caller
+    }
+
     pub fn grant(&self) -> &'a Name {
         self.grant
     }
+
+    pub fn action(&self) -> Action<'a> {
+        self.action
+    }
+
+    /// Whether conditions were left aside, so that it covers a completion or a task's poll and never the call itself.
+    pub fn is_follow_up(&self) -> bool {
+        self.is_follow_up
+    }
 }
+
+/// Proof that a request was counted against its caller's rate limit.
+#[derive(Debug)]
+pub struct Counted(pub(crate) ());
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Denial {

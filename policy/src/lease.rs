@@ -60,6 +60,11 @@ impl Lease {
         }
     }
 
+    /// For how long [`Lease::draw`] would refuse, if it would.
+    pub(crate) fn refuses_for(&self, now: Instant) -> Option<Duration> {
+        self.dry_for(now).filter(|_| self.stock.load(Relaxed) == 0)
+    }
+
     fn dry_for(&self, now: Instant) -> Option<Duration> {
         let left = self.dry_until.load(Relaxed).saturating_sub(self.micros_at(now));
         (left > 0).then(|| Duration::from_micros(left))

@@ -2,7 +2,7 @@
 //!
 //! This crate does no I/O. Decisions are values, and the time is a parameter.
 //!
-//! A call meets [`Policy::authenticate`], [`Caller::decide`], [`Caller::admit`] and [`Schema::check`],
+//! A call meets [`Policy::authenticate`], [`Caller::decide`], [`Caller::count`] and [`Schema::check`],
 //! and then [`Faults::pick`].
 //!
 //! - Who: `policy` compiles a configuration into a `caller` for each key, and `token` makes one for an access token.
@@ -31,7 +31,7 @@ mod uri;
 
 pub use caller::{Caller, ViewId};
 pub use config::Access;
-pub use decision::{Action, Decision, Denial, Explanation, Finding, Kind, Permit, Reason, Verdict};
+pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Kind, Reason, Verdict};
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use lease::{Buyer, Draw, Lease, Order, Supply};

@@ -1,21 +1,14 @@
-//! Rate limits.
+//! Rate limits, by the generic cell rate algorithm: a whole period's calls may come at once, and then refill evenly.
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use config::Rate;
-use governor::{
-    Quota, RateLimiter,
-    clock::Clock,
-    middleware::NoOpMiddleware,
-    nanos::Nanos,
-    state::{InMemoryState, NotKeyed},
-};
 
 use crate::Lease;
 
@@ -23,7 +16,11 @@ use crate::Lease;
 pub(crate) struct Limiter {
     pub rate: Rate,
     pub lease: Arc<Lease>,
-    cells: RateLimiter<NotKeyed, InMemoryState, GivenClock, NoOpMiddleware<Nanos>>,
+    origin: Instant,
+    /// The nanoseconds of allowance that one call uses.
+    cost: u64,
+    /// When, in nanoseconds from `origin`, the allowance is whole again.
+    full_at: AtomicU64,
 }
 
 impl Limiter {
@@ -33,40 +30,35 @@ impl Limiter {
         if let Some(before) = before.filter(|before| before.rate == rate) {
             return Some(Arc::clone(before));
         }
-        let quota = Quota::with_period(rate.per / rate.count.get())?.allow_burst(rate.count);
         Some(Arc::new(Self {
             rate,
             lease: Arc::new(Lease::new(rate)),
-            cells: RateLimiter::direct_with_clock(quota, GivenClock::default()),
+            origin: Instant::now(),
+            cost: nanos(rate.per / rate.count.get()),
+            full_at: AtomicU64::new(0),
         }))
     }
 
-    /// Or how long to wait.
-    pub fn admit(&self, now: Instant) -> Result<(), Duration> {
-        let now = self.cells.clock().advance_to(now);
-        self.cells.check().map_err(|refusal| refusal.wait_time_from(now))
+    /// Counts one call, or says how long to wait.
+    pub fn count(&self, now: Instant) -> Result<(), Duration> {
+        let now = nanos(now.saturating_duration_since(self.origin));
+        let spend =
+            |full_at: u64| self.wait(full_at, now).is_zero().then(|| full_at.max(now).saturating_add(self.cost));
+        self.full_at.try_update(Relaxed, Relaxed, spend).map(drop).map_err(|full_at| self.wait(full_at, now))
+    }
+
+    /// How long a call would have to wait, here or for the fleet's bucket. Counts nothing.
+    pub fn peek(&self, now: Instant) -> Option<Duration> {
+        let wait = self.wait(self.full_at.load(Relaxed), nanos(now.saturating_duration_since(self.origin)));
+        self.lease.refuses_for(now).or((!wait.is_zero()).then_some(wait))
+    }
+
+    fn wait(&self, full_at: u64, now: u64) -> Duration {
+        let burst = self.cost.saturating_mul(u64::from(self.rate.count.get() - 1));
+        Duration::from_nanos(full_at.saturating_sub(burst).saturating_sub(now))
     }
 }
 
-/// The latest time that it was given, so that governor reads no clock of its own.
-#[derive(Debug, Default)]
-struct GivenClock {
-    first: OnceLock<Instant>,
-    elapsed: AtomicU64,
-}
-
-impl GivenClock {
-    fn advance_to(&self, now: Instant) -> Nanos {
-        let elapsed = Nanos::from(now.saturating_duration_since(*self.first.get_or_init(|| now)));
-        self.elapsed.fetch_max(elapsed.as_u64(), Relaxed);
-        elapsed
-    }
-}
-
-impl Clock for GivenClock {
-    type Instant = Nanos;
-
-    fn now(&self) -> Nanos {
-        self.elapsed.load(Relaxed).into()
-    }
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

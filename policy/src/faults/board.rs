@@ -44,7 +44,7 @@ pub struct LiveFault {
 #[derive(Debug, Default)]
 pub struct Faults {
     /// Oldest first.
-    entries: ArcSwap<Vec<Arc<Entry>>>,
+    entries: ArcSwap<Vec<Arc<Installed>>>,
     any: AtomicBool,
     generation: AtomicU64,
     writing: Mutex<()>,
@@ -88,7 +88,7 @@ impl Faults {
         fault: Fault,
         now: Instant,
     ) -> Result<LiveFault, FaultError> {
-        let entry = Arc::new(Entry { id, added_at, expires, fault, turns: 0.into(), hits: 0.into() });
+        let entry = Arc::new(Installed { id, added_at, expires, fault, turns: 0.into(), hits: 0.into() });
         let added = entry.report(now);
         self.expire(now);
         self.edit(|entries| {
@@ -172,7 +172,7 @@ impl Faults {
     }
 
     /// Removes the wanted faults, which it returns, and those that have ended.
-    fn take(&self, now: Instant, wanted: impl Fn(&Entry) -> bool) -> Vec<LiveFault> {
+    fn take(&self, now: Instant, wanted: impl Fn(&Installed) -> bool) -> Vec<LiveFault> {
         self.edit(|entries| {
             entries.retain(|entry| entry.is_live(now));
             entries.extract_if(.., |entry| wanted(entry)).map(|entry| entry.report(now)).collect()
@@ -180,7 +180,7 @@ impl Faults {
     }
 
     /// `change` may add or remove, but not both.
-    fn edit<T>(&self, change: impl FnOnce(&mut Vec<Arc<Entry>>) -> T) -> T {
+    fn edit<T>(&self, change: impl FnOnce(&mut Vec<Arc<Installed>>) -> T) -> T {
         let _writing = self.writing.lock();
         let mut entries = Vec::clone(&self.entries.load());
         let before = entries.len();
@@ -195,8 +195,9 @@ impl Faults {
     }
 }
 
+/// A fault on the board, with its counters.
 #[derive(Debug)]
-struct Entry {
+struct Installed {
     id: FaultId,
     fault: Fault,
     added_at: SystemTime,
@@ -206,7 +207,7 @@ struct Entry {
     hits: AtomicU64,
 }
 
-impl Entry {
+impl Installed {
     fn is_live(&self, now: Instant) -> bool {
         now < self.expires && self.fault.spec().count.is_none_or(|count| self.hits.load(Relaxed) < count)
     }

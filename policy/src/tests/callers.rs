@@ -18,7 +18,7 @@ fn limited(name: &str, rate: &str) -> Key {
 }
 
 fn admitted(policy: &Policy, name: &str, now: Instant) -> usize {
-    (0..100).filter(|_| policy.key(name).unwrap().admit(now).is_ok()).count()
+    (0..100).filter(|_| policy.key(name).unwrap().count(now).is_ok()).count()
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_whole_period_may_come_at_once_and_then_refills_evenly() {
     let start = Instant::now();
     let after = |seconds| start + Duration::from_secs(seconds);
     assert_eq!(admitted(&policy, "a", start), 6);
-    let denial = policy.key("a").unwrap().admit(after(4)).unwrap_err();
+    let denial = policy.key("a").unwrap().count(after(4)).unwrap_err();
     assert_eq!((denial.reason, denial.retry_after), (Reason::RateLimited, Some(Duration::from_secs(6))));
     assert_eq!(admitted(&policy, "a", after(10)), 1);
     assert_eq!(admitted(&policy, "a", after(3600)), 6);
@@ -118,6 +118,18 @@ fn a_reload_resets_only_the_limits_that_changed() {
     assert_eq!((admitted(&before, "same", now), admitted(&before, "raised", now)), (3, 3));
     let after = Policy::new(&config([], [limited("same", "3/h"), limited("raised", "5/h")]), Some(&before));
     assert_eq!((admitted(&after, "same", now), admitted(&after, "raised", now)), (0, 5));
+}
+
+#[test]
+fn a_look_at_the_limit_counts_nothing_and_agrees_with_the_count() {
+    let policy = Policy::new(&config([], [limited("a", "2/h")]), None);
+    let caller = policy.key("a").unwrap();
+    let now = Instant::now();
+    for _ in 0..2 {
+        assert!((0..10).all(|_| caller.past_limit(now).is_none()));
+        caller.count(now).unwrap();
+    }
+    assert_eq!(caller.past_limit(now), Some(caller.count(now).unwrap_err()));
 }
 
 #[test]
