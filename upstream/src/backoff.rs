@@ -5,8 +5,9 @@ use std::time::Duration;
 /// Something that has worked for this long before it fails again starts over with a short pause.
 pub(crate) const STABLE: Duration = Duration::from_secs(10);
 
+/// An exponential backoff with jitter, starting at 100 ms.
 #[derive(Debug, Default)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     attempts: u32,
 }
 
@@ -20,6 +21,7 @@ impl Backoff {
         pause.mul_f32(1.0 - fastrand::f32() / 5.0)
     }
 
+    /// Starts over with the shortest pause.
     pub fn reset(&mut self) {
         self.attempts = 0;
     }

@@ -5,18 +5,22 @@ use std::{path::PathBuf, sync::Arc};
 use config::{Secret, Transport};
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderValue, Uri};
-use mcp::{ClientInfo, Document, Edits, ListKind, LogLevel, Message, Method, Node, json, mirror::Mirrors, rpc};
+use mcp::{
+    ClientInfo, Document, Edits, ListKind, LogLevel, Message, Method, Node, Revision, json, mirror::Mirrors, rpc,
+};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::{
-    Call, Description, Event, Exchange, Failure, FailureKind, Listing, Notice, Peer, SetupError, Upstream,
+    Call, Description, Event, Exchange, Failure, FailureKind, Interest, Listing, Notice, Peer, SetupError, Upstream,
+    Watch,
     context::{Context, User},
     session::Hello,
 };
 
 /// How many times a modern server may answer `input_required` to one request.
 const MAX_ROUNDS: usize = 16;
+const MAX_UNREAD_CHANGES: usize = 1024;
 
 /// How a [`Client`] presents itself. The first two are raw JSON objects.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +28,7 @@ pub struct ClientOptions {
     pub capabilities: Option<String>,
     pub info: Option<String>,
     pub log_level: Option<LogLevel>,
-    /// Whether to ask a modern server for list changes, which [`Client::notice`] reports.
+    /// Whether to ask a modern server for list changes, which [`Client::list_changed`] reports.
     pub listen: bool,
     pub habits: Habits,
     /// For a user who judges the server: a greeting that names no revision of ours is kept rather than refused, and
@@ -58,7 +62,7 @@ pub struct Client {
     upstream: Arc<Upstream>,
     caller: Arc<str>,
     log_level: Option<LogLevel>,
-    notices: tokio::sync::Mutex<mpsc::Receiver<Notice>>,
+    changes: tokio::sync::Mutex<mpsc::Receiver<ListKind>>,
     /// The `x-mcp-header` arguments of the tools last listed.
     mirrors: Mutex<HashMap<String, Mirrors>>,
 }
@@ -90,22 +94,22 @@ impl Client {
         server.forward_roots = true;
         let capabilities = options.capabilities.as_deref().unwrap_or("{}");
         let hello = Hello::new(ClientInfo { capabilities, info: options.info.as_deref(), log_level: None });
-        let (sender, notices) = mpsc::channel(16);
+        let (sender, changes) = mpsc::channel(MAX_UNREAD_CHANGES);
+        let on_notice = move |notice| {
+            if let Notice::Announced { kind, .. } = notice {
+                _ = sender.try_send(kind);
+            }
+        };
         let user = (User::Sole { listens: options.listen }, hello);
-        let mut context = Context::new(Arc::new(server), &config::Limits::default(), sender, user)?;
+        let mut context = Context::new(Arc::new(server), &config::Limits::default(), on_notice, user)?;
         context.inspects = options.inspects;
         context.origins.iter().for_each(|origin| _ = origin.habits.set(options.habits.clone()));
         let upstream = Upstream::with_context(context);
         let (log_level, mirrors) = (options.log_level, Mutex::default());
-        Ok(Self { upstream, caller: "".into(), log_level, notices: notices.into(), mirrors })
+        Ok(Self { upstream, caller: "".into(), log_level, changes: changes.into(), mirrors })
     }
 
-    /// With [`Client::peer`], for what this type has no shortcut to, such as a watch.
-    pub fn upstream(&self) -> &Arc<Upstream> {
-        &self.upstream
-    }
-
-    pub fn peer(&self) -> Peer<'_> {
+    fn peer(&self) -> Peer<'_> {
         let client = ClientInfo { log_level: self.log_level, ..self.upstream.context.hello.client() };
         Peer { caller: &self.caller, client }
     }
@@ -126,9 +130,24 @@ impl Client {
         Ok(listing)
     }
 
-    /// The next notice. One with a `kind` is the server's `list_changed`.
-    pub async fn notice(&self) -> Option<Notice> {
-        self.notices.lock().await.recv().await
+    /// Waits for the server's next `list_changed`.
+    pub async fn list_changed(&self) -> Option<ListKind> {
+        self.changes.lock().await.recv().await
+    }
+
+    /// Returns once the server has accepted the subscriptions. If it refuses one, the failure has its `reply`.
+    pub async fn watch(&self, interest: Interest) -> Result<Watch, Failure> {
+        self.upstream.watch_unchecked(self.peer(), interest).await
+    }
+
+    /// The revision that the last handshake agreed on.
+    pub fn revision(&self) -> Option<Revision> {
+        self.upstream.health().revision
+    }
+
+    /// Kills the child or closes the session now. [`Client::close`] then returns once the child is reaped.
+    pub fn abort(&self) {
+        self.upstream.abort();
     }
 
     /// Takes raw `params` and returns the raw result. A JSON-RPC error is a failure with a `reply`.
@@ -169,8 +188,16 @@ impl Client {
             Failure::new(FailureKind::Invalid, "the request is not valid", malformed.to_string()).not_run()
         })?;
         let headers = self.mirrored(&request).unwrap_or_default();
-        let call = Call { request: &request, edits: Edits::new(), name: None, headers, peer: self.peer(), fault: None };
-        self.upstream.send(call).await
+        let call = Call {
+            request: &request,
+            edits: Edits::new(),
+            headers,
+            peer: self.peer(),
+            fault: None,
+            task_id: None,
+            still_allowed: &|| true,
+        };
+        self.upstream.send_unchecked(call, None).await
     }
 
     /// Ends the session or the child.
@@ -181,7 +208,7 @@ impl Client {
     async fn round(&self, method: &str, params: &str, handler: &mut impl Handler) -> Result<Message, Failure> {
         let mut exchange = self.send(method, params).await?;
         loop {
-            match exchange.next().await? {
+            match exchange.next(&|| true).await? {
                 Event::Notification(notification) => handler.notification(&notification),
                 Event::Question(question) => {
                     let params = question.request.params().map_or("{}", Node::raw);

@@ -1,18 +1,20 @@
 //! What an upstream shares with its sessions and their tasks.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use config::{Isolation, Transport};
-use mcp::{ListKind, Message};
-use tokio::sync::{Notify, mpsc};
+use mcp::Message;
+use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Failure, FailureKind, Notice, Owner, SetupError,
+    Failure, FailureKind, Notice, SetupError,
     credentials::Credentials,
     mailbox::Watchers,
     net::Origin,
-    notice::Notices,
     redact::Redactor,
     session::{Hello, Verdict},
 };
@@ -33,8 +35,8 @@ pub(crate) struct Context {
     pub redactor: Redactor,
     pub last_child: parking_lot::Mutex<Option<crate::stdio::LastWords>>,
     pub watchers: Watchers,
-    pub notices: Notices,
-    pub announced: crate::announced::Announced,
+    on_notice: Box<dyn Fn(Notice) + Send + Sync>,
+    has_stopped: AtomicBool,
     /// Asks the supervisor to check the upstream now.
     pub doubt: Notify,
     /// Shutdown has begun.
@@ -66,7 +68,7 @@ impl Context {
     pub fn new(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
-        notices: mpsc::Sender<Notice>,
+        on_notice: impl Fn(Notice) + Send + Sync + 'static,
         (user, hello): (User, Hello),
     ) -> Result<Self, SetupError> {
         let origins = match &config.transport {
@@ -86,8 +88,8 @@ impl Context {
             redactor: Redactor::new(&config.transport, &config.sourced),
             last_child: Default::default(),
             watchers: Watchers::default(),
-            notices: Notices::new(notices),
-            announced: Default::default(),
+            on_notice: Box::new(on_notice),
+            has_stopped: false.into(),
             doubt: Notify::new(),
             stopping: aborted.child_token(),
             drained: aborted.child_token(),
@@ -112,12 +114,11 @@ impl Context {
         }
     }
 
-    pub fn changed(&self, owner: Option<Owner>, kind: Option<ListKind>) {
-        self.notices.send(Notice::Changed { upstream: self.name.clone(), owner, kind });
-    }
-
-    pub fn ended(&self, owner: Owner) {
-        self.notices.send(Notice::Ended { upstream: self.name.clone(), owner });
+    /// Calls back at once, so hold no lock that the callback could need. Nothing follows [`Notice::Stopped`].
+    pub fn notify(&self, notice: Notice) {
+        if !self.has_stopped.fetch_or(notice == Notice::Stopped, SeqCst) {
+            (self.on_notice)(notice);
+        }
     }
 
     /// The upstream's words as one short line, without any credential that it was given.

@@ -8,13 +8,15 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use mcp::{Message, Method, Revision, rpc};
+use mcp::{Message, Method, Revision, rpc, translate};
+use policy::Effect;
 use tokio::time::Instant;
 
 use crate::{
-    Call, Event, Failure, FailureKind, Fault, Peer, Upstream,
+    Call, Event, Failure, FailureKind, Peer, Permit, Upstream,
+    call::readmit,
     clock::Clock,
-    fault::Tampering,
+    fault::{self, Tampering},
     resend::{Attempt, Sent, dispatch},
     session::{Lease, Session, Trip, mint_id, within},
 };
@@ -80,10 +82,24 @@ impl Drop for Ticket {
 }
 
 impl Upstream {
+    /// Sends a caller's request, under the name that `permit` allows.
+    ///
     /// Waits for a place, a session and a connection, but not for any answer. The request leaves at the latest when the
-    /// exchange is first polled.
-    pub async fn send(self: &Arc<Self>, mut call: Call<'_>) -> Result<Exchange, Failure> {
-        let (started, peer, fault) = (Instant::now(), call.peer, call.fault.take());
+    /// exchange is first polled. A request that the permit does not cover fails as [`FailureKind::NotPermitted`].
+    pub async fn send(self: &Arc<Self>, permit: &Permit<'_>, mut call: Call<'_>) -> Result<Exchange, Failure> {
+        permit.check_parties(call.peer.caller, &self.context.name)?;
+        let name = permit.bind(call.request, call.task_id, &mut call.edits)?;
+        let name = name.filter(|_| call.request.method() != Some(Method::Complete));
+        self.send_unchecked(call, name).await
+    }
+
+    pub(crate) async fn send_unchecked(
+        self: &Arc<Self>,
+        mut call: Call<'_>,
+        name: Option<&str>,
+    ) -> Result<Exchange, Failure> {
+        let (started, peer, still_allowed) = (Instant::now(), call.peer, call.still_allowed);
+        let fault = call.fault.take().filter(|effect| *effect != Effect::HideTool);
         let mut exchange = Exchange::new(self.admit(peer.caller, fault.as_ref(), started).await?, peer, started);
         if call.request.method() == Some(Method::TaskResult) {
             exchange.clock.allow_silence();
@@ -95,24 +111,27 @@ impl Upstream {
         }
         let lease = match self.open_session(peer) {
             Some(lease) => lease,
-            None => Box::pin(self.wait_for_session(peer)).await?,
+            None => {
+                readmit(still_allowed)?;
+                Box::pin(self.wait_for_session(peer)).await?
+            }
         };
         // Waiting for a place or a child's start does not use up the time that the upstream has to answer.
         exchange.clock.progress(Instant::now());
-        exchange.proceed(dispatch(lease, call).await).map_err(|failure| exchange.fail(failure))?;
+        exchange.proceed(dispatch(lease, call, name).await, still_allowed).map_err(|failure| exchange.fail(failure))?;
         Ok(exchange)
     }
 
     async fn admit(
         self: &Arc<Self>,
         caller: &Arc<str>,
-        fault: Option<&Fault>,
+        fault: Option<&Effect>,
         now: Instant,
     ) -> Result<Ticket, Failure> {
         if fault.is_none() {
             self.standing.breaker.admit(caller, now)?;
         }
-        let place = if fault.is_none_or(Fault::lets_run) { Place::Inside } else { Place::Aside };
+        let place = if fault.is_none_or(fault::lets_run) { Place::Inside } else { Place::Aside };
         if place == Place::Aside {
             self.unmetered.fetch_add(1, Relaxed);
         } else if !self.gate.try_enter() {
@@ -170,26 +189,36 @@ impl Exchange {
     }
 
     /// The next event; a response or a failure is the last. Cancel-safe.
-    pub async fn next(&mut self) -> Result<Event, Failure> {
-        poll_fn(|cx| self.poll_next(cx)).await
+    ///
+    /// `still_allowed` is asked before the request is written or sent again, as is [`Call::still_allowed`].
+    pub async fn next(&mut self, still_allowed: &(dyn Fn() -> bool + Sync)) -> Result<Event, Failure> {
+        poll_fn(|cx| self.poll_next(cx, still_allowed)).await
     }
 
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
-        let outcome = match self.poll_tampered(cx) {
+    fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        still_allowed: &(dyn Fn() -> bool + Sync),
+    ) -> Poll<Result<Event, Failure>> {
+        let outcome = match self.poll_tampered(cx, still_allowed) {
             Poll::Ready(outcome) => outcome.and_then(|event| self.note(event)),
             Poll::Pending => Err(ready!(self.poll_limits(cx))),
         };
         Poll::Ready(outcome.map_err(|failure| self.fail(failure)))
     }
 
-    fn poll_tampered(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+    fn poll_tampered(
+        &mut self,
+        cx: &mut Context<'_>,
+        still_allowed: &(dyn Fn() -> bool + Sync),
+    ) -> Poll<Result<Event, Failure>> {
         loop {
             if let Some(tampering) = &mut self.tampering
                 && let Some(event) = ready!(tampering.poll_delayed(cx))
             {
                 return Poll::Ready(Ok(event));
             }
-            let event = ready!(self.poll_stage(cx))?;
+            let event = ready!(self.poll_stage(cx, still_allowed))?;
             let Some(tampering) = &mut self.tampering else { return Poll::Ready(Ok(event)) };
             if let Some(event) = tampering.apply(event)? {
                 return Poll::Ready(Ok(event));
@@ -198,10 +227,17 @@ impl Exchange {
         }
     }
 
-    fn poll_stage(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+    fn poll_stage(
+        &mut self,
+        cx: &mut Context<'_>,
+        still_allowed: &(dyn Fn() -> bool + Sync),
+    ) -> Poll<Result<Event, Failure>> {
         loop {
             let outcome = match &mut self.stage {
                 Stage::Running(trip, _) => {
+                    if trip.is_unsent() {
+                        readmit(still_allowed)?;
+                    }
                     let polled = trip.poll_next(cx);
                     self.status = trip.status;
                     match ready!(polled) {
@@ -209,7 +245,9 @@ impl Exchange {
                         Err(failure) => self.stumble(failure),
                     }
                 }
-                Stage::Recovering(attempt) => ready!(attempt.as_mut().poll(cx)).and_then(|next| self.proceed(next)),
+                Stage::Recovering(attempt) => {
+                    ready!(attempt.as_mut().poll(cx)).and_then(|next| self.proceed(next, still_allowed))
+                }
                 Stage::Decided(outcome) => {
                     return outcome.take().map_or(Poll::Pending, |outcome| Poll::Ready(*outcome));
                 }
@@ -236,10 +274,16 @@ impl Exchange {
         }
     }
 
-    fn proceed(&mut self, (sent, trip): Attempt) -> Result<(), Failure> {
+    fn proceed(&mut self, (sent, trip): Attempt, still_allowed: &(dyn Fn() -> bool + Sync)) -> Result<(), Failure> {
         (self.id, self.revision, self.status) = (sent.id, sent.revision, None);
         match trip {
-            Ok(trip) => self.stage = Stage::Running(trip, sent),
+            Ok(mut trip) => {
+                readmit(still_allowed)?;
+                match trip.submit(&sent.body) {
+                    Ok(()) => self.stage = Stage::Running(trip, sent),
+                    Err(failure) => self.recover(sent, (failure, Arc::clone(&trip.lease)))?,
+                }
+            }
             Err(setback) => self.recover(sent, setback)?,
         }
         Ok(())
@@ -316,30 +360,26 @@ impl Exchange {
     }
 
     /// Returns whether the call is still to be sent.
-    fn inject(&mut self, fault: Fault, peer: Peer<'_>) -> Result<bool, Failure> {
+    fn inject(&mut self, fault: Effect, peer: Peer<'_>) -> Result<bool, Failure> {
         let upstream = &self.ticket.upstream;
         let outcome = match fault {
-            Fault::Hang => None,
-            Fault::Unreachable => return fault.failure().map_or(Ok(true), Err),
-            Fault::Status { .. } => fault.failure().map(Err),
-            Fault::Result(result) => {
+            Effect::Timeout => None,
+            Effect::Drop => return fault::failure_of(&fault).map_or(Ok(true), Err),
+            Effect::ToolError { message } => {
                 self.id = mint_id();
                 self.status = (!upstream.context.is_stdio()).then_some(200);
-                let response = Message::parse(rpc::result(&self.id.to_string(), &result));
+                let response = Message::parse(rpc::result(&self.id.to_string(), &translate::tool_error(&message)));
                 Some(response.map(Event::Response).map_err(|malformed| Failure::invalid(malformed.to_string())))
             }
-            Fault::ForgetSession => {
+            Effect::ForgetSession => {
                 upstream.forget_session(peer);
                 return Ok(true);
             }
-            Fault::Latency(_)
-            | Fault::LoseReply
-            | Fault::CutStream { .. }
-            | Fault::SlowStream { .. }
-            | Fault::Corrupt => {
+            _ if fault::lets_run(&fault) => {
                 self.tampering = Some(Box::new(Tampering::new(fault)));
                 return Ok(true);
             }
+            _ => fault::failure_of(&fault).map(Err),
         };
         // The result is in the legacy form, to which translation adds what a modern client needs.
         self.revision = Revision::LEGACY;

@@ -28,6 +28,8 @@ pub enum FailureKind {
     Lost,
     /// One of our own limits was reached.
     Overloaded,
+    /// The permit does not cover the request, or the caller lost its access while the request waited. It did not run.
+    NotPermitted,
 }
 
 /// What could still make the request succeed. Anything but `None` means that it certainly did not run.
@@ -90,6 +92,10 @@ impl Failure {
 
     pub(crate) fn overloaded(summary: &'static str, cause: impl Into<String>) -> Self {
         Self::new(FailureKind::Overloaded, summary, cause)
+    }
+
+    pub(crate) fn not_permitted(cause: &'static str) -> Self {
+        Self::new(FailureKind::NotPermitted, "the request is not permitted", cause)
     }
 
     pub(crate) fn stopped() -> Self {

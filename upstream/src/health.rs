@@ -69,6 +69,10 @@ impl Condition {
         self.state.lock().clone()
     }
 
+    pub fn status(&self) -> Status {
+        self.state.lock().status
+    }
+
     pub fn outage(&self) -> Option<Failure> {
         if self.down.load(Relaxed) { self.state.lock().outage.clone() } else { None }
     }

@@ -7,11 +7,10 @@
 //!   it on a `session`, which is a child process, a legacy session, or just a modern server's address.
 //! - Bytes travel through `net` or `stdio`, with `credentials` and within a `budget`. A `failure` says whether the call
 //!   may have run, in words that `redact` has cleaned.
-//! - Between calls: `supervise` keeps `health`; `list`, `notice` and `announced` feed the catalog; `watch` and `mailbox`
+//! - Between calls: `supervise` keeps `health`; `list` and `notice` feed the catalog; `watch` and `mailbox`
 //!   carry what belongs to no call. They share a `context`.
 //! - For commands: `client`, the connection test in `probe`, and the stdio [`bridge`].
 
-mod announced;
 mod backoff;
 mod breaker;
 pub mod bridge;
@@ -30,6 +29,7 @@ mod list;
 mod mailbox;
 mod net;
 mod notice;
+mod permit;
 mod probe;
 mod redact;
 mod resend;
@@ -39,16 +39,17 @@ mod supervise;
 mod upstream;
 mod watch;
 
+pub use backoff::Backoff;
 pub use budget::buffered_bytes;
 pub use call::{Call, Event, Peer};
 pub use client::{Client, ClientOptions, Habits, Handler};
-pub use credentials::{ListingTurn, oauth};
+pub use credentials::oauth;
 pub use exchange::Exchange;
 pub use failure::{Failure, FailureKind, SetupError};
-pub use fault::Fault;
 pub use health::{Health, Status};
 pub use list::Listing;
 pub use notice::{Notice, Owner};
+pub use permit::{Permit, Topic};
 pub use probe::{Probe, ProbedTool, Stage, Timings, probe};
 pub use session::{Description, Question, Responder};
 pub use stdio::Process;

@@ -1,75 +1,33 @@
-//! An upstream's lists, and when to fetch them again.
+//! An upstream's lists.
 
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use mcp::{ListKind, rpc};
-use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use tokio::time::Instant;
 
 use crate::{
     Failure, FailureKind, Owner, Upstream,
-    backoff::Backoff,
     failure::Remedy,
     session::{Checkup, Session, within},
 };
 
 const MAX_PAGES: usize = 10_000;
-/// However short its time to live, a list is fetched no more often than this.
-const FRESH_AT_LEAST: Duration = Duration::from_secs(2);
-/// How often a list with no time to live is fetched: where changes are not announced, and in case one was missed.
-const POLL: Duration = Duration::from_secs(30);
-const POLL_ANNOUNCED: Duration = Duration::from_mins(10);
 
+/// All pages of one list.
 #[derive(Debug, Default)]
 pub struct Listing {
     pub items: Vec<Box<RawValue>>,
     /// The shortest of the pages' cache hints.
     pub ttl: Option<Duration>,
-}
-
-/// When each of our own connection's lists goes stale.
-#[derive(Default)]
-pub(crate) struct Schedule(Mutex<[Plan; 4]>);
-
-#[derive(Default)]
-struct Plan {
-    due: Option<Instant>,
-    backoff: Backoff,
-    /// Why the last fetch failed, if it did.
-    failure: Option<Failure>,
-}
-
-impl Schedule {
-    fn fetched(&self, kind: ListKind, fresh_for: Duration) {
-        let fresh_for = fresh_for.mul_f32(1.0 + fastrand::f32() / 10.0);
-        self.0.lock()[kind as usize] = Plan { due: Some(Instant::now() + fresh_for), ..Plan::default() };
-    }
-
-    fn failed(&self, kind: ListKind, failure: &Failure) {
-        let Plan { due, backoff, failure: last } = &mut self.0.lock()[kind as usize];
-        *last = Some(failure.clone());
-        let asked = match failure.kind {
-            FailureKind::RateLimited { retry_after: Some(wait) } => wait.min(POLL_ANNOUNCED),
-            _ => Duration::ZERO,
-        };
-        *due = Some(Instant::now() + backoff.next(POLL).max(asked));
-    }
-
-    pub fn take_due(&self, now: Instant) -> Vec<ListKind> {
-        let mut schedule = self.0.lock();
-        ListKind::ALL
-            .into_iter()
-            .filter(|kind| schedule[*kind as usize].due.take_if(|due| *due <= now).is_some())
-            .collect()
-    }
+    /// Whether the server's capabilities name the list. If not, it was not asked for and is empty.
+    pub is_advertised: bool,
+    /// Whether the server will announce changes to the list.
+    pub is_announced: bool,
 }
 
 impl Upstream {
     /// Every page of a list, from our own connection or from `owner`'s. One that is not advertised is empty.
-    ///
-    /// A [`Notice::Changed`](crate::Notice) follows when our own connection's list goes stale, or is worth another try.
     pub async fn list(&self, kind: ListKind, owner: Option<&Owner>) -> Result<Listing, Failure> {
         if let Some(owner) = owner {
             let session = self.table.owned_by(owner).await.ok_or_else(|| Failure::lost("that session has ended"))?;
@@ -84,23 +42,7 @@ impl Upstream {
             session = self.own_session().await?;
             outcome = fetch(&session, kind).await;
         }
-        match &outcome {
-            Ok(listing) if advertises(&session, kind) => {
-                let longest = if session.announces(kind) { POLL_ANNOUNCED } else { POLL };
-                let ttl = listing.ttl.filter(|ttl| !ttl.is_zero());
-                self.schedule.fetched(kind, ttl.map_or(longest, |ttl| ttl.clamp(FRESH_AT_LEAST, POLL_ANNOUNCED)));
-            }
-            Ok(_) => {}
-            Err(failure) => {
-                self.schedule.failed(kind, failure);
-                self.context.doubt.notify_one();
-            }
-        }
-        outcome
-    }
-
-    pub fn last_failure_of(&self, kind: ListKind) -> Option<Failure> {
-        self.schedule.0.lock()[kind as usize].failure.clone()
+        outcome.inspect_err(|_| self.context.doubt.notify_one())
     }
 
     pub(crate) async fn is_worth_renewing(&self, session: &Arc<Session>, failure: &Failure) -> bool {
@@ -113,19 +55,16 @@ impl Upstream {
     }
 }
 
-fn advertises(session: &Session, kind: ListKind) -> bool {
-    session.description().is_some_and(|description| description.has(&[kind.capability()]))
-}
-
 async fn fetch(session: &Arc<Session>, kind: ListKind) -> Result<Listing, Failure> {
-    if !advertises(session, kind) {
+    if !session.description().is_some_and(|description| description.has(&[kind.capability()])) {
         return Ok(Listing::default());
     }
-    match within(session.context.config.timeout, pages(session, kind)).await {
+    let listing = match within(session.context.config.timeout, pages(session, kind)).await {
         // Many servers that have resources know nothing of templates.
-        Err(failure) if failure.code() == Some(rpc::METHOD_NOT_FOUND) => Ok(Listing::default()),
-        outcome => outcome,
-    }
+        Err(failure) if failure.code() == Some(rpc::METHOD_NOT_FOUND) => Listing::default(),
+        outcome => outcome?,
+    };
+    Ok(Listing { is_advertised: true, is_announced: session.announces(kind), ..listing })
 }
 
 async fn pages(session: &Arc<Session>, kind: ListKind) -> Result<Listing, Failure> {

@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use mcp::{Document, ListKind, Revision};
 use serde::{Deserialize, Serialize};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 
 use crate::{Failure, Upstream, context::Context, session::within};
 
@@ -63,8 +60,7 @@ pub struct ProbedTool {
 
 /// Reaches the server as the gateway would, on a connection or child of its own, which is gone on return.
 pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits) -> Probe {
-    let (notices, _unread) = mpsc::channel(16);
-    let upstream = match Upstream::new(config, limits, notices) {
+    let upstream = match Upstream::new(config, limits, drop) {
         Ok(upstream) => upstream,
         Err(error) => return Probe { cause: Some(error.to_string()), ..Probe::default() },
     };

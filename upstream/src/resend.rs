@@ -21,7 +21,7 @@ pub(crate) const MAX_RESENDS: u8 = 3;
 pub(crate) struct Sent {
     pub id: u64,
     pub revision: Revision,
-    body: Bytes,
+    pub body: Bytes,
     headers: HeaderMap,
     log_level: Option<LogLevel>,
     resends: u8,
@@ -31,8 +31,8 @@ pub(crate) struct Sent {
 /// A call that has left, or that failed to on this session.
 pub(crate) type Attempt = (Sent, Result<Trip, (Failure, Arc<Session>)>);
 
-pub(crate) async fn dispatch(lease: Lease, call: Call<'_>) -> Attempt {
-    let Call { request, edits, name, headers, peer, .. } = call;
+pub(crate) async fn dispatch(lease: Lease, call: Call<'_>, name: Option<&str>) -> Attempt {
+    let Call { request, edits, headers, peer, .. } = call;
     let (id, revision, log_level) = (mint_id(), lease.revision().unwrap_or(Revision::MODERN), peer.client.log_level);
     if let Some(level) = log_level.filter(|level| lease.logs_less_than(*level)) {
         Box::pin(lease.raise_log_level(level)).await;
@@ -51,7 +51,7 @@ pub(crate) async fn dispatch(lease: Lease, call: Call<'_>) -> Attempt {
     let session = Arc::clone(&lease);
     let outgoing =
         Request { id, revision: Some(revision), role, source: request, body: &body, name, headers: &headers };
-    let trip = Trip::start(lease, outgoing).await.map_err(|failure| (failure, session));
+    let trip = Trip::prepare(lease, outgoing).await.map_err(|failure| (failure, session));
     (Sent { id, revision, body, headers, log_level, resends: 0, renewals: 0 }, trip)
 }
 
@@ -92,9 +92,16 @@ impl Sent {
         };
         let peer = Peer { caller: &caller, client };
         let lease = upstream.session_for(peer).await?;
-        let call =
-            Call { request: &request, edits: Edits::new(), name: None, headers: self.headers, peer, fault: None };
-        let (sent, trip) = dispatch(lease, call).await;
+        let call = Call {
+            request: &request,
+            edits: Edits::new(),
+            headers: self.headers,
+            peer,
+            fault: None,
+            task_id: None,
+            still_allowed: &|| true,
+        };
+        let (sent, trip) = dispatch(lease, call, None).await;
         Ok((Self { resends: self.resends, renewals: self.renewals, ..sent }, trip))
     }
 }

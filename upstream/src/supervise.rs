@@ -8,7 +8,7 @@ use std::{
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
-    Failure, FailureKind, Status, Upstream,
+    Failure, FailureKind, Upstream,
     backoff::Backoff,
     net::Origin,
     session::{Checkup, Handshake, Session},
@@ -153,9 +153,6 @@ impl Upstream {
             self.table.sweep(config.idle_timeout);
             if let Some(cutoff) = now.checked_sub(config.breaker.cooldown + GRUDGE) {
                 self.standing.breaker.forget_before(cutoff);
-            }
-            if self.standing.condition.state().status == Status::Ready {
-                self.schedule.take_due(now).into_iter().for_each(|kind| self.context.changed(None, Some(kind)));
             }
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use config::Isolation;
 use mcp::{ClientInfo, Message, Method};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::time::Instant;
 
 use crate::{
     Description, Failure, Health, Notice, Peer, SetupError, Status,
@@ -18,7 +18,6 @@ use crate::{
     context::{Context, User},
     gate::Gate,
     health::Condition,
-    list::Schedule,
     session::{Hello, Lease, Slot, Table},
 };
 
@@ -31,7 +30,6 @@ pub struct Upstream {
     pub(crate) gate: Gate,
     /// Calls that a fault keeps waiting, outside the gate.
     pub(crate) unmetered: AtomicUsize,
-    pub(crate) schedule: Schedule,
     pub(crate) supervised: AtomicBool,
 }
 
@@ -80,17 +78,21 @@ impl Standing {
         if status == Status::Ready {
             self.breaker.forget_before(Instant::now());
         }
-        self.context.changed(None, None);
+        self.context.notify(Notice::Stale { owner: None });
         true
     }
 }
 
 impl Upstream {
     /// Reads the files that TLS needs, and does not yet reach the server.
+    ///
+    /// `on_notice` is called synchronously, from any thread. It may call [`Self::owner_of`], [`Self::status`],
+    /// [`Self::health`] and [`Self::credential_failure`], and none of those four calls it. Any other method may, and
+    /// so may dropping an [`Exchange`](crate::Exchange), a [`Watch`](crate::Watch) or a question.
     pub fn new(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
-        notices: mpsc::Sender<Notice>,
+        on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, SetupError> {
         // Some servers list a tool only to clients that could answer its questions.
         let capabilities = match (config.isolation, config.forward_roots) {
@@ -99,7 +101,7 @@ impl Upstream {
             (Isolation::Caller, true) => r#"{"sampling":{},"elicitation":{"form":{},"url":{}},"roots":{}}"#,
         };
         let hello = Hello::new(ClientInfo { capabilities, ..ClientInfo::default() });
-        Ok(Self::with_context(Context::new(config, limits, notices, (User::Gateway, hello))?))
+        Ok(Self::with_context(Context::new(config, limits, on_notice, (User::Gateway, hello))?))
     }
 
     pub(crate) fn with_context(context: Context) -> Arc<Self> {
@@ -119,7 +121,6 @@ impl Upstream {
             }),
             gate: Gate::new(config.max_concurrent, config.max_queued),
             unmetered: 0.into(),
-            schedule: Schedule::default(),
             supervised: false.into(),
             context,
         })
@@ -145,7 +146,12 @@ impl Upstream {
 
     /// The session that would serve this peer, if it has one of its own.
     pub fn owner_of(&self, peer: Peer<'_>) -> Option<crate::Owner> {
-        self.private_session(peer)?.owner.clone()
+        self.table.session(self.key(peer)?)?.owner.clone()
+    }
+
+    /// The status alone, which is cheaper than [`Self::health`].
+    pub fn status(&self) -> Status {
+        self.standing.condition.status()
     }
 
     pub fn health(&self) -> Health {
@@ -177,7 +183,7 @@ impl Upstream {
         self.table.sessions().into_iter().chain(self.own.session()).for_each(|session| session.retire());
         context.tasks.close();
         context.tasks.wait().await;
-        context.notices.close();
+        context.notify(Notice::Stopped);
     }
 
     /// Kills children and closes sessions now, and fails exchanges within a second. A `shutdown` that is under way, or
@@ -208,7 +214,7 @@ impl Upstream {
         let report = move |outcome: Result<&Lease, &Failure>| {
             outcome.iter().for_each(|session| standing.connected(session));
             if !standing.set(outcome.err().cloned()) && outcome.is_ok() {
-                standing.context.changed(None, None);
+                standing.context.notify(Notice::Stale { owner: None });
             }
         };
         self.own.open(&self.context, report).await

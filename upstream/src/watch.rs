@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Event, Failure, FailureKind, Peer, Upstream,
+    Event, Failure, FailureKind, Peer, Topic, Upstream,
     backoff::Backoff,
     context::{Context, User},
     mailbox::{Mailbox, Seat},
@@ -65,17 +65,50 @@ impl std::fmt::Debug for Watch {
 }
 
 impl Upstream {
-    /// Returns once the upstream has accepted the subscriptions. If it refuses one, the failure has its `reply`.
-    pub async fn watch(self: &Arc<Self>, peer: Peer<'_>, interest: Interest) -> Result<Watch, Failure> {
-        let (context, mailbox) = (self.context.clone(), Arc::<Mailbox>::default());
-        let caller = (context.user == User::Gateway).then(|| peer.caller.clone());
-        let seat = interest.unsolicited.then(|| context.watchers.join(caller, peer.client.capabilities, &mailbox));
-        let mut watch = Watch { declined: Vec::new(), context, mailbox: mailbox.clone(), seat, _keeper: None };
-        if let Some(level) = peer.client.log_level.filter(|_| interest.unsolicited)
+    /// Subscribes to resources and tasks, and returns once the upstream has accepted. If it refuses one, the failure
+    /// has its `reply`. A topic that its permit does not cover fails as [`FailureKind::NotPermitted`].
+    pub async fn watch(self: &Arc<Self>, peer: Peer<'_>, topics: &[Topic]) -> Result<Watch, Failure> {
+        let mut interest = Interest::default();
+        for topic in topics {
+            topic.check(peer.caller, &self.context.name)?;
+            match &topic.task_id {
+                Some(id) => interest.task_ids.push(id.clone()),
+                None => interest.uris.push(topic.permit.action().name.into()),
+            }
+        }
+        self.watch_unchecked(peer, interest).await
+    }
+
+    /// Hears the logs, questions and task messages of the caller's own session, whenever it has one. Starts none.
+    pub async fn watch_unsolicited(self: &Arc<Self>, peer: Peer<'_>) -> Watch {
+        let mut watch = self.empty_watch();
+        let caller = (self.context.user == User::Gateway).then(|| peer.caller.clone());
+        watch.seat = Some(self.context.watchers.join(caller, peer.client.capabilities, &watch.mailbox));
+        if let Some(level) = peer.client.log_level
             && let Some(session) = self.private_session(peer).filter(|session| session.logs_less_than(level))
         {
             Box::pin(session.raise_log_level(level)).await;
         }
+        watch
+    }
+
+    fn empty_watch(&self) -> Watch {
+        Watch {
+            declined: Vec::new(),
+            context: self.context.clone(),
+            mailbox: Arc::default(),
+            seat: None,
+            _keeper: None,
+        }
+    }
+
+    pub(crate) async fn watch_unchecked(
+        self: &Arc<Self>,
+        peer: Peer<'_>,
+        interest: Interest,
+    ) -> Result<Watch, Failure> {
+        let mut watch = if interest.unsolicited { self.watch_unsolicited(peer).await } else { self.empty_watch() };
+        let mailbox = watch.mailbox.clone();
         if !(interest.uris.is_empty() && interest.task_ids.is_empty()) {
             let (caller, hello) = (peer.caller.clone(), Hello::new(peer.client));
             let keeper = Keeper { upstream: self.clone(), caller, hello, interest, mailbox };

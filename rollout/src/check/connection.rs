@@ -149,7 +149,7 @@ impl Connection {
     }
 
     pub fn is_modern(&self) -> bool {
-        self.client.upstream().health().revision.is_some_and(mcp::Revision::is_modern)
+        self.client.revision().is_some_and(mcp::Revision::is_modern)
     }
 
     pub async fn call(
@@ -216,7 +216,7 @@ impl Connection {
     pub async fn close(&self) {
         const PATIENCE: Duration = Duration::from_secs(1);
         if tokio::time::timeout(PATIENCE, self.client.close()).await.is_err() {
-            self.client.upstream().abort();
+            self.client.abort();
             _ = tokio::time::timeout(PATIENCE, self.client.close()).await;
         }
     }

@@ -155,7 +155,7 @@ impl<'a> Run<'a> {
                 return Err(Stop::Failed(format!("got {greeting}: {help}")));
             }
             greeting.result()?;
-            let revision = self.usual()?.client.upstream().health().revision;
+            let revision = self.usual()?.client.revision();
             Ok(revision.map(|revision| format!("it speaks {revision}")).unwrap_or_default())
         };
         self.check(format_args!("accepts the key `{key}`"), greet).await

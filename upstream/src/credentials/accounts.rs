@@ -13,15 +13,10 @@ use arc_swap::ArcSwap;
 use config::{CallerHeader, CallerSecrets, Secret};
 use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, Method};
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Credentials;
-use crate::{Description, Failure, FailureKind, Owner, Peer, Upstream, failure::Remedy};
-
-/// How soon a caller's lists are fetched again: after a success, and after a failure.
-const LISTS_LAST: Duration = Duration::from_secs(30);
-const FAILURE_LASTS: Duration = Duration::from_secs(1);
+use crate::{Description, Failure, FailureKind, Notice, Owner, Peer, Upstream, failure::Remedy};
 
 pub(crate) struct Accounts {
     headers: Vec<CallerHeader>,
@@ -36,10 +31,6 @@ pub(crate) struct Account {
     headers: Result<HeaderMap, String>,
     /// The caller's secret has changed since, and may now be another user's.
     is_superseded: AtomicBool,
-    /// Held while its lists are fetched.
-    turn: Arc<tokio::sync::Mutex<()>>,
-    /// When they last were, and how that failed.
-    listed: Mutex<Option<(Instant, Option<Failure>)>>,
     created: Instant,
 }
 
@@ -60,9 +51,8 @@ impl Accounts {
     }
 
     fn open(&self, key: Option<Arc<str>>, actor: Option<Arc<str>>) -> Arc<Account> {
-        let (is_superseded, turn, listed) = Default::default();
         let (headers, created) = (self.headers_of(key.as_deref(), actor.as_deref()), Instant::now());
-        Arc::new(Account { key, actor, headers, is_superseded, turn, listed, created })
+        Arc::new(Account { key, actor, headers, is_superseded: false.into(), created })
     }
 
     fn headers_of(&self, key: Option<&str>, actor: Option<&str>) -> Result<HeaderMap, String> {
@@ -77,6 +67,10 @@ impl Accounts {
         };
         self.headers.iter().map(header).collect()
     }
+}
+
+fn supersede(account: &mut Arc<Account>, new: Arc<Account>) {
+    std::mem::replace(account, new).is_superseded.store(true, Relaxed);
 }
 
 fn no_credential(cause: &str) -> Failure {
@@ -99,38 +93,25 @@ impl Account {
     }
 }
 
-/// The right to fetch one caller's lists.
-pub struct ListingTurn {
-    account: Arc<Account>,
-    _turn: tokio::sync::OwnedMutexGuard<()>,
-}
-
-impl ListingTurn {
-    pub fn end(self, failure: Option<Failure>) {
-        *self.account.listed.lock() = Some((Instant::now(), failure));
-    }
-}
-
 /// These do nothing for an upstream that is not personal.
 impl Upstream {
     fn accounts(&self) -> Option<&Accounts> {
         if let Credentials::Personal(accounts) = &self.context.credentials { Some(accounts) } else { None }
     }
 
-    fn account(&self, caller: &str) -> Option<Arc<Account>> {
-        self.accounts()?.callers.get(caller).map(|account| account.clone())
-    }
-
     /// Ends the sessions of those callers whose secret has changed, and no others.
     pub fn set_caller_secrets(&self, secrets: &CallerSecrets) {
         let Some(accounts) = self.accounts() else { return };
         accounts.secrets.store(secrets.clone());
+        let mut changed = Vec::new();
         for mut entry in accounts.callers.iter_mut() {
             let (caller, account) = entry.pair_mut();
             if accounts.headers_of(account.key.as_deref(), account.actor.as_deref()) != account.headers {
-                self.supersede(caller, account, accounts.open(account.key.clone(), account.actor.clone()));
+                supersede(account, accounts.open(account.key.clone(), account.actor.clone()));
+                changed.push(caller.clone());
             }
         }
+        changed.iter().for_each(|caller| self.credential_changed(caller));
     }
 
     /// Says whose secrets a caller uses. Until then, it has none.
@@ -143,36 +124,20 @@ impl Upstream {
         let open = || accounts.open(key.clone(), actor.clone());
         let mut account = accounts.callers.entry(caller.clone()).or_insert_with(open);
         if !is_current(&account) {
-            self.supersede(caller, &mut account, open());
+            supersede(&mut account, open());
+            drop(account);
+            self.credential_changed(caller);
         }
     }
 
-    fn supersede(&self, caller: &str, account: &mut Arc<Account>, new: Arc<Account>) {
-        std::mem::replace(account, new).is_superseded.store(true, Relaxed);
+    fn credential_changed(&self, caller: &Arc<str>) {
         self.table.sessions_of(caller).iter().for_each(|session| session.retire());
+        self.context.notify(Notice::CredentialChanged(caller.clone()));
     }
 
-    /// Why the caller has no lists, or why they could not be fetched the last time.
-    pub fn failure_for(&self, caller: &str) -> Option<Failure> {
-        let account = self.account(caller)?;
-        let missing = account.headers.as_ref().err().map(|cause| no_credential(cause));
-        missing.or_else(|| account.listed.lock().as_ref()?.1.clone())
-    }
-
-    /// Whether fetching the caller's lists is worth it now.
-    pub fn is_due_for_listing(&self, caller: &str, has_lists: bool) -> bool {
-        self.account(caller).filter(|account| account.headers.is_ok()).is_some_and(|account| {
-            match &*account.listed.lock() {
-                Some((at, Some(_))) => at.elapsed() >= FAILURE_LASTS,
-                Some((at, None)) => !has_lists || at.elapsed() >= LISTS_LAST,
-                None => true,
-            }
-        })
-    }
-
-    pub async fn listing_turn(&self, caller: &str) -> Option<ListingTurn> {
-        let account = self.account(caller)?;
-        Some(ListingTurn { _turn: account.turn.clone().lock_owned().await, account })
+    /// Why the caller has no credential of its own, if it was introduced and has none.
+    pub fn credential_failure(&self, caller: &str) -> Option<Failure> {
+        self.accounts()?.callers.get(caller)?.headers.as_ref().err().map(|cause| no_credential(cause))
     }
 
     /// Opens the peer's own session.
@@ -193,11 +158,19 @@ impl Upstream {
             }
             let pause = if outage.is_some() { Duration::from_secs(1) } else { self.config().health_interval };
             self.standing.set(outage);
-            // An account that nothing holds has no session and no listing under way.
+            // An account that nothing holds has no session.
             let is_kept = |account: &Arc<Account>| {
                 Arc::strong_count(account) > 1 || account.created.elapsed() < Duration::from_hours(1)
             };
-            self.accounts().inspect(|accounts| accounts.callers.retain(|_, account| is_kept(account)));
+            let mut forgotten = Vec::new();
+            if let Some(accounts) = self.accounts() {
+                accounts.callers.retain(|caller, account| {
+                    let keep = is_kept(account);
+                    forgotten.extend((!keep).then(|| caller.clone()));
+                    keep
+                });
+            }
+            forgotten.into_iter().for_each(|caller| self.context.notify(Notice::CredentialChanged(caller)));
             sleep(Duration::from_millis(200)).await;
             _ = timeout(pause, self.context.doubt.notified()).await;
         }

@@ -12,7 +12,6 @@ use std::sync::Arc;
 use config::Transport;
 use http::{HeaderMap, header::AUTHORIZATION};
 
-pub use self::accounts::ListingTurn;
 pub(crate) use self::tokens::Token;
 use self::{
     accounts::{Account, Accounts},

@@ -66,6 +66,11 @@ impl Reply {
         self.status
     }
 
+    /// Whether the request has yet to be written, which the first poll does.
+    pub fn is_unsent(&self) -> bool {
+        matches!(self.stage, Stage::Head { written: false, .. })
+    }
+
     pub fn is_stream(&self) -> bool {
         matches!(self.stage, Stage::Events { .. })
     }

@@ -51,7 +51,9 @@ impl Session {
         let body = Bytes::from(translate::request(&source, Edits::new(), to));
         let request =
             Request { id, revision, role, source: &source, body: &body, name: None, headers: &HeaderMap::new() };
-        Trip::start(Lease::weak(self.clone()), request).await
+        let mut trip = Trip::prepare(Lease::weak(self.clone()), request).await?;
+        trip.submit(&body)?;
+        Ok(trip)
     }
 
     /// Returns a result. A JSON-RPC error is a failure.

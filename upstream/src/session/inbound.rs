@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcp::{Document, Edits, Kind, ListKind, Malformed, Message, Method, Node, meta, rpc};
 
 use super::{Lease, Question, Session, router::HOLD};
-use crate::{Event, Failure, FailureKind, clock::Pause};
+use crate::{Event, Failure, FailureKind, Notice, clock::Pause};
 
 /// An id or progress token that could be one of ours.
 pub(super) fn minted(value: Option<Node<'_>>) -> Option<u64> {
@@ -108,8 +108,7 @@ impl Session {
         let mut lists = ListKind::ALL.into_iter().filter(|kind| method == Some(kind.changed())).peekable();
         if lists.peek().is_some() {
             for kind in lists {
-                self.context.announced.note(self.owner.clone(), kind);
-                self.context.changed(self.owner.clone(), Some(kind));
+                self.context.notify(Notice::Announced { owner: self.owner.clone(), kind });
             }
         } else if method == Some(Method::ResourceUpdated) && !self.context.inspects {
             self.subscriptions.deliver(&notification);

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{Link, Session};
 use crate::{
-    Event, Failure, FailureKind,
+    Event, Failure, FailureKind, Notice,
     backoff::Backoff,
     context::User,
     net::{Bookmark, Reply, Route},
@@ -182,7 +182,7 @@ impl Session {
 
     fn missed_changes(&self) {
         if ListKind::ALL.into_iter().any(|kind| self.advertises_changes(kind)) {
-            self.context.changed(self.owner.clone(), None);
+            self.context.notify(Notice::Stale { owner: self.owner.clone() });
         }
     }
 

@@ -40,7 +40,7 @@ pub use self::{
     question::{Question, Responder},
 };
 use crate::{
-    Failure, Owner,
+    Failure, Notice, Owner,
     clock::Pause,
     context::{Context, User},
     net::Route,
@@ -168,9 +168,9 @@ impl Session {
         self.owner.is_some() || self.context.user != User::Gateway
     }
 
-    pub fn lease(self: &Arc<Self>) -> Option<Lease> {
-        let lease = Lease::new(self.clone());
-        (!self.is_withdrawn()).then_some(lease)
+    pub fn lease(self: Arc<Self>) -> Option<Lease> {
+        let lease = Lease::new(self);
+        (!lease.is_withdrawn()).then_some(lease)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -227,7 +227,7 @@ impl Session {
         }
         self.on_closed.cancel();
         if let (Some(owner), Some(_)) = (&self.owner, self.revision()) {
-            self.context.ended(owner.clone());
+            self.context.notify(Notice::Ended(owner.clone()));
         }
         if matches!(self.link, Link::Http(_)) && self.is_stateful() && !self.lost.load(Relaxed) {
             self.in_background(|session| async move {

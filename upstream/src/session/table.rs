@@ -53,7 +53,7 @@ impl Slot {
     }
 
     pub fn lease(&self) -> Option<Lease> {
-        self.current.load().as_ref()?.lease()
+        self.session()?.lease()
     }
 
     pub fn session(&self) -> Option<Arc<Session>> {
@@ -67,12 +67,16 @@ impl Slot {
         context: &Arc<Context>,
         report: impl FnOnce(Result<&Lease, &Failure>) + Send + 'static,
     ) -> Result<Lease, Failure> {
-        let opening = {
-            let mut state = self.state.lock();
+        let opening = loop {
+            // Dropping a lease can close its session and send a notice, so none is taken under the lock.
             if let Some(lease) = self.lease() {
                 return Ok(lease);
             }
-            match (&state.opening, &state.failed) {
+            let mut state = self.state.lock();
+            if self.session().is_some() {
+                continue;
+            }
+            break match (&state.opening, &state.failed) {
                 (Some(opening), _) => opening.clone(),
                 (None, Some((failure, until))) if Instant::now() < *until => return Err(failure.clone()),
                 (None, _) => {
@@ -84,7 +88,7 @@ impl Slot {
                         receiver.map(|outcome| outcome.unwrap_or_else(|_| Err(Failure::stopped().into_outage())));
                     state.opening.insert(outcome.boxed().shared()).clone()
                 }
-            }
+            };
         };
         opening.await
     }
@@ -153,8 +157,8 @@ impl Slot {
         self.session().is_some() || self.state.lock().opening.is_some()
     }
 
-    /// Retires a session that has gone unused for `idle`. Returns whether the slot has anything left to remember.
-    fn sweep(&self, idle: Duration, now: Instant) -> bool {
+    /// Withdraws a session that has gone unused for `idle`, and adds it to `expired`. Returns whether the slot has anything left to remember.
+    fn sweep(&self, idle: Duration, now: Instant, expired: &mut Vec<Arc<Session>>) -> bool {
         let mut state = self.state.lock();
         let Some(session) = self.session() else {
             let last_news = state.failed.as_ref().map(|(_, until)| *until).or(state.opened);
@@ -164,7 +168,8 @@ impl Slot {
             state.idle_since = None;
         }
         if !session.is_busy() && now >= *state.idle_since.get_or_insert(now) + idle {
-            session.retire();
+            session.withdraw();
+            expired.push(session);
         }
         true
     }
@@ -184,7 +189,11 @@ type Key<'a> = (&'a Arc<str>, Option<&'a str>);
 
 impl Table {
     pub fn lease(&self, key: Key<'_>) -> Option<Lease> {
-        self.with(key, |slot| slot.lease())?
+        self.session(key)?.lease()
+    }
+
+    pub fn session(&self, key: Key<'_>) -> Option<Arc<Session>> {
+        self.with(key, |slot| slot.session())?
     }
 
     fn with<T>(&self, (caller, capabilities): Key<'_>, act: impl FnOnce(&Arc<Slot>) -> T) -> Option<T> {
@@ -227,7 +236,10 @@ impl Table {
 
     pub fn sweep(&self, idle: Duration) {
         let now = Instant::now();
-        self.retain(|slot| slot.sweep(idle, now));
+        let mut expired = Vec::new();
+        self.retain(|slot| slot.sweep(idle, now, &mut expired));
+        // Closing sends a notice, which must not happen under the map's locks.
+        expired.iter().for_each(Session::retire);
     }
 
     pub fn sessions_of(&self, caller: &str) -> Vec<Arc<Session>> {
@@ -241,7 +253,7 @@ impl Table {
     }
 
     /// A slot that someone holds is about to be filled, and stays.
-    fn retain(&self, keep: impl Fn(&Slot) -> bool) {
+    fn retain(&self, mut keep: impl FnMut(&Slot) -> bool) {
         if self.slots.load(Relaxed) == 0 {
             return;
         }

@@ -101,7 +101,13 @@ struct Rare {
 }
 
 impl Trip {
-    pub async fn start(lease: Lease, request: Request<'_>) -> Result<Self, Failure> {
+    /// Waits for a token and a connection, or for room in a child's input. Nothing is sent before [`Self::submit`].
+    pub async fn prepare(lease: Lease, request: Request<'_>) -> Result<Self, Failure> {
+        if let Link::Child(outbox) = &lease.link
+            && outbox.is_congested()
+        {
+            Box::pin(outbox.room(lease.context.config.timeout)).await?;
+        }
         let has_inbox = match &lease.link {
             Link::Http(_) => match request.role {
                 Role::Call { wants_progress, .. } => {
@@ -117,16 +123,26 @@ impl Trip {
         let (id, role, is_modern) = (request.id, request.role, request.revision.is_some_and(Revision::is_modern));
         let mut trip =
             Self { lease, id, role, is_modern, has_inbox, is_open: false, status: None, reply: None, rare: None };
-        match &trip.lease.link {
-            Link::Child(outbox) => outbox.push(request.body, Some(id))?,
-            Link::Http(route) | Link::OldSse(route) => {
-                let headers = request.http_headers(route);
-                trip.reply = Some(route.start(http::Method::POST, headers, request.body.clone()).await?);
-            }
+        if let Some(route) = trip.lease.route() {
+            let headers = request.http_headers(route);
+            trip.reply = Some(route.start(http::Method::POST, headers, request.body.clone()).await?);
+        }
+        Ok(trip)
+    }
+
+    /// Hands the prepared request to a child. Over HTTP, it is written at the first poll.
+    pub fn submit(&mut self, body: &[u8]) -> Result<(), Failure> {
+        if let Link::Child(outbox) = &self.lease.link {
+            outbox.push(body, Some(self.id))?;
         }
         // A handshake cannot be cancelled.
-        trip.is_open = trip.lease.revision().is_some();
-        Ok(trip)
+        self.is_open = self.lease.revision().is_some();
+        Ok(())
+    }
+
+    /// Whether the next poll writes the request.
+    pub fn is_unsent(&self) -> bool {
+        self.reply.as_ref().is_some_and(Reply::is_unsent)
     }
 
     /// The last time at which the server was waiting for an answer that may be about this request.
@@ -296,7 +312,7 @@ impl Drop for Trip {
             self.lease.router.close(self.id);
         }
         // Modern HTTP cancels by closing the connection, which dropping the reply does.
-        if self.is_open && !(self.is_modern && self.lease.route().is_some()) {
+        if self.is_open && !self.is_unsent() && !(self.is_modern && self.lease.route().is_some()) {
             let params = format!(r#"{{"requestId":{},"reason":"The client stopped waiting."}}"#, self.id);
             self.lease.post_later(rpc::notification(Method::Cancelled, &params));
         }

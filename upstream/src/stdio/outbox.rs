@@ -1,6 +1,6 @@
 //! Lines on their way to a child. Those that gather during one turn of the runtime leave in one write.
 
-use std::{collections::VecDeque, io};
+use std::{collections::VecDeque, io, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -14,6 +14,9 @@ use crate::{Failure, failure::Remedy};
 pub(crate) struct Outbox {
     state: Mutex<State>,
     filled: Notify,
+    drained: Notify,
+    /// Lines up the requests that wait for room.
+    turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -27,10 +30,33 @@ struct State {
     closed: bool,
 }
 
+fn not_reading() -> Failure {
+    Failure::overloaded("it is not reading its input", "the child's standard input is full")
+}
+
 impl Outbox {
     /// A child that has this much left to read gets no more.
     const MAX_BACKLOG: u64 = 32 << 20;
+    const PIPE_CAPACITY: u64 = 64 << 10;
     const KEPT_CAPACITY: usize = 64 << 10;
+
+    /// Whether a request should wait for [`Self::room`]. Once pushed, it cannot be taken back if its caller loses
+    /// access, so the outbox takes no more requests than a pipe would.
+    pub fn is_congested(&self) -> bool {
+        let state = self.state.lock();
+        state.queued - state.written >= Self::PIPE_CAPACITY
+    }
+
+    /// Waits until the child has read enough, or has ended.
+    pub async fn room(&self, limit: Duration) -> Result<(), Failure> {
+        let wait = async {
+            let _turn = self.turn.lock().await;
+            while self.is_congested() {
+                self.drained.notified().await;
+            }
+        };
+        tokio::time::timeout(limit, wait).await.map_err(|_| not_reading())
+    }
 
     pub fn push(&self, json: &[u8], request: Option<u64>) -> Result<(), Failure> {
         let mut state = self.state.lock();
@@ -38,7 +64,7 @@ impl Outbox {
             return Err(Failure::unreachable("the process has ended").with_remedy(Remedy::Renew));
         }
         if state.queued - state.written > Self::MAX_BACKLOG {
-            return Err(Failure::overloaded("it is not reading its input", "the child's standard input is full"));
+            return Err(not_reading());
         }
         let before = state.bytes.len();
         mcp::push_line(&mut state.bytes, json);
@@ -67,6 +93,7 @@ impl Outbox {
                 // Without its line end, a request could still be read at the end of input.
                 let written = state.written + 1;
                 while state.unsent.pop_front_if(|(end, _)| *end <= written).is_some() {}
+                self.drained.notify_one();
             }
             batch.clear();
             batch.shrink_to(Self::KEPT_CAPACITY);
@@ -76,6 +103,7 @@ impl Outbox {
     /// Returns the ids of the requests that the child certainly never saw.
     pub(super) fn close(&self) -> Vec<u64> {
         let state = std::mem::replace(&mut *self.state.lock(), State { closed: true, ..State::default() });
+        self.drained.notify_one();
         state.unsent.into_iter().map(|(_, id)| id).collect()
     }
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use mcp::{ListKind, Revision};
+use policy::Effect;
 use serde_json::json;
-use toolweir_upstream::{Client, ClientOptions, Event, FailureKind, Fault, Notice, Status};
+use toolweir_upstream::{Client, ClientOptions, Event, FailureKind, Status};
 
 use crate::{
     mock::{Era, Mock, notification, result},
-    rig::{Rig, finish, json, soon, until},
+    rig::{Rig, finish, json, next, soon, until},
 };
 
 const ERAS: [Era; 2] = [Era::Modern, Era::Legacy];
@@ -18,7 +19,7 @@ async fn detects_the_era_and_speaks_it() {
     for (era, revision) in [(Era::Modern, Revision::MODERN), (Era::Legacy, Revision::V2025_06_18)] {
         let mock = Mock::start(era).await;
         let mut exchange = Rig::new(mock.config()).send("ann", "sse", None).await.unwrap();
-        let Ok(Event::Notification(progress)) = exchange.next().await else { panic!("no progress") };
+        let Ok(Event::Notification(progress)) = next(&mut exchange).await else { panic!("no progress") };
         assert_eq!(json(&progress)["params"]["progressToken"], exchange.id());
         assert_eq!((exchange.revision(), exchange.status()), (revision, Some(200)));
         finish(exchange).await.unwrap();
@@ -72,14 +73,14 @@ async fn names_each_failure_and_sends_nothing_twice() {
 async fn a_fault_looks_like_the_real_failure_and_leaves_no_mark() {
     let mock = Mock::start(Era::Modern).await;
     let rig = Rig::new(config::Upstream { max_concurrent: 1, max_queued: 0, ..mock.config() });
-    let _hung = rig.send("ann", "json", Some(Fault::Hang)).await.unwrap();
-    let status = |status| Fault::Status { status, retry_after: Some(Duration::from_secs(7)) };
+    let _hung = rig.send("ann", "json", Some(Effect::Timeout)).await.unwrap();
+    let status = |status| Effect::Status { status, retry_after: Some(Duration::from_secs(7)) };
     let cases = [
         (status(500), "500", 0),
         (status(429), "429", 0),
         (status(401), "401", 0),
-        (Fault::CutStream { after_bytes: None }, "cut", 1),
-        (Fault::Corrupt, "garbage", 1),
+        (Effect::CutStream { after_bytes: None }, "cut", 1),
+        (Effect::Corrupt, "garbage", 1),
     ];
     for (fault, real, runs) in cases {
         let real = rig.call("bob", real).await.unwrap_err();
@@ -133,7 +134,7 @@ async fn a_parked_call_outlasts_its_timeout_and_resumes_on_another_thread() {
         until(|| mock.count("tools/call") == 1).await;
         mock.stream_of("tools/call").send(json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create"}));
     };
-    let (Ok(Event::Question(question)), ()) = tokio::join!(exchange.next(), ask) else { panic!("no question") };
+    let (Ok(Event::Question(question)), ()) = tokio::join!(next(&mut exchange), ask) else { panic!("no question") };
     tokio::time::sleep(Duration::from_millis(2200)).await;
     let resumed = tokio::task::spawn_blocking(|| {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
@@ -156,14 +157,15 @@ async fn resumes_a_legacy_stream() {
 }
 
 #[tokio::test]
-async fn lists_every_page_and_asks_again_when_the_list_is_stale() {
+async fn lists_every_page_of_what_is_advertised() {
     let mock = Mock::start(Era::Modern).await;
-    let mut rig = Rig::new(mock.config());
+    let rig = Rig::new(mock.config());
     let tools = rig.upstream.list(ListKind::Tools, None).await.unwrap();
     assert_eq!((tools.items.len(), tools.ttl), (2, Some(Duration::from_millis(1))));
-    assert!(rig.upstream.list(ListKind::Prompts, None).await.unwrap().items.is_empty());
+    assert!(tools.is_advertised && tools.is_announced);
+    let prompts = rig.upstream.list(ListKind::Prompts, None).await.unwrap();
+    assert!(prompts.items.is_empty() && !prompts.is_advertised);
     assert_eq!(rig.upstream.list(ListKind::Resources, None).await.unwrap_err().kind, FailureKind::Invalid);
-    rig.notice(|notice| matches!(notice, Notice::Changed { kind: Some(ListKind::Tools), .. })).await;
 }
 
 #[tokio::test]

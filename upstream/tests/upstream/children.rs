@@ -6,7 +6,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde_json::Value;
 use toolweir_upstream::{Client, Event, FailureKind, Status};
 
-use crate::rig::{Rig, finish, json, soon, until};
+use crate::rig::{Rig, finish, json, next, soon, until};
 
 /// A legacy server. `cases` come before its own, and `before` runs first of all.
 fn server(before: &str, cases: &str) -> config::Upstream {
@@ -71,8 +71,8 @@ async fn a_shared_child_answers_each_caller_in_any_order_and_its_logs_reach_nobo
     let rig = Rig::new(config::Upstream { isolation: Isolation::Shared, ..server("", cases) });
     let mut anns = rig.send("ann", "first", None).await.unwrap();
     let mut bobs = rig.send("bob", "second", None).await.unwrap();
-    assert_eq!(json(soon(bobs.next()).await.unwrap().message())["result"]["n"], 2);
-    assert_eq!(json(soon(anns.next()).await.unwrap().message())["method"], "notifications/progress");
+    assert_eq!(json(next(&mut bobs).await.unwrap().message())["result"]["n"], 2);
+    assert_eq!(json(next(&mut anns).await.unwrap().message())["method"], "notifications/progress");
     assert_eq!(finish(anns).await.unwrap()["result"]["n"], 1);
     assert_eq!(pid(&rig, "ann").await, pid(&rig, "bob").await);
 }
@@ -83,7 +83,7 @@ async fn a_question_goes_to_the_call_in_flight() {
         *'"id":"q"'*) reply $call "$line";;"#;
     let rig = Rig::new(server("", cases));
     let mut exchange = rig.send("ann", "ask", None).await.unwrap();
-    let Ok(Event::Question(question)) = soon(exchange.next()).await else { panic!("no question") };
+    let Ok(Event::Question(question)) = next(&mut exchange).await else { panic!("no question") };
     question.responder.answer(Ok("{\n\"action\":\"accept\"}")).await.unwrap();
     assert_eq!(finish(exchange).await.unwrap()["result"]["result"]["action"], "accept");
 }

@@ -1,35 +1,72 @@
 //! An upstream under test, and ways to call it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
-use mcp::{ClientInfo, Edits, Message};
+use mcp::{ClientInfo, Edits, Message, Method};
+use policy::{Access, Action, Caller, Decision, Effect, Kind, Policy};
 use serde_json::Value;
 use tokio::sync::mpsc;
-use toolweir_upstream::{Call, Event, Exchange, Failure, Fault, Notice, Peer, Upstream};
+use toolweir_upstream::{Call, Event, Exchange, Failure, Notice, Peer, Permit, Topic, Upstream};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+pub const TOOL: Kind = Kind::Tool { access: Access::Read };
+
+/// The keys `ann`, `bob` and `eve`, which may use everything.
+static POLICY: LazyLock<Policy> = LazyLock::new(|| {
+    let all = || config::Globs::new(["*"]).unwrap();
+    let grant = config::Grant { name: "all".into(), upstreams: all(), ..Default::default() };
+    let key = |name: &str| {
+        let hash = config::KeyHash::of(name);
+        let key = config::Key { name: name.into(), hash, grants: vec!["all".into()], ..Default::default() };
+        (name.into(), Arc::new(key))
+    };
+    let grants = [("all".into(), Arc::new(grant))].into_iter().collect();
+    let keys = ["ann", "bob", "eve"].into_iter().map(key).collect();
+    Policy::new(&config::Config { grants, keys, ..Default::default() }, None)
+});
 
 pub struct Rig {
     pub upstream: Arc<Upstream>,
-    pub notices: mpsc::Receiver<Notice>,
+    notices: mpsc::Receiver<Notice>,
+    recorded: tokio::sync::OnceCell<(audit::Recorded, audit::Log, tempfile::TempDir)>,
 }
 
 impl Rig {
     pub fn new(config: config::Upstream) -> Self {
-        let (sender, notices) = mpsc::channel(1);
+        let (sender, notices) = mpsc::channel(1024);
         let limits = config::Limits { max_reply: 1 << 20, ..Default::default() };
-        let upstream = Upstream::new(Arc::new(config), &limits, sender).unwrap();
+        let upstream = Upstream::new(Arc::new(config), &limits, move |notice| _ = sender.try_send(notice)).unwrap();
         tokio::spawn(upstream.clone().supervise());
-        Self { upstream, notices }
+        Self { upstream, notices, recorded: Default::default() }
     }
 
-    pub async fn send(&self, caller: &str, tool: &str, fault: Option<Fault>) -> Result<Exchange, Failure> {
+    pub fn action<'a>(&'a self, kind: Kind, name: &'a str) -> Action<'a> {
+        Action { upstream: &self.upstream.config().name, kind, name, arguments: None }
+    }
+
+    /// All of a rig's permits share one audit row.
+    pub async fn permit<'a>(&self, decision: Decision<'a>) -> Permit<'a> {
+        let record = async || {
+            let folder = tempfile::tempdir().unwrap();
+            let log = audit::Log::open(&Default::default(), folder.path()).unwrap();
+            (log.begin(&Default::default(), audit::Durability::Os).await.unwrap(), log, folder)
+        };
+        let Decision::Allow(allowed) = decision else { panic!("{decision:?}") };
+        Permit::new(allowed, &key("ann").count(Instant::now()).unwrap(), &self.recorded.get_or_init(record).await.0)
+    }
+
+    pub async fn resource(&self, caller: &str, uri: &str) -> Topic {
+        let permit = self.permit(key(caller).decide(self.action(Kind::Resource, uri))).await;
+        Topic { permit: permit.into_owned(), task_id: None }
+    }
+
+    pub async fn send(&self, caller: &str, tool: &str, fault: Option<Effect>) -> Result<Exchange, Failure> {
         let params = format!("{{\"name\":\"{tool}\",\n\"_meta\":{{\"progressToken\":\"theirs\"}}}}");
-        let request = Message::parse(mcp::rpc::request("1", mcp::Method::CallTool, &params)).unwrap();
-        let (caller, headers) = (caller.into(), Default::default());
-        let call =
-            Call { request: &request, edits: Edits::new(), name: Some(tool), headers, peer: peer(&caller), fault };
-        soon(self.upstream.send(call)).await
+        let permit = self.permit(key(caller).decide(self.action(TOOL, tool))).await;
+        soon(self.upstream.send(&permit, Call { fault, ..call(caller, &request(Method::CallTool, &params)) })).await
     }
 
     pub async fn call(&self, caller: &str, tool: &str) -> Result<Value, Failure> {
@@ -46,8 +83,33 @@ impl Rig {
     }
 }
 
-pub fn peer(caller: &Arc<str>) -> Peer<'_> {
-    Peer { caller, client: ClientInfo::default() }
+pub fn key(name: &str) -> &'static Caller {
+    POLICY.key(name).unwrap()
+}
+
+pub fn peer(caller: &str) -> Peer<'static> {
+    Peer { caller: &key(caller).id, client: ClientInfo::default() }
+}
+
+pub fn request(method: Method, params: &str) -> Message {
+    Message::parse(mcp::rpc::request("1", method, params)).unwrap()
+}
+
+pub fn call<'a>(caller: &str, request: &'a Message) -> Call<'a> {
+    Call {
+        request,
+        edits: Edits::new(),
+        headers: Default::default(),
+        peer: peer(caller),
+        fault: None,
+        task_id: None,
+        still_allowed: &|| true,
+    }
+}
+
+/// The next event, for a caller who keeps its access.
+pub async fn next(exchange: &mut Exchange) -> Result<Event, Failure> {
+    soon(exchange.next(&|| true)).await
 }
 
 pub fn json(message: &Message) -> Value {
@@ -57,7 +119,7 @@ pub fn json(message: &Message) -> Value {
 /// The response.
 pub async fn finish(mut exchange: Exchange) -> Result<Value, Failure> {
     loop {
-        if let Event::Response(response) = soon(exchange.next()).await? {
+        if let Event::Response(response) = next(&mut exchange).await? {
             return Ok(json(&response));
         }
     }

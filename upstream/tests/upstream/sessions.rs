@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use mcp::ListKind;
+use policy::Effect;
 use serde_json::{Value, json};
-use toolweir_upstream::{Event, FailureKind, Fault, Interest, Notice, Status};
+use toolweir_upstream::{Event, FailureKind, Notice, Status};
 
 use crate::{
     mock::{Era, Mock, notification, result},
@@ -23,7 +24,7 @@ async fn each_caller_has_one_session_up_to_the_cap() {
     assert!(ann == again && ann != bob);
     assert_eq!(rig.call("eve", "json").await.unwrap_err().kind, FailureKind::Overloaded);
 
-    let fresh = finish(rig.send("ann", "json", Some(Fault::ForgetSession)).await.unwrap()).await.unwrap();
+    let fresh = finish(rig.send("ann", "json", Some(Effect::ForgetSession)).await.unwrap()).await.unwrap();
     assert_ne!(fresh["result"]["session"], ann);
     assert_eq!(session(&rig, "bob").await, bob);
 }
@@ -34,8 +35,8 @@ async fn an_idle_session_ends_and_a_busy_one_stays() {
     let mut rig = Rig::new(config::Upstream { idle_timeout: Duration::from_millis(1), ..mock.config() });
     let _busy = rig.send("bob", "hold", None).await.unwrap();
     session(&rig, "ann").await;
-    let ended = rig.notice(|notice| matches!(notice, Notice::Ended { .. })).await;
-    assert!(matches!(ended, Notice::Ended { owner, .. } if &*owner.caller == "ann"));
+    let ended = rig.notice(|notice| matches!(notice, Notice::Ended(_))).await;
+    assert!(matches!(ended, Notice::Ended(owner) if owner.caller == *peer("ann").caller));
     until(|| mock.count("DELETE") == 1).await;
     assert_eq!(rig.upstream.health().sessions, 1);
 }
@@ -64,9 +65,8 @@ async fn a_call_survives_a_lost_session_and_a_change_of_era() {
 async fn what_a_session_says_unasked_reaches_its_caller_alone() {
     let mock = Mock::start(Era::Legacy).await;
     let mut rig = Rig::new(mock.config());
-    let (ann, bob, unsolicited) = ("ann".into(), "bob".into(), Interest { unsolicited: true, ..Interest::default() });
-    let mut anns = rig.upstream.watch(peer(&ann), unsolicited.clone()).await.unwrap();
-    let mut bobs = rig.upstream.watch(peer(&bob), unsolicited).await.unwrap();
+    let mut anns = rig.upstream.watch_unsolicited(peer("ann")).await;
+    let mut bobs = rig.upstream.watch_unsolicited(peer("bob")).await;
     assert_eq!(rig.upstream.health().sessions, 0);
     session(&rig, "ann").await;
     let stream = mock.stream_of("tools/call");
@@ -75,7 +75,7 @@ async fn what_a_session_says_unasked_reaches_its_caller_alone() {
     stream.send(notification("notifications/tools/list_changed", json!({})));
 
     let done = mcp::Message::parse(notification("notifications/custom", json!({})).to_string()).unwrap();
-    for caller in [&ann, &bob] {
+    for caller in ["ann", "bob"] {
         soon(rig.upstream.notify(peer(caller), &done)).await;
     }
     assert!(
@@ -85,8 +85,8 @@ async fn what_a_session_says_unasked_reaches_its_caller_alone() {
     let answered =
         |id: &str, with: &str| mock.state.lock().seen.iter().any(|(it, _)| it["id"] == id && it[with].is_object());
     until(|| answered("p", "result") && answered("q", "error")).await;
-    let changed = rig.notice(|notice| matches!(notice, Notice::Changed { owner: Some(_), .. })).await;
-    let Notice::Changed { owner, .. } = changed else { unreachable!() };
+    let changed = rig.notice(|notice| matches!(notice, Notice::Announced { owner: Some(_), .. })).await;
+    let Notice::Announced { owner, .. } = changed else { unreachable!() };
     soon(rig.upstream.list(ListKind::Tools, owner.as_ref())).await.unwrap();
     assert!(mock.stream_of("tools/list").0.same_channel(&stream.0));
     assert!(futures_util::FutureExt::now_or_never(bobs.next()).is_none());
@@ -96,9 +96,9 @@ async fn what_a_session_says_unasked_reaches_its_caller_alone() {
 async fn legacy_subscriptions_are_counted_and_restored() {
     let mock = Mock::start(Era::Legacy).await;
     let rig = Rig::new(mock.config());
-    let (ann, interest) = ("ann".into(), Interest { uris: vec!["x://a".into()], ..Interest::default() });
-    let first = rig.upstream.watch(peer(&ann), interest.clone()).await.unwrap();
-    let mut second = rig.upstream.watch(peer(&ann), interest).await.unwrap();
+    let topics = [rig.resource("ann", "x://a").await];
+    let first = rig.upstream.watch(peer("ann"), &topics).await.unwrap();
+    let mut second = rig.upstream.watch(peer("ann"), &topics).await.unwrap();
     drop(first);
     assert_eq!(mock.count("resources/subscribe"), 1);
 
@@ -118,8 +118,8 @@ async fn legacy_subscriptions_are_counted_and_restored() {
 async fn a_modern_watch_listens_again_and_ends_at_shutdown() {
     let mock = Mock::start(Era::Modern).await;
     let mut rig = Rig::new(mock.config());
-    let interest = Interest { uris: vec!["x://a".into()], ..Interest::default() };
-    let mut watch = soon(rig.upstream.watch(peer(&"ann".into()), interest)).await.unwrap();
+    let topics = [rig.resource("ann", "x://a").await];
+    let mut watch = soon(rig.upstream.watch(peer("ann"), &topics)).await.unwrap();
     mock.state.lock().held.clear();
     let listen =
         || mock.state.lock().held.iter().find(|(filter, _)| filter["resourceSubscriptions"][0] == "x://a").cloned();
@@ -128,7 +128,7 @@ async fn a_modern_watch_listens_again_and_ends_at_shutdown() {
     assert!(matches!(soon(watch.next()).await, Some(Event::Notification(_))));
     soon(rig.upstream.shutdown()).await;
     assert!(watch.next().await.is_none());
-    while soon(rig.notices.recv()).await.is_some() {}
+    rig.notice(|notice| *notice == Notice::Stopped).await;
 }
 
 #[tokio::test]

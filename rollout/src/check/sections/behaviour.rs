@@ -6,7 +6,7 @@ use config::format_duration;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
-use upstream::{ClientOptions, Interest, Notice};
+use upstream::{ClientOptions, Interest};
 
 use super::inbox::Inbox;
 use crate::check::{
@@ -110,7 +110,7 @@ impl Actor {
         let client = test.client.as_ref().map_or(DEFAULT_CLIENT, |client| &client.value);
         let connection = Connection::new(run, run.list.key_or_default(&test.key), client, options)?;
         let interest = Interest { unsolicited: true, ..Interest::default() };
-        let watch = connection.client.upstream().watch(connection.client.peer(), interest).await;
+        let watch = connection.client.watch(interest).await;
         let _unsolicited = watch.ok().map(|watch| inbox.follow(watch));
         Ok(Self {
             connection,
@@ -230,7 +230,7 @@ impl Actor {
         let interest =
             Interest { uris: filled.as_str().map(String::from).into_iter().collect(), ..Interest::default() };
         let open = async {
-            watch = Some(client.upstream().watch(client.peer(), interest).await?);
+            watch = Some(client.watch(interest).await?);
             Ok("{}".into())
         };
         let reply = hear(log, open).await?;
@@ -252,10 +252,8 @@ impl Actor {
                         return reply;
                     }
                 }
-                Some(notice) = self.connection.client.notice() => {
-                    if let Notice::Changed { kind: Some(kind), .. } = notice {
-                        self.inbox.push(kind.changed().as_str(), json!({}));
-                    }
+                Some(kind) = self.connection.client.list_changed() => {
+                    self.inbox.push(kind.changed().as_str(), json!({}));
                 }
             }
         }
