@@ -23,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-/// Of keys, and of tools. Each call draws both at random.
+/// How many keys there are, and how many tools. Each call draws both at random.
 const NAMES: usize = 1000;
 
 #[tokio::main(flavor = "current_thread")]
@@ -40,7 +40,8 @@ async fn main() -> Result {
             ..config::ClickHouse::default()
         });
     }
-    let (dir, kept) = (tempfile::tempdir()?, std::env::var_os("BENCH_FILL_DIR"));
+    let dir = tempfile::tempdir()?;
+    let kept = std::env::var_os("BENCH_FILL_DIR");
     let log = Log::open(&config, kept.as_ref().map_or(dir.path(), AsRef::as_ref))?;
     println!("| Load | Calls/s | CPU µs a row: callers | syncer | shipper |\n|---|---|---|---|---|");
     let (first, mut written) = write(&log, "64 callers", rows / 100 * 89, 64, Durability::Os).await?;
@@ -56,14 +57,16 @@ async fn main() -> Result {
     read(&Store::open(&config, dir.path())?, first, written).await
 }
 
-/// Returns an early id and the number of rows, once all are stored.
+/// Makes the calls and prints their cost. Returns an early id and the number of rows, once all are stored.
 async fn write(log: &Log, load: &str, rows: u64, callers: u64, durability: Durability) -> Result<(Id, u64)> {
     let names: Arc<[String]> = (0..NAMES).map(|n| format!("name-{n}")).collect();
-    let (started, before) = (Instant::now(), cpu()?);
+    let started = Instant::now();
+    let before = cpu()?;
     let tasks =
         (0..callers).map(|seed| tokio::spawn(caller(log.clone(), names.clone(), seed, rows / callers, durability)));
     let first = futures_util::future::try_join_all(tasks).await?.swap_remove(0)?;
-    let (rows, elapsed) = (rows / callers * callers, started.elapsed());
+    let rows = rows / callers * callers;
+    let elapsed = started.elapsed();
     // The last outcomes are written after a tick.
     tokio::time::sleep(Duration::from_millis(200)).await;
     while log.status().backlog_bytes > 0 {
@@ -80,9 +83,12 @@ async fn write(log: &Log, load: &str, rows: u64, callers: u64, durability: Durab
 }
 
 async fn caller(log: Log, names: Arc<[String]>, seed: u64, calls: u64, durability: Durability) -> Result<Id> {
-    let (mut rng, mut first) = (fastrand::Rng::with_seed(seed + calls), None);
+    let mut rng = fastrand::Rng::with_seed(seed + calls);
+    let mut first = None;
     for n in 0..calls {
-        let (key, tool, denied) = (&names[rng.usize(..NAMES)], rng.usize(..NAMES), rng.u8(..50) == 0);
+        let key = &names[rng.usize(..NAMES)];
+        let tool = rng.usize(..NAMES);
+        let denied = rng.u8(..50) == 0;
         let args_digest = log.args_digest(&rng.u128(..).to_le_bytes());
         let intent = Intent {
             config_digest: "9f2c41d07be3",
@@ -141,7 +147,8 @@ async fn read(store: &Store, first: Id, rows: u64) -> Result {
         time(&format!("stats {text}"), async || Ok(store.stats(&query).await?.total.count as usize)).await?;
     }
     fs::write("/proc/self/clear_refs", "5")?;
-    let (started, resident) = (Instant::now(), memory("VmRSS:")?);
+    let started = Instant::now();
+    let resident = memory("VmRSS:")?;
     let count = |count, chunk: Vec<_>| async move { Ok(count + Format::JsonLines.rows(&chunk).lines().count() as u64) };
     let exported = store.export(Filter::default()).try_fold(0, count).await?;
     let growth = memory("VmHWM:")?.saturating_sub(resident) >> 10;
@@ -150,7 +157,9 @@ async fn read(store: &Store, first: Id, rows: u64) -> Result {
 }
 
 async fn time(question: &str, ask: impl AsyncFn() -> Result<usize>) -> Result {
-    let (mut best, mut results, before) = (Duration::MAX, 0, cpu()?.values().sum::<u64>());
+    let mut best = Duration::MAX;
+    let mut results = 0;
+    let before = cpu()?.values().sum::<u64>();
     for _ in 0..3 {
         let started = Instant::now();
         results = ask().await?;
@@ -172,7 +181,7 @@ fn cpu() -> Result<BTreeMap<String, u64>> {
     Ok(threads)
 }
 
-/// In KiB.
+/// A figure of `/proc/self/status`, in KiB.
 fn memory(name: &str) -> Result<u64> {
     let status = fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find_map(|line| line.strip_prefix(name)).ok_or("no memory figure")?;

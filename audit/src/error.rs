@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The question is at fault, and the message says how.
+    /// The query is invalid, and the message says how.
     #[error("{0}")]
     Query(String),
     #[error("another gateway is using {}: stop it, or give each gateway its own `server.data_dir`", .0.display())]
@@ -35,11 +35,11 @@ impl From<rusqlite::Error> for Error {
 }
 
 /// Names the file in an I/O error.
-pub(crate) trait At<T> {
+pub(crate) trait PathContext<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T>;
 }
 
-impl<T> At<T> for io::Result<T> {
+impl<T> PathContext<T> for io::Result<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|cause| Error::Io { action, path: path.into(), cause })
     }

@@ -7,6 +7,7 @@ use crate::{
     row::{Field, Number},
 };
 
+/// What a row is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Kind {
     #[default]
@@ -24,6 +25,7 @@ impl Kind {
     }
 }
 
+/// Whether the gateway let a request through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Decision {
     #[default]
@@ -40,6 +42,7 @@ impl Decision {
     }
 }
 
+/// How a request ended, as the `outcome` column names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub enum OutcomeKind {
     #[default]
@@ -82,8 +85,8 @@ impl OutcomeKind {
 
 /// What is known before a request runs.
 ///
-/// A caller with neither `key` nor `actor` is a stranger. Set those two only from a credential that was verified:
-/// each value gets its own allowance of rows.
+/// A caller with neither `key` nor `actor` is anonymous. Set those two only from a credential that was verified: each
+/// value gets its own allowance of rows.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Intent<'a> {
     pub kind: Kind,
@@ -170,7 +173,8 @@ impl<'a> Outcome<'a> {
             }
         }
         let micros = |time: Duration| i64::try_from(time.as_micros()).unwrap_or(i64::MAX);
-        let (total, upstream) = (micros(self.total), self.upstream.map(micros));
+        let total = micros(self.total);
+        let upstream = self.upstream.map(micros);
         record[Number::UpstreamStatus] = self.upstream_status.map(i64::from);
         record[Number::ErrorCode] = self.error_code;
         record[Number::TotalUs] = Some(total);

@@ -7,8 +7,9 @@ use std::{
     path::Path,
 };
 
-use crate::{Result, error::At};
+use crate::{Result, error::PathContext};
 
+/// Creates a folder and its parents, with mode 0700.
 pub fn create_dir(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).at("create", path)
 }
@@ -32,11 +33,12 @@ pub fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// `None` if there is no such file.
+/// Reads a whole file. `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     found(fs::read(path)).at("read", path)
 }
 
+/// Turns a "not found" error into `None`.
 pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -58,7 +60,7 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at("sync", path)
 }
 
-/// The lock lasts as long as the file is open. `None` if someone else has it.
+/// Takes an exclusive lock, which lasts as long as the file is open. `None` if someone else has it.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
     let file = open(path)?;
     match file.try_lock() {

@@ -11,18 +11,18 @@ use crate::{
     row::{Field, Number},
 };
 
-/// Callers tracked in one period. Any more count as strangers.
+/// Callers tracked in one period. Any more count as anonymous.
 const MAX_CALLERS: usize = 1 << 16;
-/// All strangers together get this many times one caller's allowance of rows.
-const STRANGERS_SHARE: u32 = 2;
-/// Open folds that name their tool and address, for each caller and for all strangers together.
+/// All anonymous callers together get this many times one caller's allowance of rows.
+const ANONYMOUS_SHARE: u32 = 2;
+/// The most open folds that name their tool and address, for each caller and for all anonymous callers together.
 const MAX_DETAILED: u32 = 8;
 
 /// No caller chooses these values, so folds that differ only in them are few.
 const COARSE: &[Field] =
     &[Field::Kind, Field::Node, Field::ConfigDigest, Field::Decision, Field::Reason, Field::Outcome, Field::Fault];
-const WHO: &[Field] = &[Field::Key, Field::Actor];
-/// Kept when MCP defines it, and so is one of few, so that counts by method stay exact.
+const IDENTITY: &[Field] = &[Field::Key, Field::Actor];
+/// A coarse fold keeps a method that MCP defines: there are few of those, and counts by method then stay exact.
 const METHOD: &[Field] = &[Field::Method];
 const DETAILED: &[Field] = &[
     Field::Client,
@@ -37,27 +37,29 @@ const DETAILED: &[Field] = &[
 
 /// Where a request is recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum Placement {
     OwnRow,
-    /// It opened a fold, which has its id.
+    /// The request opened the fold with this key, and the fold's row gets the request's id.
     Opened(u64),
+    /// The request was counted in an open fold, whose row has this id.
     Joined(Id),
 }
 
+/// Each caller's use of its allowance of rows, and the open folds that count the requests beyond it.
 pub struct Folds {
     rate: Rate,
     period_start: u64,
     /// Rows in this period, by caller.
     rows: HashMap<u64, u32>,
-    stranger_rows: u32,
+    anonymous_rows: u32,
     open: HashMap<u64, Fold>,
-    /// Detailed folds now open, by caller. Strangers are `None`.
+    /// Detailed folds now open, by caller. `None` is for all anonymous callers.
     detailed: HashMap<Option<u64>, u32>,
 }
 
 struct Fold {
     id: Id,
-    /// The first request, whose costs stand for all.
+    /// The first request, whose timings and sizes stand for all in the fold.
     encoded: Vec<u8>,
     count: i64,
     response_bytes: Option<i64>,
@@ -65,11 +67,17 @@ struct Fold {
 
 impl Folds {
     /// How long a fold gathers requests.
-    pub const LIFE: Duration = Duration::from_millis(500);
+    pub const WINDOW: Duration = Duration::from_millis(500);
 
     pub fn new(rate: Rate) -> Self {
-        let (rows, open, detailed) = Default::default();
-        Self { rate, period_start: 0, rows, stranger_rows: 0, open, detailed }
+        Self {
+            rate,
+            period_start: 0,
+            rows: HashMap::default(),
+            anonymous_rows: 0,
+            open: HashMap::default(),
+            detailed: HashMap::default(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -80,30 +88,30 @@ impl Folds {
         self.open.is_empty()
     }
 
-    /// Counts the request, at the time in its id.
-    pub fn place(&mut self, request: &Record<'_>) -> Place {
+    /// Decides whether the request gets its own row or is folded, and counts it. The time is taken from its id.
+    pub fn place(&mut self, request: &Record<'_>) -> Placement {
         if u128::from(request.id.micros.abs_diff(self.period_start)) >= self.rate.per.as_micros() {
             self.period_start = request.id.micros;
             self.rows.clear();
-            self.stranger_rows = 0;
+            self.anonymous_rows = 0;
         }
-        let named = WHO.iter().any(|field| !request[*field].is_empty());
-        let caller = self.hash(request, if named { &[WHO] } else { &[&[Field::Address]] });
+        let named = IDENTITY.iter().any(|field| !request[*field].is_empty());
+        let caller = self.hash(request, if named { &[IDENTITY] } else { &[&[Field::Address]] });
         let known = named && (self.rows.len() < MAX_CALLERS || self.rows.contains_key(&caller));
         let allowance = self.rate.count.get();
-        if known || self.stranger_rows < allowance.saturating_mul(STRANGERS_SHARE) {
+        if known || self.anonymous_rows < allowance.saturating_mul(ANONYMOUS_SHARE) {
             let rows = self.rows.entry(caller).or_default();
             if *rows < allowance {
                 *rows += 1;
-                self.stranger_rows += u32::from(!known);
-                return Place::OwnRow;
+                self.anonymous_rows += u32::from(!known);
+                return Placement::OwnRow;
             }
         }
         self.fold(request, known.then_some(caller))
     }
 
-    fn fold(&mut self, request: &Record<'_>, caller: Option<u64>) -> Place {
-        let mut kept: &[&[Field]] = &[COARSE, WHO, DETAILED];
+    fn fold(&mut self, request: &Record<'_>, caller: Option<u64>) -> Placement {
+        let mut kept: &[&[Field]] = &[COARSE, IDENTITY, DETAILED];
         let mut key = self.hash(request, kept);
         if !self.open.contains_key(&key) {
             let detailed = self.detailed.entry(caller).or_default();
@@ -111,8 +119,8 @@ impl Folds {
                 *detailed += 1;
             } else {
                 kept = match (caller, mcp::Method::parse(request[Field::Method])) {
-                    (Some(_), Some(_)) => &[COARSE, WHO, METHOD],
-                    (Some(_), None) => &[COARSE, WHO],
+                    (Some(_), Some(_)) => &[COARSE, IDENTITY, METHOD],
+                    (Some(_), None) => &[COARSE, IDENTITY],
                     (None, Some(_)) => &[COARSE, METHOD],
                     (None, None) => &[COARSE],
                 };
@@ -121,10 +129,10 @@ impl Folds {
         }
         if let Some(fold) = self.open.get_mut(&key) {
             fold.count += 1;
-            return Place::Joined(fold.id);
+            return Placement::Joined(fold.id);
         }
         self.open.insert(key, Fold::of(request, kept));
-        Place::Opened(key)
+        Placement::Opened(key)
     }
 
     fn hash(&self, request: &Record<'_>, fields: &[&[Field]]) -> u64 {
@@ -173,16 +181,18 @@ mod tests {
 
     /// Sends `requests` within one period, and returns how many got their own row, and the folded rows.
     fn flood(folds: &mut Folds, start: u64, requests: u64, key: &str, vary: Field) -> (u64, Vec<Row>) {
-        let (mut own, mut joined, mut rows) = (0, Vec::new(), Vec::new());
+        let mut own = 0;
+        let mut joined = Vec::new();
+        let mut rows = Vec::new();
         for n in 0..requests {
             let text = n.to_string();
             let mut request = Record::new(Id { micros: start + n, tag: 1 });
             request[Field::Key] = key;
             request[vary] = &text;
             match folds.place(&request) {
-                Place::OwnRow => own += 1,
-                Place::Opened(_) => joined.push(request.id),
-                Place::Joined(id) => joined.push(id),
+                Placement::OwnRow => own += 1,
+                Placement::Opened(_) => joined.push(request.id),
+                Placement::Joined(id) => joined.push(id),
             }
         }
         folds.drain(|row| rows.push(Row::from(row)));
@@ -195,8 +205,11 @@ mod tests {
     fn a_method_that_mcp_defines_survives_any_flood() {
         let mut folds = Folds::new(config::Audit::default().fold_above);
         for n in 0..500 {
-            let (tool, mut request) = (n.to_string(), Record::new(Id { micros: 5_000_000 + n, tag: 1 }));
-            (request[Field::Key], request[Field::Method], request[Field::Tool]) = ("bot", "tools/call", &tool);
+            let tool = n.to_string();
+            let mut request = Record::new(Id { micros: 5_000_000 + n, tag: 1 });
+            request[Field::Key] = "bot";
+            request[Field::Method] = "tools/call";
+            request[Field::Tool] = &tool;
             folds.place(&request);
         }
         let mut rows = Vec::new();

@@ -29,7 +29,8 @@ pub struct Id {
 }
 
 impl Id {
-    pub(crate) fn mint() -> Self {
+    /// A new id for the present moment.
+    pub(crate) fn generate() -> Self {
         thread_local!(static LAST: Cell<Id> = Cell::new(Id { micros: 0, tag: random_tag() }));
         let id = LAST.get().next_at(now_micros());
         LAST.set(id);
@@ -67,7 +68,7 @@ pub(crate) fn micros_of(time: Timestamp) -> u64 {
     time.as_microsecond().max(0) as u64
 }
 
-/// Seeded by the operating system.
+/// A random number, seeded by the operating system.
 pub(crate) fn random() -> u64 {
     RandomState::new().hash_one(())
 }
@@ -118,7 +119,7 @@ mod tests {
 
     #[test]
     fn ids_rise_as_numbers_and_as_text() {
-        let ids: Vec<Id> = (0..1000).map(|_| Id::mint()).collect();
+        let ids: Vec<Id> = (0..1000).map(|_| Id::generate()).collect();
         for pair in ids.windows(2) {
             assert!(pair[0] < pair[1] && pair[0].to_string() < pair[1].to_string());
             assert_eq!(format!(" {} ", pair[0]).to_uppercase().parse::<Id>().unwrap(), pair[0]);

@@ -32,7 +32,7 @@ pub use clickhouse::clickhouse_ddl;
 pub use error::{Error, Result, Unavailable};
 pub use event::{Decision, Intent, Kind, Outcome, OutcomeKind};
 pub use id::Id;
-pub use log::{Durability, Entry, Log, Recorded, Status};
+pub use log::{Durability, Log, PendingRow, Recorded, Status};
 pub use query::{By, Filter, Line, MAX_LIMIT, Page, Query, Stats, StatsQuery, Summary, Tail};
 pub use render::{Format, escape_controls, without_controls};
 pub use row::{Field, Row};

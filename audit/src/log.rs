@@ -16,11 +16,11 @@ use tokio::sync::watch;
 
 use crate::{
     Error, Field, Id, Intent, Kind, Outcome, OutcomeKind, Result, Unavailable,
-    error::At,
+    error::PathContext,
     files,
-    fold::{Folds, Place},
+    fold::{Folds, Placement},
     id::now_micros,
-    journal::{Folder, Journal, Lane, Part, Syncer, Ticket},
+    journal::{Journal, JournalDir, Part, Syncer, Ticket, WriteBuffer},
     record::Record,
     row::Number,
     shipper::{self, Health, Sink},
@@ -55,7 +55,7 @@ struct Threads {
     _lock: File,
 }
 
-/// How the log is doing.
+/// The log's backlog and health.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     /// `sqlite` or `clickhouse`.
@@ -78,11 +78,13 @@ pub struct Status {
 impl Log {
     /// Locks `data_dir` and starts the threads that sync and ship. Waits for neither a backlog nor the store.
     pub fn open(config: &config::Audit, data_dir: &Path) -> Result<Self> {
-        let folder = Folder::new(data_dir);
+        let folder = JournalDir::new(data_dir);
         files::create_dir(folder.path())?;
         let lock = lock(&folder)?.ok_or_else(|| Error::Locked(data_dir.into()))?;
-        let secret =
-            config.digest_secret.as_ref().map_or_else(|| kept_secret(data_dir), |it| Ok(it.expose().into()))?;
+        let secret = config
+            .digest_secret
+            .as_ref()
+            .map_or_else(|| load_or_create_secret(data_dir), |it| Ok(it.expose().into()))?;
         let digest_key = blake3::derive_key("toolweir audit args_digest 1", secret.trim_ascii());
         let sink = Sink::new(config, data_dir)?;
         let journal = Arc::new(Journal::open(folder)?);
@@ -99,10 +101,10 @@ impl Log {
 
     /// Records a call that is about to reach an upstream. After an error the call must not run.
     pub async fn begin(&self, intent: &Intent<'_>, durability: Durability) -> Result<Recorded, Unavailable> {
-        self.admit(intent.kind)?;
+        self.check_available(intent.kind)?;
         let on_disk = self.needs_disk(intent.kind, durability);
-        let (recorded, lane, ticket) = self.open_row(&self.record_of(Id::mint(), intent));
-        recorded.refused_unless(self.kept(lane, ticket, on_disk).await)
+        let (recorded, write_buffer, ticket) = self.open_row(&self.record_of(Id::generate(), intent));
+        recorded.refuse_if_unwritten(self.persist(write_buffer, ticket, on_disk).await)
     }
 
     /// Records a request that reaches no upstream, or an administrative change, and returns the id of its row.
@@ -110,21 +112,26 @@ impl Log {
         self.enter(intent, outcome)?.record(outcome.response_bytes).await
     }
 
-    /// [`Log::record`] in two steps, for a reply that names its own row: take [`Entry::id`], build the reply, and give
-    /// its size to [`Entry::record`]. Above `audit.fold_above` the id is that of the row which counts this request.
-    pub fn enter<'a>(&'a self, intent: &'a Intent<'a>, outcome: &'a Outcome<'a>) -> Result<Entry<'a>, Unavailable> {
-        self.admit(intent.kind)?;
-        let mut entry = Entry { log: self, intent, outcome, id: Id::mint(), place: Place::OwnRow };
+    /// [`Log::record`] in two steps, for a reply that names its own row: take [`PendingRow::id`], build the reply, and
+    /// give its size to [`PendingRow::record`]. Above `audit.fold_above` the id is that of the row which counts this
+    /// request.
+    pub fn enter<'a>(
+        &'a self,
+        intent: &'a Intent<'a>,
+        outcome: &'a Outcome<'a>,
+    ) -> Result<PendingRow<'a>, Unavailable> {
+        self.check_available(intent.kind)?;
+        let mut pending = PendingRow { log: self, intent, outcome, id: Id::generate(), placement: Placement::OwnRow };
         if intent.kind == Kind::Request {
-            let row = entry.row();
-            entry.place = self.0.folds.lock().place(&row);
+            let row = pending.row();
+            pending.placement = self.0.folds.lock().place(&row);
         }
-        match entry.place {
-            Place::OwnRow => {}
-            Place::Opened(_) => self.0.journal.wake_syncer(),
-            Place::Joined(id) => entry.id = id,
+        match pending.placement {
+            Placement::OwnRow => {}
+            Placement::Opened(_) => self.0.journal.wake_syncer(),
+            Placement::Joined(id) => pending.id = id,
         }
-        Ok(entry)
+        Ok(pending)
     }
 
     /// 16 hex digits that are equal for equal arguments, and tell nothing about them without the gateway's key.
@@ -139,6 +146,7 @@ impl Log {
         self.0.journal.refusal().is_some()
     }
 
+    /// Takes locks and asks the file system for its free space, so it is not for the request path.
     pub fn status(&self) -> Status {
         let Shared { journal, health, config, .. } = &*self.0;
         let folding = self.0.folds.lock().len() as u64;
@@ -162,28 +170,33 @@ impl Log {
     /// same, blocking. Calls that are still running end as `unknown`.
     pub async fn close(&self) {
         let shared = self.0.clone();
-        // An error means that the runtime is going, and then the drop does the work.
+        // An error means that the runtime is shutting down, and then dropping the log closes it.
         let _ = tokio::task::spawn_blocking(move || shared.close()).await;
     }
 
     /// Lack of room does not stop an administrator, who may need to revoke the key that is using it up.
-    fn admit(&self, kind: Kind) -> Result<(), Unavailable> {
+    fn check_available(&self, kind: Kind) -> Result<(), Unavailable> {
         match self.0.journal.refusal() {
             Some(Unavailable::BacklogFull | Unavailable::DiskFull) if kind == Kind::Admin => Ok(()),
             refusal => refusal.map_or(Ok(()), Err),
         }
     }
 
-    /// The proof is made now, so that the row gets its outcome even if whoever waits for it is dropped.
-    fn open_row(&self, row: &Record<'_>) -> (Recorded, &Lane, Ticket) {
-        let lane = self.0.journal.lane();
-        (Recorded { id: row.id, lane: Some(lane.clone()) }, lane, lane.append(Part::Intent, row))
+    /// Appends the intent. The [`Recorded`] is made before any wait, so that the row gets an outcome even if the future
+    /// that waits for the write is dropped.
+    fn open_row(&self, row: &Record<'_>) -> (Recorded, &WriteBuffer, Ticket) {
+        let write_buffer = self.0.journal.write_buffer();
+        (
+            Recorded { id: row.id, write_buffer: Some(write_buffer.clone()) },
+            write_buffer,
+            write_buffer.append(Part::Intent, row),
+        )
     }
 
-    /// After an error the frame may still reach the disk later.
-    async fn kept(&self, lane: &Lane, ticket: Ticket, on_disk: bool) -> Result<(), Unavailable> {
-        let position = self.0.journal.written(lane, ticket).await?;
-        if on_disk { self.0.journal.synced(lane, position).await } else { Ok(()) }
+    /// Waits until the frame is written, and with `on_disk` synced. After an error it may still reach the disk later.
+    async fn persist(&self, write_buffer: &WriteBuffer, ticket: Ticket, on_disk: bool) -> Result<(), Unavailable> {
+        let position = self.0.journal.written(write_buffer, ticket).await?;
+        if on_disk { self.0.journal.synced(write_buffer, position).await } else { Ok(()) }
     }
 
     fn needs_disk(&self, kind: Kind, durability: Durability) -> bool {
@@ -225,7 +238,7 @@ impl std::fmt::Debug for Log {
 }
 
 /// Tries for a moment, since a command holds the lock briefly to learn whether a gateway runs.
-fn lock(folder: &Folder) -> Result<Option<File>> {
+fn lock(folder: &JournalDir) -> Result<Option<File>> {
     for _ in 0..25 {
         if let Some(lock) = files::try_lock(&folder.write_lock())? {
             return Ok(Some(lock));
@@ -235,7 +248,7 @@ fn lock(folder: &Folder) -> Result<Option<File>> {
     Ok(None)
 }
 
-fn kept_secret(data_dir: &Path) -> Result<Vec<u8>> {
+fn load_or_create_secret(data_dir: &Path) -> Result<Vec<u8>> {
     let path = data_dir.join("audit.key");
     if let Some(secret) = files::read(&path)?.filter(|secret| !secret.trim_ascii().is_empty()) {
         return Ok(secret);
@@ -247,41 +260,43 @@ fn kept_secret(data_dir: &Path) -> Result<Vec<u8>> {
 
 /// A request that has an id, and is recorded once the size of its reply is known.
 #[must_use = "the request is not recorded before `record` is awaited"]
-pub struct Entry<'a> {
+pub struct PendingRow<'a> {
     log: &'a Log,
     intent: &'a Intent<'a>,
     outcome: &'a Outcome<'a>,
     id: Id,
-    place: Place,
+    placement: Placement,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> PendingRow<'a> {
     pub fn id(&self) -> Id {
         self.id
     }
 
+    /// Writes the row, or leaves the request to the folded row that counts it. Returns the id of that row.
     pub async fn record(self, response_bytes: u64) -> Result<Id, Unavailable> {
-        let (log, kind) = (self.log, self.intent.kind);
+        let log = self.log;
+        let kind = self.intent.kind;
         let row = || {
             let mut row = self.row();
             row[Number::ResponseBytes] = Some(response_bytes as i64);
             row
         };
-        match self.place {
+        match self.placement {
             // A change has been made by now, so its row is true however late it is written.
-            Place::OwnRow if kind == Kind::Admin => {
-                let lane = log.0.journal.lane();
-                let ticket = lane.append(Part::Whole, &row());
-                log.kept(lane, ticket, true).await?;
+            Placement::OwnRow if kind == Kind::Admin => {
+                let write_buffer = log.0.journal.write_buffer();
+                let ticket = write_buffer.append(Part::Whole, &row());
+                log.persist(write_buffer, ticket, true).await?;
             }
             // A request's answer depends on this write, so its row stays open to be amended.
-            Place::OwnRow => {
-                let (recorded, lane, ticket) = log.open_row(&row());
-                let kept = log.kept(lane, ticket, log.needs_disk(kind, Durability::Os)).await;
-                recorded.refused_unless(kept)?.close(&Record::new(self.id));
+            Placement::OwnRow => {
+                let (recorded, write_buffer, ticket) = log.open_row(&row());
+                let persisted = log.persist(write_buffer, ticket, log.needs_disk(kind, Durability::Os)).await;
+                recorded.refuse_if_unwritten(persisted)?.close(&Record::new(self.id));
             }
-            Place::Opened(fold) => log.0.folds.lock().set_response_bytes(fold, response_bytes),
-            Place::Joined(_) => {}
+            Placement::Opened(fold) => log.0.folds.lock().set_response_bytes(fold, response_bytes),
+            Placement::Joined(_) => {}
         }
         Ok(self.id)
     }
@@ -298,7 +313,7 @@ impl<'a> Entry<'a> {
 pub struct Recorded {
     id: Id,
     /// `None` once the outcome is recorded.
-    lane: Option<Arc<Lane>>,
+    write_buffer: Option<Arc<WriteBuffer>>,
 }
 
 impl Recorded {
@@ -306,24 +321,26 @@ impl Recorded {
         self.id
     }
 
-    /// Makes no system call: the outcome goes with this thread's next write, or within 50 ms.
+    /// Records how the call ended. Makes no system call: the outcome goes with this thread's next write, or within 50
+    /// ms.
     pub fn complete(self, outcome: &Outcome<'_>) {
         let mut record = Record::new(self.id);
         outcome.fill(&mut record);
         self.close(&record);
     }
 
-    /// What `outcome` has takes the place of what the intent had.
+    /// Appends the outcome frame. Fields that it sets override those of the intent.
     fn close(mut self, outcome: &Record<'_>) {
-        if let Some(lane) = self.lane.take() {
-            lane.append(Part::Outcome, outcome);
+        if let Some(write_buffer) = self.write_buffer.take() {
+            write_buffer.append(Part::Outcome, outcome);
         }
     }
 
-    /// If the intent could not be kept, makes the row say what the caller is told.
-    fn refused_unless(self, kept: Result<(), Unavailable>) -> Result<Self, Unavailable> {
-        let Err(unavailable) = kept else { return Ok(self) };
-        let (kind, detail) = (OutcomeKind::Refused, &unavailable.to_string());
+    /// If the intent could not be written, records the refusal that the caller is about to get, and returns the error.
+    fn refuse_if_unwritten(self, persisted: Result<(), Unavailable>) -> Result<Self, Unavailable> {
+        let Err(unavailable) = persisted else { return Ok(self) };
+        let kind = OutcomeKind::Refused;
+        let detail = &unavailable.to_string();
         self.complete(&Outcome {
             kind,
             reason: "audit_unavailable",
@@ -337,11 +354,11 @@ impl Recorded {
 
 impl Drop for Recorded {
     fn drop(&mut self) {
-        if let Some(lane) = self.lane.take() {
+        if let Some(write_buffer) = self.write_buffer.take() {
             let mut record = Record::new(self.id);
             record[Field::Outcome] = OutcomeKind::Cancelled.name();
             record[Number::TotalUs] = Some(now_micros().saturating_sub(self.id.micros) as i64);
-            lane.append(Part::Outcome, &record);
+            write_buffer.append(Part::Outcome, &record);
         }
     }
 }

@@ -8,9 +8,9 @@ use crate::{
     wire::{Input, put_varint},
 };
 
-const CUT: &str = "…";
+const ELLIPSIS: &str = "…";
 
-/// Empty text is absent.
+/// A row's values, indexed by [`Field`] and [`Number`]. An empty text means that the field is absent.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Record<'a> {
     pub id: Id,
@@ -23,18 +23,20 @@ impl<'a> Record<'a> {
         Self { id, ..Self::default() }
     }
 
+    /// How many requests the row stands for: one, unless it is folded.
     pub fn count(&self) -> u64 {
         self[Number::Count].map_or(1, |count| count as u64)
     }
 
-    /// The id; which texts and numbers are present, as two sets of bits; the texts' lengths; the numbers; the texts.
+    /// Appends the journal's form: the id; which texts and numbers are present, as two sets of bits; the texts'
+    /// lengths; the numbers; the texts.
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.id.micros.to_le_bytes());
         out.extend_from_slice(&self.id.tag.to_le_bytes());
-        let texts = set_of(self.texts.iter().map(|text| !text.is_empty()));
+        let texts = bitset(self.texts.iter().map(|text| !text.is_empty()));
         put_varint(out, texts);
-        put_varint(out, set_of(self.numbers.iter().map(Option::is_some)));
-        let kept = members(texts).map(|at| cut(self.texts[at], Field::ALL[at].max_len()));
+        put_varint(out, bitset(self.numbers.iter().map(Option::is_some)));
+        let kept = set_bits(texts).map(|at| cut(self.texts[at], Field::ALL[at].max_len()));
         for (text, mark) in kept.clone() {
             put_varint(out, (text.len() + mark.len()) as u64);
         }
@@ -49,20 +51,22 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Takes the id and every field that `encoded` has, and keeps the others.
+    /// Decodes `encoded` over this record: the id and the fields that it has are replaced, and the others stay. `None`
+    /// if it is malformed.
     pub fn overlay(&mut self, encoded: &'a [u8]) -> Option<()> {
         let mut input = Input(encoded);
         self.id = read_id(&mut input)?;
-        let (texts, numbers) = (input.varint()?, input.varint()?);
+        let texts = input.varint()?;
+        let numbers = input.varint()?;
         let mut lengths = [0; Field::ALL.len()];
-        for at in members(texts) {
+        for at in set_bits(texts) {
             *lengths.get_mut(at)? = input.varint()? as usize;
         }
-        for at in members(numbers) {
+        for at in set_bits(numbers) {
             *self.numbers.get_mut(at)? = Some(input.varint()? as i64);
         }
         let mut rest = str::from_utf8(input.0).ok()?;
-        for at in members(texts) {
+        for at in set_bits(texts) {
             (self.texts[at], rest) = rest.split_at_checked(lengths[at])?;
         }
         Some(())
@@ -76,14 +80,18 @@ pub fn read_id(input: &mut Input<'_>) -> Option<Id> {
 /// What fits in `max` bytes, and a mark if that is not all.
 #[inline]
 pub fn cut(text: &str, max: usize) -> (&str, &'static str) {
-    if text.len() <= max { (text, "") } else { (&text[..text.floor_char_boundary(max.saturating_sub(CUT.len()))], CUT) }
+    if text.len() <= max {
+        (text, "")
+    } else {
+        (&text[..text.floor_char_boundary(max.saturating_sub(ELLIPSIS.len()))], ELLIPSIS)
+    }
 }
 
-fn set_of(present: impl Iterator<Item = bool>) -> u64 {
+fn bitset(present: impl Iterator<Item = bool>) -> u64 {
     present.enumerate().fold(0, |set, (at, present)| set | u64::from(present) << at)
 }
 
-fn members(mut set: u64) -> impl Iterator<Item = usize> + Clone {
+fn set_bits(mut set: u64) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
         let at = (set != 0).then(|| set.trailing_zeros() as usize)?;
         set &= set - 1;

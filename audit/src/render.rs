@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::{Field, Line, Row, row::Number};
 
+/// A file format for exported rows and statistics.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     JsonLines,
@@ -26,7 +27,7 @@ impl Format {
         if self == Self::Csv { csv([names.map(str::to_owned)]) } else { String::new() }
     }
 
-    /// Whole lines, so that chunks can follow one another.
+    /// Renders rows as whole lines with no header, so that chunks can follow one another.
     pub fn rows(self, rows: &[Row]) -> String {
         if self == Self::JsonLines {
             return json_lines(rows);
@@ -43,7 +44,7 @@ impl Format {
         }))
     }
 
-    /// With the header.
+    /// Renders statistics in full, with the header if the format has one.
     pub fn stats(self, lines: &[Line]) -> String {
         if self == Self::JsonLines {
             return json_lines(lines);
@@ -67,7 +68,7 @@ fn json_lines(values: &[impl Serialize]) -> String {
 
 fn csv(records: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    // Records of equal length cannot fail to reach memory.
+    // Writing to memory fails only for records of unequal length, and these are all alike.
     records.into_iter().for_each(|record| _ = writer.write_record(record));
     writer.into_inner().ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default()
 }
@@ -92,17 +93,17 @@ pub fn without_controls(text: String) -> String {
 
 /// Spells out control characters, other than `keep`, and the marks that reorder text, as JSON would.
 pub fn escape_controls<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
-    let steers = |c: char| {
+    let must_escape = |c: char| {
         (c.is_control() && !keep.contains(&c)) || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    if !text.contains(steers) {
+    if !text.contains(must_escape) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len() + 8);
     for c in text.chars() {
         match c {
-            '\n' if steers(c) => escaped.push_str("\\n"),
-            c if steers(c) => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
+            '\n' if must_escape(c) => escaped.push_str("\\n"),
+            c if must_escape(c) => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
             c => escaped.push(c),
         }
     }

@@ -56,7 +56,7 @@ fields! {
 }
 
 fields! {
-    /// A row's numbers, likewise in the journal's order.
+    /// A row's numeric fields. The journal numbers them in this order, so new ones go last.
     pub(crate) enum Number {
         Count = "count",
         UpstreamStatus = "upstream_status",
@@ -133,6 +133,7 @@ impl Row {
     /// The outcome of a call that has not ended. Only [`Store::get`](crate::Store::get) returns such a row.
     pub const RUNNING: &str = "running";
 
+    /// A text field chosen at run time. `None` where it does not apply.
     pub fn text(&self, field: Field) -> Option<&str> {
         match field {
             Field::Kind => Some(&self.kind),

@@ -20,18 +20,19 @@ use tokio::{
 
 use crate::{
     Result, clickhouse,
-    error::At,
+    error::PathContext,
     files,
-    journal::{Batch, Folder, Horizon, Journal, Position, Reader},
+    journal::{Batch, Journal, JournalDir, Position, ReadLimit, Reader},
     sqlite,
 };
 
 /// Rows gather for this long between batches.
-const PAUSE: Duration = Duration::from_millis(250);
-const RETRY: Duration = Duration::from_secs(1);
+const BATCH_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a closing log goes on shipping.
-const CLOSING: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// What the shipper reports for [`Status`](crate::Status).
 #[derive(Default)]
 pub struct Health {
     pub error: Option<String>,
@@ -45,7 +46,7 @@ pub enum Sink {
 }
 
 impl Sink {
-    /// Touches no network.
+    /// Chooses the store that `config` names, without touching the network.
     pub fn new(config: &config::Audit, data_dir: &Path) -> Result<Self> {
         Ok(match &config.clickhouse {
             Some(server) => Self::ClickHouse(clickhouse::Writer::new(server, config.retention)?.into()),
@@ -69,48 +70,53 @@ impl Sink {
     }
 }
 
+/// Holds the journal's ship lock, and moves batches to a [`Sink`].
 pub struct Shipper {
-    folder: Folder,
+    folder: JournalDir,
     reader: Reader,
     health: Arc<Mutex<Health>>,
     /// `None` when a command ships for a stopped gateway.
     journal: Option<Arc<Journal>>,
     /// Whether the reader has moved on since the checkpoint was saved.
-    moved: bool,
+    unsaved: bool,
     _lock: File,
 }
 
 impl Shipper {
-    /// `None` while someone else ships.
-    pub fn open(folder: &Folder, journal: Option<Arc<Journal>>, health: Arc<Mutex<Health>>) -> Result<Option<Self>> {
+    /// Takes the ship lock and loads the checkpoint. `None` while another process holds the lock.
+    pub fn open(
+        folder: &JournalDir,
+        journal: Option<Arc<Journal>>,
+        health: Arc<Mutex<Health>>,
+    ) -> Result<Option<Self>> {
         let Some(lock) = files::try_lock(&folder.ship_lock())? else { return Ok(None) };
         Ok(Some(Self {
             folder: folder.clone(),
             reader: Reader::open(folder)?,
             health,
             journal,
-            moved: false,
+            unsaved: false,
             _lock: lock,
         }))
     }
 
     /// Ships one batch. Returns whether there was one.
-    pub async fn step(&mut self, sink: &mut Sink, horizon: Horizon) -> Result<bool> {
-        let Some(batch) = self.reader.peek(horizon)? else { return Ok(false) };
+    pub async fn step(&mut self, sink: &mut Sink, read_limit: ReadLimit) -> Result<bool> {
+        let Some(batch) = self.reader.peek(read_limit)? else { return Ok(false) };
         if let Some(source) = &batch.source {
             if self.is_inherited(&batch) {
                 // A gateway that was killed leaves records that a power cut could still take back.
                 files::sync(&self.folder.file(source.segment))?;
             }
-            self.reader.at.sent_until = Some(Position::new(source.segment.number, source.range.end));
+            self.reader.checkpoint.sent_until = Some(Position::new(source.segment.number, source.range.end));
         }
         if batch.last_position().is_some() {
-            self.reader.at.save(&self.folder)?;
+            self.reader.checkpoint.save(&self.folder)?;
             sink.insert(&batch).await?;
         }
-        self.set_damage_aside(&batch)?;
-        self.reader.pass(&batch);
-        self.moved = true;
+        self.quarantine_damage(&batch)?;
+        self.reader.advance(&batch);
+        self.unsaved = true;
         if let Some(journal) = &self.journal {
             let (rows, bytes) = batch.size();
             journal.shipped.add(rows, bytes);
@@ -119,32 +125,34 @@ impl Shipper {
     }
 
     /// Saves the checkpoint, which frees the segments behind it.
-    pub fn rest(&mut self) -> Result<()> {
-        if self.moved {
-            self.reader.at.save(&self.folder)?;
-            self.moved = false;
+    pub fn save_checkpoint(&mut self) -> Result<()> {
+        if self.unsaved {
+            self.reader.checkpoint.save(&self.folder)?;
+            self.unsaved = false;
         }
         Ok(())
     }
 
-    async fn drain(&mut self, sink: &mut Sink, horizon: Horizon) -> Result<()> {
-        while self.step(sink, horizon).await? {
-            // SQLite never waits, and a deadline is seen only when we do.
+    async fn drain(&mut self, sink: &mut Sink, read_limit: ReadLimit) -> Result<()> {
+        while self.step(sink, read_limit).await? {
+            // An insert into SQLite never awaits, and the caller's timeout can only fire at an await.
             tokio::task::yield_now().await;
         }
         Ok(())
     }
 
+    /// Whether an earlier run of the gateway wrote the batch.
     fn is_inherited(&self, batch: &Batch) -> bool {
         self.journal.as_ref().is_none_or(|journal| journal.run != batch.run)
     }
 
-    fn set_damage_aside(&self, batch: &Batch) -> Result<()> {
+    fn quarantine_damage(&self, batch: &Batch) -> Result<()> {
         let Some(source) = &batch.source else { return Ok(()) };
         for damage in &source.damage {
             let bytes = batch.damaged_bytes(damage);
-            let kept = self.folder.set_aside(source.segment, damage, bytes)?;
-            let (kept, bytes) = (kept.display(), bytes.len());
+            let file = self.folder.quarantine(source.segment, damage, bytes)?;
+            let kept = file.display();
+            let bytes = bytes.len();
             if source.at_end && damage.end == source.range.end && self.is_inherited(batch) {
                 tracing::warn!(%kept, bytes, "the audit journal ended in an unfinished write, which was set aside");
             } else {
@@ -158,7 +166,7 @@ impl Shipper {
 
 /// If no gateway is running, ships what it left in the journal.
 pub async fn catch_up(config: &config::Audit, data_dir: &Path) -> Result<()> {
-    let folder = Folder::new(data_dir);
+    let folder = JournalDir::new(data_dir);
     // Listed first: if nobody has the write lock afterwards, nobody is writing to any of these.
     let Some(last) = folder.segments()?.pop() else { return Ok(()) };
     if files::try_lock(&folder.write_lock())?.is_none() {
@@ -168,12 +176,12 @@ pub async fn catch_up(config: &config::Audit, data_dir: &Path) -> Result<()> {
         match Shipper::open(&folder, None, Arc::default())? {
             Some(shipper) => break shipper,
             None if files::try_lock(&folder.write_lock())?.is_none() => return Ok(()),
-            // Another command is at it.
+            // Another command is shipping, and its rows must be stored before this one reads.
             None => sleep(Duration::from_millis(20)).await,
         }
     };
-    shipper.drain(&mut Sink::new(config, data_dir)?, Horizon::Stopped(last.number)).await?;
-    shipper.rest()
+    shipper.drain(&mut Sink::new(config, data_dir)?, ReadLimit::Stopped(last.number)).await?;
+    shipper.save_checkpoint()
 }
 
 /// Starts the gateway's shipper, which runs until `stopping` changes.
@@ -193,7 +201,7 @@ pub fn spawn(
                     _ = stopping.changed() => {}
                     () = service.run() => {}
                 }
-                let finished = timeout(CLOSING, service.finish()).await;
+                let finished = timeout(SHUTDOWN_TIMEOUT, service.finish()).await;
                 if !matches!(finished, Ok(Ok(()))) || service.journal.backlog().0 > 0 {
                     tracing::warn!("some audit rows stay in the journal, and will be shipped after the next start");
                 }
@@ -219,7 +227,7 @@ impl Service {
         loop {
             if let Err(error) = self.round().await {
                 self.report(Some(error.to_string()));
-                sleep(RETRY).await;
+                sleep(RETRY_DELAY).await;
             }
         }
     }
@@ -228,15 +236,15 @@ impl Service {
     async fn round(&mut self) -> Result<()> {
         let mut durable = self.journal.durable.subscribe();
         let until = durable.borrow().until;
-        self.ship(Horizon::Running(until)).await?;
+        self.ship(ReadLimit::Running(until)).await?;
         if self.maintain_at <= Instant::now() {
             self.maintain_at = Instant::now() + self.sink.maintain().await?;
         }
         self.report(None);
-        timeout_at(self.maintain_at, sleep(PAUSE)).await.ok();
+        timeout_at(self.maintain_at, sleep(BATCH_INTERVAL)).await.ok();
         tokio::task::yield_now().await;
         if durable.borrow().until == until {
-            self.shipper.as_mut().map_or(Ok(()), Shipper::rest)?;
+            self.shipper.as_mut().map_or(Ok(()), Shipper::save_checkpoint)?;
             timeout_at(self.maintain_at, durable.wait_for(|durable| durable.until != until)).await.ok();
         }
         Ok(())
@@ -244,24 +252,24 @@ impl Service {
 
     async fn finish(&mut self) -> Result<()> {
         let durable = self.journal.durable.borrow().until;
-        self.ship(Horizon::Running(durable)).await?;
+        self.ship(ReadLimit::Running(durable)).await?;
         // Calls that are still running will get no outcome now, and this disk may never be read again.
         if self.journal.is_closed_at(durable) {
-            self.ship(Horizon::Stopped(durable.segment())).await?;
+            self.ship(ReadLimit::Stopped(durable.segment())).await?;
         }
-        self.shipper.as_mut().map_or(Ok(()), Shipper::rest)
+        self.shipper.as_mut().map_or(Ok(()), Shipper::save_checkpoint)
     }
 
-    async fn ship(&mut self, horizon: Horizon) -> Result<()> {
+    async fn ship(&mut self, read_limit: ReadLimit) -> Result<()> {
         loop {
             if let Some(shipper) = &mut self.shipper {
-                return shipper.drain(&mut self.sink, horizon).await;
+                return shipper.drain(&mut self.sink, read_limit).await;
             }
             self.shipper = Shipper::open(&self.journal.folder, Some(self.journal.clone()), self.health.clone())?;
             match self.shipper {
                 Some(_) => self.count_inherited().await?,
                 // A command is shipping what the last run left.
-                None => sleep(PAUSE).await,
+                None => sleep(BATCH_INTERVAL).await,
             }
         }
     }
@@ -269,13 +277,16 @@ impl Service {
     /// Replaces the estimate that was made at the start, from file sizes alone.
     async fn count_inherited(&self) -> Result<()> {
         let mut reader = Reader::open(&self.journal.folder)?;
-        let (mut rows, mut bytes) = (0, 0);
-        while let Some(batch) = reader.peek(Horizon::Running(self.journal.start))? {
-            (rows, bytes) = (rows + batch.size().0, bytes + batch.size().1);
-            reader.pass(&batch);
+        let mut rows = 0;
+        let mut bytes = 0;
+        while let Some(batch) = reader.peek(ReadLimit::Running(self.journal.start))? {
+            let (batch_rows, batch_bytes) = batch.size();
+            rows += batch_rows;
+            bytes += batch_bytes;
+            reader.advance(&batch);
             tokio::task::yield_now().await;
         }
-        self.journal.inherited.set(rows + reader.at.running.len() as u64, bytes);
+        self.journal.inherited.set(rows + reader.checkpoint.running.len() as u64, bytes);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     Error, Filter, Id, Page, Query, Result, Row, Stats, StatsQuery, Tail, clickhouse,
-    journal::{Folder, Reader},
+    journal::{JournalDir, Reader},
     query::check_limit,
     shipper, sqlite,
 };
@@ -37,7 +37,7 @@ enum Backend {
 
 /// Matching rows from the newest to the oldest.
 enum Pages {
-    Sqlite(Box<sqlite::Newest>),
+    Sqlite(Box<sqlite::NewestFirst>),
     ClickHouse { reader: clickhouse::Reader, filter: Filter, before: Option<Id> },
 }
 
@@ -55,7 +55,7 @@ impl Pages {
 }
 
 impl Store {
-    /// Touches neither the database nor the network.
+    /// Chooses the store that `config` names. Neither the database nor the network is touched before the first query.
     pub fn open(config: &config::Audit, data_dir: &Path) -> Result<Self> {
         let backend = match &config.clickhouse {
             Some(server) => Backend::ClickHouse(clickhouse::Reader::new(server)?),
@@ -75,7 +75,7 @@ impl Store {
         Ok(self.pages(query.filter.clone(), query.before()?).await?.next(limit).await?.0)
     }
 
-    /// Also finds a row that is still in this `data_dir`'s journal, and a call that is [running](Row::RUNNING).
+    /// Finds a row by id, also if it is still in this `data_dir`'s journal or its call is [running](Row::RUNNING).
     pub async fn get(&self, id: Id) -> Result<Option<Row>> {
         let query = Query::from(Filter { id: Some(id), ..Filter::default() });
         let stored = async || self.query(&query).await.map(|mut page| page.items.pop());
@@ -83,7 +83,7 @@ impl Store {
         if matches!(first, Ok(Some(_))) {
             return first;
         }
-        let folder = Folder::new(&self.0.data_dir);
+        let folder = JournalDir::new(&self.0.data_dir);
         match blocking(move || search_journal(&folder, id)).await? {
             Some(row) => Ok(Some(row)),
             // It may have left the journal since we asked the store.
@@ -92,10 +92,12 @@ impl Store {
         }
     }
 
+    /// Counts and latencies of the matching rows. Fails if the query needs too many groups and time buckets.
     pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
         match self.backend().await {
             Backend::Sqlite(reader) => {
-                let (reader, query) = (reader.clone(), query.clone());
+                let reader = reader.clone();
+                let query = query.clone();
                 blocking(move || reader.stats(&query)).await
             }
             Backend::ClickHouse(reader) => reader.stats(query).await,
@@ -108,7 +110,8 @@ impl Store {
         let limit = check_limit(query.limit)?;
         match self.backend().await {
             Backend::Sqlite(reader) => {
-                let (reader, Query { filter, cursor, .. }) = (reader.clone(), query.clone());
+                let reader = reader.clone();
+                let Query { filter, cursor, .. } = query.clone();
                 blocking(move || reader.tail(filter, cursor.as_deref(), limit)).await
             }
             Backend::ClickHouse(reader) => reader.tail(&query.filter, query.cursor.as_deref(), limit).await,
@@ -168,8 +171,9 @@ impl std::fmt::Debug for Store {
     }
 }
 
-/// The shipper may remove segments while we read, and then we start over from its new checkpoint.
-fn search_journal(folder: &Folder, id: Id) -> Result<Option<Row>> {
+/// Looks for a row that is not shipped yet. If the shipper removes segments meanwhile, the search starts over from its
+/// new checkpoint.
+fn search_journal(folder: &JournalDir, id: Id) -> Result<Option<Row>> {
     loop {
         let oldest = folder.segments()?.first().copied();
         let found = Reader::open(folder)?.find(id);

@@ -1,4 +1,4 @@
-//! The primitives of the binary formats: LEB128 and little-endian integers, and counted bytes.
+//! The primitives of the binary formats: LEB128 and little-endian integers, and length-prefixed bytes.
 
 #[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
@@ -9,7 +9,7 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn put_length_prefixed(out: &mut Vec<u8>, bytes: &[u8]) {
     put_varint(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
 }
@@ -46,7 +46,7 @@ impl<'a> Input<'a> {
         None
     }
 
-    /// What [`put_counted`] wrote.
+    /// Reads text that [`put_length_prefixed`] wrote.
     pub fn text(&mut self) -> Option<&'a str> {
         let length = usize::try_from(self.varint()?).ok()?;
         str::from_utf8(self.0.split_off(..length)?).ok()

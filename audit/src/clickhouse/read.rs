@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery,
-    query::{MAX_LINES, Rows, Tabulator},
+    query::{Aggregator, MAX_LINES, Rows},
     record::Record,
     row::Number,
     wire::Input,
@@ -24,6 +24,7 @@ const LAST_MICROS: u64 = 9_000_000_000_000_000;
 /// Latency buckets that statistics tell apart. The last is at about 100 days.
 const BUCKETS: usize = 640;
 
+/// The reading side of the ClickHouse store. Clones share their connections.
 #[derive(Clone)]
 pub struct Reader {
     pub(super) connection: Arc<Connection>,
@@ -35,7 +36,7 @@ impl Reader {
         Ok(Self { connection: Connection::new(config)?.into(), table_seen: Arc::default() })
     }
 
-    /// `None` if nothing has been stored yet.
+    /// The table's quoted name, or `None` if it has not been created yet.
     pub(super) async fn table(&self) -> Result<Option<String>> {
         if !self.table_seen.load(Ordering::Relaxed) && schema::inspect(&self.connection).await?.is_none() {
             return Ok(None);
@@ -44,6 +45,7 @@ impl Reader {
         Ok(Some(schema::table(&self.connection.config)))
     }
 
+    /// Up to `limit` matching rows with ids below `before`, newest first.
     pub async fn page(&self, filter: &Filter, before: Option<Id>, limit: usize) -> Result<Page> {
         let Some(table) = self.table().await? else { return Ok(Page::default()) };
         let mut conditions = Conditions::of(filter);
@@ -51,13 +53,15 @@ impl Reader {
             conditions.all.push(format!("time <= {} AND id < '{id}'", time(id.micros)));
         }
         // Ordering by `time` alone stops reading much sooner, and those times then pick the granules to read in full.
-        let (matching, wanted) = (conditions.all.join(" AND "), limit + 1);
+        let matching = conditions.all.join(" AND ");
+        let wanted = limit + 1;
         conditions
             .all
             .push(format!("time IN (SELECT time FROM {table} WHERE {matching} ORDER BY time DESC LIMIT {wanted})"));
         let select = format!("SELECT id, {} FROM {table}", record_columns());
         let query = conditions.query(self, &select, &format!("ORDER BY time DESC, id DESC LIMIT {wanted}"));
-        let (mut rows, mut more) = (Rows::new(limit), false);
+        let mut rows = Rows::new(limit);
+        let mut more = false;
         each_row(query, |input| {
             let row = read_row(input)?;
             more = rows.is_full();
@@ -71,14 +75,14 @@ impl Reader {
     }
 
     pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
-        let mut tabulator = Tabulator::new(query)?;
-        let Some(table) = self.table().await? else { return Ok(tabulator.finish()) };
+        let mut aggregator = Aggregator::new(query)?;
+        let Some(table) = self.table().await? else { return Ok(aggregator.finish()) };
         let (name, upstream, groups) = match query.by {
             // Grouping by two numbers is a third faster than by two texts.
             Some(By::Tool) => ("any(tool)", "any(upstream)", "sipHash64(tool), sipHash64(upstream)"),
             by => (by.map_or("''", |by| by.field().name()), "''", "a"),
         };
-        let start = tabulator
+        let start = aggregator
             .width()
             .map_or("0".into(), |width| format!("intDiv(toUnixTimestamp64Micro(time), {width}) * {width}"));
         // An array of counters for each line takes a third of the time of also grouping by class and latency.
@@ -87,23 +91,27 @@ impl Reader {
         );
         let select =
             format!("SELECT {name} AS a, {upstream} AS b, toUInt64({start}) AS start, {counters} FROM {table}");
-        // The server may stop making lines once there are enough for the tabulator to refuse them.
+        // The server may stop making groups once there are enough for the aggregator to refuse the query.
         let sql = (Conditions::of(&query.filter).query(self, &select, &format!("GROUP BY {groups}, start")))
             .with_setting("max_rows_to_group_by", (MAX_LINES + 1).to_string())
             .with_setting("group_by_overflow_mode", "any");
         let mut added = Ok(());
         each_row(sql, |input| {
-            let (name, upstream, start) = (input.text()?, input.text()?, input.u64()?);
-            let (by_class, by_latency) = (read_array(input)?, read_array(input)?);
-            let group = tabulator.group(name, upstream);
-            added = tabulator.add_counters(group, start, by_class, by_latency);
+            let name = input.text()?;
+            let upstream = input.text()?;
+            let start = input.u64()?;
+            let by_class = read_array(input)?;
+            let by_latency = read_array(input)?;
+            let group = aggregator.group(name, upstream);
+            added = aggregator.add_counters(group, start, by_class, by_latency);
             Some(added.is_ok())
         })
         .await?;
-        added.map(|()| tabulator.finish())
+        added.map(|()| aggregator.finish())
     }
 }
 
+/// A SQL expression for a time in microseconds, clamped to what ClickHouse can hold.
 pub fn time(micros: u64) -> String {
     format!("fromUnixTimestamp64Micro(toInt64({}), 'UTC')", micros.min(LAST_MICROS))
 }
@@ -153,6 +161,7 @@ impl Conditions {
         Self { all, parameters }
     }
 
+    /// Puts the clause between the SQL of `before` and `after`, and binds its parameters.
     pub fn query(self, reader: &Reader, before: &str, after: &str) -> Query {
         let query = reader.connection.client.query_raw(&format!("{before} WHERE {} {after}", self.all.join(" AND ")));
         self.parameters.iter().enumerate().fold(query, |query, (n, value)| query.param(&format!("p{n}"), value))

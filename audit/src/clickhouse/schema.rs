@@ -18,6 +18,7 @@ pub fn clickhouse_ddl(config: &config::ClickHouse, retention: Option<Duration>, 
     format!("{};\n\n{};\n", create_database(config, cluster), create_table(config, retention, cluster))
 }
 
+/// The table's name with its database, quoted for SQL.
 pub fn table(config: &config::ClickHouse) -> String {
     format!("{}.{}", quoted(&config.database), quoted(&config.table))
 }
@@ -32,12 +33,12 @@ pub fn record_columns() -> String {
     names.map(quoted).collect::<Vec<_>>().join(", ")
 }
 
-fn on(cluster: Option<&str>) -> String {
+fn on_cluster(cluster: Option<&str>) -> String {
     cluster.map(|cluster| format!(" ON CLUSTER {}", quoted(cluster))).unwrap_or_default()
 }
 
 fn create_database(config: &config::ClickHouse, cluster: Option<&str>) -> String {
-    format!("CREATE DATABASE IF NOT EXISTS {}{}", quoted(&config.database), on(cluster))
+    format!("CREATE DATABASE IF NOT EXISTS {}{}", quoted(&config.database), on_cluster(cluster))
 }
 
 fn create_table(config: &config::ClickHouse, retention: Option<Duration>, cluster: Option<&str>) -> String {
@@ -83,7 +84,7 @@ ORDER BY (`time`, `id`)
 {ttl}SETTINGS {window} = 10000, fsync_after_insert = 1, fsync_part_directory = 1
 COMMENT '{COMMENT}{VERSION}'",
         table(config),
-        on(cluster),
+        on_cluster(cluster),
         texts.concat(),
         numbers.concat(),
     )

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Seconds by which a row's `stored` may precede the moment at which it can be seen.
-const SLACK: u64 = 2 * TIMEOUT.as_secs();
+const VISIBILITY_LAG_SECS: u64 = 2 * TIMEOUT.as_secs();
 
 /// Rows stored before `since`, by the server's clock, have been seen. So have a run's rows up to its position.
 struct Cursor {
@@ -22,10 +22,12 @@ struct Cursor {
 }
 
 impl Reader {
+    /// Matching rows stored since `cursor`. Without a cursor it returns no rows, only a cursor for now.
     pub async fn tail(&self, filter: &Filter, cursor: Option<&str>, limit: usize) -> Result<Tail> {
         let cursor: Option<Cursor> = cursor.map(str::parse).transpose()?;
         let now = first_row(self.connection.client.query_raw("SELECT toUInt64(now())"), |input| input.u64()).await?;
-        let mut head = Cursor { since: now.unwrap_or(0).saturating_sub(SLACK), positions: BTreeMap::new() };
+        let mut head =
+            Cursor { since: now.unwrap_or(0).saturating_sub(VISIBILITY_LAG_SECS), positions: BTreeMap::new() };
         let Some(table) = self.table().await? else { return Ok(Tail { items: Vec::new(), next: head.to_string() }) };
         let recent = format!(
             "stored >= toDateTime({})",
@@ -44,9 +46,12 @@ impl Reader {
         let mut conditions = Conditions::of(filter);
         conditions.all.extend([format!("stored >= toDateTime({})", cursor.since), unseen]);
         let select = format!("SELECT run, position, id, {} FROM {table}", record_columns());
-        let (mut rows, mut more) = (Rows::new(limit), false);
+        let mut rows = Rows::new(limit);
+        let mut more = false;
         each_row(conditions.query(self, &select, &format!("ORDER BY run, position LIMIT {}", limit + 1)), |input| {
-            let (run, position, row) = (input.u64()?, input.u64()?, read_row(input)?);
+            let run = input.u64()?;
+            let position = input.u64()?;
+            let row = read_row(input)?;
             more = rows.is_full();
             if !more {
                 rows.push(row);
@@ -62,11 +67,11 @@ impl Reader {
 impl Cursor {
     /// The condition for rows after this cursor and up to `head`, if there are any.
     fn unseen(&self, head: &Self) -> Option<String> {
-        let stretches = head.positions.iter().filter_map(|(run, last)| {
+        let ranges = head.positions.iter().filter_map(|(run, last)| {
             let seen = self.positions.get(run).unwrap_or(&0);
             (seen < last).then(|| format!("run = {run} AND position > {seen} AND position <= {last}"))
         });
-        Some(stretches.collect::<Vec<_>>()).filter(|any| !any.is_empty()).map(|any| format!("({})", any.join(" OR ")))
+        Some(ranges.collect::<Vec<_>>()).filter(|any| !any.is_empty()).map(|any| format!("({})", any.join(" OR ")))
     }
 }
 

@@ -18,31 +18,33 @@ use crate::{
     query::{Class, latency_bucket},
     record::Record,
     row::Number,
-    wire::put_counted,
+    wire::put_length_prefixed,
 };
 
+/// The writing side of the ClickHouse store.
 pub struct Writer {
     connection: Connection,
     retention: Option<Duration>,
-    /// The run whose last batch is known to be the last that the table has.
-    certain_of: Option<u64>,
+    /// The run whose last insert was acknowledged. For any other run, the table is first asked which rows it has.
+    confirmed_run: Option<u64>,
 }
 
 impl Writer {
     pub fn new(config: &config::ClickHouse, retention: Option<Duration>) -> Result<Self> {
-        Ok(Self { connection: Connection::new(config)?, retention, certain_of: None })
+        Ok(Self { connection: Connection::new(config)?, retention, confirmed_run: None })
     }
 
-    /// Returns when to call it again.
+    /// Creates the table if need be and sets its TTL. Returns how long to wait before calling it again.
     pub async fn maintain(&self) -> Result<Duration> {
         schema::apply_retention(&self.connection, self.retention).await?;
         // Only at the start: gateways with different settings must not take turns at rewriting the table.
         Ok(Duration::from_hours(10 * 365 * 24))
     }
 
+    /// Stores the rows of `batch` that the table does not have yet, so a retry is safe.
     pub async fn insert(&mut self, batch: &Batch) -> Result<()> {
-        let certain = self.certain_of.take() == Some(batch.run);
-        let stored = if certain { Position::default() } else { self.stored_position(batch).await? };
+        let confirmed = self.confirmed_run.take() == Some(batch.run);
+        let stored = if confirmed { Position::default() } else { self.stored_position(batch).await? };
         let Some(last) = batch.last_position().filter(|last| *last > stored) else { return Ok(()) };
         let date = TimeZone::UTC.to_datetime(time_of(batch.micros().end));
         let month = date.year() as u32 * 100 + date.month() as u32;
@@ -52,7 +54,8 @@ impl Writer {
         for (position, record) in rows {
             put_row(&mut body, &record, batch.run, position, month);
         }
-        let (table, columns) = (table(&self.connection.config), record_columns());
+        let table = table(&self.connection.config);
+        let columns = record_columns();
         let sql = format!(
             "INSERT INTO {table} (id, time, {columns}, class, total_bucket, run, position, month) FORMAT RowBinary"
         );
@@ -65,13 +68,15 @@ impl Writer {
             Ok(insert.end().await?)
         })
         .await?;
-        self.certain_of = Some(batch.run);
+        self.confirmed_run = Some(batch.run);
         Ok(())
     }
 
     async fn stored_position(&self, batch: &Batch) -> Result<Position> {
         schema::ensure(&self.connection, self.retention).await?;
-        let (table, run, micros) = (table(&self.connection.config), batch.run, batch.micros());
+        let table = table(&self.connection.config);
+        let run = batch.run;
+        let micros = batch.micros();
         let sql = format!(
             "SELECT max(position) FROM {table} WHERE run = {run} AND time >= {} AND time < {}",
             super::read::time(micros.start),
@@ -90,7 +95,7 @@ fn put_row(out: &mut Vec<u8>, record: &Record<'_>, run: u64, position: Position,
         out.extend(record[*number].into_iter().flat_map(i64::to_le_bytes));
     }
     for field in Field::ALL {
-        put_counted(out, record[field].as_bytes());
+        put_length_prefixed(out, record[field].as_bytes());
     }
     out.push(Class::of(record).0);
     out.extend_from_slice(&latency_bucket(record[Number::TotalUs].map(|total| total as u64)).to_le_bytes());

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Folder, Position, frame};
+use super::{JournalDir, Position, frame};
 use crate::{
     Id, Result, files,
     record::read_id,
@@ -24,8 +24,9 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Without a sound checkpoint the journal is read from its start, and the store drops the rows that it has.
-    pub fn load(folder: &Folder) -> Result<Self> {
+    /// Reads the checkpoint. If it is missing or damaged the journal is read from its start, and the store skips the
+    /// rows that it already has.
+    pub fn load(folder: &JournalDir) -> Result<Self> {
         let path = folder.path().join(FILE);
         let Some(bytes) = files::read(&path)? else { return Ok(Self::default()) };
         let mut payloads = frame::payloads(&bytes);
@@ -38,14 +39,17 @@ impl Checkpoint {
 
     fn decode<'a>(mut payloads: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
         let mut input = Input(payloads.next()?);
-        let (position, run, sent_until) = (Position(input.varint()?), input.varint()?, input.varint()?);
+        let position = Position(input.varint()?);
+        let run = input.varint()?;
+        let sent_until = input.varint()?;
         let running = (0..input.varint()?)
             .map(|_| payloads.next().and_then(|intent| Some((read_id(&mut Input(intent))?, intent.into()))))
             .collect::<Option<_>>()?;
         Some(Self { position, run, running, sent_until: (sent_until > 0).then_some(Position(sent_until)) })
     }
 
-    pub fn save(&self, folder: &Folder) -> Result<()> {
+    /// Replaces the file atomically, then deletes the segments that are behind it.
+    pub fn save(&self, folder: &JournalDir) -> Result<()> {
         let mut out = frame::header();
         frame::put(&mut out, |out| {
             for number in [self.position.0, self.run, self.sent_until.unwrap_or_default().0, self.running.len() as u64]

@@ -29,12 +29,13 @@ impl Part {
         [Self::Intent, Self::Outcome, Self::Whole].into_iter().find(|part| payload.first() == Some(&(*part as u8)))
     }
 
-    /// Each row has exactly one such frame.
+    /// Whether the frame starts a row. Each row has exactly one such frame, so these are counted as rows.
     pub fn opens_row(self) -> bool {
         self != Self::Outcome
     }
 }
 
+/// Appends a frame around the bytes that `payload` appends.
 pub fn put(out: &mut Vec<u8>, payload: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend_from_slice(&[0; HEAD]);
@@ -73,10 +74,11 @@ pub fn check_version(payload: &[u8], path: &Path) -> Result<()> {
     }
 }
 
+/// What [`find`] saw at an offset.
 pub enum Found {
-    /// Where its payload is.
+    /// A valid frame, with the range of its payload.
     Frame(Range<usize>),
-    /// Perhaps a frame, which would end here.
+    /// The bytes run out. If this is a frame, it ends at this offset.
     Short(usize),
     Damage,
 }

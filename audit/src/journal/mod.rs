@@ -2,20 +2,20 @@
 
 mod checkpoint;
 mod frame;
-mod manners;
 mod reader;
 mod segment;
 mod syncer;
 #[cfg(test)]
 mod tests;
 mod writer;
+mod yielder;
 
 pub use checkpoint::Checkpoint;
 pub use frame::Part;
-pub use reader::{Batch, Horizon, Reader};
-pub use segment::{Folder, Position};
+pub use reader::{Batch, ReadLimit, Reader};
+pub use segment::{JournalDir, Position};
 pub use syncer::Syncer;
-pub use writer::{Journal, Lane, Ticket};
+pub use writer::{Journal, Ticket, WriteBuffer};
 
-/// Covers frames, records and the checkpoint.
+/// The version of the format of frames, records and the checkpoint.
 const VERSION: u64 = 1;

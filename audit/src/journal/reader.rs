@@ -9,14 +9,14 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    Checkpoint, Folder, Part, Position,
+    Checkpoint, JournalDir, Part, Position,
     frame::{self, Found},
-    manners::Manners,
     segment::Segment,
+    yielder::Yielder,
 };
 use crate::{
     Decision, Field, Id, Kind, OutcomeKind, Result, Row,
-    error::At,
+    error::PathContext,
     record::{Record, read_id},
     wire::Input,
 };
@@ -26,14 +26,14 @@ const BATCH_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 
 /// How far to read.
 #[derive(Debug, Clone, Copy)]
-pub enum Horizon {
+pub enum ReadLimit {
     /// A gateway may write more.
     Running(Position),
     /// The gateway has stopped after writing this segment, so no call will end.
     Stopped(u64),
 }
 
-impl Horizon {
+impl ReadLimit {
     pub const EVERYTHING: Self = Self::Running(Position(u64::MAX));
 
     fn limit(self) -> Position {
@@ -59,16 +59,17 @@ pub struct Batch {
     pub run: u64,
     /// `None` for the calls that a stopped gateway left unfinished.
     pub source: Option<Source>,
-    /// See [`Manners`].
-    pub(super) gives_way: bool,
+    /// Whether work on this batch should yield to calls. See [`Yielder`].
+    pub(super) should_yield: bool,
     bytes: Vec<u8>,
-    rows: Vec<Joined>,
+    rows: Vec<RowFrames>,
     /// Intents with no outcome in this batch.
     begun: HashMap<Id, Range<usize>>,
     /// Calls from earlier batches that end in this one.
     ended: Vec<Id>,
 }
 
+/// The part of a segment that a batch was read from.
 pub struct Source {
     pub segment: Segment,
     pub range: Range<u64>,
@@ -78,7 +79,8 @@ pub struct Source {
     pub at_end: bool,
 }
 
-struct Joined {
+/// Where the intent and the outcome of one row are in the batch's bytes. Either range may be empty.
+struct RowFrames {
     /// Rises from row to row, and is the same however often the journal is read.
     position: Position,
     parts: [Range<usize>; 2],
@@ -94,27 +96,27 @@ impl Batch {
         (self.rows.len() as u64, self.source.as_ref().map_or(0, |source| source.range.end - source.range.start))
     }
 
-    /// The times of its rows.
+    /// The range of time, in microseconds, that covers its rows.
     pub fn micros(&self) -> Range<u64> {
         let times = self.rows.iter().filter_map(|row| self.id_of(row)).map(|id| id.micros);
         times.clone().min().unwrap_or(0)..times.max().map_or(0, |last| last + 1)
     }
 
-    fn id_of(&self, row: &Joined) -> Option<Id> {
+    fn id_of(&self, row: &RowFrames) -> Option<Id> {
         row.parts.iter().find_map(|part| read_id(&mut Input(&self.bytes[part.clone()])))
     }
 
     /// The rows that end after `stored`.
     pub fn rows_after(&self, stored: Position) -> impl ExactSizeIterator<Item = (Position, Record<'_>)> {
         let new = &self.rows[self.rows.partition_point(|row| row.position <= stored)..];
-        let mut manners = Manners::new(self.gives_way);
+        let mut yielder = Yielder::new(self.should_yield);
         new.iter().map(move |row| {
-            manners.step();
+            yielder.step();
             (row.position, self.join(row))
         })
     }
 
-    fn join(&self, row: &Joined) -> Record<'_> {
+    fn join(&self, row: &RowFrames) -> Record<'_> {
         let mut record = Record::default();
         record[Field::Outcome] = OutcomeKind::Unknown.name();
         for part in row.parts.iter().filter(|part| !part.is_empty()) {
@@ -133,94 +135,100 @@ impl Batch {
         &self.bytes[(damage.start - start) as usize..(damage.end - start) as usize]
     }
 
-    fn adopt(&mut self, id: Id, intent: &[u8]) -> Range<usize> {
+    fn copy_earlier_intent(&mut self, id: Id, intent: &[u8]) -> Range<usize> {
         self.ended.push(id);
         self.bytes.extend_from_slice(intent);
         self.bytes.len() - intent.len()..self.bytes.len()
     }
 }
 
+/// A cursor over the journal, which starts at the saved checkpoint.
 pub struct Reader {
-    folder: Folder,
-    pub at: Checkpoint,
+    folder: JournalDir,
+    pub checkpoint: Checkpoint,
 }
 
 impl Reader {
-    pub fn open(folder: &Folder) -> Result<Self> {
-        Ok(Self { folder: folder.clone(), at: Checkpoint::load(folder)? })
+    pub fn open(folder: &JournalDir) -> Result<Self> {
+        Ok(Self { folder: folder.clone(), checkpoint: Checkpoint::load(folder)? })
     }
 
-    /// The next batch, which stays the next until [`Reader::pass`].
-    pub fn peek(&mut self, horizon: Horizon) -> Result<Option<Batch>> {
-        let (limit, from) = (horizon.limit(), self.at.position);
+    /// The next batch, which stays the next until [`Reader::advance`].
+    pub fn peek(&mut self, read_limit: ReadLimit) -> Result<Option<Batch>> {
+        let limit = read_limit.limit();
+        let from = self.checkpoint.position;
         for segment in self.folder.segments()? {
             let start = Position::new(segment.number, 0).max(from);
             if segment.number < from.segment() || start >= limit {
                 continue;
             }
-            if segment.run != self.at.run && !self.at.running.is_empty() {
+            if segment.run != self.checkpoint.run && !self.checkpoint.running.is_empty() {
                 return Ok(Some(self.unfinished()));
             }
-            if let Some(batch) = self.read(segment, start.offset(), horizon)? {
+            if let Some(batch) = self.read(segment, start.offset(), read_limit)? {
                 return Ok(Some(batch));
             }
         }
-        Ok((matches!(horizon, Horizon::Stopped(_)) && !self.at.running.is_empty()).then(|| self.unfinished()))
+        Ok((matches!(read_limit, ReadLimit::Stopped(_)) && !self.checkpoint.running.is_empty())
+            .then(|| self.unfinished()))
     }
 
-    pub fn pass(&mut self, batch: &Batch) {
+    /// Moves past `batch`, in memory only: saving the checkpoint is the caller's job.
+    pub fn advance(&mut self, batch: &Batch) {
         for id in &batch.ended {
-            self.at.running.remove(id);
+            self.checkpoint.running.remove(id);
         }
-        self.at.running.extend(batch.begun.iter().map(|(id, intent)| (*id, batch.bytes[intent.clone()].into())));
+        self.checkpoint
+            .running
+            .extend(batch.begun.iter().map(|(id, intent)| (*id, batch.bytes[intent.clone()].into())));
         if let Some(source) = &batch.source {
-            self.at.position = Position::new(source.segment.number, source.range.end);
+            self.checkpoint.position = Position::new(source.segment.number, source.range.end);
         }
-        self.at.run = batch.run;
-        self.at.sent_until = None;
+        self.checkpoint.run = batch.run;
+        self.checkpoint.sent_until = None;
     }
 
-    /// Searches what has not been shipped.
+    /// Looks for a row in the part of the journal that has not been shipped.
     pub fn find(mut self, id: Id) -> Result<Option<Row>> {
-        while let Some(batch) = self.peek(Horizon::EVERYTHING)? {
+        while let Some(batch) = self.peek(ReadLimit::EVERYTHING)? {
             if let Some(row) = batch.rows.iter().find(|row| batch.id_of(row) == Some(id)) {
                 return Ok(Some(Row::from(&batch.join(row))));
             }
-            self.pass(&batch);
+            self.advance(&batch);
         }
         let mut record = Record::default();
         record[Field::Outcome] = Row::RUNNING;
-        Ok(self.at.running.get(&id).and_then(|intent| record.overlay(intent)).map(|()| Row::from(&record)))
+        Ok(self.checkpoint.running.get(&id).and_then(|intent| record.overlay(intent)).map(|()| Row::from(&record)))
     }
 
     fn unfinished(&self) -> Batch {
-        let mut batch = Batch { run: self.at.run, ..Batch::default() };
-        let mut calls: Vec<_> = self.at.running.iter().collect();
+        let mut batch = Batch { run: self.checkpoint.run, ..Batch::default() };
+        let mut calls: Vec<_> = self.checkpoint.running.iter().collect();
         calls.sort_unstable();
         for (n, (id, intent)) in calls.into_iter().enumerate() {
-            let position = Position::new(self.at.position.segment(), Position::BEYOND + n as u64);
-            let parts = [batch.adopt(*id, intent), 0..0];
-            batch.rows.push(Joined { position, parts });
+            let position = Position::new(self.checkpoint.position.segment(), Position::PAST_END + n as u64);
+            let parts = [batch.copy_earlier_intent(*id, intent), 0..0];
+            batch.rows.push(RowFrames { position, parts });
         }
         batch
     }
 
-    fn read(&self, segment: Segment, start: u64, horizon: Horizon) -> Result<Option<Batch>> {
+    fn read(&self, segment: Segment, start: u64, read_limit: ReadLimit) -> Result<Option<Batch>> {
         let path = self.folder.file(segment);
         let mut file = File::open(&path).at("open", &path)?;
         let length = file.metadata().at("read", &path)?.len();
         let within = |position: &Position| position.segment() == segment.number && position.offset() > start;
-        let sent = self.at.sent_until.filter(within);
-        let end = sent.or(Some(horizon.limit()).filter(within)).map_or(length, |end| end.offset().min(length));
+        let sent = self.checkpoint.sent_until.filter(within);
+        let end = sent.or(Some(read_limit.limit()).filter(within)).map_or(length, |end| end.offset().min(length));
         if start >= end {
             return Ok(None);
         }
-        let gives_way = horizon.is_near(segment, end - start);
+        let should_yield = read_limit.is_near(segment, end - start);
         let mut wanted = if sent.is_some() { end - start } else { BATCH_BYTES };
         loop {
             let size = wanted.min(end - start);
             let bytes = Vec::with_capacity(size as usize + 65536);
-            let mut batch = Batch { run: segment.run, gives_way, bytes, ..Batch::default() };
+            let mut batch = Batch { run: segment.run, should_yield, bytes, ..Batch::default() };
             file.seek(SeekFrom::Start(start)).at("read", &path)?;
             let got = (&file).take(size).read_to_end(&mut batch.bytes).at("read", &path)? as u64;
             let mut source = Source { segment, range: start..start, damage: Vec::new(), at_end: false };
@@ -235,19 +243,22 @@ impl Reader {
         }
     }
 
-    /// Returns how many bytes it would take to read the frame at which it stopped, of the `readable` that there are.
+    /// Splits the batch's bytes into frames. If it stops at a frame that is cut short but fits in the `readable` bytes
+    /// of the file, it returns how many bytes to read to get that frame whole.
     fn parse(&self, batch: &mut Batch, source: &mut Source, readable: usize) -> Result<Option<usize>> {
-        let (start, size, mut at) = (source.range.start, batch.bytes.len(), 0);
-        let mut manners = Manners::new(batch.gives_way);
+        let start = source.range.start;
+        let size = batch.bytes.len();
+        let mut at = 0;
+        let mut yielder = Yielder::new(batch.should_yield);
         while at < size {
-            manners.step();
+            yielder.step();
             match frame::find(&batch.bytes[..size], at) {
                 Found::Frame(payload) => {
                     at = payload.end;
                     match Part::of(&batch.bytes[payload.clone()]) {
                         Some(part) => {
                             let position = Position::new(source.segment.number, start + at as u64);
-                            self.take(batch, part, payload.start + 1..payload.end, position);
+                            self.add_frame(batch, part, payload.start + 1..payload.end, position);
                         }
                         None => frame::check_version(&batch.bytes[payload], &self.folder.file(source.segment))?,
                     }
@@ -265,7 +276,7 @@ impl Reader {
         Ok(None)
     }
 
-    fn take(&self, batch: &mut Batch, part: Part, record: Range<usize>, position: Position) {
+    fn add_frame(&self, batch: &mut Batch, part: Part, record: Range<usize>, position: Position) {
         let Some(id) = read_id(&mut Input(&batch.bytes[record.clone()])) else { return };
         let parts = match part {
             Part::Intent => {
@@ -274,10 +285,13 @@ impl Reader {
             }
             Part::Whole => [record, 0..0],
             Part::Outcome => {
-                let intent = batch.begun.remove(&id).or_else(|| Some(batch.adopt(id, self.at.running.get(&id)?)));
+                let intent = batch
+                    .begun
+                    .remove(&id)
+                    .or_else(|| Some(batch.copy_earlier_intent(id, self.checkpoint.running.get(&id)?)));
                 [intent.unwrap_or_default(), record]
             }
         };
-        batch.rows.push(Joined { position, parts });
+        batch.rows.push(RowFrames { position, parts });
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::frame;
-use crate::{Result, error::At, files};
+use crate::{Result, error::PathContext, files};
 
 /// A place in the journal. Positions rise for the life of a `data_dir`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -16,8 +16,8 @@ pub struct Position(pub u64);
 
 impl Position {
     const OFFSET_BITS: u32 = 36;
-    /// An offset that no file reaches.
-    pub const BEYOND: u64 = 1 << (Self::OFFSET_BITS - 1);
+    /// An offset that no file reaches. Rows that a stopped gateway left unfinished get their positions from here on.
+    pub const PAST_END: u64 = 1 << (Self::OFFSET_BITS - 1);
 
     pub fn new(segment: u64, offset: u64) -> Self {
         Self((segment << Self::OFFSET_BITS) + offset)
@@ -32,6 +32,7 @@ impl Position {
     }
 }
 
+/// Identifies one file of the journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Segment {
     pub number: u64,
@@ -50,11 +51,11 @@ impl Segment {
     }
 }
 
-/// `data_dir/journal`.
+/// The folder `data_dir/journal`, with its segments, checkpoint and locks.
 #[derive(Debug, Clone)]
-pub struct Folder(PathBuf);
+pub struct JournalDir(PathBuf);
 
-impl Folder {
+impl JournalDir {
     pub fn new(data_dir: &Path) -> Self {
         Self(data_dir.join("journal"))
     }
@@ -63,12 +64,12 @@ impl Folder {
         &self.0
     }
 
-    /// Held by the running gateway.
+    /// The lock file that the running gateway holds.
     pub fn write_lock(&self) -> PathBuf {
         self.0.join("write.lock")
     }
 
-    /// Held by whoever ships: the gateway, or a command while the gateway is stopped.
+    /// The lock file of whoever ships: the gateway, or a command while the gateway is stopped.
     pub fn ship_lock(&self) -> PathBuf {
         self.0.join("ship.lock")
     }
@@ -77,7 +78,7 @@ impl Folder {
         self.0.join(segment.name())
     }
 
-    /// Oldest first.
+    /// The segments on disk, oldest first.
     pub fn segments(&self) -> Result<Vec<Segment>> {
         let mut segments = Vec::new();
         for entry in files::found(fs::read_dir(&self.0)).at("list", &self.0)?.into_iter().flatten() {
@@ -87,15 +88,16 @@ impl Folder {
         Ok(segments)
     }
 
-    /// Returns the file and its length. Nothing is synced yet.
+    /// Creates a segment with its header, and returns the file and its length. Nothing is synced yet.
     pub fn create(&self, segment: Segment) -> Result<(File, u64)> {
-        let (path, header) = (self.file(segment), frame::header());
+        let path = self.file(segment);
+        let header = frame::header();
         let mut file = files::open(&path)?;
         file.write_all(&header).at("write", &path)?;
         Ok((file, header.len() as u64))
     }
 
-    /// The segment's length, unless it has a newer format.
+    /// The segment's length, or zero if it is gone. Fails if it has a newer format.
     pub fn inspect(&self, segment: Segment) -> Result<u64> {
         let path = self.file(segment);
         let Some(file) = files::found(File::open(&path)).at("open", &path)? else { return Ok(0) };
@@ -114,7 +116,7 @@ impl Folder {
     }
 
     /// Keeps bytes that could not be read, for a person to look at.
-    pub fn set_aside(&self, segment: Segment, range: &Range<u64>, bytes: &[u8]) -> Result<PathBuf> {
+    pub fn quarantine(&self, segment: Segment, range: &Range<u64>, bytes: &[u8]) -> Result<PathBuf> {
         let path = self.file(segment).with_extension(format!("{}.damaged", range.start));
         files::replace(&path, bytes)?;
         Ok(path)

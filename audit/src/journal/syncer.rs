@@ -11,18 +11,19 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Journal, Part, Position, frame, segment::Segment, writer::Durable};
-use crate::{Result, Unavailable, error::At, files, fold::Folds};
+use crate::{Result, Unavailable, error::PathContext, files, fold::Folds};
 
 /// Half of the 100 ms within which every record is synced. The other half is the disk's.
 const TICK: Duration = Duration::from_millis(50);
 /// Ticks with nothing to do before the thread sleeps. Callers have to wake it only then.
-const LINGER: u32 = 40;
+const IDLE_TICKS_BEFORE_SLEEP: u32 = 40;
 const SEGMENT_BYTES: u64 = if cfg!(test) { 16 << 10 } else { 16 << 20 };
 /// A segment also ends at this age, and when traffic stops, so that shipped records do not outlive their retention.
 const SEGMENT_AGE: Duration = Duration::from_mins(10);
 /// Calls are refused with this much disk left, which is kept for outcomes and for shipping.
 const RESERVE: u64 = 32 << 20;
 
+/// The state of the sync thread, which starts in [`Syncer::run`].
 pub struct Syncer {
     journal: Arc<Journal>,
     folds: Arc<Mutex<Folds>>,
@@ -34,7 +35,7 @@ pub struct Syncer {
     sync_failed: bool,
     disk_low: bool,
     folded_at: Instant,
-    rolled_at: Instant,
+    rotated_at: Instant,
 }
 
 struct Unsynced {
@@ -59,23 +60,25 @@ impl Syncer {
             sync_failed: false,
             disk_low: false,
             folded_at: Instant::now(),
-            rolled_at: Instant::now(),
+            rotated_at: Instant::now(),
         };
-        syncer.check_room();
+        syncer.check_capacity();
         syncer
     }
 
+    /// Syncs at every tick and on request until [`Journal::stop_syncer`], then closes the journal.
     pub fn run(mut self) {
-        let bell = self.journal.bell.clone();
-        let (mut next_tick, mut quiet_ticks) = (Instant::now(), 0);
+        let signal = self.journal.signal.clone();
+        let mut next_tick = Instant::now();
+        let mut quiet_ticks = 0;
         loop {
-            let mut orders = bell.orders.lock();
-            bell.wake.wait_while_until(&mut orders, |orders| !orders.sync && !orders.stop, next_tick);
-            if orders.stop {
+            let mut requests = signal.requests.lock();
+            signal.wake.wait_while_until(&mut requests, |requests| !requests.sync && !requests.stop, next_tick);
+            if requests.stop {
                 break;
             }
-            orders.sync = false;
-            drop(orders);
+            requests.sync = false;
+            drop(requests);
             let now = Instant::now();
             if now < next_tick {
                 self.sync();
@@ -83,43 +86,47 @@ impl Syncer {
             }
             next_tick = now + TICK;
             quiet_ticks = if self.tick() { 0 } else { quiet_ticks + 1 };
-            if quiet_ticks >= LINGER {
-                self.roll(true);
+            if quiet_ticks >= IDLE_TICKS_BEFORE_SLEEP {
+                self.rotate(true);
                 self.sync();
                 self.sleep();
-                (next_tick, quiet_ticks, self.folded_at) = (Instant::now() + TICK, 0, Instant::now());
+                next_tick = Instant::now() + TICK;
+                quiet_ticks = 0;
+                self.folded_at = Instant::now();
             }
         }
         self.finish();
     }
 
-    /// Returns whether there was, or still is, something to do.
+    /// Flushes, rotates and syncs. Returns whether there was, or still is, something to do.
     pub(super) fn tick(&mut self) -> bool {
-        if self.folded_at.elapsed() >= Folds::LIFE {
+        if self.folded_at.elapsed() >= Folds::WINDOW {
             self.close_folds();
         }
         let before = self.journal.durable.borrow().until;
         let flushed = self.journal.flush().is_ok();
-        let rolled = self.roll(self.rolled_at.elapsed() >= SEGMENT_AGE);
-        if self.sync() && flushed && rolled && self.journal.set_refusing(Unavailable::WriteFailed, false) {
+        let rotated = self.rotate(self.rotated_at.elapsed() >= SEGMENT_AGE);
+        if self.sync() && flushed && rotated && self.journal.set_refusing(Unavailable::WriteFailed, false) {
             tracing::info!("the audit journal can be written again");
         }
-        self.check_room();
+        self.check_capacity();
         self.journal.durable.borrow().until != before || self.journal.refusal().is_some()
     }
 
     fn sleep(&self) {
-        let (journal, bell) = (&self.journal, &self.journal.bell);
-        // Whoever adds work after this rings; work added before it is seen below.
-        bell.asleep.store(true, Ordering::SeqCst);
-        let idle = journal.lanes.iter().all(|lane| lane.is_empty()) && self.folds.lock().is_empty();
+        let journal = &self.journal;
+        let signal = &self.journal.signal;
+        // Whoever adds work after this store wakes the thread; work added before it is seen below.
+        signal.asleep.store(true, Ordering::SeqCst);
+        let idle =
+            journal.write_buffers.iter().all(|write_buffer| write_buffer.is_empty()) && self.folds.lock().is_empty();
         let end = journal.active.lock().end;
         if idle && journal.refusal().is_none() && end == journal.durable.borrow().until {
-            bell.wake.wait_while(&mut bell.orders.lock(), |orders| {
-                bell.asleep.load(Ordering::SeqCst) && !orders.sync && !orders.stop
+            signal.wake.wait_while(&mut signal.requests.lock(), |requests| {
+                signal.asleep.load(Ordering::SeqCst) && !requests.sync && !requests.stop
             });
         }
-        bell.asleep.store(false, Ordering::SeqCst);
+        signal.asleep.store(false, Ordering::SeqCst);
     }
 
     fn finish(mut self) {
@@ -134,17 +141,18 @@ impl Syncer {
 
     fn close_folds(&mut self) {
         self.folded_at = Instant::now();
-        let lane = self.journal.lane();
-        self.folds.lock().drain(|row| _ = lane.append(Part::Whole, row));
+        let write_buffer = self.journal.write_buffer();
+        self.folds.lock().drain(|row| _ = write_buffer.append(Part::Whole, row));
     }
 
-    /// Starts a new segment if it is time. Writers wait for no disk meanwhile.
-    fn roll(&mut self, unless_empty: bool) -> bool {
+    /// Starts a new segment if the active one is full, or with `force` if it has any record. Writers wait for no disk
+    /// meanwhile. Returns `false` after a failure.
+    fn rotate(&mut self, force: bool) -> bool {
         let end = self.journal.active.lock().end;
         // A file may also have stopped growing because of a limit on its size.
         let stuck = self.journal.refuses(Unavailable::WriteFailed) && end.offset() > SEGMENT_BYTES / 256;
-        let asked = unless_empty && end.offset() > frame::header().len() as u64;
-        if end.offset() < SEGMENT_BYTES && !stuck && !asked {
+        let forced = force && end.offset() > frame::header().len() as u64;
+        if end.offset() < SEGMENT_BYTES && !stuck && !forced {
             return true;
         }
         let number = end.segment() + 1;
@@ -153,16 +161,18 @@ impl Syncer {
             Err(error) => return self.fail(&error),
         };
         let mut active = self.journal.active.lock();
-        if let Err(error) = active.trim().at("truncate a segment in", self.journal.folder.path()) {
+        if let Err(error) = active.truncate_torn_write().at("truncate a segment in", self.journal.folder.path()) {
             return self.fail(&error);
         }
         if let Some(old) = self.unsynced.last_mut() {
             old.until = active.end;
         }
-        (active.file, active.end) = (file.clone(), Position::new(number, length));
+        active.file = file.clone();
+        active.end = Position::new(number, length);
         active.bytes += length;
         self.unsynced.push(Unsynced { file, from: 0, until: active.end });
-        (self.folder_synced, self.rolled_at) = (false, Instant::now());
+        self.folder_synced = false;
+        self.rotated_at = Instant::now();
         true
     }
 
@@ -203,6 +213,7 @@ impl Syncer {
         Ok(())
     }
 
+    /// Starts refusing calls. Always returns `false`, for the caller to pass on as its own result.
     fn fail(&self, error: &crate::Error) -> bool {
         if self.journal.set_refusing(Unavailable::WriteFailed, true) {
             tracing::error!(%error, "the audit journal failed; calls are refused until that changes");
@@ -210,7 +221,7 @@ impl Syncer {
         false
     }
 
-    fn check_room(&mut self) {
+    fn check_capacity(&mut self) {
         let free = files::free_space(self.journal.folder.path()).unwrap_or(u64::MAX);
         if free < Self::LOW_DISK && !self.disk_low {
             tracing::warn!(
@@ -218,7 +229,7 @@ impl Syncer {
                 "the audit log's disk is nearly full; set `audit.retention` or add space"
             );
         }
-        // The gap keeps a disk that hovers at the mark from filling the log.
+        // The warning is cleared only at twice the threshold, or a disk that hovers around it would fill the log.
         self.disk_low = free < if self.disk_low { Self::LOW_DISK * 2 } else { Self::LOW_DISK };
         let backlog_full = self.journal.backlog().1 >= self.max_backlog;
         for (reason, refusing) in [(Unavailable::DiskFull, free < RESERVE), (Unavailable::BacklogFull, backlog_full)] {

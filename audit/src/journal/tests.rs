@@ -32,7 +32,8 @@ struct Run {
 
 impl Run {
     fn start(dir: &Path) -> Self {
-        let (config, folder) = (config::Audit::default(), Folder::new(dir));
+        let config = config::Audit::default();
+        let folder = JournalDir::new(dir);
         files::create_dir(folder.path()).unwrap();
         let journal = Arc::new(Journal::open(folder.clone()).unwrap());
         let syncer = Syncer::new(journal.clone(), Arc::new(Folds::new(config.fold_above).into()), u64::MAX);
@@ -50,15 +51,16 @@ impl Run {
     }
 
     fn write(&self, part: Part, id: Id, padding: usize) -> Range<Position> {
-        let (start, padding) = (self.end(), "é".repeat(padding));
-        self.journal.lane().append(part, &record(part, id, &padding));
+        let start = self.end();
+        let padding = "é".repeat(padding);
+        self.journal.write_buffer().append(part, &record(part, id, &padding));
         self.journal.flush().unwrap();
         start..self.end()
     }
 
     async fn ship(&mut self) -> bool {
-        let horizon = Horizon::Running(self.durable());
-        self.shipper.step(&mut self.sink, horizon).await.unwrap()
+        let read_limit = ReadLimit::Running(self.durable());
+        self.shipper.step(&mut self.sink, read_limit).await.unwrap()
     }
 
     fn file(&self, position: Position) -> File {
@@ -82,16 +84,17 @@ async fn stored(dir: &Path) -> Vec<Row> {
     store.export(Filter::default()).try_concat().await.unwrap()
 }
 
-async fn live_and_crash(dir: &Path, rng: &mut Rng, frames: &mut Vec<(Range<Position>, Part, Id)>) {
+async fn run_until_crash(dir: &Path, rng: &mut Rng, frames: &mut Vec<(Range<Position>, Part, Id)>) {
     let mut run = Run::start(dir);
-    let (mut running, mut read_until) = (Vec::new(), run.end());
+    let mut running = Vec::new();
+    let mut read_until = run.end();
     for _ in 0..rng.usize(..120) {
         match rng.u8(..40) {
             0..32 => {
                 let (part, id) = match rng.u8(..5) {
-                    0 => (Part::Whole, Id::mint()),
+                    0 => (Part::Whole, Id::generate()),
                     1 | 2 if !running.is_empty() => (Part::Outcome, running.swap_remove(rng.usize(..running.len()))),
-                    _ => (Part::Intent, Id::mint()),
+                    _ => (Part::Intent, Id::generate()),
                 };
                 running.extend((part == Part::Intent).then_some(id));
                 // Some frames are larger than a batch.
@@ -103,13 +106,14 @@ async fn live_and_crash(dir: &Path, rng: &mut Rng, frames: &mut Vec<(Range<Posit
                 read_until = read_until.max(run.durable());
                 run.ship().await;
             }
-            38 => run.shipper.rest().unwrap(),
+            38 => run.shipper.save_checkpoint().unwrap(),
             _ => {
                 let unread = frames.partition_point(|(place, ..)| place.start < read_until);
                 if unread < frames.len() {
                     let (place, ..) = frames.remove(rng.usize(unread..frames.len()));
-                    let (file, at, mut byte) =
-                        (run.file(place.start), rng.u64(place.start.offset()..place.end.offset()), [0]);
+                    let file = run.file(place.start);
+                    let at = rng.u64(place.start.offset()..place.end.offset());
+                    let mut byte = [0];
                     file.read_exact_at(&mut byte, at).unwrap();
                     file.write_all_at(&[byte[0] ^ rng.u8(1..)], at).unwrap();
                 }
@@ -129,9 +133,11 @@ async fn live_and_crash(dir: &Path, rng: &mut Rng, frames: &mut Vec<(Range<Posit
 #[tokio::test]
 async fn every_surviving_record_is_stored_once_whatever_crashes() {
     for seed in 0..10 {
-        let (dir, mut rng, mut frames) = (tempfile::tempdir().unwrap(), Rng::with_seed(seed), Vec::new());
+        let dir = tempfile::tempdir().unwrap();
+        let mut rng = Rng::with_seed(seed);
+        let mut frames = Vec::new();
         for _ in 0..4 {
-            live_and_crash(dir.path(), &mut rng, &mut frames).await;
+            run_until_crash(dir.path(), &mut rng, &mut frames).await;
         }
         let mut expected = BTreeMap::new();
         for (_, part, id) in frames {
@@ -149,7 +155,7 @@ async fn every_surviving_record_is_stored_once_whatever_crashes() {
 async fn damage_is_counted_and_kept() {
     let dir = tempfile::tempdir().unwrap();
     let mut run = Run::start(dir.path());
-    let places = [(); 3].map(|()| run.write(Part::Whole, Id::mint(), 10));
+    let places = [(); 3].map(|()| run.write(Part::Whole, Id::generate(), 10));
     run.file(places[1].start).write_all_at(b"scratch", places[1].start.offset() + 20).unwrap();
     run.syncer.tick();
     while run.ship().await {}
@@ -166,11 +172,11 @@ async fn a_lost_checkpoint_doubles_no_row() {
     let dir = tempfile::tempdir().unwrap();
     let mut run = Run::start(dir.path());
     for _ in 0..3 {
-        run.write(Part::Whole, Id::mint(), 0);
+        run.write(Part::Whole, Id::generate(), 0);
         run.syncer.tick();
         run.ship().await;
     }
-    run.write(Part::Whole, Id::mint(), 0);
+    run.write(Part::Whole, Id::generate(), 0);
     drop(run);
     fs::write(dir.path().join("journal/checkpoint"), "rubbish").unwrap();
     assert_eq!(stored(dir.path()).await.len(), 4);
@@ -180,13 +186,13 @@ async fn a_lost_checkpoint_doubles_no_row() {
 async fn a_failed_write_refuses_calls_loses_no_outcome_and_heals() {
     let dir = tempfile::tempdir().unwrap();
     let mut run = Run::start(dir.path());
-    let id = Id::mint();
+    let id = Id::generate();
     run.write(Part::Intent, id, 0);
     let read_only = Arc::new(File::open(dir.path()).unwrap());
     let good = std::mem::replace(&mut run.journal.active.lock().file, read_only);
-    let lane = run.journal.lane().clone();
-    let ticket = lane.append(Part::Outcome, &record(Part::Outcome, id, ""));
-    assert_eq!(run.journal.written(&lane, ticket).await, Err(Unavailable::WriteFailed));
+    let write_buffer = run.journal.write_buffer().clone();
+    let ticket = write_buffer.append(Part::Outcome, &record(Part::Outcome, id, ""));
+    assert_eq!(run.journal.written(&write_buffer, ticket).await, Err(Unavailable::WriteFailed));
     run.syncer.tick();
     assert_eq!(run.journal.refusal(), Some(Unavailable::WriteFailed));
     run.journal.active.lock().file = good;
@@ -201,14 +207,16 @@ async fn a_failed_write_that_cannot_be_truncated_doubles_no_row() {
     for heals in [false, true] {
         let dir = tempfile::tempdir().unwrap();
         let mut run = Run::start(dir.path());
-        run.write(Part::Whole, Id::mint(), 100);
+        run.write(Part::Whole, Id::generate(), 100);
         // The frame reaches the file, and then the file takes neither a write nor a truncation.
-        let (row, end, mut left) = (record(Part::Whole, Id::mint(), ""), run.end(), Vec::new());
+        let row = record(Part::Whole, Id::generate(), "");
+        let end = run.end();
+        let mut left = Vec::new();
         frame::put_record(&mut left, Part::Whole, &row);
         run.file(end).write_all_at(&left, end.offset()).unwrap();
         let path = run.journal.folder.file(run.journal.folder.segments().unwrap()[0]);
         let good = std::mem::replace(&mut run.journal.active.lock().file, File::open(path).unwrap().into());
-        run.journal.lane().append(Part::Whole, &row);
+        run.journal.write_buffer().append(Part::Whole, &row);
         for _ in 0..3 {
             run.syncer.tick();
         }
@@ -228,18 +236,21 @@ fn neither_a_backlog_nor_a_command_gives_way_to_calls() {
     let mut run = Run::start(dir.path());
     // Two frames fill a batch, and nine a segment.
     for _ in 0..22 {
-        run.write(Part::Whole, Id::mint(), 950);
+        run.write(Part::Whole, Id::generate(), 950);
         run.syncer.tick();
     }
     let end = run.durable();
     assert_eq!(end.segment(), 3);
-    for (horizon, last) in [(Horizon::Running(end), true), (Horizon::Stopped(3), false), (Horizon::EVERYTHING, false)] {
-        let (mut reader, mut gave_way) = (Reader::open(&run.journal.folder).unwrap(), Vec::new());
-        while let Some(batch) = reader.peek(horizon).unwrap() {
-            gave_way.push(batch.gives_way);
-            reader.pass(&batch);
+    for (read_limit, last) in
+        [(ReadLimit::Running(end), true), (ReadLimit::Stopped(3), false), (ReadLimit::EVERYTHING, false)]
+    {
+        let mut reader = Reader::open(&run.journal.folder).unwrap();
+        let mut yielded = Vec::new();
+        while let Some(batch) = reader.peek(read_limit).unwrap() {
+            yielded.push(batch.should_yield);
+            reader.advance(&batch);
         }
-        assert_eq!((gave_way.pop(), gave_way), (Some(last), vec![false; 11]), "{horizon:?}");
+        assert_eq!((yielded.pop(), yielded), (Some(last), vec![false; 11]), "{read_limit:?}");
     }
 }
 

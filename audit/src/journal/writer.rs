@@ -1,6 +1,7 @@
 //! Appending to the journal from many threads.
 //!
-//! Each thread gathers frames in its own [`Lane`], and one `write` carries all that its ready calls have gathered.
+//! Each thread collects frames in its own [`WriteBuffer`]. One `write` then carries the frames of all the calls that
+//! were ready on that thread: a group commit.
 
 use std::{
     fs::File,
@@ -15,31 +16,34 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
-use super::{Checkpoint, Folder, Part, Position, frame, segment::Segment};
+use super::{Checkpoint, JournalDir, Part, Position, frame, segment::Segment};
 use crate::{Result, Unavailable, id, record::Record};
 
-/// Threads beyond this many share lanes.
-const LANES: usize = 64;
-/// A lane's buffer is given back when it has grown past this.
+/// Threads beyond this many share write buffers.
+const WRITE_BUFFERS: usize = 64;
+/// After a write, a buffer that has grown past this capacity shrinks back to it.
 const KEPT_CAPACITY: usize = 128 << 10;
 
+/// The writing side of the journal for one run of the gateway, shared by the workers, the syncer and the shipper.
 pub struct Journal {
-    pub folder: Folder,
+    pub folder: JournalDir,
     pub run: u64,
     /// Where this run's records start.
     pub start: Position,
-    pub(super) lanes: [Arc<Lane>; LANES],
-    pub(super) active: Mutex<Active>,
-    pub(super) bell: Arc<Bell>,
+    pub(super) write_buffers: [Arc<WriteBuffer>; WRITE_BUFFERS],
+    pub(super) active: Mutex<ActiveSegment>,
+    pub(super) signal: Arc<SyncerSignal>,
+    /// Published by the syncer. The shipper and the calls that need the disk wait on it.
     pub durable: watch::Sender<Durable>,
     /// A bit for each [`Unavailable`] in force.
     refusals: AtomicU8,
     /// What earlier runs left to ship, and what has been shipped since. They only feed [`Journal::backlog`].
-    pub inherited: Tally,
-    pub shipped: Tally,
+    pub inherited: Counters,
+    pub shipped: Counters,
 }
 
-pub(super) struct Active {
+/// The segment that is being appended to.
+pub(super) struct ActiveSegment {
     pub file: Arc<File>,
     pub end: Position,
     /// Totals for this run.
@@ -49,17 +53,17 @@ pub(super) struct Active {
     torn: bool,
 }
 
-impl Active {
+impl ActiveSegment {
     fn append(&mut self, frames: &[u8]) -> io::Result<()> {
-        self.trim()?;
+        self.truncate_torn_write()?;
         self.file.write_all_at(frames, self.end.offset()).inspect_err(|_| {
             self.torn = true;
-            _ = self.trim();
+            _ = self.truncate_torn_write();
         })
     }
 
     /// Removes what a failed write left. Until it has, those frames must be written nowhere else, or both would be read.
-    pub fn trim(&mut self) -> io::Result<()> {
+    pub fn truncate_torn_write(&mut self) -> io::Result<()> {
         if self.torn && self.file.metadata()?.len() > self.end.offset() {
             self.file.set_len(self.end.offset())?;
         }
@@ -68,20 +72,21 @@ impl Active {
     }
 }
 
+/// How much of the journal is known to be on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Durable {
     pub until: Position,
-    /// No later position is coming soon.
+    /// A sync has failed or the journal has closed, so those who wait for a later position should give up.
     pub stalled: bool,
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     rows: AtomicU64,
     bytes: AtomicU64,
 }
 
-impl Tally {
+impl Counters {
     pub fn set(&self, rows: u64, bytes: u64) {
         self.rows.store(rows, Ordering::Relaxed);
         self.bytes.store(bytes, Ordering::Relaxed);
@@ -95,9 +100,9 @@ impl Tally {
 
 impl Journal {
     /// Starts a new run in a new segment. The caller holds the folder's write lock.
-    pub fn open(folder: Folder) -> Result<Self> {
+    pub fn open(folder: JournalDir) -> Result<Self> {
         let Checkpoint { position: shipped, running, .. } = Checkpoint::load(&folder)?;
-        let inherited = Tally::default();
+        let inherited = Counters::default();
         inherited.add(running.len() as u64, 0);
         let mut last = shipped.segment();
         for segment in folder.segments()?.into_iter().filter(|segment| segment.number >= shipped.segment()) {
@@ -111,53 +116,53 @@ impl Journal {
         // Stores keep it as a signed number.
         let run = id::random() >> 1;
         let (file, length) = folder.create(Segment { number: last + 1, run })?;
-        let bell = Arc::new(Bell::default());
+        let signal = Arc::new(SyncerSignal::default());
         Ok(Self {
             folder,
             run,
             start: Position::new(last + 1, 0),
-            lanes: std::array::from_fn(|_| {
-                Arc::new(Lane { bell: bell.clone(), buffer: Mutex::default(), turn: ().into() })
+            write_buffers: std::array::from_fn(|_| {
+                Arc::new(WriteBuffer { signal: signal.clone(), pending: Mutex::default(), sync_waiters: ().into() })
             }),
-            active: Mutex::new(Active {
+            active: Mutex::new(ActiveSegment {
                 file: file.into(),
                 end: Position::new(last + 1, length),
                 bytes: length,
                 rows: 0,
                 torn: false,
             }),
-            bell,
+            signal,
             durable: watch::Sender::new(Durable { until: Position::new(last + 1, 0), stalled: false }),
             refusals: AtomicU8::new(0),
             inherited,
-            shipped: Tally::default(),
+            shipped: Counters::default(),
         })
     }
 
-    /// This thread's lane.
-    pub fn lane(&self) -> &Arc<Lane> {
+    /// The calling thread's write buffer.
+    pub fn write_buffer(&self) -> &Arc<WriteBuffer> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed) % LANES);
-        &self.lanes[INDEX.with(|index| *index)]
+        thread_local!(static INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed) % WRITE_BUFFERS);
+        &self.write_buffers[INDEX.with(|index| *index)]
     }
 
-    /// Waits until the operating system has the frame for which `lane` gave out `ticket`.
-    pub async fn written(&self, lane: &Lane, ticket: Ticket) -> Result<Position, Unavailable> {
+    /// Waits until the operating system has the frame for which `write_buffer` gave out `ticket`.
+    pub async fn written(&self, write_buffer: &WriteBuffer, ticket: Ticket) -> Result<Position, Unavailable> {
         // Calls that are ready on this thread add their frames meanwhile, and the first to resume writes for all.
         // Tokio's `yield_now` would also cost a lone caller a poll of the sockets.
         futures_lite::future::yield_now().await;
-        let mut buffer = lane.buffer.lock();
-        if buffer.writes == ticket.0 {
-            self.write(&mut buffer)?;
+        let mut pending = write_buffer.pending.lock();
+        if pending.writes == ticket.0 {
+            self.write(&mut pending)?;
         }
-        Ok(buffer.written_until)
+        Ok(pending.written_until)
     }
 
     /// Waits until the disk has everything before `position`.
-    pub async fn synced(&self, lane: &Lane, position: Position) -> Result<(), Unavailable> {
-        self.bell.ask_for_sync(position);
+    pub async fn synced(&self, write_buffer: &WriteBuffer, position: Position) -> Result<(), Unavailable> {
+        self.signal.request_sync(position);
         // One call of each thread is woken by the syncer, and wakes the rest without a system call.
-        let _turn = lane.turn.lock().await;
+        let _turn = write_buffer.sync_waiters.lock().await;
         let mut durable = self.durable.subscribe();
         match durable.wait_for(|durable| durable.until >= position || durable.stalled).await {
             Ok(durable) if durable.until >= position => Ok(()),
@@ -165,34 +170,34 @@ impl Journal {
         }
     }
 
-    /// Writes whatever has gathered in any lane.
+    /// Writes the pending frames of every thread.
     pub fn flush(&self) -> Result<(), Unavailable> {
-        self.lanes.iter().try_for_each(|lane| {
-            let mut buffer = lane.buffer.lock();
-            if buffer.frames.is_empty() { Ok(()) } else { self.write(&mut buffer) }
+        self.write_buffers.iter().try_for_each(|write_buffer| {
+            let mut pending = write_buffer.pending.lock();
+            if pending.frames.is_empty() { Ok(()) } else { self.write(&mut pending) }
         })
     }
 
-    /// After a failure the frames stay in `buffer`, to be written again: some are outcomes of calls that did run.
-    fn write(&self, buffer: &mut Buffer) -> Result<(), Unavailable> {
+    /// After a failure the frames stay in `pending`, to be written again: some are outcomes of calls that did run.
+    fn write(&self, pending: &mut Pending) -> Result<(), Unavailable> {
         let mut active = self.active.lock();
         if self.refuses(Unavailable::Closed) {
             return Err(Unavailable::Closed);
         }
-        if let Err(error) = active.append(&buffer.frames) {
+        if let Err(error) = active.append(&pending.frames) {
             if self.set_refusing(Unavailable::WriteFailed, true) {
                 tracing::error!(%error, "cannot write the audit journal; calls are refused until that changes");
             }
             return Err(Unavailable::WriteFailed);
         }
-        active.end.0 += buffer.frames.len() as u64;
-        active.bytes += buffer.frames.len() as u64;
-        active.rows += std::mem::take(&mut buffer.rows);
-        buffer.written_until = active.end;
+        active.end.0 += pending.frames.len() as u64;
+        active.bytes += pending.frames.len() as u64;
+        active.rows += std::mem::take(&mut pending.rows);
+        pending.written_until = active.end;
         drop(active);
-        buffer.writes += 1;
-        buffer.frames.clear();
-        buffer.frames.shrink_to(KEPT_CAPACITY);
+        pending.writes += 1;
+        pending.frames.clear();
+        pending.frames.shrink_to(KEPT_CAPACITY);
         Ok(())
     }
 
@@ -213,7 +218,7 @@ impl Journal {
         )
     }
 
-    /// The gravest reason to refuse calls, if there is one.
+    /// The most serious reason to refuse calls, if there is one.
     pub fn refusal(&self) -> Option<Unavailable> {
         use Unavailable::{BacklogFull, Closed, DiskFull, WriteFailed};
         [Closed, WriteFailed, DiskFull, BacklogFull].into_iter().find(|reason| self.refuses(*reason))
@@ -223,7 +228,7 @@ impl Journal {
         self.refusals.load(Ordering::Relaxed) & 1 << reason as u8 != 0
     }
 
-    /// Returns whether that is a change.
+    /// Starts or stops refusing calls for `reason`. Returns whether that is a change, so that it is logged once.
     pub(super) fn set_refusing(&self, reason: Unavailable, refusing: bool) -> bool {
         let changed = self.refuses(reason) != refusing;
         if changed && refusing {
@@ -234,80 +239,81 @@ impl Journal {
         changed
     }
 
-    /// Makes sure that the syncer looks around soon.
+    /// Wakes the syncer if it sleeps, for work that it would not otherwise notice.
     pub fn wake_syncer(&self) {
-        self.bell.ring();
+        self.signal.wake_if_asleep();
     }
 
     /// Tells the syncer to write out what there is and return.
     pub fn stop_syncer(&self) {
-        self.bell.orders.lock().stop = true;
-        self.bell.wake.notify_one();
+        self.signal.requests.lock().stop = true;
+        self.signal.wake.notify_one();
     }
 }
 
-/// One thread's unwritten frames. An outcome goes through the lane of its intent, so it cannot overtake it.
+/// One thread's unwritten frames. An outcome goes into the same buffer as its intent, so it cannot overtake it.
 #[repr(align(128))]
-pub struct Lane {
-    bell: Arc<Bell>,
-    buffer: Mutex<Buffer>,
-    turn: tokio::sync::Mutex<()>,
+pub struct WriteBuffer {
+    signal: Arc<SyncerSignal>,
+    pending: Mutex<Pending>,
+    sync_waiters: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct Buffer {
+struct Pending {
     frames: Vec<u8>,
     rows: u64,
     writes: u64,
     written_until: Position,
 }
 
-/// Which of a lane's writes will carry a frame.
+/// Which of a buffer's writes will carry a frame.
 #[derive(Clone, Copy)]
 pub struct Ticket(u64);
 
-impl Lane {
+impl WriteBuffer {
+    /// Adds a frame without writing it. Give the ticket to [`Journal::written`] to have it written now.
     pub fn append(&self, part: Part, record: &Record<'_>) -> Ticket {
-        let mut buffer = self.buffer.lock();
-        frame::put_record(&mut buffer.frames, part, record);
-        buffer.rows += u64::from(part.opens_row());
-        let ticket = Ticket(buffer.writes);
-        drop(buffer);
-        self.bell.ring();
+        let mut pending = self.pending.lock();
+        frame::put_record(&mut pending.frames, part, record);
+        pending.rows += u64::from(part.opens_row());
+        let ticket = Ticket(pending.writes);
+        drop(pending);
+        self.signal.wake_if_asleep();
         ticket
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.buffer.lock().frames.is_empty()
+        self.pending.lock().frames.is_empty()
     }
 }
 
-/// How callers reach the syncer. While it is ticking, which is whenever there is traffic, a ring is one atomic load.
+/// How other threads wake the syncer. While there is traffic it is awake, and a wake-up costs one atomic load.
 #[derive(Default)]
-pub(super) struct Bell {
+pub(super) struct SyncerSignal {
     pub asleep: AtomicBool,
-    pub orders: Mutex<Orders>,
+    pub requests: Mutex<SyncerRequests>,
     pub wake: Condvar,
     sync_until: AtomicU64,
 }
 
 #[derive(Default)]
-pub(super) struct Orders {
+pub(super) struct SyncerRequests {
     pub sync: bool,
     pub stop: bool,
 }
 
-impl Bell {
-    fn ring(&self) {
+impl SyncerSignal {
+    fn wake_if_asleep(&self) {
         if self.asleep.load(Ordering::SeqCst) && self.asleep.swap(false, Ordering::SeqCst) {
-            let _orders = self.orders.lock();
+            let _requests = self.requests.lock();
             self.wake.notify_one();
         }
     }
 
-    fn ask_for_sync(&self, position: Position) {
+    fn request_sync(&self, position: Position) {
         if self.sync_until.fetch_max(position.0, Ordering::Relaxed) < position.0 {
-            self.orders.lock().sync = true;
+            self.requests.lock().sync = true;
             self.wake.notify_one();
         }
     }

@@ -1,4 +1,4 @@
-//! Which rows a question is about.
+//! Which rows a query is about.
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
@@ -23,7 +23,7 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     /// Exclusive.
     pub until: Option<Timestamp>,
-    /// Against `total_us`.
+    /// Matches rows whose `total_us` is greater than this.
     pub slower_than: Option<Duration>,
     /// Whether a fault was injected.
     pub faulted: Option<bool>,
@@ -65,7 +65,8 @@ impl Filter {
         self.set_among(name, value, &[])
     }
 
-    /// `also` are names that the caller handles, for the message about an unknown one.
+    /// Like [`Filter::set`]. `also` are the names that the caller handles, which the message about an unknown name
+    /// lists too.
     pub(super) fn set_among(&mut self, name: &str, value: &str, also: &[&str]) -> Result<()> {
         let name = name.trim().to_ascii_lowercase().replace('-', "_");
         let field = Field::ALL.into_iter().find(|field| field.name() == name);
@@ -78,8 +79,8 @@ impl Filter {
             _ if value.is_empty() => {}
             (Some(field), _) => self.add(field, value).map_err(wrong)?,
             (None, "id") => self.id = Some(value.parse()?),
-            (None, "since") => self.since = Some(parse_moment(value).map_err(wrong)?),
-            (None, "until") => self.until = Some(parse_moment(value).map_err(wrong)?),
+            (None, "since") => self.since = Some(parse_time_bound(value).map_err(wrong)?),
+            (None, "until") => self.until = Some(parse_time_bound(value).map_err(wrong)?),
             (None, "slower_than") => self.slower_than = Some(config::parse_duration(value).map_err(wrong)?),
             (None, _) => self.faulted = Some(parse_flag(value).ok_or_else(|| wrong("expected true or false".into()))?),
         }
@@ -120,7 +121,7 @@ impl Filter {
         self.texts.contains_key(&field) || field == Field::Fault && self.faulted.is_some()
     }
 
-    pub(crate) fn admits(&self, field: Field, text: &str) -> bool {
+    pub(crate) fn matches_field(&self, field: Field, text: &str) -> bool {
         self.texts.get(&field).is_none_or(|any| any.iter().any(|pattern| pattern.matches(text)))
             && (field != Field::Fault || self.faulted.is_none_or(|faulted| faulted != text.is_empty()))
     }
@@ -142,7 +143,7 @@ fn parse_flag(text: &str) -> Option<bool> {
 }
 
 /// `2h`, `2h ago`, `-2h`, `now`, a date or time, or Unix time in seconds or milliseconds.
-fn parse_moment(text: &str) -> Result<Timestamp, String> {
+fn parse_time_bound(text: &str) -> Result<Timestamp, String> {
     let lower = text.to_ascii_lowercase();
     let ago = lower.trim_start_matches("now").trim_start_matches('-').trim_end_matches("ago");
     if let Ok(ago) = if lower == "now" { Ok(Duration::ZERO) } else { config::parse_duration(ago) } {
@@ -198,10 +199,10 @@ mod tests {
         for text in
             ["2027-06-01t12:00:00z", "2027-06-01 12:00", "2027-06-01T14:00:00 02:00", "1811851200", "1811851200000"]
         {
-            assert_eq!(parse_moment(text), Ok(noon), "{text}");
+            assert_eq!(parse_time_bound(text), Ok(noon), "{text}");
         }
         for text in ["2h", "2H ago", "-2h", "now-2h", "120 minutes"] {
-            let ago = parse_moment(text).unwrap().duration_until(Timestamp::now());
+            let ago = parse_time_bound(text).unwrap().duration_until(Timestamp::now());
             assert!((120..130).contains(&ago.as_mins()), "{text}");
         }
     }

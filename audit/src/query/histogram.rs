@@ -2,7 +2,7 @@
 
 const BITS: u32 = 4;
 
-/// Zero stands for a latency that is not known. ClickHouse rows hold this number, so it cannot change.
+/// The bucket of a latency; zero if it is not known. ClickHouse rows hold this number, so it cannot change.
 #[inline]
 pub fn latency_bucket(micros: Option<u64>) -> u16 {
     micros.map_or(0, |micros| {
@@ -52,6 +52,7 @@ impl Histogram {
         }
     }
 
+    /// The middle of the bucket that holds the percentile, in microseconds. `None` if no latency is known.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
         let mut rank = (self.counts.iter().sum::<u64>() * percent).div_ceil(100);
         let offset = self.counts.iter().position(|count| {

@@ -1,17 +1,17 @@
 //! The query model, which is the same for every store.
 
+mod aggregator;
 mod filter;
 mod histogram;
 mod pattern;
 mod stats;
-mod tabulator;
 
+pub(crate) use aggregator::{Aggregator, Class, MAX_LINES};
 pub use filter::Filter;
 pub(crate) use histogram::latency_bucket;
 pub(crate) use pattern::Pattern;
 use serde::{Deserialize, Serialize};
 pub use stats::{By, Line, Stats, StatsQuery, Summary};
-pub(crate) use tabulator::{Class, MAX_LINES, Tabulator};
 
 use crate::{Error, Id, Result, Row};
 
@@ -58,6 +58,7 @@ impl Query {
         Ok(query)
     }
 
+    /// The URL query that [`Query::from_pairs`] reads back.
     pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
         let mut pairs = self.filter.to_pairs();
         pairs.push(("limit", self.limit.to_string()));

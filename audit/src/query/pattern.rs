@@ -15,7 +15,8 @@ impl Pattern {
         if text.is_empty() {
             return false;
         }
-        let (mut pattern, mut text) = (self.0.chars(), text.chars());
+        let mut pattern = self.0.chars();
+        let mut text = text.chars();
         // Where to try again, with the last `*` taking one more character.
         let mut retry = None;
         loop {
@@ -29,7 +30,8 @@ impl Pattern {
                     _ => {
                         let Some((after_star, rest)) = &mut retry else { return false };
                         rest.next();
-                        (pattern, text) = (after_star.clone(), rest.clone());
+                        pattern = after_star.clone();
+                        text = rest.clone();
                     }
                 },
             }

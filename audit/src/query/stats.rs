@@ -65,6 +65,7 @@ impl FromStr for By {
     }
 }
 
+/// A request for counts and latencies of the matching rows, optionally by group and by time.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StatsQuery {
     pub filter: Filter,
@@ -101,6 +102,7 @@ impl StatsQuery {
         Ok(query)
     }
 
+    /// The URL query that [`StatsQuery::from_pairs`] reads back.
     pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
         let mut pairs = self.filter.to_pairs();
         pairs.extend(self.by.map(|by| ("by", by.field().name().into())));

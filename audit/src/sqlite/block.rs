@@ -16,6 +16,7 @@ pub const BLOCK_ROWS: u64 = 4096;
 pub const HASHED: [Field; 5] = [Field::TraceId, Field::RequestId, Field::Address, Field::Session, Field::ArgsDigest];
 const COLUMNS: usize = 7 + HASHED.len();
 
+/// One of the packed columns of a block.
 #[derive(Debug, Clone, Copy)]
 pub struct Column(usize);
 
@@ -34,7 +35,7 @@ impl Column {
         HASHED.iter().position(|hashed| *hashed == field).map(|at| Self(7 + at))
     }
 
-    /// A column's blocks are neighbours in `block_columns`.
+    /// The key in `block_columns`. The column comes first, so that a scan of one column reads adjacent rows.
     fn row_id(self, block: u64) -> i64 {
         ((self.0 as i64) << 48) + block as i64
     }
@@ -46,10 +47,11 @@ pub fn hash(text: &str) -> u64 {
     u64::from((hash >> 16) ^ (hash & 0xffff))
 }
 
+/// A block as a query sees it: enough to skip it by time, or to read its columns.
 #[derive(Debug, Clone)]
 pub struct Block {
     pub number: u64,
-    /// Covers all its rows.
+    /// The range of time that covers all its rows.
     pub micros: Range<u64>,
     /// The last block has no packed columns until it is full, so they are made from its rows.
     open: Option<Box<Columns>>,
@@ -72,35 +74,39 @@ impl Block {
         Ok(blocks)
     }
 
-    pub fn seqs(number: u64) -> [i64; 2] {
+    /// The first and the last row number of block `number`.
+    pub fn seq_range(number: u64) -> [i64; 2] {
         [number * BLOCK_ROWS, (number + 1) * BLOCK_ROWS - 1].map(|seq| seq as i64)
     }
 
-    /// Replaces `values`. They are none if retention has removed the block since it was listed.
+    /// Replaces `values` with those of `column`. It is left empty if retention has removed the block since it was
+    /// listed.
     pub fn read(&self, db: &Connection, column: Column, values: &mut Vec<u64>) -> Result<()> {
         values.clear();
         if let Some(open) = &self.open {
             values.extend_from_slice(&open.0[column.0]);
             return Ok(());
         }
-        let sound = db
+        let valid = db
             .prepare_cached("SELECT packed FROM block_columns WHERE id = ?")?
             .query_one([column.row_id(self.number)], |row| Ok(unpack(row.get_ref(0)?.as_blob()?, values).is_some()))
             .optional()?;
-        if sound == Some(false) { Err(Error::Damaged("a block's column cannot be read")) } else { Ok(()) }
+        if valid == Some(false) { Err(Error::Damaged("a block's column cannot be read")) } else { Ok(()) }
     }
 }
 
+/// All the columns of one block, unpacked.
 #[derive(Debug, Clone, Default)]
 pub struct Columns([Vec<u64>; COLUMNS]);
 
 impl Columns {
+    /// Rebuilds the columns from the block's rows in `records`.
     pub fn of_rows(db: &Connection, block: u64) -> Result<Self> {
         let hashed = column_list(HASHED.map(Field::name));
         let mut select = db.prepare_cached(&format!(
             "SELECT seq, micros, caller, target, verdict, count, total_us, {hashed} FROM records WHERE seq BETWEEN ? AND ?"
         ))?;
-        let mut rows = select.query(Block::seqs(block))?;
+        let mut rows = select.query(Block::seq_range(block))?;
         let mut columns = Self::default();
         while let Some(row) = rows.next()? {
             let mut record = Record::default();
@@ -149,32 +155,33 @@ impl Columns {
 /// The count (16 bits), the least value (64 bits) and a width of 0, 1, 2, 4 or 8 bytes; then each value's excess over
 /// the least, in that width. All are little-endian.
 fn pack(values: &[u64]) -> Vec<u8> {
-    fn excesses<const WIDTH: usize>(values: &[u64], least: u64, out: &mut Vec<u8>) {
+    fn put_offsets<const WIDTH: usize>(values: &[u64], least: u64, out: &mut Vec<u8>) {
         out.push(WIDTH as u8);
         values.iter().for_each(|value| out.extend_from_slice(&(value - least).to_le_bytes()[..WIDTH]));
     }
     let least = values.iter().copied().min().unwrap_or(0);
     let mut out = [(values.len() as u16).to_le_bytes().as_slice(), &least.to_le_bytes()].concat();
     match values.iter().max().map_or(0, |most| most - least) {
-        0 => excesses::<0>(values, least, &mut out),
-        1..=0xff => excesses::<1>(values, least, &mut out),
-        0x100..=0xffff => excesses::<2>(values, least, &mut out),
-        0x1_0000..=0xffff_ffff => excesses::<4>(values, least, &mut out),
-        _ => excesses::<8>(values, least, &mut out),
+        0 => put_offsets::<0>(values, least, &mut out),
+        1..=0xff => put_offsets::<1>(values, least, &mut out),
+        0x100..=0xffff => put_offsets::<2>(values, least, &mut out),
+        0x1_0000..=0xffff_ffff => put_offsets::<4>(values, least, &mut out),
+        _ => put_offsets::<8>(values, least, &mut out),
     }
     out
 }
 
 fn unpack(packed: &[u8], values: &mut Vec<u64>) -> Option<()> {
     fn widen<const WIDTH: usize>(bytes: &[u8], least: u64, values: &mut Vec<u64>) {
-        values.extend(bytes.as_chunks::<WIDTH>().0.iter().map(|excess| {
+        values.extend(bytes.as_chunks::<WIDTH>().0.iter().map(|offset| {
             let mut whole = [0; 8];
-            whole[..WIDTH].copy_from_slice(excess);
+            whole[..WIDTH].copy_from_slice(offset);
             least.wrapping_add(u64::from_le_bytes(whole))
         }));
     }
     let mut input = Input(packed);
-    let (count, least) = (usize::from(u16::from_le_bytes(input.array()?)), input.u64()?);
+    let count = usize::from(u16::from_le_bytes(input.array()?));
+    let least = input.u64()?;
     match input.byte()? {
         0 => values.resize(count, least),
         1 => widen::<1>(input.0, least, values),

@@ -9,6 +9,7 @@ use crate::{Field, Result, record::Record};
 /// The writer forgets a table's ids when they take this much memory.
 const CACHE_BYTES: usize = 4 << 20;
 
+/// A table of names that repeat from row to row. A row of `records` holds one id for each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dimension {
     Caller,
@@ -54,7 +55,8 @@ pub struct Interner {
 
 impl Interner {
     pub fn new(dimension: Dimension) -> Self {
-        let (table, columns) = (dimension.table(), dimension.columns());
+        let table = dimension.table();
+        let columns = dimension.columns();
         let values = vec!["?"; dimension.fields().len()].join(", ");
         let select = format!("SELECT id FROM {table} WHERE ({columns}) = ({values})");
         let insert = format!("INSERT INTO {table} ({columns}) VALUES ({values})");
@@ -66,7 +68,7 @@ impl Interner {
         self.key.clear();
         for text in texts.clone() {
             self.key.extend_from_slice(text.as_bytes());
-            // Not UTF-8, so it cannot be part of a text.
+            // The separator never occurs in UTF-8, so two sets of names cannot make the same key.
             self.key.push(0xff);
         }
         if let Some(id) = self.ids.get(self.key.as_slice()) {
@@ -78,28 +80,29 @@ impl Interner {
             None => db.prepare_cached(&self.insert)?.insert(params_from_iter(texts))? as u64,
         };
         if self.bytes > CACHE_BYTES {
-            self.forget();
+            self.clear_cache();
         }
         self.bytes += self.key.len() + 48;
         self.ids.insert(self.key.as_slice().into(), id);
         Ok(id)
     }
 
-    pub fn forget(&mut self) {
+    pub fn clear_cache(&mut self) {
         self.ids.clear();
         self.bytes = 0;
     }
 }
 
-/// A query's conclusion about each id that it meets, so that it reads the names only once.
-pub struct Memo {
+/// Caches a number that a query derives from each id's names, such as its group or whether it matches, so that the
+/// names are read only once.
+pub struct DimensionCache {
     dimension: Dimension,
     select: String,
-    /// Each conclusion plus one, in pages, because old ids have gone.
+    /// Each cached value plus one; zero is a miss. It is paged because retention leaves the low ids unused.
     pages: Vec<Option<Box<[u32; Self::PAGE]>>>,
 }
 
-impl Memo {
+impl DimensionCache {
     const PAGE: usize = 1024;
 
     pub fn new(dimension: Dimension) -> Self {
@@ -111,27 +114,30 @@ impl Memo {
         self.dimension
     }
 
+    /// The value for `id`. `compute` gets that id's names, and runs only the first time.
     #[inline]
-    pub fn get(&mut self, db: &Connection, id: u64, conclude: impl FnOnce(&Record<'_>) -> u32) -> Result<u32> {
-        let (page, slot) = (id as usize / Self::PAGE, id as usize % Self::PAGE);
+    pub fn get(&mut self, db: &Connection, id: u64, compute: impl FnOnce(&Record<'_>) -> u32) -> Result<u32> {
+        let page = id as usize / Self::PAGE;
+        let slot = id as usize % Self::PAGE;
         match self.pages.get(page) {
             Some(Some(page)) if page[slot] > 0 => Ok(page[slot] - 1),
-            _ => self.load(db, id, conclude),
+            _ => self.load(db, id, compute),
         }
     }
 
     #[cold]
-    fn load(&mut self, db: &Connection, id: u64, conclude: impl FnOnce(&Record<'_>) -> u32) -> Result<u32> {
-        let conclusion = db.prepare_cached(&self.select)?.query_one([id as i64], |row| {
+    fn load(&mut self, db: &Connection, id: u64, compute: impl FnOnce(&Record<'_>) -> u32) -> Result<u32> {
+        let value = db.prepare_cached(&self.select)?.query_one([id as i64], |row| {
             let mut names = Record::default();
             for (at, field) in self.dimension.fields().iter().enumerate() {
                 names[*field] = text(row, at)?;
             }
-            Ok(conclude(&names))
+            Ok(compute(&names))
         })?;
-        let (page, slot) = (id as usize / Self::PAGE, id as usize % Self::PAGE);
+        let page = id as usize / Self::PAGE;
+        let slot = id as usize % Self::PAGE;
         self.pages.resize(self.pages.len().max(page + 1), None);
-        self.pages[page].get_or_insert_with(|| Box::new([0; Self::PAGE]))[slot] = conclusion + 1;
-        Ok(conclusion)
+        self.pages[page].get_or_insert_with(|| Box::new([0; Self::PAGE]))[slot] = value + 1;
+        Ok(value)
     }
 }

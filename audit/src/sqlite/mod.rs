@@ -12,5 +12,5 @@ mod scan;
 mod schema;
 mod write;
 
-pub use read::{Newest, Reader};
+pub use read::{NewestFirst, Reader};
 pub use write::Writer;

@@ -9,15 +9,16 @@ use rusqlite::{Connection, OptionalExtension, Statement};
 
 use super::{
     block::{BLOCK_ROWS, Block, Column},
-    dimension::{Dimension, Memo},
+    dimension::{Dimension, DimensionCache},
     scan::Selector,
     schema,
 };
 use crate::{
     By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery, Tail,
-    query::{Class, Rows, Tabulator, bad_cursor, latency_bucket},
+    query::{Aggregator, Class, Rows, bad_cursor, latency_bucket},
 };
 
+/// The reading side of the SQLite store. Its methods block.
 #[derive(Debug, Clone)]
 pub struct Reader(PathBuf);
 
@@ -27,16 +28,17 @@ impl Reader {
     }
 
     /// Matching rows with ids below `before`, as of now.
-    pub fn newest(&self, filter: Filter, before: Option<Id>) -> Result<Newest> {
+    pub fn newest(&self, filter: Filter, before: Option<Id>) -> Result<NewestFirst> {
         let mut selector = Selector::new(filter);
         selector.micros.end = before.map_or(selector.micros.end, |id| selector.micros.end.min(id.micros + 1));
         let db = schema::open_to_read(&self.0)?;
         let list = |db: &Connection| Block::list(&*db.unchecked_transaction()?, &selector.micros, 0);
         let mut blocks = db.as_ref().map(list).transpose()?.unwrap_or_default();
         blocks.sort_unstable_by_key(|block| block.micros.end);
-        Ok(Newest { db, merge: Merge { selector, before, blocks, seen: BinaryHeap::new(), ready: Vec::new() } })
+        Ok(NewestFirst { db, merge: Merge { selector, before, blocks, seen: BinaryHeap::new(), ready: Vec::new() } })
     }
 
+    /// Matching rows from the row number in `cursor` on. Without a cursor it returns no rows, only a cursor for now.
     pub fn tail(&self, filter: Filter, cursor: Option<&str>, limit: usize) -> Result<Tail> {
         let from = cursor.map(|cursor| cursor.parse::<u64>().map_err(|_| bad_cursor())).transpose()?;
         let Some(db) = schema::open_to_read(&self.0)? else { return Ok(Tail { items: Vec::new(), next: "0".into() }) };
@@ -45,7 +47,8 @@ impl Reader {
         let mut rows = Rows::new(limit);
         if let Some(from) = from.filter(|from| *from < end) {
             let mut select = db.prepare(&schema::select_record())?;
-            let (mut selector, mut seqs) = (Selector::new(filter), Vec::new());
+            let mut selector = Selector::new(filter);
+            let mut seqs = Vec::new();
             for block in Block::list(&db, &selector.micros, from / BLOCK_ROWS)? {
                 selector.select(&db, &block)?;
                 selector.read(&db, &block, Column::SEQ, &mut seqs)?;
@@ -61,23 +64,23 @@ impl Reader {
     }
 
     pub fn stats(&self, query: &StatsQuery) -> Result<Stats> {
-        let mut table = Tabulator::new(query)?;
+        let mut aggregator = Aggregator::new(query)?;
         if let Some(db) = schema::open_to_read(&self.0)? {
-            tabulate(&*db.unchecked_transaction()?, query, &mut table)?;
+            aggregate(&*db.unchecked_transaction()?, query, &mut aggregator)?;
         }
-        Ok(table.finish())
+        Ok(aggregator.finish())
     }
 }
 
-fn tabulate(db: &Connection, query: &StatsQuery, table: &mut Tabulator) -> Result<()> {
+fn aggregate(db: &Connection, query: &StatsQuery, aggregator: &mut Aggregator) -> Result<()> {
     let field = query.by.map(By::field);
     let grouping =
         Dimension::ALL.into_iter().find(|dimension| field.is_some_and(|field| dimension.fields().contains(&field)));
-    let mut groups = Memo::new(grouping.unwrap_or(Dimension::Verdict));
-    let mut classes = Memo::new(Dimension::Verdict);
+    let mut groups = DimensionCache::new(grouping.unwrap_or(Dimension::Verdict));
+    let mut classes = DimensionCache::new(Dimension::Verdict);
     let mut selector = Selector::new(query.filter.clone());
     // Without time buckets any column will do for the time, and this one is small.
-    let time = if table.width().is_some() { Column::MICROS } else { Column::COUNT };
+    let time = if aggregator.width().is_some() { Column::MICROS } else { Column::COUNT };
     let wanted = [Column::of(groups.dimension()), Column::of(Dimension::Verdict), time, Column::TOTAL, Column::COUNT];
     let mut columns: [Vec<u64>; 5] = Default::default();
     for block in Block::list(db, &selector.micros, 0)? {
@@ -91,27 +94,27 @@ fn tabulate(db: &Connection, query: &StatsQuery, table: &mut Tabulator) -> Resul
         for ((((name, verdict), time), total), count) in names.iter().zip(verdicts).zip(times).zip(totals).zip(counts) {
             let group = groups.get(db, *name, |names| {
                 let upstream = if field == Some(Field::Tool) { names[Field::Upstream] } else { "" };
-                table.group(field.map_or("", |field| names[field]), upstream)
+                aggregator.group(field.map_or("", |field| names[field]), upstream)
             })?;
             let class = classes.get(db, *verdict, |verdict| Class::of(verdict).0.into())?;
-            table.add(group, *time, Class(class as u8), latency_bucket(total.checked_sub(1)), *count)?;
+            aggregator.add(group, *time, Class(class as u8), latency_bucket(total.checked_sub(1)), *count)?;
         }
     }
     Ok(())
 }
 
-/// `None` if retention has just removed it.
+/// Reads the row numbered `seq`. `None` if retention has just removed it.
 fn fetch(select: &mut Statement<'_>, seq: u64) -> Result<Option<Row>> {
     Ok(select.query_one([seq as i64], |row| Ok(Row::from(&schema::record_of(row)?))).optional()?)
 }
 
 /// Rows from the newest to the oldest, a page at a time.
-pub struct Newest {
+pub struct NewestFirst {
     db: Option<Connection>,
     merge: Merge,
 }
 
-impl Newest {
+impl NewestFirst {
     pub fn page(&mut self, limit: usize) -> Result<Page> {
         let Some(db) = &self.db else { return Ok(Page::default()) };
         let db = db.unchecked_transaction()?;
@@ -124,11 +127,12 @@ impl Newest {
     }
 }
 
-/// Rows are stored as they end, so blocks overlap in time. A row's turn comes when no unread block can be as new.
+/// Merges blocks into order of time. Rows are stored as they end, so blocks overlap, and a row is handed out only when
+/// no unread block can hold a newer one.
 struct Merge {
     selector: Selector,
     before: Option<Id>,
-    /// Unread, with the newest last.
+    /// The blocks not yet read, with the newest last.
     blocks: Vec<Block>,
     /// The time and number of matching rows in the blocks read so far.
     seen: BinaryHeap<(u64, u64)>,
@@ -137,7 +141,7 @@ struct Merge {
 }
 
 impl Merge {
-    /// Returns whether a row is ready.
+    /// Reads on until `ready` has the next row. Returns `false` if there is none.
     fn advance(&mut self, db: &Connection, select: &mut Statement<'_>) -> Result<bool> {
         while self.ready.is_empty() {
             let newest = self.seen.peek().map(|(micros, _)| *micros);
@@ -157,7 +161,8 @@ impl Merge {
 
     fn read(&mut self, db: &Connection, block: &Block) -> Result<()> {
         if self.selector.select(db, block)? {
-            let (mut times, mut seqs) = (Vec::new(), Vec::new());
+            let mut times = Vec::new();
+            let mut seqs = Vec::new();
             self.selector.read(db, block, Column::MICROS, &mut times)?;
             self.selector.read(db, block, Column::SEQ, &mut seqs)?;
             self.seen.extend(times.into_iter().zip(seqs));

@@ -11,14 +11,14 @@ use super::{
 use crate::Result;
 
 /// Blocks in one transaction, so that shipping goes on between them.
-const STEP: usize = 16;
+const BLOCKS_PER_TRANSACTION: usize = 16;
 
 /// Removes some of the rows from before `cutoff`. Returns whether there were any.
 pub fn expire_some(db: &Connection, cutoff: u64, last_block: &mut Columns) -> Result<bool> {
     let blocks = Block::list(db, &(0..cutoff), 0)?;
     let last = next_seq(db)? / BLOCK_ROWS;
-    for block in blocks.iter().take(STEP) {
-        let [first_seq, last_seq] = Block::seqs(block.number);
+    for block in blocks.iter().take(BLOCKS_PER_TRANSACTION) {
+        let [first_seq, last_seq] = Block::seq_range(block.number);
         db.prepare_cached("DELETE FROM records WHERE seq BETWEEN ? AND ? AND micros < ?")?.execute([
             first_seq,
             last_seq,
@@ -35,7 +35,7 @@ pub fn expire_some(db: &Connection, cutoff: u64, last_block: &mut Columns) -> Re
     Ok(!blocks.is_empty())
 }
 
-/// An actor's name must not outlive its rows.
+/// Deletes the dimension rows that no record refers to, because an actor's name must not outlive its rows.
 pub fn remove_unused_names(db: &Connection) -> Result<()> {
     let blocks = Block::list(db, &(0..i64::MAX as u64), 0)?;
     let mut ids = Vec::new();
@@ -59,7 +59,7 @@ pub fn remove_unused_names(db: &Connection) -> Result<()> {
 }
 
 fn free_pages(db: &Connection) -> Result<()> {
-    // It frees a page at each step.
+    // The pragma frees one page at each step, so it is run as a query to its end.
     Ok(db.pragma_query(None, "incremental_vacuum", |_| Ok(()))?)
 }
 

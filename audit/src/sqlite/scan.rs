@@ -6,41 +6,43 @@ use rusqlite::Connection;
 
 use super::{
     block::{Block, Column, hash},
-    dimension::{Dimension, Memo},
+    dimension::{Dimension, DimensionCache},
     schema::{INLINE, text, unsigned},
 };
 use crate::{Error, Filter, Result};
 
+/// Applies a filter to one block at a time, and remembers which of its rows matched.
 pub struct Selector {
     filter: Filter,
     pub micros: Range<u64>,
-    /// For the dimensions that the filter constrains.
-    memos: Vec<Memo>,
+    /// Whether each id matches, for the dimensions that the filter constrains.
+    caches: Vec<DimensionCache>,
     values: Vec<u64>,
-    /// Places in the block of the rows that match so far. `None` stands for all.
-    chosen: Option<Vec<u32>>,
+    /// The selection vector: indexes in the block of the rows that match so far. `None` stands for all.
+    selection: Option<Vec<u32>>,
 }
 
 impl Selector {
     pub fn new(filter: Filter) -> Self {
         let constrained = |dimension: &Dimension| dimension.fields().iter().any(|field| filter.constrains(*field));
-        let memos = Dimension::ALL.into_iter().filter(constrained).map(Memo::new).collect();
-        Self { micros: filter.micros(), filter, memos, values: Vec::new(), chosen: None }
+        let caches = Dimension::ALL.into_iter().filter(constrained).map(DimensionCache::new).collect();
+        Self { micros: filter.micros(), filter, caches, values: Vec::new(), selection: None }
     }
 
     /// Chooses among the rows of `block`, cheapest condition first. Returns `false` if none is left.
     pub fn select(&mut self, db: &Connection, block: &Block) -> Result<bool> {
-        let Self { filter, micros, memos, values, chosen } = self;
-        *chosen = None;
-        let mut rows = Narrowing { db, block, values, chosen };
+        let Self { filter, micros, caches, values, selection } = self;
+        *selection = None;
+        let mut rows = Narrowing { db, block, values, selection };
         if block.micros.start < micros.start || block.micros.end > micros.end {
             rows.keep(Column::MICROS, |value| Ok(micros.contains(&value)))?;
         }
-        for memo in memos {
-            let fields = memo.dimension().fields();
-            rows.keep(Column::of(memo.dimension()), |id| {
-                Ok(memo.get(db, id, |names| fields.iter().all(|field| filter.admits(*field, names[*field])).into())?
-                    == 1)
+        for cache in caches {
+            let fields = cache.dimension().fields();
+            rows.keep(Column::of(cache.dimension()), |id| {
+                Ok(cache.get(db, id, |names| {
+                    fields.iter().all(|field| filter.matches_field(*field, names[*field])).into()
+                })? == 1)
             })?;
         }
         if let Some(limit) = filter.slower_than_us() {
@@ -52,7 +54,7 @@ impl Selector {
             if let (Some(column), Some(hashes)) = (Column::hash_of(field), hashes) {
                 rows.keep(column, |value| Ok(hashes.contains(&value)))?;
             }
-            rows.keep_by_record(field.name(), |row| Ok(filter.admits(field, text(row, 1)?)))?;
+            rows.keep_by_record(field.name(), |row| Ok(filter.matches_field(field, text(row, 1)?)))?;
         }
         if let Some(id) = filter.id {
             rows.keep_by_record("tag", |row| Ok(unsigned(row, 1)? == id.tag))?;
@@ -60,14 +62,14 @@ impl Selector {
         Ok(!rows.is_empty())
     }
 
-    /// Replaces `values` with those of the chosen rows.
+    /// Replaces `values` with what `column` holds for the selected rows.
     pub fn read(&self, db: &Connection, block: &Block, column: Column, values: &mut Vec<u64>) -> Result<()> {
         block.read(db, column, values)?;
-        if let Some(chosen) = &self.chosen {
-            for (to, from) in chosen.iter().enumerate() {
+        if let Some(selection) = &self.selection {
+            for (to, from) in selection.iter().enumerate() {
                 values[to] = value_at(values, *from)?;
             }
-            values.truncate(chosen.len());
+            values.truncate(selection.len());
         }
         Ok(())
     }
@@ -80,16 +82,17 @@ fn value_at(values: &[u64], place: u32) -> Result<u64> {
     }
 }
 
+/// A selection in the making, from which each condition removes rows.
 struct Narrowing<'a> {
     db: &'a Connection,
     block: &'a Block,
     values: &'a mut Vec<u64>,
-    chosen: &'a mut Option<Vec<u32>>,
+    selection: &'a mut Option<Vec<u32>>,
 }
 
 impl Narrowing<'_> {
     fn is_empty(&self) -> bool {
-        self.chosen.as_ref().is_some_and(Vec::is_empty)
+        self.selection.as_ref().is_some_and(Vec::is_empty)
     }
 
     fn keep(&mut self, column: Column, mut test: impl FnMut(u64) -> Result<bool>) -> Result<()> {
@@ -98,8 +101,8 @@ impl Narrowing<'_> {
         }
         self.block.read(self.db, column, self.values)?;
         let mut kept = Vec::new();
-        if let Some(chosen) = self.chosen {
-            for place in chosen {
+        if let Some(selection) = self.selection {
+            for place in selection {
                 if test(value_at(self.values, *place)?)? {
                     kept.push(*place);
                 }
@@ -111,17 +114,18 @@ impl Narrowing<'_> {
                 }
             }
         }
-        *self.chosen = Some(kept);
+        *self.selection = Some(kept);
         Ok(())
     }
 
     /// The slow way: reads `column` of `records`, from the first chosen row to the last.
     fn keep_by_record(&mut self, column: &str, test: impl Fn(&rusqlite::Row<'_>) -> Result<bool>) -> Result<()> {
-        let [mut first, mut last] = Block::seqs(self.block.number);
-        if let Some(chosen) = self.chosen {
-            let (Some(from), Some(to)) = (chosen.first(), chosen.last()) else { return Ok(()) };
+        let [mut first, mut last] = Block::seq_range(self.block.number);
+        if let Some(selection) = self.selection {
+            let (Some(from), Some(to)) = (selection.first(), selection.last()) else { return Ok(()) };
             self.block.read(self.db, Column::SEQ, self.values)?;
-            (first, last) = (value_at(self.values, *from)? as i64, value_at(self.values, *to)? as i64);
+            first = value_at(self.values, *from)? as i64;
+            last = value_at(self.values, *to)? as i64;
         }
         let mut select =
             self.db.prepare_cached(&format!("SELECT seq, {column} FROM records WHERE seq BETWEEN ? AND ?"))?;

@@ -56,7 +56,7 @@ pub fn path(data_dir: &Path) -> PathBuf {
     data_dir.join("audit.db")
 }
 
-/// `None` if nothing has been stored yet.
+/// Opens the database read-only. `None` if nothing has been stored yet.
 pub fn open_to_read(path: &Path) -> Result<Option<Connection>> {
     if files::found(std::fs::metadata(path)).is_ok_and(|found| found.is_none()) {
         return Ok(None);
@@ -65,6 +65,7 @@ pub fn open_to_read(path: &Path) -> Result<Option<Connection>> {
     Ok((version(&db, path)? > 0).then_some(db))
 }
 
+/// Opens the database, and creates the file and its tables if need be.
 pub fn open_to_write(path: &Path) -> Result<Connection> {
     if !path.exists() {
         // SQLite would let everyone read it. Only a new file is opened: closing one drops this process's locks on it.
@@ -96,12 +97,12 @@ fn version(db: &Connection, path: &Path) -> Result<u64> {
     }
 }
 
-/// Quoted, since some are keywords.
+/// Joins column names for SQL. They are quoted, since some are keywords.
 pub fn column_list(names: impl IntoIterator<Item = &'static str>) -> String {
     names.into_iter().map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", ")
 }
 
-/// Whole rows for people with `sqlite3`, in SQL that old versions of it know.
+/// The view `audit`, which shows whole rows to people with `sqlite3`, in SQL that old versions of it know.
 fn view() -> String {
     let digits = |column: &'static str, count: u32| {
         (0..count).rev().map(move |place| format!("substr('{ALPHABET}', ({column} >> {} & 31) + 1, 1)", 5 * place))
@@ -123,7 +124,7 @@ pub fn record_columns() -> impl Iterator<Item = &'static str> {
         .chain(INLINE.map(Field::name))
 }
 
-/// Takes a `seq`, and gives what [`record_of`] reads.
+/// The statement that selects one row by `seq`, in the columns that [`record_of`] reads.
 pub fn select_record() -> String {
     let columns = column_list(Number::ALL.map(Number::name).into_iter().chain(Field::ALL.map(Field::name)));
     format!("SELECT micros, tag, {columns} FROM {JOINED} WHERE seq = ?")
@@ -140,7 +141,7 @@ pub fn record_of<'a>(row: &'a rusqlite::Row<'_>) -> rusqlite::Result<Record<'a>>
     Ok(record)
 }
 
-/// Empty for null.
+/// Borrows a text column, which reads as empty if it is null.
 pub fn text<'a>(row: &'a rusqlite::Row<'_>, at: usize) -> rusqlite::Result<&'a str> {
     Ok(row.get_ref(at)?.as_str_or_null()?.unwrap_or_default())
 }
@@ -149,7 +150,7 @@ pub fn unsigned(row: &rusqlite::Row<'_>, at: usize) -> rusqlite::Result<u64> {
     row.get::<_, i64>(at).map(|value| value as u64)
 }
 
-/// Rows are numbered as they are stored, and a number is never used again.
+/// The number that the next row will get. Rows are numbered as they are stored, and a number is never used again.
 pub fn next_seq(db: &Connection) -> Result<u64> {
     Ok(db.prepare_cached("SELECT next_seq FROM counter")?.query_one([], |row| unsigned(row, 0))?)
 }

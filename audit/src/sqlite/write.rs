@@ -25,16 +25,17 @@ use crate::{
 const CHUNK: usize = 32;
 const PARAMETERS: usize = 6 + Number::ALL.len() + INLINE.len();
 
+/// The writing side of the SQLite store. It connects on first use, and again after any error.
 pub struct Writer {
     path: PathBuf,
     retention: Option<Duration>,
-    open: Option<Open>,
+    open: Option<OpenDatabase>,
     /// Whether rows have gone since unused names were last removed.
-    expired: bool,
+    needs_reclaim: bool,
 }
 
 /// The connection, and what mirrors the database. All of it is dropped when a transaction fails.
-struct Open {
+struct OpenDatabase {
     db: Connection,
     interners: [Interner; 3],
     last_block: Columns,
@@ -46,37 +47,38 @@ impl Writer {
         let path = schema::path(data_dir);
         match schema::open_to_read(&path) {
             Err(newer @ Error::Newer { .. }) => Err(newer),
-            _ => Ok(Self { path, retention, open: None, expired: false }),
+            _ => Ok(Self { path, retention, open: None, needs_reclaim: false }),
         }
     }
 
+    /// Stores the rows of `batch` that the database does not have yet, in one transaction, so a retry is safe.
     pub fn insert(&mut self, batch: &Batch) -> Result<()> {
-        self.with(|open| open.insert(batch))
+        self.with_database(|open| open.insert(batch))
     }
 
-    /// Returns when to call it again.
+    /// Creates the database if need be and removes some expired rows. Returns how long to wait before calling it again.
     pub fn maintain(&mut self) -> Result<Duration> {
-        let Some(retention) = self.retention else { return self.with(|_| Ok(Duration::from_hours(24))) };
+        let Some(retention) = self.retention else { return self.with_database(|_| Ok(Duration::from_hours(24))) };
         let cutoff = now_micros().saturating_sub(retention.as_micros() as u64);
-        if self.with(|open| open.expire(cutoff))? {
-            self.expired = true;
+        if self.with_database(|open| open.expire(cutoff))? {
+            self.needs_reclaim = true;
             return Ok(Duration::ZERO);
         }
-        if self.expired {
-            self.expired = !self.with(Open::tidy)?;
+        if self.needs_reclaim {
+            self.needs_reclaim = !self.with_database(OpenDatabase::reclaim_space)?;
         }
         Ok((retention / 20).clamp(Duration::from_secs(1), Duration::from_hours(1)))
     }
 
-    fn with<T>(&mut self, work: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-        let mut open = self.open.take().map_or_else(|| Open::new(&self.path), Ok)?;
+    fn with_database<T>(&mut self, work: impl FnOnce(&mut OpenDatabase) -> Result<T>) -> Result<T> {
+        let mut open = self.open.take().map_or_else(|| OpenDatabase::new(&self.path), Ok)?;
         let result = work(&mut open)?;
         self.open = Some(open);
         Ok(result)
     }
 }
 
-impl Open {
+impl OpenDatabase {
     fn new(path: &Path) -> Result<Self> {
         let db = schema::open_to_write(path)?;
         let last_block = Columns::of_rows(&db, schema::next_seq(&db)? / BLOCK_ROWS)?;
@@ -115,7 +117,7 @@ impl Open {
         Ok(db.commit()?)
     }
 
-    /// Returns whether it removed anything.
+    /// Removes some of the rows from before `cutoff`. Returns whether there were any.
     fn expire(&mut self, cutoff: u64) -> Result<bool> {
         let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
         let removed = retention::expire_some(&db, cutoff, &mut self.last_block)?;
@@ -123,10 +125,10 @@ impl Open {
         Ok(removed)
     }
 
-    /// Returns whether the space is back with the file system.
-    fn tidy(&mut self) -> Result<bool> {
+    /// Removes unused names and shrinks the file. Returns whether the space is back with the file system.
+    fn reclaim_space(&mut self) -> Result<bool> {
         let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
-        self.interners.iter_mut().for_each(Interner::forget);
+        self.interners.iter_mut().for_each(Interner::clear_cache);
         retention::remove_unused_names(&db)?;
         db.commit()?;
         retention::shrink(&self.db)
@@ -139,7 +141,7 @@ fn insert_sql(rows: usize) -> String {
     format!("INSERT OR FAIL INTO records ({}) VALUES {}", column_list(record_columns()), vec![row; rows].join(","))
 }
 
-/// Leaves what is absent unbound, and so null.
+/// Binds one row's parameters, from number `after + 1` on. What is absent stays unbound, and so is null.
 fn bind(insert: &mut Statement<'_>, after: usize, seq: u64, ids: [u64; 3], record: &Record<'_>) -> Result<()> {
     let mut at = after;
     for value in [seq, record.id.micros, record.id.tag, ids[0], ids[1], ids[2], record.count()] {

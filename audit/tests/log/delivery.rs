@@ -27,7 +27,8 @@ async fn with_the_store_down_the_journal_fills_then_refuses_and_loses_nothing() 
     rig.config.max_journal = 50_000;
     let obstacle = rig.dir.path().join("audit.db");
     std::fs::create_dir(&obstacle).unwrap();
-    let (log, mut ids) = (rig.log(), Vec::new());
+    let log = rig.log();
+    let mut ids = Vec::new();
     let refusal = loop {
         match log.begin(&Intent::default(), Durability::Disk).await {
             Ok(call) => ids.push(call.id()),
@@ -51,9 +52,12 @@ async fn with_the_store_down_the_journal_fills_then_refuses_and_loses_nothing() 
 /// Relays to `server`, and hangs up in place of the answer to every other insert. Counts the inserts.
 async fn lossy_relay(server: String) -> (u16, Arc<AtomicU32>) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (port, inserts) = (listener.local_addr().unwrap().port(), Arc::new(AtomicU32::new(0)));
+    let port = listener.local_addr().unwrap().port();
+    let inserts = Arc::new(AtomicU32::new(0));
     let relay = async |mut client: TcpStream, mut server: TcpStream, inserts: Arc<AtomicU32>| -> std::io::Result<()> {
-        let (mut request, mut answer, mut lose) = (vec![0; 65536], vec![0; 65536], false);
+        let mut request = vec![0; 65536];
+        let mut answer = vec![0; 65536];
+        let mut lose = false;
         loop {
             tokio::select! {
                 read = client.read(&mut request) => {
@@ -87,7 +91,8 @@ async fn clickhouse_stores_a_batch_once_when_its_answer_is_lost() {
     let url = &mut relayed.clickhouse.as_mut().unwrap().url;
     let (port, inserts) = lossy_relay(url.authority().unwrap().to_string()).await;
     *url = format!("http://127.0.0.1:{port}").parse().unwrap();
-    let (log, mut ids) = (Log::open(&relayed, rig.dir.path()).unwrap(), Vec::new());
+    let log = Log::open(&relayed, rig.dir.path()).unwrap();
+    let mut ids = Vec::new();
     until("several answers were lost", async || {
         ids.push(call(&log, &Intent::default()).await);
         inserts.load(Ordering::Relaxed) >= 6
@@ -109,10 +114,10 @@ async fn clickhouse_errors_show_no_password() {
     assert!(error.contains("Authentication failed") && !error.contains("hunter2"), "{error}");
 }
 
-/// Is sent SIGKILL when dropped.
-struct Doomed(Child);
+/// A child process that is sent SIGKILL when this is dropped.
+struct KillOnDrop(Child);
 
-impl Drop for Doomed {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.0.kill().unwrap();
         self.0.wait().unwrap();
@@ -135,7 +140,8 @@ async fn write_if_child(rig: impl FnOnce() -> Rig) {
 
 /// Runs this test again as a child, several times, and kills it. Returns the calls that were allowed to run.
 fn kill_writers(rig: &Rig, port: u16, mut midway: impl FnMut()) -> HashSet<Id> {
-    let (mut ids, mut rng) = (HashSet::new(), fastrand::Rng::with_seed(3));
+    let mut ids = HashSet::new();
+    let mut rng = fastrand::Rng::with_seed(3);
     for _ in 0..6 {
         let child = Command::new(env::current_exe().unwrap())
             .args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"])
@@ -143,7 +149,7 @@ fn kill_writers(rig: &Rig, port: u16, mut midway: impl FnMut()) -> HashSet<Id> {
             .env("TOOLWEIR_TEST_PORT", port.to_string())
             .stdout(Stdio::piped())
             .spawn();
-        let mut writer = Doomed(child.unwrap());
+        let mut writer = KillOnDrop(child.unwrap());
         let lines = BufReader::new(writer.0.stdout.take().unwrap()).lines();
         let mut began = lines.filter_map(|line| line.unwrap().strip_prefix("began ")?.parse::<Id>().ok());
         ids.extend(began.by_ref().take(rng.usize(1..2000)));
@@ -178,17 +184,19 @@ async fn clickhouse_has_each_call_once_after_kills_of_both() {
     let command = env::var("TOOLWEIR_TEST_CLICKHOUSE_SERVER").expect("TOOLWEIR_TEST_CLICKHOUSE_SERVER must be set");
     let (python, script) = command.split_once(':').unwrap();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let (rig, data) = (rig_at(&port.to_string()), tempfile::tempdir().unwrap());
+    let rig = rig_at(&port.to_string());
+    let data = tempfile::tempdir().unwrap();
     let start = || {
         let arguments = [script, "--port", &port.to_string(), "--password", "test", "--dir"];
-        let mut server = Doomed(Command::new(python).args(arguments).arg(data.path()).spawn().unwrap());
+        let mut server = KillOnDrop(Command::new(python).args(arguments).arg(data.path()).spawn().unwrap());
         while std::net::TcpStream::connect(("127.0.0.1", port)).is_err() {
             assert_eq!(server.0.try_wait().unwrap(), None, "ClickHouse has stopped");
             std::thread::sleep(Duration::from_millis(20));
         }
         server
     };
-    let (mut server, mut round) = (Some(start()), 0);
+    let mut server = Some(start());
+    let mut round = 0;
     let began = kill_writers(&rig, port, || {
         round += 1;
         if round % 2 == 0 {

@@ -18,12 +18,15 @@ const TOOLS: [&str; 7] =
 
 /// Over two SQLite blocks, with calls that end long after they began. Returns the model, newest first.
 async fn fill(rig: &Rig) -> Vec<Row> {
-    let (log, mut rng) = (rig.log(), fastrand::Rng::with_seed(1));
-    let (mut rows, mut running) = (Vec::new(), Vec::new());
+    let log = rig.log();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rows = Vec::new();
+    let mut running = Vec::new();
     for n in 0..9000 {
-        let (key, trace_id) =
-            (if n == 7 { "rare".into() } else { format!("key-{}", rng.u8(..5)) }, format!("{n:032x}"));
-        let (upstream, tool) = (["github", "crm"][rng.usize(..2)], TOOLS[rng.usize(..TOOLS.len())]);
+        let key = if n == 7 { "rare".into() } else { format!("key-{}", rng.u8(..5)) };
+        let trace_id = format!("{n:032x}");
+        let upstream = ["github", "crm"][rng.usize(..2)];
+        let tool = TOOLS[rng.usize(..TOOLS.len())];
         let (decision, reason) =
             if rng.u8(..10) == 0 { (Decision::Deny, "not_granted") } else { (Decision::Allow, "") };
         let intent = Intent { key: &key, trace_id: &trace_id, upstream, tool, decision, reason, ..Intent::default() };
@@ -63,8 +66,11 @@ async fn fill(rig: &Rig) -> Vec<Row> {
 }
 
 async fn answers_agree_with_the_model(rig: Rig) {
-    let (rows, store) = (fill(&rig).await, rig.store());
-    let (from, to, wanted) = (rows[6000].time, rows[2500].time, &rows[4321]);
+    let rows = fill(&rig).await;
+    let store = rig.store();
+    let from = rows[6000].time;
+    let to = rows[2500].time;
+    let wanted = &rows[4321];
     let is = |row: &Row, field, text: &str| row.text(field) == Some(text);
     let slow = wanted.total_us.unwrap();
     let cases: &[(Filter, Admits)] = &[
@@ -114,7 +120,8 @@ async fn answers_agree_with_the_model(rig: Rig) {
 }
 
 async fn paged(store: &Store, filter: &Filter, limit: usize) -> Vec<Id> {
-    let (mut query, mut ids) = (Query { filter: filter.clone(), limit, cursor: None }, Vec::new());
+    let mut query = Query { filter: filter.clone(), limit, cursor: None };
+    let mut ids = Vec::new();
     loop {
         let page = store.query(&query).await.unwrap();
         assert!(!page.items.is_empty() || ids.is_empty(), "a cursor promises more");
@@ -177,7 +184,8 @@ async fn an_empty_store_has_empty_answers(rig: Rig) {
 }
 
 async fn a_tail_misses_no_long_call(rig: Rig) {
-    let (log, store) = (rig.log(), rig.store());
+    let log = rig.log();
+    let store = rig.store();
     let intent = Intent { key: "watched", ..Intent::default() };
     let long = log.begin(&intent, Durability::Os).await.unwrap();
     let before = call(&log, &intent).await;

@@ -25,7 +25,8 @@ async fn sqlite_has_a_plain_view_and_refuses_a_newer_format() {
 #[tokio::test]
 async fn sqlite_retention_removes_old_rows_and_names_and_frees_the_disk() {
     let mut rig = Rig::sqlite();
-    let (log, detail) = (rig.log(), "x".repeat(500));
+    let log = rig.log();
+    let detail = "x".repeat(500);
     let mut newest_old = None;
     for _ in 0..6000 {
         newest_old = Some(call(&log, &Intent { key: "old", detail: &detail, ..Intent::default() }).await);

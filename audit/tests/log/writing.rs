@@ -151,7 +151,8 @@ async fn a_flood_of_refusals_is_counted_in_few_rows_whose_ids_the_replies_can_na
 
 #[tokio::test]
 async fn a_data_dir_has_one_gateway_private_files_and_its_own_digests() {
-    let (rig, other) = (Rig::sqlite(), Rig::sqlite());
+    let rig = Rig::sqlite();
+    let other = Rig::sqlite();
     let log = rig.log();
     assert!(matches!(Log::open(&rig.config, rig.dir.path()), Err(Error::Locked(_))));
     let digest = log.args_digest(b"{}");
@@ -167,7 +168,8 @@ async fn a_data_dir_has_one_gateway_private_files_and_its_own_digests() {
 #[tokio::test]
 async fn every_future_can_be_spawned() {
     let rig = Rig::sqlite();
-    let (log, store) = (rig.log(), rig.store());
+    let log = rig.log();
+    let store = rig.store();
     let work = async move {
         let id = call(&log, &Intent::default()).await;
         log.record(&Intent::default(), &Outcome::default()).await.unwrap();
