@@ -25,7 +25,7 @@ impl Default for ClientInfo<'_> {
 pub struct Capabilities<'a>(Option<Document<&'a str>>);
 
 impl<'a> Capabilities<'a> {
-    /// Anything but a JSON object declares nothing.
+    /// Reads the raw object. Anything but a JSON object is taken to declare nothing.
     pub fn new(raw: &'a str) -> Self {
         Self(Document::parse(raw, |depth, _| depth < 4).ok())
     }

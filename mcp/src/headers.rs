@@ -48,18 +48,19 @@ pub fn is_media_type(value: &[u8], media_type: &str) -> bool {
     essence.trim_ascii().eq_ignore_ascii_case(media_type.as_bytes())
 }
 
-/// `text` as the value of `Mcp-Name` or `Mcp-Param-*`.
+/// Encodes `text` for `Mcp-Name` or `Mcp-Param-*`, in Base64 if a header cannot hold it as it is.
 pub fn encode(text: &str) -> HeaderValue {
-    let plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && wrapped(text).is_none();
+    let plain =
+        text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && base64_payload(text).is_none();
     let value = if plain { Cow::Borrowed(text) } else { Cow::Owned(format!("=?base64?{}?=", STANDARD.encode(text))) };
     HeaderValue::from_str(&value).unwrap_or(HeaderValue::from_static(""))
 }
 
-fn wrapped(value: &str) -> Option<&str> {
+fn base64_payload(value: &str) -> Option<&str> {
     value.strip_prefix("=?base64?")?.strip_suffix("?=")
 }
 
-/// The value of a header that may stand once.
+/// The value of a header that must have only one. Repeats are accepted if they are identical.
 pub fn single<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Result<Option<&'h str>, Mismatch> {
     let mut values = headers.get_all(name).iter();
     let Some(value) = values.next() else { return Ok(None) };
@@ -69,10 +70,10 @@ pub fn single<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Result<Option<&'
     value.to_str().map(|value| Some(value.trim_ascii())).map_err(|_| Mismatch::new(name, "is not printable ASCII"))
 }
 
-/// The text in `Mcp-Name` or an `Mcp-Param-*`.
+/// The text in `Mcp-Name` or an `Mcp-Param-*`, with [`encode`] undone.
 pub fn decoded<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Result<Option<Cow<'h, str>>, Mismatch> {
     let Some(value) = single(headers, name)? else { return Ok(None) };
-    let Some(encoded) = wrapped(value) else { return Ok(Some(Cow::Borrowed(value))) };
+    let Some(encoded) = base64_payload(value) else { return Ok(Some(Cow::Borrowed(value))) };
     let text = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     text.map(|text| Some(Cow::Owned(text))).ok_or_else(|| Mismatch::new(name, "is not valid Base64 of UTF-8"))
 }

@@ -29,8 +29,8 @@ pub struct LineDecoder {
     /// Up to here, `buffer` holds no further line end.
     searched: usize,
     limit: usize,
-    /// `\r` where that ends a line by itself, else `\n`.
-    other_end: u8,
+    /// A second byte that ends a line: `\r` for SSE, and otherwise `\n` again.
+    extra_terminator: u8,
     after_cr: bool,
 }
 
@@ -38,15 +38,17 @@ impl LineDecoder {
     /// A buffer that one large message grew past this is let go, so that an idle stream stays small.
     const KEPT_CAPACITY: usize = 64 * 1024;
 
-    /// Lines end in LF or CRLF, and hold at most `limit` bytes.
+    /// A decoder for lines that end in LF or CRLF, and hold at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { buffer: Vec::new(), start: 0, searched: 0, limit, other_end: b'\n', after_cr: false }
+        Self { buffer: Vec::new(), start: 0, searched: 0, limit, extra_terminator: b'\n', after_cr: false }
     }
 
+    /// Like [`LineDecoder::new`], but a CR alone also ends a line, as in SSE.
     pub(crate) fn with_lone_cr(limit: usize) -> Self {
-        Self { other_end: b'\r', ..Self::new(limit) }
+        Self { extra_terminator: b'\r', ..Self::new(limit) }
     }
 
+    /// Adds bytes as they arrived. The limit is checked only by [`LineDecoder::next_line`].
     pub fn push(&mut self, bytes: &[u8]) {
         self.buffer.drain(..self.start);
         self.searched -= self.start;
@@ -60,7 +62,7 @@ impl LineDecoder {
             self.start += 1;
             self.searched = self.start;
         }
-        let found = memchr::memchr2(b'\n', self.other_end, &self.buffer[self.searched..]);
+        let found = memchr::memchr2(b'\n', self.extra_terminator, &self.buffer[self.searched..]);
         let end = found.map_or(self.buffer.len(), |offset| self.searched + offset);
         if end - self.start > self.limit {
             return Err(TooLong { limit: self.limit });
@@ -68,13 +70,16 @@ impl LineDecoder {
         if found.is_none() {
             self.searched = end;
             if self.start == end && self.buffer.capacity() > Self::KEPT_CAPACITY {
-                (self.buffer, self.start, self.searched) = (Vec::new(), 0, 0);
+                self.buffer = Vec::new();
+                self.start = 0;
+                self.searched = 0;
             }
             return Ok(None);
         }
         let line = &self.buffer[self.start..end];
         self.after_cr = self.buffer[end] == b'\r';
-        (self.start, self.searched) = (end + 1, end + 1);
+        self.start = end + 1;
+        self.searched = end + 1;
         Ok(Some(line.strip_suffix(b"\r").unwrap_or(line)))
     }
 

@@ -30,6 +30,7 @@ const META: &[&str] = &[
     meta::RELATED_TASK,
 ];
 
+/// The four kinds of JSON-RPC message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Request,
@@ -54,6 +55,7 @@ pub enum Malformed {
 }
 
 impl Malformed {
+    /// The JSON-RPC error code with which to answer.
     pub fn code(&self) -> i64 {
         match self {
             Self::NotUtf8 | Self::NotJson(_) => rpc::PARSE_ERROR,
@@ -72,15 +74,15 @@ pub struct Message {
     document: Document,
     kind: Kind,
     method: Option<Method>,
-    /// Where the members stand that are read most often.
+    /// The positions in `document` of the members that are read most often.
     id: Option<u32>,
     params: Option<u32>,
     params_meta: Option<u32>,
 }
 
-/// The containers that hold something a gateway reads or rewrites. Payloads stay shut, apart from the top of
+/// The containers that hold something a gateway reads or rewrites. Payloads stay unopened, apart from the top of
 /// `arguments`: most have no more, and then their schema is checked without a second pass over a long text.
-fn opens(depth: usize, name: &str) -> bool {
+fn should_open(depth: usize, name: &str) -> bool {
     match name {
         "params" | "result" | "error" | "_meta" | "content" | "contents" | "messages" | "resource" => depth < 8,
         "ref" | "task" | "tasks" | "ui" | "inputRequests" | "inputResponses" | meta::RELATED_TASK => depth < 6,
@@ -91,6 +93,7 @@ fn opens(depth: usize, name: &str) -> bool {
 }
 
 impl Message {
+    /// Like [`Message::parse`], for bytes that are not yet known to be UTF-8. They are not copied.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Malformed> {
         // The standard library's check is a fifth of the cost of relaying a large result that is not all ASCII.
         simdutf8::basic::from_utf8(&bytes).map_err(|_| Malformed::NotUtf8)?;
@@ -102,7 +105,7 @@ impl Message {
 
     /// Checks the JSON and the envelope. See also [`Message::check_unambiguous`].
     pub fn parse(text: impl Into<String>) -> Result<Self, Malformed> {
-        let document = Document::parse(text.into(), opens)?;
+        let document = Document::parse(text.into(), should_open)?;
         let root = document.root();
         if !root.is_object() {
             return Err(Malformed::NotJsonRpc("it is not an object"));
@@ -145,7 +148,7 @@ impl Message {
         self.document.text()
     }
 
-    /// The memory that it takes beside its text: little, unless it has very many small values where we look.
+    /// The memory that the message takes beside its text: little, unless its opened containers have very many values.
     pub fn outline_bytes(&self) -> usize {
         self.document.outline_bytes()
     }
@@ -163,7 +166,7 @@ impl Message {
         matches!(self.kind, Kind::Result | Kind::Error)
     }
 
-    /// A string or an integer. Absent on notifications, and on errors about an unreadable request.
+    /// The id: a string or an integer. Absent on notifications, and on errors about an unreadable request.
     #[inline]
     pub fn id(&self) -> Option<Node<'_>> {
         self.id.map(|position| self.document.node(position))
@@ -182,6 +185,7 @@ impl Message {
         }
     }
 
+    /// The `params` object. `None` if it is absent or null.
     #[inline]
     pub fn params(&self) -> Option<Node<'_>> {
         self.params.map(|position| self.document.node(position))
@@ -203,10 +207,12 @@ impl Message {
         self.param(self.method?.subject()?)
     }
 
+    /// The `result` object, if the message is a successful response.
     pub fn result(&self) -> Option<Node<'_>> {
         (self.kind == Kind::Result).then(|| self.root().get("result")).flatten()
     }
 
+    /// The `error` object, if the message is an error response.
     pub fn error(&self) -> Option<Node<'_>> {
         (self.kind == Kind::Error).then(|| self.root().get("error")).flatten()
     }

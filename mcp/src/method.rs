@@ -1,7 +1,7 @@
 //! The protocol's vocabulary: methods, lists and log levels.
 
 /// Declares an enum whose variants each stand for one word on the wire.
-macro_rules! words {
+macro_rules! wire_enum {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +19,7 @@ macro_rules! words {
     };
 }
 
-words! {
+wire_enum! {
     /// A request or notification that some revision defines.
     Method {
         Initialize = "initialize",
@@ -61,7 +61,7 @@ words! {
     }
 }
 
-words! {
+wire_enum! {
     /// The severity of a log message, least severe first.
     LogLevel {
         Debug = "debug",

@@ -30,6 +30,7 @@ struct Mirror {
 }
 
 impl Mirrors {
+    /// Collects the annotations of a tool's raw `inputSchema`. A schema that never mentions one is not parsed.
     pub fn from_schema(schema: &str) -> Result<Self, BadAnnotation> {
         let mut mirrors = Self::default();
         if schema.contains(ANNOTATION) {
@@ -39,7 +40,8 @@ impl Mirrors {
         Ok(mirrors)
     }
 
-    /// `path` is `None` once the way from the root has left `properties`.
+    /// Walks `schema` for annotations. `path` is the argument that it describes, or `None` if it was reached through
+    /// any keyword but `properties`, where an annotation is an error.
     fn collect(&mut self, schema: Node<'_>, path: Option<Vec<String>>) -> Result<(), BadAnnotation> {
         for keyword in schema.children() {
             match &*keyword.name() {
@@ -115,7 +117,7 @@ fn header_text(raw: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-/// `42.0` and `4.2e1` are the integer 42.
+/// A number's text as a plain integer, if it is exactly one: `42.0` and `4.2e1` both give `42`.
 fn integer(number: &str) -> Option<String> {
     const EXACT: f64 = (1u64 << 53) as f64;
     let value: f64 = number.parse().ok()?;

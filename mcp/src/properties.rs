@@ -86,7 +86,8 @@ proptest! {
     fn edits_agree_with_a_parsed_tree(text in object_of("[0-9]|\\{ \\}|\\[1 ,2\\]"), fates in prop::collection::vec(0..3, 5), add: bool) {
         let document = Document::whole(text.as_str()).unwrap();
         let mut expected: Value = serde_json::from_str(&text).unwrap();
-        let (members, mut edits) = (expected.as_object_mut().unwrap(), Edits::new());
+        let members = expected.as_object_mut().unwrap();
+        let mut edits = Edits::new();
         for (member, fate) in document.root().children().zip(fates) {
             if fate == 1 {
                 edits.remove(member);
@@ -114,7 +115,8 @@ proptest! {
     fn repeated_and_disguised_names_are_found(names in prop::collection::vec(r"[sSſk]{1,2}|\\u0073|n[0-9]{3}", 0..40)) {
         let text = format!("{{{}}}", names.iter().map(|name| format!("\"{name}\":0")).collect::<Vec<_>>().join(","));
         let document = Document::shallow(text).unwrap();
-        let (root, names) = (document.root(), || document.root().children().map(|member| member.name()));
+        let root = document.root();
+        let names = || document.root().children().map(|member| member.name());
         let earlier = |at, name: &str| names().take(at).any(|earlier| json::same_folded(&earlier, name));
         let repeated = names().enumerate().find(|(at, name)| earlier(*at, name));
         prop_assert_eq!(root.repeated_member().map(|member| member.name()), repeated.map(|(_, name)| name));
@@ -131,7 +133,8 @@ proptest! {
             stream += &format!("id: {}\nevent: message\ndata: {}\n\n", id + 1, data.replace('\n', "\ndata:"));
         }
         let stream = (stream + "id: 99\ndata: never ended\n").replace('\n', &end);
-        let (mut decoder, mut seen) = (sse::Decoder::new(64), Vec::new());
+        let mut decoder = sse::Decoder::new(64);
+        let mut seen = Vec::new();
         for piece in pieces(stream.as_bytes(), &cuts) {
             decoder.push(piece);
             while let Some(event) = decoder.next_event().unwrap() {
@@ -147,7 +150,8 @@ proptest! {
     fn stdio_gives_one_line_per_message_however_it_is_cut(texts in prop::collection::vec(json_text(), 0..5), cuts: Vec<prop::sample::Index>) {
         let mut stream = Vec::new();
         texts.iter().for_each(|text| push_line(&mut stream, text));
-        let (mut decoder, mut seen) = (LineDecoder::new(1 << 20), Vec::new());
+        let mut decoder = LineDecoder::new(1 << 20);
+        let mut seen = Vec::new();
         for piece in pieces(&stream, &cuts) {
             decoder.push(piece);
             while let Some(line) = decoder.next_line().unwrap() {

@@ -17,9 +17,10 @@ pub enum Revision {
 pub struct UnknownRevision;
 
 impl Revision {
-    /// Oldest first.
+    /// Every revision that toolweir speaks, oldest first.
     pub const ALL: [Self; 5] =
         [Self::V2024_11_05, Self::V2025_03_26, Self::V2025_06_18, Self::V2025_11_25, Self::V2026_07_28];
+    /// The first revision without a handshake or sessions. Earlier ones are called legacy.
     pub const MODERN: Self = Self::V2026_07_28;
     /// The newest revision that opens with `initialize`.
     pub const LEGACY: Self = Self::V2025_11_25;

@@ -9,9 +9,9 @@ pub const INVALID_REQUEST: i64 = -32600;
 pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
 pub const INTERNAL_ERROR: i64 = -32603;
-/// Legacy only.
+/// Only legacy revisions have this code; modern ones use [`INVALID_PARAMS`].
 pub const RESOURCE_NOT_FOUND: i64 = -32002;
-/// 2025-11-25 only.
+/// Only revision 2025-11-25 has this code.
 pub const URL_ELICITATION_REQUIRED: i64 = -32042;
 pub const HEADER_MISMATCH: i64 = -32020;
 pub const MISSING_CAPABILITY: i64 = -32021;
@@ -51,6 +51,7 @@ pub fn error(id: Option<&str>, error: &str) -> String {
     }
 }
 
+/// The `error` member of a response. `message` is plain text, and is quoted here.
 pub fn error_object(code: i64, message: &str, data: Option<&str>) -> String {
     let message = json::quote(message);
     match data {

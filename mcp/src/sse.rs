@@ -39,7 +39,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// An event's data may hold at most `limit` bytes.
+    /// A decoder for events whose data holds at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
         Self {
             lines: LineDecoder::with_lone_cr(limit.saturating_add("data: ".len())),
@@ -53,6 +53,7 @@ impl Decoder {
         }
     }
 
+    /// Adds bytes as they arrived. The limit is checked only by [`Decoder::next_event`].
     pub fn push(&mut self, bytes: &[u8]) {
         self.lines.push(bytes);
     }

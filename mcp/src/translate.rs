@@ -62,7 +62,7 @@ fn remove_modern_members(params: Node<'_>, edits: &mut Edits<'_>) {
     }
 }
 
-/// Which way a server's message travels.
+/// The revisions of the server that sent a message and of the client that is to get it.
 #[derive(Clone, Copy, Debug)]
 pub struct Crossing {
     pub server: Revision,
@@ -140,7 +140,8 @@ fn downgrade_content(result: Node<'_>, client: Revision, edits: &mut Edits<'_>) 
     let links = of_type("resource_link").filter_map(|link| Some((link, link.get("uri")?)));
     let uris = edits.values_of(links.clone().map(|(_, uri)| uri));
     for ((link, _), uri) in links.zip(uris) {
-        let (name, uri) = (link.text_of("name").unwrap_or_default(), json::unquote(&uri).unwrap_or_default());
+        let name = link.text_of("name").unwrap_or_default();
+        let uri = json::unquote(&uri).unwrap_or_default();
         edits.set(link, "type", r#""text""#);
         edits.set(link, "text", json::quote(&format!("Resource {name}: {uri}")));
     }
@@ -149,6 +150,7 @@ fn downgrade_content(result: Node<'_>, client: Revision, edits: &mut Edits<'_>) 
     }
 }
 
+/// A content block of type `text`, as raw JSON.
 pub fn text_block(text: &str) -> String {
     format!(r#"{{"type":"text","text":{}}}"#, json::quote(text))
 }
@@ -171,7 +173,8 @@ pub fn tool(definition: Node<'_>, Crossing { server, client }: Crossing, edits: 
 /// The `params` of a request for the client's input, fitted to the client's era. `id` is text that names the request.
 pub fn question_params(params: &str, client: Revision, id: &str) -> String {
     let Ok(document) = Document::shallow(params) else { return params.to_owned() };
-    let (root, mut edits) = (document.root(), Edits::new());
+    let root = document.root();
+    let mut edits = Edits::new();
     if client.is_modern() {
         edits.unset(root, "elicitationId");
     } else if root.text_of("mode").as_deref() == Some("url") && root.get("elicitationId").is_none() {

@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::LazyCell, collections::HashSet, fmt};
 
 use super::{
     Open, fold_case,
-    outline::{Entry, Form, Outline, Spelling, outline, sketch},
+    outline::{IndexedValue, NameEncoding, Outline, ValueForm, name_hash, outline},
     same_folded, unquote,
 };
 
@@ -21,19 +21,19 @@ impl<Text: AsRef<str>> Document<Text> {
         Ok(Self { outline: outline(text.as_ref(), Some(open))?, text })
     }
 
-    /// Opens everything.
+    /// Parses `text` and opens every container in it.
     pub fn whole(text: Text) -> serde_json::Result<Self> {
         Ok(Self { outline: outline(text.as_ref(), None)?, text })
     }
 
-    /// Opens the root alone.
+    /// Parses `text` and opens only the root.
     pub fn shallow(text: Text) -> serde_json::Result<Self> {
         Self::parse(text, |_, _| false)
     }
 
     #[inline]
     pub fn root(&self) -> Node<'_> {
-        Node { text: self.text.as_ref(), entries: &self.outline.entries, index: 0 }
+        Node { text: self.text.as_ref(), values: &self.outline.values, index: 0 }
     }
 
     /// The node that was at [`Node::position`].
@@ -48,7 +48,7 @@ impl<Text: AsRef<str>> Document<Text> {
 
     /// The memory that the outline takes, beside the text.
     pub(crate) fn outline_bytes(&self) -> usize {
-        size_of_val(&self.outline.entries[..])
+        size_of_val(&self.outline.values[..])
     }
 
     /// How deep arrays and objects nest, opened or not.
@@ -67,19 +67,19 @@ impl<Text: AsRef<str>> fmt::Debug for Document<Text> {
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub(super) text: &'a str,
-    entries: &'a [Entry],
+    values: &'a [IndexedValue],
     pub(super) index: u32,
 }
 
 impl<'a> Node<'a> {
     #[inline]
-    pub(super) fn entry(self) -> &'a Entry {
-        &self.entries[self.index as usize]
+    pub(super) fn indexed(self) -> &'a IndexedValue {
+        &self.values[self.index as usize]
     }
 
     #[inline]
     pub(super) fn is_opened(self) -> bool {
-        self.entry().form == Form::Opened
+        self.indexed().form == ValueForm::Opened
     }
 
     pub(crate) fn position(self) -> u32 {
@@ -89,21 +89,21 @@ impl<'a> Node<'a> {
     /// The value exactly as it was written.
     #[inline]
     pub fn raw(self) -> &'a str {
-        &self.text[self.entry().value.range()]
+        &self.text[self.indexed().value.range()]
     }
 
-    /// It tells the value's type.
+    /// The first byte of the value's text, which tells its type.
     #[inline]
     pub fn first_byte(self) -> u8 {
-        self.text.as_bytes()[self.entry().value.start as usize]
+        self.text.as_bytes()[self.indexed().value.start as usize]
     }
 
     /// The member's name; empty for the root and for an array's elements.
     #[inline]
     pub fn name(self) -> Cow<'a, str> {
-        let entry = self.entry();
-        let quoted = &self.text[entry.name.range()];
-        if entry.spelling == Spelling::Escaped {
+        let indexed = self.indexed();
+        let quoted = &self.text[indexed.name.range()];
+        if indexed.encoding == NameEncoding::Escaped {
             return unquote(quoted).unwrap_or(Cow::Borrowed(quoted));
         }
         Cow::Borrowed(quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default())
@@ -111,11 +111,11 @@ impl<'a> Node<'a> {
 
     #[inline]
     fn is_named(self, name: &str) -> bool {
-        let Entry { name: quoted, spelling, .. } = *self.entry();
+        let IndexedValue { name: quoted, encoding, .. } = *self.indexed();
         let inside = self.text.as_bytes().get(quoted.start as usize + 1..(quoted.end as usize).saturating_sub(1));
-        match spelling {
+        match encoding {
             // A name that is too long to be this one, even with every byte escaped, is not read.
-            Spelling::Escaped => quoted.range().len() <= name.len() * r"\u0000".len() + 2 && self.name() == name,
+            NameEncoding::Escaped => quoted.range().len() <= name.len() * r"\u0000".len() + 2 && self.name() == name,
             _ => inside == Some(name.as_bytes()),
         }
     }
@@ -123,27 +123,28 @@ impl<'a> Node<'a> {
     /// An object's members or an array's elements.
     #[inline]
     pub fn children(self) -> Children<'a> {
-        Children { next: Node { index: self.index + 1, ..self }, end: self.entry().next }
+        Children { next: Node { index: self.index + 1, ..self }, end: self.indexed().next }
     }
 
-    /// This value and every one inside it that has an entry, in text order.
+    /// This value and every one inside it that is in the outline, in text order.
     #[inline]
     pub fn with_descendants(self) -> impl Iterator<Item = Node<'a>> {
-        (self.index..self.entry().next).map(move |index| Node { index, ..self })
+        (self.index..self.indexed().next).map(move |index| Node { index, ..self })
     }
 
-    /// Whether no container in it is shut.
+    /// Whether every container in this value was opened, so that all of it can be walked.
     pub fn is_whole(self) -> bool {
         self.with_descendants().all(|node| node.is_opened() || !matches!(node.first_byte(), b'{' | b'['))
     }
 
+    /// The first member called `name`. `None` too if this is not an opened object.
     #[inline]
     pub fn get(self, name: &str) -> Option<Node<'a>> {
-        let wanted = sketch(name.as_bytes());
-        self.children().find(|child| child.entry().sketch == wanted && child.is_named(name))
+        let wanted = name_hash(name.as_bytes());
+        self.children().find(|child| child.indexed().name_hash == wanted && child.is_named(name))
     }
 
-    /// Follows several names down.
+    /// Follows `path` down through nested objects.
     pub fn at(self, path: &[&str]) -> Option<Node<'a>> {
         path.iter().try_fold(self, |node, name| node.get(name))
     }
@@ -153,15 +154,19 @@ impl<'a> Node<'a> {
         self.get(name)?.as_str()
     }
 
+    /// A string's text, borrowed unless it has escapes. `None` for any other value.
     #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let Entry { value, form, .. } = *self.entry();
+        let IndexedValue { value, form, .. } = *self.indexed();
         match form {
-            Form::PlainString => self.text.get(value.start as usize + 1..value.end as usize - 1).map(Cow::Borrowed),
+            ValueForm::PlainString => {
+                self.text.get(value.start as usize + 1..value.end as usize - 1).map(Cow::Borrowed)
+            }
             _ => unquote(self.raw()),
         }
     }
 
+    /// The value if it is written as an integer: `1.0` and `1e3` are not.
     pub fn as_i64(self) -> Option<i64> {
         self.raw().parse().ok()
     }
@@ -190,30 +195,31 @@ impl<'a> Node<'a> {
         self.first_byte() == b'n'
     }
 
-    /// The sketch, unless a name with another could still be the same in another letter case.
+    /// The name's hash, if the name is plain ASCII. Any other name could fold to one that has a different hash.
     #[inline]
-    fn sure_sketch(self) -> Option<u16> {
-        let entry = self.entry();
-        (entry.spelling == Spelling::Ascii).then_some(entry.sketch)
+    fn ascii_name_hash(self) -> Option<u16> {
+        let indexed = self.indexed();
+        (indexed.encoding == NameEncoding::Ascii).then_some(indexed.name_hash)
     }
 
     /// A member of this object that repeats an earlier one, ignoring case.
     pub fn repeated_member(self) -> Option<Node<'a>> {
         const FEW: usize = 24;
-        // A bit for each sketch so far, which mostly shows that a name is new.
-        let mut marks = 0u128;
+        // A bit for each hash so far, which mostly shows that a name is new without comparing it.
+        let mut seen_hashes = 0u128;
         for (count, child) in self.children().enumerate() {
             // A name that must be unescaped or folded is read once, and not again for each of the others.
-            let Some(own) = child.sure_sketch().filter(|_| count < FEW) else {
+            let Some(own) = child.ascii_name_hash().filter(|_| count < FEW) else {
                 let mut seen = HashSet::new();
                 return self.children().find(|child| !seen.insert(fold_case(child.name())));
             };
             let mark = 1 << (own.wrapping_mul(0x9e37) >> 9);
-            let repeats = |other: Node<'_>| other.entry().sketch == own && same_folded(&other.name(), &child.name());
-            if marks & mark != 0 && self.children().take(count).any(repeats) {
+            let repeats =
+                |other: Node<'_>| other.indexed().name_hash == own && same_folded(&other.name(), &child.name());
+            if seen_hashes & mark != 0 && self.children().take(count).any(repeats) {
                 return Some(child);
             }
-            marks |= mark;
+            seen_hashes |= mark;
         }
         None
     }
@@ -224,8 +230,9 @@ impl<'a> Node<'a> {
     pub fn disguised_member(self, known: &[&str]) -> Option<Node<'a>> {
         let mut seen = 0u64;
         self.children().find(|child| {
-            let (own, written) = (child.sure_sketch(), LazyCell::new(|| child.name()));
-            let may_match = |name: &str| own.is_none_or(|own| own == sketch(name.as_bytes()));
+            let own = child.ascii_name_hash();
+            let written = LazyCell::new(|| child.name());
+            let may_match = |name: &str| own.is_none_or(|own| own == name_hash(name.as_bytes()));
             let mut alike = known.iter().enumerate().filter(|(_, name)| may_match(name));
             alike.any(|(index, name)| {
                 if !child.is_named(name) {
@@ -239,6 +246,7 @@ impl<'a> Node<'a> {
     }
 }
 
+/// The iterator of [`Node::children`].
 #[derive(Clone)]
 pub struct Children<'a> {
     next: Node<'a>,
@@ -251,7 +259,7 @@ impl<'a> Iterator for Children<'a> {
     #[inline]
     fn next(&mut self) -> Option<Node<'a>> {
         let child = (self.next.index < self.end).then_some(self.next)?;
-        self.next.index = child.entry().next;
+        self.next.index = child.indexed().next;
         Some(child)
     }
 }

@@ -30,11 +30,12 @@ impl<'a> Edits<'a> {
         Self::default()
     }
 
-    /// The last `replace` or `remove` of a node holds, and overrules edits inside it.
+    /// Replaces a value. The last `replace` or `remove` of a node wins, and overrules edits inside it.
     pub fn replace(&mut self, node: Node<'_>, value: impl Into<Cow<'a, str>>) {
         self.edits.push((node.index, Edit::Replace(value.into())));
     }
 
+    /// Removes a member or an element, with its comma.
     pub fn remove(&mut self, node: Node<'_>) {
         self.edits.push((node.index, Edit::Remove));
     }
@@ -74,7 +75,7 @@ impl<'a> Edits<'a> {
         self.edits.sort_by_key(|(index, _)| *index);
         let value = |node: Node<'_>| {
             let first = self.edits.partition_point(|(index, _)| *index < node.index);
-            match verdict(node, &self.edits[first..]) {
+            match final_edit(node, &self.edits[first..]) {
                 Some(Edit::Replace(value)) => value.to_string(),
                 _ => node.raw().to_owned(),
             }
@@ -88,7 +89,7 @@ impl<'a> Edits<'a> {
         let growth: usize = self.edits.iter().map(|(_, edit)| edit.growth()).sum();
         let mut out = String::with_capacity(node.raw().len() + growth);
         let first = self.edits.partition_point(|(index, _)| *index < node.index);
-        write(node, take_below(&mut &self.edits[first..], node.entry().next), &mut out);
+        write(node, take_below(&mut &self.edits[first..], node.indexed().next), &mut out);
         out
     }
 }
@@ -112,36 +113,36 @@ fn take_below<'e, 'a>(edits: &mut Sorted<'e, 'a>, end: u32) -> Sorted<'e, 'a> {
 }
 
 /// The edit that decides what becomes of `node` as a whole.
-fn verdict<'e, 'a>(node: Node<'_>, edits: Sorted<'e, 'a>) -> Option<&'e Edit<'a>> {
+fn final_edit<'e, 'a>(node: Node<'_>, edits: Sorted<'e, 'a>) -> Option<&'e Edit<'a>> {
     let own = edits.iter().take_while(|(index, _)| *index == node.index).map(|(_, edit)| edit);
     own.filter(|edit| matches!(edit, Edit::Replace(_) | Edit::Remove)).last()
 }
 
-/// `edits` are those on `node` and inside it.
+/// Copies `node` to `out`, applying `edits`, which are those on `node` and inside it.
 fn write(node: Node<'_>, mut edits: Sorted<'_, '_>, out: &mut String) {
-    if let Some(Edit::Replace(value)) = verdict(node, edits) {
+    if let Some(Edit::Replace(value)) = final_edit(node, edits) {
         return out.push_str(value);
     }
     if edits.is_empty() || !node.is_opened() {
         return out.push_str(node.raw());
     }
     let own = take_below(&mut edits, node.index + 1);
-    let span = node.entry().value.range();
+    let span = node.indexed().value.range();
     let mut copied = span.start + 1;
     out.push_str(&node.text[span.start..copied]);
     let mut empty = true;
     for child in node.children() {
-        let entry = child.entry();
-        let inside = take_below(&mut edits, entry.next);
-        if !matches!(verdict(child, inside), Some(Edit::Remove)) {
+        let indexed = child.indexed();
+        let inside = take_below(&mut edits, indexed.next);
+        if !matches!(final_edit(child, inside), Some(Edit::Remove)) {
             // What stands before a child holds its comma, which the first one kept must lose.
             let follows_removed = empty && copied != span.start + 1;
-            let from = if follows_removed { entry.name.start as usize } else { copied };
-            out.push_str(&node.text[from..entry.value.start as usize]);
+            let from = if follows_removed { indexed.name.start as usize } else { copied };
+            out.push_str(&node.text[from..indexed.value.start as usize]);
             write(child, inside, out);
             empty = false;
         }
-        copied = entry.value.end as usize;
+        copied = indexed.value.end as usize;
     }
     write_additions(own, empty, out);
     out.push_str(&node.text[copied..span.end]);

@@ -18,7 +18,7 @@ use super::strings;
 /// The elements of an array go by the array's name.
 pub type Open = fn(depth: usize, name: &str) -> bool;
 
-/// Whoever walks a document may recurse once for each level that is opened. Levels that stay shut have no limit here.
+/// Whoever walks a document may recurse once for each level that is opened. Unopened levels have no limit here.
 const MAX_OPENED: usize = 127;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,49 +39,54 @@ impl Span {
     }
 }
 
-/// One value. Entries are in text order, so a container's descendants follow it.
+/// Where one value, and the name that it has, stand in the text. An outline lists them in text order, so a container's
+/// descendants follow it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
+pub(super) struct IndexedValue {
     /// The quoted name; empty, and at the value's start, for the root and for an array's elements.
     pub name: Span,
     pub value: Span,
-    /// The index after this entry's last descendant.
+    /// The index after this value's last descendant.
     pub next: u32,
-    /// The [`sketch`] of the unescaped name.
-    pub sketch: u16,
-    pub spelling: Spelling,
-    pub form: Form,
+    /// The [`name_hash`] of the unescaped name.
+    pub name_hash: u16,
+    pub encoding: NameEncoding,
+    pub form: ValueForm,
 }
 
 /// How a name is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Spelling {
+pub(super) enum NameEncoding {
     Ascii,
     Unicode,
     Escaped,
 }
 
+/// What the scan learned about a value, so that readers need not look again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
-    /// A container whose children have entries.
+pub(super) enum ValueForm {
+    /// An object or array whose children are in the outline.
     Opened,
+    /// A string without escapes, whose text can be borrowed.
     PlainString,
     Other,
 }
 
-/// Tells most names apart, so that a look-up seldom has to read the text. ASCII's letter case makes no difference to it.
+/// A cheap hash that tells most names apart, so that a look-up seldom has to read the text. It ignores ASCII's case.
 #[inline]
-pub(super) fn sketch(name: &[u8]) -> u16 {
+pub(super) fn name_hash(name: &[u8]) -> u16 {
     u16::from_le_bytes([name.len() as u8, name.last().map_or(0, |last| last | 0x20)])
 }
 
+/// An index of a JSON text: the root, and every value in a container that was opened.
 #[derive(Clone)]
 pub(super) struct Outline {
-    pub entries: Vec<Entry>,
+    pub values: Vec<IndexedValue>,
     /// How deep arrays and objects nest, opened or not.
     pub depth: usize,
 }
 
+/// Checks `text` and indexes it. `open` chooses the containers to look inside; `None` opens all.
 pub(super) fn outline(text: &str, open: Option<Open>) -> serde_json::Result<Outline> {
     if u32::try_from(text.len()).is_err() {
         return Err(Error::custom("JSON text over 4 GiB"));
@@ -119,18 +124,27 @@ impl Name {
 #[inline(always)]
 fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
     let mut cursor = Cursor { simd, bytes: text.as_bytes(), at: 0 };
-    let mut notes =
-        Notes { text, open, entries: Vec::with_capacity(16), around: SmallVec::new(), labels: SmallVec::new() };
-    // What closes the innermost container, and each of those outside it.
-    let (mut closer, mut outer) = (0, SmallVec::<[u8; 64]>::new());
-    // A value gets an entry if all the containers around it are opened.
-    let (mut depth, mut opened, mut deepest) = (0, 0, 0);
+    let mut builder = OutlineBuilder {
+        text,
+        open,
+        values: Vec::with_capacity(16),
+        unclosed: SmallVec::new(),
+        labels: SmallVec::new(),
+    };
+    // The bracket that closes the innermost container, and those of the containers outside it.
+    let mut closer = 0;
+    let mut outer = SmallVec::<[u8; 64]>::new();
+    // A value is indexed if all the containers around it are opened, which is when `depth == opened`.
+    let mut depth = 0;
+    let mut opened = 0;
+    let mut deepest = 0;
     let mut name = Name::default();
     'value: loop {
-        let (first, start) = (cursor.peek()?, cursor.at);
+        let first = cursor.peek()?;
+        let start = cursor.at;
         if matches!(first, b'{' | b'[') {
             cursor.at += 1;
-            if depth == opened && notes.begin(name, start, depth)? {
+            if depth == opened && builder.begin(name, start, depth)? {
                 opened += 1;
             }
             outer.push(std::mem::replace(&mut closer, if first == b'{' { b'}' } else { b']' }));
@@ -143,7 +157,7 @@ fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
         } else {
             let form = cursor.scalar(first)?;
             if depth == opened {
-                notes.add(name, start..cursor.at, form);
+                builder.add(name, start..cursor.at, form);
             }
         }
         while depth > 0 {
@@ -157,60 +171,64 @@ fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
             depth -= 1;
             if depth <= opened {
                 opened = depth;
-                notes.end(cursor.at)?;
+                builder.end(cursor.at)?;
             }
         }
-        return cursor.peek().is_none().then_some(Outline { entries: notes.entries, depth: deepest });
+        return cursor.peek().is_none().then_some(Outline { values: builder.values, depth: deepest });
     }
 }
 
-/// The entries so far.
-struct Notes<'t> {
+/// The outline while the scan is under way.
+struct OutlineBuilder<'t> {
     text: &'t str,
     /// `None` opens everything.
     open: Option<Open>,
-    entries: Vec<Entry>,
+    values: Vec<IndexedValue>,
     /// The index of each container whose end is still to come.
-    around: SmallVec<[u32; 12]>,
-    /// For `open`, the names of those that have one. Each is unescaped once, however many elements go by it.
+    unclosed: SmallVec<[u32; 12]>,
+    /// The names of the unclosed containers that have one, to give to `open`. Each is unescaped once, however many
+    /// elements go by it.
     labels: SmallVec<[Cow<'t, str>; 8]>,
 }
 
-impl Notes<'_> {
+impl OutlineBuilder<'_> {
     #[inline(always)]
-    fn add(&mut self, name: Name, value: Range<usize>, form: Form) {
-        let (sketch, spelling) = match self.text.as_bytes().get(name.inside()).filter(|_| !name.has_escapes) {
-            Some(plain) => (sketch(plain), if plain.is_ascii() { Spelling::Ascii } else { Spelling::Unicode }),
-            None => (sketch(name.read(self.text).as_bytes()), Spelling::Escaped),
+    fn add(&mut self, name: Name, value: Range<usize>, form: ValueForm) {
+        let (name_hash, encoding) = match self.text.as_bytes().get(name.inside()).filter(|_| !name.has_escapes) {
+            Some(plain) => {
+                (name_hash(plain), if plain.is_ascii() { NameEncoding::Ascii } else { NameEncoding::Unicode })
+            }
+            None => (name_hash(name.read(self.text).as_bytes()), NameEncoding::Escaped),
         };
-        self.entries.push(Entry {
+        self.values.push(IndexedValue {
             name: if name.is_absent() { Span::of(value.start..value.start) } else { name.span },
             value: Span::of(value),
-            next: self.entries.len() as u32 + 1,
-            sketch,
-            spelling,
+            next: self.values.len() as u32 + 1,
+            name_hash,
+            encoding,
             form,
         });
     }
 
-    /// Returns whether the container is opened.
+    /// Starts a container. Returns whether it is opened, or `None` if that would nest too deep.
     #[inline(always)]
     fn begin(&mut self, name: Name, at: usize, depth: usize) -> Option<bool> {
         if self.open.is_some() && !name.is_absent() {
             self.labels.push(name.read(self.text));
         }
         let opens = depth == 0 || self.open.is_none_or(|open| open(depth, self.labels.last().map_or("", |it| it)));
-        self.around.push(self.entries.len() as u32);
-        self.add(name, at..at, if opens { Form::Opened } else { Form::Other });
+        self.unclosed.push(self.values.len() as u32);
+        self.add(name, at..at, if opens { ValueForm::Opened } else { ValueForm::Other });
         (!opens || depth < MAX_OPENED).then_some(opens)
     }
 
     #[inline(always)]
     fn end(&mut self, at: usize) -> Option<()> {
-        let next = self.entries.len() as u32;
-        let entry = self.entries.get_mut(self.around.pop()? as usize)?;
-        (entry.value.end, entry.next) = (at as u32, next);
-        if entry.name.start != entry.name.end {
+        let next = self.values.len() as u32;
+        let indexed = self.values.get_mut(self.unclosed.pop()? as usize)?;
+        indexed.value.end = at as u32;
+        indexed.next = next;
+        if indexed.name.start != indexed.name.end {
             self.labels.pop();
         }
         Some(())
@@ -245,14 +263,14 @@ impl<S: Simd> Cursor<'_, S> {
             return Some(Name::default());
         }
         let start = (self.peek()? == b'"').then_some(self.at)?;
-        let has_escapes = self.string()? != Form::PlainString;
+        let has_escapes = self.string()? != ValueForm::PlainString;
         let span = Span::of(start..self.at);
         self.at = (self.peek()? == b':').then_some(self.at + 1)?;
         Some(Name { span, has_escapes })
     }
 
     #[inline(always)]
-    fn scalar(&mut self, first: u8) -> Option<Form> {
+    fn scalar(&mut self, first: u8) -> Option<ValueForm> {
         match first {
             b'"' => self.string(),
             b't' => self.word(b"true"),
@@ -263,20 +281,20 @@ impl<S: Simd> Cursor<'_, S> {
     }
 
     #[inline(always)]
-    fn string(&mut self) -> Option<Form> {
-        let closed = strings::close(self.simd, self.bytes, self.at + 1)?;
-        self.at = closed.end;
-        Some(if closed.has_escapes { Form::Other } else { Form::PlainString })
+    fn string(&mut self) -> Option<ValueForm> {
+        let string = strings::find_end(self.simd, self.bytes, self.at + 1)?;
+        self.at = string.end;
+        Some(if string.has_escapes { ValueForm::Other } else { ValueForm::PlainString })
     }
 
     #[inline(always)]
-    fn word<const N: usize>(&mut self, word: &[u8; N]) -> Option<Form> {
+    fn word<const N: usize>(&mut self, word: &[u8; N]) -> Option<ValueForm> {
         self.at = (self.bytes.get(self.at..)?.first_chunk()? == word).then_some(self.at + N)?;
-        Some(Form::Other)
+        Some(ValueForm::Other)
     }
 
     #[inline(always)]
-    fn number(&mut self) -> Option<Form> {
+    fn number(&mut self) -> Option<ValueForm> {
         self.take(|byte| byte == b'-');
         if !self.take(|byte| byte == b'0') {
             self.digits()?;
@@ -288,10 +306,10 @@ impl<S: Simd> Cursor<'_, S> {
             self.take(|byte| matches!(byte, b'+' | b'-'));
             self.digits()?;
         }
-        Some(Form::Other)
+        Some(ValueForm::Other)
     }
 
-    /// At least one.
+    /// Moves over one or more digits.
     #[inline(always)]
     fn digits(&mut self) -> Option<()> {
         let start = self.at;
@@ -299,7 +317,8 @@ impl<S: Simd> Cursor<'_, S> {
         (self.at > start).then_some(())
     }
 
-    /// The length of a number or an indentation is hard to predict, so it is measured without a branch for each byte.
+    /// Moves over a run of bytes in `wanted`. The length of a number or an indentation is hard to predict, so it is
+    /// measured without a branch for each byte.
     #[inline(always)]
     fn take_run(&mut self, wanted: RangeInclusive<u8>) {
         while let Some(chunk) = self.bytes.get(self.at..self.at + 32) {
@@ -330,16 +349,16 @@ mod tests {
     use super::*;
     use crate::properties::{config, json_text};
 
-    /// With the best instruction set, and with the one that every machine of this kind has.
+    /// Checks `text` with the best instruction set, and with the one that every machine of this kind has.
     fn agrees_with_serde_json(text: &str) -> Result<(), TestCaseError> {
         let valid = serde_json::from_str::<IgnoredAny>(text).is_ok();
         for (level, open) in [(Level::new(), None), (Level::baseline(), Some((|_, _| false) as Open))] {
             let outline = dispatch!(level, simd => scan(simd, text, open));
             prop_assert_eq!(outline.is_some(), valid, "{}", text);
-            for entry in outline.iter().flat_map(|outline| &outline.entries) {
-                let raw = &text[entry.value.range()];
+            for indexed in outline.iter().flat_map(|outline| &outline.values) {
+                let raw = &text[indexed.value.range()];
                 prop_assert!(raw == raw.trim() && serde_json::from_str::<IgnoredAny>(raw).is_ok(), "{}", raw);
-                prop_assert_eq!(entry.form == Form::PlainString, raw.starts_with('"') && !raw.contains('\\'));
+                prop_assert_eq!(indexed.form == ValueForm::PlainString, raw.starts_with('"') && !raw.contains('\\'));
             }
         }
         Ok(())
@@ -366,8 +385,8 @@ mod tests {
     fn elements_go_by_their_arrays_name_which_is_read_once() {
         let long = format!(r#""{}":[{}{{}}]"#, "\\n".repeat(200_000), "[],".repeat(200_000));
         let text = format!(r#"{{{long},"\u0061":[{{"b":[1]}},[[2]]],"c":{{"a":[3]}}}}"#);
-        let entries = outline(&text, Some(|_, name| name == "a" || name.starts_with('\n'))).unwrap().entries;
-        let last: Vec<_> = entries[200_003..].iter().map(|entry| &text[entry.value.range()]).collect();
+        let values = outline(&text, Some(|_, name| name == "a" || name.starts_with('\n'))).unwrap().values;
+        let last: Vec<_> = values[200_003..].iter().map(|indexed| &text[indexed.value.range()]).collect();
         assert_eq!(last[1..], [r#"{"b":[1]}"#, "[1]", "[[2]]", "[2]", "2", r#"{"a":[3]}"#]);
     }
 
