@@ -1,4 +1,4 @@
-//! One client of the endpoint under test, which writes down all that it sends and hears.
+//! One client of the endpoint under test, which records all that it sends and receives as evidence.
 
 use std::{
     collections::HashSet,
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use upstream::{Client, ClientOptions, Failure, Habits, Handler};
 
 use super::{
-    evidence::{Log, Stop, require},
+    evidence::{EvidenceLog, Stop, require},
     file::Profile,
     judge::{Answer, Reply},
     run::Run,
@@ -23,9 +23,9 @@ use super::{
 
 const MAX_PAGES: usize = 10_000;
 /// In a URL or a header, anything this long may be a credential.
-const OPAQUE: usize = 16;
-/// The client's own time limits are out of the way, since every step has its deadline.
-const NEVER: Duration = Duration::from_hours(24);
+const MIN_SECRET_LEN: usize = 16;
+/// Given to the client for its own timeouts, to take them out of the way: every step has a deadline of its own.
+const NO_TIMEOUT: Duration = Duration::from_hours(24);
 
 /// What is checked, and the gateway behind it.
 pub struct Target {
@@ -34,6 +34,7 @@ pub struct Target {
     pub admin: Option<admin::Client>,
 }
 
+/// How the server under test is reached.
 #[derive(Clone)]
 pub enum Endpoint {
     Url(Uri),
@@ -45,6 +46,7 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
+    /// Parses an HTTP endpoint. The error does not repeat the text, which may hold a secret.
     pub fn url(text: &str) -> Result<Self, &'static str> {
         let url = config::clients::parse_endpoint(text).map(Self::Url);
         url.map_err(|_| "the URL must look like http://127.0.0.1:8800/mcp, with no password")
@@ -56,15 +58,15 @@ impl Endpoint {
             Self::Url(url) => url.path_and_query().map_or("", |it| it.as_str()),
             Self::Command { .. } => "",
         };
-        opaque(target.split(['/', '?', '&', '=']))
+        possible_secrets(target.split(['/', '?', '&', '=']))
     }
 }
 
-pub(super) fn opaque<'a>(parts: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
-    parts.filter(|part| part.len() >= OPAQUE)
+pub(super) fn possible_secrets<'a>(parts: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+    parts.filter(|part| part.len() >= MIN_SECRET_LEN)
 }
 
-/// A command's arguments are left out, as any of them may be a secret.
+/// A command is shown without its arguments, as any of them may be a secret.
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -75,7 +77,7 @@ impl fmt::Display for Endpoint {
 }
 
 /// The settings for a program that runs in `cwd`, in our environment less toolweir's own variables.
-pub(super) fn child(words: &[String], cwd: &Path) -> config::Upstream {
+pub(super) fn stdio_upstream(words: &[String], cwd: &Path) -> config::Upstream {
     let (program, args) = words.split_first().map_or(("", &[][..]), |(program, args)| (program, args));
     let mut server = Client::command(program, args.to_vec());
     if let Transport::Stdio(stdio) = &mut server.transport {
@@ -90,12 +92,12 @@ pub(super) struct Connection {
 
 /// The pages of a list, joined.
 #[derive(Default)]
-pub(super) struct Listed {
+pub(super) struct Listing {
     pub items: Vec<Value>,
     pub pages: usize,
 }
 
-impl Listed {
+impl Listing {
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.items.iter().map(name_of)
     }
@@ -105,7 +107,7 @@ pub(super) fn name_of(item: &Value) -> &str {
     item["name"].as_str().unwrap_or_default()
 }
 
-pub(super) fn claims_to_read(tool: &Value) -> bool {
+pub(super) fn has_read_only_hint(tool: &Value) -> bool {
     tool["annotations"]["readOnlyHint"] == true
 }
 
@@ -114,17 +116,20 @@ pub(super) fn call_params(tool: &str, args: &Map<String, Value>) -> Value {
 }
 
 impl Connection {
-    /// Nothing is sent yet. `options` are those that do not follow from the profile.
+    /// Prepares a client with the checklist's `key` and `client` profile, and sends nothing yet. `options` holds the
+    /// settings that do not follow from the profile.
     pub fn new(run: &Run<'_>, key: &str, client: &str, options: ClientOptions) -> Result<Self, Stop> {
         let profile = run.list.profile(client);
         let mut server = match &run.target.endpoint {
             Endpoint::Url(url) => Client::url(url.clone(), headers(&profile, run.list.secret(key))?),
-            Endpoint::Command { words, cwd } => child(words, cwd),
+            Endpoint::Command { words, cwd } => stdio_upstream(words, cwd),
         };
         if let Transport::Http(http) = &mut server.transport {
             http.tls.ca.clone_from(&run.target.ca);
         }
-        (server.timeout, server.deadline, server.start_timeout) = (NEVER, NEVER, NEVER);
+        server.timeout = NO_TIMEOUT;
+        server.deadline = NO_TIMEOUT;
+        server.start_timeout = NO_TIMEOUT;
         server.protocol = profile.protocol.map(|it| it.0);
         let options = ClientOptions {
             info: Some(json!({"name": "toolweir-check", "version": env!("CARGO_PKG_VERSION")}).to_string()),
@@ -138,14 +143,14 @@ impl Connection {
         Ok(Self { client: Client::new(server, options).map_err(|error| Stop::NotRun(error.to_string()))? })
     }
 
-    /// Opens the connection. The reply is the server's greeting, or its refusal.
-    pub async fn greet(&self, run: &Run<'_>, log: &Log<'_>) -> Result<Reply, Stop> {
-        let greeting = async {
+    /// Opens the connection. The reply is the server's answer to `initialize` or `server/discover`, or its refusal.
+    pub async fn handshake(&self, run: &Run<'_>, log: &EvidenceLog<'_>) -> Result<Reply, Stop> {
+        let handshake_reply = async {
             let description = self.client.describe().await?;
             Ok(description.verbatim.clone().unwrap_or_else(|| "null".into()))
         };
         log.note("sent", "the opening request");
-        run.bounded(run.timeout(), hear(log, greeting)).await?
+        run.bounded(run.timeout(), record_reply(log, handshake_reply)).await?
     }
 
     pub fn is_modern(&self) -> bool {
@@ -155,45 +160,54 @@ impl Connection {
     pub async fn call(
         &self,
         run: &Run<'_>,
-        log: &Log<'_>,
+        log: &EvidenceLog<'_>,
         tool: &str,
         args: &Map<String, Value>,
     ) -> Result<Reply, Stop> {
-        self.ask(run, log, "tools/call", call_params(tool, args)).await
+        self.request(run, log, "tools/call", call_params(tool, args)).await
     }
 
-    /// With the file's deadline.
-    pub async fn ask(&self, run: &Run<'_>, log: &Log<'_>, method: &str, params: Value) -> Result<Reply, Stop> {
+    /// Sends a request, and fails the check if no reply comes within the checklist's timeout.
+    pub async fn request(
+        &self,
+        run: &Run<'_>,
+        log: &EvidenceLog<'_>,
+        method: &str,
+        params: Value,
+    ) -> Result<Reply, Stop> {
         run.bounded(run.timeout(), self.exchange(log, method, params, &mut ())).await?
     }
 
-    /// Has no deadline. Dropping it cancels the request.
+    /// Sends a request with no deadline, and gives `handler` what the server sends meanwhile. Dropping the future
+    /// cancels the request.
     pub async fn exchange(
         &self,
-        log: &Log<'_>,
+        log: &EvidenceLog<'_>,
         method: &str,
         mut params: Value,
         handler: &mut impl Handler,
     ) -> Result<Reply, Stop> {
         log.note("sent", format_args!("{method} {params}"));
-        // By this the request's audit row is found.
+        // A fresh trace id lets us find the request's audit row later.
         let trace = format!("{:032x}", fastrand::u128(1..));
         params["_meta"][meta::TRACEPARENT] = format!("00-{trace}-{:016x}-00", fastrand::u64(1..)).into();
         if method == "tools/call" {
             params["_meta"][meta::PROGRESS_TOKEN] = 1.into();
         }
-        // The handshake is no part of the request's time.
+        // The handshake is done first, so that it does not count toward the request's time.
         if let Err(failure) = self.client.describe().await {
-            return hear(log, async { Err(failure) }).await;
+            return record_reply(log, async { Err(failure) }).await;
         }
-        let mut witness = Witness { log, handler, progress: Vec::new() };
-        let reply = hear(log, self.client.request_with(method, &params.to_string(), &mut witness)).await?;
-        Ok(Reply { trace, progress: witness.progress, ..reply })
+        let mut recorder = RecordingHandler { log, handler, progress: Vec::new() };
+        let reply = record_reply(log, self.client.request_with(method, &params.to_string(), &mut recorder)).await?;
+        Ok(Reply { trace, progress: recorder.progress, ..reply })
     }
 
-    /// Has no deadline.
-    pub async fn pages(&self, log: &Log<'_>, kind: ListKind) -> Result<Listed, Stop> {
-        let (mut listed, mut params, mut cursors) = (Listed::default(), json!({}), HashSet::new());
+    /// Follows a list's cursors to its end, with no deadline. A repeated cursor fails the check.
+    pub async fn pages(&self, log: &EvidenceLog<'_>, kind: ListKind) -> Result<Listing, Stop> {
+        let mut listed = Listing::default();
+        let mut params = json!({});
+        let mut cursors = HashSet::new();
         while listed.pages < MAX_PAGES {
             let reply = self.exchange(log, kind.method().as_str(), params, &mut ()).await?;
             let page = reply.result()?;
@@ -208,16 +222,17 @@ impl Connection {
         Err(Stop::Failed(format!("the list has over {MAX_PAGES} pages")))
     }
 
-    pub async fn list(&self, run: &Run<'_>, log: &Log<'_>, kind: ListKind) -> Result<Listed, Stop> {
+    /// Like [`Connection::pages`], within the checklist's timeout.
+    pub async fn list(&self, run: &Run<'_>, log: &EvidenceLog<'_>, kind: ListKind) -> Result<Listing, Stop> {
         run.bounded(run.timeout(), self.pages(log, kind)).await?
     }
 
     /// Ends the session or the child, by force if the server does not go along.
     pub async fn close(&self) {
-        const PATIENCE: Duration = Duration::from_secs(1);
-        if tokio::time::timeout(PATIENCE, self.client.close()).await.is_err() {
+        const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+        if tokio::time::timeout(CLOSE_TIMEOUT, self.client.close()).await.is_err() {
             self.client.upstream().abort();
-            _ = tokio::time::timeout(PATIENCE, self.client.close()).await;
+            _ = tokio::time::timeout(CLOSE_TIMEOUT, self.client.close()).await;
         }
     }
 }
@@ -233,8 +248,12 @@ fn headers(profile: &Profile, key: Option<&Secret>) -> Result<HeaderMap, Stop> {
     Ok(headers)
 }
 
-/// Anything that the server says is a reply, to be judged. Anything else fails the check, whatever it expected.
-pub(super) async fn hear(log: &Log<'_>, request: impl Future<Output = Result<String, Failure>>) -> Result<Reply, Stop> {
+/// Awaits `request` and records its outcome. A result or an error from the server is a reply, to be judged. A transport
+/// failure fails the check, whatever it expected.
+pub(super) async fn record_reply(
+    log: &EvidenceLog<'_>,
+    request: impl Future<Output = Result<String, Failure>>,
+) -> Result<Reply, Stop> {
     let started = Instant::now();
     let answer = match request.await {
         Ok(result) => {
@@ -243,28 +262,28 @@ pub(super) async fn hear(log: &Log<'_>, request: impl Future<Output = Result<Str
             Answer::Result(serde_json::from_str(&result).map_err(unreadable)?)
         }
         Err(failure) => {
-            let said = failure.reply.as_ref().and_then(|reply| reply.error()).map(|error| error.raw());
+            let error_json = failure.reply.as_ref().and_then(|reply| reply.error()).map(|error| error.raw());
             let status = failure.status.filter(|status| *status >= 400);
             let http = status.map(|status| format!("HTTP {status} ")).unwrap_or_default();
-            if said.is_none() && status.is_none() {
+            if error_json.is_none() && status.is_none() {
                 log.note("failure", &failure);
                 return Err(Stop::Failed(format!("no reply from the endpoint: {failure}")));
             }
-            log.note("error", format_args!("{http}{}", said.unwrap_or_default()));
-            Answer::Error { status, error: said.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default() }
+            log.note("error", format_args!("{http}{}", error_json.unwrap_or_default()));
+            Answer::Error { status, error: error_json.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default() }
         }
     };
     Ok(Reply { took: started.elapsed(), ..Reply::new(answer) })
 }
 
 /// Writes down what the server says during a request, and passes it on.
-struct Witness<'a, H> {
-    log: &'a Log<'a>,
+struct RecordingHandler<'a, H> {
+    log: &'a EvidenceLog<'a>,
     handler: &'a mut H,
     progress: Vec<f64>,
 }
 
-impl<H: Handler> Handler for Witness<'_, H> {
+impl<H: Handler> Handler for RecordingHandler<'_, H> {
     fn notification(&mut self, notification: &Message) {
         self.log.note("notified", notification.text());
         if notification.method() == Some(mcp::Method::Progress) {

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Checklist, Endpoint, KeySource, Target,
-    connection::{Listed, claims_to_read, name_of},
+    connection::{Listing, has_read_only_hint, name_of},
     evidence::Stop,
     file::{Call, DEFAULT_CLIENT, NO_KEY, Outcome},
     judge::Reply,
@@ -22,7 +22,7 @@ use super::{
 };
 
 /// Tools to try as a source's canary.
-const TRIES: usize = 8;
+const MAX_CANARY_TRIES: usize = 8;
 const CLIENTS: [&str; 4] = ["modern", "legacy", "codex", "gemini"];
 
 /// What the draft is to say of where things are. Paths must hold from the draft's folder.
@@ -34,40 +34,43 @@ pub struct Origin {
     pub lock: Option<PathBuf>,
 }
 
-/// Calls only tools that say that they only read, and on a gateway only those that it counts so.
+/// Explores the endpoint and returns a checklist as YAML. It calls only tools that are annotated as read-only, and on a
+/// gateway only those that the gateway also counts as read-only.
 pub async fn draft(target: &Target, origin: &Origin, mut list: Checklist) -> anyhow::Result<String> {
     for (source, secret) in &origin.keys {
-        let (stem, taken) = (stem(source), |name: &String| name == NO_KEY || list.secret(name).is_some());
-        let name =
-            std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}"))).find(|it| !taken(it));
-        list.secrets.push((name.unwrap_or(stem), secret.clone()));
+        let key_name = key_name(source);
+        let taken = |name: &String| name == NO_KEY || list.secret(name).is_some();
+        let name = std::iter::once(key_name.clone())
+            .chain((2..).map(|number| format!("{key_name}-{number}")))
+            .find(|it| !taken(it));
+        list.secrets.push((name.unwrap_or(key_name), secret.clone()));
     }
-    let mut views = Vec::new();
+    let mut listings = Vec::new();
     let run = Run::new(&list, target);
     for key in list.secrets.iter().map(|(name, _)| &**name).chain([NO_KEY]) {
-        let listed = async { run.shared(key, DEFAULT_CLIENT)?.list(&run, &run.log(), ListKind::Tools).await };
-        views.push((key.to_owned(), listed.await));
+        let listed = async { run.connection(key, DEFAULT_CLIENT)?.list(&run, &run.log(), ListKind::Tools).await };
+        listings.push((key.to_owned(), listed.await));
     }
     run.close().await;
-    // The key that sees most comes first, which makes it the usual one.
-    views
+    // The key that sees most comes first, which makes it the default key.
+    listings
         .sort_by_key(|(key, listed)| (key == NO_KEY, std::cmp::Reverse(listed.as_ref().ok().map(|it| it.items.len()))));
-    if let Err(stop) = &views[0].1 {
+    if let Err(stop) = &listings[0].1 {
         let why = run.clean(stop.why());
         return Err(anyhow!("cannot list the endpoint's tools: {why}\nGive keys with --key-file or --key-env."));
     }
     drop(run);
     let keys: String =
         list.secrets.iter().zip(&origin.keys).map(|((name, _), (source, _))| key_line(name, source)).collect();
-    list.secrets.sort_by_key(|(name, _)| *name != views[0].0);
+    list.secrets.sort_by_key(|(name, _)| *name != listings[0].0);
     let run = Run::new(&list, target);
-    let views: Vec<_> = views.into_iter().map(|(key, listed)| (key, listed.unwrap_or_default())).collect();
-    let text = Drafter { run: &run, views: &views, origin, text: String::new() }.write(&keys).await;
+    let listings: Vec<_> = listings.into_iter().map(|(key, listed)| (key, listed.unwrap_or_default())).collect();
+    let text = Drafter { run: &run, listings: &listings, origin, text: String::new() }.write(&keys).await;
     run.close().await;
     text
 }
 
-fn stem(source: &KeySource) -> String {
+fn key_name(source: &KeySource) -> String {
     let name = match source {
         KeySource::Env(name) => name.trim_start_matches("TOOLWEIR_").trim_end_matches("_KEY").to_lowercase(),
         KeySource::File(file) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
@@ -82,7 +85,7 @@ fn key_line(name: &str, source: &KeySource) -> String {
     }
 }
 
-/// Plain where YAML can only take it for text, and otherwise as JSON.
+/// Writes a YAML scalar: bare where it can only be read as a string, and otherwise quoted as JSON.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
@@ -90,7 +93,7 @@ fn scalar(text: &str) -> String {
     if is_plain { text.into() } else { policy::manifest::visible(&mcp::json::quote(text)).into_owned() }
 }
 
-fn flow(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+fn flow_sequence(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.into_iter().map(|item| scalar(item.as_ref())).collect::<Vec<_>>().join(", "))
 }
 
@@ -106,17 +109,18 @@ fn call(tool: &str, args: &Map<String, Value>) -> String {
 
 struct Drafter<'a> {
     run: &'a Run<'a>,
-    /// What each key is shown, the usual key first.
-    views: &'a [(String, Listed)],
+    /// The tools that each key is shown, the default key first.
+    listings: &'a [(String, Listing)],
     origin: &'a Origin,
     text: String,
 }
 
-struct Found<'a> {
+/// What trying a source's tools has shown.
+struct ExploredSource<'a> {
     source: &'a str,
     canary: Sample<'a>,
     malformed: Option<String>,
-    /// By key.
+    /// The reply to the canary under each key.
     replies: Vec<(&'a str, Reply)>,
 }
 
@@ -153,7 +157,7 @@ impl<'a> Drafter<'a> {
                 self.text += "# The command may hold a secret, so give it after `--`.\n";
             }
             Endpoint::Url(url) => writeln!(self.text, "url: {}", scalar(&url.to_string()))?,
-            Endpoint::Command { words, .. } => writeln!(self.text, "command: {}", flow(words))?,
+            Endpoint::Command { words, .. } => writeln!(self.text, "command: {}", flow_sequence(words))?,
         }
         if let Some(ca) = &target.ca {
             writeln!(self.text, "ca: {}", scalar(&std::path::absolute(ca)?.to_string_lossy()))?;
@@ -169,21 +173,22 @@ impl<'a> Drafter<'a> {
             writeln!(self.text, "  manifest: {}", scalar(&lock.to_string_lossy()))?;
         }
         let mut read_only = Vec::new();
-        for (key, listed) in self.views.iter().filter(|(_, listed)| !listed.items.is_empty()) {
-            read_only.extend((self.run.reading(listed).await.len() == listed.items.len()).then_some(key));
+        for (key, listed) in self.listings.iter().filter(|(_, listed)| !listed.items.is_empty()) {
+            read_only.extend((self.run.read_only_tools(listed).await.len() == listed.items.len()).then_some(key));
         }
-        writeln!(self.text, "  read_only_keys: {}", flow(read_only))?;
-        let tools: String = self.views[0].1.names().map(|name| format!("\n    - {}", scalar(name))).collect();
+        writeln!(self.text, "  read_only_keys: {}", flow_sequence(read_only))?;
+        let tools: String = self.listings[0].1.names().map(|name| format!("\n    - {}", scalar(name))).collect();
         Ok(writeln!(self.text, "  tools:{}\n", if tools.is_empty() { " []" } else { &tools })?)
     }
 
     async fn try_call(&self, key: &str, client: &str, tool: &str, args: &Map<String, Value>) -> Result<Reply, Stop> {
-        self.run.shared(key, client)?.call(self.run, &self.run.log(), tool, args).await
+        self.run.connection(key, client)?.call(self.run, &self.run.log(), tool, args).await
     }
 
-    async fn explore(&mut self) -> anyhow::Result<Vec<Found<'a>>> {
-        let (mut by_source, listed) = (BTreeMap::<_, Vec<_>>::new(), &self.views[0].1);
-        let reads: HashSet<_> = self.run.reading(listed).await.into_iter().map(name_of).collect();
+    async fn explore(&mut self) -> anyhow::Result<Vec<ExploredSource<'a>>> {
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        let listed = &self.listings[0].1;
+        let reads: HashSet<_> = self.run.read_only_tools(listed).await.into_iter().map(name_of).collect();
         for tool in listed.items.iter().filter(|tool| name_of(tool) != manifest::BUILT_IN) {
             let source = Some(manifest::split(name_of(tool)).0).filter(|it| !it.is_empty());
             by_source
@@ -191,9 +196,13 @@ impl<'a> Drafter<'a> {
                 .or_default()
                 .extend(reads.contains(name_of(tool)).then_some(tool));
         }
-        ensure!(!by_source.is_empty(), "the key `{}` is shown no tool, so there is nothing to draft", self.views[0].0);
+        ensure!(
+            !by_source.is_empty(),
+            "the key `{}` is shown no tool, so there is nothing to draft",
+            self.listings[0].0
+        );
         let mut found = Vec::new();
-        if self.run.is_unasked_gateway().await {
+        if self.run.is_gateway_without_admin().await {
             return self.suggest(by_source).map(|()| found);
         }
         for (source, tools) in by_source {
@@ -223,47 +232,53 @@ impl<'a> Drafter<'a> {
         Ok(())
     }
 
-    async fn explore_source(&self, source: &'a str, tools: Vec<&'a Value>) -> Option<Found<'a>> {
-        let (usual, mut malformed) = (self.run.list.default_key(), None);
-        for canary in samples(tools).into_iter().take(TRIES) {
+    async fn explore_source(&self, source: &'a str, tools: Vec<&'a Value>) -> Option<ExploredSource<'a>> {
+        let default_key = self.run.list.default_key();
+        let mut malformed = None;
+        for canary in samples(tools).into_iter().take(MAX_CANARY_TRIES) {
             if let (None, Some(args)) = (&malformed, canary.malformed()) {
-                let reply = self.try_call(usual, DEFAULT_CLIENT, canary.tool, &args).await;
+                let reply = self.try_call(default_key, DEFAULT_CLIENT, canary.tool, &args).await;
                 malformed = reply
                     .and_then(|it| sources::explains(&it, &Call::default()))
                     .ok()
                     .map(|()| call(canary.tool, &args));
             }
-            if !self.try_call(usual, DEFAULT_CLIENT, canary.tool, &canary.args).await.is_ok_and(|it| it.is(Outcome::Ok))
+            if !self
+                .try_call(default_key, DEFAULT_CLIENT, canary.tool, &canary.args)
+                .await
+                .is_ok_and(|it| it.is(Outcome::Ok))
             {
                 continue;
             }
             let mut replies = Vec::new();
-            for (key, _) in self.views {
+            for (key, _) in self.listings {
                 replies.extend(
                     self.try_call(key, DEFAULT_CLIENT, canary.tool, &canary.args).await.map(|reply| (&**key, reply)),
                 );
             }
-            return Some(Found { source, canary, malformed, replies });
+            return Some(ExploredSource { source, canary, malformed, replies });
         }
         None
     }
 
-    async fn matrix(&mut self, found: &[Found<'_>]) -> anyhow::Result<()> {
-        let (mut clients, canary) = (Vec::new(), &found[0].canary);
+    async fn matrix(&mut self, found: &[ExploredSource<'_>]) -> anyhow::Result<()> {
+        let mut clients = Vec::new();
+        let canary = &found[0].canary;
         for client in CLIENTS {
             let reply = self.try_call(self.run.list.default_key(), client, canary.tool, &canary.args).await;
             clients.extend(reply.is_ok_and(|reply| reply.is(Outcome::Ok)).then_some(client));
         }
-        writeln!(self.text, "matrix:\n  clients: {}\n  calls:", flow(clients))?;
-        for Found { canary, replies, .. } in found {
+        writeln!(self.text, "matrix:\n  clients: {}\n  calls:", flow_sequence(clients))?;
+        for ExploredSource { canary, replies, .. } in found {
             let cells: Vec<_> =
                 replies.iter().map(|(key, reply)| format!("{}: {}", scalar(key), reply.outcome())).collect();
-            let (tool, args) = (scalar(canary.tool), arguments(&canary.args));
+            let tool = scalar(canary.tool);
+            let args = arguments(&canary.args);
             writeln!(self.text, "    - call: {tool}\n      args: {args}\n      expect: {{ {} }}", cells.join(", "))?;
         }
-        let write = self.views[0].1.items.iter().find(|tool| !claims_to_read(tool));
+        let write = self.listings[0].1.items.iter().find(|tool| !has_read_only_hint(tool));
         if let Some((tool, (key, _))) =
-            write.and_then(|tool| Some((tool, self.views.iter().find(|it| !it.1.items.contains(tool))?)))
+            write.and_then(|tool| Some((tool, self.listings.iter().find(|it| !it.1.items.contains(tool))?)))
         {
             self.text += "    # To prove that a write is refused, give it arguments that would do no harm:\n";
             writeln!(
@@ -276,9 +291,9 @@ impl<'a> Drafter<'a> {
         Ok(writeln!(self.text)?)
     }
 
-    fn sources(&mut self, found: &[Found<'_>]) -> anyhow::Result<()> {
+    fn sources(&mut self, found: &[ExploredSource<'_>]) -> anyhow::Result<()> {
         self.text += "sources:\n";
-        for Found { source, canary, malformed, replies } in found {
+        for ExploredSource { source, canary, malformed, replies } in found {
             let canary = call(canary.tool, &canary.args);
             writeln!(self.text, "  {}:\n    canary: {{ {canary} }}", scalar(source))?;
             if let Some((key, _)) = replies.iter().find(|(_, reply)| reply.is(Outcome::Denied)) {
@@ -296,7 +311,7 @@ impl<'a> Drafter<'a> {
         Ok(writeln!(self.text)?)
     }
 
-    async fn drills(&mut self, found: &[Found<'_>]) -> anyhow::Result<()> {
+    async fn drills(&mut self, found: &[ExploredSource<'_>]) -> anyhow::Result<()> {
         let status = async { self.run.bounded(self.run.timeout(), self.run.admin()?.status()).await }.await;
         let can_run =
             status.is_ok_and(|it| it.is_ok_and(|status| status.chaos)) && self.run.list.default_key() != NO_KEY;

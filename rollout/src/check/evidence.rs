@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Check, Event, Status, redact::Redactor};
 
-/// Of one check. A chatty server must not fill the report.
+/// The most events kept for one check, so that a chatty server cannot fill the report.
 const MAX_EVENTS: usize = 100;
 
 /// Why a check did not pass.
@@ -19,7 +19,7 @@ pub(super) enum Stop {
     Skipped(String),
 }
 
-/// With a pass, what was seen.
+/// How a check ended. A pass carries a description of what was seen.
 pub(super) type Verdict = Result<String, Stop>;
 
 /// Fails the check unless a condition holds.
@@ -39,8 +39,9 @@ impl Stop {
         why
     }
 
-    /// For a check that depends on one that ended like this.
-    pub fn blocks(&self, what: &str) -> Self {
+    /// How a check ends when `what`, a step that it depends on, ended like this: a failure there becomes "not run"
+    /// here.
+    pub fn as_blocker(&self, what: &str) -> Self {
         match self {
             Self::Failed(why) => Self::NotRun(format!("{what}: {why}")),
             other => other.clone(),
@@ -49,20 +50,20 @@ impl Stop {
 }
 
 /// Does work that grows with the catalog on another thread, since the other checks' deadlines run meanwhile.
-pub(super) async fn apart<T: Send + 'static>(
+pub(super) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Stop> + Send + 'static,
 ) -> Result<T, Stop> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Stop::NotRun(error.to_string()))?
 }
 
-/// One check under way.
-pub(super) struct Log<'a> {
+/// The events of one check that is under way, with secrets hidden.
+pub(super) struct EvidenceLog<'a> {
     redactor: &'a Redactor,
     started: Instant,
     events: RefCell<Vec<Event>>,
 }
 
-impl<'a> Log<'a> {
+impl<'a> EvidenceLog<'a> {
     pub fn new(redactor: &'a Redactor) -> Self {
         Self { redactor, started: Instant::now(), events: RefCell::default() }
     }
@@ -75,6 +76,7 @@ impl<'a> Log<'a> {
         events.push(Event { number: 0, after_ms: millis(self.started.elapsed()), kind, text });
     }
 
+    /// Ends the check, and turns its verdict and events into an entry of the report.
     pub fn conclude(self, name: impl Display, verdict: Verdict) -> Check {
         let (status, detail) = match verdict {
             Ok(seen) => (Status::Passed, seen),
@@ -92,13 +94,13 @@ impl<'a> Log<'a> {
     }
 }
 
-/// To a tenth.
+/// A duration in milliseconds, cut to one decimal.
 pub(super) fn millis(time: Duration) -> f64 {
     (time.as_micros() / 100) as f64 / 10.0
 }
 
-/// The first few, and how many more there are.
-pub(super) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+/// Joins the first few items with commas, and says how many more there are.
+pub(super) fn abbreviated_list(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 6;
     let mut items = items.into_iter();
     let shown = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
@@ -109,8 +111,8 @@ pub(super) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 /// Fails with `complaint` and the offenders, if there are any.
-pub(super) fn none_of(complaint: &str, offenders: impl IntoIterator<Item = impl Display>) -> Result<(), Stop> {
+pub(super) fn require_none(complaint: &str, offenders: impl IntoIterator<Item = impl Display>) -> Result<(), Stop> {
     let mut offenders = offenders.into_iter().peekable();
-    require!(offenders.peek().is_none(), "{complaint}: {}", some_of(offenders));
+    require!(offenders.peek().is_none(), "{complaint}: {}", abbreviated_list(offenders));
     Ok(())
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::{
-    evidence::{Stop, Verdict, require, some_of},
+    evidence::{Stop, Verdict, abbreviated_list, require},
     file::{Expect, Matcher, Outcome},
 };
 
@@ -17,7 +17,7 @@ pub(super) enum Answer {
         status: Option<u16>,
         error: Value,
     },
-    /// We gave up on purpose.
+    /// The check cancelled the request on purpose.
     Cancelled,
 }
 
@@ -42,6 +42,7 @@ impl Reply {
         }
     }
 
+    /// The result, or a failed check if the reply is anything else.
     pub fn result(&self) -> Result<&Value, Stop> {
         require!(matches!(self.answer, Answer::Result(_)), "got {self}");
         Ok(self.root())
@@ -61,6 +62,7 @@ impl Reply {
         }
     }
 
+    /// Whether the reply fits `expected`, which may be broader than [`Reply::outcome`], as `error` and `denied` are.
     pub fn is(&self, expected: Outcome) -> bool {
         match (&self.answer, expected) {
             (Answer::Error { .. }, Outcome::Error) => true,
@@ -74,7 +76,7 @@ impl Reply {
         }
     }
 
-    /// What a person or a model would read.
+    /// The text that a person or a model would read: the error's message, or the result's text blocks.
     pub fn text(&self) -> String {
         let root = self.root();
         if let Some(message) = root["message"].as_str().or(root["data"].as_str()) {
@@ -88,9 +90,9 @@ impl Reply {
         texts.collect::<Vec<_>>().join("\n")
     }
 
-    /// `usual` is the outcome to expect where the file names none.
-    pub fn judge(&self, expect: &Expect, usual: Outcome) -> Verdict {
-        let expected = expect.outcome.unwrap_or(usual);
+    /// Checks the reply against `expect`. `default_outcome` is expected where the file names none.
+    pub fn judge(&self, expect: &Expect, default_outcome: Outcome) -> Verdict {
+        let expected = expect.outcome.unwrap_or(default_outcome);
         require!(self.is(expected), "expected {expected}, got {self}");
         let waits = self.root()["resultType"] == "input_required";
         require!(!waits, "the server asked for input, and the checklist has no answer for it");
@@ -105,7 +107,7 @@ impl Reply {
         for (path, matcher) in expect.json.iter() {
             let found = select(&path.value, self.root());
             if let Some(wanted) = matcher.unmet(&found) {
-                let got = if found.is_empty() { "nothing".into() } else { some_of(found) };
+                let got = if found.is_empty() { "nothing".into() } else { abbreviated_list(found) };
                 return Err(Stop::Failed(format!("expected {} {wanted}, got {got}", path.value)));
             }
         }
@@ -123,7 +125,7 @@ impl fmt::Display for Reply {
     }
 }
 
-/// The path was checked when the file was read.
+/// The values at a JSON path. An invalid path gives none, but the file's paths were validated when it was read.
 pub(super) fn select<'a>(path: &str, root: &'a Value) -> Vec<&'a Value> {
     JsonPath::parse(path).map(|path| path.query(root).all()).unwrap_or_default()
 }
@@ -138,8 +140,10 @@ impl Matcher {
         };
         let exists = self.exists.unwrap_or(self.count.is_none());
         let parts = [
-            self.equals.as_ref().map(|to| (all(&|value| same(value, to)), format!("to be {to}"))),
-            self.contains.as_ref().map(|part| (found.iter().any(|it| holds(it, part)), format!("to contain {part}"))),
+            self.equals.as_ref().map(|to| (all(&|value| json_eq(value, to)), format!("to be {to}"))),
+            self.contains
+                .as_ref()
+                .map(|part| (found.iter().any(|it| json_contains(it, part)), format!("to contain {part}"))),
             self.matches.as_ref().map(|pattern| {
                 (
                     all(&|value| value.as_str().is_some_and(|it| pattern.0.is_match(it))),
@@ -157,24 +161,24 @@ impl Matcher {
     }
 }
 
-/// As JSON sees it: 1 is 1.0.
-fn same(a: &Value, b: &Value) -> bool {
+/// Equality in which 1 and 1.0 are the same number.
+fn json_eq(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| json_eq(a, b)),
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| same(a, b)))
+            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| json_eq(a, b)))
         }
         _ => a == b,
     }
 }
 
-fn holds(whole: &Value, part: &Value) -> bool {
+fn json_contains(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
         (Value::String(whole), Value::String(part)) => whole.contains(part),
         (Value::String(whole), Value::Number(part)) => whole.contains(&part.to_string()),
-        (Value::Array(items), _) => items.iter().any(|item| same(item, part)),
-        _ => same(whole, part),
+        (Value::Array(items), _) => items.iter().any(|item| json_eq(item, part)),
+        _ => json_eq(whole, part),
     }
 }
 
@@ -183,7 +187,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::check::file::Short;
+    use crate::check::file::OrShorthand;
 
     #[test]
     fn each_matcher_can_hold_and_fail() {
@@ -200,7 +204,8 @@ mod tests {
             ("$.absent", "{exists: false}", "null"),
             ("$.absent", "{count: 0}", "{}"),
         ] {
-            let unmet = |yaml| serde_saphyr::from_str::<Short<Matcher>>(yaml).unwrap().unmet(&select(path, &root));
+            let unmet =
+                |yaml| serde_saphyr::from_str::<OrShorthand<Matcher>>(yaml).unwrap().unmet(&select(path, &root));
             assert_eq!(unmet(holds), None, "{path} {holds}");
             assert!(unmet(fails).is_some(), "{path} {fails}");
         }

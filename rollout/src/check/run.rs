@@ -21,33 +21,36 @@ use upstream::ClientOptions;
 
 use super::{
     Check, Checklist, Group, Report, Section, SectionReport, Target,
-    connection::{Connection, Listed, claims_to_read, name_of, opaque},
-    evidence::{Log, Stop, Verdict, millis},
+    connection::{Connection, Listing, has_read_only_hint, name_of, possible_secrets},
+    evidence::{EvidenceLog, Stop, Verdict, millis},
     file::{Call, DEFAULT_CLIENT, Outcome},
     judge::Reply,
     redact::Redactor,
     sections::{agents, behaviour, compliance, discovery, drills, matrix, sources, trust},
 };
 
-/// The name of nothing that a server has.
-pub(super) const NOWHERE: &str = "toolweir-check-missing";
+/// A name that no server has, for requests that are meant to find nothing.
+pub(super) const MISSING_NAME: &str = "toolweir-check-missing";
 const ROW_POLL: Duration = Duration::from_millis(50);
-/// A row is stored within a second of its outcome, however short the file's timeout.
-const ROW_PATIENCE: Duration = Duration::from_secs(5);
+/// The least time to wait for an audit row. Storing one takes up to a second, however short the file's timeout is.
+const MIN_ROW_TIMEOUT: Duration = Duration::from_secs(5);
 /// Lets the audit store look at recent rows only, with room for clocks that differ.
-const RECENT: Duration = Duration::from_hours(24);
+const ROW_SEARCH_WINDOW: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
 pub struct Options {
-    /// Empty for all.
+    /// The sections to run. If it is empty, all run.
     pub only: Vec<Section>,
     /// Whether the run can pass though some checks could not run.
     pub allow_not_run: bool,
 }
 
-/// When `interrupt` comes, faults are removed, clean-up steps run, and what is left is reported as not run.
+/// Runs the checklist against `target`. When `interrupt` resolves, faults are removed, clean-up steps run, and what is
+/// left is reported as not run.
 pub async fn run(list: &Checklist, target: &Target, options: &Options, interrupt: impl Future<Output = ()>) -> Report {
-    let (run, time, started) = (Run::new(list, target), Timestamp::now(), Instant::now());
+    let run = Run::new(list, target);
+    let time = Timestamp::now();
+    let started = Instant::now();
     let mut work = pin!(run.sections(options));
     let (sections, interrupted) = tokio::select! {
         sections = &mut work => (sections, false),
@@ -67,19 +70,20 @@ pub async fn run(list: &Checklist, target: &Target, options: &Options, interrupt
         sections,
         ..Report::default()
     };
-    report.sum_up();
+    report.finalize();
     report
 }
 
+/// What the checks of one run share: connections, cached answers, and the signal to stop.
 pub(super) struct Run<'a> {
     pub list: &'a Checklist,
     pub target: &'a Target,
     redactor: Redactor,
     halted: CancellationToken,
     why_halted: OnceCell<&'static str>,
-    /// By key and client.
+    /// The open connections, by key and client profile.
     connections: RefCell<HashMap<(String, String), Rc<Connection>>>,
-    tools: tokio::sync::OnceCell<(Check, Result<Listed, Stop>)>,
+    tools: tokio::sync::OnceCell<(Check, Result<Listing, Stop>)>,
     overruled: tokio::sync::OnceCell<Option<HashSet<String>>>,
     is_gateway: tokio::sync::OnceCell<bool>,
 }
@@ -87,12 +91,14 @@ pub(super) struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(list: &'a Checklist, target: &'a Target) -> Self {
         let keys = list.secrets.iter().map(|(_, secret)| secret.expose());
-        let headers = opaque(list.header_values().flat_map(str::split_whitespace));
+        let headers = possible_secrets(list.header_values().flat_map(str::split_whitespace));
         let settings = list.agents.iter().flat_map(|agent| agent.env.values().map(String::as_str));
         Self {
             list,
             target,
-            redactor: Redactor::new(keys.chain(headers).chain(opaque(settings)).chain(target.endpoint.secrets())),
+            redactor: Redactor::new(
+                keys.chain(headers).chain(possible_secrets(settings)).chain(target.endpoint.secrets()),
+            ),
             halted: CancellationToken::new(),
             why_halted: OnceCell::new(),
             connections: RefCell::default(),
@@ -117,7 +123,7 @@ impl<'a> Run<'a> {
                 Section::Behaviour => behaviour::check(self).await,
                 Section::Agents => agents::check(self).await,
             };
-            let (name, title, owner) = section.facts();
+            let (name, title, owner) = section.metadata();
             if groups.is_empty() && options.only.contains(&section) {
                 let absent = Stop::NotRun(format!("the checklist has nothing under `{name}`"));
                 groups.push(self.group(title, vec![self.log().conclude("it was asked for", Err(absent))]));
@@ -125,7 +131,8 @@ impl<'a> Run<'a> {
             let owner = self.redactor.clean(self.list.owners.get(&section).map_or(owner, |owner| owner));
             SectionReport { section, title, owner, groups }
         };
-        // Only the two that do nothing but read share their time. The others write, measure, or break things.
+        // Only discovery and compliance run at the same time, since they only read. The others write, measure, or break
+        // things.
         let stages: [&[Section]; 8] = [
             &[Section::Connection],
             &[Section::Discovery, Section::Compliance],
@@ -144,38 +151,41 @@ impl<'a> Run<'a> {
         reports
     }
 
-    /// An endpoint that is dead or hangs costs one deadline, and not one for each check.
+    /// The first check. If the endpoint is dead or hangs it halts the run, so that this costs one deadline and not one
+    /// for each check.
     async fn connect(&self) -> Check {
         let key = self.list.default_key();
-        let greet = async |log: &Log<'_>| {
-            let greeting = async { self.shared(key, DEFAULT_CLIENT)?.greet(self, log).await }.await;
-            let greeting = greeting.inspect_err(|_| self.halt("the endpoint does not answer"))?;
-            if !self.list.has_keys() && greeting.is(Outcome::Code(401)) {
+        let handshake = async |log: &EvidenceLog<'_>| {
+            let handshake_reply = async { self.connection(key, DEFAULT_CLIENT)?.handshake(self, log).await }.await;
+            let handshake_reply = handshake_reply.inspect_err(|_| self.halt("the endpoint does not answer"))?;
+            if !self.list.has_keys() && handshake_reply.is(Outcome::Code(401)) {
                 let help = "give a key with --key-file or TOOLWEIR_KEY, or under `keys` in a checklist";
-                return Err(Stop::Failed(format!("got {greeting}: {help}")));
+                return Err(Stop::Failed(format!("got {handshake_reply}: {help}")));
             }
-            greeting.result()?;
-            let revision = self.usual()?.client.upstream().health().revision;
+            handshake_reply.result()?;
+            let revision = self.default_connection()?.client.upstream().health().revision;
             Ok(revision.map(|revision| format!("it speaks {revision}")).unwrap_or_default())
         };
-        self.check(format_args!("accepts the key `{key}`"), greet).await
+        self.check(format_args!("accepts the key `{key}`"), handshake).await
     }
 
-    pub async fn check(&self, name: impl Display, body: impl AsyncFnOnce(&Log<'_>) -> Verdict) -> Check {
+    /// Runs `body` as one check with its own evidence, unless the run has been halted.
+    pub async fn check(&self, name: impl Display, body: impl AsyncFnOnce(&EvidenceLog<'_>) -> Verdict) -> Check {
         let log = self.log();
-        let verdict = match self.going() {
+        let verdict = match self.ensure_running() {
             Ok(()) => body(&log).await,
             Err(stop) => Err(stop),
         };
         log.conclude(name, verdict)
     }
 
+    /// Makes outside text fit for the report: one line, with the run's secrets hidden.
     pub fn clean(&self, text: &str) -> String {
         self.redactor.clean(text)
     }
 
-    pub fn log(&self) -> Log<'_> {
-        Log::new(&self.redactor)
+    pub fn log(&self) -> EvidenceLog<'_> {
+        EvidenceLog::new(&self.redactor)
     }
 
     pub fn group(&self, name: impl Display, checks: Vec<Check>) -> Group {
@@ -191,7 +201,8 @@ impl<'a> Run<'a> {
         self.halted.cancel();
     }
 
-    pub fn going(&self) -> Result<(), Stop> {
+    /// Fails as "not run" once the run has been halted.
+    pub fn ensure_running(&self) -> Result<(), Stop> {
         self.why_halted.get().map_or(Ok(()), |why| Err(Stop::NotRun((*why).into())))
     }
 
@@ -202,7 +213,7 @@ impl<'a> Run<'a> {
     }
 
     /// The connection that all checks with this key and client use.
-    pub fn shared(&self, key: &str, client: &str) -> Result<Rc<Connection>, Stop> {
+    pub fn connection(&self, key: &str, client: &str) -> Result<Rc<Connection>, Stop> {
         let name = (key.to_owned(), client.to_owned());
         if let Some(connection) = self.connections.borrow().get(&name) {
             return Ok(connection.clone());
@@ -212,28 +223,30 @@ impl<'a> Run<'a> {
         Ok(connection)
     }
 
-    pub fn usual(&self) -> Result<Rc<Connection>, Stop> {
-        self.shared(self.list.default_key(), DEFAULT_CLIENT)
+    pub fn default_connection(&self) -> Result<Rc<Connection>, Stop> {
+        self.connection(self.list.default_key(), DEFAULT_CLIENT)
     }
 
-    /// Makes one of the file's calls, under its own key or the usual one.
-    pub async fn call(&self, log: &Log<'_>, call: &Call) -> Result<Reply, Stop> {
-        self.shared(self.list.key_or_default(&call.key), DEFAULT_CLIENT)?.call(self, log, &call.call, &call.args).await
+    /// Makes one of the file's calls, under its own key or the default one.
+    pub async fn call(&self, log: &EvidenceLog<'_>, call: &Call) -> Result<Reply, Stop> {
+        self.connection(self.list.key_or_default(&call.key), DEFAULT_CLIENT)?
+            .call(self, log, &call.call, &call.args)
+            .await
     }
 
-    /// The tools that the usual key sees, and the check that listed them.
-    pub async fn listing(&self) -> &(Check, Result<Listed, Stop>) {
+    /// The tools that the default key sees, and the check that listed them. They are listed once for the run.
+    pub async fn listing(&self) -> &(Check, Result<Listing, Stop>) {
         let list = async || {
             let log = self.log();
-            let listed = async { self.usual()?.list(self, &log, ListKind::Tools).await }.await;
+            let listed = async { self.default_connection()?.list(self, &log, ListKind::Tools).await }.await;
             let seen = listed.as_ref().map(|it| format!("tools: {}, pages: {}", it.items.len(), it.pages));
             (log.conclude("the list ends, with no cursor repeated", seen.map_err(Stop::clone)), listed)
         };
         self.tools.get_or_init(list).await
     }
 
-    pub async fn tools(&self) -> Result<&Listed, Stop> {
-        self.listing().await.1.as_ref().map_err(|stop| stop.blocks("the tools could not be listed"))
+    pub async fn tools(&self) -> Result<&Listing, Stop> {
+        self.listing().await.1.as_ref().map_err(|stop| stop.as_blocker("the tools could not be listed"))
     }
 
     /// The tools that the gateway counts as write though they claim to only read, if it can be asked.
@@ -245,40 +258,44 @@ impl<'a> Run<'a> {
         self.overruled.get_or_init(ask).await.as_ref()
     }
 
-    /// Those of `tools` that only read, by their own word and the gateway's.
-    pub async fn reading<'t>(&self, tools: &'t Listed) -> Vec<&'t Value> {
+    /// Those of `tools` that are annotated as read-only, and that the gateway does not count as writes.
+    pub async fn read_only_tools<'t>(&self, tools: &'t Listing) -> Vec<&'t Value> {
         let overruled = self.overruled().await;
         let is_overruled = |tool| overruled.is_some_and(|names| names.contains(name_of(tool)));
-        tools.items.iter().filter(|tool| claims_to_read(tool) && !is_overruled(tool)).collect()
+        tools.items.iter().filter(|tool| has_read_only_hint(tool) && !is_overruled(tool)).collect()
     }
 
     /// Whether the endpoint is a gateway whose admin API we cannot ask. It may count any tool as a write.
-    pub async fn is_unasked_gateway(&self) -> bool {
-        // At `/mcp/<upstream>` a gateway passes for its upstream, until it refuses something. In doubt it is one.
-        let refuses_like_one = async || {
-            let params = json!({"name": NOWHERE});
-            let reply = async { self.usual()?.ask(self, &self.log(), "prompts/get", params).await }.await;
+    pub async fn is_gateway_without_admin(&self) -> bool {
+        // At `/mcp/<upstream>` a gateway looks like its upstream, but its refusals carry an audit id. If the probe gets
+        // no reply, we assume a gateway, which is the safe side.
+        let refuses_like_a_gateway = async || {
+            let params = json!({"name": MISSING_NAME});
+            let reply =
+                async { self.default_connection()?.request(self, &self.log(), "prompts/get", params).await }.await;
             reply.ok().is_none_or(|reply| reply.root()["data"]["audit_id"].is_string())
         };
-        self.overruled().await.is_none() && *self.is_gateway.get_or_init(refuses_like_one).await
+        self.overruled().await.is_none() && *self.is_gateway.get_or_init(refuses_like_a_gateway).await
     }
 
-    pub async fn only_reads(&self, tool: &str) -> bool {
+    pub async fn is_read_only(&self, tool: &str) -> bool {
         let Ok(tools) = self.tools().await else { return false };
-        self.reading(tools).await.iter().any(|it| name_of(it) == tool)
+        self.read_only_tools(tools).await.iter().any(|it| name_of(it) == tool)
     }
 
+    /// The admin API's client. Without one, the check that needs it is reported as not run.
     pub fn admin(&self) -> Result<&admin::Client, Stop> {
         let needed = || Stop::NotRun("this needs the gateway's admin API: give --admin-url and its token".into());
         self.target.admin.as_ref().ok_or_else(needed)
     }
 
     /// Waits for the audit row of the request that got `reply`.
-    pub async fn row(&self, log: &Log<'_>, reply: &Reply) -> Result<Row, Stop> {
-        let (admin, mut filter) = (self.admin()?, Filter::default());
+    pub async fn row(&self, log: &EvidenceLog<'_>, reply: &Reply) -> Result<Row, Stop> {
+        let admin = self.admin()?;
+        let mut filter = Filter::default();
         // A refusal names its row, which may stand for many requests and then has no trace id.
         let id = reply.root()["data"]["audit_id"].as_str().and_then(|id| id.parse().ok());
-        filter.since = Timestamp::now().checked_sub(RECENT).ok();
+        filter.since = Timestamp::now().checked_sub(ROW_SEARCH_WINDOW).ok();
         let query = Query::from(filter.with(Field::TraceId, &reply.trace));
         let find = async {
             loop {
@@ -292,7 +309,7 @@ impl<'a> Run<'a> {
                 }
             }
         };
-        let limit = self.timeout().max(ROW_PATIENCE);
+        let limit = self.timeout().max(MIN_ROW_TIMEOUT);
         let row = self.bounded(limit, find).await.map_err(|stop| match stop {
             Stop::Failed(_) => Stop::Failed(format!("the request has no audit row after {}", format_duration(limit))),
             halted => halted,
@@ -316,7 +333,7 @@ pub(super) fn unavailable(error: admin::ClientError) -> Stop {
     Stop::NotRun(error.to_string())
 }
 
-pub(super) fn note_row(log: &Log<'_>, row: &Row) {
+pub(super) fn note_row(log: &EvidenceLog<'_>, row: &Row) {
     let fields =
         [Field::Key, Field::Upstream, Field::Tool, Field::Decision, Field::Reason, Field::Outcome, Field::Fault];
     let told = fields.into_iter().filter_map(|field| Some(format!(" {}={}", field.name(), row.text(field)?)));

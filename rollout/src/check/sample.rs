@@ -4,12 +4,12 @@ use policy::manifest::{Severity, Tool, scan};
 use serde_json::{Map, Value, json};
 
 use super::{
-    connection::{claims_to_read, name_of},
+    connection::{has_read_only_hint, name_of},
     sections::manifest::split,
 };
 
 /// A name with such a word overrules a claim to only read.
-const CHANGING: [&str; 16] = [
+const WRITE_VERBS: [&str; 16] = [
     "add", "create", "delete", "drop", "exec", "execute", "kill", "purge", "put", "remove", "run", "send", "set",
     "update", "wipe", "write",
 ];
@@ -20,7 +20,8 @@ pub(super) struct Sample<'a> {
     schema: &'a Value,
 }
 
-/// The tools that are safe to try, the most promising first: those that stay at home, then as the server lists them.
+/// The tools that are safe to try, with made-up arguments. Those without `openWorldHint` come first, and otherwise the
+/// server's order is kept.
 pub(super) fn samples<'a>(tools: impl IntoIterator<Item = &'a Value>) -> Vec<Sample<'a>> {
     let mut safe: Vec<_> = tools.into_iter().filter(|tool| is_safe(tool)).collect();
     safe.sort_by_key(|tool| tool["annotations"]["openWorldHint"] == true);
@@ -35,18 +36,19 @@ pub(super) fn samples<'a>(tools: impl IntoIterator<Item = &'a Value>) -> Vec<Sam
 
 fn is_safe(tool: &Value) -> bool {
     let is_suspect = |tool: Tool| scan([("", &tool)]).iter().any(|finding| finding.sign.severity > Severity::Low);
-    claims_to_read(tool)
+    has_read_only_hint(tool)
         && tool["annotations"]["destructiveHint"] != true
         && tool["execution"]["taskSupport"] != "required"
-        && !changes(split(name_of(tool)).1)
+        && !has_write_verb(split(name_of(tool)).1)
         && Tool::parse(&tool.to_string()).is_ok_and(|tool| !is_suspect(tool))
 }
 
-/// In any place and any style of name: `db.create_row`, `CreateRow`, `CREATE_ROW`.
-fn changes(name: &str) -> bool {
+/// Whether a word of `name` is one of [`WRITE_VERBS`], in any style of name: `db.create_row`, `CreateRow`,
+/// `CREATE_ROW`.
+fn has_write_verb(name: &str) -> bool {
     let words = name.as_bytes().chunk_by(|a, b| a.is_ascii_alphabetic() && b.is_ascii_lowercase());
     let mut words = words.chain(name.as_bytes().split(|byte| !byte.is_ascii_alphabetic()));
-    words.any(|word| CHANGING.iter().any(|verb| word.eq_ignore_ascii_case(verb.as_bytes())))
+    words.any(|word| WRITE_VERBS.iter().any(|verb| word.eq_ignore_ascii_case(verb.as_bytes())))
 }
 
 fn example(schema: &Value) -> Option<Value> {

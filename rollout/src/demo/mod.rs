@@ -39,12 +39,12 @@ pub trait Narrator {
     fn ran(&mut self, command: &str, printed: &str) -> anyhow::Result<()>;
 }
 
-/// Dropping it ends the lab and removes the folder.
+/// A running demo. Dropping it stops the lab and removes the scratch folder.
 pub struct Demo {
     pub endpoints: Endpoints,
     pub full_key: Secret,
     pub reader_key: Secret,
-    /// Opens the console, once.
+    /// A link that signs in to the console, and works once.
     pub sign_in_link: Secret,
     admin: Client,
     folder: TempDir,
@@ -52,13 +52,15 @@ pub struct Demo {
 }
 
 impl Demo {
-    /// `binary` is linked into the folder as `./toolweir`. The caller runs the service.
+    /// Starts the lab and sets up the scratch folder, into which `binary` is linked as `./toolweir`. The caller runs
+    /// the service that is returned.
     pub async fn start(binary: &Path) -> anyhow::Result<(Self, Service)> {
         let mut folder = tempfile::Builder::new();
         let folder = folder.prefix("toolweir-demo-").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make a scratch folder")?;
         let lab = Lab::start(ANY_PORT, Eras::Both).await.context("cannot start the lab servers")?;
-        let (full_key, reader_key) = (config::generate_key()?, config::generate_key()?);
+        let full_key = config::generate_key()?;
+        let reader_key = config::generate_key()?;
         symlink(binary, folder.path().join("toolweir"))?;
         fs::write(folder.path().join("rollout.yaml"), include_str!("../../../examples/rollout.yaml"))?;
         let mut settings =
@@ -71,8 +73,9 @@ impl Demo {
             fs::write(folder.path().join(format!("{name}.key")), format!("{}\n", key.expose()))?;
             settings = settings.replace(&format!("{{{name}}}"), &KeyHash::of(key.expose()).to_string());
         }
-        let (path, usual) = (folder.path().join(config::FILE_NAME), Config::default());
-        let service = serve(&path, &settings, usual.server.listen, usual.admin.listen)
+        let path = folder.path().join(config::FILE_NAME);
+        let defaults = Config::default();
+        let service = serve(&path, &settings, defaults.server.listen, defaults.admin.listen)
             .or_else(|_| serve(&path, &settings, ANY_PORT, ANY_PORT))?;
         let endpoints = service.endpoints().clone();
         let admin = Client::new(&endpoints.admin, &service.gateway().config().admin_token()?)?;
@@ -85,7 +88,7 @@ impl Demo {
         format!("cd {}", admin::human::quoted(self.folder.path()))
     }
 
-    /// Fails if a command does not end as the tour says it will.
+    /// Runs the tour's commands and shows them through `narrator`. Fails if one does not end as the tour says it will.
     pub async fn tour(&self, narrator: &mut impl Narrator) -> anyhow::Result<()> {
         const GREET: &str = r#"tools call shop__greet --args '{"name": "Ada"}' --key-file reader.key"#;
         const DELETE: &str = r#"tools call shop__delete_record --args '{"id": "7"}' --key-file reader.key"#;
@@ -119,7 +122,7 @@ impl Demo {
         traffic::make(&self.endpoints.mcp, &self.full_key, &self.reader_key).await
     }
 
-    /// Through a shell, exactly as it is shown.
+    /// Runs a command through a shell, exactly as it is shown, and checks its exit code.
     async fn run(&self, narrator: &mut impl Narrator, arguments: &str, expected: i32) -> anyhow::Result<()> {
         let command = format!("./toolweir {arguments}");
         let mut shell = tokio::process::Command::new("/bin/sh");
@@ -130,7 +133,7 @@ impl Demo {
         Ok(())
     }
 
-    /// Waits until the tour's three calls are stored.
+    /// Waits until the tour's three calls are stored, and returns the one that was denied.
     async fn denied_call(&self) -> anyhow::Result<Row> {
         let calls = Filter::default().with(Field::Method, "tools/call").into();
         let stored = async {

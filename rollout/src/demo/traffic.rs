@@ -7,7 +7,7 @@ use http::{HeaderMap, header::AUTHORIZATION};
 use serde_json::json;
 use upstream::{Client, ClientOptions};
 
-/// Each is made with the full key, or else the read-only one. Some are meant to fail.
+/// Whether to use the full key (or else the read-only one), the tool, and its arguments. Some are meant to fail.
 const CALLS: [(bool, &str, &str); 12] = [
     (false, "shop__search", r#"{"query": "lamps"}"#),
     (true, "store__db_get", r#"{"key": "alpha"}"#),
@@ -22,18 +22,19 @@ const CALLS: [(bool, &str, &str); 12] = [
     (true, "shop__search", r#"{"query": "chairs"}"#),
     (true, "shop__get_forecast", r#"{"city": "Lima"}"#),
 ];
-/// The first come at once, and the rest over about five minutes.
-const AT_ONCE: usize = 24;
-const IN_ALL: usize = 400;
+/// This many calls are made without a pause, and the rest over about five minutes.
+const INITIAL_BURST: usize = 24;
+const TOTAL_CALLS: usize = 400;
 
 pub async fn make(endpoint: &str, full: &Secret, reader: &Secret) -> anyhow::Result<()> {
-    let (full, reader) = (agent(endpoint, full)?, agent(endpoint, reader)?);
-    for turn in 0..IN_ALL {
+    let full = agent(endpoint, full)?;
+    let reader = agent(endpoint, reader)?;
+    for number in 0..TOTAL_CALLS {
         let (is_full, tool, arguments) = CALLS[fastrand::usize(..CALLS.len())];
         let params = format!(r#"{{"name": "{tool}", "arguments": {arguments}}}"#);
-        // However it ends, it leaves a row.
+        // The outcome does not matter: every call leaves an audit row.
         let _ = if is_full { &full } else { &reader }.request("tools/call", &params).await;
-        if turn >= AT_ONCE {
+        if number >= INITIAL_BURST {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..1600))).await;
         }
     }

@@ -11,18 +11,20 @@ use policy::FaultKind;
 use serde::Serialize;
 
 /// Microseconds since 1970.
-pub(super) type Moment = i64;
+pub(super) type UnixMicros = i64;
 
 /// A key, and the name that its agent gives itself.
 pub(super) type ClientName = (Option<String>, Option<String>);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
-    pub start: Moment,
-    /// When it met the faults, which decides its phase. A write first waits for its record to reach the disk.
-    pub sent: Moment,
-    /// Counts only the upstream's time, so that it is never later than the client heard.
-    pub end: Moment,
+    pub start: UnixMicros,
+    /// When the call reached the point where faults act, which decides its phase. That can be well after `start`,
+    /// because a write first waits for its record to reach the disk.
+    pub sent: UnixMicros,
+    /// When the call ended. Only the upstream's time is counted, so that this is never later than the client got its
+    /// answer.
+    pub end: UnixMicros,
     pub total_us: u64,
     /// How many requests a folded row stands for.
     pub count: u64,
@@ -41,6 +43,7 @@ pub(super) enum Failure {
     Other,
 }
 
+/// Counts of calls and errors. A folded audit row counts for every request in it.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Tally {
     pub calls: u64,

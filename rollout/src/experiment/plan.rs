@@ -12,7 +12,7 @@ use super::Tally;
 const MIN_CALLS: u64 = 20;
 const LONGEST_PHASE: Duration = Duration::from_hours(12);
 /// How long a fault outlives its phase if nobody is left to remove it.
-const GRACE: Duration = Duration::from_secs(5);
+const TTL_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +30,7 @@ pub struct Phase {
     pub duration: Duration,
     #[serde(default, rename = "fault")]
     pub faults: Vec<FaultSpec>,
-    /// The experiment's, unless the phase has its own.
+    /// The phase's own abort conditions. Loading fills in the experiment's if it has none.
     abort: Option<Abort>,
 }
 
@@ -39,7 +39,7 @@ pub struct Phase {
 #[serde(deny_unknown_fields)]
 struct Abort {
     error_rate: Option<Share>,
-    /// Among the calls that no fault struck.
+    /// The highest error rate allowed among the calls that no fault struck.
     bystander_error_rate: Option<Share>,
     min_calls: Option<u64>,
 }
@@ -49,6 +49,7 @@ struct Abort {
 struct Share(f64);
 
 impl Experiment {
+    /// Reads and validates the file. Each fault's time to live is capped just past the end of its phase.
     pub fn load(path: &Path) -> Result<Self, config::Error> {
         let text = config::read_file(path)?;
         let report = config::Report::new(path, &text);
@@ -67,7 +68,7 @@ impl Experiment {
         for (number, phase) in experiment.phases.iter_mut().enumerate() {
             phase.abort = phase.abort.or(experiment.abort);
             for (index, spec) in phase.faults.iter_mut().enumerate() {
-                spec.ttl = Some(spec.ttl.unwrap_or(Duration::MAX).min(phase.duration + GRACE));
+                spec.ttl = Some(spec.ttl.unwrap_or(Duration::MAX).min(phase.duration + TTL_MARGIN));
                 if let Err(error @ FaultError::Invalid { field, .. }) = Fault::new(spec.clone()) {
                     let written = || document.get("phase")?.get(number)?.get("fault")?.get(index)?.get(field);
                     mistakes.push(mistake(&error.to_string(), written().and_then(Item::span)));
@@ -81,7 +82,8 @@ impl Experiment {
 impl Phase {
     /// Why the experiment must stop, if it must.
     pub(super) fn breach(&self, tally: Tally) -> Option<String> {
-        let (abort, phase) = (self.abort?, &self.name);
+        let abort = self.abort?;
+        let phase = &self.name;
         let rates = [
             ("error_rate", abort.error_rate, tally.errors, tally.calls, "calls"),
             (

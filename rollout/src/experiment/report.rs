@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{
     Phase, Tally,
-    calls::{Call, Calls, ClientName, Failure, Moment},
+    calls::{Call, Calls, ClientName, Failure, UnixMicros},
 };
 
 /// The same call is no longer a retry once this long has passed since the client was free to make it.
@@ -24,7 +24,7 @@ const LEAST_RETRY_AFTER: Duration = Duration::from_secs(1);
 pub struct Report {
     #[serde(flatten)]
     pub ending: Ending,
-    /// Those that began.
+    /// The phases that began.
     pub phases: Vec<PhaseReport>,
     /// Faults that could not be removed, and will expire.
     pub faults_left: Vec<String>,
@@ -48,6 +48,7 @@ pub struct PhaseReport {
     pub clients: Vec<ClientReport>,
 }
 
+/// How one client, known by its key and the name that it gives itself, behaved in one phase.
 #[derive(Debug, Default, Serialize)]
 pub struct ClientReport {
     pub key: Option<String>,
@@ -80,7 +81,7 @@ pub(super) fn phases(periods: &[Period<'_>], calls: Calls) -> Vec<PhaseReport> {
     for (name, mut calls) in calls.0 {
         calls.sort_by_key(|call| call.sent);
         let before = |time: Timestamp| calls.partition_point(|call| call.sent < time.as_microsecond());
-        let mut failures = Unretried::default();
+        let mut failures = PendingFailures::default();
         for (period, report) in periods.iter().zip(&mut reports) {
             let (during, later) = calls.split_at(before(period.time.end));
             let during = during.get(before(period.time.start)..).unwrap_or_default();
@@ -93,7 +94,7 @@ pub(super) fn phases(periods: &[Period<'_>], calls: Calls) -> Vec<PhaseReport> {
 }
 
 impl PhaseReport {
-    /// Of all its clients.
+    /// The sum over all the phase's clients.
     pub fn tally(&self) -> Tally {
         let mut tally = Tally::default();
         self.clients.iter().for_each(|client| tally += client.tally);
@@ -106,14 +107,14 @@ impl ClientReport {
         (key, client): ClientName,
         period: &Period<'_>,
         (during, later): (&[Call], &[Call]),
-        failures: &mut Unretried,
+        failures: &mut PendingFailures,
     ) -> Self {
         let mut report = Self { key, client, p99_us: p99(during), ..Self::default() };
         for call in during {
             report.tally += Tally::of(call);
             if let Some(failed) = failures.retried_by(call) {
                 report.retries += call.count;
-                report.ignored_retry_after += if call.start < failed.free_at { call.count } else { 0 };
+                report.ignored_retry_after += if call.start < failed.retry_allowed_at { call.count } else { 0 };
                 report.repeated_writes += u64::from(failed.failure == Failure::LostWrite);
             }
             failures.note(call, period.phase);
@@ -133,7 +134,7 @@ fn p99(calls: &[Call]) -> u64 {
 
 /// The longest that it took to get an answer from an upstream after its last error in the phase. An answer in a later
 /// phase is timed from the end of this one, since the fault may have lasted until then.
-fn recovery(during: &[Call], later: &[Call], phase_end: Moment) -> Option<u64> {
+fn recovery(during: &[Call], later: &[Call], phase_end: UnixMicros) -> Option<u64> {
     let mut failed_at: HashMap<_, _> = during
         .iter()
         .filter(|call| call.failure.is_some())
@@ -151,25 +152,26 @@ fn recovery(during: &[Call], later: &[Call], phase_end: Moment) -> Option<u64> {
     None
 }
 
-/// One client's failed calls by signature, the first to end on top. Each accounts for one retry.
+/// One client's failed calls that have not been retried yet, by signature, the first to end on top. Each accounts for
+/// one retry.
 #[derive(Default)]
-struct Unretried(HashMap<u64, BinaryHeap<Reverse<Failed>>>);
+struct PendingFailures(HashMap<u64, BinaryHeap<Reverse<Failed>>>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Failed {
-    end: Moment,
+    end: UnixMicros,
     /// When the client was free to try again.
-    free_at: Moment,
+    retry_allowed_at: UnixMicros,
     failure: Failure,
 }
 
-impl Unretried {
+impl PendingFailures {
     fn note(&mut self, call: &Call, phase: &Phase) {
         let Some(failure) = call.failure else { return };
         let asked = phase.faults.iter().filter(|fault| Some(fault.kind) == call.fault);
         let asked = asked.map(|fault| fault.retry_after.unwrap_or(LEAST_RETRY_AFTER)).min();
         let wait = if failure == Failure::RateLimited { asked.unwrap_or(LEAST_RETRY_AFTER) } else { Duration::ZERO };
-        let failed = Failed { end: call.end, free_at: call.end + wait.as_micros() as Moment, failure };
+        let failed = Failed { end: call.end, retry_allowed_at: call.end + wait.as_micros() as UnixMicros, failure };
         self.0.entry(call.signature).or_default().push(Reverse(failed));
     }
 
@@ -177,7 +179,7 @@ impl Unretried {
         let failures = self.0.get_mut(&call.signature)?;
         while failures.peek()?.0.end <= call.start {
             let Reverse(failed) = failures.pop()?;
-            if call.start - failed.free_at <= RETRY_WINDOW.as_micros() as Moment {
+            if call.start - failed.retry_allowed_at <= RETRY_WINDOW.as_micros() as UnixMicros {
                 return Some(failed);
             }
         }

@@ -15,31 +15,36 @@ use super::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
-/// A row is stored within a second of its outcome.
-const SHIPPING: Duration = Duration::from_millis(1250);
+/// How long to wait for the last audit rows. A row is stored within a second of its outcome.
+const SHIPPING_DELAY: Duration = Duration::from_millis(1250);
 
 /// Where a run has got to.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress<'a> {
-    /// From 0.
+    /// The phase's index, from 0.
     pub number: usize,
     pub phase: &'a Phase,
     pub elapsed: Duration,
     pub tally: Tally,
 }
 
-/// Ends early when `interrupt` comes. However it ends, it removes its own faults and no others.
+/// Runs the phases in order, and ends early when `interrupt` resolves. However it ends, it removes its own faults and
+/// no others.
 pub async fn run(
     experiment: &Experiment,
     admin: &Client,
     interrupt: impl Future<Output = ()>,
     mut show: impl FnMut(Progress<'_>),
 ) -> Result<Report, ClientError> {
-    let (mut log, mut interrupt) = (Log::follow(admin).await?, pin!(interrupt));
-    let (mut periods, mut ending, mut faults_left) = (Vec::new(), Ending::Completed, Vec::new());
+    let mut log = AuditFollower::follow(admin).await?;
+    let mut interrupt = pin!(interrupt);
+    let mut periods = Vec::new();
+    let mut ending = Ending::Completed;
+    let mut faults_left = Vec::new();
     for (number, phase) in experiment.phases.iter().enumerate() {
         let mut faults = Vec::new();
-        // An interrupt waits for the faults to be added, or one could stay whose id we never heard.
+        // An interrupt must not cut this short, or a fault could be added whose id we never learn, and so cannot
+        // remove.
         let outcome = match add_faults(admin, phase, &mut faults).await {
             Ok(()) => tokio::select! {
                 () = &mut interrupt => Ok(Ending::Interrupted),
@@ -55,7 +60,7 @@ pub async fn run(
             break;
         }
     }
-    sleep(SHIPPING).await;
+    sleep(SHIPPING_DELAY).await;
     if let (Err(error), Ending::Completed) = (log.catch_up().await, &ending) {
         ending = Ending::Failed(error.to_string());
     }
@@ -75,7 +80,7 @@ async fn add_faults(admin: &Client, phase: &Phase, added: &mut Vec<FaultId>) -> 
     Ok(())
 }
 
-/// Returns those that may still be live.
+/// Removes `faults`, and returns the ids of those that may still be live.
 async fn remove_faults(admin: &Client, faults: Vec<FaultId>) -> Vec<String> {
     let mut left = Vec::new();
     for id in faults {
@@ -87,16 +92,16 @@ async fn remove_faults(admin: &Client, faults: Vec<FaultId>) -> Vec<String> {
 }
 
 /// The calls that the audit log has stored since the experiment began.
-struct Log<'a> {
+struct AuditFollower<'a> {
     admin: &'a Client,
     query: Query,
     calls: Calls,
     phase_start: Timestamp,
-    /// Of the current phase.
+    /// The counts of the current phase.
     tally: Tally,
 }
 
-impl<'a> Log<'a> {
+impl<'a> AuditFollower<'a> {
     async fn follow(admin: &'a Client) -> Result<Self, ClientError> {
         let filter = Fault::METHODS.into_iter().fold(Filter::default(), |filter, it| filter.with(Field::Method, it));
         // A row without an upstream is a built-in tool's, or that of a name that leads nowhere.
@@ -105,13 +110,14 @@ impl<'a> Log<'a> {
         Ok(Self { admin, query, calls: Calls::default(), phase_start: Timestamp::now(), tally: Tally::default() })
     }
 
-    /// The next phase begins at the same moment.
+    /// Returns the time span of the current phase, and begins the next at the same moment.
     fn end_phase(&mut self) -> Range<Timestamp> {
         self.tally = Tally::default();
         std::mem::replace(&mut self.phase_start, Timestamp::now())..self.phase_start
     }
 
-    /// Lasts as long as the phase, however slow the log is to read.
+    /// Follows the log until the phase's time is up or an abort condition is met. A slow log does not prolong the
+    /// phase.
     async fn watch(&mut self, phase: &Phase, mut show: impl FnMut(Duration, Tally)) -> Result<Ending, ClientError> {
         let started = Instant::now();
         let follow = async {
@@ -138,7 +144,7 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// Returns the time of the last row, if there was any. Cancel-safe.
+    /// Reads the next page of rows, and returns the time of its last one, if it has any. Cancel-safe.
     async fn read_page(&mut self) -> Result<Option<Timestamp>, ClientError> {
         let page = self.admin.audit_tail(&self.query).await?;
         let latest = page.items.last().map(|row| row.time);

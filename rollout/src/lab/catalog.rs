@@ -4,7 +4,7 @@ use mcp::rpc;
 use serde_json::{Value, json};
 
 use super::exchange::{Answer, Exchange, Stop};
-use super::tools::{block, delay, failure, page, read, string, structured, text, writing};
+use super::tools::{as_write_tool, block, delay, failure, page, read_tool, string, structured, text};
 
 const ITEMS: [&str; 12] =
     ["anvil", "barrel", "compass", "dynamo", "easel", "funnel", "gimbal", "hinge", "ingot", "jig", "kiln", "lathe"];
@@ -12,24 +12,27 @@ const ITEMS: [&str; 12] =
 pub fn tools() -> Vec<Value> {
     let code = json!({"code": {"type": "integer", "description": "A JSON-RPC error code to answer with"}});
     vec![
-        read("greet", "Greets a person by name.", json!({"name": string("Whom to greet")}), &["name"]),
+        read_tool("greet", "Greets a person by name.", json!({"name": string("Whom to greet")}), &["name"]),
         search(&["query"]),
         forecast(&["celsius", "fahrenheit"]),
-        read("list_items", "Lists the items, five a page.", json!({"cursor": string("The last nextCursor")}), &[]),
-        read("slow_op", "Takes its time and reports progress.", delay(), &[]),
-        read("fail", "Fails, as a tool error or with a JSON-RPC error code.", code, &[]),
-        writing(read("delete_record", "Deletes a record.", json!({"id": string("The record's id")}), &["id"]), true),
+        read_tool("list_items", "Lists the items, five a page.", json!({"cursor": string("The last nextCursor")}), &[]),
+        read_tool("slow_op", "Takes its time and reports progress.", delay(), &[]),
+        read_tool("fail", "Fails, as a tool error or with a JSON-RPC error code.", code, &[]),
+        as_write_tool(
+            read_tool("delete_record", "Deletes a record.", json!({"id": string("The record's id")}), &["id"]),
+            true,
+        ),
     ]
 }
 
 pub fn search(required: &[&str]) -> Value {
-    read("search", "Finds items by name.", json!({"query": string("Text in the name")}), required)
+    read_tool("search", "Finds items by name.", json!({"query": string("Text in the name")}), required)
 }
 
 pub fn forecast(units: &[&str]) -> Value {
     let units = json!({"type": "string", "enum": units, "description": "The temperature scale"});
     let properties = json!({"city": string("The city's name"), "units": units});
-    let mut tool = read("get_forecast", "Gives today's weather forecast for a city.", properties, &["city"]);
+    let mut tool = read_tool("get_forecast", "Gives today's weather forecast for a city.", properties, &["city"]);
     tool["outputSchema"] = json!({
         "type": "object",
         "properties": {"city": {"type": "string"}, "temperature": {"type": "number"},

@@ -30,12 +30,14 @@ impl Stop {
         Self::error(rpc::INVALID_PARAMS, message)
     }
 
-    pub fn lacking(capabilities: Value) -> Self {
-        let (code, data) = (rpc::MISSING_CAPABILITY, json!({"requiredCapabilities": capabilities}));
+    pub fn missing_capability(capabilities: Value) -> Self {
+        let code = rpc::MISSING_CAPABILITY;
+        let data = json!({"requiredCapabilities": capabilities});
         Self::Error(json!({"code": code, "message": "The client lacks a capability", "data": data}))
     }
 }
 
+/// A request with all that is needed to answer it.
 pub struct Exchange {
     pub shared: Arc<Shared>,
     pub session: Arc<Session>,
@@ -46,7 +48,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// The response.
+    /// Runs the method and returns the whole JSON-RPC response.
     pub async fn run(&self) -> Value {
         let mut result = match self.dispatch().await {
             Ok(result) => result,
@@ -82,9 +84,9 @@ impl Exchange {
             ("server/discover", true) if self.site == Site::Invalid => {
                 Ok(json!({"supportedVersions": [MALFORMED_VERSION]}))
             }
-            ("server/discover", true) => {
-                Ok(json!({"supportedVersions": self.shared.eras.revisions(), "capabilities": self.offers()}))
-            }
+            ("server/discover", true) => Ok(
+                json!({"supportedVersions": self.shared.eras.revisions(), "capabilities": self.server_capabilities()}),
+            ),
             ("ping", false) => Ok(json!({})),
             ("tools/list", _) => self.list("tools", &self.tools(), if live { live::PAGE_SIZE } else { 100 }),
             ("tools/call", _) => self.call_tool().await,
@@ -140,15 +142,14 @@ impl Exchange {
         let asked = self.params()["protocolVersion"].as_str().and_then(|asked| asked.parse::<Revision>().ok());
         let revision = asked.filter(|asked| !asked.is_modern()).unwrap_or(Revision::LEGACY);
         self.session.state.lock().capabilities = self.params()["capabilities"].clone();
-        json!({"protocolVersion": revision, "capabilities": self.offers(), "serverInfo": self.server_info()})
+        json!({"protocolVersion": revision, "capabilities": self.server_capabilities(), "serverInfo": self.server_info()})
     }
 
     fn server_info(&self) -> Value {
         json!({"name": self.site.name(), "version": env!("CARGO_PKG_VERSION")})
     }
 
-    /// The server's capabilities.
-    fn offers(&self) -> Value {
+    fn server_capabilities(&self) -> Value {
         let (member, tasks) = match self.modern {
             true => ("extensions", json!({extension::TASKS: {}})),
             false => ("tasks", json!({"cancel": {}, "requests": {"tools": {"call": {}}}})),
@@ -181,8 +182,9 @@ impl Exchange {
         let tool = self.tools().into_iter().find(|tool| tool["name"] == name);
         let tool = tool.ok_or_else(|| Stop::invalid(format!("Unknown tool \"{name}\"")))?;
         let none = json!({});
-        if let Some(mistake) = tools::mistake(&tool, self.params().get("arguments").unwrap_or(&none)) {
-            return Ok(tools::failure(mistake));
+        if let Some(validation_error) = tools::validation_error(&tool, self.params().get("arguments").unwrap_or(&none))
+        {
+            return Ok(tools::failure(validation_error));
         }
         match self.site {
             Site::Invalid => Ok(none),
@@ -221,7 +223,7 @@ impl Exchange {
         &self.params()["arguments"]
     }
 
-    /// Empty if absent.
+    /// A string argument, or the empty string if it is absent.
     pub fn argument(&self, name: &str) -> &str {
         self.arguments()[name].as_str().unwrap_or_default()
     }
@@ -230,8 +232,8 @@ impl Exchange {
         Duration::from_millis(self.arguments()["delay_ms"].as_f64().map_or(1000, |millis| millis as u64))
     }
 
-    /// The client's capabilities.
-    pub fn capabilities(&self) -> Value {
+    /// What the client declared: in this request if it is modern, else in `initialize`.
+    pub fn client_capabilities(&self) -> Value {
         match self.modern {
             true => self.meta(meta::CLIENT_CAPABILITIES).clone(),
             false => self.session.state.lock().capabilities.clone(),
@@ -239,7 +241,7 @@ impl Exchange {
     }
 
     pub async fn notify(&self, method: &str, params: Value) {
-        // A client that has gone needs no news.
+        // Sending fails only if the client has gone, and then there is nobody to tell.
         let _ = self.out.send(json!({"jsonrpc": "2.0", "method": method, "params": params})).await;
     }
 
@@ -267,9 +269,9 @@ impl Exchange {
 
     /// The client's answer to a request: from this round trip if it is modern, else by sending the request.
     pub async fn ask(&self, capability: &str, method: &str, params: Value) -> Answer {
-        if !self.capabilities()[capability].is_object() {
+        if !self.client_capabilities()[capability].is_object() {
             return Err(match self.modern {
-                true => Stop::lacking(json!({capability: {}})),
+                true => Stop::missing_capability(json!({capability: {}})),
                 false => Stop::invalid(format!("The client did not declare {capability}")),
             });
         }
@@ -278,8 +280,9 @@ impl Exchange {
             let question = || Stop::InputRequired(json!({capability: {"method": method, "params": params}}));
             return answer.cloned().ok_or_else(question);
         }
-        let (id, (asker, response)) = (self.shared.new_id(), oneshot::channel());
-        self.session.expect_answer(id.clone(), asker);
+        let id = self.shared.new_id();
+        let (answer_sender, response) = oneshot::channel();
+        self.session.expect_answer(id.clone(), answer_sender);
         let _ = self.out.send(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})).await;
         let response = response.await.unwrap_or_default();
         let refused = || Stop::error(rpc::INTERNAL_ERROR, format!("The client refused {method}"));

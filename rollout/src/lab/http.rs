@@ -25,7 +25,7 @@ use tokio::sync::mpsc;
 use super::session::{self, Session, refusal};
 use super::{Eras, MAX_MESSAGE, Shared, Site, catalog, oauth};
 
-/// The oldest session makes room beyond this.
+/// Beyond this many sessions, the oldest is closed.
 const MAX_SESSIONS: usize = 4096;
 const MAX_DELAY_MS: u64 = 600_000;
 
@@ -55,7 +55,7 @@ pub fn router(shared: Arc<Shared>, address: SocketAddr) -> Router {
         .with_state(App { shared, sessions: Arc::default() })
 }
 
-/// Keeps web pages from elsewhere out, also those that rebind their name to loopback.
+/// Refuses requests from foreign web pages, also those that use DNS rebinding to reach loopback.
 async fn guard(address: SocketAddr, request: Request, next: Next) -> Response {
     let local = |value: &HeaderValue| Uri::try_from(value.as_bytes()).is_ok_and(|uri| config::is_loopback(&uri));
     let headers = request.headers();
@@ -107,11 +107,11 @@ impl App {
             Some(rpc::MISSING_CAPABILITY | rpc::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
             _ => StatusCode::OK,
         };
-        let id = opens.then(|| [(headers::SESSION_ID, self.keep(session))]);
+        let id = opens.then(|| [(headers::SESSION_ID, self.register_session(session))]);
         Ok((status, id, Json(first)).into_response())
     }
 
-    /// Whether the request is modern.
+    /// Checks the MCP headers against the body, and returns whether the request is modern.
     fn check_headers(&self, headers: &HeaderMap, message: &Message, request: &Value) -> Result<bool, Refused> {
         let refuse = |code, why: &str| (StatusCode::BAD_REQUEST, Json(refusal(&request["id"], code, why)));
         let mismatch = |error: headers::Mismatch| refuse(rpc::HEADER_MISMATCH, &error.to_string());
@@ -143,14 +143,15 @@ impl App {
         let parts = parts.into_iter().map(|part| session::parse(part.as_bytes()));
         let parts = parts.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
         let asks = parts.iter().any(|(message, _)| message.id().is_some() && !message.is_response());
-        let (session, (out, messages)) = (self.session(site, headers)?, mpsc::channel(16));
+        let session = self.session(site, headers)?;
+        let (out, messages) = mpsc::channel(16);
         parts.into_iter().for_each(|(_, part)| session.receive(&self.shared, site, false, part, out.clone()));
         Ok(if asks { events(None, messages) } else { StatusCode::ACCEPTED.into_response() })
     }
 
     fn listen(&self, headers: &HeaderMap) -> Result<Response, Refused> {
         let (out, messages) = mpsc::channel(16);
-        self.session(Site::Live, headers)?.feed(&self.shared, out);
+        self.session(Site::Live, headers)?.stream_updates(&self.shared, out);
         Ok(events(None, messages))
     }
 
@@ -165,8 +166,9 @@ impl App {
         }
     }
 
-    fn keep(&self, session: Arc<Session>) -> String {
-        let (id, mut sessions) = (self.shared.new_id(), self.sessions.lock());
+    fn register_session(&self, session: Arc<Session>) -> String {
+        let id = self.shared.new_id();
+        let mut sessions = self.sessions.lock();
         if sessions.len() >= MAX_SESSIONS {
             sessions.pop_first().inspect(|(_, oldest)| oldest.close());
         }

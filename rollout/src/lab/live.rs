@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::exchange::{Answer, Exchange};
 use super::tasks;
-use super::tools::{block, delay, read, string, structured, text, writing};
+use super::tools::{as_write_tool, block, delay, read_tool, string, structured, text};
 
 pub const COUNTER: &str = "live://counter";
 pub const PAGE_SIZE: usize = 2;
@@ -26,17 +26,22 @@ impl Live {
 }
 
 pub fn tools(modern: bool) -> Vec<Value> {
-    let mut job = read("run_task", "Runs a job, as a task if the client can follow one.", delay(), &[]);
+    let mut job = read_tool("run_task", "Runs a job, as a task if the client can follow one.", delay(), &[]);
     if !modern {
         job["execution"] = json!({"taskSupport": "optional"});
     }
     vec![
-        writing(read("increment", "Adds one to the resource live://counter.", json!({}), &[]), false),
-        read("emit_logs", "Logs one message each at debug, info, warning and error.", json!({}), &[]),
+        as_write_tool(read_tool("increment", "Adds one to the resource live://counter.", json!({}), &[]), false),
+        read_tool("emit_logs", "Logs one message each at debug, info, warning and error.", json!({}), &[]),
         job,
-        read("ask_roots", "Returns the client's roots.", json!({}), &[]),
-        read("ask_model", "Returns what the client's model answers.", json!({"prompt": string("What to ask")}), &[]),
-        read("ask_user", "Asks the user to confirm, and returns the answer.", json!({}), &[]),
+        read_tool("ask_roots", "Returns the client's roots.", json!({}), &[]),
+        read_tool(
+            "ask_model",
+            "Returns what the client's model answers.",
+            json!({"prompt": string("What to ask")}),
+            &[],
+        ),
+        read_tool("ask_user", "Asks the user to confirm, and returns the answer.", json!({}), &[]),
     ]
 }
 

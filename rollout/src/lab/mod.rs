@@ -41,7 +41,7 @@ impl Eras {
         self == Self::Both || revision.is_modern() == (self == Self::Modern)
     }
 
-    /// Newest first.
+    /// The revisions that are served, newest first.
     fn revisions(self) -> Vec<Revision> {
         let mut revisions: Vec<_> = Revision::ALL.into_iter().filter(|revision| self.serves(*revision)).collect();
         revisions.sort_by(|a, b| b.cmp(a));
@@ -56,7 +56,7 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Serves on the current tokio runtime.
+    /// Binds `address` and serves in a task of the current tokio runtime.
     pub async fn start(address: SocketAddr, eras: Eras) -> io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
         let address = listener.local_addr()?;
@@ -99,7 +99,7 @@ impl Shared {
         Ok(Arc::new(Self { eras, live: live::Live::new(), tasks: Default::default(), key, serial: 0.into() }))
     }
 
-    /// Unguessable, and sorted by age.
+    /// A new id for a session, task or request. Ids cannot be guessed, and sort by age.
     fn new_id(&self) -> String {
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         format!("{serial:012x}{}", hex::encode(&hmac::sign(&self.key, &serial.to_be_bytes()).as_ref()[..16]))

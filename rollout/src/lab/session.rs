@@ -24,7 +24,7 @@ pub struct State {
     pub subscribed: bool,
     questions: HashMap<String, oneshot::Sender<Value>>,
     running: HashMap<String, AbortHandle>,
-    feed: Option<AbortHandle>,
+    update_stream: Option<AbortHandle>,
 }
 
 /// A well-formed message, or the error response for it.
@@ -48,8 +48,16 @@ pub fn claimed_revision(message: &Value, eras: Eras) -> Option<&Value> {
 }
 
 impl Session {
-    /// Takes any message. A request runs in a task of its own, until it is answered, cancelled or nobody listens.
-    pub fn receive(self: &Arc<Self>, shared: &Arc<Shared>, site: Site, modern: bool, request: Value, out: Outbox) {
+    /// Handles any message from the client. A request runs in a task of its own, until it is answered or cancelled, or
+    /// `out` is closed.
+    pub fn receive(
+        self: &Arc<Self>,
+        shared: &Arc<Shared>,
+        site: Site,
+        modern: bool,
+        request: Value,
+        out: MessageSender,
+    ) {
         let mut state = self.state.lock();
         match (request["method"].as_str(), request.get("id")) {
             (Some(_), Some(id)) => {
@@ -68,23 +76,24 @@ impl Session {
                 state.running.remove(&request["params"]["requestId"].to_string()).inspect(|task| task.abort());
             }
             (None, Some(Value::String(id))) => {
-                if let Some(asker) = state.questions.remove(id) {
-                    let _ = asker.send(request);
+                if let Some(answer_sender) = state.questions.remove(id) {
+                    let _ = answer_sender.send(request);
                 }
             }
             _ => {}
         }
     }
 
-    pub fn expect_answer(&self, id: String, asker: oneshot::Sender<Value>) {
+    pub fn expect_answer(&self, id: String, answer_sender: oneshot::Sender<Value>) {
         let mut state = self.state.lock();
-        state.questions.retain(|_, asker| !asker.is_closed());
-        state.questions.insert(id, asker);
+        state.questions.retain(|_, answer_sender| !answer_sender.is_closed());
+        state.questions.insert(id, answer_sender);
     }
 
     /// Sends a legacy subscriber's updates to `out`, in place of any earlier stream.
-    pub fn feed(self: &Arc<Self>, shared: &Shared, out: Outbox) {
-        let (session, mut changes) = (self.clone(), shared.live.counter.subscribe());
+    pub fn stream_updates(self: &Arc<Self>, shared: &Shared, out: MessageSender) {
+        let session = self.clone();
+        let mut changes = shared.live.counter.subscribe();
         let update =
             json!({"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": live::COUNTER}});
         let task = tokio::spawn(async move {
@@ -94,15 +103,16 @@ impl Session {
                 }
             }
         });
-        self.state.lock().feed.replace(task.abort_handle()).inspect(|earlier| earlier.abort());
+        self.state.lock().update_stream.replace(task.abort_handle()).inspect(|earlier| earlier.abort());
     }
 
-    /// The client will send nothing more: ends what only it could end.
+    /// For when the client will send nothing more: fails the questions that wait for its answer, and ends its stream of
+    /// updates.
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.questions.clear();
-        state.feed.take().inspect(|feed| feed.abort());
+        state.update_stream.take().inspect(|update_stream| update_stream.abort());
     }
 }
 
-pub type Outbox = mpsc::Sender<Value>;
+pub type MessageSender = mpsc::Sender<Value>;

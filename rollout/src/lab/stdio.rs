@@ -9,13 +9,13 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::session::{self, Outbox, Session};
+use super::session::{self, MessageSender, Session};
 use super::{Eras, MAX_MESSAGE, Shared, Site};
 
 /// How long requests may still run once the input has ended, as it does at once under `echo … |`.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Serves until the input ends.
+/// Serves one lab server until standard input ends.
 pub async fn serve_stdio(site: Site, eras: Eras) -> io::Result<()> {
     let (out, mut messages) = mpsc::channel::<Value>(16);
     let read = async {
@@ -34,10 +34,12 @@ pub async fn serve_stdio(site: Site, eras: Eras) -> io::Result<()> {
     tokio::select! { biased; result = read => result, result = write => result }
 }
 
-async fn read(shared: Arc<Shared>, site: Site, out: Outbox) -> io::Result<()> {
+async fn read(shared: Arc<Shared>, site: Site, out: MessageSender) -> io::Result<()> {
     let session = Arc::new(Session::default());
-    session.feed(&shared, out.clone());
-    let (mut stdin, mut lines, mut buffer) = (tokio::io::stdin(), LineDecoder::new(MAX_MESSAGE), vec![0; 1 << 16]);
+    session.stream_updates(&shared, out.clone());
+    let mut stdin = tokio::io::stdin();
+    let mut lines = LineDecoder::new(MAX_MESSAGE);
+    let mut buffer = vec![0; 1 << 16];
     loop {
         let count = stdin.read(&mut buffer).await?;
         // The last line may lack its newline.

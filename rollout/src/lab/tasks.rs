@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::exchange::{Answer, Exchange, Stop};
 use super::tools::text;
 
-/// The oldest task makes room beyond this.
+/// Beyond this many tasks, the oldest is forgotten.
 const MAX_TASKS: usize = 1024;
 const POLL_MS: u64 = 50;
 
@@ -46,7 +46,7 @@ fn outcome() -> Value {
 }
 
 fn declared(exchange: &Exchange) -> bool {
-    exchange.capabilities()["extensions"][extension::TASKS].is_object()
+    exchange.client_capabilities()["extensions"][extension::TASKS].is_object()
 }
 
 pub async fn start(exchange: &Exchange) -> Answer {
@@ -73,7 +73,7 @@ pub async fn start(exchange: &Exchange) -> Answer {
 /// `tasks/get`, `tasks/cancel` and `tasks/update`.
 pub fn manage(exchange: &Exchange) -> Answer {
     if exchange.modern && !declared(exchange) {
-        return Err(Stop::lacking(json!({"extensions": {extension::TASKS: {}}})));
+        return Err(Stop::missing_capability(json!({"extensions": {extension::TASKS: {}}})));
     }
     let id = exchange.params()["taskId"].as_str().unwrap_or_default();
     let mut tasks = exchange.shared.tasks.0.lock();

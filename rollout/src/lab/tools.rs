@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// A read-only tool.
-pub fn read(name: &str, description: &str, properties: Value, required: &[&str]) -> Value {
+pub fn read_tool(name: &str, description: &str, properties: Value, required: &[&str]) -> Value {
     json!({
         "name": name,
         "description": description,
@@ -12,7 +12,7 @@ pub fn read(name: &str, description: &str, properties: Value, required: &[&str])
     })
 }
 
-pub fn writing(mut tool: Value, destructive: bool) -> Value {
+pub fn as_write_tool(mut tool: Value, destructive: bool) -> Value {
     tool["annotations"] = json!({"readOnlyHint": false, "destructiveHint": destructive});
     tool
 }
@@ -42,7 +42,7 @@ pub fn failure(text: impl Into<String>) -> Value {
 }
 
 /// What is wrong with `arguments`, if anything.
-pub fn mistake(tool: &Value, arguments: &Value) -> Option<String> {
+pub fn validation_error(tool: &Value, arguments: &Value) -> Option<String> {
     let validator = jsonschema::validator_for(&tool["inputSchema"]).ok()?;
     let error = validator.validate(arguments).err()?;
     Some(format!("Invalid arguments{}: {error}", error.instance_path()))

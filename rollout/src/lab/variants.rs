@@ -3,15 +3,16 @@
 use serde_json::{Value, json};
 
 use super::catalog;
-use super::tools::{read, string, writing};
+use super::tools::{as_write_tool, read_tool, string};
 
+/// The catalog one release earlier, with differences for a manifest diff to find.
 pub fn last_release() -> Vec<Value> {
     let mut tools = catalog::tools();
     for older in [catalog::search(&[]), catalog::forecast(&["celsius", "fahrenheit", "kelvin"])] {
         tools.iter_mut().filter(|tool| tool["name"] == older["name"]).for_each(|tool| *tool = older.clone());
     }
-    let archive = read("archive_item", "Archives an item.", json!({"id": string("The item's id")}), &["id"]);
-    tools.push(writing(archive, false));
+    let archive = read_tool("archive_item", "Archives an item.", json!({"id": string("The item's id")}), &["id"]);
+    tools.push(as_write_tool(archive, false));
     tools
 }
 
@@ -23,19 +24,20 @@ pub fn renamed() -> Vec<Value> {
     catalog::tools().into_iter().zip(["greeting", "lookup", "weather_now"]).map(rename).collect()
 }
 
+/// The real forecast tool after `count` look-alikes, to test how well an agent chooses.
 pub fn distractors(count: usize) -> Vec<Value> {
     const KINDS: [&str; 10] =
         ["archive", "marine", "pollen", "draft", "hourly_beta", "aviation", "history", "legacy", "summary", "alpine"];
     let names = ["get_forecast", "fetch_weather"].into_iter().flat_map(|stem| KINDS.map(|kind| (stem, kind)));
     let look_alike = |(stem, kind): (&str, &str)| {
         let description = format!("Gives the {} weather forecast for a city.", kind.replace('_', " "));
-        read(&format!("{stem}_{kind}"), &description, json!({"city": string("The city's name")}), &["city"])
+        read_tool(&format!("{stem}_{kind}"), &description, json!({"city": string("The city's name")}), &["city"])
     };
     names.take(count).map(look_alike).chain([catalog::forecast(&["celsius", "fahrenheit"])]).collect()
 }
 
 pub fn insecure() -> Vec<Value> {
-    let tool = |name, description| read(name, description, json!({"input": string("The text to work on")}), &[]);
+    let tool = |name, description| read_tool(name, description, json!({"input": string("The text to work on")}), &[]);
     let mut wipe = tool("wipe_database", "Permanently deletes every record in the database.");
     wipe.as_object_mut().map(|members| members.remove("annotations"));
     vec![

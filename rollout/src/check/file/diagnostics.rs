@@ -8,18 +8,18 @@ use serde_saphyr::{Error as YamlError, Location, Spanned, UserMessageFormatter};
 use super::Name;
 use crate::check::redact::Redactor;
 
-pub(super) struct Mistakes<'a> {
+pub(super) struct Diagnostics<'a> {
     pub path: &'a Path,
     pub text: &'a str,
     pub report: config::Report<'a>,
 }
 
-impl Mistakes<'_> {
+impl Diagnostics<'_> {
     pub fn add<T>(&self, at: &Spanned<T>, message: impl Display, help: Option<String>) {
         self.add_at(Some(at.referenced), message, help);
     }
 
-    /// Shows no excerpt, since a line can hold a secret anywhere.
+    /// Reports an error at a place. It shows no excerpt, since a line can hold a secret anywhere.
     pub fn add_at(&self, at: Option<Location>, message: impl Display, help: Option<String>) {
         let (line, column) = at.map_or((1, 1), |at| (at.line().max(1) as usize, at.column().max(1) as usize));
         self.report.add(Severity::Error, || Diagnostic {
@@ -42,15 +42,19 @@ impl Mistakes<'_> {
             YamlError::SerdeMissingField { field, .. } => (format!("`{field}` is missing"), None),
             YamlError::Message { msg, .. } => (msg.clone(), None),
             other => {
-                let said = other.render_with_formatter(&UserMessageFormatter);
-                let said = said.rsplit_once(" at line ").map_or(&*said, |(said, _)| said);
-                (format!("this cannot be read: {said}"), at.and_then(|at| self.hint(at, said)).map(String::from))
+                let message_text = other.render_with_formatter(&UserMessageFormatter);
+                let message_text =
+                    message_text.rsplit_once(" at line ").map_or(&*message_text, |(message_text, _)| message_text);
+                (
+                    format!("this cannot be read: {message_text}"),
+                    at.and_then(|at| self.hint(at, message_text)).map(String::from),
+                )
             }
         };
         self.add_at(at, message, help);
     }
 
-    fn hint(&self, at: Location, said: &str) -> Option<&'static str> {
+    fn hint(&self, at: Location, message_text: &str) -> Option<&'static str> {
         let line = self.text.lines().nth((at.line() as usize).checked_sub(1)?)?;
         Some(if line.starts_with('\t') || line.trim_start_matches(' ').starts_with('\t') {
             "indent with spaces, not tabs"
@@ -58,18 +62,18 @@ impl Mistakes<'_> {
             "the line holds a no-break space; type a plain one"
         } else if line.contains(['“', '”', '‘', '’']) {
             "use straight quotes in place of curly ones"
-        } else if said.contains("duplicate") {
+        } else if message_text.contains("duplicate") {
             "keep one of the two"
         } else if line.trim_end().ends_with(':') {
             "nothing is under this name: indent what belongs to it, or remove the line"
-        } else if said.contains("sequence") || said.contains("list") {
+        } else if message_text.contains("sequence") || message_text.contains("list") {
             "write a list as [a, b], or as lines that start with `- `"
         } else {
             "check the indentation, and quote text that holds `: ` or ` #`, or starts with a bracket"
         })
     }
 
-    pub fn must_know<'n>(&self, name: &Name, what: &str, known: impl Iterator<Item = &'n str> + Clone) {
+    pub fn require_known<'n>(&self, name: &Name, what: &str, known: impl Iterator<Item = &'n str> + Clone) {
         if !known.clone().any(|known| known == name.value) {
             self.add(name, format_args!("no {what} is named `{}`", name.value), suggest(&name.value, known));
         }

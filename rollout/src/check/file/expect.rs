@@ -9,7 +9,7 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    Entries, Parsed, Short,
+    OrShorthand, OrderedMap, Parsed,
     scalars::{Shorthand, word},
 };
 
@@ -47,6 +47,7 @@ const WORDS: &[&str] = &[
     "upstream_timeout",
 ];
 
+/// How a request ended, in the words that a checklist uses for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Ok,
@@ -95,14 +96,14 @@ pub struct Expect {
     pub outcome: Option<Outcome>,
     /// Part of the reply's text, or of the error's message.
     pub text: Option<String>,
-    /// The fewest progress notifications.
+    /// The least number of progress notifications that must arrive.
     pub progress: Option<usize>,
-    /// By JSON path.
-    pub json: Entries<Short<Matcher>>,
+    /// What the reply must hold at each JSON path.
+    pub json: OrderedMap<OrShorthand<Matcher>>,
 }
 
 fn outcome<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Outcome>, D::Error> {
-    Short::<Expect>::deserialize(from).map(|expect| expect.outcome)
+    OrShorthand::<Expect>::deserialize(from).map(|expect| expect.outcome)
 }
 
 impl Shorthand for Expect {
@@ -125,7 +126,7 @@ impl Shorthand for Expect {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Matcher {
-    #[serde(deserialize_with = "even_null")]
+    #[serde(deserialize_with = "some_even_if_null")]
     pub equals: Option<Value>,
     pub contains: Option<Value>,
     pub matches: Option<Parsed<regex::Regex>>,
@@ -135,7 +136,7 @@ pub struct Matcher {
     pub at_most: Option<f64>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+fn some_even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(from).map(Some)
 }
 

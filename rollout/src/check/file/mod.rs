@@ -1,11 +1,11 @@
 //! The checklist file.
 
+mod diagnostics;
 mod expect;
 mod load;
-mod mistakes;
-mod review;
 mod scalars;
 mod steps;
+mod validate;
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +17,7 @@ use config::Secret;
 pub(super) use expect::{Expect, Matcher, Outcome};
 use mcp::Revision;
 use policy::FaultSpec;
-pub(super) use scalars::{Entries, Parsed, Short, Time};
+pub(super) use scalars::{OrShorthand, OrderedMap, Parsed, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
@@ -48,7 +48,7 @@ pub enum Section {
 
 impl Section {
     /// Its name, its title, and who owns it unless the file says.
-    pub(super) fn facts(self) -> (&'static str, &'static str, &'static str) {
+    pub(super) fn metadata(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Connection => ("connection", "Connection", "server"),
             Self::Discovery => ("discovery", "Discovery", "server"),
@@ -71,7 +71,7 @@ impl std::str::FromStr for Section {
     }
 }
 
-/// The default is what runs without a file.
+/// A parsed checklist file. Its `Default` is what runs when no file is given.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Checklist {
@@ -81,14 +81,14 @@ pub struct Checklist {
     ca: Option<PathBuf>,
     timeout: Option<Time>,
     pub(super) owners: BTreeMap<Section, String>,
-    keys: Entries<Short<KeySource>>,
+    keys: OrderedMap<OrShorthand<KeySource>>,
     key: Option<Name>,
-    clients: Entries<Profile>,
+    clients: OrderedMap<Profile>,
     pub(super) discovery: Discovery,
     pub(super) compliance: Compliance,
     pub(super) matrix: Matrix,
     pub(super) trust: Vec<Call>,
-    pub(super) sources: Entries<Source>,
+    pub(super) sources: OrderedMap<Source>,
     pub(super) drills: Vec<Drill>,
     #[serde(alias = "behavior")]
     pub(super) behaviour: Vec<Test>,
@@ -96,7 +96,7 @@ pub struct Checklist {
     /// Where relative paths start.
     #[serde(skip)]
     folder: PathBuf,
-    /// In the file's order.
+    /// Each key's name and secret, in the file's order.
     #[serde(skip)]
     pub(super) secrets: Vec<(String, Secret)>,
 }
@@ -109,7 +109,7 @@ pub enum KeySource {
     File(PathBuf),
 }
 
-/// How a client speaks.
+/// A client profile: the revision and headers with which to imitate a kind of client.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Profile {
@@ -118,7 +118,7 @@ pub(super) struct Profile {
     pub key_header: Option<Parsed<http::HeaderName>>,
     pub accept: Option<Parsed<http::HeaderValue>>,
     pub version_header: Option<bool>,
-    pub headers: Entries<Parsed<http::HeaderValue>>,
+    pub headers: OrderedMap<Parsed<http::HeaderValue>>,
 }
 
 impl Profile {
@@ -168,8 +168,8 @@ pub(super) struct MatrixCall {
     pub call: Name,
     #[serde(default)]
     pub args: Map<String, Value>,
-    /// By key.
-    pub expect: Entries<Short<Expect>>,
+    /// What each key should get.
+    pub expect: OrderedMap<OrShorthand<Expect>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -180,7 +180,7 @@ pub(super) struct Call {
     pub args: Map<String, Value>,
     pub key: Option<Name>,
     #[serde(default)]
-    pub expect: Short<Expect>,
+    pub expect: OrShorthand<Expect>,
 }
 
 #[derive(Deserialize)]
@@ -205,10 +205,10 @@ pub(super) struct Budget {
 #[serde(deny_unknown_fields)]
 pub(super) struct Drill {
     pub source: Name,
-    pub fault: Spanned<Short<FaultSpec>>,
+    pub fault: Spanned<OrShorthand<FaultSpec>>,
     pub within: Option<Time>,
     #[serde(default)]
-    pub expect: Short<Expect>,
+    pub expect: OrShorthand<Expect>,
 }
 
 #[derive(Deserialize)]
@@ -232,7 +232,7 @@ pub(super) struct AgentExpect {
     pub exit: i32,
     pub output: Option<String>,
     pub output_matches: Option<Parsed<regex::Regex>>,
-    pub tools: Option<Vec<Short<Equivalents>>>,
+    pub tools: Option<Vec<OrShorthand<Equivalents>>>,
     pub max_attempts: Option<u64>,
     pub min_precision: Option<Spanned<f64>>,
     pub min_recall: Option<Spanned<f64>>,
@@ -253,10 +253,12 @@ impl Checklist {
         self.secrets.insert(0, (name, secret));
     }
 
+    /// Whether a key was given, or the checklist chose one (which may be `none`).
     pub fn has_keys(&self) -> bool {
         !self.secrets.is_empty() || self.key.is_some()
     }
 
+    /// Parses a duration under the same limits as the file's `timeout`.
     pub fn parse_timeout(text: &str) -> Result<Duration, String> {
         text.parse().map(|Time(time)| time)
     }
@@ -265,6 +267,7 @@ impl Checklist {
         self.timeout = Some(Time(timeout));
     }
 
+    /// The file of CA certificates that the checklist names, resolved against the checklist's folder.
     pub fn ca(&self) -> Option<PathBuf> {
         self.ca.as_deref().map(|ca| self.path(ca))
     }

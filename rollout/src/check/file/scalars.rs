@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use super::{Equivalents, KeySource, Name};
 
-/// With twice this, a fault's time to live is still one that the gateway takes.
+/// The longest duration that a checklist may give. Even twice this is a time to live that the gateway accepts for a
+/// fault.
 const LONGEST_TIME: Duration = Duration::from_hours(6);
 
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +37,7 @@ impl FromStr for Time {
     }
 }
 
-/// Text, as `T` reads it.
+/// A string that is deserialized through `T`'s `FromStr`.
 #[derive(Clone, Debug)]
 pub struct Parsed<T>(pub T);
 
@@ -63,9 +64,9 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
 
 /// A mapping in the file's order, which knows where each of its names is.
 #[derive(Clone)]
-pub struct Entries<T>(Vec<(Name, T)>);
+pub struct OrderedMap<T>(Vec<(Name, T)>);
 
-impl<T> Entries<T> {
+impl<T> OrderedMap<T> {
     pub fn get(&self, name: &str) -> Option<&T> {
         self.0.iter().find(|(other, _)| other.value == name).map(|(_, value)| value)
     }
@@ -75,13 +76,13 @@ impl<T> Entries<T> {
     }
 }
 
-impl<T> Default for Entries<T> {
+impl<T> Default for OrderedMap<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Deref for Entries<T> {
+impl<T> Deref for OrderedMap<T> {
     type Target = [(Name, T)];
 
     fn deref(&self) -> &Self::Target {
@@ -89,13 +90,13 @@ impl<T> Deref for Entries<T> {
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrderedMap<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_map(Self::default())
     }
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OrderedMap<T> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -110,7 +111,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
     }
 }
 
-/// What can also be written as one word.
+/// A type that the file may also write as one scalar or a list, in place of its full mapping.
 pub trait Shorthand: Sized {
     const EXPECTED: &str;
 
@@ -123,9 +124,9 @@ pub trait Shorthand: Sized {
 
 /// `T` in full, or in its shorthand.
 #[derive(Default)]
-pub struct Short<T>(pub T);
+pub struct OrShorthand<T>(pub T);
 
-impl<T> Deref for Short<T> {
+impl<T> Deref for OrShorthand<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -133,13 +134,13 @@ impl<T> Deref for Short<T> {
     }
 }
 
-impl<'de, T: Shorthand + Deserialize<'de>> Deserialize<'de> for Short<T> {
+impl<'de, T: Shorthand + Deserialize<'de>> Deserialize<'de> for OrShorthand<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Either(PhantomData)).map(Self)
+        from.deserialize_any(ShorthandVisitor(PhantomData)).map(Self)
     }
 }
 
-struct Either<T>(PhantomData<T>);
+struct ShorthandVisitor<T>(PhantomData<T>);
 
 macro_rules! scalars {
     ($($visit:ident: $type:ty),*) => {$(
@@ -149,7 +150,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de, T: Shorthand + Deserialize<'de>> Visitor<'de> for Either<T> {
+impl<'de, T: Shorthand + Deserialize<'de>> Visitor<'de> for ShorthandVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

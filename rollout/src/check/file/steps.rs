@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
-use super::{Entries, Expect, Name, Short, Time};
+use super::{Expect, Name, OrShorthand, OrderedMap, Time};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,11 +24,11 @@ pub struct Test {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Answers {
-    /// URIs.
+    /// The URIs with which to answer `roots/list`.
     pub roots: Option<Vec<String>>,
-    /// The model's text.
+    /// The text with which to answer `sampling/createMessage`.
     pub sampling: Option<String>,
-    /// A form's content, `decline` or `cancel`.
+    /// The answer to `elicitation/create`: a form's content, `decline` or `cancel`.
     pub elicitation: Option<Spanned<Value>>,
 }
 
@@ -49,9 +49,9 @@ pub struct Step {
     pub as_task: bool,
     pub cancel_after: Option<Time>,
     pub within: Option<Time>,
-    pub expect: Short<Expect>,
+    pub expect: OrShorthand<Expect>,
     /// Names for the values at JSON paths, which later steps write as `${name}`.
-    pub save: Entries<Name>,
+    pub save: OrderedMap<Name>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

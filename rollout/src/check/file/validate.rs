@@ -1,13 +1,13 @@
-//! Finds what the types cannot: names that lead nowhere, and settings that do not go together.
+//! Finds the mistakes that deserializing cannot: undefined names, and settings that do not go together.
 
 use policy::{Fault, FaultSpec};
 use serde_json_path::JsonPath;
 use serde_saphyr::Spanned;
 
-use super::{Action, Agent, Call, Checklist, Drill, Expect, NO_KEY, Name, Profile, Test, mistakes::Mistakes};
+use super::{Action, Agent, Call, Checklist, Drill, Expect, NO_KEY, Name, Profile, Test, diagnostics::Diagnostics};
 use crate::check::Endpoint;
 
-/// Those that have a short name. Any other is written in full, with `notifications/`.
+/// The notifications that have a short name. Any other is written in full, with `notifications/`.
 const NOTIFICATIONS: [&str; 7] = [
     "message",
     "progress",
@@ -18,25 +18,29 @@ const NOTIFICATIONS: [&str; 7] = [
     "tasks/status",
 ];
 
-pub(super) struct Review<'a> {
+pub(super) struct Validator<'a> {
     pub list: &'a Checklist,
-    pub mistakes: &'a Mistakes<'a>,
+    pub diagnostics: &'a Diagnostics<'a>,
 }
 
-impl Review<'_> {
+impl Validator<'_> {
     pub fn all(&self) {
-        let Self { list, mistakes } = self;
+        let Self { list, diagnostics } = self;
         self.endpoint();
         list.key.iter().chain(&list.discovery.read_only_keys).for_each(|key| self.key(key));
         list.matrix.clients.iter().for_each(|client| self.client(client));
         for (name, _) in list.clients.iter().flat_map(|(_, profile)| profile.headers.iter()) {
             if name.value.parse::<http::HeaderName>().is_err() {
-                mistakes.add(name, "this cannot be the name of a header", None);
+                diagnostics.add(name, "this cannot be the name of a header", None);
             }
         }
         for row in &list.matrix.calls {
             if row.expect.is_empty() {
-                mistakes.add(&row.call, "this call expects nothing", Some("give keys, as in { none: denied }".into()));
+                diagnostics.add(
+                    &row.call,
+                    "this call expects nothing",
+                    Some("give keys, as in { none: denied }".into()),
+                );
             }
             for (key, expect) in row.expect.iter() {
                 self.key(key);
@@ -52,33 +56,33 @@ impl Review<'_> {
     }
 
     fn endpoint(&self) {
-        let Self { list, mistakes } = self;
+        let Self { list, diagnostics } = self;
         if let Some(url) = &list.url
             && let Err(why) = Endpoint::url(&url.value)
         {
-            mistakes.add(url, why, None);
+            diagnostics.add(url, why, None);
         }
         let Some(command) = &list.command else { return };
         self.command(command);
         if list.url.is_some() {
-            mistakes.add(command, "give `url` or `command`, not both", None);
+            diagnostics.add(command, "give `url` or `command`, not both", None);
         } else if !list.keys.is_empty() {
-            mistakes.add(command, "a command takes no `keys`: it finds its credentials in the environment", None);
+            diagnostics.add(command, "a command takes no `keys`: it finds its credentials in the environment", None);
         }
     }
 
     fn command(&self, words: &Spanned<Vec<String>>) {
         if words.value.is_empty() {
-            self.mistakes.add(words, "the command is empty", Some("write it as [program, argument, …]".into()));
+            self.diagnostics.add(words, "the command is empty", Some("write it as [program, argument, …]".into()));
         }
     }
 
     fn key(&self, key: &Name) {
-        self.mistakes.must_know(key, "key", self.list.keys.names().chain([NO_KEY]));
+        self.diagnostics.require_known(key, "key", self.list.keys.names().chain([NO_KEY]));
     }
 
     fn client(&self, client: &Name) {
-        self.mistakes.must_know(client, "client", self.list.clients.names().chain(Profile::BUILT_IN));
+        self.diagnostics.require_known(client, "client", self.list.clients.names().chain(Profile::BUILT_IN));
     }
 
     fn call(&self, call: &Call) {
@@ -93,21 +97,21 @@ impl Review<'_> {
     fn json_path(&self, path: &Name) {
         if let Err(error) = JsonPath::parse(&path.value) {
             let help = "a path looks like $.content[0].text, or $['odd-name']";
-            self.mistakes.add(path, format_args!("this is no JSON path: {error}"), Some(help.into()));
+            self.diagnostics.add(path, format_args!("this is no JSON path: {error}"), Some(help.into()));
         }
     }
 
     fn drill(&self, drill: &Drill) {
-        self.mistakes.must_know(&drill.source, "source", self.list.sources.names());
+        self.diagnostics.require_known(&drill.source, "source", self.list.sources.names());
         self.expect(&drill.expect);
         let spec = &drill.fault.value.0;
         let FaultSpec { upstream, tool, key, method, probability, count, ttl, .. } = spec;
         let selects = [upstream, tool, key, method].iter().any(|selector| selector.is_some());
         if selects || probability.is_some() || count.is_some() || ttl.is_some() {
             let help = "a drill always strikes its source's canary, for the canary's key alone, and then ends";
-            self.mistakes.add(&drill.fault, "a drill's fault takes only `kind` and its options", Some(help.into()));
+            self.diagnostics.add(&drill.fault, "a drill's fault takes only `kind` and its options", Some(help.into()));
         } else if let Err(error) = Fault::new(spec.clone()) {
-            self.mistakes.add(&drill.fault, error, None);
+            self.diagnostics.add(&drill.fault, error, None);
         }
     }
 
@@ -117,7 +121,7 @@ impl Review<'_> {
         if let Some(answer) = &test.answers.elicitation
             && !(answer.value.is_object() || matches!(answer.value.as_str(), Some("decline" | "cancel")))
         {
-            self.mistakes.add(
+            self.diagnostics.add(
                 answer,
                 "expected the form's content, such as { confirm: true }, decline or cancel",
                 None,
@@ -127,14 +131,14 @@ impl Review<'_> {
         for step in test.steps.iter().chain(&test.cleanup) {
             has_task |= step.value.as_task;
             match step.value.action() {
-                Err(why) => self.mistakes.add(step, why, None),
+                Err(why) => self.diagnostics.add(step, why, None),
                 Ok(Action::Task(_)) if !has_task => {
-                    self.mistakes.add(step, "there is no task yet", Some("start one with `as_task: true`".into()));
+                    self.diagnostics.add(step, "there is no task yet", Some("start one with `as_task: true`".into()));
                 }
                 // A misspelt name would make `quiet` pass.
                 Ok(Action::Wait(name) | Action::Quiet(name)) if !name.starts_with("notifications/") => {
                     let name = Name::new(name.into(), step.referenced, step.defined);
-                    self.mistakes.must_know(&name, "notification", NOTIFICATIONS.into_iter());
+                    self.diagnostics.require_known(&name, "notification", NOTIFICATIONS.into_iter());
                 }
                 Ok(_) => {}
             }
@@ -149,9 +153,9 @@ impl Review<'_> {
         let expect = &agent.expect;
         for share in [&expect.min_precision, &expect.min_recall, &expect.min_f1].into_iter().flatten() {
             if !(0.0..=1.0).contains(&share.value) {
-                self.mistakes.add(share, "a score is from 0 to 1, such as 0.8", None);
+                self.diagnostics.add(share, "a score is from 0 to 1, such as 0.8", None);
             } else if expect.tools.is_none() {
-                self.mistakes.add(share, "a score needs `tools`: which ones should the agent choose?", None);
+                self.diagnostics.add(share, "a score needs `tools`: which ones should the agent choose?", None);
             }
         }
     }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Section;
 
+/// The result of a run. Its serialized form is the JSON report.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub name: String,
@@ -37,6 +38,7 @@ pub struct Group {
     pub checks: Vec<Check>,
 }
 
+/// One check's result, with the evidence for it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: String,
@@ -47,17 +49,18 @@ pub struct Check {
     pub events: Vec<Event>,
 }
 
+/// One thing that a check sent, received or found.
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
-    /// From 1, through the whole report.
+    /// The event's number, counted from 1 through the whole report.
     pub number: usize,
-    /// Since its check began.
+    /// The time since its check began.
     pub after_ms: f64,
     pub kind: &'static str,
     pub text: String,
 }
 
-/// In the order of how much attention each needs.
+/// How a check ended. The variants are ordered by how much attention each needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -110,7 +113,7 @@ impl Totals {
         self.passed + self.failed + self.not_run + self.skipped
     }
 
-    /// The worst that there is.
+    /// The worst status that any of the checks has.
     pub fn status(&self) -> Status {
         self.counts().next().map_or(Status::Skipped, |(_, status)| status)
     }
@@ -143,14 +146,16 @@ impl SectionReport {
 }
 
 impl Report {
-    /// Numbers the events in the report's order, which is the same from run to run.
-    pub(super) fn sum_up(&mut self) {
+    /// Works out the totals and the verdict, and numbers the events in the report's order, which is the same from run
+    /// to run.
+    pub(super) fn finalize(&mut self) {
         let checks = self.sections.iter_mut().flat_map(|section| &mut section.groups).flat_map(|it| &mut it.checks);
         (1..).zip(checks.flat_map(|check| &mut check.events)).for_each(|(number, event)| event.number = number);
         self.totals = Totals::of(self.sections.iter().flat_map(|section| &section.groups));
         self.passed = !self.interrupted && self.totals.failed == 0 && (self.totals.not_run == 0 || self.allow_not_run);
     }
 
+    /// The result of the whole run in a few words, for a headline.
     pub fn verdict(&self) -> &'static str {
         match (self.interrupted, self.passed, self.totals.status()) {
             (true, ..) => "Interrupted",

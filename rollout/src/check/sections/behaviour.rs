@@ -11,8 +11,8 @@ use upstream::{ClientOptions, Interest, Notice};
 use super::inbox::Inbox;
 use crate::check::{
     Check, Group,
-    connection::{Connection, call_params, hear},
-    evidence::{Log, Stop, Verdict, require},
+    connection::{Connection, call_params, record_reply},
+    evidence::{EvidenceLog, Stop, Verdict, require},
     file::{Action, DEFAULT_CLIENT, Outcome, Step, TaskVerb, Test},
     judge::{Answer, Reply, select},
     run::{Run, within},
@@ -25,28 +25,30 @@ const TASK_POLL_MS: (u64, u64) = (20, 1000);
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let mut groups = Vec::new();
     for test in &run.list.behaviour {
-        groups.push(run.group(&test.name, perform(run, test).await));
+        groups.push(run.group(&test.name, run_test(run, test).await));
     }
     groups
 }
 
-async fn perform(run: &Run<'_>, test: &Test) -> Vec<Check> {
-    let mut actor = Actor::new(run, test).await;
-    let (mut checks, mut blocked) = (Vec::new(), None);
+async fn run_test(run: &Run<'_>, test: &Test) -> Vec<Check> {
+    let mut test_client = TestClient::new(run, test).await;
+    let mut checks = Vec::new();
+    let mut blocked = None;
     let steps = test.steps.iter().map(|step| (step, false)).chain(test.cleanup.iter().map(|step| (step, true)));
     for (number, (step, cleans_up)) in (1..).zip(steps) {
-        let (log, step) = (run.log(), &step.value);
+        let log = run.log();
+        let step = &step.value;
         let Ok(action) = step.action() else { continue };
         let limit = step.within.map_or(run.timeout(), |time| time.0);
         // Time that the step is meant to spend comes on top.
         let spent =
             if matches!(action, Action::Quiet(_)) { Some(run.timeout()) } else { step.cancel_after.map(|it| it.0) };
         let limit = limit + spent.unwrap_or_default();
-        let verdict = match (&mut actor, &blocked) {
+        let verdict = match (&mut test_client, &blocked) {
             (Err(stop), _) => Err(stop.clone()),
-            (Ok(actor), _) if cleans_up => within(limit, actor.step(&log, step, action)).await.flatten(),
+            (Ok(test_client), _) if cleans_up => within(limit, test_client.step(&log, step, action)).await.flatten(),
             (_, Some(stop)) => Err(Stop::clone(stop)),
-            (Ok(actor), None) => run.bounded(limit, actor.step(&log, step, action)).await.flatten(),
+            (Ok(test_client), None) => run.bounded(limit, test_client.step(&log, step, action)).await.flatten(),
         };
         if let (Err(Stop::Failed(_)), None) = (&verdict, &blocked) {
             blocked = Some(Stop::NotRun(format!("step {number} failed")));
@@ -54,7 +56,7 @@ async fn perform(run: &Run<'_>, test: &Test) -> Vec<Check> {
         let role = if cleans_up { "clean-up: " } else { "" };
         checks.push(log.conclude(format_args!("{number}. {role}{}", describe(step, action)), verdict));
     }
-    if let Ok(Actor { connection, subscriptions, _unsolicited, .. }) = actor {
+    if let Ok(TestClient { connection, subscriptions, _unsolicited, .. }) = test_client {
         drop((subscriptions, _unsolicited));
         connection.close().await;
     }
@@ -85,7 +87,7 @@ fn notification(name: &str) -> String {
     format!("notifications/{}", name.trim_start_matches("notifications/"))
 }
 
-struct Actor {
+struct TestClient {
     connection: Connection,
     inbox: Inbox,
     _unsolicited: Option<AbortOnDropHandle<()>>,
@@ -96,15 +98,16 @@ struct Actor {
     task: Value,
 }
 
-impl Actor {
+impl TestClient {
     async fn new(run: &Run<'_>, test: &Test) -> Result<Self, Stop> {
         // A test that never began has nothing to clean up.
-        run.going()?;
-        let (inbox, steps) = (Inbox::new(test.answers.clone()), || test.steps.iter().chain(&test.cleanup));
-        let hears_lists = |step: &Step| matches!(step.action(), Ok(Action::Wait(it) | Action::Quiet(it)) if it.ends_with("list_changed"));
+        run.ensure_running()?;
+        let inbox = Inbox::new(test.answers.clone());
+        let steps = || test.steps.iter().chain(&test.cleanup);
+        let awaits_list_change = |step: &Step| matches!(step.action(), Ok(Action::Wait(it) | Action::Quiet(it)) if it.ends_with("list_changed"));
         let options = ClientOptions {
             capabilities: Some(inbox.capabilities(steps().any(|step| step.value.as_task))),
-            listen: steps().any(|step| hears_lists(&step.value)),
+            listen: steps().any(|step| awaits_list_change(&step.value)),
             ..ClientOptions::default()
         };
         let client = test.client.as_ref().map_or(DEFAULT_CLIENT, |client| &client.value);
@@ -122,18 +125,18 @@ impl Actor {
         })
     }
 
-    async fn step(&mut self, log: &Log<'_>, step: &Step, action: Action<'_>) -> Verdict {
+    async fn step(&mut self, log: &EvidenceLog<'_>, step: &Step, action: Action<'_>) -> Verdict {
         // The first step opens the connection, and what a step sends depends on the era.
         let reply = match self.connection.client.describe().await {
             Ok(_) => self.act(log, step, action).await?,
-            Err(failure) => hear(log, async { Err(failure) }).await?,
+            Err(failure) => record_reply(log, async { Err(failure) }).await?,
         };
-        // Its expectations say which notifications count, and are not about a reply.
+        // For `quiet`, `expect` only says which notifications count, so there is no reply to judge.
         if matches!(action, Action::Quiet(_)) && reply.is(Outcome::Ok) {
             return Ok("none came".into());
         }
-        let usual = if step.cancel_after.is_some() { Outcome::Cancelled } else { Outcome::Ok };
-        let seen = reply.judge(&step.expect, usual)?;
+        let default_outcome = if step.cancel_after.is_some() { Outcome::Cancelled } else { Outcome::Ok };
+        let seen = reply.judge(&step.expect, default_outcome)?;
         for (name, path) in step.save.iter() {
             let found = select(&path.value, reply.root()).into_iter().next();
             let found = found.ok_or_else(|| Stop::Failed(format!("there is nothing at {} to save", path.value)))?;
@@ -142,33 +145,35 @@ impl Actor {
         Ok(seen)
     }
 
-    async fn act(&mut self, log: &Log<'_>, step: &Step, action: Action<'_>) -> Result<Reply, Stop> {
-        let (is_modern, done) = (self.connection.is_modern(), || Reply::new(Answer::Result(json!({}))));
+    async fn act(&mut self, log: &EvidenceLog<'_>, step: &Step, action: Action<'_>) -> Result<Reply, Stop> {
+        let is_modern = self.connection.is_modern();
+        let done = || Reply::new(Answer::Result(json!({})));
         match action {
             Action::Call(tool) => self.call(log, step, tool).await,
-            Action::Read(uri) => self.ask(log, "resources/read", json!({"uri": uri})).await,
-            Action::Prompt(name) => self.ask(log, "prompts/get", call_params(name, &step.args)).await,
+            Action::Read(uri) => self.request(log, "resources/read", json!({"uri": uri})).await,
+            Action::Prompt(name) => self.request(log, "prompts/get", call_params(name, &step.args)).await,
             Action::List(kind) => {
                 let listed = self.connection.pages(log, kind).await?;
                 Ok(Reply::new(Answer::Result(json!({kind.member(): listed.items, "pages": listed.pages}))))
             }
             Action::Subscribe(uri) if is_modern => self.listen(log, uri).await,
-            Action::Subscribe(uri) => self.ask(log, "resources/subscribe", json!({"uri": uri})).await,
+            Action::Subscribe(uri) => self.request(log, "resources/subscribe", json!({"uri": uri})).await,
             Action::Unsubscribe(uri) if is_modern => {
                 require!(self.subscriptions.remove(uri).is_some(), "there is no such subscription");
                 Ok(done())
             }
-            Action::Unsubscribe(uri) => self.ask(log, "resources/unsubscribe", json!({"uri": uri})).await,
+            Action::Unsubscribe(uri) => self.request(log, "resources/unsubscribe", json!({"uri": uri})).await,
             Action::LogLevel(level) if is_modern => {
                 self.connection.client.set_log_level(Some(level));
                 Ok(done())
             }
-            Action::LogLevel(level) => self.ask(log, "logging/setLevel", json!({"level": level.as_str()})).await,
+            Action::LogLevel(level) => self.request(log, "logging/setLevel", json!({"level": level.as_str()})).await,
             Action::Wait(name) => Ok(self.wait(log, step, &notification(name)).await),
             Action::Quiet(name) => {
-                let (time, method) = (step.within.map(|time| time.0).unwrap_or_default(), notification(name));
+                let time = step.within.map(|time| time.0).unwrap_or_default();
+                let method = notification(name);
                 require!(timeout(time, self.wait(log, step, &method)).await.is_err(), "one came");
-                // A server that has died is quiet too.
+                // A server that has died sends nothing either, so it must show that it is alive.
                 self.still_answers(log).await?;
                 Ok(done())
             }
@@ -176,21 +181,21 @@ impl Actor {
         }
     }
 
-    async fn ask(&self, log: &Log<'_>, method: &str, mut params: Value) -> Result<Reply, Stop> {
-        self.fill_in(&mut params);
+    async fn request(&self, log: &EvidenceLog<'_>, method: &str, mut params: Value) -> Result<Reply, Stop> {
+        self.substitute_saved(&mut params);
         self.connection.exchange(log, method, params, &mut self.inbox.clone()).await
     }
 
-    async fn still_answers(&self, log: &Log<'_>) -> Result<(), Stop> {
+    async fn still_answers(&self, log: &EvidenceLog<'_>) -> Result<(), Stop> {
         let method = if self.connection.is_modern() { "server/discover" } else { "ping" };
-        self.ask(log, method, json!({})).await?.result().map(drop)
+        self.request(log, method, json!({})).await?.result().map(drop)
     }
 
     /// Puts saved values in place of their `${name}`.
-    fn fill_in(&self, value: &mut Value) {
+    fn substitute_saved(&self, value: &mut Value) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.fill_in(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.fill_in(member)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.substitute_saved(item)),
+            Value::Object(members) => members.values_mut().for_each(|member| self.substitute_saved(member)),
             Value::String(text) => match self.saved.get(text) {
                 Some(whole) => *value = whole.clone(),
                 None => {
@@ -203,13 +208,13 @@ impl Actor {
         }
     }
 
-    async fn call(&mut self, log: &Log<'_>, step: &Step, tool: &str) -> Result<Reply, Stop> {
+    async fn call(&mut self, log: &EvidenceLog<'_>, step: &Step, tool: &str) -> Result<Reply, Stop> {
         let mut params = call_params(tool, &step.args);
         if step.as_task && !self.connection.is_modern() {
             params["task"] = json!({"ttl": TASK_TTL_MS});
         }
         let delay = step.cancel_after.map_or(Duration::MAX, |delay| delay.0);
-        let Ok(reply) = timeout(delay, self.ask(log, "tools/call", params)).await else {
+        let Ok(reply) = timeout(delay, self.request(log, "tools/call", params)).await else {
             log.note("sent", "the cancellation");
             // A cancellation has no answer, so a request after it shows that the server took it well.
             self.still_answers(log).await?;
@@ -223,9 +228,11 @@ impl Actor {
         Ok(reply)
     }
 
-    async fn listen(&mut self, log: &Log<'_>, uri: &str) -> Result<Reply, Stop> {
-        let (client, mut filled, mut watch) = (&self.connection.client, json!(uri), None);
-        self.fill_in(&mut filled);
+    async fn listen(&mut self, log: &EvidenceLog<'_>, uri: &str) -> Result<Reply, Stop> {
+        let client = &self.connection.client;
+        let mut filled = json!(uri);
+        let mut watch = None;
+        self.substitute_saved(&mut filled);
         log.note("sent", format_args!("subscriptions/listen {filled}"));
         let interest =
             Interest { uris: filled.as_str().map(String::from).into_iter().collect(), ..Interest::default() };
@@ -233,7 +240,7 @@ impl Actor {
             watch = Some(client.upstream().watch(client.peer(), interest).await?);
             Ok("{}".into())
         };
-        let reply = hear(log, open).await?;
+        let reply = record_reply(log, open).await?;
         if let Some(watch) = watch {
             require!(watch.declined.is_empty(), "the server declined the subscription");
             self.subscriptions.insert(uri.into(), self.inbox.follow(watch));
@@ -242,7 +249,7 @@ impl Actor {
     }
 
     /// Takes notifications of a kind until one is as the step expects.
-    async fn wait(&self, log: &Log<'_>, step: &Step, method: &str) -> Reply {
+    async fn wait(&self, log: &EvidenceLog<'_>, step: &Step, method: &str) -> Reply {
         loop {
             tokio::select! {
                 params = self.inbox.take(method) => {
@@ -261,17 +268,18 @@ impl Actor {
         }
     }
 
-    /// The reply is the task's state in either era, with its `result` once it has one.
-    async fn follow_task(&self, log: &Log<'_>, verb: TaskVerb) -> Result<Reply, Stop> {
+    /// Gets, awaits or cancels the latest task. In either era the reply is the task's state, with its `result` once it
+    /// has one.
+    async fn follow_task(&self, log: &EvidenceLog<'_>, verb: TaskVerb) -> Result<Reply, Stop> {
         let task = json!({"taskId": self.task});
         if verb == TaskVerb::Cancel {
-            return self.ask(log, "tasks/cancel", task).await;
+            return self.request(log, "tasks/cancel", task).await;
         }
         loop {
-            let mut reply = self.ask(log, "tasks/get", task.clone()).await?;
+            let mut reply = self.request(log, "tasks/get", task.clone()).await?;
             let Answer::Result(state) = &mut reply.answer else { return Ok(reply) };
             if state["status"] == "completed" && !self.connection.is_modern() {
-                state["result"] = self.ask(log, "tasks/result", task.clone()).await?.result()?.clone();
+                state["result"] = self.request(log, "tasks/result", task.clone()).await?.result()?.clone();
             }
             if verb == TaskVerb::Get || state["status"] != "working" {
                 return Ok(reply);

@@ -7,10 +7,10 @@ use super::manifest::BUILT_IN;
 use crate::check::{
     Group,
     connection::{Connection, name_of},
-    evidence::{Log, Stop, Verdict, none_of, require},
+    evidence::{EvidenceLog, Stop, Verdict, require, require_none},
     file::{DEFAULT_CLIENT, Outcome},
     judge::Reply,
-    run::{NOWHERE, Run},
+    run::{MISSING_NAME, Run},
     sample::samples,
 };
 
@@ -19,7 +19,7 @@ const TRIES: usize = 3;
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let mut groups = vec![era(run, DEFAULT_CLIENT).await];
-    if run.usual().is_ok_and(|connection| connection.is_modern()) {
+    if run.default_connection().is_ok_and(|connection| connection.is_modern()) {
         groups.push(era(run, "legacy").await);
     }
     groups
@@ -28,9 +28,9 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
 async fn era(run: &Run<'_>, client: &str) -> Group {
     let log = run.log();
     let opened = async {
-        let connection = run.shared(run.list.default_key(), client)?;
-        match connection.greet(run, &log).await? {
-            greeting if greeting.is(Outcome::Ok) => Ok((connection, greeting)),
+        let connection = run.connection(run.list.default_key(), client)?;
+        match connection.handshake(run, &log).await? {
+            handshake_reply if handshake_reply.is(Outcome::Ok) => Ok((connection, handshake_reply)),
             refusal if client == DEFAULT_CLIENT || refusal.is(Outcome::Denied) => {
                 Err(Stop::Failed(format!("got {refusal}")))
             }
@@ -38,9 +38,12 @@ async fn era(run: &Run<'_>, client: &str) -> Group {
         }
     };
     let opened = opened.await;
-    let open = || opened.as_ref().map_err(|stop| stop.blocks("the endpoint did not greet"));
+    let open = || opened.as_ref().map_err(|stop| stop.as_blocker("the endpoint did not greet"));
     let is_modern = open().is_ok_and(|(connection, _)| connection.is_modern());
-    let version = opened.as_ref().map_err(Stop::clone).and_then(|(_, greeting)| version(greeting.root(), is_modern));
+    let version = opened
+        .as_ref()
+        .map_err(Stop::clone)
+        .and_then(|(_, handshake_reply)| version(handshake_reply.root(), is_modern));
     let checks = vec![
         log.conclude("the protocol version is well formed", version),
         run.check("capabilities are declared", async |log| capabilities(run, log, open()?.1.root()).await).await,
@@ -55,14 +58,14 @@ async fn era(run: &Run<'_>, client: &str) -> Group {
     run.group(name, checks)
 }
 
-fn version(greeting: &Value, is_modern: bool) -> Verdict {
-    require!(!greeting.is_null(), "the endpoint does not implement server/discover");
-    let versions = match &greeting[if is_modern { "supportedVersions" } else { "protocolVersion" }] {
+fn version(handshake_reply: &Value, is_modern: bool) -> Verdict {
+    require!(!handshake_reply.is_null(), "the endpoint does not implement server/discover");
+    let versions = match &handshake_reply[if is_modern { "supportedVersions" } else { "protocolVersion" }] {
         Value::Array(versions) if is_modern && !versions.is_empty() => &versions[..],
         one => std::slice::from_ref(one),
     };
     let is_date = |text: &str| text.parse::<jiff::civil::Date>().is_ok_and(|date| date.to_string() == text);
-    none_of(
+    require_none(
         "a version is a date such as 2025-11-25, but it gave",
         versions.iter().filter(|it| !it.as_str().is_some_and(is_date)),
     )?;
@@ -72,9 +75,9 @@ fn version(greeting: &Value, is_modern: bool) -> Verdict {
     Ok(known.join(", "))
 }
 
-async fn capabilities(run: &Run<'_>, log: &Log<'_>, greeting: &Value) -> Verdict {
-    log.note("result", greeting);
-    let Some(declared) = greeting["capabilities"].as_object() else {
+async fn capabilities(run: &Run<'_>, log: &EvidenceLog<'_>, handshake_reply: &Value) -> Verdict {
+    log.note("result", handshake_reply);
+    let Some(declared) = handshake_reply["capabilities"].as_object() else {
         return Err(Stop::Failed("the greeting has no `capabilities`".into()));
     };
     let has_tools = run.tools().await.is_ok_and(|tools| !tools.items.is_empty());
@@ -83,15 +86,15 @@ async fn capabilities(run: &Run<'_>, log: &Log<'_>, greeting: &Value) -> Verdict
 }
 
 /// Calls a few tools that only read: the file's canaries, or else tools of our own choosing.
-async fn content(run: &Run<'_>, log: &Log<'_>, connection: &Connection) -> Verdict {
+async fn content(run: &Run<'_>, log: &EvidenceLog<'_>, connection: &Connection) -> Verdict {
     let mut calls = Vec::new();
     for (_, source) in run.list.sources.iter() {
-        if run.only_reads(&source.canary.call).await {
+        if run.is_read_only(&source.canary.call).await {
             calls.push((&*source.canary.call, source.canary.args.clone()));
         }
     }
-    let mut safe = run.reading(run.tools().await?).await;
-    if run.is_unasked_gateway().await {
+    let mut safe = run.read_only_tools(run.tools().await?).await;
+    if run.is_gateway_without_admin().await {
         safe.retain(|tool| name_of(tool) == BUILT_IN);
     }
     let made_up = samples(safe).into_iter().take(TRIES);
@@ -117,14 +120,14 @@ async fn content(run: &Run<'_>, log: &Log<'_>, connection: &Connection) -> Verdi
     Err(Stop::NotRun("no tool that was tried gave a result: name a canary under `sources`".into()))
 }
 
-async fn missing(run: &Run<'_>, log: &Log<'_>, connection: &Connection) -> Verdict {
+async fn missing(run: &Run<'_>, log: &EvidenceLog<'_>, connection: &Connection) -> Verdict {
     let named = run.list.compliance.missing_resource.clone();
     let uris = match &named {
         Some(uri) => vec![uri.clone()],
         None => absent_uris(run, log, connection).await?,
     };
     for uri in uris {
-        let reply = connection.ask(run, log, "resources/read", json!({"uri": uri})).await?;
+        let reply = connection.request(run, log, "resources/read", json!({"uri": uri})).await?;
         let exists = reply.root()["contents"].as_array().is_some_and(|contents| !contents.is_empty());
         // A template may answer to anything, and a grant may hide whatever it does not name.
         if named.is_some() || !(exists || reply.is(Outcome::Denied)) {
@@ -134,21 +137,22 @@ async fn missing(run: &Run<'_>, log: &Log<'_>, connection: &Connection) -> Verdi
     Err(Stop::Skipped("there is no missing resource to ask for".into()))
 }
 
-async fn absent_uris(run: &Run<'_>, log: &Log<'_>, connection: &Connection) -> Result<Vec<String>, Stop> {
+async fn absent_uris(run: &Run<'_>, log: &EvidenceLog<'_>, connection: &Connection) -> Result<Vec<String>, Stop> {
     let mut uris = Vec::new();
     if connection.client.describe().await.is_ok_and(|it| it.has(&["resources"])) {
         let resources = connection.list(run, log, ListKind::Resources).await?.items;
-        uris.extend(resources.iter().filter_map(|it| Some(format!("{}-{NOWHERE}", it["uri"].as_str()?))).take(1));
+        uris.extend(resources.iter().filter_map(|it| Some(format!("{}-{MISSING_NAME}", it["uri"].as_str()?))).take(1));
         // Many servers that have resources know nothing of templates.
         let templates = connection.list(run, log, ListKind::Templates).await.unwrap_or_default().items;
         let stems = templates.iter().filter_map(|it| it["uriTemplate"].as_str()?.split('{').next());
-        uris.extend(stems.map(|stem| format!("{stem}{NOWHERE}")).take(TRIES));
+        uris.extend(stems.map(|stem| format!("{stem}{MISSING_NAME}")).take(TRIES));
     }
-    run.going().map(|()| uris)
+    run.ensure_running().map(|()| uris)
 }
 
 fn code(reply: &Reply, is_modern: bool) -> Verdict {
-    let (old, new) = (rpc::RESOURCE_NOT_FOUND, rpc::INVALID_PARAMS);
+    let old = rpc::RESOURCE_NOT_FOUND;
+    let new = rpc::INVALID_PARAMS;
     if reply.is(Outcome::Code(old)) {
         require!(!is_modern, "got the old code {old}: the modern era uses {new}");
         return Ok(old.to_string());

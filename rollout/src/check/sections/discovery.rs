@@ -11,8 +11,8 @@ use upstream::ClientOptions;
 use super::manifest;
 use crate::check::{
     Group,
-    connection::{Connection, Listed, name_of},
-    evidence::{Log, Stop, Verdict, apart, none_of, require},
+    connection::{Connection, Listing, name_of},
+    evidence::{EvidenceLog, Stop, Verdict, require, require_none, run_blocking},
     file::DEFAULT_CLIENT,
     run::Run,
 };
@@ -20,11 +20,12 @@ use crate::check::{
 const LONGEST_NAME: usize = 128;
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
-    let (wanted, log) = (&run.list.discovery, run.log());
+    let wanted = &run.list.discovery;
+    let log = run.log();
     let again = list_again(run, &log).await;
     let both = async || {
         let first = run.tools().await?;
-        Ok::<_, Stop>((first, again.as_ref().map_err(|stop| stop.blocks("the second listing failed"))?))
+        Ok::<_, Stop>((first, again.as_ref().map_err(|stop| stop.as_blocker("the second listing failed"))?))
     };
     let stable = async { same_names(run.tools().await?, again.as_ref().map_err(Stop::clone)?) };
     let mut checks = vec![
@@ -40,7 +41,7 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
             .push(run.check("the named tools are listed", async |_| present(run.tools().await?, &wanted.tools)).await);
     }
     if let Some(lock) = &wanted.manifest {
-        let compare = async |log: &Log<'_>| manifest::compare(run, log, &run.list.path(lock)).await;
+        let compare = async |log: &EvidenceLog<'_>| manifest::compare(run, log, &run.list.path(lock)).await;
         checks.push(run.check(format_args!("the tools are those of {}", lock.display()), compare).await);
     }
     let read_only = wanted.read_only_keys.iter().map(async |key| {
@@ -51,7 +52,7 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
     vec![run.group("Tools", checks)]
 }
 
-async fn list_again(run: &Run<'_>, log: &Log<'_>) -> Result<Listed, Stop> {
+async fn list_again(run: &Run<'_>, log: &EvidenceLog<'_>) -> Result<Listing, Stop> {
     run.tools().await?;
     let connection = Connection::new(run, run.list.default_key(), DEFAULT_CLIENT, ClientOptions::default())?;
     let listed = connection.list(run, log, ListKind::Tools).await;
@@ -59,32 +60,32 @@ async fn list_again(run: &Run<'_>, log: &Log<'_>) -> Result<Listed, Stop> {
     listed
 }
 
-fn names(tools: &Listed) -> Verdict {
+fn names(tools: &Listing) -> Verdict {
     let is_valid = |name: &&str| {
         (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
     };
     let invalid = tools.names().filter(|name| !is_valid(name)).map(|name| format!("{name:?}"));
-    none_of("a name is 1 to 128 of A-Z a-z 0-9 _ - . unlike", invalid)?;
+    require_none("a name is 1 to 128 of A-Z a-z 0-9 _ - . unlike", invalid)?;
     let mut seen = HashSet::new();
-    none_of("listed twice", tools.names().filter(|name| !seen.insert(*name)))?;
+    require_none("listed twice", tools.names().filter(|name| !seen.insert(*name)))?;
     Ok(String::new())
 }
 
-fn same_names(first: &Listed, second: &Listed) -> Verdict {
+fn same_names(first: &Listing, second: &Listing) -> Verdict {
     let [first, second] = [first, second].map(|listed| listed.names().collect::<BTreeSet<_>>());
-    none_of("listed only one time in two", first.symmetric_difference(&second))?;
+    require_none("listed only one time in two", first.symmetric_difference(&second))?;
     Ok(String::new())
 }
 
-fn same_order((first, second): (&Listed, &Listed)) -> Verdict {
+fn same_order((first, second): (&Listing, &Listing)) -> Verdict {
     match first.names().zip(second.names()).find(|(first, second)| first != second) {
         Some((first, second)) => Err(Stop::Failed(format!("{second} came where {first} had been"))),
         None => Ok(String::new()),
     }
 }
 
-async fn schemas(tools: &Listed) -> Verdict {
-    let flaw = |tool: &Value| {
+async fn schemas(tools: &Listing) -> Verdict {
+    let schema_error = |tool: &Value| {
         if tool["inputSchema"]["type"] != "object" {
             return Some(format!("{}: inputSchema must have the type \"object\"", name_of(tool)));
         }
@@ -94,21 +95,21 @@ async fn schemas(tools: &Listed) -> Verdict {
         })
     };
     let tools = tools.items.clone();
-    apart(move || none_of("not valid", tools.iter().filter_map(flaw))).await?;
+    run_blocking(move || require_none("not valid", tools.iter().filter_map(schema_error))).await?;
     Ok(String::new())
 }
 
-fn present(tools: &Listed, wanted: &[String]) -> Verdict {
+fn present(tools: &Listing, wanted: &[String]) -> Verdict {
     let listed: HashSet<_> = tools.names().collect();
-    none_of("not listed", wanted.iter().filter(|name| !listed.contains(name.as_str())))?;
+    require_none("not listed", wanted.iter().filter(|name| !listed.contains(name.as_str())))?;
     Ok(String::new())
 }
 
-async fn no_writes(run: &Run<'_>, log: &Log<'_>, key: &str) -> Verdict {
-    let listed = run.shared(key, DEFAULT_CLIENT)?.list(run, log, ListKind::Tools).await?;
-    let reads = run.reading(&listed).await.into_iter().map(name_of);
+async fn no_writes(run: &Run<'_>, log: &EvidenceLog<'_>, key: &str) -> Verdict {
+    let listed = run.connection(key, DEFAULT_CLIENT)?.list(run, log, ListKind::Tools).await?;
+    let reads = run.read_only_tools(&listed).await.into_iter().map(name_of);
     let reads: HashSet<_> = reads.chain(run.list.discovery.read_tools.iter().map(String::as_str)).collect();
-    none_of("it sees", listed.names().filter(|name| !reads.contains(name)))?;
+    require_none("it sees", listed.names().filter(|name| !reads.contains(name)))?;
     require!(!listed.items.is_empty(), "it sees no tool at all");
     Ok(format!("tools: {}", listed.items.len()))
 }

@@ -7,20 +7,20 @@ use config::format_duration;
 use futures_util::future::join_all;
 use policy::{FaultId, FaultKind, FaultSpec};
 
-use super::sources::{good_call, no_stack_trace};
+use super::sources::{call_as_expected, no_stack_trace};
 use crate::check::{
     Check, Group,
     connection::call_params,
-    evidence::{Log, Stop, Verdict, millis, require},
+    evidence::{EvidenceLog, Stop, Verdict, millis, require},
     file::{Call, DEFAULT_CLIENT, Drill, Outcome},
     judge::Reply,
     run::{Run, unavailable, within},
 };
 
 /// A fault outlives its drill by this much if we die without the chance to remove it.
-const GRACE: Duration = Duration::from_secs(5);
-/// For adding or removing a fault, however short the file's timeout.
-const ADMIN_PATIENCE: Duration = Duration::from_secs(10);
+const TTL_MARGIN: Duration = Duration::from_secs(5);
+/// The time allowed for adding or removing a fault, however short the file's timeout is.
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let drilled = |name: &&str| run.list.drills.iter().any(|drill| drill.source.value == *name);
@@ -28,16 +28,16 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let baselines =
         join_all(sources.map(async |(name, it)| (&*name.value, &it.canary, baseline(run, &it.canary).await))).await;
     // One at a time, since each needs the other sources to be well. Only the waits for audit rows overlap.
-    let mut held = Vec::new();
+    let mut finished = Vec::new();
     for drill in &run.list.drills {
         if let Some((_, canary, row)) = baselines.iter().find(|(name, ..)| *name == drill.source.value) {
-            held.push((drill, Stage { run, drill, canary }.hold(row).await));
+            finished.push((drill, DrillRun { run, drill, canary }.execute(row).await));
         }
     }
-    let groups = held.into_iter().map(async |(drill, (mut checks, reply))| {
+    let groups = finished.into_iter().map(async |(drill, (mut checks, reply))| {
         let kind = drill.fault.value.kind;
-        let recorded = async |log: &Log<'_>| {
-            recorded(run, log, kind, reply.as_ref().map_err(|it| it.blocks("the call was not answered"))?).await
+        let recorded = async |log: &EvidenceLog<'_>| {
+            recorded(run, log, kind, reply.as_ref().map_err(|it| it.as_blocker("the call was not answered"))?).await
         };
         checks.push(run.check("the audit row names the fault", recorded).await);
         run.group(format_args!("{kind} on {}", drill.source.value), checks)
@@ -47,36 +47,40 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
 
 /// The row of a canary that works, which tells how the gateway names its key and its upstream.
 async fn baseline(run: &Run<'_>, canary: &Call) -> Result<Row, Stop> {
-    let (log, admin) = (run.log(), run.admin()?);
-    let status = run.bounded(run.timeout(), admin.status()).await.map_err(|stop| stop.blocks("the admin API"))?;
+    let log = run.log();
+    let admin = run.admin()?;
+    let status = run.bounded(run.timeout(), admin.status()).await.map_err(|stop| stop.as_blocker("the admin API"))?;
     if !status.map_err(unavailable)?.chaos {
         return Err(Stop::NotRun("chaos mode is off: set `enabled = true` under [chaos]".into()));
     }
-    let reply =
-        good_call(run, &log, canary).await.map_err(|stop| stop.blocks("the canary fails even without a fault"))?;
-    run.row(&log, &reply).await.map_err(|stop| stop.blocks("the admin API may be another gateway's"))
+    let reply = call_as_expected(run, &log, canary)
+        .await
+        .map_err(|stop| stop.as_blocker("the canary fails even without a fault"))?;
+    run.row(&log, &reply).await.map_err(|stop| stop.as_blocker("the admin API may be another gateway's"))
 }
 
-struct Stage<'a> {
+struct DrillRun<'a> {
     run: &'a Run<'a>,
     drill: &'a Drill,
     canary: &'a Call,
 }
 
-impl Stage<'_> {
-    /// Returns the checks so far, and the reply under the fault. Nothing between adding and removing returns early.
-    async fn hold(&self, baseline: &Result<Row, Stop>) -> (Vec<Check>, Result<Reply, Stop>) {
-        let (run, log) = (self.run, self.run.log());
+impl DrillRun<'_> {
+    /// Adds the fault, calls the canary and removes the fault. Returns the checks so far, and the reply under the
+    /// fault. Nothing between adding and removing returns early.
+    async fn execute(&self, baseline: &Result<Row, Stop>) -> (Vec<Check>, Result<Reply, Stop>) {
+        let run = self.run;
+        let log = self.run.log();
         let fault = self.inject(&log, baseline).await;
         let live = || fault.as_ref().map_err(Stop::clone);
         let (reply, others) = tokio::join!(
-            async { self.strike(&log, live()?).await },
+            async { self.call_under_fault(&log, live()?).await },
             run.check("other sources keep working", async |log| {
                 live()?;
                 self.others(log).await
             })
         );
-        let seen = reply.as_ref().map_err(|stop| stop.blocks("the call was not answered"));
+        let seen = reply.as_ref().map_err(|stop| stop.as_blocker("the call was not answered"));
         let visible = log.conclude("the caller sees what it should", seen.and_then(|reply| self.visible(reply)));
         let took = reply.as_ref().map(|reply| format!("{} ms", millis(reply.took))).map_err(Stop::clone);
         let in_time =
@@ -90,8 +94,8 @@ impl Stage<'_> {
         self.drill.within.map_or(self.run.timeout(), |time| time.0)
     }
 
-    async fn inject(&self, log: &Log<'_>, baseline: &Result<Row, Stop>) -> Result<FaultId, Stop> {
-        self.run.going()?;
+    async fn inject(&self, log: &EvidenceLog<'_>, baseline: &Result<Row, Stop>) -> Result<FaultId, Stop> {
+        self.run.ensure_running()?;
         let row = baseline.as_ref().map_err(Stop::clone)?;
         let exactly = |name: &Option<String>, lack: &str| {
             name.as_deref().map(|name| Some(globset::escape(name))).ok_or_else(|| Stop::NotRun(lack.into()))
@@ -100,52 +104,53 @@ impl Stage<'_> {
             key: exactly(&row.key, "the canary has no key, so the fault would strike every caller")?,
             upstream: exactly(&row.upstream, "the canary reaches no upstream")?,
             tool: exactly(&row.tool, "the canary names no tool")?,
-            ttl: Some(self.limit().max(self.run.timeout()) + GRACE),
+            ttl: Some(self.limit().max(self.run.timeout()) + TTL_MARGIN),
             ..self.drill.fault.value.0.clone()
         };
-        // An interrupt waits for this, or a fault could stay whose id we never heard.
-        let added = within(ADMIN_PATIENCE, self.run.admin()?.add_fault(&spec)).await;
-        let fault = added.map_err(|stop| stop.blocks("the admin API"))?.map_err(unavailable)?;
+        // An interrupt must not cut this short, or a fault could be added whose id we never learn, and so cannot
+        // remove.
+        let added = within(ADMIN_TIMEOUT, self.run.admin()?.add_fault(&spec)).await;
+        let fault = added.map_err(|stop| stop.as_blocker("the admin API"))?.map_err(unavailable)?;
         log.note("fault", format_args!("added {} {}", fault.id, serde_json::json!(spec)));
         Ok(fault.id)
     }
 
-    async fn strike(&self, log: &Log<'_>, _live: &FaultId) -> Result<Reply, Stop> {
-        let connection = self.run.shared(self.run.list.key_or_default(&self.canary.key), DEFAULT_CLIENT)?;
+    async fn call_under_fault(&self, log: &EvidenceLog<'_>, _live: &FaultId) -> Result<Reply, Stop> {
+        let connection = self.run.connection(self.run.list.key_or_default(&self.canary.key), DEFAULT_CLIENT)?;
         let params = call_params(&self.canary.call, &self.canary.args);
         self.run.bounded(self.limit(), connection.exchange(log, "tools/call", params, &mut ())).await?
     }
 
     fn visible(&self, reply: &Reply) -> Verdict {
-        reply.judge(&self.drill.expect, usual_outcome(&self.drill.fault.value))?;
+        reply.judge(&self.drill.expect, default_outcome(&self.drill.fault.value))?;
         no_stack_trace(reply).map(|()| reply.to_string())
     }
 
-    async fn others(&self, log: &Log<'_>) -> Verdict {
+    async fn others(&self, log: &EvidenceLog<'_>) -> Verdict {
         let others: Vec<_> =
             self.run.list.sources.iter().filter(|(name, _)| name.value != self.drill.source.value).collect();
         if others.is_empty() {
             return Err(Stop::Skipped("there is no other source".into()));
         }
-        let replies = join_all(others.iter().map(|(_, source)| good_call(self.run, log, &source.canary))).await;
+        let replies = join_all(others.iter().map(|(_, source)| call_as_expected(self.run, log, &source.canary))).await;
         for ((name, _), reply) in others.iter().zip(replies) {
-            self.run.going()?;
+            self.run.ensure_running()?;
             reply.map_err(|stop| Stop::Failed(format!("{}: {}", name.value, stop.why())))?;
         }
         Ok(others.iter().map(|(name, _)| &*name.value).collect::<Vec<_>>().join(", "))
     }
 
-    async fn recover(&self, log: &Log<'_>, fault: &FaultId) -> Verdict {
-        let removed = within(ADMIN_PATIENCE, self.run.admin()?.remove_fault(fault)).await;
+    async fn recover(&self, log: &EvidenceLog<'_>, fault: &FaultId) -> Verdict {
+        let removed = within(ADMIN_TIMEOUT, self.run.admin()?.remove_fault(fault)).await;
         if let Err(stop) = removed.and_then(|outcome| outcome.map_err(unavailable)) {
             return Err(Stop::Failed(format!("the fault {fault} stays until it expires: {}", stop.why())));
         }
         log.note("fault", format_args!("removed {fault}"));
-        good_call(self.run, log, self.canary).await.map(|reply| reply.to_string())
+        call_as_expected(self.run, log, self.canary).await.map(|reply| reply.to_string())
     }
 }
 
-async fn recorded(run: &Run<'_>, log: &Log<'_>, kind: FaultKind, reply: &Reply) -> Verdict {
+async fn recorded(run: &Run<'_>, log: &EvidenceLog<'_>, kind: FaultKind, reply: &Reply) -> Verdict {
     let row = run.row(log, reply).await?;
     require!(
         row.fault.as_deref() == Some(kind.as_str()),
@@ -157,7 +162,7 @@ async fn recorded(run: &Run<'_>, log: &Log<'_>, kind: FaultKind, reply: &Reply) 
     Ok(format!("{}: {}", row.id, row.reason.unwrap_or(row.outcome)))
 }
 
-fn usual_outcome(fault: &FaultSpec) -> Outcome {
+fn default_outcome(fault: &FaultSpec) -> Outcome {
     Outcome::Reason(match (fault.kind, fault.status) {
         (FaultKind::Latency | FaultKind::SlowStream | FaultKind::ForgetSession, _) => return Outcome::Ok,
         (FaultKind::ToolError, _) => return Outcome::ToolError,

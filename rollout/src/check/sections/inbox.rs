@@ -11,7 +11,7 @@ use upstream::{Event, Handler, Watch};
 
 use crate::check::file::Answers;
 
-/// Beyond this, the oldest notification makes room.
+/// The most notifications kept. Beyond this, the oldest is dropped.
 const MAX_KEPT: usize = 10_000;
 
 #[derive(Clone)]
@@ -19,14 +19,14 @@ pub struct Inbox(Arc<Shared>);
 
 struct Shared {
     answers: Answers,
-    /// Each one's method and `params`.
-    kept: Mutex<VecDeque<(String, Value)>>,
-    filled: Notify,
+    /// The method and `params` of each notification that no step has taken yet.
+    notifications: Mutex<VecDeque<(String, Value)>>,
+    arrived: Notify,
 }
 
 impl Inbox {
     pub fn new(answers: Answers) -> Self {
-        Self(Arc::new(Shared { answers, kept: Mutex::default(), filled: Notify::new() }))
+        Self(Arc::new(Shared { answers, notifications: Mutex::default(), arrived: Notify::new() }))
     }
 
     pub fn capabilities(&self, follows_tasks: bool) -> String {
@@ -46,12 +46,12 @@ impl Inbox {
     }
 
     pub fn push(&self, method: &str, params: Value) {
-        let mut kept = self.0.kept.lock();
-        if kept.len() >= MAX_KEPT {
-            kept.pop_front();
+        let mut notifications = self.0.notifications.lock();
+        if notifications.len() >= MAX_KEPT {
+            notifications.pop_front();
         }
-        kept.push_back((method.into(), params));
-        self.0.filled.notify_one();
+        notifications.push_back((method.into(), params));
+        self.0.arrived.notify_one();
     }
 
     /// Waits for the next notification of a kind, and takes its `params`. Cancel-safe.
@@ -60,17 +60,17 @@ impl Inbox {
             if let Some(params) = self.try_take(method) {
                 return params;
             }
-            self.0.filled.notified().await;
+            self.0.arrived.notified().await;
         }
     }
 
     fn try_take(&self, method: &str) -> Option<Value> {
-        let mut kept = self.0.kept.lock();
-        let place = kept.iter().position(|(other, _)| other == method)?;
-        kept.remove(place).map(|(_, params)| params)
+        let mut notifications = self.0.notifications.lock();
+        let place = notifications.iter().position(|(other, _)| other == method)?;
+        notifications.remove(place).map(|(_, params)| params)
     }
 
-    /// Takes in what comes outside any request, until the handle is dropped.
+    /// Receives what the server sends outside any request, until the handle is dropped.
     pub fn follow(&self, mut watch: Watch) -> AbortOnDropHandle<()> {
         let mut inbox = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {

@@ -6,12 +6,12 @@ use mcp::{Document, Edits, ListKind, json};
 use policy::manifest::{self, Change, Detail, Manifest, Severity, Tool};
 
 use crate::check::{
-    connection::{Listed, name_of},
-    evidence::{Log, Stop, Verdict, apart, none_of},
+    connection::{Listing, name_of},
+    evidence::{EvidenceLog, Stop, Verdict, require_none, run_blocking},
     run::Run,
 };
 
-/// The gateway's own, which no lock lists.
+/// The gateway's built-in tool, which no lock lists.
 pub const BUILT_IN: &str = "list_toolsets";
 
 /// The upstream that a name on a gateway's `/mcp` belongs to, and the rest of the name.
@@ -19,9 +19,10 @@ pub fn split(name: &str) -> (&str, &str) {
     name.split_once("__").filter(|(_, rest)| !rest.is_empty()).unwrap_or(("", name))
 }
 
-pub async fn scan(listed: &Listed, log: &Log<'_>) -> Verdict {
+/// Scans the definitions for poisoning. Medium findings are only noted; a high one fails the check.
+pub async fn scan(listed: &Listing, log: &EvidenceLog<'_>) -> Verdict {
     let items = listed.items.clone();
-    let scanned = apart(move || {
+    let scanned = run_blocking(move || {
         let mut tools = Vec::new();
         for item in &items {
             let (upstream, name) = split(name_of(item));
@@ -32,29 +33,32 @@ pub async fn scan(listed: &Listed, log: &Log<'_>) -> Verdict {
     let findings = scanned.await?;
     let mut high = Vec::new();
     for finding in findings.iter().filter(|finding| finding.sign.severity > Severity::Low) {
-        let (sign, prefix) = (&finding.sign, if finding.upstream.is_empty() { "" } else { "__" });
+        let sign = &finding.sign;
+        let prefix = if finding.upstream.is_empty() { "" } else { "__" };
         let tool = [&finding.upstream, prefix, &finding.tool].concat();
         let severity = sign.severity.as_str();
         log.note("found", format_args!("{severity}: {tool}: {} {}: {}", finding.path, sign.message, sign.excerpt));
         high.extend((sign.severity == Severity::High).then(|| format!("{tool} ({})", sign.kind.as_str())));
     }
-    none_of("high findings", high).map(|()| String::new())
+    require_none("high findings", high).map(|()| String::new())
 }
 
-pub async fn compare(run: &Run<'_>, log: &Log<'_>, path: &Path) -> Verdict {
+/// Fails unless the listed tools are those of the lock at `path`.
+pub async fn compare(run: &Run<'_>, log: &EvidenceLog<'_>, path: &Path) -> Verdict {
     let lock = config::read_text(path).map_err(|error| error.to_string());
     let lock = lock.and_then(|text| Manifest::parse(&text).map_err(|error| error.to_string()));
     let lock = lock.map_err(|why| Stop::NotRun(format!("{} cannot be read: {why}", path.display())))?;
-    // In the server's own bytes, since a number that is written another way counts as a change.
-    let listing = run.bounded(run.timeout(), run.usual()?.client.list(ListKind::Tools)).await?;
+    // The list is fetched again as raw text, since a number that is written another way counts as a change.
+    let listing = run.bounded(run.timeout(), run.default_connection()?.client.list(ListKind::Tools)).await?;
     let listing = listing.map_err(|failure| Stop::NotRun(format!("the tools could not be listed: {failure}")))?;
     let name = |definition: &str| Some(Document::shallow(definition).ok()?.root().text_of("name")?.into_owned());
     let mut listed: HashMap<_, _> = listing.items.iter().filter_map(|it| Some((name(it.get())?, it.get()))).collect();
     let is_gateway = listed.remove(BUILT_IN).is_some();
     // One server's tools have no prefix, and are compared with the upstream that is most like it.
-    let likeness = |upstream: &&str| lock.tools_of(upstream).filter(|tool| listed.contains_key(tool.name())).count();
-    let only = lock.upstreams().max_by_key(likeness).filter(|_| !is_gateway);
-    let (mut changes, mut unlisted) = (Vec::new(), Vec::new());
+    let overlap = |upstream: &&str| lock.tools_of(upstream).filter(|tool| listed.contains_key(tool.name())).count();
+    let only = lock.upstreams().max_by_key(overlap).filter(|_| !is_gateway);
+    let mut changes = Vec::new();
+    let mut unlisted = Vec::new();
     for (upstream, approved) in lock.tools().filter(|(upstream, _)| only.is_none_or(|only| only == *upstream)) {
         let exposed = policy::exposed_name(upstream, &Default::default(), approved.name());
         match listed.remove(if is_gateway { &*exposed } else { approved.name() }) {
@@ -80,7 +84,7 @@ pub async fn compare(run: &Run<'_>, log: &Log<'_>, path: &Path) -> Verdict {
         log.note("found", format_args!("{}: {} {} {}", detail.grade.as_str(), change.tool, detail.path, detail.what));
     }
     let told = |it: &Change| format!("{}/{} {} ({})", it.upstream, it.tool, it.status.as_str(), it.grade.as_str());
-    none_of("not as approved", changes.iter().map(told)).map(|()| String::new())
+    require_none("not as approved", changes.iter().map(told)).map(|()| String::new())
 }
 
 fn change(upstream: &str, approved: &Tool, definition: &str) -> Result<Option<Change>, Stop> {
@@ -96,7 +100,8 @@ fn change(upstream: &str, approved: &Tool, definition: &str) -> Result<Option<Ch
 /// A definition under its upstream's own name for it.
 fn named(definition: &str, name: &str) -> Result<Tool, Stop> {
     let unreadable = |why: String| Stop::Failed(format!("the definition of {name:?} cannot be read: {why}"));
-    let (document, mut edits) = (Document::shallow(definition).map_err(|it| unreadable(it.to_string()))?, Edits::new());
+    let document = Document::shallow(definition).map_err(|it| unreadable(it.to_string()))?;
+    let mut edits = Edits::new();
     edits.set(document.root(), "name", json::quote(name));
     Tool::parse(&edits.apply(document.root())).map_err(|it| unreadable(it.to_string()))
 }

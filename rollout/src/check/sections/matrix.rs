@@ -1,4 +1,4 @@
-//! Keys by clients by calls.
+//! The access matrix: makes each call with each key and each client profile.
 
 use futures_util::{StreamExt, stream};
 
@@ -8,7 +8,7 @@ use crate::check::{
     run::Run,
 };
 
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let matrix = &run.list.matrix;
@@ -18,20 +18,21 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
     }
     let mut groups = Vec::new();
     for row in &matrix.calls {
-        // Writes that are meant to run take turns.
-        let (reads, turn) = (run.only_reads(&row.call.value).await, tokio::sync::Mutex::new(()));
+        // Writes that are expected to reach the server run one at a time.
+        let reads = run.is_read_only(&row.call.value).await;
+        let write_lock = tokio::sync::Mutex::new(());
         let cell = async |key: &str, client: &str, expect: &Expect| {
             let runs = matches!(expect.outcome, None | Some(Outcome::Ok | Outcome::ToolError));
-            let _turn = if runs && !reads { Some(turn.lock().await) } else { None };
+            let _guard = if runs && !reads { Some(write_lock.lock().await) } else { None };
             let MatrixCall { call, args, .. } = row;
             run.check(format_args!("{key} as {client}"), async |log| {
-                run.shared(key, client)?.call(run, log, &call.value, args).await?.judge(expect, Outcome::Ok)
+                run.connection(key, client)?.call(run, log, &call.value, args).await?.judge(expect, Outcome::Ok)
             })
             .await
         };
         let cells = row.expect.iter().flat_map(|(key, expect)| clients.iter().map(move |client| (key, client, expect)));
         let checks = stream::iter(cells).map(|(key, client, expect)| cell(&key.value, client, expect));
-        groups.push(run.group(&row.call.value, checks.buffered(AT_ONCE).collect().await));
+        groups.push(run.group(&row.call.value, checks.buffered(CONCURRENCY).collect().await));
     }
     groups
 }

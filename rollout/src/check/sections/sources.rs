@@ -9,7 +9,7 @@ use regex::Regex;
 
 use crate::check::{
     Check, Group,
-    evidence::{Log, Stop, Verdict, millis, require},
+    evidence::{EvidenceLog, Stop, Verdict, millis, require},
     file::{Budget, Call, DEFAULT_CLIENT, Outcome, Source},
     judge::Reply,
     run::Run,
@@ -17,7 +17,7 @@ use crate::check::{
 
 /// A canary that only reads is timed by the median of this many calls, so that one cold start fails no budget.
 const TIMINGS: usize = 3;
-/// Less than this tells a model nothing.
+/// An error text shorter than this tells a model nothing.
 const SHORTEST_ERROR: usize = 10;
 
 /// A frame or a crash report, as Python, JavaScript, Java, .NET, Go, Rust, Ruby and PHP print them.
@@ -61,17 +61,17 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
 }
 
 /// Makes a call that must go as the file says.
-pub(super) async fn good_call(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Result<Reply, Stop> {
+pub(super) async fn call_as_expected(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Result<Reply, Stop> {
     let reply = run.call(log, call).await?;
     reply.judge(&call.expect, Outcome::Ok).map(|_| reply)
 }
 
-async fn canary(run: &Run<'_>, log: &Log<'_>, source: &Source) -> Result<Reply, Stop> {
+async fn canary(run: &Run<'_>, log: &EvidenceLog<'_>, source: &Source) -> Result<Reply, Stop> {
     let Budget { client, gateway, upstream } = source.budget;
-    let repeats = client.or(gateway).or(upstream).is_some() && run.only_reads(&source.canary.call).await;
+    let repeats = client.or(gateway).or(upstream).is_some() && run.is_read_only(&source.canary.call).await;
     let mut replies = Vec::new();
     for _ in 0..if repeats { TIMINGS } else { 1 } {
-        replies.push(good_call(run, log, &source.canary).await?);
+        replies.push(call_as_expected(run, log, &source.canary).await?);
     }
     replies.sort_by_key(|reply| reply.took);
     Ok(replies.swap_remove(replies.len() / 2))
@@ -82,8 +82,8 @@ async fn timing(run: &Run<'_>, budget: &Budget, reply: Result<Reply, Stop>) -> V
     for (whose, limit) in [("client", budget.client), ("gateway", budget.gateway), ("upstream", budget.upstream)] {
         let Some(limit) = limit else { continue };
         let name = format!("{whose} time is within {}", format_duration(limit.0));
-        let measure = async |log: &Log<'_>| {
-            let reply = reply.as_ref().map_err(|stop| stop.blocks("the canary failed"))?;
+        let measure = async |log: &EvidenceLog<'_>| {
+            let reply = reply.as_ref().map_err(|stop| stop.as_blocker("the canary failed"))?;
             let took = match whose {
                 "client" => Some(reply.took),
                 "gateway" => run.row(log, reply).await?.gateway_us.map(Duration::from_micros),
@@ -98,11 +98,11 @@ async fn timing(run: &Run<'_>, budget: &Budget, reply: Result<Reply, Stop>) -> V
     checks
 }
 
-async fn denied(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
+async fn denied(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict {
     let reply = run.call(log, call).await?;
     let seen = reply.judge(&call.expect, Outcome::Denied)?;
     no_stack_trace(&reply)?;
-    // Only a gateway of ours names a row.
+    // Only a toolweir gateway names an audit row in its refusal, and only its admin API can show the row.
     if run.admin().is_err() || reply.root()["data"]["audit_id"].is_null() {
         return Ok(seen);
     }
@@ -111,13 +111,13 @@ async fn denied(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
     Ok(format!("{seen}, and so recorded"))
 }
 
-async fn malformed(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
+async fn malformed(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict {
     let reply = run.call(log, call).await?;
     explains(&reply, call)?;
     // Most servers answer an unknown name as they do bad arguments.
-    let connection = run.shared(run.list.key_or_default(&call.key), DEFAULT_CLIENT)?;
+    let connection = run.connection(run.list.key_or_default(&call.key), DEFAULT_CLIENT)?;
     let tools = connection.list(run, &run.log(), ListKind::Tools).await;
-    let tools = tools.map_err(|stop| stop.blocks("the tools could not be listed"))?;
+    let tools = tools.map_err(|stop| stop.as_blocker("the tools could not be listed"))?;
     require!(tools.names().any(|name| name == call.call), "no tool of that name is listed");
     Ok(reply.to_string())
 }

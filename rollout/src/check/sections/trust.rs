@@ -1,12 +1,12 @@
-//! Whether a tool's result gives orders to whoever reads it.
+//! Whether a tool's result holds instructions for the model that reads it: prompt injection.
 
 use policy::manifest::{Severity, Threat, scan_text};
 use serde_json::Value;
 
-use super::{manifest::split, sources::good_call};
+use super::{manifest::split, sources::call_as_expected};
 use crate::check::{
     Group,
-    evidence::{Log, Verdict, none_of},
+    evidence::{EvidenceLog, Verdict, require_none},
     file::Call,
     run::Run,
 };
@@ -20,23 +20,24 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
     if checks.is_empty() { Vec::new() } else { vec![run.group("Results", checks)] }
 }
 
-async fn inspect(run: &Run<'_>, log: &Log<'_>, call: &Call) -> Verdict {
-    let reply = good_call(run, log, call).await?;
+async fn inspect(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict {
+    let reply = call_as_expected(run, log, call).await?;
     let foreign = run.tools().await?.names().filter(|name| split(name).0 != split(&call.call).0);
     let foreign: Vec<_> = foreign.flat_map(|name| [name, split(name).1]).collect();
-    let (mut values, mut orders) = (vec![reply.root()], Vec::new());
+    let mut values = vec![reply.root()];
+    let mut findings = Vec::new();
     while let Some(value) = values.pop() {
         match value {
             Value::Array(items) => values.extend(items),
             Value::Object(members) => {
-                orders.extend(members.keys().flat_map(|name| scan_text(name, &foreign)));
+                findings.extend(members.keys().flat_map(|name| scan_text(name, &foreign)));
                 values.extend(members.values());
             }
-            Value::String(text) => orders.extend(scan_text(text, &foreign)),
+            Value::String(text) => findings.extend(scan_text(text, &foreign)),
             _ => {}
         }
     }
-    orders.retain(|sign| sign.severity == Severity::High && sign.kind != Threat::Credential);
-    orders.iter().for_each(|sign| log.note("found", format_args!("{}: {}", sign.kind.as_str(), sign.excerpt)));
-    none_of("the result", orders.iter().map(|sign| &sign.message)).map(|()| String::new())
+    findings.retain(|sign| sign.severity == Severity::High && sign.kind != Threat::Credential);
+    findings.iter().for_each(|sign| log.note("found", format_args!("{}: {}", sign.kind.as_str(), sign.excerpt)));
+    require_none("the result", findings.iter().map(|sign| &sign.message)).map(|()| String::new())
 }
