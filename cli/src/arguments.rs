@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-/// A JSON object, `@FILE` that holds one, or `-` for standard input. Its bytes are kept.
+/// Reads a JSON object, `@FILE` that holds one, or `-` for standard input. The JSON keeps its bytes.
 pub fn parse(given: &str) -> Result<Box<RawValue>, String> {
     let text = match (given, given.strip_prefix('@')) {
         ("-" | "@-", _) => std::io::read_to_string(std::io::stdin()),

@@ -35,12 +35,12 @@ impl AdminArgs {
         let url = endpoints(&path)?.admin;
         let token = match &self.token_file {
             Some(file) => read_secret(file)?,
-            None => own_token(&path).or_else(|error| variable(TOKEN_VARIABLE).ok_or(error))?,
+            None => configured_token(&path).or_else(|error| variable(TOKEN_VARIABLE).ok_or(error))?,
         };
         Ok(Client::new(&url, &token)?)
     }
 
-    /// The configuration's own token is never sent to `--admin-url`.
+    /// A client of `--admin-url`, if that is given. The configuration's own token is never sent there.
     pub fn remote(&self) -> anyhow::Result<Option<Client>> {
         let Some(url) = self.admin_url.as_deref().filter(|url| !url.is_empty()) else { return Ok(None) };
         let token = secret(self.token_file.as_deref(), TOKEN_VARIABLE)?;
@@ -50,7 +50,7 @@ impl AdminArgs {
     }
 }
 
-/// Works while the file is invalid, as does the gateway.
+/// The addresses of the gateway that runs on this configuration. Like that gateway, it works while the file is invalid.
 pub fn endpoints(config_path: &Path) -> anyhow::Result<Endpoints> {
     let data_dir = Salvage::read(config_path)?.data_dir()?;
     let found = Endpoints::find(&data_dir).with_context(|| format!("cannot read {}", data_dir.display()))?;
@@ -58,7 +58,7 @@ pub fn endpoints(config_path: &Path) -> anyhow::Result<Endpoints> {
 }
 
 /// The MCP endpoint of the gateway that runs on the configuration.
-pub fn own_url(global: &Global) -> anyhow::Result<String> {
+pub fn local_gateway_url(global: &Global) -> anyhow::Result<String> {
     let path = global.config_path()?;
     let bound = endpoints(&path)?.mcp;
     // A certificate is for the public name, and seldom for the address.
@@ -66,17 +66,18 @@ pub fn own_url(global: &Global) -> anyhow::Result<String> {
     Ok(bound.starts_with("https:").then(public).flatten().map_or(bound, |url| url.to_string()))
 }
 
-fn own_token(config_path: &Path) -> anyhow::Result<Secret> {
+fn configured_token(config_path: &Path) -> anyhow::Result<Secret> {
     let invalid = match Config::load_without_upstream_secrets(config_path) {
         Ok(config) => return Ok(config.admin_token()?),
         Err(invalid) => invalid,
     };
-    // A bad edit must not stand between an operator and `fault clear`.
+    // The file is invalid, so fall back on the token in `data_dir`: a bad edit must not keep an operator from `fault
+    // clear`.
     let server = config::Server { data_dir: Salvage::read(config_path)?.data_dir()?, ..Default::default() };
     read_secret(&Config { server, ..Config::default() }.admin_token_path()).map_err(|_| invalid.into())
 }
 
-/// What `file` holds, or without one what the variable holds.
+/// Reads a secret from `file`, or without one from the variable `name`.
 pub fn secret(file: Option<&Path>, name: &str) -> anyhow::Result<Option<Secret>> {
     file.map_or_else(|| Ok(variable(name)), |file| read_secret(file).map(Some))
 }
@@ -86,7 +87,7 @@ fn variable(name: &str) -> Option<Secret> {
 }
 
 fn read_secret(file: &Path) -> anyhow::Result<Secret> {
-    // Where the file is missing, the name may well be the secret itself.
+    // The error does not name the file: a name that leads to no file may well be the secret itself.
     let text = config::read_text(file).context("cannot read the file that should hold the key or token")?;
     let secret = Secret::new(text.trim());
     anyhow::ensure!(!secret.expose().is_empty(), "{} is empty", file.display());

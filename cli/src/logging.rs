@@ -17,8 +17,9 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use crate::output::{Colour, Paint, plain};
+use crate::output::{Colour, Painter, plain};
 
+/// Installs the process's log subscriber. It can be called only once.
 pub fn start(log: config::Log) {
     let level = match log.level {
         LogLevel::Error => Level::ERROR,
@@ -27,39 +28,43 @@ pub fn start(log: config::Log) {
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Trace => Level::TRACE,
     };
-    let entries = Entries { format: log.format, paint: Paint::of(&io::stderr()) };
-    let layer = tracing_subscriber::fmt::layer().event_format(entries).with_writer(io::stderr);
-    // Only our own crates are heard: a library may log a request's head, key included.
+    let formatter = EventFormatter { format: log.format, painter: Painter::of(&io::stderr()) };
+    let layer = tracing_subscriber::fmt::layer().event_format(formatter).with_writer(io::stderr);
+    // Only our own crates are logged: a library may log a request's headers, key included.
     let ours = Targets::new().with_target("toolweir", level);
     tracing_subscriber::registry().with(layer.log_internal_errors(false)).with(ours).init();
 }
 
-struct Entries {
+struct EventFormatter {
     format: LogFormat,
-    paint: Paint,
+    painter: Painter,
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Entries {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
+    for EventFormatter
+{
     fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let mut entry = Entry::default();
-        event.record(&mut entry);
-        let (time, level) = (format!("{:.3}", Timestamp::now()), *event.metadata().level());
+        let mut fields = EventFields::default();
+        event.record(&mut fields);
+        let time = format!("{:.3}", Timestamp::now());
+        let level = *event.metadata().level();
         match self.format {
-            LogFormat::Text => entry.write_text(&mut out, &time, level, self.paint),
-            LogFormat::Json => entry.write_json(&mut out, &time, level),
+            LogFormat::Text => fields.write_text(&mut out, &time, level, self.painter),
+            LogFormat::Json => fields.write_json(&mut out, &time, level),
         }
     }
 }
 
+/// The message and the other fields of one `tracing` event.
 #[derive(Default)]
-struct Entry {
+struct EventFields {
     message: String,
     fields: Vec<(&'static str, Value)>,
 }
 
-impl Entry {
+impl EventFields {
     /// A message's further lines are indented behind a bar, so that only an entry starts a line.
-    fn write_text(&self, out: &mut Writer<'_>, time: &str, level: Level, paint: Paint) -> fmt::Result {
+    fn write_text(&self, out: &mut Writer<'_>, time: &str, level: Level, painter: Painter) -> fmt::Result {
         let colour = match level {
             Level::ERROR => Colour::Red,
             Level::WARN => Colour::Yellow,
@@ -67,26 +72,28 @@ impl Entry {
             _ => Colour::Dim,
         };
         let mut lines = self.message.lines().map(plain);
-        let (time, level) = (paint.apply(Colour::Dim, time), paint.apply(colour, &format!("{level:>5}")));
+        let time = painter.apply(Colour::Dim, time);
+        let level = painter.apply(colour, &format!("{level:>5}"));
         write!(out, "{time} {level} {}", lines.next().unwrap_or_default())?;
         for (name, value) in &self.fields {
             let is_word = |text: &&str| text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"=".contains(&byte));
             let value = value.as_str().filter(is_word).map_or_else(|| value.to_string(), str::to_owned);
-            write!(out, " {}{}", paint.apply(Colour::Dim, &format!("{name}=")), plain(&value))?;
+            write!(out, " {}{}", painter.apply(Colour::Dim, &format!("{name}=")), plain(&value))?;
         }
         lines.try_for_each(|line| write!(out, "\n    | {line}"))?;
         writeln!(out)
     }
 
     fn write_json(&self, out: &mut Writer<'_>, time: &str, level: Level) -> fmt::Result {
-        let (level, message) = (level.as_str().to_ascii_lowercase(), Value::from(&*self.message).to_string());
+        let level = level.as_str().to_ascii_lowercase();
+        let message = Value::from(&*self.message).to_string();
         write!(out, r#"{{"time":"{time}","level":"{level}","message":{}"#, plain(&message))?;
         self.fields.iter().try_for_each(|(name, value)| write!(out, r#","{name}":{}"#, plain(&value.to_string())))?;
         writeln!(out, "}}")
     }
 }
 
-impl Visit for Entry {
+impl Visit for EventFields {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.record_str(field, &format!("{value:?}"));
     }

@@ -11,19 +11,20 @@ use std::{
 use audit::escape_controls;
 use serde::Serialize;
 
-/// Whoever read stdout has gone, as `head` does.
+/// The reader of stdout has closed the pipe, as `head` does. `main` turns this into a quiet success.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub struct ClosedPipe;
 
-/// For a command that has more to do or to tell by its exit code, though nobody reads on.
-pub fn even_unread(printed: anyhow::Result<()>) -> anyhow::Result<()> {
+/// Treats a closed pipe as success, for a command that has more to do, or whose exit code matters, even if nobody reads
+/// its output.
+pub fn ignore_closed_pipe(printed: anyhow::Result<()>) -> anyhow::Result<()> {
     printed.or_else(|error| if error.is::<ClosedPipe>() { Ok(()) } else { Err(error) })
 }
 
-/// The end of a command that checks something. A reader that goes away turns no failure into a success.
+/// The exit code of a command that checks something. A closed pipe does not turn a failed check into a success.
 pub fn verdict(printed: anyhow::Result<()>, has_passed: bool) -> anyhow::Result<ExitCode> {
-    even_unread(printed).map(|()| exit_code(has_passed))
+    ignore_closed_pipe(printed).map(|()| exit_code(has_passed))
 }
 
 pub fn exit_code(has_passed: bool) -> ExitCode {
@@ -52,14 +53,14 @@ pub fn write_json(json: &str) -> anyhow::Result<()> {
 }
 
 /// Prints labelled lines. One with no text is left out.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> anyhow::Result<()> {
-    let mut facts = facts.into_iter().filter(|(_, text)| !text.is_empty());
-    facts.try_for_each(|(label, text)| write_line(&format!("  {label:<10} {}", plain(&text))))
+pub fn labelled_lines<'a>(lines: impl IntoIterator<Item = (&'a str, String)>) -> anyhow::Result<()> {
+    let mut lines = lines.into_iter().filter(|(_, text)| !text.is_empty());
+    lines.try_for_each(|(label, text)| write_line(&format!("  {label:<10} {}", plain(&text))))
 }
 
 /// Prints a line of our own in a colour, if stdout is a terminal.
 pub fn styled(colour: Colour, text: &str) -> anyhow::Result<()> {
-    write_line(&Paint::of(&io::stdout()).apply(colour, &escape_controls(text, &['\n'])))
+    write_line(&Painter::of(&io::stdout()).apply(colour, &escape_controls(text, &['\n'])))
 }
 
 fn write_line(text: &str) -> anyhow::Result<()> {
@@ -79,7 +80,7 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     escape_controls(text, &[])
 }
 
-/// The values are a terminal's codes.
+/// A text style. The values are ANSI SGR codes.
 #[derive(Clone, Copy)]
 pub enum Colour {
     Bold = 1,
@@ -92,9 +93,9 @@ pub enum Colour {
 
 /// Colours text for a terminal that wants it, and for nothing else.
 #[derive(Clone, Copy)]
-pub struct Paint(bool);
+pub struct Painter(bool);
 
-impl Paint {
+impl Painter {
     pub fn of(stream: &impl IsTerminal) -> Self {
         let variable = |name| std::env::var_os(name).unwrap_or_default();
         Self(stream.is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb")
@@ -108,7 +109,7 @@ impl Paint {
 /// Aligned columns under a header. An empty cell shows as `-`, so that `awk` counts fields right.
 pub struct Table {
     rows: Vec<Vec<String>>,
-    /// Of the widest cells so far.
+    /// The width of each column: that of its widest cell so far.
     widths: Vec<usize>,
 }
 

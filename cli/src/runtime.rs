@@ -5,10 +5,10 @@ use std::io;
 use futures_util::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// As a shell reports Ctrl-C.
+/// The exit code with which a shell reports Ctrl-C: 128 plus SIGINT.
 pub const EXIT_INTERRUPTED: u8 = 130;
 
-/// Does not wait for background work once `command` has ended.
+/// Runs `command` on a new single-threaded runtime. Background work is abandoned once it has ended.
 pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
@@ -17,19 +17,20 @@ pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::
 }
 
 /// Ctrl-C and SIGTERM, which no longer end the process by themselves once this exists.
-pub struct Stop(Vec<Signal>);
+pub struct StopSignals(Vec<Signal>);
 
-impl Stop {
+impl StopSignals {
     pub fn new() -> io::Result<Self> {
         Ok(Self(vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
-    /// Also a closed terminal and SIGQUIT, for a command that must clean up after itself.
+    /// Also catches SIGHUP (a closed terminal) and SIGQUIT, for a command that must clean up after itself.
     pub fn or_hangup(mut self) -> io::Result<Self> {
         self.0.extend([signal(SignalKind::hangup())?, signal(SignalKind::quit())?]);
         Ok(self)
     }
 
+    /// Waits for the next of the signals.
     pub async fn requested(&mut self) {
         select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }

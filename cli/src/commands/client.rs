@@ -50,16 +50,17 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let client = args.client;
-    let usual = client.file(args.scope.unwrap_or(client.default_scope()));
+    let default_file = client.file(args.scope.unwrap_or(client.default_scope()));
     let (entries, mut notes) = if args.direct { direct(client, global)? } else { through_gateway(&args, global)? };
     if args.write {
         let file = args
             .file
-            .or(usual)
+            .or(default_file)
             .with_context(|| format!("{} has no file of that scope; name one with --file", client.name()))?;
         let existing = if args.direct && !args.overwrite { Existing::Keep } else { Existing::Replace };
         for (entry, merged) in entries.iter().zip(clients::write(client, &file, &entries, existing)?) {
-            let (name, file) = (&entry.name, file.display());
+            let name = &entry.name;
+            let file = file.display();
             output::note(match merged {
                 Merged::Added => format!("Added `{name}` to {file}."),
                 Merged::Replaced => format!("Updated `{name}` in {file}."),
@@ -68,7 +69,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
     } else {
         output::line(clients::print(client, &entries)?.trim())?;
-        notes.extend(usual.map(|file| format!("--write merges this into {}.", file.display())));
+        notes.extend(default_file.map(|file| format!("--write merges this into {}.", file.display())));
     }
     notes.into_iter().for_each(output::note);
     Ok(ExitCode::SUCCESS)
@@ -110,7 +111,8 @@ fn through_gateway(args: &Args, global: &Global) -> anyhow::Result<(Vec<Entry>, 
     Ok((vec![entry], note.into_iter().collect()))
 }
 
-/// A bare name outlives upgrades, and works for everyone who shares the project's file.
+/// Whether `toolweir` on the `PATH` is this program. Its bare name is then written, which survives upgrades and works
+/// for everyone who shares the project's file.
 fn is_on_path(program: &Path) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).find_map(|folder| folder.join("toolweir").canonicalize().ok());

@@ -7,7 +7,7 @@ use rollout::demo::{Demo, Narrator, SUGGESTIONS};
 use crate::{
     logging,
     output::{self, Colour},
-    runtime::{Stop, block_on},
+    runtime::{StopSignals, block_on},
 };
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::start(config::Log { level: config::LogLevel::Warn, ..Default::default() });
     block_on(async {
-        let mut stop = Stop::new()?.or_hangup()?;
+        let mut stop = StopSignals::new()?.or_hangup()?;
         let (demo, service) = Demo::start(&std::env::current_exe()?).await?;
         let mut outcome = None;
         let until_done = async || {
@@ -50,7 +50,7 @@ async fn present(demo: &Demo, once: bool) -> anyhow::Result<()> {
     output::styled(Colour::Cyan, &format!("  {}", demo.enter_command()))?;
     SUGGESTIONS.iter().try_for_each(|command| output::styled(Colour::Cyan, &format!("  {command}")))?;
     output::styled(Colour::Bold, "\nOr point an agent at it, with a key as its bearer token:\n")?;
-    output::facts([
+    output::labelled_lines([
         ("Endpoint", demo.endpoints.mcp.clone()),
         ("Full key", demo.full_key.expose().into()),
         ("Read-only", demo.reader_key.expose().into()),
@@ -60,7 +60,7 @@ async fn present(demo: &Demo, once: bool) -> anyhow::Result<()> {
         Colour::Bold,
         "\nOr watch two made-up agents in the console. This link works once, for 15 minutes:\n",
     )?;
-    output::facts([("Console", demo.sign_in_link.expose().into())])?;
+    output::labelled_lines([("Console", demo.sign_in_link.expose().into())])?;
     output::line("\nEdit toolweir.toml there and the gateway follows. Ctrl-C stops it and removes the folder.")?;
     demo.make_traffic().await?;
     std::future::pending().await

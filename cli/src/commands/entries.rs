@@ -28,7 +28,7 @@ pub struct Named {
 
 /// Any setting of the file, whether or not it has an option of its own.
 #[derive(clap::Args)]
-pub struct Raw {
+pub struct RawSettings {
     /// A setting as the file writes it, such as timeout=30s or 'tls.ca = "ca.pem"'; repeat it for more
     #[arg(long, value_name = "SETTING=VALUE")]
     set: Vec<String>,
@@ -37,9 +37,9 @@ pub struct Raw {
     unset: Vec<String>,
 }
 
-impl Raw {
-    /// The members of `options` that were given, and then these.
-    pub fn over(&self, options: Value) -> anyhow::Result<Settings> {
+impl RawSettings {
+    /// The members of `options` that were given, with `--unset` and then `--set` applied on top.
+    pub fn apply_to(&self, options: Value) -> anyhow::Result<Settings> {
         let mut settings = options.as_object().cloned().unwrap_or_default();
         settings.retain(|_, value| !value.is_null() && *value != json!([]) && *value != json!({}));
         for path in &self.unset {
@@ -54,16 +54,17 @@ impl Raw {
     }
 }
 
-enum Home {
+/// Where entries are read and changed: in the local file, or through a gateway's admin API.
+enum Backend {
     File(Registry),
     Remote(admin::Client),
 }
 
 impl Target {
-    fn home(&self, global: &Global) -> anyhow::Result<Home> {
+    fn backend(&self, global: &Global) -> anyhow::Result<Backend> {
         Ok(match self.admin.remote()? {
-            Some(client) => Home::Remote(client),
-            None => Home::File(Registry::at(&global.config_path()?)?),
+            Some(client) => Backend::Remote(client),
+            None => Backend::File(Registry::at(&global.config_path()?)?),
         })
     }
 
@@ -78,9 +79,9 @@ impl Target {
         header: [&str; N],
         row: impl Fn(&Entry) -> [String; N],
     ) -> anyhow::Result<()> {
-        let entries = match self.home(global)? {
-            Home::File(registry) => registry.list(kind)?,
-            Home::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
+        let entries = match self.backend(global)? {
+            Backend::File(registry) => registry.list(kind)?,
+            Backend::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
         };
         if self.json {
             return output::json(&admin::List::from_iter(entries));
@@ -90,17 +91,17 @@ impl Target {
         table.print()
     }
 
-    /// Prints only warnings.
+    /// Applies a change and prints its warnings. Reporting the change itself is left to the caller.
     pub fn apply(&self, global: &Global, change: Change) -> anyhow::Result<Applied> {
-        let applied = match self.home(global)? {
-            Home::File(registry) => registry.apply(change)?,
-            Home::Remote(client) => block_on(async { Ok(client.change(change).await?) })?,
+        let applied = match self.backend(global)? {
+            Backend::File(registry) => registry.apply(change)?,
+            Backend::Remote(client) => block_on(async { Ok(client.change(change).await?) })?,
         };
         applied.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
         Ok(applied)
     }
 
-    /// `done` is a verb such as `Added`.
+    /// Applies a change and reports it, with `done` as the verb, such as `Added`.
     pub fn change(&self, global: &Global, done: &str, change: Change) -> anyhow::Result<()> {
         let what = format!("{done} the {} `{}`.", change.kind().noun(), change.name());
         let applied = self.apply(global, change)?;
@@ -111,9 +112,9 @@ impl Target {
 
 impl Named {
     pub fn show(&self, global: &Global, kind: Kind) -> anyhow::Result<()> {
-        let entry = match self.target.home(global)? {
-            Home::File(registry) => registry.get(kind, &self.name)?,
-            Home::Remote(client) => block_on(async { Ok(client.entry(kind, &self.name).await?) })?,
+        let entry = match self.target.backend(global)? {
+            Backend::File(registry) => registry.get(kind, &self.name)?,
+            Backend::Remote(client) => block_on(async { Ok(client.entry(kind, &self.name).await?) })?,
         };
         if self.target.json {
             return output::json(&entry);
@@ -136,9 +137,9 @@ impl Named {
     }
 
     pub async fn test(&self, global: &Global) -> anyhow::Result<Probe> {
-        Ok(match self.target.home(global)? {
-            Home::File(registry) => registry.test(&self.name, None).await?,
-            Home::Remote(client) => client.test_upstream(&self.name).await?,
+        Ok(match self.target.backend(global)? {
+            Backend::File(registry) => registry.test(&self.name, None).await?,
+            Backend::Remote(client) => client.test_upstream(&self.name).await?,
         })
     }
 }

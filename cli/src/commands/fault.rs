@@ -150,7 +150,7 @@ async fn add(client: &Client, args: Add) -> anyhow::Result<()> {
         bytes: args.bytes,
     };
     let fault = client.add_fault(&spec).await?;
-    warn_of_idle_selectors(client, [&spec]).await;
+    warn_of_unmatched_selectors(client, [&spec]).await;
     if args.json {
         return output::json(&fault);
     }
@@ -165,8 +165,9 @@ async fn add(client: &Client, args: Add) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Only a warning, since the upstream or key may be about to be added. Failing to look is no reason to stop.
-pub(super) async fn warn_of_idle_selectors(client: &Client, specs: impl IntoIterator<Item = &FaultSpec> + Clone) {
+/// Warns of selectors that match no upstream or key. It is no error, since one may be about to be added, and a failed
+/// look-up is ignored.
+pub(super) async fn warn_of_unmatched_selectors(client: &Client, specs: impl IntoIterator<Item = &FaultSpec> + Clone) {
     for (kind, noun) in [(Kind::Upstream, "upstream"), (Kind::Key, "key")] {
         let selector = |spec: &FaultSpec| if noun == "key" { spec.key.clone() } else { spec.upstream.clone() };
         let patterns: BTreeSet<_> = specs.clone().into_iter().filter_map(selector).collect();
@@ -197,7 +198,8 @@ fn list(faults: Vec<Fault>, json: bool) -> anyhow::Result<()> {
     }
     let mut table = Table::new(["ID", "KIND", "UPSTREAM", "TOOL", "KEY", "HITS", "LEFT", "SETTINGS"]);
     for fault in &faults {
-        let ([upstream, tool, key], kind) = (fault.targets(), fault.spec.kind.as_str());
+        let [upstream, tool, key] = fault.targets();
+        let kind = fault.spec.kind.as_str();
         table.row([&*fault.id, kind, upstream, tool, key, &fault.tally(), &fault.time_left(), &fault.settings()]);
     }
     table.print()

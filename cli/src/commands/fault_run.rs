@@ -8,7 +8,7 @@ use rollout::experiment::{self, ClientReport, Ending, Experiment, Progress, Repo
 use crate::{
     human,
     output::{self, Table},
-    runtime::{EXIT_INTERRUPTED, Stop},
+    runtime::{EXIT_INTERRUPTED, StopSignals},
 };
 
 #[derive(clap::Args)]
@@ -21,8 +21,9 @@ pub struct Args {
 }
 
 pub async fn run(admin: &admin::Client, args: Args) -> anyhow::Result<ExitCode> {
-    let (experiment, mut shown) = (Experiment::load(&args.file)?, None);
-    super::fault::warn_of_idle_selectors(admin, experiment.phases.iter().flat_map(|phase| &phase.faults)).await;
+    let experiment = Experiment::load(&args.file)?;
+    let mut shown = None;
+    super::fault::warn_of_unmatched_selectors(admin, experiment.phases.iter().flat_map(|phase| &phase.faults)).await;
     let show = |progress: Progress<'_>| {
         // About ten lines for each phase.
         let gap = (progress.phase.duration.as_secs() / 10).clamp(1, 60);
@@ -31,8 +32,8 @@ pub async fn run(admin: &admin::Client, args: Args) -> anyhow::Result<ExitCode> 
             output::note(describe(progress, experiment.phases.len()));
         }
     };
-    let report = experiment::run(&experiment, admin, Stop::new()?.requested(), show).await?;
-    output::even_unread(if args.json { output::json(&report) } else { print(&report) })?;
+    let report = experiment::run(&experiment, admin, StopSignals::new()?.requested(), show).await?;
+    output::ignore_closed_pipe(if args.json { output::json(&report) } else { print(&report) })?;
     warn(&experiment, &report);
     let (remark, code) = match report.ending {
         Ending::Completed => return Ok(ExitCode::SUCCESS),
@@ -54,8 +55,8 @@ fn describe(Progress { number, phase, elapsed, tally }: Progress<'_>, phases: us
             if kinds.is_empty() { "no fault".into() } else { kinds.join(", ") }
         );
     }
-    let (Tally { calls, errors, faulted, .. }, elapsed) =
-        (tally, format_duration(Duration::from_secs(elapsed.as_secs())));
+    let Tally { calls, errors, faulted, .. } = tally;
+    let elapsed = format_duration(Duration::from_secs(elapsed.as_secs()));
     format!("{title}: {elapsed} of {length}, {calls} calls, {faulted} faulted, {errors} errors")
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use admin::registry::{Entry, Kind, Settings};
 use serde_json::json;
 
-use super::entries::{Named, Raw, Target, cell};
+use super::entries::{Named, RawSettings, Target, cell};
 use crate::Global;
 
 #[derive(clap::Args)]
@@ -52,14 +52,14 @@ struct Edit {
     #[arg(long, value_name = "CONDITION")]
     when: Option<String>,
     #[command(flatten)]
-    raw: Raw,
+    raw: RawSettings,
     #[command(flatten)]
     named: Named,
 }
 
 impl Edit {
     fn settings(&self) -> anyhow::Result<Settings> {
-        self.raw.over(json!({
+        self.raw.apply_to(json!({
             "upstreams": self.upstreams, "tools": self.tools, "prompts": self.prompts, "resources": self.resources,
             "except": self.except, "access": self.access, "when": self.when,
         }))
@@ -80,7 +80,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// With its default filled in.
+/// A grant's setting as a table cell, with its default filled in.
 fn column(grant: &Entry, setting: &str) -> String {
     const COVERED: [&str; 3] = ["tools", "prompts", "resources"];
     match setting {

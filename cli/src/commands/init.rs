@@ -30,10 +30,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    // A file here would hide a new one in the user's folder, so it is the one that already exists.
+    // A file in this folder would hide a new one in the user's folder, so an existing file's path is chosen first.
     let path = global.config_path().ok().or_else(config::user_path);
     let path = path.context("there is no home folder: name a file with -c")?;
-    // Read first, so that a mistake in it leaves nothing behind.
+    // The import is read first, so that a mistake in it leaves no new file behind.
     let list = args.import.as_ref().map(|file| ServerList::read(file, args.from)).transpose()?;
     match config::init(&path) {
         Err(error @ Error::Exists(_)) if list.is_some() => {

@@ -8,7 +8,7 @@ use config::Rate;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::entries::{Named, Raw, Target, cell};
+use super::entries::{Named, RawSettings, Target, cell};
 use crate::{Global, output};
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ enum Action {
     /// Make a key and print it, once; only its hash is kept
     Create {
         #[command(flatten)]
-        terms: Terms,
+        options: KeyOptions,
         /// Change no file: print the entry to add on stdout, and the key on stderr
         #[arg(long)]
         print: bool,
@@ -36,9 +36,9 @@ enum Action {
     /// Change the given settings; --grant replaces the old grants
     Update {
         #[command(flatten)]
-        terms: Terms,
+        options: KeyOptions,
         #[command(flatten)]
-        raw: Raw,
+        raw: RawSettings,
         #[command(flatten)]
         named: Named,
     },
@@ -59,7 +59,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Terms {
+struct KeyOptions {
     /// What the key may do; repeat it, or separate names with commas
     #[arg(long = "grant", value_name = "GRANT", value_delimiter = ',')]
     grants: Vec<String>,
@@ -74,7 +74,7 @@ struct Terms {
     rate_limit: Option<Rate>,
 }
 
-impl Terms {
+impl KeyOptions {
     fn settings(&self) -> Settings {
         let settings = [
             ("grants", self.grants.iter().map(|grant| grant.trim()).collect()),
@@ -88,15 +88,17 @@ impl Terms {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     match args.action {
-        Action::Create { terms, print: true, named } => print_entry(&terms, &named, global),
-        Action::Create { terms, named, .. } => create(&terms, &named, global),
+        Action::Create { options, print: true, named } => print_entry(&options, &named, global),
+        Action::Create { options, named, .. } => create(&options, &named, global),
         Action::List(target) => {
             target.list(global, Kind::Key, ["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE"], |key| {
                 ["name", "status", "grants", "actor", "expires", "rate_limit"].map(|name| cell(key.get(name), ","))
             })
         }
         Action::Show(named) => named.show(global, Kind::Key),
-        Action::Update { terms, raw, named } => named.patch(global, Kind::Key, raw.over(terms.settings().into())?),
+        Action::Update { options, raw, named } => {
+            named.patch(global, Kind::Key, raw.apply_to(options.settings().into())?)
+        }
         Action::Rotate { overlap, named } => rotate(overlap.unwrap_or(DEFAULT_OVERLAP), &named, global),
         Action::Explain(args) => return super::key_explain::run(&args, &global.config_path()?),
         Action::Revoke(Named { name, target }) => target.change(global, "Revoked", Change::Revoke { name }),
@@ -105,8 +107,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn create(terms: &Terms, named: &Named, global: &Global) -> anyhow::Result<()> {
-    let mut entry = terms.settings();
+fn create(options: &KeyOptions, named: &Named, global: &Global) -> anyhow::Result<()> {
+    let mut entry = options.settings();
     entry.insert("name".into(), named.name.clone().into());
     let created = named.target.apply(global, Change::Create { kind: Kind::Key, entry }).map_err(|error| {
         let is_read_only = error.to_string().ends_with("is read-only, so nothing was changed");
@@ -125,10 +127,11 @@ fn rotate(overlap: Duration, named: &Named, global: &Global) -> anyhow::Result<(
 }
 
 fn show_once(Applied { mut entry, key, .. }: Applied, named: &Named, remark: &str) -> anyhow::Result<()> {
-    let (name, key) = (&named.name, key.context("the gateway's answer has no key")?);
+    let name = &named.name;
+    let key = key.context("the gateway's answer has no key")?;
     entry.0.insert("key".into(), key.expose().into());
     let shown = if named.target.json { output::json(&entry) } else { output::line(key.expose()) };
-    // Here a closed pipe is no quiet ending: nobody has seen the key.
+    // A closed pipe is an error here, unlike elsewhere: nobody has seen the key, and it cannot be shown again.
     shown.map_err(|cause| anyhow!("the key `{name}` was not shown: {cause:#}"))?;
     output::note(format_args!("The new key `{name}` is shown only this once.{remark}"));
     if entry.get("status") == "expired" {
@@ -137,8 +140,8 @@ fn show_once(Applied { mut entry, key, .. }: Applied, named: &Named, remark: &st
     Ok(())
 }
 
-fn print_entry(terms: &Terms, named: &Named, global: &Global) -> anyhow::Result<()> {
-    let (entry, secret) = Registry::at(&global.config_path()?)?.propose_key(&named.name, terms.settings())?;
+fn print_entry(options: &KeyOptions, named: &Named, global: &Global) -> anyhow::Result<()> {
+    let (entry, secret) = Registry::at(&global.config_path()?)?.propose_key(&named.name, options.settings())?;
     let text = entry.to_toml(Kind::Key)?;
     if named.target.json {
         return output::json(

@@ -30,7 +30,7 @@ pub struct Args {
 pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     let config = Config::load_without_upstream_secrets(path)?;
     let explained = gateway::explain(&config, &args.key, &args.tool, args.args.as_deref().map(RawValue::get))?;
-    output::even_unread(if args.json { output::json(&explained) } else { show(&explained) })?;
+    output::ignore_closed_pipe(if args.json { output::json(&explained) } else { show(&explained) })?;
     if explained.listed.is_none() {
         let Explained { upstream, access, .. } = &explained;
         output::note(format_args!(
@@ -53,7 +53,10 @@ fn show(explained: &Explained) -> anyhow::Result<()> {
         Some(reason) => {
             output::styled(Colour::Red, &format!("Denied: {key} may not {call}"))?;
             output::line("")?;
-            output::facts([("Why", meaning_of(reason)), ("Detail", explained.detail.clone().unwrap_or_default())])?;
+            output::labelled_lines([
+                ("Why", meaning_of(reason)),
+                ("Detail", explained.detail.clone().unwrap_or_default()),
+            ])?;
         }
     }
     if grants.is_empty() {

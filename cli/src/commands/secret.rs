@@ -58,6 +58,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Reads a secret from standard input, without echo if that is a terminal.
 pub fn read_value() -> anyhow::Result<Secret> {
     let text = if io::stdin().is_terminal() {
         rpassword::prompt_password("Value (not shown): ")

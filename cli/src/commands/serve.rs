@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     Global, logging,
-    runtime::{Stop, block_on},
+    runtime::{StopSignals, block_on},
 };
 
 #[derive(clap::Args)]
@@ -17,8 +17,8 @@ pub fn run(Args {}: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let config = watch.load()?;
     logging::start(config.log);
     block_on(async {
-        let mut stop = Stop::new()?;
-        // People send it to reload, which happens by itself. Unhandled, it would end every call.
+        let mut stop = StopSignals::new()?;
+        // People send SIGHUP to reload, which happens by itself. Unhandled, it would end the process and every call.
         let _hangup = signal(SignalKind::hangup())?;
         let service = admin::Service::start(watch, config)?;
         notify_systemd();

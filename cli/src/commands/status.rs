@@ -38,13 +38,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 fn show(status: &Status) -> anyhow::Result<()> {
     let Status { url, chaos, gateway } = status;
-    let (load, audit) = (&gateway.load, &gateway.audit);
+    let load = &gateway.load;
+    let audit = &gateway.audit;
     let state = if gateway.ready { "ready" } else { "NOT ready" };
     output::line(format_args!("toolweir {} on {} is {state}\n", gateway.version, gateway.node))?;
     let load = [(load.calls, "call"), (load.streams, "stream"), (load.connections, "connection")];
     let free = audit.free_disk_bytes.map(|free| format!(", {} of disk free", human::bytes(free))).unwrap_or_default();
     let faults = human::count(gateway.faults, "live fault");
-    output::facts([
+    output::labelled_lines([
         ("Endpoint", url.clone()),
         ("Config", gateway.config_digest.to_string()),
         ("Load", load.map(|(count, what)| human::count(count, what)).join(", ")),

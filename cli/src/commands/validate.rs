@@ -23,7 +23,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let loaded = loaded.and_then(|config| match gateway::manifest::read_required_lock(&config) {
         Ok(_) => Ok(config),
         Err(error) => {
-            let (severity, message) = (config::Severity::Error, error.to_string());
+            let severity = config::Severity::Error;
+            let message = error.to_string();
             Err(Error::Invalid(vec![Diagnostic { severity, message, help: None, place: None }]))
         }
     });
@@ -44,7 +45,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
         Err(Error::Invalid(errors)) if args.json => {
             let result = json!({"valid": false, "digest": null, "errors": to_json(&errors), "warnings": []});
-            output::even_unread(output::json(&result))?;
+            output::ignore_closed_pipe(output::json(&result))?;
             return Ok(ExitCode::from(crate::EXIT_ERROR));
         }
         Err(error) => return Err(error.into()),

@@ -14,7 +14,7 @@ const CONDITIONS: [(&str, &str, &str); 5] = [
 
 pub struct Filters(pub Filter);
 
-/// `None` for a field that only `--help` lists.
+/// The short help of a field's option. `None` for a field that `-h` leaves out and only `--help` lists.
 fn help(field: Field) -> Option<&'static str> {
     Some(match field {
         Field::Key => "The key's name",
@@ -60,7 +60,7 @@ impl clap::FromArgMatches for Filters {
         let values = |name| matches.get_many::<String>(name).into_iter().flatten().map(move |value| (name, value));
         let pairs: Vec<_> = names.flat_map(values).collect();
         let wrong = |why: String| clap::Error::raw(ErrorKind::InvalidValue, why);
-        // From an unset shell variable, say. Ignoring it would widen the answer to everyone's rows.
+        // An empty value may come from an unset shell variable. Ignoring it would widen the answer to everyone's rows.
         if let Some((name, _)) = pairs.iter().find(|(_, value)| value.trim().is_empty()) {
             return Err(wrong(format!("`{name}`: the value is empty")));
         }

@@ -48,7 +48,7 @@ enum Action {
     /// Print matching rows as they are stored, until Ctrl-C
     Tail {
         #[command(flatten)]
-        shape: Shape,
+        output_format: OutputFormat,
         #[command(flatten)]
         filters: Filters,
     },
@@ -69,7 +69,7 @@ struct QueryArgs {
     #[arg(long)]
     cursor: Option<String>,
     #[command(flatten)]
-    shape: Shape,
+    output_format: OutputFormat,
     #[command(flatten)]
     filters: Filters,
 }
@@ -86,13 +86,13 @@ struct StatsArgs {
     #[arg(short = 'n', long, default_value_t = TABLE_ROWS)]
     limit: usize,
     #[command(flatten)]
-    shape: Shape,
+    output_format: OutputFormat,
     #[command(flatten)]
     filters: Filters,
 }
 
 #[derive(clap::Args)]
-struct Shape {
+struct OutputFormat {
     #[arg(long, value_enum, ignore_case = true, default_value = "table", help = "How to print")]
     format: FormatName,
     /// The same as --format jsonl
@@ -108,8 +108,8 @@ enum FormatName {
     Csv,
 }
 
-impl Shape {
-    /// `None` is a table.
+impl OutputFormat {
+    /// The export format that was asked for, or `None` for a table.
     fn format(&self) -> Option<Format> {
         match self.format {
             FormatName::Table => self.json.then_some(Format::JsonLines),
@@ -126,7 +126,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             Action::Query(args) => query(&source().await?, args).await?,
             Action::Show { id, json } => return show(&source().await?, id, json).await,
             Action::Stats(args) => stats(&source().await?, args).await?,
-            Action::Tail { shape, filters } => tail(&source().await?, filters.0.into(), &shape).await?,
+            Action::Tail { output_format, filters } => tail(&source().await?, filters.0.into(), &output_format).await?,
             Action::Ddl { cluster } => {
                 let audit = Config::load_without_upstream_secrets(global.config_path()?)?.audit;
                 let ddl =
@@ -139,7 +139,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn query(source: &Source, args: QueryArgs) -> anyhow::Result<()> {
-    let format = args.shape.format();
+    let format = args.output_format.format();
     let mut printer = Printer::new(format);
     let limit = args.limit.map(usize::from).or(format.is_none().then_some(TABLE_ROWS));
     let query = Query { filter: args.filters.0, limit: MAX_LIMIT, cursor: args.cursor };
@@ -158,14 +158,14 @@ async fn show(source: &Source, id: Id, json: bool) -> anyhow::Result<ExitCode> {
         ));
         return Ok(ExitCode::FAILURE);
     };
-    if json { output::json(&row) } else { tell(&row) }?;
+    if json { output::json(&row) } else { print_row_details(&row) }?;
     Ok(ExitCode::SUCCESS)
 }
 
 async fn stats(source: &Source, args: StatsArgs) -> anyhow::Result<()> {
     let query = StatsQuery { filter: args.filters.0, by: args.by, bucket: args.bucket, limit: args.limit };
     let stats = source.stats(&query).await?;
-    match args.shape.format() {
+    match args.output_format.format() {
         Some(format) => output::write_safe(&format.stats(&stats.items))?,
         None if stats.total.count == 0 => output::note("No row matches."),
         None => tables::stats(&query, &stats).print()?,
@@ -176,8 +176,8 @@ async fn stats(source: &Source, args: StatsArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn tail(source: &Source, mut query: Query, shape: &Shape) -> anyhow::Result<()> {
-    let mut printer = Printer::new(shape.format());
+async fn tail(source: &Source, mut query: Query, output_format: &OutputFormat) -> anyhow::Result<()> {
+    let mut printer = Printer::new(output_format.format());
     query.limit = MAX_LIMIT;
     query.cursor = Some(source.tail(&query).await?.next);
     output::note("Waiting for new rows. Ctrl-C ends it.");
@@ -187,12 +187,13 @@ async fn tail(source: &Source, mut query: Query, shape: &Shape) -> anyhow::Resul
         match source.tail(&query).await {
             Ok(tail) => {
                 printer.print(&tail.items)?;
-                (query.cursor, is_failing) = (Some(tail.next), false);
+                query.cursor = Some(tail.next);
+                is_failing = false;
                 if tail.items.len() == MAX_LIMIT {
                     continue;
                 }
             }
-            Err(error) if !source::may_pass(&error) => return Err(error),
+            Err(error) if !source::is_retryable(&error) => return Err(error),
             Err(error) if !std::mem::replace(&mut is_failing, true) => {
                 output::note(format_args!("warning: {error:#}; trying again"));
             }
@@ -228,8 +229,8 @@ impl Printer {
     }
 }
 
-fn tell(row: &audit::Row) -> anyhow::Result<()> {
+fn print_row_details(row: &audit::Row) -> anyhow::Result<()> {
     output::styled(output::Colour::Bold, &output::plain(&story::headline(row)))?;
     output::line("")?;
-    output::facts(story::facts(row))
+    output::labelled_lines(story::facts(row))
 }

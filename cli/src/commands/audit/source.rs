@@ -21,7 +21,7 @@ impl Source {
         }
         let config = match Config::load_without_upstream_secrets(global.config_path()?) {
             Ok(config) => config,
-            // A running gateway still knows its store.
+            // The file is invalid, but a running gateway still knows its store, so ask that.
             Err(invalid) => return Ok(Self::Remote(admin.client(global).map_err(|_| invalid)?.into())),
         };
         let store = Store::open(&config.audit, &config.server.data_dir)?;
@@ -88,7 +88,7 @@ impl Source {
 }
 
 /// Whether asking again could work: the fault lies with neither the question nor the token.
-pub fn may_pass(error: &anyhow::Error) -> bool {
+pub fn is_retryable(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
         Some(ClientError::Refused(problem)) => problem.status >= 500,
         _ => !matches!(error.downcast_ref(), Some(audit::Error::Query(_))),

@@ -6,11 +6,12 @@ use audit::{By, Row, Stats, StatsQuery, Summary};
 use crate::{human, output::Table};
 
 pub const ROW_HEADER: [&str; 8] = ["TIME", "ID", "KEY", "UPSTREAM", "WHAT", "TOOK", "OUTCOME", "WHY"];
-const WIDEST: usize = 48;
+const MAX_CELL_WIDTH: usize = 48;
 
 pub fn cells(row: &Row) -> [String; 8] {
-    let short =
-        |text: Option<&String>| text.map(|text| human::shortened(text, WIDEST).into_owned()).unwrap_or_default();
+    let short = |text: Option<&String>| {
+        text.map(|text| human::shortened(text, MAX_CELL_WIDTH).into_owned()).unwrap_or_default()
+    };
     let injected = row.fault.as_ref().map(|kind| format!("(injected {kind})"));
     let repeats = (row.count > 1).then(|| format!("({} times)", row.count));
     let change = (row.kind == "admin").then(|| short(row.detail.as_ref()));
@@ -27,7 +28,9 @@ pub fn cells(row: &Row) -> [String; 8] {
 }
 
 pub fn stats(query: &StatsQuery, stats: &Stats) -> Table {
-    let (timed, grouped, by_tool) = (query.bucket.is_some(), query.by.is_some(), query.by == Some(By::Tool));
+    let timed = query.bucket.is_some();
+    let grouped = query.by.is_some();
+    let by_tool = query.by == Some(By::Tool);
     let labels =
         |all: [String; 3]| all.into_iter().zip([timed, by_tool, grouped]).filter_map(|(l, on)| on.then_some(l));
     let group = query.by.map(|by| by.field().name().to_uppercase()).unwrap_or_default();
@@ -35,7 +38,7 @@ pub fn stats(query: &StatsQuery, stats: &Stats) -> Table {
     let mut table = Table::new(labels(["TIME".into(), "UPSTREAM".into(), group]).chain(figures_header));
     for line in &stats.items {
         let time = line.time.map(|time| time.to_string()).unwrap_or_default();
-        let name = human::shortened(line.name.as_deref().unwrap_or_default(), WIDEST).into_owned();
+        let name = human::shortened(line.name.as_deref().unwrap_or_default(), MAX_CELL_WIDTH).into_owned();
         table.row(labels([time, line.upstream.clone().unwrap_or_default(), name]).chain(figures(&line.summary)));
     }
     if stats.items.len() > 1 {

@@ -18,10 +18,10 @@ use crate::{
     Global,
     connect::{self, AdminArgs},
     output,
-    runtime::{EXIT_INTERRUPTED, Stop, block_on},
+    runtime::{EXIT_INTERRUPTED, StopSignals, block_on},
 };
 
-const USUAL_FILE: &str = "rollout.yaml";
+const DEFAULT_FILE: &str = "rollout.yaml";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,12 +71,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    block_on(async { if args.init { init(&args, global).await } else { perform(&args, global).await } })
+    block_on(async { if args.init { init(&args, global).await } else { run_checklist(&args, global).await } })
 }
 
-async fn perform(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let usual = Some(Path::new(USUAL_FILE)).filter(|file| !args.names_endpoint() && file.exists());
-    let mut list = args.file.as_deref().or(usual).map(Checklist::load).transpose()?.unwrap_or_default();
+async fn run_checklist(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let default_file = Some(Path::new(DEFAULT_FILE)).filter(|file| !args.names_endpoint() && file.exists());
+    let mut list = args.file.as_deref().or(default_file).map(Checklist::load).transpose()?.unwrap_or_default();
     args.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
     ensure!(
         args.key_file.len() + args.key_env.len() <= 1,
@@ -86,12 +86,12 @@ async fn perform(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     if let Some((_, secret)) = args.keys(&list, &target)?.pop() {
         list.use_key(secret);
     }
-    // Now, so that a wrong path is told before the run and not after it, and no older report stays behind.
+    // The report files are created before the run, so that a wrong path fails at once and no older report stays behind.
     let create = |path: &Path| File::create(path).with_context(|| format!("cannot write {}", path.display()));
     let junit = args.junit.as_deref().map(create).transpose()?;
     let html = args.html.as_deref().map(create).transpose()?;
 
-    let mut stop = Stop::new()?.or_hangup()?;
+    let mut stop = StopSignals::new()?.or_hangup()?;
     let interrupt = async {
         stop.requested().await;
         output::note("Interrupted: removing faults and cleaning up.");
@@ -101,12 +101,12 @@ async fn perform(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     for (file, render) in [(junit, Report::junit as fn(&Report) -> String), (html, Report::html)] {
         file.map(|mut file| file.write_all(render(&report).as_bytes())).transpose().context("cannot write a report")?;
     }
-    output::even_unread(if args.json { output::json(&report) } else { terminal::print(&report, args.verbose) })?;
+    output::ignore_closed_pipe(if args.json { output::json(&report) } else { terminal::print(&report, args.verbose) })?;
     Ok(if report.interrupted { EXIT_INTERRUPTED.into() } else { output::exit_code(report.passed) })
 }
 
 async fn init(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let path = args.file.as_deref().unwrap_or(Path::new(USUAL_FILE));
+    let path = args.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
     ensure!(!path.exists(), "{} is already there: name another file, or remove it", path.display());
     let mut list = Checklist::default();
     args.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
@@ -142,10 +142,10 @@ impl Args {
             (Some(given), _) => url(given)?,
             _ if !self.command.is_empty() => Endpoint::Command { words: self.command.clone(), cwd: ".".into() },
             (None, Some(endpoint)) => endpoint,
-            (None, None) => url(&connect::own_url(global)?)?,
+            (None, None) => url(&connect::local_gateway_url(global)?)?,
         };
         // The configuration's gateway is used only if it is the one under test.
-        let is_own = || match (&endpoint, connect::own_url(global).and_then(|own| url(&own))) {
+        let is_own = || match (&endpoint, connect::local_gateway_url(global).and_then(|own| url(&own))) {
             (Endpoint::Url(tested), Ok(Endpoint::Url(own))) => {
                 let place = |url: &http::Uri| url.authority().map(|it| it.as_str().replace("localhost", "127.0.0.1"));
                 place(tested) == place(&own)

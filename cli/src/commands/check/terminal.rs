@@ -6,10 +6,10 @@ use rollout::check::{Check, Group, Report, Status};
 
 use crate::{
     human,
-    output::{self, Colour, Paint},
+    output::{self, Colour, Painter},
 };
 
-/// Of one check, the last ones. The other reports hold them all.
+/// How many of a failed check's last events are shown. The other reports hold them all.
 const EVENTS_SHOWN: usize = 6;
 const LONGEST_EVENT: usize = 200;
 const LONGEST_DETAIL: usize = 600;
@@ -50,8 +50,9 @@ fn print_group(group: &Group, verbose: bool) -> anyhow::Result<()> {
 
 fn print_line(indent: &str, status: Status, name: &str, detail: &str) -> anyhow::Result<()> {
     let label = if status == Status::Failed { "FAILED" } else { status.label() };
-    let label = Paint::of(&io::stdout()).apply(colour(status), &format!("{label:7}"));
-    let (colon, detail) = (if detail.is_empty() { "" } else { ": " }, human::shortened(detail, LONGEST_DETAIL));
+    let label = Painter::of(&io::stdout()).apply(colour(status), &format!("{label:7}"));
+    let colon = if detail.is_empty() { "" } else { ": " };
+    let detail = human::shortened(detail, LONGEST_DETAIL);
     output::write_safe(&format!("{indent}{label}  {}{colon}{}\n", output::plain(name), output::plain(&detail)))
 }
 

@@ -85,7 +85,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 fn diff(sides: &Sides<'_>, old: &str, new: &str, json: bool) -> anyhow::Result<ExitCode> {
-    let (old, new) = (sides.read(old)?, sides.read(new)?);
+    let old = sides.read(old)?;
+    let new = sides.read(new)?;
     let Drift { changes, after, .. } = Drift::between(&old, &new)?;
     let unreachable: Vec<_> = old.unreachable.iter().chain(&new.unreachable).collect();
     let printed = if json {
@@ -98,7 +99,8 @@ fn diff(sides: &Sides<'_>, old: &str, new: &str, json: bool) -> anyhow::Result<E
 
 fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow::Result<ExitCode> {
     let side = sides.read(file)?;
-    let (findings, tools) = (manifest::scan(side.tools()), side.tools().count());
+    let findings = manifest::scan(side.tools());
+    let tools = side.tools().count();
     let least = [Severity::Low, Severity::Medium, Severity::High].get(fail_on as usize);
     let has_failed = findings.iter().any(|finding| least.is_some_and(|least| finding.sign.severity >= *least));
     let printed = if json {
@@ -116,17 +118,19 @@ fn approve(sides: &Sides<'_>, only: &[String], yes: bool) -> anyhow::Result<Exit
     );
     let config = sides.config()?;
     let lock = read_lock(&config)?;
-    let (is_first, locked) = (lock.is_none(), Side::locked(&lock.unwrap_or_default(), sides.upstream));
+    let is_first = lock.is_none();
+    let locked = Side::locked(&lock.unwrap_or_default(), sides.upstream);
     let live = sides.live(&config)?;
     let mut drift = Drift::between(&locked, &live)?;
     drift.narrow(only)?;
-    let (changes, is_whole) = (&drift.changes, live.unreachable.is_empty());
+    let changes = &drift.changes;
+    let is_whole = live.unreachable.is_empty();
     if changes.is_empty() && !(is_first && is_whole) {
         output::note("Nothing to approve.");
         return Ok(output::exit_code(is_whole));
     }
     let shown = report::changes(changes, drift.after.tools().count()).and_then(|()| output::line(""));
-    output::even_unread(shown.and_then(|()| report::findings(&drift.findings(&live), changes.len())))?;
+    output::ignore_closed_pipe(shown.and_then(|()| report::findings(&drift.findings(&live), changes.len())))?;
     if is_first {
         output::note("Once the lock exists, every tool that is not in it is withheld.");
     }

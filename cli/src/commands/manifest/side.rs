@@ -19,6 +19,7 @@ impl Sides<'_> {
         Ok(Config::load(self.global.config_path()?)?)
     }
 
+    /// Reads the tools that `side` names: `live`, `lock`, a file, or `-` for standard input.
     pub fn read(&self, side: &str) -> anyhow::Result<Side> {
         match side {
             "live" => self.live(&self.config()?),

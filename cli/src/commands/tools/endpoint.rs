@@ -44,7 +44,8 @@ impl Endpoint {
         if let Transport::Http(http) = &mut server.transport {
             http.tls.ca.clone_from(&self.ca);
         }
-        (server.protocol, server.timeout) = (self.protocol, self.timeout);
+        server.protocol = self.protocol;
+        server.timeout = self.timeout;
         server.deadline = server.deadline.max(self.timeout);
         let info = format!(r#"{{"name":"toolweir-cli","version":"{}"}}"#, env!("CARGO_PKG_VERSION"));
         Ok(Client::new(server, ClientOptions { info: Some(info), ..ClientOptions::default() })?)
@@ -53,7 +54,7 @@ impl Endpoint {
     fn url(&self, global: &Global) -> anyhow::Result<Uri> {
         let url = match &self.url {
             Some(url) => url.clone(),
-            None => connect::own_url(global)?,
+            None => connect::local_gateway_url(global)?,
         };
         Ok(parse_endpoint(&url)?)
     }

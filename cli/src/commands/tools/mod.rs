@@ -12,7 +12,7 @@ use self::endpoint::Endpoint;
 use crate::{
     Global, arguments, human,
     output::{self, Table, plain},
-    runtime::{EXIT_INTERRUPTED, Stop, block_on},
+    runtime::{EXIT_INTERRUPTED, StopSignals, block_on},
 };
 
 #[derive(clap::Args)]
@@ -49,7 +49,8 @@ enum Action {
 pub fn run(Args { action }: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let (Action::List { json, endpoint } | Action::Call { json, endpoint, .. }) = &action;
     block_on(async {
-        let (client, mut stop) = (endpoint.client(global)?, Stop::new()?);
+        let client = endpoint.client(global)?;
+        let mut stop = StopSignals::new()?;
         let work = async {
             match &action {
                 Action::List { .. } => list(&client, *json).await,
@@ -73,7 +74,7 @@ async fn list(client: &Client, json: bool) -> anyhow::Result<ExitCode> {
     }
     let mut table = Table::new(["NAME", "HINT", "ARGUMENTS", "DESCRIPTION"]);
     for tool in &tools {
-        let tool = loosely(tool.get());
+        let tool = parse_or_null(tool.get());
         let hint = if tool["annotations"]["readOnlyHint"] == true { "read" } else { "write" };
         let summary = tool["description"].as_str().unwrap_or_default().trim().lines().next().unwrap_or_default();
         let arguments = argument_names(&tool["inputSchema"]);
@@ -84,7 +85,7 @@ async fn list(client: &Client, json: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Required ones first, and the others with a question mark.
+/// A tool's argument names: the required ones first, and the others with a question mark.
 fn argument_names(schema: &Value) -> String {
     let is_required = |name: &&String| schema["required"].as_array().is_some_and(|all| all.iter().any(|n| n == *name));
     let names = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
@@ -98,8 +99,8 @@ async fn call(client: &Client, tool: &str, arguments: &RawValue, json: bool) -> 
     let raw = client.request_with("tools/call", &params, &mut Progress).await?;
     let result = mcp::Document::shallow(raw.as_str())?;
     let result = result.root();
-    let blocks = result.get("content").map(|content| loosely(content.raw()));
-    output::even_unread(
+    let blocks = result.get("content").map(|content| parse_or_null(content.raw()));
+    output::ignore_closed_pipe(
         match blocks.as_ref().and_then(Value::as_array).filter(|blocks| !json && !blocks.is_empty()) {
             Some(blocks) => blocks.iter().try_for_each(|block| output::line(describe(block))),
             None => output::write_json(result.get("structuredContent").filter(|_| !json).unwrap_or(result).raw()),
@@ -131,9 +132,9 @@ fn report(failure: &Failure, json: bool) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
     if json {
-        output::even_unread(output::write_json(&format!(r#"{{"error":{raw}}}"#)))?;
+        output::ignore_closed_pipe(output::write_json(&format!(r#"{{"error":{raw}}}"#)))?;
     }
-    let error = loosely(raw);
+    let error = parse_or_null(raw);
     let reason = error["data"]["reason"].as_str().map(|reason| format!(" {reason}")).unwrap_or_default();
     let message = error["message"].as_str().unwrap_or_default();
     output::note(plain(&format!("error {}{reason}: {message}", error["code"])));
@@ -145,8 +146,8 @@ fn report(failure: &Failure, json: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-/// For showing to people, where a member of the wrong type counts as missing.
-fn loosely(json: &str) -> Value {
+/// Parses JSON that is only shown to people, so anything unreadable can count as missing.
+fn parse_or_null(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }
 
@@ -155,7 +156,7 @@ struct Progress;
 
 impl Handler for Progress {
     fn notification(&mut self, notification: &Message) {
-        let params = loosely(notification.params().map_or("{}", mcp::Node::raw));
+        let params = parse_or_null(notification.params().map_or("{}", mcp::Node::raw));
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let optional =
             |before, name| params.get(name).map(|value| format!("{before}{}", text(value))).unwrap_or_default();

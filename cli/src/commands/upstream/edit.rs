@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Global,
-    commands::entries::{Named, Raw, Target},
+    commands::entries::{Named, RawSettings, Target},
     output,
     runtime::block_on,
 };
@@ -56,7 +56,7 @@ struct Options {
     #[arg(long, value_name = "FOLDER")]
     cwd: Option<String>,
     #[command(flatten)]
-    raw: Raw,
+    raw: RawSettings,
     /// The program that serves it over stdio, with its arguments
     #[arg(last = true)]
     command: Vec<String>,
@@ -116,7 +116,7 @@ impl Options {
         let arg = |((before, arg), n): ((&String, &String), u32)| {
             literal_or_stored(upstream, &format!("arg{n}"), Spot::After(before), arg)
         };
-        self.raw.over(json!({
+        self.raw.apply_to(json!({
             "url": self.url.as_ref().map(|url| literal_or_stored(upstream, "url", Spot::Url, url)),
             "headers": headers,
             "command": self.command.first().map(|program| if program.contains('/') { path(program) } else { program.clone() }),

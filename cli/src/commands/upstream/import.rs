@@ -56,6 +56,7 @@ pub fn describe(report: &[Imported]) -> String {
     lines.join("\n")
 }
 
+/// Prints what the user still has to do after an import from `file`.
 pub fn advise(report: &[Imported], file: &Path) {
     if report.iter().any(|entry| entry.outcome == Outcome::Disabled) {
         output::note("To serve a disabled upstream, do what its note says and remove its `enabled = false`.");

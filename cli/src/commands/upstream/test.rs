@@ -8,12 +8,12 @@ use crate::{
     Global,
     commands::entries::Named,
     output::{self, Colour},
-    runtime::{Stop, block_on},
+    runtime::{StopSignals, block_on},
 };
 
 pub fn run(named: &Named, global: &Global) -> anyhow::Result<ExitCode> {
     let probe = block_on(async {
-        let mut stop = Stop::new()?;
+        let mut stop = StopSignals::new()?;
         // The child has a process group of its own, which Ctrl-C does not reach. Dropping the test ends it.
         tokio::select! {
             probe = named.test(global) => probe,
@@ -34,7 +34,7 @@ fn describe(name: &str, probe: &Probe) -> anyhow::Result<()> {
     let protocol =
         probe.protocol.zip(probe.era.as_ref()).map(|(revision, era)| format!("{} ({era})", revision.as_str()));
     let tools: Vec<_> = probe.tools.iter().map(|tool| &*tool.name).collect();
-    output::facts([
+    output::labelled_lines([
         ("connect", stage(Stage::Connect, connect_ms)),
         ("initialize", stage(Stage::Initialize, initialize_ms)),
         ("tools", stage(Stage::Tools, tools_ms)),
@@ -43,5 +43,5 @@ fn describe(name: &str, probe: &Probe) -> anyhow::Result<()> {
         ("offers", if probe.ok && tools.is_empty() { "no tools".into() } else { tools.join(", ") }),
         ("cause", probe.cause.clone().unwrap_or_default()),
     ])?;
-    output::facts(probe.stderr.iter().map(|line| ("stderr", line.clone())))
+    output::labelled_lines(probe.stderr.iter().map(|line| ("stderr", line.clone())))
 }
