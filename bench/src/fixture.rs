@@ -16,7 +16,7 @@ use crate::services::{ClickHouse, Valkey};
 use crate::system::{self, Cores, Server, pinned};
 use crate::{client, nginx, tls};
 
-pub struct Stage {
+pub struct Fixture {
     pub scenario: &'static Scenario,
     pub mock: SocketAddr,
     cores: Cores,
@@ -27,9 +27,10 @@ pub struct Stage {
     dir: TempDir,
 }
 
-impl Stage {
+impl Fixture {
     pub fn new(options: &Options, scenario: &'static Scenario, mock: Option<SocketAddr>) -> Result<Self> {
-        let (cores, dir) = (Cores::claim()?, system::scratch()?);
+        let cores = Cores::claim()?;
+        let dir = system::scratch()?;
         let valkey = (scenario.setup == Setup::Cluster).then(|| Valkey::start(dir.path(), cores)).transpose()?;
         let clickhouse = (scenario.setup == Setup::ClickHouse)
             .then(|| ClickHouse::start(options.clickhouse.as_ref(), dir.path(), cores))

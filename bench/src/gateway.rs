@@ -33,9 +33,11 @@ pub struct Gateway {
 pub const ADMIN_TOKEN: &str = "bench-admin-token-0123456789abcdef0123456789";
 
 impl Gateway {
-    /// `toolweir` runs the binary. `settings` continues the table `[server]`, which has its listener.
+    /// Starts a gateway and waits until it is ready. `toolweir` is the command that runs the binary. `settings`
+    /// continues the table `[server]`, which already has its listener.
     pub fn start(mut toolweir: Command, wire: Wire, settings: &str, dir: &Path) -> Result<Self> {
-        let ([listen, admin], path) = (system::free_addresses()?, dir.join("toolweir.toml"));
+        let [listen, admin] = system::free_addresses()?;
+        let path = dir.join("toolweir.toml");
         let listeners =
             format!("[admin]\nlisten = '{admin}'\ntoken = '{ADMIN_TOKEN}'\n[server]\nlisten = '{listen}'\n");
         std::fs::write(&path, listeners + settings)?;
@@ -44,7 +46,8 @@ impl Gateway {
         let mut server = Server::spawn(toolweir.args(["serve", "-c"]).arg(path), &dir.join("gateway.log"))?;
         let readyz = format!("http://{admin}/readyz");
         server.wait_until(|| client::send(&readyz, &Vec::new(), None).is_ok_and(|reply| reply.status == 200))?;
-        let (ready_after, logged_at_start) = (started.elapsed(), server.log()?.len());
+        let ready_after = started.elapsed();
+        let logged_at_start = server.log()?.len();
         Ok(Self { server, url: wire.url(listen), ready_after, admin, logged_at_start })
     }
 
@@ -64,7 +67,8 @@ impl Gateway {
         reply.json()?["total"]["count"].as_u64().with_context(|| format!("no audit count: {}", reply.describe()))
     }
 
-    /// Fails unless the count comes to exactly `requests`. Folded rows are stored only when their window closes.
+    /// Waits until the audit store counts exactly `requests`, and fails otherwise. The wait is for folded rows too,
+    /// which are stored only when their window closes.
     pub fn wait_until_audited(&self, method: &str, requests: u64) -> Result<u64> {
         let started = Instant::now();
         loop {
@@ -79,7 +83,7 @@ impl Gateway {
         }
     }
 
-    /// Since it became ready.
+    /// The first warning or error that the gateway has logged since it became ready.
     pub fn first_warning(&self) -> Result<Option<String>> {
         let log = self.server.log()?.split_off(self.logged_at_start);
         let warning = log.lines().find(|line| line.contains("WARN") || line.contains("ERROR"));
@@ -121,7 +125,7 @@ pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
     Ok(format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n{}", keys(scenario.keys, limit)?))
 }
 
-/// Each has the grant `bench`.
+/// TOML for `count` keys, each with the grant `bench` and the line `limit`.
 pub fn keys(count: usize, limit: &str) -> Result<String> {
     let mut toml = String::new();
     for index in 0..count {

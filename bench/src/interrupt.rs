@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-static ASKED: AtomicBool = AtomicBool::new(false);
+static REQUESTED: AtomicBool = AtomicBool::new(false);
 
+/// Catches the two signals from now on, on a thread of its own.
 pub fn listen() -> Result<()> {
     let runtime = crate::client::runtime()?;
     let _context = runtime.enter();
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     std::thread::spawn(move || {
         runtime.block_on(async {
             tokio::select! {
@@ -18,16 +20,17 @@ pub fn listen() -> Result<()> {
                 _ = terminate.recv() => {}
             }
         });
-        ASKED.store(true, Relaxed);
+        REQUESTED.store(true, Relaxed);
     });
     Ok(())
 }
 
-pub fn asked() -> bool {
-    ASKED.load(Relaxed)
+pub fn is_requested() -> bool {
+    REQUESTED.load(Relaxed)
 }
 
+/// Fails once a signal has come, so that `?` unwinds the run.
 pub fn check() -> Result<()> {
-    ensure!(!asked(), "interrupted");
+    ensure!(!is_requested(), "interrupted");
     Ok(())
 }

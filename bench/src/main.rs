@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod endurance;
+mod fixture;
 mod gateway;
 mod interrupt;
 mod jwt;
@@ -13,7 +14,6 @@ mod options;
 mod payload;
 mod scenarios;
 mod services;
-mod stage;
 mod statistics;
 mod system;
 mod table;
@@ -25,7 +25,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::endurance::Site;
+use crate::endurance::Testbed;
 use crate::mock::Mock;
 use crate::options::Options;
 
@@ -34,7 +34,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    let (site, rounds) = (|| Site::new(options.binary()?), options.rounds.unwrap_or(3));
+    let testbed = || Testbed::new(options.binary()?);
+    let rounds = options.rounds.unwrap_or(3);
     if let (Some(scenario), Some(address)) = (options.serve_http, options.mock) {
         client::block_on(Mock::new(scenario).serve_http(address))?;
     } else if let Some(scenario) = options.serve_stdio {
@@ -42,15 +43,15 @@ fn main() -> Result<ExitCode> {
     } else if options.list {
         scenarios::ALL.iter().for_each(|scenario| println!("{}", scenario.name));
     } else if options.soak {
-        endurance::soak(&site()?, options.seconds.unwrap_or(Duration::from_mins(10)))?;
+        endurance::soak(&testbed()?, options.seconds.unwrap_or(Duration::from_mins(10)))?;
     } else if options.hung {
-        endurance::hung(&site()?, options.seconds.unwrap_or(Duration::from_secs(3)), rounds)?;
+        endurance::hung(&testbed()?, options.seconds.unwrap_or(Duration::from_secs(3)), rounds)?;
     } else if options.bridge {
-        endurance::bridge(&site()?)?;
+        endurance::bridge(&testbed()?)?;
     } else if options.reload {
-        endurance::reload(&site()?, rounds)?;
+        endurance::reload(&testbed()?, rounds)?;
     } else if let Some(count) = options.idle_streams {
-        endurance::idle_streams(&site()?, count.get())?;
+        endurance::idle_streams(&testbed()?, count.get())?;
     } else {
         interrupt::listen()?;
         match (options.hold, &options.commands) {

@@ -24,13 +24,14 @@ pub struct Mock {
     scenario: &'static Scenario,
     /// Each method, and its response from the id on.
     answers: Vec<(&'static str, Bytes)>,
-    /// It is also an OTLP collector, which counts the spans of requests.
+    /// How many requests' spans have arrived. The mock doubles as an OTLP collector.
     spans: AtomicUsize,
 }
 
 impl Mock {
     pub fn new(scenario: &'static Scenario) -> &'static Self {
-        let (era, capabilities) = (scenario.upstream, json!({"tools": {}, "resources": {}}));
+        let era = scenario.upstream;
+        let capabilities = json!({"tools": {}, "resources": {}});
         let opening = match era {
             Era::Modern => {
                 let description = json!({"supportedVersions": [era.revision()], "capabilities": capabilities});
@@ -76,8 +77,8 @@ impl Mock {
     }
 
     pub fn serve_stdio(&self) -> Result<()> {
-        let (mut input, mut output) =
-            (BufReader::with_capacity(1 << 16, std::io::stdin()), BufWriter::new(std::io::stdout()));
+        let mut input = BufReader::with_capacity(1 << 16, std::io::stdin());
+        let mut output = BufWriter::new(std::io::stdout());
         let mut line = Vec::new();
         while input.read_until(b'\n', &mut line)? > 0 {
             if let Some([head, tail]) = self.answer(&line) {

@@ -1,4 +1,4 @@
-//! The baseline.
+//! nginx as a plain reverse proxy: the baseline that the gateway is compared with.
 
 use std::net::SocketAddr;
 use std::path::Path;

@@ -26,13 +26,13 @@ pub enum Transport {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Work {
+pub enum Operation {
     Call,
     Read,
     List,
 }
 
-impl Work {
+impl Operation {
     pub fn method(self) -> &'static str {
         match self {
             Self::Call => "tools/call",
@@ -112,12 +112,13 @@ impl Shape {
     }
 }
 
+/// One row of the table: a kind of traffic, and the gateway's setup for it.
 pub struct Scenario {
     pub name: &'static str,
     pub client: Era,
     pub upstream: Era,
     pub transport: Transport,
-    pub work: Work,
+    pub work: Operation,
     pub policy: Policy,
     pub wire: Wire,
     pub setup: Setup,
@@ -125,7 +126,7 @@ pub struct Scenario {
     pub request: Payload,
     pub result: Payload,
     pub upstreams: usize,
-    /// On each upstream.
+    /// The number of tools on each upstream.
     pub tools: usize,
     /// Definitions like real servers', in place of one that is repeated.
     pub varied_tools: bool,
@@ -137,7 +138,7 @@ pub const CALL: Scenario = Scenario {
     client: Era::Modern,
     upstream: Era::Modern,
     transport: Transport::Json,
-    work: Work::Call,
+    work: Operation::Call,
     policy: Policy::Plain,
     wire: Wire::Plain,
     setup: Setup::Plain,
@@ -166,7 +167,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "one-caller", connections: 1, ..CALL },
     Scenario { name: "sse-progress", transport: Transport::Sse, ..CALL },
     Scenario { name: "stdio", transport: Transport::Stdio, ..CALL },
-    Scenario { name: "resources-read", work: Work::Read, ..CALL },
+    Scenario { name: "resources-read", work: Operation::Read, ..CALL },
     Scenario { name: "call-4k-16k", request: Shape::Prose.kilobytes(4), result: Shape::Json.kilobytes(16), ..CALL },
     Scenario { name: "call-4k-16k-rows", request: Shape::Rows.kilobytes(4), result: Shape::Rows.kilobytes(16), ..CALL },
     large_result("result-256k", Shape::Line),
@@ -188,8 +189,15 @@ pub const ALL: &[Scenario] = &[
     Scenario { policy: Policy::Condition, ..large_arguments("arguments-rows-condition", Shape::Rows) },
     Scenario { client: Era::Legacy, ..large_arguments("arguments-base64-legacy-client", Shape::Base64) },
     Scenario { transport: Transport::Stdio, ..large_arguments("arguments-prose-stdio", Shape::Prose) },
-    Scenario { name: "list-200", work: Work::List, tools: 100, ..CALL },
-    Scenario { name: "list-200-varied", work: Work::List, tools: 100, varied_tools: true, connections: 16, ..CALL },
+    Scenario { name: "list-200", work: Operation::List, tools: 100, ..CALL },
+    Scenario {
+        name: "list-200-varied",
+        work: Operation::List,
+        tools: 100,
+        varied_tools: true,
+        connections: 16,
+        ..CALL
+    },
     Scenario { name: "condition", policy: Policy::Condition, ..CALL },
     Scenario { name: "jwt", policy: Policy::Token, ..CALL },
     Scenario { name: "denied", policy: Policy::Denied, ..CALL },

@@ -43,7 +43,8 @@ impl Valkey {
 
     /// How many commands it has run, those of scripts included.
     pub fn commands(&self) -> Result<u64> {
-        let (mut socket, mut stats) = (TcpStream::connect(self.address)?, String::new());
+        let mut socket = TcpStream::connect(self.address)?;
+        let mut stats = String::new();
         socket.write_all(b"INFO stats\r\nQUIT\r\n")?;
         socket.read_to_string(&mut stats)?;
         let count = stats.lines().find_map(|line| line.strip_prefix("total_commands_processed:"));
@@ -61,7 +62,7 @@ pub struct ClickHouse {
 }
 
 impl ClickHouse {
-    /// On the server at `given`, or else on one of our own.
+    /// Uses the server at `given`, or else starts one of our own.
     pub fn start(given: Option<&url::Url>, dir: &Path, cores: Cores) -> Result<Self> {
         let (mut url, server) = match given {
             Some(url) => (url.clone(), None),

@@ -50,7 +50,7 @@ pub fn pinned(cores: impl ToString, program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Not in /tmp, which may be memory and would make every sync free.
+/// A scratch folder beside the runner's binary. `/tmp` may be in memory, which would make every sync free.
 pub fn scratch() -> Result<TempDir> {
     Ok(TempDir::with_prefix_in("bench-", std::env::current_exe()?.parent().context("the runner has no folder")?)?)
 }
@@ -100,6 +100,7 @@ impl Drop for Server {
     }
 }
 
+/// Distinct loopback addresses whose ports were free a moment ago.
 pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
     let mut addresses = [SocketAddr::from(([127, 0, 0, 1], 0)); N];
     // All stay bound until the last is chosen, so that they differ.
@@ -113,7 +114,9 @@ pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
 /// User and system time of all threads, past and present. `/proc/PID/stat` counts in 10 ms, too coarse for a round.
 #[allow(unsafe_code, reason = "no safe binding reads another process's clock")]
 pub fn cpu(pid: u32) -> Result<Duration> {
-    let (pid, mut clock, mut time) = (pid.try_into()?, 0, libc::timespec::default());
+    let pid = pid.try_into()?;
+    let mut clock = 0;
+    let mut time = libc::timespec::default();
     // SAFETY: each call writes only to the local that it is given.
     let read = unsafe { libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
     ensure!(read, "no process {pid}");
@@ -124,7 +127,7 @@ pub fn signal(pid: u32, signal: Signal) -> Result<()> {
     Ok(kill_process(Pid::from_raw(pid.try_into()?).context("no such process")?, signal)?)
 }
 
-/// Zombies included.
+/// The ids of a process's children, zombies included.
 pub fn children(parent: u32) -> Result<Vec<i32>> {
     let pids = std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     Ok(pids.filter(|pid: &i32| status(pid.unsigned_abs(), "PPid").is_ok_and(|it| it == parent.to_string())).collect())

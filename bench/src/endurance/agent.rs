@@ -15,7 +15,7 @@ use crate::gateway;
 use crate::scenarios::Era;
 
 /// A request that takes longer counts as unanswered.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Agent {
     http: Client<HttpConnector, Full<Bytes>>,
@@ -43,11 +43,12 @@ impl Agent {
         self.ask("tools/call", json!({"name": tool, "arguments": arguments})).await
     }
 
-    /// The response, be it a result or an error. Anything else fails.
+    /// Sends a request and returns its JSON-RPC response, be that a result or an error. Any other reply fails.
     pub async fn ask(&mut self, method: &str, params: Value) -> Result<Value> {
         let exchange = async { Reply::read(self.start(method, params).await?).await };
-        let reply =
-            tokio::time::timeout(PATIENCE, exchange).await.with_context(|| format!("{method} got no answer"))??;
+        let reply = tokio::time::timeout(REPLY_TIMEOUT, exchange)
+            .await
+            .with_context(|| format!("{method} got no answer"))??;
         let response = reply.json()?;
         let is_answer = response["result"].is_object() || response["error"].is_object();
         ensure!(is_answer && response["id"] == self.last_id, "{method} got no response: {}", reply.describe());
@@ -80,7 +81,8 @@ impl Agent {
         }
         self.last_id += 1;
         let body = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
-        let (http, request) = (self.http.clone(), request.body(body.to_string().into()));
+        let http = self.http.clone();
+        let request = request.body(body.to_string().into());
         async move { Ok(http.request(request?).await?) }
     }
 }

@@ -7,30 +7,33 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Site, agent::Agent};
+use super::{Testbed, agent::Agent};
 use crate::scenarios::Era;
 use crate::statistics::median;
 use crate::{client, system};
 
 const STARTS: usize = 21;
 const CALLS: usize = 2000;
-const MOST_START_MILLIS: f64 = 10.0;
-const MOST_ADDED_MILLIS: f64 = 0.3;
+const MAX_START_MILLIS: f64 = 10.0;
+const MAX_ADDED_MILLIS: f64 = 0.3;
 
-pub fn bridge(site: &Site) -> Result<()> {
+pub fn bridge(testbed: &Testbed) -> Result<()> {
     let [address] = system::free_addresses()?;
-    let (_lab, url) = (site.lab(address, "modern")?, format!("http://{address}/mcp"));
-    let (mut starts, mut direct, mut bridged) = (Vec::new(), Vec::new(), Vec::new());
+    let _lab = testbed.lab(address, "modern")?;
+    let url = format!("http://{address}/mcp");
+    let mut starts = Vec::new();
+    let mut direct = Vec::new();
+    let mut bridged = Vec::new();
     for _ in 0..STARTS {
         let started = Instant::now();
-        let mut bridge = Bridge::spawn(site, &url)?;
+        let mut bridge = Bridge::spawn(testbed, &url)?;
         bridge.call()?;
         starts.push(started.elapsed());
     }
-    let mut bridge = Bridge::spawn(site, &url)?;
+    let mut bridge = Bridge::spawn(testbed, &url)?;
     client::block_on(async {
         let mut agent = Agent::connect(&url, 0, Era::Modern).await?;
-        // By turns, so that both see the machine in the same mood.
+        // The two kinds of call alternate, so that a drift in the machine's speed affects both alike.
         for _ in 0..CALLS {
             let started = Instant::now();
             let response = agent.call("greet", json!({"name": "Ann"})).await?;
@@ -47,8 +50,8 @@ pub fn bridge(site: &Site) -> Result<()> {
     println!(
         "Start to first answer: {start:.1} ms. A call: {direct:.3} ms direct, {bridged:.3} ms through the bridge."
     );
-    ensure!(start <= MOST_START_MILLIS, "the start takes over {MOST_START_MILLIS} ms");
-    ensure!(bridged - direct <= MOST_ADDED_MILLIS, "it adds over {MOST_ADDED_MILLIS} ms");
+    ensure!(start <= MAX_START_MILLIS, "the start takes over {MAX_START_MILLIS} ms");
+    ensure!(bridged - direct <= MAX_ADDED_MILLIS, "it adds over {MAX_ADDED_MILLIS} ms");
     Ok(())
 }
 
@@ -59,8 +62,8 @@ struct Bridge {
 }
 
 impl Bridge {
-    fn spawn(site: &Site, url: &str) -> Result<Self> {
-        let mut command = Command::new(&site.binary);
+    fn spawn(testbed: &Testbed, url: &str) -> Result<Self> {
+        let mut command = Command::new(&testbed.binary);
         let mut child = command.args(["bridge", "--url", url]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let meta = json!({
             "io.modelcontextprotocol/protocolVersion": Era::Modern.revision(),
@@ -81,7 +84,7 @@ impl Bridge {
 }
 
 impl Drop for Bridge {
-    /// Waiting closes its input, which ends it.
+    /// `wait` closes the bridge's input, which makes it exit.
     fn drop(&mut self) {
         _ = self.child.wait();
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::{Site, agent::Agent};
+use super::{Testbed, agent::Agent};
 use crate::gateway::Gateway;
 use crate::scenarios::Era;
 use crate::statistics::median;
@@ -14,20 +14,22 @@ use crate::{client, system};
 
 const WAITING: u64 = 1000;
 const CONNECTIONS: usize = 8;
-const MOST_SLOWDOWN: f64 = 2.0;
+const MAX_SLOWDOWN: f64 = 2.0;
 
-pub fn hung(site: &Site, length: Duration, rounds: u32) -> Result<()> {
+pub fn hung(testbed: &Testbed, length: Duration, rounds: u32) -> Result<()> {
     let [hung, well] = system::free_addresses()?;
-    let _labs = [site.lab(hung, "modern")?, site.lab(well, "modern")?];
-    let gateway = site.gateway(&format!(
+    let _labs = [testbed.lab(hung, "modern")?, testbed.lab(well, "modern")?];
+    let gateway = testbed.gateway(&format!(
         "[upstreams.hung]\nurl = 'http://{hung}/mcp'\ntimeout = '10m'\n[upstreams.well]\nurl = 'http://{well}/mcp'\n"
     ))?;
-    let (mut alone, mut beside) = (Vec::new(), Vec::new());
+    let mut alone = Vec::new();
+    let mut beside = Vec::new();
     client::block_on(async {
         p99_micros(&gateway, Duration::from_secs(1)).await?;
         for _ in 0..rounds {
             alone.push(p99_micros(&gateway, length).await?);
-            let (mut agent, mut waiting) = (Agent::connect(&gateway.url, 1, Era::Modern).await?, JoinSet::new());
+            let mut agent = Agent::connect(&gateway.url, 1, Era::Modern).await?;
+            let mut waiting = JoinSet::new();
             let params = json!({"name": "hung__slow_op", "arguments": {"delay_ms": 600_000}});
             (0..WAITING).for_each(|_| drop(waiting.spawn(agent.start("tools/call", params.clone()))));
             until_waiting(&gateway, WAITING).await?;
@@ -41,7 +43,7 @@ pub fn hung(site: &Site, length: Duration, rounds: u32) -> Result<()> {
     let [alone, beside] = [alone, beside].map(|values| median(values.into_iter()).unwrap_or_default());
     let slowdown = beside / alone;
     println!("p99 alone: {alone:.0} µs. Beside {WAITING} calls to a hung upstream: {beside:.0} µs ({slowdown:.2}x).");
-    ensure!(slowdown <= MOST_SLOWDOWN, "that is over {MOST_SLOWDOWN}x");
+    ensure!(slowdown <= MAX_SLOWDOWN, "that is over {MAX_SLOWDOWN}x");
     Ok(())
 }
 
@@ -56,7 +58,8 @@ async fn until_waiting(gateway: &Gateway, calls: u64) -> Result<()> {
 }
 
 async fn p99_micros(gateway: &Gateway, length: Duration) -> Result<f64> {
-    let (end, mut callers) = (Instant::now() + length, JoinSet::new());
+    let end = Instant::now() + length;
+    let mut callers = JoinSet::new();
     for _ in 0..CONNECTIONS {
         let mut agent = Agent::connect(&gateway.url, 0, Era::Modern).await?;
         callers.spawn(async move {

@@ -21,13 +21,13 @@ use crate::system::{self, Cores, Server};
 const KEYS: usize = 4;
 
 /// A build of toolweir, and a scratch folder.
-pub struct Site {
+pub struct Testbed {
     binary: PathBuf,
     cores: Cores,
     dir: TempDir,
 }
 
-impl Site {
+impl Testbed {
     pub fn new(binary: PathBuf) -> Result<Self> {
         Ok(Self { binary, cores: Cores::claim()?, dir: system::scratch()? })
     }
@@ -38,7 +38,7 @@ impl Site {
         Server::spawn(&mut command, &self.dir.path().join(format!("lab-{}.log", address.port())))?.listening(address)
     }
 
-    /// Every key may do everything.
+    /// Starts a gateway with these upstreams, on which every key may do everything.
     fn gateway(&self, upstreams: &str) -> Result<Gateway> {
         let access = "[chaos]\nenabled = true\n[grants.bench]\nupstreams = ['*']\naccess = 'write'\n";
         self.configured(&[upstreams, access, &gateway::keys(KEYS, "")?].concat())

@@ -5,20 +5,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{Site, agent::Agent};
+use super::{Testbed, agent::Agent};
 use crate::client;
 use crate::gateway;
 use crate::scenarios::Era;
 use crate::statistics::median;
 
 const KEYS: usize = 10_000;
-const MOST_MILLIS: f64 = 1000.0;
+const MAX_MILLIS: f64 = 1000.0;
 
-pub fn reload(site: &Site, rounds: u32) -> Result<()> {
-    let (dir, mut keys) = (site.dir.path(), gateway::keys(KEYS, "")?);
+pub fn reload(testbed: &Testbed, rounds: u32) -> Result<()> {
+    let dir = testbed.dir.path();
+    let mut keys = gateway::keys(KEYS, "")?;
     let settings = format!("[grants.bench]\nupstreams = ['*']\n{keys}");
-    let gateway = site.configured(&settings)?;
-    let ([path, draft], mut millis) = (["toolweir.toml", "draft.toml"].map(|name| dir.join(name)), Vec::new());
+    let gateway = testbed.configured(&settings)?;
+    let [path, draft] = ["toolweir.toml", "draft.toml"].map(|name| dir.join(name));
+    let mut millis = Vec::new();
     for new in KEYS..KEYS + rounds as usize {
         let more = gateway::keys(new + 1, "")?;
         std::fs::write(&draft, std::fs::read_to_string(&path)? + &more[keys.len()..])?;
@@ -37,6 +39,6 @@ pub fn reload(site: &Site, rounds: u32) -> Result<()> {
     }
     let millis = median(millis.into_iter()).unwrap_or_default();
     println!("With {KEYS} keys, a new one works {millis:.0} ms after the file is saved.");
-    ensure!(millis <= MOST_MILLIS, "that is over {MOST_MILLIS} ms");
+    ensure!(millis <= MAX_MILLIS, "that is over {MAX_MILLIS} ms");
     Ok(())
 }

@@ -9,17 +9,17 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{KEYS, Site, agent::Agent};
+use super::{KEYS, Testbed, agent::Agent};
 use crate::gateway::Gateway;
 use crate::scenarios::Era;
 use crate::system::Server;
 use crate::{client, system};
 
 const AGENTS: usize = 32;
-const THINKING: Duration = Duration::from_millis(5);
+const THINK_TIME: Duration = Duration::from_millis(5);
 const DISTURB_EVERY: Duration = Duration::from_millis(500);
 /// Long enough for faults to expire and kept-alive connections to close.
-const REST: Duration = Duration::from_secs(6);
+const SETTLE_TIME: Duration = Duration::from_secs(6);
 const ERAS: [&str; 2] = ["modern", "legacy"];
 const UPSTREAMS: [&str; 3] = ["modern", "legacy", "child"];
 const FAULTS: &str = "timeout rate_limit drop latency status revoke tool_error lose_reply cut_stream slow_stream corrupt \
@@ -37,24 +37,25 @@ struct Footprint {
 }
 
 struct Soak<'a> {
-    site: &'a Site,
+    testbed: &'a Testbed,
     gateway: Gateway,
     labs: [(SocketAddr, Option<Server>); 2],
     disturbances: usize,
     answers: Answers,
 }
 
-/// The first fifth of the time fills caches and pools. The rest must add nothing.
-pub fn soak(site: &Site, length: Duration) -> Result<()> {
-    let mut soak = Soak::start(site)?;
-    let warm = soak.stretch(length / 5)?;
+/// Runs the soak in five periods. The first fills caches and pools; after it, the gateway's footprint must not grow.
+pub fn soak(testbed: &Testbed, length: Duration) -> Result<()> {
+    let mut soak = Soak::start(testbed)?;
+    let warm = soak.run_period(length / 5)?;
     let mut last = None;
     for _ in 0..4 {
-        last = Some(soak.stretch(length / 5)?);
+        last = Some(soak.run_period(length / 5)?);
     }
     let last = last.context("nothing was measured")?;
     for (method, answers) in &soak.answers {
-        let (answered, recorded) = (answers.values().sum::<u64>(), soak.gateway.audited(method)?);
+        let answered = answers.values().sum::<u64>();
+        let recorded = soak.gateway.audited(method)?;
         println!("{method}: {answered} answered, {recorded} recorded {answers:?}");
         ensure!(answered == recorded, "the audit log does not account for every {method}");
         ensure!(answers.get("result").is_some_and(|results| results * 4 > answered), "too few of {method} worked");
@@ -68,21 +69,22 @@ pub fn soak(site: &Site, length: Duration) -> Result<()> {
 }
 
 impl<'a> Soak<'a> {
-    fn start(site: &'a Site) -> Result<Self> {
+    fn start(testbed: &'a Testbed) -> Result<Self> {
         let [modern, legacy] = system::free_addresses()?;
-        let labs = [(modern, Some(site.lab(modern, ERAS[0])?)), (legacy, Some(site.lab(legacy, ERAS[1])?))];
-        let child = json!(["-c", site.cores.other.to_string(), site.binary, "lab", "--stdio"]);
-        let gateway = site.gateway(&format!(
+        let labs = [(modern, Some(testbed.lab(modern, ERAS[0])?)), (legacy, Some(testbed.lab(legacy, ERAS[1])?))];
+        let child = json!(["-c", testbed.cores.other.to_string(), testbed.binary, "lab", "--stdio"]);
+        let gateway = testbed.gateway(&format!(
             "[upstreams.modern]\nmax_queued = 1000\ntimeout = '1s'\nurl = 'http://{modern}/mcp'\n\
              [upstreams.legacy]\nmax_queued = 1000\ntimeout = '1s'\nurl = 'http://{legacy}/mcp'\n\
              [upstreams.child]\nmax_queued = 1000\ntimeout = '1s'\ncommand = 'taskset'\nargs = {child}\n"
         ))?;
-        Ok(Self { site, gateway, labs, disturbances: 0, answers: Answers::new() })
+        Ok(Self { testbed, gateway, labs, disturbances: 0, answers: Answers::new() })
     }
 
-    /// Traffic and trouble for a while, then a rest.
-    fn stretch(&mut self, length: Duration) -> Result<Footprint> {
-        let (end, url) = (Instant::now() + length, self.gateway.url.clone());
+    /// Runs traffic and disturbances for `length`, lets the gateway settle, and measures its footprint.
+    fn run_period(&mut self, length: Duration) -> Result<Footprint> {
+        let end = Instant::now() + length;
+        let url = self.gateway.url.clone();
         let traffic = std::thread::spawn(move || client::block_on(traffic(&url, end)));
         while Instant::now() < end && !traffic.is_finished() {
             self.disturb()?;
@@ -90,10 +92,10 @@ impl<'a> Soak<'a> {
         }
         let answers = traffic.join().ok().context("the traffic panicked")??;
         answers.iter().for_each(|(method, response)| self.note(method, response));
-        self.revive_labs()?;
-        std::thread::sleep(REST / 2);
+        self.restart_labs()?;
+        std::thread::sleep(SETTLE_TIME / 2);
         client::block_on(self.call_everything())?;
-        std::thread::sleep(REST);
+        std::thread::sleep(SETTLE_TIME);
         let pid = self.gateway.server.pid();
         let footprint = Footprint {
             megabytes: system::megabytes(pid, "RssAnon")?,
@@ -111,8 +113,9 @@ impl<'a> Soak<'a> {
     }
 
     fn disturb(&mut self) -> Result<()> {
-        self.revive_labs()?;
-        let (round, step) = (self.disturbances / 6, self.disturbances % 6);
+        self.restart_labs()?;
+        let round = self.disturbances / 6;
+        let step = self.disturbances % 6;
         self.disturbances += 1;
         match step {
             1 => self.reconfigure(UPSTREAMS[round % UPSTREAMS.len()]),
@@ -125,9 +128,9 @@ impl<'a> Soak<'a> {
         }
     }
 
-    fn revive_labs(&mut self) -> Result<()> {
+    fn restart_labs(&mut self) -> Result<()> {
         for ((address, server), era) in self.labs.iter_mut().zip(ERAS).filter(|((_, server), _)| server.is_none()) {
-            *server = Some(self.site.lab(*address, era)?);
+            *server = Some(self.testbed.lab(*address, era)?);
         }
         Ok(())
     }
@@ -137,15 +140,19 @@ impl<'a> Soak<'a> {
         let mut fault = json!({"kind": kind, "ttl": "1s"});
         match kind {
             "hide_tool" => fault["tool"] = "greet".into(),
-            _ => (fault["probability"], fault["seed"]) = (0.05.into(), number.into()),
+            _ => {
+                fault["probability"] = 0.05.into();
+                fault["seed"] = number.into();
+            }
         }
         self.gateway.add_fault(&fault)
     }
 
     /// Changes one of the upstream's settings, which replaces it.
     fn reconfigure(&self, upstream: &str) -> Result<()> {
-        let [path, draft] = ["toolweir.toml", "draft.toml"].map(|name| self.site.dir.path().join(name));
-        let (text, setting) = (std::fs::read_to_string(&path)?, format!("[upstreams.{upstream}]\nmax_queued = "));
+        let [path, draft] = ["toolweir.toml", "draft.toml"].map(|name| self.testbed.dir.path().join(name));
+        let text = std::fs::read_to_string(&path)?;
+        let setting = format!("[upstreams.{upstream}]\nmax_queued = ");
         let (before, after) = text.split_once(&setting).context("the setting is gone")?;
         let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
         std::fs::write(&draft, format!("{before}{setting}{}{rest}", 1000 + self.disturbances))?;
@@ -183,7 +190,7 @@ impl<'a> Soak<'a> {
     }
 }
 
-/// The method and outcome of every request.
+/// Runs the agents until `end`, and returns the method and outcome of every request.
 async fn traffic(url: &str, end: Instant) -> Result<Vec<(&'static str, String)>> {
     let mut agents = JoinSet::new();
     for number in 0..AGENTS {
@@ -194,7 +201,7 @@ async fn traffic(url: &str, end: Instant) -> Result<Vec<(&'static str, String)>>
             for turn in (number..).take_while(|_| Instant::now() < end) {
                 let (method, params) = request(turn);
                 answers.push((method, outcome(&agent.ask(method, params).await?)));
-                tokio::time::sleep(THINKING).await;
+                tokio::time::sleep(THINK_TIME).await;
             }
             Ok(answers)
         });

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::Target;
 use super::plan::{ID, Plan, Template};
 use crate::client::{Headers, Reply};
-use crate::scenarios::{Era, Policy, Scenario, Shape, Transport, Work};
+use crate::scenarios::{Era, Operation, Policy, Scenario, Shape, Transport};
 use crate::{gateway, payload};
 
+/// What the load is sent to, which decides the credentials, the tools' names and the expected replies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
     Nginx,
@@ -30,9 +31,12 @@ impl Caller {
         let scenario = self.scenario;
         self.open().await?;
         let listed = self.listed_name().await?;
-        // A growth row spreads its calls over all that grew; the others keep one key on one tool.
+        // A scenario with many keys, tools or upstreams spreads its calls over them; the others keep one key on one
+        // tool.
         let spread = |count: usize| if count >= 200 && self.peer != Peer::Other { count } else { 1 };
-        let (upstreams, tools, keys) = (spread(scenario.upstreams), spread(scenario.tools), spread(scenario.keys));
+        let upstreams = spread(scenario.upstreams);
+        let tools = spread(scenario.tools);
+        let keys = spread(scenario.keys);
         let upstreams = if tools > 1 { scenario.upstreams } else { upstreams };
         let request = |index: usize| {
             let tool = payload::tool_name(index / upstreams % tools);
@@ -44,13 +48,13 @@ impl Caller {
         let (status, text) = match (self.peer, scenario.policy) {
             (Peer::Toolweir, Policy::Denied) => (200, "not_granted"),
             (Peer::Toolweir, Policy::RateLimited) => (429, "rate_limited"),
-            _ => (200, payload::MARK),
+            _ => (200, payload::END_MARKER),
         };
-        // The first call uses a rate limit up.
+        // One call goes first to use up a rate limit, so that the next is answered as those of the load will be.
         self.send(request(0)).await?;
         let reply = self.send(request(0)).await?;
         ensure!(reply.status == status && reply.body.contains(text), "{}", reply.describe());
-        if text == payload::MARK {
+        if text == payload::END_MARKER {
             self.check(&reply).with_context(|| reply.describe())?;
         }
         let mut probes = 2;
@@ -62,10 +66,11 @@ impl Caller {
         let template = |(headers, body): (Headers, String)| Ok(Template::new(self.header_map(&headers)?, &body));
         let requests = requests.map(template).collect::<Result<_>>()?;
         // Ids and counters in a reply vary in width.
-        Ok(Plan { requests, probes, status, text, least_bytes: reply.body.len().saturating_sub(32) })
+        Ok(Plan { requests, probes, status, text, min_bytes: reply.body.len().saturating_sub(32) })
     }
 
-    /// The gateway passes on a call that is too costly to judge, which would look cheap.
+    /// Shows that arguments are really validated. The gateway forwards a call that is too costly to validate, and that
+    /// would make it look fast.
     async fn prove_schema_is_checked(&self, (headers, body): (Headers, String)) -> Result<()> {
         let (before, after) = body.rsplit_once(r#""state":""#).context("the arguments have no rows")?;
         let reply = self.send((headers, format!(r#"{before}"state":"not-{after}"#))).await?;
@@ -74,15 +79,17 @@ impl Caller {
     }
 
     fn check(&self, reply: &Reply) -> Result<()> {
-        let (scenario, message) = (self.scenario, reply.json()?);
+        let scenario = self.scenario;
+        let message = reply.json()?;
         ensure!(message["id"] == ID.parse::<u64>()?, "the id changed");
-        let (got, sent) = (&message["result"], payload::result(scenario));
+        let got = &message["result"];
+        let sent = payload::result(scenario);
         let intact = match scenario.work {
-            Work::Call => ["content", "structuredContent"].iter().all(|member| got[member] == sent[member]),
-            Work::Read => got["contents"][0]["text"] == sent["contents"][0]["text"],
-            Work::List => {
+            Operation::Call => ["content", "structuredContent"].iter().all(|member| got[member] == sent[member]),
+            Operation::Read => got["contents"][0]["text"] == sent["contents"][0]["text"],
+            Operation::List => {
                 let upstreams = if self.peer == Peer::Toolweir { scenario.upstreams } else { 1 };
-                reply.body.matches(payload::MARK).count() >= scenario.tools * upstreams
+                reply.body.matches(payload::END_MARKER).count() >= scenario.tools * upstreams
             }
         };
         ensure!(intact, "the result is not the mock's");
@@ -106,8 +113,8 @@ impl Caller {
     /// What the peer calls the resource or tool, where only its list can tell.
     async fn listed_name(&self) -> Result<Option<String>> {
         let (method, pointer) = match (self.peer, self.scenario.work) {
-            (_, Work::Read) => ("resources/list", "/result/resources/0/uri"),
-            (Peer::Other, Work::Call) => ("tools/list", "/result/tools/0/name"),
+            (_, Operation::Read) => ("resources/list", "/result/resources/0/uri"),
+            (Peer::Other, Operation::Call) => ("tools/list", "/result/tools/0/name"),
             _ => return Ok(None),
         };
         let reply = self.send(self.message(method, json!({}), 0)).await?;
@@ -125,14 +132,15 @@ impl Caller {
             self.message(scenario.work.method(), params, key)
         };
         match scenario.work {
-            Work::Call => call(scenario.request.arguments(|empty| call(empty).1.len())),
-            Work::Read => self.message(scenario.work.method(), json!({"uri": name}), key),
-            Work::List => self.message(scenario.work.method(), json!({}), key),
+            Operation::Call => call(scenario.request.arguments(|empty| call(empty).1.len())),
+            Operation::Read => self.message(scenario.work.method(), json!({"uri": name}), key),
+            Operation::List => self.message(scenario.work.method(), json!({}), key),
         }
     }
 
     fn message(&self, method: &str, mut params: Value, key: usize) -> (Headers, String) {
-        let (era, mut headers) = (self.scenario.client, self.headers.clone());
+        let era = self.scenario.client;
+        let mut headers = self.headers.clone();
         let mut add = |name: &str, value: &str| headers.push((name.into(), value.into()));
         add("accept", "application/json, text/event-stream");
         add("mcp-protocol-version", era.revision());
@@ -159,7 +167,8 @@ impl Caller {
     }
 
     async fn send(&self, (headers, body): (Headers, String)) -> Result<Reply> {
-        let (request, mut reply) = ((self.header_map(&headers)?, body.into()), Vec::new());
+        let request = (self.header_map(&headers)?, body.into());
+        let mut reply = Vec::new();
         let head = self.target.post(&mut self.target.connect().await?, request, &mut reply).await?;
         Reply::new(&head, reply)
     }

@@ -13,8 +13,8 @@ use tokio_rustls::TlsConnector;
 use crate::scenarios::Wire;
 
 /// Callers that share one HTTP/2 connection.
-const STREAMS: usize = 8;
-/// So large that flow control holds no reply up.
+const STREAMS_PER_CONNECTION: usize = 8;
+/// The HTTP/2 window, so large that flow control delays no reply.
 const WINDOW: u32 = 16 << 20;
 
 pub struct Target {
@@ -46,7 +46,7 @@ impl Target {
     /// A connection for one more caller.
     pub async fn connect_after(&self, others: &[Connection]) -> Result<Connection> {
         match others.last() {
-            Some(Connection::Http2(shared)) if !others.len().is_multiple_of(STREAMS) => {
+            Some(Connection::Http2(shared)) if !others.len().is_multiple_of(STREAMS_PER_CONNECTION) => {
                 Ok(Connection::Http2(shared.clone()))
             }
             _ => self.connect().await,
@@ -59,12 +59,12 @@ impl Target {
         let socket = socket.with_context(|| format!("cannot connect to {}", self.url))?;
         socket.set_nodelay(true)?;
         match &self.tls {
-            Some(tls) => self.shake_hands(tls.connect(host.to_owned().try_into()?, socket).await?).await,
-            None => self.shake_hands(socket).await,
+            Some(tls) => self.handshake(tls.connect(host.to_owned().try_into()?, socket).await?).await,
+            None => self.handshake(socket).await,
         }
     }
 
-    async fn shake_hands(&self, io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Connection> {
+    async fn handshake(&self, io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Connection> {
         if self.wire == Wire::Http2 {
             let mut builder = h2::client::Builder::new();
             builder.initial_window_size(WINDOW).initial_connection_window_size(WINDOW);
@@ -77,7 +77,7 @@ impl Target {
         Ok(Connection::Http1(sender))
     }
 
-    /// Appends the reply's body to `reply`.
+    /// Sends one POST, appends the reply's body to `reply`, and returns its head.
     pub async fn post(
         &self,
         connection: &mut Connection,

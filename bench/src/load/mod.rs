@@ -18,9 +18,10 @@ use self::plan::Plan;
 use crate::client;
 
 /// A run lasts for at least this many calls a caller, or thousands of callers would only start and stop.
-const LEAST_TURNS: usize = 4;
-const PATIENCE: Duration = Duration::from_mins(2);
+const MIN_CALLS_PER_CALLER: usize = 4;
+const REPLY_TIMEOUT: Duration = Duration::from_mins(2);
 
+/// A closed-loop load generator, whose connections stay open from one run to the next.
 pub struct Load {
     connections: Vec<Connection>,
     shared: Arc<Shared>,
@@ -35,7 +36,7 @@ struct Shared {
 
 pub struct Run {
     pub elapsed: Duration,
-    /// One for each call.
+    /// The latency of each call.
     pub round_trips: Vec<Duration>,
 }
 
@@ -43,16 +44,17 @@ impl Load {
     pub fn new(mut caller: Caller) -> Result<Self> {
         let runtime = client::runtime()?;
         let opening = async {
-            let (plan, mut connections) = (caller.plan().await?, Vec::new());
+            let plan = caller.plan().await?;
+            let mut connections = Vec::new();
             let shared = Arc::new(Shared { target: caller.target, plan, sent: AtomicUsize::new(0) });
             while connections.len() < caller.scenario.connections {
-                // It calls at once, as servers soon close a connection that has never asked for anything.
+                // Each connection makes a call at once, as servers soon close one that has never asked for anything.
                 let connection = shared.target.connect_after(&connections).await?;
                 connections.push(call(shared.clone(), connection, Instant::now(), 0).await?.0);
             }
             anyhow::Ok((shared, connections))
         };
-        let (shared, connections) = runtime.block_on(patiently(PATIENCE, opening))??;
+        let (shared, connections) = runtime.block_on(with_timeout(REPLY_TIMEOUT, opening))??;
         Ok(Self { connections, shared, runtime })
     }
 
@@ -66,20 +68,22 @@ impl Load {
         self.run_at_least(Duration::from_millis(250), self.shared.plan.requests.len()).map(drop)
     }
 
-    /// Ends with no call in flight.
+    /// Runs the load for `length`, and returns with no call in flight.
     pub fn run(&mut self, length: Duration) -> Result<Run> {
         self.run_at_least(length, 0)
     }
 
     pub fn run_at_least(&mut self, length: Duration, calls: usize) -> Result<Run> {
         crate::interrupt::check()?;
-        let (started, mut callers, mut round_trips) = (Instant::now(), JoinSet::new(), Vec::new());
-        let last = self.shared.sent.load(Relaxed) + calls.max(LEAST_TURNS * self.connections.len());
+        let started = Instant::now();
+        let mut callers = JoinSet::new();
+        let mut round_trips = Vec::new();
+        let last = self.shared.sent.load(Relaxed) + calls.max(MIN_CALLS_PER_CALLER * self.connections.len());
         for connection in self.connections.drain(..) {
             callers.spawn_on(call(self.shared.clone(), connection, started + length, last), self.runtime.handle());
         }
         self.runtime.block_on(async {
-            while let Some(caller) = patiently(length + PATIENCE, callers.join_next()).await? {
+            while let Some(caller) = with_timeout(length + REPLY_TIMEOUT, callers.join_next()).await? {
                 let (connection, times) = caller??;
                 self.connections.push(connection);
                 round_trips.extend(times);
@@ -89,8 +93,8 @@ impl Load {
     }
 }
 
-async fn patiently<T>(patience: Duration, work: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(patience, work).await.context("a call got no reply")
+async fn with_timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T> {
+    tokio::time::timeout(limit, work).await.context("a call got no reply")
 }
 
 /// Calls until `end` has passed and request number `last` has been sent.
@@ -100,7 +104,8 @@ async fn call(
     end: Instant,
     last: usize,
 ) -> Result<(Connection, Vec<Duration>)> {
-    let (mut reply, mut round_trips) = (Vec::new(), Vec::new());
+    let mut reply = Vec::new();
+    let mut round_trips = Vec::new();
     loop {
         let number = shared.sent.fetch_add(1, Relaxed);
         let (id, request) = shared.plan.request(number);

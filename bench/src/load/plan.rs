@@ -5,7 +5,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use memchr::memmem;
 
-/// Stands where each request gets an id of the same width.
+/// A placeholder for the request id. Each request gets its own id, of the same width.
 pub const ID: &str = "100000000";
 
 pub struct Template {
@@ -21,28 +21,29 @@ impl Template {
 }
 
 pub struct Plan {
-    /// They are sent in turn.
+    /// The requests, which are sent round-robin.
     pub requests: Vec<Template>,
     /// Requests that were sent to make the plan.
     pub probes: usize,
     pub status: u16,
-    /// Comes near the end of a reply.
+    /// Text that must occur near the end of each reply.
     pub text: &'static str,
-    pub least_bytes: usize,
+    pub min_bytes: usize,
 }
 
 impl Plan {
-    /// Its id, and the request.
+    /// The id of request `number`, and its headers and body.
     pub fn request(&self, number: usize) -> (String, (HeaderMap, Bytes)) {
-        let (template, id) =
-            (&self.requests[number % self.requests.len()], (200_000_000 + number % 800_000_000).to_string());
+        let template = &self.requests[number % self.requests.len()];
+        let id = (200_000_000 + number % 800_000_000).to_string();
         let body = template.parts.join(&id);
         (id, (template.headers.clone(), body.into()))
     }
 
+    /// A check cheap enough for every reply: its status, size, id and expected text. The JSON is not parsed.
     pub fn check(&self, id: &str, status: StatusCode, body: &[u8]) -> Result<()> {
         let end = &body[body.len().saturating_sub(2000)..];
-        let is_whole = body.len() >= self.least_bytes && memmem::find(end, self.text.as_bytes()).is_some();
+        let is_whole = body.len() >= self.min_bytes && memmem::find(end, self.text.as_bytes()).is_some();
         ensure!(
             status == self.status && is_whole && memmem::find(body, id.as_bytes()).is_some(),
             "request {id} got {status} and {} bytes: {:.400}",

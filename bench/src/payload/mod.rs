@@ -8,10 +8,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 pub use self::tools::tool_name;
-use crate::scenarios::{Era, Payload, Scenario, Shape, Work};
+use crate::scenarios::{Era, Operation, Payload, Scenario, Shape};
 
 /// Ends every payload, so that a reply which holds it came whole from the mock.
-pub const MARK: &str = "end-of-payload";
+pub const END_MARKER: &str = "end-of-payload";
 pub const URI: &str = "bench://report";
 pub const PROGRESS_EVENTS: usize = 3;
 const SEED: u64 = 2027;
@@ -23,8 +23,8 @@ impl Payload {
             Shape::Line => text::line(self.bytes),
             Shape::Prose => text::prose(rng, self.bytes),
             Shape::Base64 => text::base64(rng, self.bytes),
-            Shape::Python => text::world(rng, self.bytes),
-            Shape::Json | Shape::Rows => rows::as_text(rng, self.bytes) + MARK,
+            Shape::Python => text::multilingual(rng, self.bytes),
+            Shape::Json | Shape::Rows => rows::as_text(rng, self.bytes) + END_MARKER,
         }
     }
 
@@ -37,14 +37,15 @@ impl Payload {
         if self.shape == Shape::Python { text::ascii(&message.to_string()) } else { message.to_string() }
     }
 
-    /// A call's arguments. `overhead` is the length of a request that has these and nothing to say.
+    /// A call's arguments, padded so that the whole request has this payload's size. `overhead` gives the length of a
+    /// request with the unpadded arguments.
     pub fn arguments(self, overhead: impl FnOnce(Value) -> usize) -> Value {
         let with = |query: &str| json!({"repo": "acme/web", "query": query, "limit": 5});
         let rest = Self { bytes: self.bytes.saturating_sub(overhead(with(""))), ..self };
         if self.shape != Shape::Rows {
             return with(&rest.text());
         }
-        let mut arguments = with(MARK);
+        let mut arguments = with(END_MARKER);
         arguments["rows"] = rest.rows();
         arguments
     }
@@ -53,10 +54,10 @@ impl Payload {
         let text = |text: &str| json!({"type": "text", "text": text});
         match self.shape {
             Shape::Base64 => {
-                json!({"content": [{"type": "image", "data": self.text(), "mimeType": "image/png"}, text(MARK)]})
+                json!({"content": [{"type": "image", "data": self.text(), "mimeType": "image/png"}, text(END_MARKER)]})
             }
             Shape::Rows => {
-                json!({"content": [text("Found.")], "structuredContent": {"rows": self.rows(), "summary": MARK}})
+                json!({"content": [text("Found.")], "structuredContent": {"rows": self.rows(), "summary": END_MARKER}})
             }
             _ => json!({"content": [text(&self.text())]}),
         }
@@ -71,9 +72,11 @@ pub fn tools(scenario: &Scenario) -> Value {
 /// The mock's result for the scenario's work.
 pub fn result(scenario: &Scenario) -> Value {
     match scenario.work {
-        Work::Call => complete(scenario.upstream, scenario.result.call_result()),
-        Work::Read => cacheable(scenario.upstream, json!({"contents": [{"uri": URI, "text": scenario.result.text()}]})),
-        Work::List => tools(scenario),
+        Operation::Call => complete(scenario.upstream, scenario.result.call_result()),
+        Operation::Read => {
+            cacheable(scenario.upstream, json!({"contents": [{"uri": URI, "text": scenario.result.text()}]}))
+        }
+        Operation::List => tools(scenario),
     }
 }
 

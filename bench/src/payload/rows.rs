@@ -11,7 +11,7 @@ pub fn rows(rng: &mut Rng, bytes: usize) -> Value {
     fill(bytes, || row(rng), |row| row.to_string().len()).into()
 }
 
-/// Indented, as tools put JSON into a text result.
+/// Rows as indented text, the way that tools put JSON into a text result.
 pub fn as_text(rng: &mut Rng, bytes: usize) -> String {
     format!("[{}]", fill(bytes, || format!("{:#}", row(rng)), |row| json!(row).to_string().len()).join(",\n"))
 }

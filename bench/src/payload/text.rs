@@ -6,13 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
 use serde_json::json;
 
-use super::MARK;
+use super::END_MARKER;
 
 const ENGLISH: &str = "the of and to a in is that for it as with on be by this are or from at when which each not \
     request branch release customer invoice timeout cache owner review deploy message thread budget schedule report \
     returns creates matches failed pending archived previous optional newest because between without configuration";
 
-const WORLD: &str = "the order was sent from and to with 2027 café naïve Größe Zürich señal años için Łódź заказ \
+const MULTILINGUAL: &str = "the order was sent from and to with 2027 café naïve Größe Zürich señal años için Łódź заказ \
     отправлен вчера ошибка παραγγελία 注文は発送されました 東京 订单已经发货 请稍后再试 주문 배송 طلب ऑर्डर € → ✓ 🚚 🎉";
 
 pub fn pick<'a>(rng: &mut Rng, words: &'a str) -> &'a str {
@@ -36,8 +36,9 @@ fn sentence_of(rng: &mut Rng, words: &str) -> String {
 pub fn line(bytes: usize) -> String {
     const LINE: &str =
         "Order 4711 for \"Müller & Söhne\" left Zürich on time;\tsee C:\\depot\\東京.txt for the €12 fee.\n";
-    let (room, line) = (bytes.saturating_sub(MARK.len()), json!(LINE).to_string().len() - 2);
-    LINE.repeat(room / line) + &"x".repeat(room % line) + MARK
+    let room = bytes.saturating_sub(END_MARKER.len());
+    let line = json!(LINE).to_string().len() - 2;
+    LINE.repeat(room / line) + &"x".repeat(room % line) + END_MARKER
 }
 
 /// English, with an escape every few hundred bytes.
@@ -48,12 +49,12 @@ pub fn prose(rng: &mut Rng, bytes: usize) -> String {
         (sentence, 2..5) => format!("{sentence}\n\n"),
         (sentence, _) => format!("{sentence} "),
     };
-    fill(bytes, piece, |piece| json!(piece).to_string().len() - 2).concat() + MARK
+    fill(bytes, piece, |piece| json!(piece).to_string().len() - 2).concat() + END_MARKER
 }
 
 /// Many scripts, measured as [`ascii`] writes them.
-pub fn world(rng: &mut Rng, bytes: usize) -> String {
-    fill(bytes, || sentence_of(rng, WORLD) + " ", |piece| ascii(piece).len()).concat() + MARK
+pub fn multilingual(rng: &mut Rng, bytes: usize) -> String {
+    fill(bytes, || sentence_of(rng, MULTILINGUAL) + " ", |piece| ascii(piece).len()).concat() + END_MARKER
 }
 
 pub fn base64(rng: &mut Rng, bytes: usize) -> String {

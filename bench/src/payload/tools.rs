@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
 use super::text::{pick, sentence, word};
-use super::{MARK, SEED, rows};
+use super::{END_MARKER, SEED, rows};
 use crate::scenarios::{Policy, Scenario, Shape};
 
 pub fn tool_name(index: usize) -> String {
@@ -33,7 +33,7 @@ pub fn search(scenario: &Scenario, index: usize) -> Value {
     }
     json!({
         "name": tool_name(index),
-        "description": format!("Searches a repository's issues and returns the best matches. {MARK}"),
+        "description": format!("Searches a repository's issues and returns the best matches. {END_MARKER}"),
         "inputSchema": schema,
         "annotations": {"readOnlyHint": scenario.policy != Policy::Write},
     })
@@ -58,7 +58,7 @@ pub fn varied(index: usize) -> Value {
     if rng.u8(..3) == 0 {
         tool["outputSchema"] = object(rng, 1);
     }
-    tool["title"] = json!(format!("Search {} {MARK}", word(rng)));
+    tool["title"] = json!(format!("Search {} {END_MARKER}", word(rng)));
     tool
 }
 

@@ -1,7 +1,7 @@
 //! The table of scenarios, and `--hold`.
 
 mod report;
-mod side;
+mod subject;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use self::report::Row;
-use self::side::Side;
+use self::subject::Subject;
+use crate::fixture::Fixture;
 use crate::gateway::Gateway;
 use crate::load::{Load, Peer};
 use crate::options::Options;
 use crate::scenarios::{self, Scenario};
 use crate::services::Missing;
-use crate::stage::Stage;
 use crate::statistics::median;
 use crate::{interrupt, system};
 
@@ -27,7 +27,8 @@ pub fn table(options: &Options) -> Result<ExitCode> {
     if chosen.is_empty() {
         chosen.extend(scenarios::ALL.iter().filter(|scenario| options.url.is_none() || scenario.is_portable()));
     }
-    let (mut code, mut notes) = (ExitCode::SUCCESS, Vec::new());
+    let mut code = ExitCode::SUCCESS;
+    let mut notes = Vec::new();
     println!("{}", report::HEADER);
     for scenario @ Scenario { name, .. } in chosen {
         let measured = measure(options, scenario);
@@ -55,61 +56,65 @@ pub fn table(options: &Options) -> Result<ExitCode> {
 }
 
 fn measure(options: &Options, scenario: &'static Scenario) -> Result<Row> {
-    let stage = Stage::new(options, scenario, options.mock)?;
-    let (server, load) = stage.nginx()?;
-    let mut nginx = Side::warmed_up(load, server.pid(), false).context("nginx")?;
-    let plain_stage = (options.times_toolweir() && scenario.varies_call())
-        .then(|| Stage::new(options, &scenarios::CALL, None))
+    let fixture = Fixture::new(options, scenario, options.mock)?;
+    let (server, load) = fixture.nginx()?;
+    let mut nginx = Subject::warmed_up(load, server.pid(), false).context("nginx")?;
+    let plain_fixture = (options.times_toolweir() && scenario.varies_call())
+        .then(|| Fixture::new(options, &scenarios::CALL, None))
         .transpose()?;
     // The scenario's gateway runs between nginx and the plain one, so that its rounds touch both of theirs.
     let mut subjects = Vec::new();
-    for stage in [&stage].into_iter().chain(&plain_stage).filter(|_| !options.nginx_only) {
-        let (gateway, load, pid) = subject(options, stage)?;
-        subjects.push((Side::warmed_up(load, pid, gateway.is_some())?, gateway));
+    for fixture in [&fixture].into_iter().chain(&plain_fixture).filter(|_| !options.nginx_only) {
+        let (gateway, load, pid) = start_target(options, fixture)?;
+        subjects.push((Subject::warmed_up(load, pid, gateway.is_some())?, gateway));
     }
 
     let length = options.seconds.unwrap_or(ROUND);
     for _ in 0..options.rounds.unwrap_or(ROUNDS) {
         nginx.round(length).context("nginx")?;
-        subjects.iter_mut().try_for_each(|(side, _)| side.round(length))?;
+        subjects.iter_mut().try_for_each(|(subject, _)| subject.round(length))?;
     }
-    subjects.iter().try_for_each(|(side, _)| side.resume())?;
-    subjects.iter_mut().try_for_each(|(side, _)| side.settle())?;
+    subjects.iter().try_for_each(|(subject, _)| subject.resume())?;
+    subjects.iter_mut().try_for_each(|(subject, _)| subject.settle())?;
 
     let mut row = Row { nginx: nginx.figures(), ..Row::default() };
-    if let Some((side, gateway)) = subjects.first() {
-        row.peak_megabytes = Some(side.peak_megabytes()?);
+    if let Some((subject, gateway)) = subjects.first() {
+        row.peak_megabytes = Some(subject.peak_megabytes()?);
         if let Some(gateway) = gateway {
             // Asked only now, since the query costs the gateway CPU.
-            row.audited = Some(gateway.wait_until_audited(scenario.work.method(), side.load.requests())?);
-            row.notes.extend(stage.evidence(side.load.requests())?.into_iter().chain(gateway.first_warning()?));
+            row.audited = Some(gateway.wait_until_audited(scenario.work.method(), subject.load.requests())?);
+            row.notes.extend(fixture.evidence(subject.load.requests())?.into_iter().chain(gateway.first_warning()?));
         }
     }
-    let mut figures = subjects.into_iter().map(|(side, _)| side.figures());
-    (row.gateway, row.plain) = (figures.next().unwrap_or_default(), figures.next().unwrap_or_default());
+    let mut figures = subjects.into_iter().map(|(subject, _)| subject.figures());
+    row.gateway = figures.next().unwrap_or_default();
+    row.plain = figures.next().unwrap_or_default();
     Ok(row)
 }
 
 /// What is compared with nginx: the gateway if it is ours, the load on it, and its process.
-fn subject(options: &Options, stage: &Stage) -> Result<(Option<Gateway>, Load, u32)> {
+fn start_target(options: &Options, fixture: &Fixture) -> Result<(Option<Gateway>, Load, u32)> {
     if let (Some(url), Some(pid)) = (&options.url, options.pid) {
-        ensure!(stage.scenario.is_portable(), "it needs toolweir's own configuration");
-        return Ok((None, stage.load(Peer::Other, url, options.header.clone())?, pid));
+        ensure!(fixture.scenario.is_portable(), "it needs toolweir's own configuration");
+        return Ok((None, fixture.load(Peer::Other, url, options.header.clone())?, pid));
     }
-    let gateway = stage.gateway(&options.binary()?)?;
-    let (load, pid) = (stage.load(Peer::Toolweir, &gateway.url, Vec::new())?, gateway.server.pid());
+    let gateway = fixture.gateway(&options.binary()?)?;
+    let load = fixture.load(Peer::Toolweir, &gateway.url, Vec::new())?;
+    let pid = gateway.server.pid();
     Ok((Some(gateway), load, pid))
 }
 
 pub fn hold(options: &Options, scenario: &'static Scenario) -> Result<()> {
-    let stage = Stage::new(options, scenario, options.mock)?;
-    let (_gateway, mut load, pid) = subject(options, &stage)?;
+    let fixture = Fixture::new(options, scenario, options.mock)?;
+    let (_gateway, mut load, pid) = start_target(options, &fixture)?;
     load.warm_up()?;
     println!("holding {} on process {pid}", scenario.name);
-    let (started, cpu, requests) = (Instant::now(), system::cpu(pid)?, load.requests());
+    let started = Instant::now();
+    let cpu = system::cpu(pid)?;
+    let requests = load.requests();
     while options.seconds.is_none_or(|length| started.elapsed() < length) {
         match load.run(ROUND) {
-            Err(_) if interrupt::asked() => break,
+            Err(_) if interrupt::is_requested() => break,
             run => drop(run?),
         }
     }
@@ -120,10 +125,11 @@ pub fn hold(options: &Options, scenario: &'static Scenario) -> Result<()> {
 }
 
 fn start_up(options: &Options) -> Result<String> {
-    let (mut millis, mut megabytes) = (Vec::new(), Vec::new());
+    let mut millis = Vec::new();
+    let mut megabytes = Vec::new();
     for _ in 0..options.rounds.unwrap_or(ROUNDS).min(5) {
-        let stage = Stage::new(options, &scenarios::CALL, None)?;
-        let gateway = stage.gateway(&options.binary()?)?;
+        let fixture = Fixture::new(options, &scenarios::CALL, None)?;
+        let gateway = fixture.gateway(&options.binary()?)?;
         std::thread::sleep(Duration::from_secs(1));
         millis.push(gateway.ready_after.as_secs_f64() * 1e3);
         megabytes.push(system::megabytes(gateway.server.pid(), "VmRSS")?);

@@ -14,13 +14,13 @@ pub struct Round {
     pub cpu: Duration,
 }
 
-/// What one side measured; nothing, if it did not run.
+/// What was measured of one subject; nothing, if it did not run.
 #[derive(Default)]
 pub struct Figures {
     pub rounds: Vec<Round>,
     pub round_trips: Vec<Duration>,
-    /// CPU time after the last round.
-    pub afterwards: Duration,
+    /// CPU time used after the last round, on work that was put off, such as storing audit rows.
+    pub deferred_cpu: Duration,
 }
 
 impl Figures {
@@ -28,13 +28,15 @@ impl Figures {
         self.rounds.iter().map(|round| round.calls as f64).sum()
     }
 
-    /// Over all rounds, so that rare work counts in full.
+    /// CPU microseconds a call, taken over all rounds so that rare work counts in full.
     fn cpu_us(&self) -> f64 {
-        micros(self.rounds.iter().map(|round| round.cpu).sum::<Duration>() + self.afterwards) / self.calls()
+        micros(self.rounds.iter().map(|round| round.cpu).sum::<Duration>() + self.deferred_cpu) / self.calls()
     }
 
     fn cpu_us_by_round(&self) -> impl Iterator<Item = f64> {
-        self.rounds.iter().map(|round| micros(round.cpu) / round.calls as f64 + micros(self.afterwards) / self.calls())
+        self.rounds
+            .iter()
+            .map(|round| micros(round.cpu) / round.calls as f64 + micros(self.deferred_cpu) / self.calls())
     }
 
     fn per_second(&self) -> f64 {
@@ -45,7 +47,8 @@ impl Figures {
         quantile(self.round_trips.iter().copied().map(micros), share).unwrap_or(f64::NAN)
     }
 
-    /// Neighbouring rounds share the machine's mood, so the ratio is taken pair by pair. Half the pairs lie within the `±`.
+    /// The ratio of CPU a call to `other`'s. The machine's speed drifts, so it is taken for each pair of neighbouring
+    /// rounds. Half the pairs lie within the `±`.
     fn against(&self, other: &Self) -> String {
         let ratios = || self.cpu_us_by_round().zip(other.cpu_us_by_round()).map(|(ours, theirs)| ours / theirs);
         let Some(ratio) = median(ratios()) else { return "-".into() };
@@ -101,8 +104,8 @@ mod tests {
     /// Rounds of 1,000 calls in a second.
     fn side(cpu_ms: &[u64], afterwards_ms: u64) -> Figures {
         let round = |&ms| Round { calls: 1000, elapsed: Duration::from_secs(1), cpu: Duration::from_millis(ms) };
-        let afterwards = Duration::from_millis(afterwards_ms);
-        Figures { rounds: cpu_ms.iter().map(round).collect(), round_trips: Vec::new(), afterwards }
+        let deferred_cpu = Duration::from_millis(afterwards_ms);
+        Figures { rounds: cpu_ms.iter().map(round).collect(), round_trips: Vec::new(), deferred_cpu }
     }
 
     #[test]

@@ -12,23 +12,24 @@ use crate::system;
 /// Longer than the gateway's pause between two batches of audit rows.
 const QUIET: Duration = Duration::from_millis(350);
 
-pub struct Side {
+/// A process under measurement, with the load on it and its figures so far.
+pub struct Subject {
     pub load: Load,
     pid: u32,
     /// Our own gateways are stopped between their rounds. What they put off, such as storing audit rows, then slows
     /// their own next round and nobody else's, as under a load that never pauses.
     pauses: bool,
     /// Its CPU time at the end of its last round.
-    mark: Duration,
+    last_cpu_reading: Duration,
     figures: Figures,
 }
 
-impl Side {
+impl Subject {
     pub fn warmed_up(mut load: Load, pid: u32, pauses: bool) -> Result<Self> {
         load.warm_up()?;
-        let mut side = Self { load, pid, pauses, mark: Duration::ZERO, figures: Figures::default() };
+        let mut side = Self { load, pid, pauses, last_cpu_reading: Duration::ZERO, figures: Figures::default() };
         side.signal(Signal::STOP)?;
-        side.lap()?;
+        side.cpu_since_last_reading()?;
         Ok(side)
     }
 
@@ -36,7 +37,7 @@ impl Side {
         self.resume()?;
         let run = self.load.run(length)?;
         self.signal(Signal::STOP)?;
-        let round = Round { calls: run.round_trips.len(), elapsed: run.elapsed, cpu: self.lap()? };
+        let round = Round { calls: run.round_trips.len(), elapsed: run.elapsed, cpu: self.cpu_since_last_reading()? };
         self.figures.rounds.push(round);
         self.figures.round_trips.extend(run.round_trips);
         Ok(())
@@ -48,13 +49,14 @@ impl Side {
 
     /// Waits until it has finished all that it put off, which counts too.
     pub fn settle(&mut self) -> Result<()> {
-        let (started, mut busy_at) = (Instant::now(), Instant::now());
+        let started = Instant::now();
+        let mut busy_at = Instant::now();
         while busy_at.elapsed() < QUIET {
             crate::interrupt::check()?;
             ensure!(started.elapsed() < Duration::from_mins(1), "process {} stays busy with no load", self.pid);
             std::thread::sleep(Duration::from_millis(50));
-            let cpu = self.lap()?;
-            self.figures.afterwards += cpu;
+            let cpu = self.cpu_since_last_reading()?;
+            self.figures.deferred_cpu += cpu;
             if cpu > Duration::from_millis(5) {
                 busy_at = Instant::now();
             }
@@ -70,9 +72,9 @@ impl Side {
         system::megabytes(self.pid, "VmHWM")
     }
 
-    fn lap(&mut self) -> Result<Duration> {
-        let before = std::mem::replace(&mut self.mark, system::cpu(self.pid)?);
-        Ok(self.mark - before)
+    fn cpu_since_last_reading(&mut self) -> Result<Duration> {
+        let before = std::mem::replace(&mut self.last_cpu_reading, system::cpu(self.pid)?);
+        Ok(self.last_cpu_reading - before)
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
