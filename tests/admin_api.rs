@@ -162,7 +162,8 @@ async fn slow_clients_hold_nothing() {
     rig.wait_for_log("configuration reloaded").await;
     let head = format!("POST /api/v1/faults HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n");
     for (sent, expected) in [(format!("{head}content-length: 9\r\n\r\n{{"), "HTTP/1.1 408"), (head, "")] {
-        let (mut socket, mut answer) = (TcpStream::connect(&address).await.unwrap(), String::new());
+        let mut socket = TcpStream::connect(&address).await.unwrap();
+        let mut answer = String::new();
         socket.write_all(sent.as_bytes()).await.unwrap();
         within("the connection to close", socket.read_to_string(&mut answer)).await.unwrap();
         assert!(answer.starts_with(expected), "{answer}");

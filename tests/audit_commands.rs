@@ -32,7 +32,8 @@ async fn answers_are_the_same_running_remote_and_stopped() {
     for (words, expected) in cases {
         let answer = run(ask(words)).await.success().to_owned();
         assert!(expected.iter().all(|text| answer.contains(text)) && !answer.contains('\u{1b}'), "{words}\n{answer}");
-        let (mut remote, elsewhere) = (ask(words), tempfile::tempdir().unwrap());
+        let mut remote = ask(words);
+        let elsewhere = tempfile::tempdir().unwrap();
         remote.args(["--admin-url", &rig.admin_url("/")]).env("TOOLWEIR_ADMIN_TOKEN", VIEWER_TOKEN);
         remote.current_dir(&elsewhere);
         assert_eq!(run(remote).await.success(), answer);

@@ -40,7 +40,8 @@ async fn every_format_imports_to_a_valid_file_and_tokens_stay_in_the_store() {
     ];
     for (name, text) in samples {
         let home = tempfile::tempdir().unwrap();
-        let (dir, file) = (home.path(), home.path().join(name));
+        let dir = home.path();
+        let file = home.path().join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(&file, text.replace("@@", "@\0").replace('@', MARKER).replace('\0', "@")).unwrap();
         let init = run(toolweir(dir, &["init", "--import", name])).await;
@@ -57,7 +58,8 @@ async fn every_format_imports_to_a_valid_file_and_tokens_stay_in_the_store() {
 #[tokio::test]
 async fn a_newcomer_goes_from_a_client_file_to_a_call() {
     let home = tempfile::tempdir().unwrap();
-    let (file, config) = (home.path().join(".mcp.json"), home.path().join("gateway/toolweir.toml"));
+    let file = home.path().join(".mcp.json");
+    let config = home.path().join("gateway/toolweir.toml");
     let lab = json!({"command": env!("CARGO_BIN_EXE_toolweir"), "args": ["lab", "--stdio"], "env": {"TOKEN": "marker"}, "timeout": "90000"});
     fs::write(&file, json!({"mcpServers": {"lab": lab}}).to_string()).unwrap();
     let command = |args: &[&str]| toolweir(home.path(), &[&["-c", "gateway/toolweir.toml"], args].concat());
@@ -134,8 +136,8 @@ async fn the_bridge_mirrors_cancels_and_renews() {
         let home = tempfile::tempdir().unwrap();
         let mut command = tokio::process::Command::from(toolweir(home.path(), &["bridge", "--url", &mock.url()]));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-        let (mut input, mut lines) =
-            (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+        let mut input = child.stdin.take().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut send = async |id: Option<u32>, method: &str, mut params: Value| {
             if era == Era::Modern {
                 params["_meta"] = json!({meta_key("protocolVersion"): era.revision()});

@@ -20,7 +20,8 @@ fn replica(mock: &Mock, url: &str, secret: &str) -> Setup {
 
 #[tokio::test]
 async fn a_replica_serves_without_valkey_and_says_so() {
-    let ((_valkey, url), crm) = (silent_valkey().await, Mock::builder(Era::Modern).tool("find").start());
+    let (_valkey, url) = silent_valkey().await;
+    let crm = Mock::builder(Era::Modern).tool("find").start();
     let rig = replica(&crm, &url, "ours").set("keys.reader", "rate_limit = '2/h'").chaos().start().await;
     let client = rig.client(Era::Modern, "reader").await;
     rig.add_fault(json!({"kind": "status", "count": 1})).await;
@@ -68,14 +69,16 @@ async fn sealed_state_opens_on_every_replica_and_a_misdirected_answer_is_told_wh
         let answer = call.ask("elicitation/create", json!({"message": "Go on?"})).await;
         call.text(answer["result"]["action"].as_str().unwrap()).await;
     });
-    let ((_valkey, url), crm) = (silent_valkey().await, crm.start());
+    let (_valkey, url) = silent_valkey().await;
+    let crm = crm.start();
     let start = |secret| replica(&crm, &url, secret).start();
     let (one, two, stranger) = tokio::join!(start("ours"), start("ours"), start("theirs"));
     let connect = |era| {
         Client::new(era, &one.url("/mcp")).bearer(&secret("reader")).capabilities(json!({"elicitation": {}})).connect()
     };
-    let (legacy, modern, accept) =
-        (connect(Era::Legacy).await, connect(Era::Modern).await, json!({"action": "accept"}));
+    let legacy = connect(Era::Legacy).await;
+    let modern = connect(Era::Modern).await;
+    let accept = json!({"action": "accept"});
 
     let mut rows = Vec::new();
     for rig in [&one, &two] {

@@ -89,7 +89,8 @@ async fn a_session_needs_a_token_and_ends_with_it() {
     let behind_tls = post(&rig, "/login", &[("token", ADMIN_TOKEN)]).header("x-forwarded-proto", "https").await;
     assert!(behind_tls.header("set-cookie").unwrap().ends_with("; Secure"));
 
-    let (left, stays) = (Browser::sign_in(&rig, ADMIN_TOKEN).await, Browser::sign_in(&rig, ADMIN_TOKEN).await);
+    let left = Browser::sign_in(&rig, ADMIN_TOKEN).await;
+    let stays = Browser::sign_in(&rig, ADMIN_TOKEN).await;
     let viewer = Browser::sign_in(&rig, VIEWER_TOKEN).await;
     stays.get("/api/v1/status").await.expect_status(401);
     left.submit("/logout", &[]).await.expect_status(303);
@@ -111,7 +112,8 @@ async fn only_an_admins_own_form_changes_anything() {
     let (crm, setup) = crm();
     let rig = setup.start().await;
     let fault = format!("/chaos/{}/remove", rig.add_fault(json!({"kind": "corrupt"})).await["id"].as_str().unwrap());
-    let (admin, viewer) = (Browser::sign_in(&rig, ADMIN_TOKEN).await, Browser::sign_in(&rig, VIEWER_TOKEN).await);
+    let admin = Browser::sign_in(&rig, ADMIN_TOKEN).await;
+    let viewer = Browser::sign_in(&rig, VIEWER_TOKEN).await;
     let before = rig.config_text();
     let actions = [
         "/chaos",

@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 
-async fn staging(mock: &Mock, experiment: &str) -> Rig {
+async fn rig_with_experiment(mock: &Mock, experiment: &str) -> Rig {
     let setup =
         Rig::builder().upstream("crm", mock).standard_keys().key("good", &["write-all"]).key("bad", &["write-all"]);
     setup.file("experiment.toml", experiment).chaos().start().await
@@ -43,7 +43,7 @@ async fn the_report_tells_a_good_agent_from_a_bad_one() {
         name = 'calm'
         duration = '1s'";
     let mock = Mock::builder(Era::Modern).write_tool("save").start();
-    let rig = staging(&mock, experiment).await;
+    let rig = rig_with_experiment(&mock, experiment).await;
     for key in ["good", "bad"] {
         tokio::spawn(agent(rig.client(Era::Modern, key).await, key == "good"));
     }
@@ -68,7 +68,7 @@ async fn passing_the_threshold_aborts_and_removes_the_experiments_own_faults() {
     let experiment = "abort = { error_rate = 0.5, min_calls = 5 }
         phase = [{ name = 'outage', duration = '1h', fault = [{ kind = 'drop' }] }, { name = 'never', duration = '1h' }]";
     let mock = Mock::builder(Era::Modern).write_tool("save").start();
-    let rig = staging(&mock, experiment).await;
+    let rig = rig_with_experiment(&mock, experiment).await;
     let other = rig.add_fault(json!({"kind": "latency", "key": "reader"})).await;
     tokio::spawn(agent(rig.client(Era::Legacy, "good").await, true));
     let output = rig.cli(&["fault", "run", "experiment.toml"]).await;
@@ -81,8 +81,11 @@ async fn passing_the_threshold_aborts_and_removes_the_experiments_own_faults() {
 #[tokio::test]
 async fn a_signal_cleans_up_and_the_ttl_covers_a_kill() {
     let mock = Mock::builder(Era::Modern).write_tool("save").start();
-    let rig =
-        staging(&mock, "[[phase]]\nname = 'outage'\nduration = '1h'\nfault = [{ kind = 'drop', ttl = '9h' }]").await;
+    let rig = rig_with_experiment(
+        &mock,
+        "[[phase]]\nname = 'outage'\nduration = '1h'\nfault = [{ kind = 'drop', ttl = '9h' }]",
+    )
+    .await;
     for signal in [Signal::INT, Signal::TERM] {
         let run = start(&rig, &[]);
         run.wait_for_log("[1/1] outage").await;
@@ -123,6 +126,7 @@ async fn mistakes_name_their_line() {
 
 #[tokio::test]
 async fn the_example_runs() {
-    let rig = staging(&Mock::builder(Era::Modern).start(), include_str!("../examples/experiment.toml")).await;
+    let rig =
+        rig_with_experiment(&Mock::builder(Era::Modern).start(), include_str!("../examples/experiment.toml")).await;
     start(&rig, &["--json"]).wait_for_log("[1/5] baseline: 30s with no fault").await;
 }

@@ -9,7 +9,7 @@ use crate::rig::*;
 const LIST_CHANGED: &str = "notifications/tools/list_changed";
 
 /// `echo` and `steps` work. Every other tool really fails, in the way that its name says.
-fn breakable(era: Era, transport: Transport) -> Mock {
+fn failing_mock(era: Era, transport: Transport) -> Mock {
     let status = |status, headers: &'static [_]| move |call: Call| async move { call.head(status, headers).await };
     let tools = ["echo", "steps", "hang", "429", "500", "503", "401", "is_error", "vanish", "cut", "garbage"];
     (tools.into_iter().fold(Mock::builder(era).transport(transport), MockBuilder::write_tool))
@@ -66,7 +66,7 @@ async fn clear(rig: &Rig) {
 }
 
 async fn looks_like_the_real_failure(client_era: Era, upstream_era: Era, transport: Transport) {
-    let mock = breakable(upstream_era, transport);
+    let mock = failing_mock(upstream_era, transport);
     let rig = gateway(&mock, "breaker.failures = 100").await;
     let client = rig.client(client_era, "writer").await;
     // The fault, the tool that really fails so, what the row says, and whether the call runs.
@@ -82,7 +82,8 @@ async fn looks_like_the_real_failure(client_era: Era, upstream_era: Era, transpo
         (json!({"kind": "drop"}), "", "upstream_unreachable", false),
     ];
     for (number, (fault, real_tool, reason, runs_anyway)) in cases.into_iter().enumerate() {
-        let (kind, case) = (&fault["kind"], format!("{fault} {client_era:?} {upstream_era:?} {transport:?}"));
+        let kind = &fault["kind"];
+        let case = format!("{fault} {client_era:?} {upstream_era:?} {transport:?}");
         let call =
             |tool: &str| client.call(&format!("crm__{tool}"), json!({})).id(number + 100).meta("progressToken", 1);
         let tool = if kind == "cut_stream" { "steps" } else { "echo" };
@@ -125,7 +126,7 @@ async fn faults_look_like_real_failures_over_stdio() {
 #[tokio::test]
 async fn slow_faults_take_their_time_and_end_at_the_timeout() {
     let check = async |transport| {
-        let mock = breakable(Era::Modern, transport);
+        let mock = failing_mock(Era::Modern, transport);
         let rig = gateway(&mock, "timeout = '2s'").await;
         let client = rig.client(Era::Modern, "writer").await;
         let large = "x".repeat(1000);
@@ -142,7 +143,8 @@ async fn slow_faults_take_their_time_and_end_at_the_timeout() {
         for (mut fault, least, times_out) in cases {
             fault["count"] = json!(1);
             rig.add_fault(fault.clone()).await;
-            let (started, call) = (Instant::now(), client.call("crm__echo", json!({"text": large})).id(77));
+            let started = Instant::now();
+            let call = client.call("crm__echo", json!({"text": large})).id(77);
             calls.push((fault, least, times_out, tokio::spawn(async move { (call.await, started.elapsed()) })));
             until("the hit", async || rig.faults().await.is_empty()).await;
         }
@@ -174,7 +176,7 @@ async fn slow_faults_take_their_time_and_end_at_the_timeout() {
 
 #[tokio::test]
 async fn a_cut_lets_through_the_messages_that_fit() {
-    let mock = breakable(Era::Modern, Transport::Sse);
+    let mock = failing_mock(Era::Modern, Transport::Sse);
     let rig = gateway(&mock, "").await;
     let client = rig.client(Era::Modern, "writer").await;
     // A notification has about 100 bytes.
@@ -207,7 +209,8 @@ async fn forget_session_renews_the_selected_callers_session_alone() {
 async fn seeds_repeat_and_count_ttl_and_selectors_hold() {
     let mock = Mock::builder(Era::Modern).tool("echo").tool("other").start();
     let rig = Rig::builder().upstream("crm", &mock).upstream("erp", &mock).standard_keys().chaos().start().await;
-    let (reader, writer) = (rig.client(Era::Modern, "reader").await, rig.client(Era::Legacy, "writer").await);
+    let reader = rig.client(Era::Modern, "reader").await;
+    let writer = rig.client(Era::Legacy, "writer").await;
     let fails = async |client: &Client, tool| client.call(tool, json!({})).await.json()["error"].is_object();
     let pattern = async |seed, with_others| {
         rig.add_fault(json!({"kind": "status", "key": "reader", "probability": 0.5, "seed": seed})).await;
@@ -246,7 +249,8 @@ async fn callers_that_a_fault_does_not_select_never_notice() {
         let mock = Mock::builder(Era::Legacy).transport(transport).tool("echo").start();
         let rig =
             gateway(&mock, "isolation = 'shared'\nmax_concurrent = 1\nmax_queued = 1\nbreaker.failures = 1").await;
-        let (reader, writer) = (rig.client(Era::Modern, "reader").await, rig.client(Era::Modern, "writer").await);
+        let reader = rig.client(Era::Modern, "reader").await;
+        let writer = rig.client(Era::Modern, "writer").await;
         let handshakes = mock.seen("initialize").len();
         for kind in ["drop", "status", "revoke", "rate_limit", "lose_reply", "cut_stream", "corrupt", "forget_session"]
         {
@@ -257,7 +261,8 @@ async fn callers_that_a_fault_does_not_select_never_notice() {
             }
         }
         for mut fault in [json!({"kind": "timeout"}), json!({"kind": "latency", "delay": "1h"})] {
-            (fault["key"], fault["count"]) = (json!("reader"), json!(1));
+            fault["key"] = json!("reader");
+            fault["count"] = json!(1);
             rig.add_fault(fault).await;
             let waiting = tokio::spawn(reader.call("crm__echo", json!({})).send());
             until("the hit", async || rig.faults().await.is_empty()).await;
@@ -296,7 +301,8 @@ async fn a_hidden_tool_leaves_and_returns_with_list_changed() {
     for (era, transport) in [(Era::Legacy, Transport::Json), (Era::Modern, Transport::Stdio)] {
         let mock = Mock::builder(Era::Modern).transport(transport).tool("echo").tool("find").start();
         let rig = gateway(&mock, "").await;
-        let (reader, writer) = (rig.client(era, "reader").await, rig.client(era, "writer").await);
+        let reader = rig.client(era, "reader").await;
+        let writer = rig.client(era, "writer").await;
         let lists_it = async |client: &Client| client.tool_names().await.contains(&"crm__find".into());
         let mut stream = reader.listen(&[]).await;
 

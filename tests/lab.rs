@@ -106,7 +106,8 @@ async fn the_live_server_notifies_logs_and_asks() {
         let logs = client.call("emit_logs", json!({})).meta(&meta_key("logLevel"), "info").await;
         assert_eq!(logs.notifications("notifications/message").len(), 3);
 
-        let (ask, roots) = (client.call("ask_roots", json!({})), json!({"roots": [{"uri": "file:///a"}]}));
+        let ask = client.call("ask_roots", json!({}));
+        let roots = json!({"roots": [{"uri": "file:///a"}]});
         let reply = if era == Era::Modern {
             assert_eq!(ask.clone().await.at("/result/inputRequests/roots/method"), "roots/list");
             ask.edit(|message| message["params"]["inputResponses"] = json!({"roots": roots})).await

@@ -60,7 +60,8 @@ async fn new_and_changed_tools_are_withheld_until_approved() {
                 .key("narrow", &["one"]),
         )
         .await;
-        let (reader, narrow) = (rig.client(era, "reader").await, rig.client(era, "narrow").await);
+        let reader = rig.client(era, "reader").await;
+        let narrow = rig.client(era, "narrow").await;
         until_listed(&reader, &["crm__find", "crm__same"]).await;
         let mut stream = reader.listen(&[]).await;
 
@@ -103,7 +104,8 @@ async fn new_and_changed_tools_are_withheld_until_approved() {
 async fn a_lock_that_is_damaged_or_lost_fails_closed() {
     let crm = Mock::builder(Era::Modern).tool("find").start();
     let rig = locked(Rig::builder().upstream("crm", &crm)).await;
-    let (client, good) = (rig.client(Era::Modern, "reader").await, lock_text(&rig));
+    let client = rig.client(Era::Modern, "reader").await;
+    let good = lock_text(&rig);
     for damage in [Some(&good[..good.len() / 2]), Some(""), None] {
         damage.map_or_else(|| fs::remove_file(lock_path(&rig)), |text| fs::write(lock_path(&rig), text)).unwrap();
         until_listed(&client, &[]).await;
@@ -170,8 +172,8 @@ async fn the_lock_is_readable_exact_and_keeps_an_unreachable_upstream() {
             \"description\":\"Fin\u{200b}ds \\u00e9\u{e0041}\"}";
         call.raw_result(&format!(r#"{{"tools":[{tool}]}}"#)).await;
     };
-    let (crm, hr) =
-        (Mock::builder(Era::Legacy).on("tools/list", list).start(), Mock::builder(Era::Modern).tool("a").start());
+    let crm = Mock::builder(Era::Legacy).on("tools/list", list).start();
+    let hr = Mock::builder(Era::Modern).tool("a").start();
     let rig = Rig::builder().upstream("crm", &crm).upstream("hr", &hr).stopped();
     assert!(approve(&rig, &["--upstream", "crm"]).await.success().contains("hidden_unicode"));
     assert_eq!(lock_text(&rig), LOCK);

@@ -13,14 +13,14 @@ mod reader;
 mod reference;
 mod transcript;
 
-use reader::Walk;
+use reader::Adaptations;
 
 /// A loaded machine may miss the deadlines that suit a reader's.
-const PATIENT_CHECK: (&str, &str) = ("toolweir check ", "toolweir check --timeout 40s ");
+const LONGER_CHECK_TIMEOUT: (&str, &str) = ("toolweir check ", "toolweir check --timeout 40s ");
 
 #[tokio::test]
 async fn the_readme() {
-    let walk = Walk {
+    let walk = Adaptations {
         before: r#"
 $ toolweir lab &
 $ echo '{"mcpServers": {"shop": {"command": "toolweir", "args": ["lab", "--stdio"]}}}' > .mcp.json
@@ -38,7 +38,7 @@ $ toolweir status
 …
 github ready …
 shop ready …",
-        ..Walk::default()
+        ..Adaptations::default()
     };
     walk.follow("README.md").await;
 }
@@ -47,18 +47,20 @@ shop ready …",
 async fn the_production_guide() {
     // Without a terminal, it cannot ask.
     let swaps = &[("manifest approve", "manifest approve --yes")];
-    Walk { swaps, ..Walk::default() }.follow("docs/production.md").await;
+    Adaptations { swaps, ..Adaptations::default() }.follow("docs/production.md").await;
 }
 
 #[tokio::test]
 async fn the_staging_guide() {
     let swaps = &[("\"10s\"", "\"1s\""), ("sleep 1;", "sleep 0.1;")];
-    Walk { swaps, counts_vary: &["toolweir fault run"], ..Walk::default() }.follow("docs/staging.md").await;
+    Adaptations { swaps, counts_vary: &["toolweir fault run"], ..Adaptations::default() }
+        .follow("docs/staging.md")
+        .await;
 }
 
 #[tokio::test]
 async fn the_support_guide() {
-    let walk = Walk {
+    let walk = Adaptations {
         // These tests need nothing but Rust.
         swaps: &[("openssl rand -hex 32", "echo 0123456789abcdef0123456789abcdef")],
         after: "
@@ -67,20 +69,20 @@ id,time,…
 …
 …,shop-only,…,not_granted,…
 …",
-        ..Walk::default()
+        ..Adaptations::default()
     };
     walk.follow("docs/support.md").await;
 }
 
 #[tokio::test]
 async fn the_rollout_guide() {
-    let walk = Walk {
-        swaps: &[PATIENT_CHECK, ("client: 2s, gateway: 50ms", "client: 40s, gateway: 40s")],
+    let walk = Adaptations {
+        swaps: &[LONGER_CHECK_TIMEOUT, ("client: 2s, gateway: 50ms", "client: 40s, gateway: 40s")],
         after: "
 $ grep -l 'rate_limit on shop' report.xml report.html
 report.xml
 report.html",
-        ..Walk::default()
+        ..Adaptations::default()
     };
     walk.follow("docs/rollout.md").await;
 }

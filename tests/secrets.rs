@@ -14,13 +14,13 @@ use crate::{
 const MARKER: &str = "marker-";
 const VIEWER_TOKEN: &str = "marker-viewer-token-0123456789abcdef";
 /// Where secrets are meant to be.
-const VAULTS: [&str; 3] = ["toolweir.toml", "secrets.json", "token.txt"];
+const SECRET_FILES: [&str; 3] = ["toolweir.toml", "secrets.json", "token.txt"];
 
 /// All that was said, each with its origin.
 #[derive(Default)]
-struct Said(Vec<(String, String)>);
+struct Outputs(Vec<(String, String)>);
 
-impl Said {
+impl Outputs {
     async fn by_api(&mut self, rig: &Rig, request: &str, body: Value) -> Reply {
         self.by_http(request, api(rig, request, body)).await
     }
@@ -45,7 +45,8 @@ impl Said {
         rig.signal(Signal::TERM);
         rig.exited().await;
         self.0.push(("the log".into(), rig.log()));
-        for file in files_under(rig.dir()).into_iter().filter(|file| !VAULTS.iter().any(|vault| file.ends_with(vault)))
+        for file in
+            files_under(rig.dir()).into_iter().filter(|file| !SECRET_FILES.iter().any(|vault| file.ends_with(vault)))
         {
             self.0.push((file.display().to_string(), String::from_utf8_lossy(&std::fs::read(file).unwrap()).into()));
         }
@@ -65,7 +66,7 @@ fn setup() -> Setup {
 }
 
 /// A server that turns every request away, quoting it.
-fn quoting() -> Mock {
+fn refusing_mock() -> Mock {
     let quote = |call: Call| async move {
         let headers: Vec<_> = call.headers.values().map(|value| value.to_str().unwrap()).collect();
         call.error(-32000, &format!("refused {} with {}", call.target, headers.join(" "))).await;
@@ -75,7 +76,8 @@ fn quoting() -> Mock {
 
 #[tokio::test]
 async fn no_secret_is_in_a_reply_log_row_or_rendered_file() {
-    let (crm, quoting) = (Mock::builder(Era::Legacy).tool("find").start(), quoting());
+    let crm = Mock::builder(Era::Legacy).tool("find").start();
+    let refusing_mock = refusing_mock();
     let issuer = Issuer::start(&crm).await;
     let headers =
         "headers = { Authorization = 'Bearer marker-literal', X-Env.env = 'FROM_ENV', X-File.file = 'token.txt' }";
@@ -84,19 +86,23 @@ async fn no_secret_is_in_a_reply_log_row_or_rendered_file() {
     let oauth =
         format!("oauth = {{ issuer = '{}', client_id = 'robot', client_secret = '{CLIENT_SECRET}' }}", issuer.url);
     let mut setup = setup().set("upstreams.child", child);
-    for (name, url) in [("crm", crm.url()), ("quoting", quoting.url())] {
+    for (name, url) in [("crm", crm.url()), ("quoting", refusing_mock.url())] {
         setup =
             setup.upstream_url(name, &format!("{url}?api_key=marker-query")).set(&format!("upstreams.{name}"), headers);
     }
     let rig = setup.upstream_url("robot", &format!("{}/mcp", issuer.url)).set("upstreams.robot", &oauth).start().await;
-    let mut said = Said::default();
+    let mut said = Outputs::default();
 
     let stored = |name: &str, value: &str| json!({"X-Stored": {"secret": name, "value": value}});
     let changes = [
         ("PATCH upstreams/crm", json!({"headers": stored("crm", "marker-stored")}), 200),
         ("PATCH upstreams/quoting", json!({"headers": stored("quoting", "marker-stored")}), 200),
         ("POST upstreams", json!({"name": "own", "url": crm.url(), "headers": stored("own.{key}", "")}), 201),
-        ("POST upstreams/new/test", json!({"url": quoting.url(), "headers": stored("new", "marker-unsaved")}), 200),
+        (
+            "POST upstreams/new/test",
+            json!({"url": refusing_mock.url(), "headers": stored("new", "marker-unsaved")}),
+            200,
+        ),
         ("PATCH upstreams/crm", json!({"headers": stored("crm", "marker-\nbroken")}), 400),
         ("PATCH upstreams/crm", json!({"url": "ftp://me:marker-password@host", "token": "marker-misplaced"}), 400),
         ("PUT upstreams/crm", json!("marker-body"), 400),
@@ -171,7 +177,8 @@ async fn a_refused_clickhouse_password_is_not_repeated() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let store = format!("url = 'http://{}'\nuser = 'me'\npassword = 'marker-password'", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
-    let (rig, mut said) = (setup().set("audit.clickhouse", &store).start().await, Said::default());
+    let rig = setup().set("audit.clickhouse", &store).start().await;
+    let mut said = Outputs::default();
     said.by_api(&rig, "DELETE keys/reader", Value::Null).await.expect_status(204);
     said.by_api(&rig, "GET audit", Value::Null).await.expect_status(503);
     assert_eq!(said.by_command(&rig, "audit query").await.code, 2);

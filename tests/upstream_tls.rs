@@ -50,7 +50,8 @@ async fn until_it_works(rig: &Rig, tool: &str) {
 
 #[tokio::test]
 async fn an_upstream_must_prove_its_name_to_the_ca() {
-    let (ca, mock) = (Authority::new(), Mock::builder(Era::Modern).tool("echo").start());
+    let ca = Authority::new();
+    let mock = Mock::builder(Era::Modern).tool("echo").start();
     let good = secure(&mock, ca.issue(&["127.0.0.1"]).acceptor(None)).await;
     let misnamed = secure(&mock, ca.issue(&["other.example"]).acceptor(None)).await;
     let rig = (Rig::builder().file("ca.pem", ca.pem()).standard_keys())
@@ -68,9 +69,11 @@ async fn an_upstream_must_prove_its_name_to_the_ca() {
 
 #[tokio::test]
 async fn a_renewed_client_certificate_is_used_without_a_reload() {
-    let (ca, mock) = (Authority::new(), Mock::builder(Era::Legacy).tool("echo").start());
+    let ca = Authority::new();
+    let mock = Mock::builder(Era::Legacy).tool("echo").start();
     let url = secure(&mock, ca.issue(&["127.0.0.1"]).acceptor(Some(&ca))).await;
-    let (stale, renewed) = (Authority::new().issue(&["gateway"]), ca.issue(&["gateway"]));
+    let stale = Authority::new().issue(&["gateway"]);
+    let renewed = ca.issue(&["gateway"]);
     let rig = (Rig::builder().file("ca.pem", ca.pem()).file("cert.pem", stale.cert).file("key.pem", stale.key))
         .set("upstreams.crm", &format!("url = '{url}'\ntls = {{ ca = 'ca.pem', cert = 'cert.pem', key = 'key.pem' }}"))
         .standard_keys()
@@ -86,14 +89,19 @@ async fn a_renewed_client_certificate_is_used_without_a_reload() {
 
 #[tokio::test]
 async fn https_goes_through_the_proxy_unless_no_proxy_says_otherwise() {
-    let (ca, mock) = (Authority::new(), Mock::builder(Era::Modern).tool("echo").start());
+    let ca = Authority::new();
+    let mock = Mock::builder(Era::Modern).tool("echo").start();
     let url = secure(&mock, ca.issue(&["127.0.0.1"]).acceptor(None)).await;
-    let (heads, target) = (Arc::new(Mutex::new(String::new())), url.split('/').nth(2).unwrap().to_owned());
-    let (seen, only) = (heads.clone(), target.clone());
+    let heads = Arc::new(Mutex::new(String::new()));
+    let target = url.split('/').nth(2).unwrap().to_owned();
+    let seen = heads.clone();
+    let only = target.clone();
     let proxy = listen(move |socket| {
-        let (seen, only) = (seen.clone(), only.clone());
+        let seen = seen.clone();
+        let only = only.clone();
         async move {
-            let (mut socket, mut head) = (BufReader::new(socket), String::new());
+            let mut socket = BufReader::new(socket);
+            let mut head = String::new();
             while socket.read_line(&mut head).await? > 2 {}
             seen.lock().push_str(&head);
             socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;

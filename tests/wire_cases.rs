@@ -10,7 +10,7 @@ async fn serve(upstreams: &[(&str, &Mock)]) -> Rig {
 }
 
 /// Answers with the name that it was called by.
-fn naming(tools: &[&str]) -> Mock {
+fn name_echoing_mock(tools: &[&str]) -> Mock {
     let mock = tools.iter().fold(Mock::builder(Era::Modern), |mock, name| mock.tool(name));
     mock.on("tools/call", |call| async move { call.text(call.params()["name"].as_str().unwrap()).await }).start()
 }
@@ -25,10 +25,12 @@ async fn statuses(client: &Client) -> Value {
 async fn names_are_safe_distinct_stable_and_route_by_table() {
     let long = ["1", "2"].map(|end| "t".repeat(52) + end);
     let mut own = vec!["get__item", "files.read", "files_read", &long[0], &long[1]];
-    let (mock, upstream) = (naming(&own), "u".repeat(26));
+    let mock = name_echoing_mock(&own);
+    let upstream = "u".repeat(26);
     let rig = serve(&[(&upstream, &mock)]).await;
     let client = rig.client(Era::Modern, "reader").await;
-    let (names, mut reached) = (client.tool_names().await, Vec::new());
+    let names = client.tool_names().await;
+    let mut reached = Vec::new();
     for name in names.iter().filter(|name| *name != "list_toolsets") {
         assert!(name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)), "{name}");
         reached.push(client.call(name, json!({})).await.text());
@@ -45,7 +47,7 @@ async fn names_are_safe_distinct_stable_and_route_by_table() {
 
 #[tokio::test]
 async fn a_separator_in_an_upstreams_name_is_refused() {
-    let mock = naming(&[]);
+    let mock = name_echoing_mock(&[]);
     let rig = Rig::builder().upstream("aws", &mock).upstream("aws__docs", &mock).stopped();
     let output = rig.cli(&["validate"]).await;
     assert!(output.code != 0 && output.stderr.contains("aws__docs"), "{output:?}");
@@ -53,7 +55,7 @@ async fn a_separator_in_an_upstreams_name_is_refused() {
 
 #[tokio::test]
 async fn every_page_is_listed_and_one_bad_definition_costs_no_other() {
-    let mock = naming(&[]);
+    let mock = name_echoing_mock(&[]);
     mock.on("tools/list", |call| async move {
         let mut tools = ["a", "b", "c", "d", "e", "bad"].map(read_tool);
         tools[5]["inputSchema"] = json!("nonsense");
@@ -74,7 +76,7 @@ async fn every_page_is_listed_and_one_bad_definition_costs_no_other() {
 
 #[tokio::test]
 async fn a_changed_list_is_fetched_again_and_grants_apply() {
-    let mock = naming(&[]);
+    let mock = name_echoing_mock(&[]);
     let rig = serve(&[("u", &mock)]).await;
     let client = rig.client(Era::Legacy, "reader").await;
     let mut stream = client.listen(&[]).await;
@@ -94,7 +96,8 @@ async fn definitions_and_results_lose_nothing() {
         r#""content":[{{"type":"text","text":"t"}},{media}],"structuredContent":{numbers},"isError":true,"_meta":{{"com.example/x":1}},"odd":null"#
     );
     for (client_era, era) in Era::PAIRS {
-        let (list, result) = (format!(r#"{{"tools":[{{"name":"t",{definition}}}]}}"#), format!("{{{members}}}"));
+        let list = format!(r#"{{"tools":[{{"name":"t",{definition}}}]}}"#);
+        let result = format!("{{{members}}}");
         let mock = Mock::builder(era).start();
         for (method, raw) in [("tools/list", Arc::<str>::from(list)), ("tools/call", result.into())] {
             mock.on(method, move |call| {
@@ -108,7 +111,8 @@ async fn definitions_and_results_lose_nothing() {
         let list = client.request("tools/list", json!({})).await;
         assert!(list.body().contains(&format!(r#"{{"name":"u__t",{definition}}}"#)), "{list:?}");
         assert_eq!(list.header("content-length"), Some(&*list.bytes.len().to_string()));
-        let (scope, is_modern) = (list.result().get("cacheScope").cloned(), client_era == Era::Modern);
+        let scope = list.result().get("cacheScope").cloned();
+        let is_modern = client_era == Era::Modern;
         assert_eq!((scope, list.result()["ttlMs"].is_u64()), (is_modern.then(|| json!("private")), is_modern));
 
         let reply = client.call("u__t", json!("ARGS")).replace("\"ARGS\"", numbers).await;
@@ -131,7 +135,8 @@ async fn instructions_are_labelled_and_only_of_granted_upstreams() {
                 if era == Era::Modern { client.request("server/discover", json!({})) } else { client.initialize() };
             request.await.at("/result/instructions").as_str().unwrap().to_owned()
         };
-        let (both, one) = (told("/mcp", "reader").await, told("/mcp", "narrow").await);
+        let both = told("/mcp", "reader").await;
+        let one = told("/mcp", "narrow").await;
         assert!(both.starts_with("# a\n") && both.contains("Say A.") && both.ends_with(&one), "{both}");
         assert!(one.starts_with("# b\n") && one.ends_with("Say B."), "{one}");
         assert_eq!(told("/mcp/a", "reader").await, "Say A.");
@@ -163,7 +168,7 @@ async fn harmless_oddities_of_framing_are_read_past() {
 
 #[tokio::test]
 async fn any_accept_header_and_a_trailing_slash_are_served_and_no_credential_passes() {
-    let mock = naming(&["t"]);
+    let mock = name_echoing_mock(&["t"]);
     let rig = serve(&[("u", &mock)]).await;
     for era in Era::BOTH {
         let client = rig.client_at("/mcp/", era, "reader").await.header("cookie", "a=tw_cookie");
@@ -223,7 +228,8 @@ async fn abandoned_sessions_leave_no_processes() {
 
 #[tokio::test]
 async fn dead_slow_and_failing_upstreams_cost_the_others_nothing() {
-    let (healthy, stopped) = (naming(&["t"]), naming(&["t"]));
+    let healthy = name_echoing_mock(&["t"]);
+    let stopped = name_echoing_mock(&["t"]);
     stopped.stop().await;
     let slow = Mock::builder(Era::Modern).on("*", |call| async move { call.closed().await }).start();
     let failing = [429, 500, 401].map(|status| {
@@ -277,7 +283,8 @@ async fn callers_on_one_process_each_get_their_own_progress_answer_and_id() {
     let mock = mock.start();
     let rig =
         Rig::builder().upstream("u", &mock).set("upstreams.u", "isolation = 'shared'").standard_keys().start().await;
-    let (mut replies, mut waiting) = (Vec::new(), Vec::new());
+    let mut replies = Vec::new();
+    let mut waiting = Vec::new();
     for (era, key) in [(Era::Legacy, "reader"), (Era::Modern, "writer")] {
         let call = rig.client(era, key).await.call("u__t", json!({"by": key})).id(1).meta("progressToken", 1);
         replies.push((key, tokio::spawn(call.send())));
@@ -339,7 +346,8 @@ async fn links_and_app_pages_can_be_read() {
     let rig = serve(&[("u", &mock)]).await;
     let client = rig.client(Era::Modern, "reader").await;
     let reply = client.call("u__t", json!({})).await;
-    let (link, page) = (reply.at("/result/content/0/uri"), reply.at("/result/_meta/ui/resourceUri"));
+    let link = reply.at("/result/content/0/uri");
+    let page = reply.at("/result/_meta/ui/resourceUri");
     assert!(page.as_str().unwrap().starts_with("ui://"));
     for uri in [link, page] {
         client.request("resources/read", json!({"uri": uri})).await.result();

@@ -39,7 +39,8 @@ async fn an_agents_choices_are_scored() {
 
 #[tokio::test]
 async fn a_commands_exit_output_and_time_are_checked() {
-    let (lab, dir) = (Lab::start(&[]).await, tempfile::tempdir().unwrap());
+    let lab = Lab::start(&[]).await;
+    let dir = tempfile::tempdir().unwrap();
     let list = KEYS.to_owned()
         + r#"agents:
   - { name: a, run: [sh, -c, 'echo "$MODE $MINE" >&2; sleep 600 & exit 3'], env: { MODE: ci }, key_env: MINE, expect: { exit: 3, output_matches: "^ci tw_writer" } }

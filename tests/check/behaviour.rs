@@ -21,7 +21,8 @@ async fn the_example_passes_in_both_eras_directly_and_through_a_gateway() {
 
 #[tokio::test]
 async fn each_kind_of_step_can_fail() {
-    let (lab, dir) = (Lab::start(&[]).await, tempfile::tempdir().unwrap());
+    let lab = Lab::start(&[]).await;
+    let dir = tempfile::tempdir().unwrap();
     let cases = [
         (
             "{ call: run_task, args: { delay_ms: 1 }, expect: { progress: 1 } }",
@@ -91,8 +92,8 @@ async fn clean_up_runs_after_a_failure_and_after_a_signal() {
         .assert_passed("4. clean-up");
     assert_eq!(*calls("remove")[0].arguments(), json!({"id": 7, "path": "items/7"}));
 
-    let (hung, checking) =
-        (calls("hang").len(), Process::spawn(command(dir.path(), &list("10m"), &["--only", "behaviour"])));
+    let hung = calls("hang").len();
+    let checking = Process::spawn(command(dir.path(), &list("10m"), &["--only", "behaviour"]));
     until("the call", async || calls("hang").len() > hung).await;
     checking.signal(Signal::TERM);
     assert_eq!(checking.exited().await.code(), Some(130));

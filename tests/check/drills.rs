@@ -59,7 +59,8 @@ drills: [{ source: shop, fault: drop, expect: unknown_name }]";
 #[tokio::test]
 async fn a_drill_that_cannot_run_does_not_pass() {
     let lab = Lab::start(&[]).await;
-    let (calm, elsewhere) = (in_front_of(&lab).start().await, tempfile::tempdir().unwrap());
+    let calm = in_front_of(&lab).start().await;
+    let elsewhere = tempfile::tempdir().unwrap();
     let open = in_front_of(&lab).chaos().set("anonymous", "grants = ['read-all']").start().await;
     let drill = format!("{SOURCES}drills: [{{ source: shop, fault: drop }}]");
     for (dir, rig, keys, why) in [
@@ -67,7 +68,8 @@ async fn a_drill_that_cannot_run_does_not_pass() {
         (elsewhere.path(), &open, KEYS, "needs the gateway's admin API"),
         (open.dir(), &open, "", "would strike every caller"),
     ] {
-        let (list, url) = (format!("{keys}{drill}"), rig.url("/mcp"));
+        let list = format!("{keys}{drill}");
+        let url = rig.url("/mcp");
         let report = check(dir, &list, &["--only", "drills", "--url", &url]).await;
         assert_eq!(report.assert("not_run", &[why; 5]).assert("failed", &[]).code, 1);
         let allowed = check(dir, &list, &["--only", "drills", "--url", &url, "--allow-not-run"]).await;

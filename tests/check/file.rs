@@ -37,7 +37,8 @@ async fn a_mistake_names_its_line_and_its_fix() {
 
 #[tokio::test]
 async fn a_file_from_windows_reads_like_a_clean_one() {
-    let (lab, dir) = (Lab::start(&[]).await, tempfile::tempdir().unwrap());
+    let lab = Lab::start(&[]).await;
+    let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("lab.key"), "\u{feff}lab-demo-token\r\n").unwrap();
     let list = "\u{feff}keys:\r\n  lab: { file: lab.key }\r\nbehavior:\r\n  - name: t\r\n    steps:\r\n      - call: greet\r\n        \
         args: { name: no }\r\n        expect: { outcome: OK, text: 'Hello, no!' }\r\n      - { call: slow_op, args: { delay_ms: 4 }, expect: { progress: '4' } }\r\n";

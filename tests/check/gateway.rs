@@ -100,7 +100,8 @@ sources:
 
 #[tokio::test]
 async fn clients_keep_their_header_habits() {
-    let (mock, dir) = (Mock::builder(Era::Legacy).tool("find").start(), tempfile::tempdir().unwrap());
+    let mock = Mock::builder(Era::Legacy).tool("find").start();
+    let dir = tempfile::tempdir().unwrap();
     let list = KEYS.to_owned()
         + "clients: { own: { protocol: 2025-03-26, key_header: X-Agent-Key, headers: { X-Team: blue } } }
 matrix:

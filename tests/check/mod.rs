@@ -50,7 +50,8 @@ struct Report {
 
 impl Report {
     fn of(output: Output) -> Report {
-        let (json, mut checks) = (output.json(), Vec::new());
+        let json = output.json();
+        let mut checks = Vec::new();
         let items = |value: &Value| value.as_array().unwrap().clone();
         for group in items(&json["sections"]).iter().flat_map(|section| items(&section["groups"])) {
             for check in items(&group["checks"]) {

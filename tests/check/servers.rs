@@ -60,7 +60,8 @@ async fn flawed_lists_are_found() {
 
 #[tokio::test]
 async fn a_server_is_compared_with_its_lock() {
-    let (lab, dir) = (Lab::start(&[]).await, tempfile::tempdir().unwrap());
+    let lab = Lab::start(&[]).await;
+    let dir = tempfile::tempdir().unwrap();
     let list = "discovery: { manifest: toolweir.lock, tools: [greet, archive_item] }";
     let of = async |path| check(dir.path(), list, &["--only", "discovery", "--url", &lab.url(path)]).await;
     let unlocked = of("/mcp?catalog=v1").await;

@@ -40,7 +40,8 @@ impl ClickHouse {
 #[tokio::test]
 #[ignore = "needs ClickHouse: tests/interop/run clickhouse"]
 async fn calls_go_on_while_it_is_down_until_the_cap_and_nothing_is_dropped() {
-    let (crm, mut store) = (upstream(), ClickHouse::stopped());
+    let crm = upstream();
+    let mut store = ClickHouse::stopped();
     let rig = store.setup(&crm).set("audit", "max_journal = '16KiB'").start().await;
     call_each(&rig, 1..=10).await;
     until("the outage to show", async || Scrape::of(&rig).await.get("toolweir_audit_store_up") == 0.0).await;
@@ -53,7 +54,8 @@ async fn calls_go_on_while_it_is_down_until_the_cap_and_nothing_is_dropped() {
 #[tokio::test]
 #[ignore = "needs ClickHouse: tests/interop/run clickhouse"]
 async fn rows_equal_calls_when_both_are_killed_under_load() {
-    let (crm, mut store) = (upstream(), ClickHouse::stopped());
+    let crm = upstream();
+    let mut store = ClickHouse::stopped();
     store.restart().await;
     let mut rig = store.setup(&crm).set("server", "threads = 2").start().await;
     let mut kills_store = [false, true].into_iter().cycle();

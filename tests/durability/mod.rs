@@ -68,7 +68,8 @@ async fn settled_rows(rig: &Rig) -> Vec<Value> {
 
 /// Each call that ran has exactly one row. Any other row must own that its call may not have run.
 async fn assert_rows_equal_calls(rig: &Rig, crm: &Mock) {
-    let (rows, run) = (settled_rows(rig).await, numbers_run(crm));
+    let rows = settled_rows(rig).await;
+    let run = numbers_run(crm);
     let recorded: BTreeSet<_> = rows.iter().map(number_of).collect();
     assert_eq!((run.len(), recorded.len()), (crm.calls().len(), rows.len()), "a call or a row is doubled");
     assert_eq!(run.difference(&recorded).collect::<Vec<_>>(), [&0; 0], "calls without a row");
@@ -79,7 +80,8 @@ async fn assert_rows_equal_calls(rig: &Rig, crm: &Mock) {
 
 /// Kills the gateway at seeded moments while eight callers keep it busy. `meanwhile` runs at one moment of each round.
 async fn kill_under_load(rig: &mut Rig, rounds: usize, mut meanwhile: impl AsyncFnMut()) {
-    let (mut random, next) = (fastrand::Rng::with_seed(7), RefCell::new(0..));
+    let mut random = fastrand::Rng::with_seed(7);
+    let next = RefCell::new(0..);
     for _ in 0..rounds {
         let client = rig.client(Era::Modern, "writer").await;
         let caller = async || loop {

@@ -8,7 +8,8 @@ async fn only_a_key_in_force_is_let_in() {
     let rig = setup(&mock).key("old", &["read-all"]).set("keys.old", "expires = 2020-01-01").key("gone", &["read-all"]);
     let rig = rig.start().await;
     rig.cli(&["key", "revoke", "gone"]).await.success();
-    let (nobody, key) = (Client::new(Era::Modern, &rig.url("/mcp")), secret("reader"));
+    let nobody = Client::new(Era::Modern, &rig.url("/mcp"));
+    let key = secret("reader");
     until_verdict(find(&nobody.clone().bearer(&secret("gone"))), "revoked_key").await;
     for (header, value, reason, named) in [
         ("x-other", key.clone(), "missing_key", Value::Null),
@@ -41,7 +42,8 @@ async fn grants_add_up_and_each_narrows_only_itself() {
         .grant("b", "upstreams = ['c*']\ntools = ['get_b']")
         .grant("own", "upstreams = ['crm']\ntools = ['delete']\naccess = 'write'\nwhen = 'args.owner == actor'")
         .key("bot", &["get", "b", "own"]);
-    let (rig, mut allowed) = (rig.start().await, 0);
+    let rig = rig.start().await;
+    let mut allowed = 0;
     for (era, path, prefix) in [(Era::Modern, "/mcp", "crm__"), (Era::Legacy, "/mcp/crm", "")] {
         let client = rig.client_at(path, era, "bot").await;
         assert_eq!(client.tool_names().await[..3], ["delete", "get_a", "get_b"].map(|tool| format!("{prefix}{tool}")));
@@ -72,12 +74,14 @@ async fn grants_add_up_and_each_narrows_only_itself() {
 
 #[tokio::test]
 async fn a_denial_does_not_show_whether_the_name_exists() {
-    let (full, bare) = (crm(Era::Modern).tool("secret").tool("hidden").start(), crm(Era::Modern).start());
+    let full = crm(Era::Modern).tool("secret").tool("hidden").start();
+    let bare = crm(Era::Modern).start();
     let mut answers = Vec::new();
     for setup in [setup(&full).upstream("hr", &full), setup(&bare)] {
         let setup = setup.set("upstreams.crm", "aliases.hidden = 'h'");
         let setup = setup.grant("most", "upstreams = ['crm']\nexcept = ['secret', 'hidden']").key("bot", &["most"]);
-        let (rig, mut seen) = (setup.start().await, Vec::new());
+        let rig = setup.start().await;
+        let mut seen = Vec::new();
         let calls = ["crm__secret", "crm__hidden", "crm__h", "hr__find", "secret"].map(|tool| ("/mcp", tool));
         for (path, tool) in calls.into_iter().chain([("/mcp/crm", "secret"), ("/mcp/hr", "find")]) {
             let reply = rig.client_at(path, Era::Modern, "bot").await.call(tool, json!({})).await;

@@ -6,7 +6,8 @@ use super::{raw::*, *};
 async fn each_kind_is_refused_recorded_and_goes_nowhere() {
     let mock = crm(Era::Modern).start();
     let rig = setup(&mock).start().await;
-    let (client, legacy) = (rig.client(Era::Modern, "reader").await, rig.client(Era::Legacy, "reader").await);
+    let client = rig.client(Era::Modern, "reader").await;
+    let legacy = rig.client(Era::Legacy, "reader").await;
     let nested = |depth| {
         let arguments = format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         client.call("crm__find", json!({"a": "ARGS"})).replace("\"ARGS\"", &arguments)
@@ -141,7 +142,8 @@ async fn no_key_secret_or_argument_is_in_a_log_an_error_or_the_data_folder() {
         call.head(500, &[]).await;
         call.raw(format!("bad credential {:?} at {}", call.header("authorization"), call.target)).await;
     });
-    let (mock, child) = (mock.start(), crm(Era::Legacy).transport(Transport::Stdio).start());
+    let mock = mock.start();
+    let child = crm(Era::Legacy).transport(Transport::Stdio).start();
     let rig = setup(&mock)
         .env("TOKEN", &format!("token{MARK}"))
         .set("log", "level = 'trace'")
@@ -151,13 +153,14 @@ async fn no_key_secret_or_argument_is_in_a_log_an_error_or_the_data_folder() {
         .set("upstreams.child", "env.TOKEN = { env = 'TOKEN' }")
         .set("grants.read-all", "when = 'tool != \"find\" || int(args.n) > 0'");
     let rig = rig.start().await;
-    let (reader, writer) = (rig.client(Era::Modern, "reader").await, rig.client(Era::Legacy, "writer").await);
+    let reader = rig.client(Era::Modern, "reader").await;
+    let writer = rig.client(Era::Legacy, "writer").await;
     let mut shown = vec![
         read_to_close(&mut open(&rig, head("bad header")).await).await,
         Http2::over(open(&rig, "").await).await.post(call("crm__delete")).await.1,
     ];
-    let (stranger, secret_path) =
-        (rig.client(Era::Modern, "nobody").await, rig.url(&format!("/mcp/{}", secret("reader"))));
+    let stranger = rig.client(Era::Modern, "nobody").await;
+    let secret_path = rig.url(&format!("/mcp/{}", secret("reader")));
     for request in [
         find(&stranger),
         find(&stranger.at(&secret_path)),

@@ -25,7 +25,8 @@ async fn list_toolsets_names_only_what_the_caller_has_a_grant_on() {
 
 #[tokio::test]
 async fn an_upstream_that_is_down_keeps_its_tools_across_a_restart() {
-    let (mock, other) = (crm(Era::Legacy).start(), crm(Era::Modern).start());
+    let mock = crm(Era::Legacy).start();
+    let other = crm(Era::Modern).start();
     let mut rig = setup(&mock).set("upstreams.crm", "health_interval = '50ms'").upstream("hr", &other).start().await;
     until("the saved catalog", async || rig.dir().join(".toolweir/catalog/crm.json").exists()).await;
     mock.stop().await;
@@ -45,7 +46,8 @@ async fn an_upstream_that_is_down_keeps_its_tools_across_a_restart() {
 #[tokio::test]
 async fn a_hung_upstream_holds_back_only_its_own_tools() {
     let hang = |call: Call| async move { call.closed().await };
-    let (mock, silent) = (crm(Era::Modern).start(), Mock::builder(Era::Modern).on("*", hang).start());
+    let mock = crm(Era::Modern).start();
+    let silent = Mock::builder(Era::Modern).on("*", hang).start();
     let no_prompts = crm(Era::Modern).describe("capabilities", json!({"tools": {}, "prompts": {}}));
     let no_prompts = no_prompts.on("prompts/list", hang).start();
     let rig = setup(&mock).upstream("silent", &silent).upstream("a", &no_prompts);

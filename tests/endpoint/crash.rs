@@ -12,9 +12,11 @@ async fn every_call_that_an_upstream_saw_has_exactly_one_row() {
     let mut rig = setup(&mock).set("server", "threads = 2").start().await;
     const ROUNDS: usize = 5;
     for round in 0..ROUNDS {
-        let (mut load, answered) = (JoinSet::new(), Arc::new(Semaphore::new(0)));
+        let mut load = JoinSet::new();
+        let answered = Arc::new(Semaphore::new(0));
         for (caller, tool) in ["wait", "find", "find", "find", "find", "delete", "delete"].into_iter().enumerate() {
-            let (client, answered) = (rig.client(Era::BOTH[caller % 2], "writer").await, answered.clone());
+            let client = rig.client(Era::BOTH[caller % 2], "writer").await;
+            let answered = answered.clone();
             load.spawn(async move {
                 for number in 0.. {
                     let id = format!("{round}-{caller}-{number}");

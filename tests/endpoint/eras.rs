@@ -21,10 +21,8 @@ async fn every_pair_lists_and_calls_with_the_bytes_unchanged() {
         for client_era in Era::BOTH {
             for (path, prefix, built_in) in [("/mcp", "crm__", &["list_toolsets"][..]), ("/mcp/crm", "", &[])] {
                 let case = format!("{client_era:?} on {path} to {era:?} over {transport:?}");
-                let (client, [find, delete]) = (
-                    rig.client_at(path, client_era, "writer").await,
-                    ["find", "delete"].map(|t| format!("{prefix}{t}")),
-                );
+                let client = rig.client_at(path, client_era, "writer").await;
+                let [find, delete] = ["find", "delete"].map(|t| format!("{prefix}{t}"));
                 assert_eq!(client.tool_names().await, [&[&*delete, &*find], built_in].concat(), "{case}");
 
                 let reply = client.call(&find, json!("ARGS")).id("my id").replace("\"ARGS\"", ARGUMENTS).await;
@@ -68,7 +66,8 @@ async fn progress_is_relayed_before_the_call_ends() {
 
 #[tokio::test]
 async fn rmcp_lists_and_calls_in_both_eras() {
-    let (old, new) = (crm(Era::Legacy).transport(Transport::Stdio).start(), crm(Era::Modern).start());
+    let old = crm(Era::Legacy).transport(Transport::Stdio).start();
+    let new = crm(Era::Modern).start();
     let rig = Rig::builder().upstream("old", &old).upstream("new", &new).standard_keys().start().await;
     let modern = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
     for (era, lifecycle) in [(Era::Legacy, ClientLifecycleMode::Initialize), (Era::Modern, modern)] {

@@ -67,7 +67,8 @@ async fn calls_are_refused_while_the_journal_is_full() {
     store.execute_batch("BEGIN IMMEDIATE").unwrap();
     let client = rig.client(Era::Modern, "reader").await;
     until_verdict(find(&client), "audit_unavailable").await;
-    let (before, reply) = (mock.calls().len(), find(&client).await);
+    let before = mock.calls().len();
+    let reply = find(&client).await;
     assert_eq!(
         (reply.status, reply.at("/error/code"), reply.at("/error/data/retryable")),
         (200, json!(503), json!(true))

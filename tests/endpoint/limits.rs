@@ -34,7 +34,9 @@ async fn slow_heads_slow_bodies_and_idle_connections_are_ended() {
     let (mock, release) = crm_that_waits(Era::Modern, Transport::Json);
     let rig = limited(&mock, "header_timeout = '1s'\nbody_timeout = '1s'\nidle_timeout = '1s'").start().await;
     let long_call = wait(&rig.client(Era::Modern, "reader").await);
-    let (silent, idle, http2) = (open(&rig, "").await, open(&rig, HEALTH).await, open(&rig, H2_OPENING).await);
+    let silent = open(&rig, "").await;
+    let idle = open(&rig, HEALTH).await;
+    let http2 = open(&rig, H2_OPENING).await;
     let mut slow_body = open(&rig, head("content-length: 100") + "{").await;
     // pingora's own timer would start again with each byte.
     let mut dripping = open(&rig, "GET /").await;
@@ -82,7 +84,8 @@ async fn connections_past_the_limit_are_turned_away() {
 async fn one_caller_gets_half_of_the_calls() {
     let (mock, release) = crm_that_waits(Era::Modern, Transport::Json);
     let rig = limited(&mock, "calls = 4").start().await;
-    let ([first, second, third], mut calls) = (callers(&rig, Era::Modern).await, Vec::new());
+    let [first, second, third] = callers(&rig, Era::Modern).await;
+    let mut calls = Vec::new();
     for (client, refused) in [(&first, &first), (&second, &third)] {
         calls.extend([wait(client), wait(client)]);
         mock.wait_for("tools/call", calls.len()).await;
@@ -104,7 +107,8 @@ async fn one_caller_gets_half_of_the_calls() {
 async fn one_caller_gets_half_of_the_streams() {
     let mock = crm(Era::Modern).start();
     let rig = limited(&mock, "streams = 2").start().await;
-    let ([first, second, _], [.., legacy]) = (callers(&rig, Era::Modern).await, callers(&rig, Era::Legacy).await);
+    let [first, second, _] = callers(&rig, Era::Modern).await;
+    let [.., legacy] = callers(&rig, Era::Legacy).await;
     let held = first.listen(&[]).await;
     assert_eq!(first.request("subscriptions/listen", json!({"notifications": {}})).await.reason(), "overloaded");
     let _held = second.listen(&[]).await;

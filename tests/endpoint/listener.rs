@@ -6,8 +6,11 @@ use super::{raw::*, *};
 
 #[tokio::test]
 async fn tls_serves_both_versions_of_http_and_takes_a_renewed_certificate() {
-    let (mock, old, new) = (crm(Era::Modern).start(), Authority::new(), Authority::new());
-    let (first, renewed) = (old.issue(&["localhost"]), new.issue(&["localhost"]));
+    let mock = crm(Era::Modern).start();
+    let old = Authority::new();
+    let new = Authority::new();
+    let first = old.issue(&["localhost"]);
+    let renewed = new.issue(&["localhost"]);
     let rig = setup(&mock).set("server", "tls = { cert = 'cert.pem', key = 'key.pem' }");
     let rig = rig.file("cert.pem", first.cert).file("key.pem", first.key).start().await;
     let address = address(&rig);
@@ -58,7 +61,8 @@ async fn http2_calls_share_a_connection_and_are_cancelled_one_by_one() {
 async fn http1_is_served_in_its_less_common_forms() {
     let mock = crm(Era::Modern).start();
     let rig = setup(&mock).start().await;
-    let (body, answered) = (call("crm__find"), r#"{\"a\":1}"#);
+    let body = call("crm__find");
+    let answered = r#"{\"a\":1}"#;
     let mut socket = open(&rig, head(&format!("expect: 100-continue\r\ncontent-length: {}", body.len()))).await;
     read_until(&mut socket, "100 Continue").await;
     let chunks = format!("1\r\n{{\r\n{:x}\r\n{}\r\n0\r\n\r\n", body.len() - 1, &body[1..]);

@@ -59,7 +59,8 @@ async fn the_trace_id_comes_from_meta_or_else_the_header() {
 async fn a_flood_of_refusals_folds_and_calls_never_do() {
     let mock = crm(Era::Modern).start();
     let rig = setup(&mock).set("audit", "fold_above = '5/h'").start().await;
-    let (client, stranger) = (rig.client(Era::Modern, "reader").await, rig.client(Era::Modern, "nobody").await);
+    let client = rig.client(Era::Modern, "reader").await;
+    let stranger = rig.client(Era::Modern, "nobody").await;
     let refusals = (0..100).flat_map(|_| [client.call("crm__delete", json!({})).send(), find(&stranger).send()]);
     let refusals = futures_util::future::join_all(refusals).await;
     for _ in 0..20 {

@@ -40,8 +40,9 @@ async fn every_way_of_replacing_the_file_is_followed() {
 async fn a_bad_edit_changes_nothing_and_keys_can_still_be_revoked() {
     let mock = crm(Era::Modern).start();
     let rig = setup(&mock).start().await;
-    let (good, reader, writer) =
-        (rig.config_text(), rig.client(Era::Legacy, "reader").await, rig.client(Era::Legacy, "writer").await);
+    let good = rig.config_text();
+    let reader = rig.client(Era::Legacy, "reader").await;
+    let writer = rig.client(Era::Legacy, "writer").await;
     let mut stream = reader.listen(&[]).await;
     rig.write_config(&format!("{good}\n[limits]\nmax_reqest = 1\n"));
     rig.wait_for_log(&format!("toolweir.toml:{}:1", good.lines().count() + 3)).await;
@@ -73,9 +74,11 @@ async fn a_reload_drops_no_call_and_restarts_only_what_changed() {
     let steady = crm(Era::Legacy).transport(Transport::Stdio).start();
     let rig = setup(&mock).upstream("steady", &steady).set("upstreams.crm", "isolation = 'shared'").start().await;
     let client = rig.client(Era::Legacy, "reader").await;
-    let (busy, other) = (find(&client), client.call("steady__find", json!({})));
+    let busy = find(&client);
+    let other = client.call("steady__find", json!({}));
     other.clone().await.result();
-    let (steady_children, long_call) = (steady.children().len(), wait(&client));
+    let steady_children = steady.children().len();
+    let long_call = wait(&client);
     let first = mock.wait_for("tools/call", 1).await[0].connection;
     let first = mock.children().remove(first);
     for version in ["1", "2", "3"] {

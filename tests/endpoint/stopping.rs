@@ -5,13 +5,13 @@ use tokio::net::TcpStream;
 use super::{raw::*, *};
 
 /// Far longer than the rig waits, so that an exit shows that the gateway did not sit it out.
-const NO_HURRY: &str = "shutdown_timeout = '1h'";
+const LONG_SHUTDOWN_TIMEOUT: &str = "shutdown_timeout = '1h'";
 
 #[tokio::test]
 async fn calls_in_flight_finish_and_are_recorded() {
     for (signal, transport) in [(Signal::TERM, Transport::Stdio), (Signal::INT, Transport::Json)] {
         let (mock, release) = crm_that_waits(Era::Legacy, transport);
-        let mut rig = setup(&mock).set("server", NO_HURRY).start().await;
+        let mut rig = setup(&mock).set("server", LONG_SHUTDOWN_TIMEOUT).start().await;
         let calls = [wait(&rig.client(Era::Modern, "reader").await), wait(&rig.client(Era::Legacy, "reader").await)];
         let over_http2 = tokio::spawn(Http2::over(open(&rig, "").await).await.post(call("crm__wait")));
         mock.wait_for("tools/call", 3).await;
@@ -34,7 +34,7 @@ async fn calls_in_flight_finish_and_are_recorded() {
 #[tokio::test]
 async fn idle_connections_and_open_streams_do_not_delay_the_exit() {
     let mock = crm(Era::Modern).start();
-    let rig = setup(&mock).set("server", NO_HURRY).set("limits", "header_timeout = '1h'").start().await;
+    let rig = setup(&mock).set("server", LONG_SHUTDOWN_TIMEOUT).set("limits", "header_timeout = '1h'").start().await;
     let _unused = (open(&rig, "").await, open(&rig, "POST /mcp HT").await, open(&rig, H2_OPENING).await);
     let mut kept_alive = open(&rig, HEALTH).await;
     read_until(&mut kept_alive, "ok\n").await;

@@ -11,7 +11,8 @@ async fn diff(old: &str, new: &str) -> Output {
 
 #[tokio::test]
 async fn a_reply_is_read_however_it_was_saved() {
-    let (a, b) = (read_tool("a"), r#"{"inputSchema":{},"name":"b"}"#);
+    let a = read_tool("a");
+    let b = r#"{"inputSchema":{},"name":"b"}"#;
     let result = format!(r#"{{"tools":[{a},{b}]}}"#);
     let reply = format!(r#"{{"jsonrpc":"2.0","id":1,"result":{result}}}"#);
     let events = format!("id: 1\ndata:\n\nevent: message\ndata: {reply}");
@@ -47,7 +48,8 @@ async fn each_change_is_graded() {
         json!({"inputSchema": {"properties": {"a": {"$ref": "#/$defs/node"}}, "$defs": {"node": node}}})
     };
     let referred = json!({"inputSchema": {"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"enum": [1]}}}});
-    let (text, none) = (json!({"type": "string"}), json!({"type": "null"}));
+    let text = json!({"type": "string"});
+    let none = json!({"type": "null"});
     let cases = [
         (input(json!({})), input(json!({"required": ["b"]})), "breaking inputSchema.a.b argument now required"),
         (input(json!({"required": ["b"]})), input(json!({})), "compatible inputSchema.a.b argument no longer required"),

@@ -42,12 +42,14 @@ impl Page {
     pub fn read(name: impl AsRef<Path>) -> Page {
         let markdown = std::fs::read_to_string(root().join(&name)).unwrap();
         let mut page = Page { name: name.as_ref().display().to_string(), ..Page::default() };
-        let (mut text, mut language) = (String::new(), String::new());
+        let mut text = String::new();
+        let mut language = String::new();
         for event in Parser::new_ext(&markdown, Options::ENABLE_TABLES) {
             match event {
                 Event::Start(Tag::Heading { .. } | Tag::CodeBlock(CodeBlockKind::Indented)) => text.clear(),
                 Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(name))) => {
-                    (text, language) = (String::new(), name.to_string())
+                    text = String::new();
+                    language = name.to_string();
                 }
                 Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
                     page.links.push(dest_url.to_string())

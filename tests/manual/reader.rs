@@ -18,14 +18,14 @@ use crate::rig::*;
 /// Commands that are run again until they print what is shown, as a row, a revocation or traffic may come a moment later.
 const REPEATABLE: [&str; 4] = ["toolweir audit ", "toolweir status", "toolweir tools list", "toolweir fault run"];
 /// Commands that keep their terminal.
-const ENDLESS: [&str; 3] = ["toolweir demo", "toolweir serve", "toolweir audit tail"];
+const LONG_RUNNING: [&str; 3] = ["toolweir demo", "toolweir serve", "toolweir audit tail"];
 const MCP: &str = "http://127.0.0.1:8800";
 const ADMIN: &str = "http://127.0.0.1:8801";
 const LAB: &str = "http://127.0.0.1:8810";
 
 /// All that a test does otherwise than the page says, apart from using free ports on loopback.
 #[derive(Default)]
-pub struct Walk {
+pub struct Adaptations {
     /// A `console` block that sets up what the page takes its reader to have.
     pub before: &'static str,
     /// Text in commands and files, and what stands in for it.
@@ -38,7 +38,7 @@ pub struct Walk {
     pub after: &'static str,
 }
 
-impl Walk {
+impl Adaptations {
     pub async fn follow(self, name: &str) {
         let blocks = Page::read(name).blocks;
         for (text, _) in self.swaps.iter().chain(self.not_run) {
@@ -65,13 +65,13 @@ struct Reader {
     // Declared first, so that they end before their folder goes.
     jobs: Vec<Process>,
     home: TempDir,
-    walk: Walk,
+    walk: Adaptations,
     /// The page's addresses and audit ids, and the real ones.
     real: Vec<(String, String)>,
 }
 
 impl Reader {
-    fn new(walk: Walk) -> Self {
+    fn new(walk: Adaptations) -> Self {
         let home = TempDir::new().unwrap();
         fs::write(home.path().join(".variables"), "").unwrap();
         Self { jobs: Vec::new(), home, walk, real: Vec::new() }
@@ -86,7 +86,7 @@ impl Reader {
         let line = self.adapt(command);
         assert!(!line.contains("https://"), "this needs a swap, to stay on loopback: {line}");
         println!("$ {line}");
-        let is_endless = ENDLESS.iter().any(|start| line.starts_with(start)) && !line.ends_with("--once");
+        let is_endless = LONG_RUNNING.iter().any(|start| line.starts_with(start)) && !line.ends_with("--once");
         if is_endless || line.ends_with(" &") {
             return self.start(line.trim_end_matches(" &")).await;
         }
@@ -133,8 +133,10 @@ impl Reader {
     }
 
     async fn save(&self, name: &str, text: &str) {
-        let (here, users) = (self.folder().await.join(name), self.home.path().join(".config/toolweir").join(name));
-        let (path, mut text) = (if users.exists() { users } else { here }, self.adapt(text));
+        let here = self.folder().await.join(name);
+        let users = self.home.path().join(".config/toolweir").join(name);
+        let path = if users.exists() { users } else { here };
+        let mut text = self.adapt(text);
         if let Ok(old) = fs::read_to_string(&path) {
             text = Setup::parse(&old).toml(&text).text();
         }
@@ -177,7 +179,8 @@ impl Reader {
     }
 
     fn shell(&self, line: &str) -> Command {
-        let (home, binaries) = (self.home.path(), Path::new(env!("CARGO_BIN_EXE_toolweir")).parent().unwrap());
+        let home = self.home.path();
+        let binaries = Path::new(env!("CARGO_BIN_EXE_toolweir")).parent().unwrap();
         let mut shell = Command::new("/bin/sh");
         shell.arg("-c").arg(format!("exec 2>&1 < /dev/null; . ~/.variables; cd \"$PWD\"\n{line}"));
         shell.current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);

@@ -21,7 +21,9 @@ fn assert_none(mistakes: Vec<String>) {
 
 #[test]
 fn links_resolve_and_the_readme_leads_to_every_page() {
-    let (pages, readme, mut mistakes) = (Page::all(), Page::read("README.md"), Vec::new());
+    let pages = Page::all();
+    let readme = Page::read("README.md");
+    let mut mistakes = Vec::new();
     for page in &pages {
         for link in page.links.iter().filter(|link| !link.contains("://")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
@@ -60,7 +62,8 @@ async fn every_command_is_in_the_table_of_commands() {
         listed.extend([first[0].to_owned(), first[..first.len().min(2)].join(" ")]);
         listed.extend(names.flat_map(|name| [name[0].to_owned(), format!("{} {}", first[0], name[name.len() - 1])]));
     }
-    let (commands, mut missing) = (subcommands(&[]).await, Vec::new());
+    let commands = subcommands(&[]).await;
+    let mut missing = Vec::new();
     assert!(commands.contains(&"serve".into()));
     for command in commands {
         missing.extend(subcommands(std::slice::from_ref(&command)).await.iter().map(|it| format!("{command} {it}")));
@@ -91,7 +94,8 @@ fn as_far_as_literal(mut words: Vec<String>) -> Vec<String> {
 /// required argument that is left out, and options that conflict.
 #[tokio::test]
 async fn the_parser_accepts_every_command_line() {
-    let (commands, mut lines) = (subcommands(&[]).await, BTreeMap::new());
+    let commands = subcommands(&[]).await;
+    let mut lines = BTreeMap::new();
     for page in Page::all() {
         for step in page.blocks.iter().filter_map(Block::steps).flatten() {
             lines.extend(invocations(&step.command).into_iter().map(|words| (words, (page.name.clone(), false))));
@@ -145,7 +149,8 @@ fn as_checklist(text: &str) -> String {
 
 #[tokio::test]
 async fn every_file_that_a_page_shows_is_valid() {
-    let (folder, mut mistakes) = (tempfile::tempdir().unwrap(), Vec::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut mistakes = Vec::new();
     let saved = |name: &str, text: &str| {
         fs::write(folder.path().join(name), text).unwrap();
         folder.path().join(name)

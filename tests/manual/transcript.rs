@@ -20,7 +20,8 @@ pub fn compare(shown: &str, printed: &str, counts_vary: bool) -> Option<Vec<(Str
     let mut kinds = [&[AUDIT_ID][..], &VARYING].concat();
     kinds.extend(counts_vary.then_some(COUNT));
     let token = Regex::new(&format!("({})|.", kinds.join(")|("))).unwrap();
-    let (mut pattern, mut ids) = (String::new(), Vec::new());
+    let mut pattern = String::new();
+    let mut ids = Vec::new();
     for line in squeezed(shown).lines() {
         if line == "…" {
             pattern += "(?:.*\n)*?";

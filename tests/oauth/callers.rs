@@ -3,7 +3,7 @@
 use super::{assert_nowhere, issuer::*};
 use crate::rig::*;
 
-async fn stage() -> (Mock, Issuer, Setup) {
+async fn set_up() -> (Mock, Issuer, Setup) {
     let crm = Mock::builder(Era::Modern).tool("find").write_tool("delete").start();
     let issuer = Issuer::start(&crm).await;
     let oauth = "leeway = 0\nscopes.read = ['read-all']\ngroups.admins = ['write-all']\nclaims.groups = 'realm.roles'";
@@ -23,10 +23,10 @@ async fn find(rig: &Rig, token: &str) -> Reply {
 
 #[tokio::test]
 async fn scopes_and_groups_give_grants_and_flawed_tokens_give_nothing() {
-    let (crm, issuer, setup) = stage().await;
+    let (crm, issuer, setup) = set_up().await;
     let rig = setup.set("anonymous", "grants = ['read-all']").start().await;
-    let (reader, admin) =
-        (issuer.jwt(json!({})), issuer.jwt(json!({"sub": "bo", "scope": null, "realm": {"roles": ["admins"]}})));
+    let reader = issuer.jwt(json!({}));
+    let admin = issuer.jwt(json!({"sub": "bo", "scope": null, "realm": {"roles": ["admins"]}}));
     assert_eq!(find(&rig, &reader).await.text(), "{}");
     assert_eq!(holding(&rig, &reader).call("crm__delete", json!({})).await.reason(), "read_only");
     assert_eq!(holding(&rig, &admin).call("crm__delete", json!({})).await.text(), "{}");
@@ -78,7 +78,7 @@ async fn scopes_and_groups_give_grants_and_flawed_tokens_give_nothing() {
 
 #[tokio::test]
 async fn clients_are_told_where_to_get_a_token() {
-    let (_crm, issuer, setup) = stage().await;
+    let (_crm, issuer, setup) = set_up().await;
     let rig = setup.start().await;
     let metadata = |path: &str| Request::get(&rig.url(&format!("/.well-known/oauth-protected-resource{path}")));
     let challenge = async |path| {
@@ -113,7 +113,7 @@ async fn clients_are_told_where_to_get_a_token() {
 
 #[tokio::test]
 async fn keys_rotate_and_outlast_the_issuer() {
-    let (_crm, issuer, setup) = stage().await;
+    let (_crm, issuer, setup) = set_up().await;
     issuer.books().is_down = true;
     let rig = setup.start().await;
     let by =
@@ -127,7 +127,8 @@ async fn keys_rotate_and_outlast_the_issuer() {
     rig.reconfigure(|setup| setup.set("oauth", "jwks_refresh = '1h'"));
     until("a fetch", async || issuer.books().key_fetches > fetched).await;
     issuer.books().keys.push(2);
-    let (fetched, started) = (issuer.books().key_fetches, std::time::Instant::now());
+    let fetched = issuer.books().key_fetches;
+    let started = std::time::Instant::now();
     let tokens: Vec<_> = (0..40).map(|id| by(if id < 20 { 2 } else { 9 }, id)).collect();
     let replies = futures_util::future::join_all(tokens.iter().map(|token| find(&rig, token))).await;
     assert_eq!(replies.iter().map(|reply| reply.status).collect::<Vec<_>>(), [[200; 20], [401; 20]].concat());
@@ -139,20 +140,23 @@ async fn keys_rotate_and_outlast_the_issuer() {
     until("failed fetches", async || issuer.books().key_fetches > fetched + 1).await;
     let old = by(1, 1);
     find(&rig, &old).await.result();
-    (issuer.books().keys, issuer.books().is_down) = (vec![2], false);
+    issuer.books().keys = vec![2];
+    issuer.books().is_down = false;
     until("a withdrawn key's token to fail", async || find(&rig, &old).await.status == 401).await;
     find(&rig, &by(2, 1)).await.result();
 }
 
 #[tokio::test]
 async fn sessions_and_limits_belong_to_the_subject_and_streams_to_the_token() {
-    let (_crm, issuer, setup) = stage().await;
+    let (_crm, issuer, setup) = set_up().await;
     let rig = setup.set("oauth", "rate_limit = '2/h'").start().await;
     let legacy = |claims| Client::new(Era::Legacy, &rig.url("/mcp")).bearer(&issuer.jwt(claims));
     let first = legacy(json!({})).connect().await;
     first.call("crm__find", json!({})).await.result();
-    let (mut renewed, mut other) = (legacy(json!({"jti": 2})), legacy(json!({"sub": "bo"})));
-    (renewed.session, other.session) = (first.session.clone(), first.session.clone());
+    let mut renewed = legacy(json!({"jti": 2}));
+    let mut other = legacy(json!({"sub": "bo"}));
+    renewed.session = first.session.clone();
+    other.session = first.session.clone();
     renewed.call("crm__find", json!({})).await.result();
     assert_eq!(renewed.call("crm__find", json!({})).await.reason(), "rate_limited");
     assert_eq!(other.call("crm__find", json!({})).await.reason(), "unknown_session");

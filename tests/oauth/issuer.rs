@@ -25,7 +25,7 @@ pub const CLIENT_SECRET: &str = "marker-client-secret";
 type Fields = HashMap<String, String>;
 
 #[derive(Default)]
-pub struct Books {
+pub struct IssuerState {
     /// The seeds of the published keys.
     pub keys: Vec<u8>,
     pub is_down: bool,
@@ -45,7 +45,7 @@ pub struct Books {
 #[derive(Clone)]
 pub struct Issuer {
     pub url: String,
-    books: Arc<Mutex<Books>>,
+    books: Arc<Mutex<IssuerState>>,
 }
 
 pub fn now() -> u64 {
@@ -60,12 +60,12 @@ impl Issuer {
     pub async fn start(behind: &Mock) -> Issuer {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let books = Books {
+        let books = IssuerState {
             keys: vec![1],
             lifetime: 3600,
             calls_itself: url.clone(),
             behind: behind.url(),
-            ..Books::default()
+            ..IssuerState::default()
         };
         let issuer = Issuer { url: url.clone(), books: Arc::new(Mutex::new(books)) };
         let metadata = json!({
@@ -86,7 +86,7 @@ impl Issuer {
         issuer
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
+    pub fn books(&self) -> MutexGuard<'_, IssuerState> {
         self.books.lock()
     }
 

@@ -15,7 +15,8 @@ async fn assert_nowhere(rig: &Rig, secret: &str) {
 
 #[tokio::test]
 async fn unsafe_settings_are_refused() {
-    let (crm, own) = ("[upstreams.crm]\nurl = 'https://crm.example/mcp'\n", "headers.Authorization.secret");
+    let crm = "[upstreams.crm]\nurl = 'https://crm.example/mcp'\n";
+    let own = "headers.Authorization.secret";
     let cases = [
         ("[oauth]\nissuer = 'http://id.example'\naudience = 'a'".into(), "must be https"),
         ("[oauth]\nissuer = 'https://id.example'".into(), "server.public_url"),

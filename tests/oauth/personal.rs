@@ -33,7 +33,8 @@ async fn each_caller_acts_under_its_own_credential_and_sees_its_own_tools() {
         let until_is = async |client: &Client, user: &str| {
             until(user, async || whoami(client).await.json()["result"]["content"][0]["text"] == user).await;
         };
-        let (reader, writer) = (rig.client(era, "reader").await, rig.client(era, "writer").await);
+        let reader = rig.client(era, "reader").await;
+        let writer = rig.client(era, "writer").await;
         let subject = Client::new(era, &rig.url("/mcp")).bearer(&issuer.jwt(json!({"sub": "idp|7"}))).connect().await;
 
         let mut secrets = json!({"crm.reader@example.com": "marker-red", "crm.idp+7C7": "marker-green"});

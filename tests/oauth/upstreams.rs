@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::{assert_nowhere, issuer::*};
 use crate::rig::*;
 
-async fn stage(era: Era, oauth: impl Fn(&str) -> String) -> (Mock, Issuer, Rig) {
+async fn set_up(era: Era, oauth: impl Fn(&str) -> String) -> (Mock, Issuer, Rig) {
     let crm = Mock::builder(era).tool("find").start();
     let issuer = Issuer::start(&crm).await;
     let setup = Rig::builder().upstream_url("crm", &format!("{}/mcp", issuer.url)).standard_keys().chaos();
@@ -41,7 +41,7 @@ async fn client_credentials_are_renewed_once_for_all_calls() {
     for era in Era::BOTH {
         let oauth =
             |issuer: &str| format!("issuer = '{issuer}', client_id = 'robot', client_secret = '{CLIENT_SECRET}'");
-        let (crm, issuer, rig) = stage(era, oauth).await;
+        let (crm, issuer, rig) = set_up(era, oauth).await;
         let client = rig.client(Era::Modern, "reader").await;
         assert_eq!(client.call("crm__find", json!({})).await.text(), "{}");
         assert_eq!(issuer.books().token_requests[0]["scope"], "crm");
@@ -65,13 +65,14 @@ async fn client_credentials_are_renewed_once_for_all_calls() {
 
 #[tokio::test]
 async fn a_sign_in_is_taken_up_refreshed_and_missed() {
-    let (crm, issuer, mut rig) = stage(Era::Modern, |_| String::new()).await;
+    let (crm, issuer, mut rig) = set_up(Era::Modern, |_| String::new()).await;
     assert!(until_status(&rig, "unauthorized").await.contains("toolweir upstream login crm"));
     issuer.books().calls_itself = "https://other.example".into();
     let (succeeded, said) = login(&rig).await;
     assert!(!succeeded && said.contains("`iss`") && issuer.books().token_requests.is_empty(), "{said}");
 
-    (issuer.books().calls_itself, issuer.books().lifetime) = (issuer.url.clone(), 2);
+    issuer.books().calls_itself = issuer.url.clone();
+    issuer.books().lifetime = 2;
     let (succeeded, said) = login(&rig).await;
     assert!(succeeded && !said.contains("marker"), "{said}");
     issuer.books().lifetime = 3600;
@@ -104,7 +105,8 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
     client.call("crm__find", json!({})).await.result();
     assert_eq!(issuer.books().token_requests.len(), requests + 1);
 
-    (issuer.books().access, issuer.books().refresh) = (Vec::new(), None);
+    issuer.books().access = Vec::new();
+    issuer.books().refresh = None;
     let reply = client.call("crm__find", json!({})).await;
     assert!(reply.reason() == "upstream_unauthorized" && reply.body().contains("sign in"), "{}", reply.body());
     assert!(until_status(&rig, "unauthorized").await.contains("toolweir upstream login crm"));

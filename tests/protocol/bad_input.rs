@@ -57,7 +57,8 @@ async fn endless_pages_fail_that_list_alone() {
         });
         mock.start()
     };
-    let (onward, circle) = (paging(|call| call.id().to_string()), paging(|_| "same".into()));
+    let onward = paging(|call| call.id().to_string());
+    let circle = paging(|_| "same".into());
     let setup = Rig::builder().upstream("onward", &onward).upstream("circle", &circle).standard_keys();
     let rig = setup.set("limits", "max_reply = '256KiB'").start().await;
     for (name, cause) in [("onward", "max_reply"), ("circle", "circle")] {
@@ -79,7 +80,8 @@ async fn a_slow_reader_holds_its_upstream_back() {
     let sent = Arc::new(AtomicUsize::new(0));
     let counter = sent.clone();
     let mock = Mock::builder(Era::Modern).tool("flood").tool("fine").on_call("flood", move |call| {
-        let (sent, data) = (counter.clone(), "x".repeat(64 << 10));
+        let sent = counter.clone();
+        let data = "x".repeat(64 << 10);
         async move {
             let event = bytes::Bytes::from(format!(
                 "data: {}\n\n",

@@ -57,7 +57,8 @@ async fn a_cancellation_reaches_the_upstream_in_its_own_form() {
     };
     let (rig, upstreams) = fleet(hanging, |setup| setup).await;
     for (era, up) in pairs(&upstreams) {
-        let (client, closed_before) = (rig.client(era, "reader").await, hung_up.load(SeqCst));
+        let client = rig.client(era, "reader").await;
+        let closed_before = hung_up.load(SeqCst);
         let stream = client.call(&up.named("hang"), json!({})).id("x").meta("progressToken", 1).stream().await;
         if era == Era::Legacy {
             client.notify(CANCELLED, json!({"requestId": "x"})).await.expect_status(202);
@@ -88,7 +89,8 @@ async fn only_its_own_session_cancels_a_legacy_call() {
     });
     let mock = mock.start();
     let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
-    let (client, leaver) = (rig.client(Era::Legacy, "reader").await, rig.client(Era::Legacy, "reader").await);
+    let client = rig.client(Era::Legacy, "reader").await;
+    let leaver = rig.client(Era::Legacy, "reader").await;
     let start = |client: &Client, id| client.call("u__t", json!({})).id(id).meta("progressToken", id).stream();
 
     let kept = start(&client, 1).await;
@@ -140,7 +142,8 @@ async fn mirrored_parameters_are_checked_and_rebuilt() {
             call = call.header("mcp-param-depot", encoded);
         }
         assert_eq!(call.await.text(), r#"{"depot":"Zürich"}"#);
-        let (seen, mirrors) = (up.calls().pop().unwrap(), up.name == "http");
+        let seen = up.calls().pop().unwrap();
+        let mirrors = up.name == "http";
         assert_eq!(seen.header("mcp-param-depot"), mirrors.then_some(encoded));
         assert_eq!(seen.header("mcp-name"), mirrors.then_some("t"));
     }

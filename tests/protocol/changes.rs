@@ -13,7 +13,8 @@ fn server(mock: MockBuilder, _: Era) -> MockBuilder {
 async fn clients_hear_when_an_upstreams_lists_change() {
     let (rig, upstreams) = fleet(server, |setup| setup).await;
     for (era, up) in pairs(&upstreams) {
-        let (client, name) = (rig.client(era, "reader").await, format!("{era:?}"));
+        let client = rig.client(era, "reader").await;
+        let name = format!("{era:?}");
         let mut stream = client.listen(&[]).await;
         up.set_tools(vec![read_tool(&name), write_tool("w")]);
         up.notify(TOOLS_CHANGED, json!({})).await;
@@ -39,7 +40,9 @@ async fn clients_hear_of_their_own_grants_and_a_revoked_keys_streams_end() {
     });
     let mock = mock.start();
     let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
-    let (mut streams, mut calls, mut others) = (Vec::new(), Vec::new(), Vec::new());
+    let mut streams = Vec::new();
+    let mut calls = Vec::new();
+    let mut others = Vec::new();
     for era in Era::BOTH {
         let client = rig.client(era, "reader").await;
         streams.push(client.listen(&[]).await);
@@ -66,7 +69,8 @@ async fn a_new_get_stream_replaces_the_old_and_tells_what_it_missed() {
     let mock = server(Mock::builder(Era::Modern), Era::Modern).start();
     let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
     let client = rig.client(Era::Legacy, "reader").await;
-    let (first, mut second) = (client.listen(&[]).await, client.listen(&[]).await);
+    let first = client.listen(&[]).await;
+    let mut second = client.listen(&[]).await;
     first.finish().await;
     let change = async |name: &str| {
         mock.set_tools(vec![read_tool(name)]);
@@ -90,7 +94,8 @@ async fn a_tool_that_one_callers_process_adds_is_that_callers_alone() {
         });
         let mock = mock.start();
         let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
-        let (client, other) = (rig.client(era, "reader").await, rig.client(era, "writer").await);
+        let client = rig.client(era, "reader").await;
+        let other = rig.client(era, "writer").await;
         until("the list", async || client.tool_names().await.len() == 2).await;
         mock.on("tools/list", |call| async move {
             let names = &["enable", "extra"][..if call.connection == 0 { 1 } else { 2 }];
@@ -111,7 +116,8 @@ async fn subscribers_hear_of_the_resources_that_they_may_read() {
     let grant = "upstreams = ['*']\nresources = ['file:///open*']\nexcept = ['*/key']";
     let (rig, upstreams) = fleet(server, |setup| setup.grant("some", grant).key("narrow", &["some"])).await;
     for (era, up) in pairs(&upstreams) {
-        let (client, folder) = (rig.client(era, "narrow").await, format!("file:///open-{era:?}"));
+        let client = rig.client(era, "narrow").await;
+        let folder = format!("file:///open-{era:?}");
         let asked = if up.era == Era::Modern { "subscriptions/listen" } else { "resources/subscribe" };
         let mut stream = client.listen(&[&up.uri(&folder)]).await;
         until("the subscription", async || up.seen(asked).iter().any(|seen| seen.body().contains(&folder))).await;

@@ -73,7 +73,8 @@ async fn arguments_and_results_keep_their_bytes() {
     let echo = |mock, _| {
         with_everything(mock).tool("t").on("*", |call| async move {
             let Some(arguments) = call.member(&["params", "arguments"]) else { return call.default().await };
-            let (id, members) = (call.member(&["id"]).unwrap(), result_around(arguments));
+            let id = call.member(&["id"]).unwrap();
+            let members = result_around(arguments);
             call.respond(format!(r#"{{"result":{{{members}}},"id":{id},"jsonrpc":"2.0"}}"#)).await;
         })
     };

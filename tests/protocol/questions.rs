@@ -9,7 +9,7 @@ const SAMPLE: &str = "sampling/createMessage";
 const ROOTS: &str = "roots/list";
 
 /// Its tool `ask` takes `rounds`, each a list of methods to ask at once, and returns every answer. An error is its code.
-fn inquirer(mock: MockBuilder, era: Era) -> MockBuilder {
+fn asking_server(mock: MockBuilder, era: Era) -> MockBuilder {
     mock.write_tool("ask").tool("other").on_call("ask", move |call| async move {
         let rounds: Vec<Vec<String>> = serde_json::from_value(call.arguments()["rounds"].clone()).unwrap();
         let state = call.params()["requestState"].as_str().unwrap_or("[]");
@@ -81,7 +81,7 @@ fn ask(client: &Client, tool: &str, rounds: Value) -> Request {
 }
 
 async fn one_upstream(era: Era, settings: &str) -> (Rig, Mock) {
-    let mock = inquirer(Mock::builder(era), era).start();
+    let mock = asking_server(Mock::builder(era), era).start();
     (Rig::builder().upstream("u", &mock).standard_keys().toml(settings).start().await, mock)
 }
 
@@ -89,11 +89,12 @@ async fn one_upstream(era: Era, settings: &str) -> (Rig, Mock) {
 async fn questions_cross_every_pair_and_a_legacy_tool_runs_once() {
     let roots =
         |setup, (name, ..): (&str, _, _)| Setup::set(setup, &format!("upstreams.{name}"), "forward_roots = true");
-    let (rig, upstreams) = fleet(inquirer, |setup| KINDS.into_iter().fold(setup, roots)).await;
+    let (rig, upstreams) = fleet(asking_server, |setup| KINDS.into_iter().fold(setup, roots)).await;
     let expected =
         json!([[{"echo": ELICIT}, {"echo": SAMPLE}], [{"roots": [{"uri": "file:///home"}]}], [{"echo": ELICIT}]]);
     for (era, up) in pairs(&upstreams) {
-        let (client, before) = (asked_client(&rig, era, "writer").await, up.calls().len());
+        let client = asked_client(&rig, era, "writer").await;
+        let before = up.calls().len();
         let call = ask(&client, &up.named("ask"), json!([[ELICIT, SAMPLE], [ROOTS], [ELICIT]]));
         assert_eq!(converse(&client, call).await.text(), expected.to_string());
         assert_eq!(up.calls().len() - before, if up.era == Era::Legacy { 1 } else { 4 });
@@ -120,9 +121,10 @@ async fn concurrent_legacy_questions_share_a_result_and_the_unanswered_come_agai
 
 #[tokio::test]
 async fn roots_are_withheld_by_default_and_no_client_is_asked_what_it_cannot_answer() {
-    let (rig, upstreams) = fleet(inquirer, |setup| setup).await;
+    let (rig, upstreams) = fleet(asking_server, |setup| setup).await;
     for (era, up) in pairs(&upstreams) {
-        let (capable, plain) = (asked_client(&rig, era, "writer").await, rig.client(era, "writer").await);
+        let capable = asked_client(&rig, era, "writer").await;
+        let plain = rig.client(era, "writer").await;
         for (client, method) in [(&capable, ROOTS), (&plain, SAMPLE)] {
             let call = ask(client, &up.named("ask"), json!([[method]]));
             match (era, up.era) {
@@ -140,10 +142,10 @@ async fn roots_are_withheld_by_default_and_no_client_is_asked_what_it_cannot_ans
 #[tokio::test]
 async fn state_is_sealed_to_its_caller_and_tool_and_resumes_once() {
     for era in Era::BOTH {
-        let mock = inquirer(Mock::builder(era), era).start();
+        let mock = asking_server(Mock::builder(era), era).start();
         let rig = Rig::builder().upstream("u", &mock).standard_keys().key("other", &["write-all"]).start().await;
-        let (client, other) =
-            (asked_client(&rig, Era::Modern, "writer").await, asked_client(&rig, Era::Modern, "other").await);
+        let client = asked_client(&rig, Era::Modern, "writer").await;
+        let other = asked_client(&rig, Era::Modern, "other").await;
         let call = ask(&client, "u__ask", json!([[ELICIT]]));
         let result = call.clone().await.result();
         let mut altered = result.clone();
@@ -198,9 +200,9 @@ async fn parked_calls_are_capped_and_shut_nobody_else_out() {
 
 #[tokio::test]
 async fn no_other_caller_sees_or_answers_a_question() {
-    let (rig, upstreams) = fleet(inquirer, |setup| setup).await;
-    let (client, other) =
-        (asked_client(&rig, Era::Legacy, "writer").await, asked_client(&rig, Era::Legacy, "reader").await);
+    let (rig, upstreams) = fleet(asking_server, |setup| setup).await;
+    let client = asked_client(&rig, Era::Legacy, "writer").await;
+    let other = asked_client(&rig, Era::Legacy, "reader").await;
     let overheard = other.listen(&[]).await;
     for up in &upstreams {
         other.call(&up.named("other"), json!({})).await.text();
@@ -236,16 +238,19 @@ async fn a_grant_that_ends_during_a_question_stops_the_next_round() {
 #[tokio::test]
 async fn a_question_on_stdio_outlives_the_call_that_it_was_taken_for() {
     for era in Era::BOTH {
-        let (asked, started) = (std::sync::Arc::new(tokio::sync::Notify::new()), tokio::sync::watch::Sender::new(None));
+        let asked = std::sync::Arc::new(tokio::sync::Notify::new());
+        let started = tokio::sync::watch::Sender::new(None);
         let mock = Mock::builder(Era::Legacy).transport(Transport::Stdio).tool("first").tool("second");
-        let (waits, second) = (asked.clone(), started.clone());
+        let waits = asked.clone();
+        let second = started.clone();
         let mock = mock.on_call("second", move |call| {
             second.send_replace(Some(call));
             waits.notify_one();
             async {}
         });
         let mock = mock.on_call("first", move |call| {
-            let (asked, started) = (asked.clone(), started.clone());
+            let asked = asked.clone();
+            let started = started.clone();
             async move {
                 asked.notified().await;
                 let second = started.borrow().clone().unwrap();
@@ -298,8 +303,8 @@ async fn a_demand_to_visit_a_page_takes_each_eras_form() {
     });
     let inputs = json!({"url-1": {"method": ELICIT, "params": page}});
     let required = json!({"resultType": "input_required", "inputRequests": inputs});
-    let (legacy, modern) =
-        (legacy.start(), Mock::builder(Era::Modern).tool("t").answers("tools/call", required).start());
+    let legacy = legacy.start();
+    let modern = Mock::builder(Era::Modern).tool("t").answers("tools/call", required).start();
     let rig = Rig::builder().upstream("old", &legacy).upstream("new", &modern).standard_keys().start().await;
     let client = async |era| capable_client(&rig, era, "reader", json!({"elicitation": {"url": {}}})).await;
 

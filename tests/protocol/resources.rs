@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn library(mock: MockBuilder, era: Era) -> MockBuilder {
+fn resource_server(mock: MockBuilder, era: Era) -> MockBuilder {
     let link = json!({"type": "resource_link", "name": "n", "uri": "file:///open/a b.txt"});
     let embedded = json!({"type": "resource", "resource": {"uri": "file:///open/e", "text": "file:///prose"}});
     let page = json!({"ui": {"resourceUri": "ui://x/y"}, "ui/resourceUri": "ui://x/y"});
@@ -34,10 +34,11 @@ fn not_found(era: Era) -> i64 {
 
 #[tokio::test]
 async fn uris_are_rewritten_wherever_they_appear_and_route_back() {
-    let (rig, upstreams) = fleet(library, |setup| setup).await;
+    let (rig, upstreams) = fleet(resource_server, |setup| setup).await;
     for (era, up) in pairs(&upstreams) {
         let client = rig.client(era, "writer").await;
-        let (result, page) = (client.call(&up.named("app"), json!({})).await.result(), format!("ui://{}/x/y", up.name));
+        let result = client.call(&up.named("app"), json!({})).await.result();
+        let page = format!("ui://{}/x/y", up.name);
         let pages = json!({"ui": {"resourceUri": page}, "ui/resourceUri": page});
         let tool = client.tools().await.into_iter().find(|tool| tool["name"] == up.named("app")).unwrap();
         assert_eq!((&tool["_meta"], &result["_meta"]), (&pages, &pages));
@@ -72,7 +73,7 @@ async fn uris_are_rewritten_wherever_they_appear_and_route_back() {
 #[tokio::test]
 async fn prompts_resources_and_completion_are_under_grants_and_audited() {
     let grant = "upstreams = ['*']\nprompts = ['greet']\nresources = ['file:///open/*']";
-    let (rig, upstreams) = fleet(library, |setup| setup.grant("some", grant).key("narrow", &["some"])).await;
+    let (rig, upstreams) = fleet(resource_server, |setup| setup.grant("some", grant).key("narrow", &["some"])).await;
     for (era, up) in pairs(&upstreams) {
         let client = rig.client(era, "narrow").await;
         for (method, member, key, expected) in [
@@ -132,7 +133,8 @@ async fn an_old_client_gets_content_that_its_revision_has() {
         .start();
     let rig = Rig::builder().upstream("u", &mock).standard_keys().start().await;
     let old = Client::new(Era::Legacy, &rig.url("/mcp")).bearer(&secret("writer")).revision("2025-03-26");
-    let (old, modern) = (old.connect().await, rig.client(Era::Modern, "writer").await);
+    let old = old.connect().await;
+    let modern = rig.client(Era::Modern, "writer").await;
 
     let reply = old.call("u__t", json!({})).await;
     assert_eq!(reply.text(), "Resource n: toolweir://u/file:///a");

@@ -15,7 +15,8 @@ async fn start(mock: &Mock) -> Rig {
 
 /// Every poll names the task's tool to the grants of the moment.
 async fn assert_polls_are_authorized(rig: &Rig, client: &Client, id: &Value, methods: &[&str], mock: &Mock) {
-    let (other, before) = (rig.client(client.era, "other").await, mock.seen("tasks/get").len());
+    let other = rig.client(client.era, "other").await;
+    let before = mock.seen("tasks/get").len();
     for (client, id) in [(&other, id), (client, &json!("own-id"))] {
         assert_eq!(client.request("tasks/get", json!({"taskId": id})).await.error()["code"], -32602);
     }
@@ -76,7 +77,8 @@ async fn modern_tasks_are_routed_by_sealed_ids() {
 #[tokio::test]
 async fn legacy_tasks_are_routed_between_legacy_peers() {
     for transport in [Transport::Json, Transport::Stdio] {
-        let (task, offered) = (json!({"taskId": "own-id", "status": "working"}), json!({"list": {}, "cancel": {}}));
+        let task = json!({"taskId": "own-id", "status": "working"});
+        let offered = json!({"list": {}, "cancel": {}});
         let mock = Mock::builder(Era::Legacy)
             .transport(transport)
             .describe("capabilities", json!({"tools": {}, "resources": {}, "tasks": offered}))

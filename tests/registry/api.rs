@@ -6,7 +6,8 @@ use super::*;
 
 #[tokio::test]
 async fn each_change_is_in_force_at_once_and_audited_once() {
-    let (crm, rig) = (crm(), Rig::builder().start().await);
+    let crm = crm();
+    let rig = Rig::builder().start().await;
     let upstream = json!({"name": "crm", "url": crm.url(), "headers": bearer("crm", "first-token"), "timeout": "30s"});
     let created = api(&rig, "POST upstreams", upstream).await;
     assert_eq!(created.expect_status(201).header("location"), Some("/api/v1/upstreams/crm"));
@@ -91,7 +92,8 @@ async fn rotation_overlaps_and_revocation_ends_both_keys() {
     let crm = crm();
     let rig = Rig::builder().upstream("crm", &crm).standard_keys().start().await;
     let rotate = async |body| api(&rig, "POST keys/reader/rotate", body).await.at("/key").as_str().unwrap().to_owned();
-    let (first, stale) = (secret("reader"), read(&rig, "keys/reader").await);
+    let first = secret("reader");
+    let stale = read(&rig, "keys/reader").await;
     let second = rotate(Value::Null).await;
     refuses(&rig, "PUT keys/reader", stale, 409, "rotate").await;
     api(&rig, "PUT keys/reader", json!({"grants": ["write-all"]})).await.expect_status(200);

@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 async fn commands_edit_a_stopped_a_running_and_a_remote_gateway() {
     for place in ["stopped", "running", "remote"] {
-        let (crm, mut rig) = (crm(), Rig::builder().env("TOOLWEIR_ADMIN_TOKEN", ADMIN_TOKEN).stopped());
+        let crm = crm();
+        let mut rig = Rig::builder().env("TOOLWEIR_ADMIN_TOKEN", ADMIN_TOKEN).stopped();
         if place != "stopped" {
             rig.restart().await;
         }

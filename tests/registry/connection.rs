@@ -34,8 +34,8 @@ async fn a_saved_or_unsaved_entry_is_tested_with_its_own_settings() {
 
 #[tokio::test]
 async fn a_failure_names_its_stage_and_cause() {
-    let (down, rig) =
-        (crm(), Rig::builder().set("upstreams.gone", "command = './gone'\nenabled = false").start().await);
+    let down = crm();
+    let rig = Rig::builder().set("upstreams.gone", "command = './gone'\nenabled = false").start().await;
     down.stop().await;
     let locked = Mock::builder(Era::Modern).on("*", |call| async move { call.head(401, &[]).await }).start();
     let listless = Mock::builder(Era::Legacy).tool("find");

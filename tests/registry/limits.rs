@@ -6,7 +6,8 @@ use crate::admin_api::VIEWER_TOKEN;
 #[tokio::test]
 async fn a_mistake_changes_nothing() {
     let (crm, setup) = crate::admin_api::crm();
-    let (url, rig) = (crm.url(), setup.file("junk.pem", "junk").start().await);
+    let url = crm.url();
+    let rig = setup.file("junk.pem", "junk").start().await;
     api(&rig, "PATCH upstreams/crm", json!({"headers": bearer("crm", "token")})).await.expect_status(200);
     let https = url.replace("http:", "https:");
     let cases = [
@@ -57,7 +58,8 @@ async fn a_mistake_changes_nothing() {
 
 #[tokio::test]
 async fn without_allow_exec_nothing_runs_or_is_read_and_secrets_stay_with_their_address() {
-    let (crm, other) = (crm(), crm());
+    let other = crm();
+    let crm = crm();
     let setup = Rig::builder().upstream("crm", &crm).set("admin", "allow_exec = false").env("OURS", "our-value");
     let setup = setup.set("upstreams.crm", "headers = { X-Ours.env = 'OURS', X-Api-Key = 'literal-key' }");
     let rig = setup.set("upstreams.child", "command = 'true'\nenabled = false").file("token", "text").start().await;

@@ -22,7 +22,8 @@ pub async fn read(rig: &Rig, path: &str) -> Value {
 /// A refusal also leaves the file and the secret store as they were.
 async fn refuses(rig: &Rig, request: &str, body: Value, status: u16, detail: &str) {
     let state = || (rig.config_text(), std::fs::read(rig.dir().join(".toolweir/secrets.json")).ok());
-    let (before, reply) = (state(), api(rig, request, body.clone()).await);
+    let before = state();
+    let reply = api(rig, request, body.clone()).await;
     let said = reply.json()["detail"].to_string();
     assert!(reply.status == status && said.contains(detail), "{request} {body}: {}", reply.body());
     assert_eq!(state(), before);

@@ -154,7 +154,8 @@ impl Client {
 
     /// The tools' definitions, from all pages.
     pub async fn tools(&self) -> Vec<Value> {
-        let (mut tools, mut params) = (Vec::new(), json!({}));
+        let mut tools = Vec::new();
+        let mut params = json!({});
         loop {
             let page = self.request("tools/list", params).await.result();
             tools.extend_from_slice(page["tools"].as_array().unwrap());

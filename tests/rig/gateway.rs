@@ -25,7 +25,8 @@ impl Rig {
     }
 
     pub(super) fn new(setup: Setup) -> Rig {
-        let (dir, env) = (TempDir::new().unwrap(), setup.env.clone());
+        let dir = TempDir::new().unwrap();
+        let env = setup.env.clone();
         let rig = Rig { process: None, dir, env, origin: String::new(), admin_origin: String::new() };
         rig.save(&setup);
         rig
@@ -122,7 +123,8 @@ impl Rig {
 
     /// The audit rows that match a query such as `tool=find&decision=deny` right now, newest first, from all pages.
     pub async fn audit(&self, query: &str) -> Vec<Value> {
-        let (mut rows, mut cursor) = (Vec::new(), String::new());
+        let mut rows = Vec::new();
+        let mut cursor = String::new();
         loop {
             let path = format!("/api/v1/audit?limit=1000{cursor}&{query}");
             let page = self.admin("GET", path.trim_end_matches('&')).await.expect_status(200).json();

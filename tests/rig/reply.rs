@@ -109,7 +109,9 @@ impl Event {
 
     /// Takes one complete event off the front of `input`.
     fn take(input: &mut &[u8]) -> Option<Event> {
-        let (mut event, mut data, mut rest) = (Event::default(), Vec::new(), *input);
+        let mut event = Event::default();
+        let mut data = Vec::new();
+        let mut rest = *input;
         loop {
             let end = memchr::memchr2(b'\n', b'\r', rest)?;
             let line = std::str::from_utf8(&rest[..end]).unwrap();

@@ -73,7 +73,8 @@ impl Collector {
     }
 
     async fn grpc(self, request: http::Request<h2::RecvStream>, mut respond: h2::server::SendResponse<Bytes>) {
-        let ((head, mut body), mut bytes) = (request.into_parts(), Vec::new());
+        let (head, mut body) = request.into_parts();
+        let mut bytes = Vec::new();
         while let Some(chunk) = body.data().await.transpose().unwrap() {
             body.flow_control().release_capacity(chunk.len()).unwrap();
             bytes.extend(chunk);

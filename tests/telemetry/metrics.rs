@@ -13,7 +13,8 @@ impl Scrape {
     pub async fn of(rig: &Rig) -> Scrape {
         let reply = Request::get(&rig.admin_url("/metrics")).await;
         assert!(reply.expect_status(200).header("content-type").unwrap().starts_with("text/plain; version=0.0.4"));
-        let (mut series, mut family) = (BTreeMap::new(), "no family");
+        let mut series = BTreeMap::new();
+        let mut family = "no family";
         for line in reply.body().lines().filter(|line| !line.starts_with("# HELP ")) {
             let (name, value) = line.rsplit_once(' ').unwrap();
             match name.strip_prefix("# TYPE ") {
@@ -93,8 +94,8 @@ async fn requests_are_counted_across_threads_under_labels_that_callers_cannot_ch
 
 #[tokio::test]
 async fn gauges_follow_upstreams_and_the_configuration() {
-    let (crm, wiki) =
-        (Mock::builder(Era::Modern).tool("find").start(), Mock::builder(Era::Modern).tool("find").start());
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let wiki = Mock::builder(Era::Modern).tool("find").start();
     let rig = Rig::builder().upstream("crm", &crm).upstream("wiki", &wiki).standard_keys().start().await;
     let becomes =
         async |series: &str, value: f64| until(series, async || Scrape::of(&rig).await.get(series) == value).await;

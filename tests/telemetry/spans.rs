@@ -44,7 +44,8 @@ fn assert_has(span: &Span, expected: &[(&str, &str)]) {
 #[tokio::test]
 async fn a_trace_runs_from_the_caller_through_both_spans_to_the_upstream() {
     for (client_era, upstream_era) in Era::PAIRS {
-        let (collector, crm) = (Collector::start("http", None).await, Mock::builder(upstream_era).tool("find").start());
+        let collector = Collector::start("http", None).await;
+        let crm = Mock::builder(upstream_era).tool("find").start();
         let rig = exporting(&crm, &collector.url).start().await;
         let client = rig.client(client_era, "reader").await;
         let call = |id: &str| client.call("crm__find", json!({})).id(id);
@@ -131,7 +132,8 @@ async fn failures_are_typed_and_callers_text_stays_out_of_names() {
 
 #[tokio::test]
 async fn both_protocols_export_in_the_clear_and_over_tls() {
-    let (crm, authority) = (Mock::builder(Era::Modern).tool("find").start(), Authority::new());
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let authority = Authority::new();
     for (protocol, secure) in [("http/protobuf", true), ("grpc", false), ("grpc", true)] {
         let tls = secure.then(|| authority.issue(&["127.0.0.1"]).acceptor(None));
         let collector = Collector::start(protocol, tls).await;
@@ -180,8 +182,8 @@ async fn unless_spans_are_exported_the_payload_is_untouched() {
 
 #[tokio::test]
 async fn a_collector_that_hangs_holds_up_neither_calls_nor_the_exit() {
-    let (silent, crm) =
-        (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Mock::builder(Era::Modern).tool("find").start());
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let crm = Mock::builder(Era::Modern).tool("find").start();
     let setup = exporting(&crm, &format!("http://{}", silent.local_addr().unwrap()));
     let setup = setup.env("OTEL_BSP_MAX_QUEUE_SIZE", "4").env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "2");
     let rig = setup.env("OTEL_EXPORTER_OTLP_TIMEOUT", "600000").start().await;
@@ -195,7 +197,8 @@ async fn a_collector_that_hangs_holds_up_neither_calls_nor_the_exit() {
 
 #[tokio::test]
 async fn a_bad_variable_stops_the_start_and_is_named() {
-    let (collector, crm) = (Collector::start("http", None).await, Mock::builder(Era::Modern).start());
+    let collector = Collector::start("http", None).await;
+    let crm = Mock::builder(Era::Modern).start();
     for (name, value) in [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &*collector.url.replace("://", "://user:hunter2@")),

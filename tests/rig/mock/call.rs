@@ -140,7 +140,8 @@ impl Call {
 
     /// Sends a request, as a legacy server does, and returns the peer's whole response.
     pub async fn ask(&self, method: &str, params: Value) -> Value {
-        let (id, (asker, answer)) = (self.server.unique("question"), oneshot::channel());
+        let id = self.server.unique("question");
+        let (asker, answer) = oneshot::channel();
         self.server.state.lock().questions.insert(id.clone(), asker);
         self.send(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})).await;
         answer.await.unwrap()

@@ -10,7 +10,8 @@ impl Call {
         if self.id().is_null() || self.method().is_empty() {
             return;
         }
-        let (era, revision) = (self.server.era, self.server.era.revision());
+        let era = self.server.era;
+        let revision = self.server.era.revision();
         let mut description = self.server.description.clone();
         let info = json!({"name": "mock", "version": "1"});
         if era == Era::Modern && self.params()["_meta"][meta_key("protocolVersion")] != revision {

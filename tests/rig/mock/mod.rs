@@ -305,7 +305,8 @@ impl Mock {
 
     /// Serves again, on the same port.
     pub fn resume(&self) {
-        let (server, listener) = (self.server.clone(), bind(self.address()).listen(1024).unwrap());
+        let server = self.server.clone();
+        let listener = bind(self.address()).listen(1024).unwrap();
         let previous = self.task.lock().replace(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             for number in 0.. {
