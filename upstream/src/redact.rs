@@ -1,10 +1,9 @@
 //! Makes what an upstream says fit for a log.
 
-use config::{
-    Secret, Transport,
-    clients::{Spot, public_prefix},
-};
+use config::{Secret, Transport, clients::credentials_in_argument};
+use redact::Masker;
 
+const HIDDEN: &str = "[hidden]";
 /// Anything shorter is a setting such as `debug`, and hiding it would garble the text.
 const SHORTEST_SECRET: usize = 6;
 /// Characters that a log line keeps, and bytes that are searched for it.
@@ -13,17 +12,17 @@ const SEARCHED: usize = 16 << 10;
 
 /// The start of `text`, without `secrets`.
 pub(crate) fn hide<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
-    let text = &text[..text.floor_char_boundary(SEARCHED)];
-    let mut found: Vec<_> = secrets.filter(|secret| secret.len() >= SHORTEST_SECRET && text.contains(secret)).collect();
-    // Longest first, so that no secret is left half hidden by another that it contains.
-    found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    found.into_iter().fold(text.into(), |text: String, secret| text.replace(secret, "[hidden]"))
+    masker(secrets).mask(&text[..text.floor_char_boundary(SEARCHED)], HIDDEN).into_owned()
+}
+
+fn masker<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Masker {
+    Masker::new(secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET))
 }
 
 /// Hides the secrets that we gave an upstream, should it repeat them.
 #[derive(Default)]
 pub(crate) struct Redactor {
-    secrets: Vec<String>,
+    secrets: Masker,
 }
 
 impl Redactor {
@@ -41,19 +40,16 @@ impl Redactor {
                 let values = stdio.env.iter().filter(|(name, _)| !is_ambient(name)).map(|(_, value)| value.expose());
                 secrets.extend(values.flat_map(str::lines));
                 let before = std::iter::once("").chain(stdio.args.iter().map(String::as_str));
-                for (before, arg) in before.zip(&stdio.args) {
-                    let looks_secret = || Spot::After(before).may_be_secret(arg).then(|| &arg[public_prefix(arg)..]);
-                    secrets.extend(secret_in(before, arg).or_else(looks_secret));
-                }
+                secrets.extend(before.zip(&stdio.args).flat_map(|(before, arg)| credentials_in_argument(before, arg)));
             }
         }
-        Self { secrets: secrets.into_iter().map(str::to_owned).collect() }
+        Self { secrets: masker(secrets) }
     }
 
     /// One short line with no secret and no control character.
     pub fn clean(&self, text: &[u8]) -> String {
         let text = String::from_utf8_lossy(&text[..text.len().min(SEARCHED)]);
-        let text = hide(&text, self.secrets.iter().map(String::as_str));
+        let text = self.secrets.mask(&text, HIDDEN);
         text.trim_end().chars().take(LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
     }
 }
@@ -65,21 +61,6 @@ fn value_of(pair: &str) -> &str {
 fn is_ambient(variable: &str) -> bool {
     matches!(variable, "PATH" | "HOME" | "USER" | "LOGNAME" | "LANG" | "LANGUAGE" | "TMPDIR" | "TMP" | "TEMP" | "TZ")
         || variable.starts_with("LC_")
-}
-
-/// The part of a child's argument that looks like a credential, given the argument before it.
-fn secret_in<'a>(before: &str, arg: &'a str) -> Option<&'a str> {
-    let names_secret = |text: &str| {
-        let text = text.to_ascii_lowercase();
-        ["key", "token", "secret", "pass", "auth"].iter().any(|word| text.contains(word))
-    };
-    if let Some((user, _)) = arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
-        return user.rsplit(':').next();
-    }
-    match arg.split_once(['=', ':']) {
-        Some((name, value)) if names_secret(name) => value.rsplit(' ').next(),
-        _ => (before.starts_with('-') && !before.contains('=') && names_secret(before)).then_some(arg),
-    }
 }
 
 #[cfg(test)]

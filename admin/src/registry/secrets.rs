@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use config::{
     Secret,
-    clients::{Spot, public_prefix},
+    clients::{ValueContext, public_prefix},
 };
 use serde_json::{Value, json};
 
@@ -36,12 +36,12 @@ pub(super) fn mask(entry: &mut Settings, stored: &Stored) {
 
 /// The pointers of the literals within `value` that must not be read back.
 fn to_hide(place: &Place<'_>, value: &Value) -> BTreeSet<String> {
-    let spot = match place.setting {
-        "headers" | "env" => Spot::Named(place.key),
-        "args" => Spot::After(place.after),
-        _ if place.is_address() => Spot::Url,
-        _ if !place.is_in_map() && !place.is_path() && Spot::Named(place.key).is_for_secrets() => {
-            Spot::Named(place.key)
+    let context = match place.setting {
+        "headers" | "env" => ValueContext::Named(place.key),
+        "args" => ValueContext::ArgumentAfter(place.after),
+        _ if place.is_address() => ValueContext::Url,
+        _ if !place.is_in_map() && !place.is_path() && ValueContext::Named(place.key).is_for_secrets() => {
+            ValueContext::Named(place.key)
         }
         _ => return BTreeSet::new(),
     };
@@ -54,21 +54,24 @@ fn to_hide(place: &Place<'_>, value: &Value) -> BTreeSet<String> {
     });
     // A part can look harmless alone, and a default stands in for what was worth keeping out of the file.
     let whole: String = literals.iter().map(|(_, text)| &**text).collect();
-    let is_secret = spot.may_be_secret(&whole);
+    let is_secret = context.may_be_secret(&whole);
     let hides = |within: &str, text: &str| match within {
         "" => is_secret,
         // It says what kind of value follows, whatever the header's name.
-        _ if within.ends_with("/prefix") => Spot::Named("").may_be_secret(text),
-        _ => (is_secret || within.contains("/default") || spot.may_be_secret(text)) && public_prefix(text) < text.len(),
+        _ if within.ends_with("/prefix") => ValueContext::Named("").may_be_secret(text),
+        _ => {
+            (is_secret || within.contains("/default") || context.may_be_secret(text))
+                && public_prefix(text) < text.len()
+        }
     };
     let hidden = literals.into_iter().filter(|(within, text)| hides(within, text));
     hidden.map(|(within, _)| format!("{}{within}", place.pointer)).collect()
 }
 
 /// `value` as it is, or bound for the secret store if it looks like a credential where it stands.
-pub fn literal_or_stored(upstream: &str, label: &str, spot: Spot<'_>, value: &str) -> Value {
+pub fn literal_or_stored(upstream: &str, label: &str, context: ValueContext<'_>, value: &str) -> Value {
     let (prefix, rest) = value.split_at(public_prefix(value));
-    let is_secret = !rest.trim().is_empty() && spot.may_be_secret(value);
+    let is_secret = !rest.trim().is_empty() && context.may_be_secret(value);
     if is_secret { stored(upstream, label, prefix, rest) } else { value.into() }
 }
 

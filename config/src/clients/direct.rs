@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Client, Entry,
-    sensitive::{Spot, public_prefix},
+    sensitive::{ValueContext, public_prefix},
     template::{Part, Server, Template, is_variable_name},
 };
 use crate::{Config, Draft, Error, HttpTransport, Transport, Upstream, UpstreamTls};
@@ -57,7 +57,7 @@ impl Reader<'_> {
                 Err("it uses the gateway's client credentials".into())
             }
             Transport::Http(http) => Ok(Server::Http {
-                url: self.value(table["url"].get(0).unwrap_or(&table["url"]), Spot::Url, "url"),
+                url: self.value(table["url"].get(0).unwrap_or(&table["url"]), ValueContext::Url, "url"),
                 headers: self.pairs(table, "headers")?,
                 sse: http.transport == HttpTransport::Sse,
             }),
@@ -65,7 +65,7 @@ impl Reader<'_> {
                 let mut args: Vec<Template> = Vec::new();
                 for (index, arg) in table["args"].as_array().into_iter().flatten().enumerate() {
                     let before = args.last().map(Template::skeleton).unwrap_or_default();
-                    args.push(self.value(arg, Spot::After(&before), &format!("args.{}", index + 1)));
+                    args.push(self.value(arg, ValueContext::ArgumentAfter(&before), &format!("args.{}", index + 1)));
                 }
                 let cwd = table.get("cwd").map(|_| stdio.cwd.clone());
                 Ok(Server::Stdio {
@@ -87,7 +87,7 @@ impl Reader<'_> {
                 Some(true) => {
                     [Part::Variable { name: name.clone(), default: Some(String::new()) }].into_iter().collect()
                 }
-                None => self.value(written, Spot::Named(name), &label),
+                None => self.value(written, ValueContext::Named(name), &label),
             };
             let suits_codex = match (setting, value.as_variable()) {
                 ("env", variable) => variable == Some(("", name)) || written.get("inherit").is_some(),
@@ -110,17 +110,17 @@ impl Reader<'_> {
         Ok(pairs)
     }
 
-    fn value(&mut self, written: &Value, spot: Spot<'_>, label: &str) -> Template {
+    fn value(&mut self, written: &Value, context: ValueContext<'_>, label: &str) -> Template {
         let mut parts = Vec::new();
-        self.collect(written, spot, label, &mut parts);
+        self.collect(written, context, label, &mut parts);
         parts.into_iter().collect()
     }
 
-    fn collect(&mut self, written: &Value, spot: Spot<'_>, label: &str, parts: &mut Vec<Part>) {
+    fn collect(&mut self, written: &Value, context: ValueContext<'_>, label: &str, parts: &mut Vec<Part>) {
         let reference = |name| Part::Variable { name, default: None };
         if !written.is_object() {
             let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
-            let is_hidden = spot.hides(&Template::text(&text));
+            let is_hidden = context.hides(&Template::text(&text));
             let (shown, _) = text.split_at(if is_hidden { public_prefix(&text) } else { text.len() });
             parts.push(Part::Text(shown.into()));
             if is_hidden {
@@ -135,12 +135,12 @@ impl Reader<'_> {
             [&written["prefix"]].into_iter().chain(written["join"].as_array().into_iter().flatten()).enumerate()
         {
             if !part.is_null() {
-                self.collect(part, spot, &format!("{label}.{index}"), parts);
+                self.collect(part, context, &format!("{label}.{index}"), parts);
             }
         }
         if let Some(name) = written["env"].as_str().filter(|name| is_variable_name(name)) {
             let is_shown = |default: &&str| {
-                !spot.hides(&Template::text(*default)) && !Spot::Named(name).hides(&Template::text(*default))
+                !context.hides(&Template::text(*default)) && !ValueContext::Named(name).hides(&Template::text(*default))
             };
             let default = written["default"].as_str().filter(is_shown).map(str::to_owned);
             self.variables.entry(name.into()).or_insert_with(|| "the gateway's variable of that name".into());

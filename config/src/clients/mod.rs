@@ -20,7 +20,7 @@ pub use gateway::{KEY_VARIABLE, Link, create_first_key, key_file_path, parse_end
 pub use import::{ImportOptions, Imported, Outcome, ServerList};
 pub use merge::{Existing, Merged, print, write};
 pub use render::Entry;
-pub use sensitive::{Spot, public_prefix};
+pub use sensitive::{ValueContext, credentials_in_argument, public_prefix};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Client {

@@ -1,36 +1,39 @@
-//! Which values may hold a credential. In doubt they do: a harmless value in the secret store costs nothing.
+//! Which values of a server's settings may hold a credential. In doubt they do: a harmless value in the secret store costs nothing.
 
 use std::path::Path;
 
-use super::template::Template;
-use crate::{Capture, parse::is_plainly_a_name};
+use redact::{
+    names::{self, Confidence},
+    shapes::{self, AUTH_SCHEMES, assigns_credential, has_opaque_word, has_password, is_plain_name},
+};
 
-const SECRET_WORDS: [&str; 12] =
-    ["key", "keys", "pat", "pass", "pw", "pwd", "pin", "auth", "bearer", "jwt", "dsn", "sig"];
-const SCHEMES: [&str; 3] = ["bearer ", "basic ", "token "];
+use super::template::Template;
+
 const MAX_LABEL: usize = 128;
 
-/// Where a value stands.
+/// Where a value stands in a server's settings, which says much about whether it is a credential.
 #[derive(Clone, Copy)]
-pub enum Spot<'a> {
+pub enum ValueContext<'a> {
     /// A header or a variable, by name.
     Named(&'a str),
     /// An argument, with the one before it.
-    After(&'a str),
+    ArgumentAfter(&'a str),
     Url,
 }
 
-impl Spot<'_> {
+impl ValueContext<'_> {
+    /// Whether the name or the option alone marks the value as a credential.
     pub fn is_for_secrets(self) -> bool {
         match self {
             Self::Named(name) => names_a_secret(name),
-            Self::After(option) => {
+            Self::ArgumentAfter(option) => {
                 option.starts_with('-') && !option.contains('=') && (names_a_secret(option) || option == "-k")
             }
             Self::Url => false,
         }
     }
 
+    /// Whether `text` may hold a credential here, by the context or by its own look.
     pub fn may_be_secret(self, text: &str) -> bool {
         self.hides(&Template::text(text))
     }
@@ -39,9 +42,9 @@ impl Spot<'_> {
     pub(super) fn hides(self, value: &Template) -> bool {
         let text = value.skeleton();
         let is_path = value.literal().is_some() && text.len() > 1 && text.starts_with('/') && Path::new(&text).exists();
-        let is_option = matches!(self, Self::After(_))
+        let is_option = matches!(self, Self::ArgumentAfter(_))
             && text.starts_with("--")
-            && is_plainly_a_name(&text)
+            && is_plain_name(&text)
             && !text.contains(['=', ':', ' ']);
         let rest = &text[public_prefix(&text)..];
         if is_path || is_option || !rest.contains(|c: char| c.is_alphanumeric()) && value.literal().is_none() {
@@ -49,17 +52,15 @@ impl Spot<'_> {
         }
         // A setting's value is seldom long and odd unless it is a token. Package names and paths often are.
         let shortest = if matches!(self, Self::Named(_)) && !text.contains("://") { 8 } else { 16 };
-        let follows_scheme = SCHEMES.iter().any(|scheme| text.to_lowercase().contains(scheme));
-        !rest.is_empty() && (self.is_for_secrets() || follows_scheme || assigns_a_secret(&text) || has_password(&text))
+        let follows_scheme = AUTH_SCHEMES.iter().any(|scheme| text.to_lowercase().contains(scheme));
+        !rest.is_empty()
+            && (self.is_for_secrets() || follows_scheme || assigns_credential(&text) || has_password(&text))
             || has_opaque_word(&text, shortest)
     }
 }
 
-pub(super) fn names_a_secret(name: &str) -> bool {
-    let lower = name.to_lowercase();
-    Capture::default().redact.matches(name)
-        || lower.ends_with("key")
-        || lower.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| SECRET_WORDS.contains(&word))
+fn names_a_secret(name: &str) -> bool {
+    names::is_credential(name, Confidence::Likely)
 }
 
 /// How much of a sensitive `text` only says what it is: `--token=`, `Authorization: Bearer `, `https://host`.
@@ -84,38 +85,21 @@ pub fn public_prefix(text: &str) -> usize {
                 || label.bytes().all(|b| !b.is_ascii_lowercase()))
     });
     let rest = labelled.map_or(text, |(_, rest)| rest.trim_start());
-    let scheme =
-        SCHEMES.iter().find(|scheme| rest.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)));
+    let scheme = AUTH_SCHEMES
+        .iter()
+        .find(|scheme| rest.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)));
     text.len() - rest.len() + scheme.map_or(0, |scheme| scheme.len())
 }
 
-/// As in `?api_key=x`, `TOKEN=x`, `{"apiKey": "x"}`, or `--token x` within a shell's command.
-fn assigns_a_secret(text: &str) -> bool {
-    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-    let mut name = "";
-    text.split_inclusive(|c| !is_in_name(c)).any(|piece| {
-        let word = piece.trim_end_matches(|c| !is_in_name(c));
-        if !word.is_empty() && !name.is_empty() {
-            return true;
-        }
-        let assigns = piece.ends_with(['=', ':', '"', '\'']) || word.starts_with('-') && piece.ends_with(' ');
-        if assigns && names_a_secret(word) {
-            name = word;
-        } else if piece.ends_with('&') {
-            name = "";
-        }
-        false
-    })
-}
-
-/// As in `postgres://user:password@host`.
-fn has_password(text: &str) -> bool {
-    text.rsplit_once('@').is_some_and(|(before, _)| {
-        before.contains("://") || before.contains(':') && !before.contains('/') && !before.ends_with(':')
-    })
-}
-
-fn has_opaque_word(text: &str, shortest: usize) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-+".contains(c));
-    words.any(|word| word.len() >= shortest && !is_plainly_a_name(word))
+/// The parts of a child process's argument that its output must not show, given the argument before it.
+pub fn credentials_in_argument<'a>(before: &str, arg: &'a str) -> Vec<&'a str> {
+    if let Some(password) = shapes::url_password(arg) {
+        return vec![password];
+    }
+    let is_credential = |name| names::is_credential(name, Confidence::Possible);
+    let assigned = arg.split_once(['=', ':']).filter(|(name, _)| is_credential(name));
+    let assigned = assigned.and_then(|(_, value)| value.rsplit(' ').next());
+    let follows_option = before.starts_with('-') && !before.contains('=') && is_credential(before);
+    let suspected = ValueContext::ArgumentAfter(before).may_be_secret(arg).then(|| &arg[public_prefix(arg)..]);
+    [assigned, follows_option.then_some(arg), suspected].into_iter().flatten().collect()
 }

@@ -182,39 +182,17 @@ impl Default for Breaker {
 pub struct Capture {
     pub arguments: bool,
     pub results: bool,
-    /// Names of JSON members whose values are hidden, in any letter case. Includes [`Capture::REDACT`].
+    /// Names of JSON members whose values are hidden, in any letter case. Includes the built-in credential names.
     pub redact: Globs,
     /// In bytes, for arguments and results each.
     pub max_size: usize,
 }
 
-impl Capture {
-    pub const REDACT: &[&str] = &[
-        "*password*",
-        "*passwd*",
-        "*passphrase*",
-        "*secret*",
-        "*token*",
-        "*credential*",
-        "*authorization*",
-        "*cookie*",
-        "*apikey*",
-        "*api?key*",
-        "*accesskey*",
-        "*access?key*",
-        "*privatekey*",
-        "*private?key*",
-        "*connectionstring*",
-        "*connection?string*",
-        "auth",
-        "pwd",
-    ];
-}
-
 impl Default for Capture {
     fn default() -> Self {
-        static REDACT: std::sync::LazyLock<Globs> =
-            std::sync::LazyLock::new(|| Globs::any_case(Capture::REDACT).expect("the built-in patterns are valid"));
+        static REDACT: std::sync::LazyLock<Globs> = std::sync::LazyLock::new(|| {
+            Globs::any_case(redact::names::certain_globs()).expect("the built-in patterns are valid")
+        });
         Self { arguments: false, results: false, redact: REDACT.clone(), max_size: 16 << 10 }
     }
 }

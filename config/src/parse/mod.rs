@@ -30,7 +30,7 @@ use self::{
     field::{Field, Section},
     report::Report,
 };
-pub(crate) use self::{scalars::parse_url, source::is_plainly_a_name, transport::is_owned_header};
+pub(crate) use self::{scalars::parse_url, transport::is_owned_header};
 use crate::{Config, DenyList, Error, Secret, files, paths, watch::Inputs};
 
 /// Whether a load needs what the file only points to: secrets, variables and other files.

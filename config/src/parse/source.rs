@@ -4,6 +4,8 @@ use std::env::{self, VarError};
 
 use toml_edit::Value;
 
+use redact::shapes::is_plain_name;
+
 use super::{
     Secrets,
     field::{Field, Section},
@@ -125,7 +127,7 @@ fn from_store<'a>(field: &Field<'a>, name: &str) -> Resolution<'a> {
         .map_err(|cause| field.unresolved(format!("needs the secret store: {cause}"), None))?;
     stored.get(name).cloned().ok_or_else(|| {
         let help = did_you_mean(name, stored.keys().map(String::as_str)).unwrap_or_else(|| {
-            format!("store it with `toolweir secret set {}`", if is_plainly_a_name(name) { name } else { "NAME" })
+            format!("store it with `toolweir secret set {}`", if is_plain_name(name) { name } else { "NAME" })
         });
         field.unresolved(format!("names {}, which is not in the secret store", shown(name)), Some(help))
     })
@@ -149,16 +151,7 @@ fn from_file<'a>(field: &Field<'a>, name: &str) -> Option<Resolution<'a>> {
     Some(text.map(|text| Secret::from_text(&text)))
 }
 
-fn shown(name: &str) -> String {
-    if is_plainly_a_name(name) { format!("`{name}`") } else { "something".into() }
-}
-
 /// People write the secret itself where its name belongs, so only what reads as words is repeated.
-pub(crate) fn is_plainly_a_name(name: &str) -> bool {
-    name.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| {
-        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        let one_case =
-            letters.bytes().all(|b| b.is_ascii_lowercase()) || letters.bytes().all(|b| b.is_ascii_uppercase());
-        word.len() <= 16 && word.len() - letters.len() <= 2 && one_case
-    })
+fn shown(name: &str) -> String {
+    if is_plain_name(name) { format!("`{name}`") } else { "something".into() }
 }

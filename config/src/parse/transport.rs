@@ -7,6 +7,7 @@ use std::{
 };
 
 use http::{HeaderName, HeaderValue, Uri};
+use redact::names::{self, Confidence};
 
 use super::{
     Secrets, caller_headers,
@@ -14,7 +15,7 @@ use super::{
     guard::Guard,
     oauth,
 };
-use crate::{Capture, ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
+use crate::{ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
 
 const HTTP_SETTINGS: [&str; 4] = ["headers", "oauth", "transport", "tls"];
 const STDIO_SETTINGS: [&str; 3] = ["args", "cwd", "env"];
@@ -140,13 +141,12 @@ fn stdio(table: &Section, command: &Field, enabled: bool) -> Stdio {
         args: Vec::new(),
     };
     let guard = enabled.then(|| Guard::new(command.context, &stdio));
-    let names_a_secret = Capture::default().redact;
+    let names_a_secret = |text: &str| names::is_credential(text, Confidence::Certain);
     for field in table.get("args").iter().flat_map(|list| arguments(list)) {
         let Some(arg) = field.sourced().and_then(|arg| without_nul(&field, arg)) else { continue };
         let arg = arg.expose();
-        let follows_option =
-            stdio.args.last().is_some_and(|last| last.starts_with('-') && names_a_secret.matches(last));
-        if follows_option || names_a_secret.matches(arg) || (arg.contains("://") && arg.contains(['@', '?'])) {
+        let follows_option = stdio.args.last().is_some_and(|last| last.starts_with('-') && names_a_secret(last));
+        if follows_option || names_a_secret(arg) || (arg.contains("://") && arg.contains(['@', '?'])) {
             field.keep_out_of_digest();
         }
         guard.iter().for_each(|guard| guard.check(&field, arg));

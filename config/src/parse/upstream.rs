@@ -91,7 +91,9 @@ fn capture(table: &Section, capture: &mut Capture) {
     table.set("arguments", &mut capture.arguments, Field::boolean);
     table.set("results", &mut capture.results, Field::boolean);
     table.set("redact", &mut capture.redact, |field| {
-        field.check(Globs::any_case(Capture::REDACT.iter().copied().chain(field.patterns()?)))
+        field.check(Globs::any_case(
+            redact::names::certain_globs().chain(field.patterns()?.into_iter().map(String::from)),
+        ))
     });
     table.set("max_size", &mut capture.max_size, Field::size);
 }

@@ -1,47 +1,41 @@
 //! Makes outside text fit for a report, which is passed around and kept.
 
-use std::sync::LazyLock;
-
 use policy::manifest;
-use regex::Regex;
+use redact::{
+    Masker, mask_assignments,
+    names::{self, Confidence},
+};
 
 const HIDDEN: &str = "[redacted]";
 /// In characters.
 const LONGEST: usize = 2000;
 
-/// A value that only its name gives away: after `=`, or in JSON, which may itself be inside a JSON string.
-static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-    const NAME: &str = r"(?:secret|passw(?:or)?d|token|(?:api|access|private|secret|_)[_-]?key|authorization|cookie)";
-    #[expect(clippy::unwrap_used, reason = "the pattern is fixed, and tested")]
-    Regex::new(&format!(r#"(?i)({NAME}\\*"\s*:\s*\\*")(?:[^"\\]|\\[^"\\])+|({NAME}=)[^\s"&\\]+"#)).unwrap()
-});
-
 #[derive(Default)]
 pub(super) struct Redactor {
-    /// Longest first, so that none is left half hidden by another that it contains.
-    secrets: Vec<String>,
+    secrets: Masker,
 }
 
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        let spellings = |secret: &str| [secret.to_owned(), mcp::json::quote(secret).trim_matches('"').to_owned()];
-        let mut secrets: Vec<_> = secrets.into_iter().flat_map(spellings).filter(|it| !it.is_empty()).collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        secrets.dedup();
-        Self { secrets }
+        Self { secrets: Masker::new(secrets) }
     }
 
     /// One line of bounded length, with no secret and nothing invisible.
     pub fn clean(&self, text: &str) -> String {
-        let known = self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN));
+        let known = self.secrets.mask(text, HIDDEN);
         // With room to spare, so that the cut does not halve a credential that would be shown.
         let head = &known[..known.floor_char_boundary(16 * LONGEST)];
-        let head = NAMED.replace_all(head, format!("${{1}}${{2}}{HIDDEN}"));
+        let head = mask_assignments(head, HIDDEN, names_a_credential);
         let head = manifest::redact(&head);
         let shown = admin::human::shortened(&head, LONGEST);
         // XML has no way to write these two.
         manifest::visible(&shown).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
     }
+}
+
+/// In a tool's arguments and results, a bare `key` is far more often a lookup key than a credential.
+fn names_a_credential(name: &str) -> bool {
+    !name.eq_ignore_ascii_case("key") && names::is_credential(name, Confidence::Likely)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use admin::registry::{self, Change, Kind, Settings, literal_or_stored, stored};
 use anyhow::{Context, ensure};
-use config::clients::Spot;
+use config::clients::ValueContext;
 use serde_json::{Value, json};
 
 use crate::{
@@ -114,10 +114,10 @@ impl Options {
         };
         let args = self.command.iter().zip(self.command.iter().skip(1)).zip(1..);
         let arg = |((before, arg), n): ((&String, &String), u32)| {
-            literal_or_stored(upstream, &format!("arg{n}"), Spot::After(before), arg)
+            literal_or_stored(upstream, &format!("arg{n}"), ValueContext::ArgumentAfter(before), arg)
         };
         self.raw.apply_to(json!({
-            "url": self.url.as_ref().map(|url| literal_or_stored(upstream, "url", Spot::Url, url)),
+            "url": self.url.as_ref().map(|url| literal_or_stored(upstream, "url", ValueContext::Url, url)),
             "headers": headers,
             "command": self.command.first().map(|program| if program.contains('/') { path(program) } else { program.clone() }),
             "args": args.map(arg).collect::<Vec<_>>(),
@@ -130,7 +130,7 @@ impl Options {
 fn pairs(upstream: &str, given: &[String], separator: char) -> Option<Settings> {
     let pair = |text: &String| {
         let (name, value) = text.split_once(separator).map(|(name, value)| (name.trim(), value.trim_start()))?;
-        Some((name.into(), literal_or_stored(upstream, name, Spot::Named(name), value)))
+        Some((name.into(), literal_or_stored(upstream, name, ValueContext::Named(name), value)))
     };
     given.iter().map(pair).collect()
 }

@@ -14,7 +14,7 @@ use super::{ServerList, expand::Expander, list::Listed};
 use crate::{
     clients::{
         Client,
-        sensitive::Spot,
+        sensitive::ValueContext,
         template::{Server, Template},
     },
     files, parse, paths,
@@ -125,7 +125,7 @@ impl Reader<'_> {
         words.extend(self.words("args")?);
         let (command, args) = words.split_first().ok_or("it has neither a `command` nor a `url`")?;
         let mut command = self.expander.fixed(command, "command")?;
-        if command.contains(char::is_whitespace) && Spot::After("").hides(&Template::text(&command)) {
+        if command.contains(char::is_whitespace) && ValueContext::ArgumentAfter("").hides(&Template::text(&command)) {
             return Err("`command` holds more than a program's name; put the rest in `args`".into());
         }
         if command.contains('/') {

@@ -8,7 +8,7 @@ use super::entry::Candidate;
 use crate::{
     Secret,
     clients::{
-        sensitive::{Spot, public_prefix},
+        sensitive::{ValueContext, public_prefix},
         template::{Part, Server, Template},
     },
     format_duration, legal_name,
@@ -34,7 +34,7 @@ impl<'a> Writer<'a> {
         let mut table = Table::new();
         match &candidate.server {
             Server::Http { url, headers, sse } => {
-                table["url"] = value(self.value(url, Spot::Url, "url"));
+                table["url"] = value(self.value(url, ValueContext::Url, "url"));
                 if *sse {
                     table["transport"] = value("sse");
                 }
@@ -44,7 +44,7 @@ impl<'a> Writer<'a> {
                 table["command"] = value(command);
                 let (mut list, mut before) = (Array::new(), String::new());
                 for (index, arg) in args.iter().enumerate() {
-                    list.push(self.value(arg, Spot::After(&before), &format!("arg{}", index + 1)));
+                    list.push(self.value(arg, ValueContext::ArgumentAfter(&before), &format!("arg{}", index + 1)));
                     before = arg.skeleton();
                 }
                 table.extend((!list.is_empty()).then_some(("args", list)));
@@ -64,14 +64,14 @@ impl<'a> Writer<'a> {
             members[name] = if setting == "env" && template.as_variable() == Some(("", name)) {
                 value(source("inherit", true))
             } else {
-                value(self.value(template, Spot::Named(name), name))
+                value(self.value(template, ValueContext::Named(name), name))
             };
         }
         table.extend((!members.is_empty()).then_some((setting, Item::Table(members))));
     }
 
-    fn value(&mut self, template: &Template, spot: Spot<'_>, label: &str) -> Value {
-        let is_hidden = spot.hides(template);
+    fn value(&mut self, template: &Template, context: ValueContext<'_>, label: &str) -> Value {
+        let is_hidden = context.hides(template);
         let mut pieces: Vec<Value> = Vec::new();
         for (index, part) in template.parts().iter().enumerate() {
             match part {
@@ -89,7 +89,7 @@ impl<'a> Writer<'a> {
                             template.parts()[..index].last().into_iter().cloned().chain([Part::Text(default.clone())]);
                         let placed = placed.chain(template.parts().get(index + 1).cloned()).collect();
                         let is_secret = !default.is_empty()
-                            && (spot.hides(&placed) || Spot::Named(name).hides(&Template::text(default)));
+                            && (context.hides(&placed) || ValueContext::Named(name).hides(&Template::text(default)));
                         table.insert("default", if is_secret { self.hide(default, label) } else { default.into() });
                     }
                     pieces.push(table.into());

@@ -1,0 +1,24 @@
+//! Recognizes credentials and masks them. It does no I/O, and knows neither the configuration nor the protocol.
+//!
+//! There are three ways to recognize a credential, and each is written once, here:
+//!
+//! - By the name that holds it: [`names`] has the word list. [`mask_members`] and [`mask_assignments`] apply such a
+//!   test to JSON and to free text.
+//! - By its look: [`shapes`] has the token formats.
+//! - By its value, when we hold it ourselves: [`Masker`].
+//!
+//! A caller chooses what to search, how sure it must be, and which marker takes a credential's place.
+
+mod assignments;
+mod json;
+mod masker;
+pub mod names;
+pub mod shapes;
+
+pub use assignments::mask_assignments;
+pub use json::mask_members;
+pub use masker::Masker;
+
+fn compile(pattern: &str) -> regex::Regex {
+    regex::Regex::new(pattern).expect("the built-in patterns are valid")
+}

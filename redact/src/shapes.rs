@@ -1,0 +1,146 @@
+//! What credentials look like.
+//!
+//! [`find`] seldom raises a false alarm, so it suits text of any kind. The other tests are guesses about one short
+//! value, such as a setting.
+
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
+
+use crate::{
+    compile,
+    names::{self, Confidence, LABELS},
+};
+
+/// The words that stand before a credential in an `Authorization` header, in lower case.
+pub const AUTH_SCHEMES: [&str; 3] = ["bearer ", "basic ", "token "];
+
+/// The formats of well-known tokens, each with its issuer.
+const TOKENS: &[&str] = &[
+    "(?:sk|rk)[-_][A-Za-z0-9_-]{20,}",               // OpenAI, Anthropic, Stripe
+    "gh[pousr]_[A-Za-z0-9]{30,}",                    // GitHub
+    "github_pat_[A-Za-z0-9_]{30,}",                  // GitHub
+    "glpat-[A-Za-z0-9_-]{20,}",                      // GitLab
+    "xox[abeprs]-[A-Za-z0-9-]{15,}",                 // Slack
+    r"hooks\.slack\.com/services/[A-Za-z0-9/]{30,}", // Slack
+    "(?:AKIA|ASIA)[A-Z0-9]{16}",                     // AWS
+    "AIza[A-Za-z0-9_-]{30,}",                        // Google
+    r"ya29\.[A-Za-z0-9_-]{20,}",                     // Google
+    "(?:npm|hf|tw|whsec|shpat)_[A-Za-z0-9]{30,}",    // npm, Hugging Face, toolweir, Stripe, Shopify
+    "pypi-Ag[A-Za-z0-9_-]{30,}",                     // PyPI
+    r"SG\.[A-Za-z0-9_.-]{40,}",                      // SendGrid
+    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}", // Any JWT
+];
+
+/// Each alternative captures the secret part: the first where the format tells, the others where the context does.
+static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+    let tokens = TOKENS.join("|");
+    let labels = LABELS.join("|").replace(' ', r"[\ _-]?");
+    compile(&format!(
+        r#"(?x)
+        (?-u:\b)( {tokens} )
+        | PRIVATE\ KEY-----[\ \r\n]*( [A-Za-z0-9+/=\ \r\n]{{30,}} )
+        | ://[A-Za-z0-9_.%-]*:( [!$%&*+.0-9=A-Z^_a-z~-]{{6,}} )@
+        | (?i-u:bearer|basic)\ +( [A-Za-z0-9._~+/=-]{{16,}} )
+        | (?i-u:{labels}) ["'`]? (?: \ *[:=]\ * | \ is\ | \ ) ["'`]? ( [!\#$%&*+/0-9=@A-Z^_a-z~-]{{8,}} )
+        "#,
+    ))
+});
+
+/// Where a credential stands in a text, in bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Found {
+    /// The credential with the context that gave it away, such as `password: `.
+    pub whole: Range<usize>,
+    /// The part to hide, which is ASCII.
+    pub secret: Range<usize>,
+}
+
+/// The credentials in `text`, in order: tokens, private keys, passwords in URLs, and values after a label.
+pub fn find(text: &str) -> impl Iterator<Item = Found> {
+    CREDENTIAL.captures_iter(text).filter_map(|found| {
+        let secret = found.iter().skip(1).flatten().next().filter(|secret| is_real(secret.as_str()))?;
+        Some(Found { whole: found.get_match().range(), secret: secret.range() })
+    })
+}
+
+/// Tells a secret from a word, a variable or a placeholder.
+fn is_real(secret: &str) -> bool {
+    let lower = secret.to_ascii_lowercase();
+    let is_placeholder = ["xxxx", "****", "your", "0000000"].iter().any(|mark| lower.contains(mark))
+        || lower.ends_with("example")
+        || lower.starts_with('$');
+    let has = |class: fn(&u8) -> bool| secret.bytes().filter(class).count();
+    let is_random = secret.len() >= 20 && has(u8::is_ascii_uppercase) >= 6 && has(u8::is_ascii_lowercase) >= 6;
+    let is_key_id = secret.starts_with("AKIA");
+    !is_placeholder && (is_random || is_key_id || (has(u8::is_ascii_digit) > 0 && has(u8::is_ascii_alphabetic) > 1))
+}
+
+/// Whether `text` gives a value to a name that is likely a credential's, as in `?api_key=x`, `TOKEN=x`,
+/// `{"apiKey": "x"}`, or `--token x` within a shell's command.
+pub fn assigns_credential(text: &str) -> bool {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    let mut name = "";
+    text.split_inclusive(|c| !is_in_name(c)).any(|piece| {
+        let word = piece.trim_end_matches(|c| !is_in_name(c));
+        if !word.is_empty() && !name.is_empty() {
+            return true;
+        }
+        let assigns = piece.ends_with(['=', ':', '"', '\'']) || word.starts_with('-') && piece.ends_with(' ');
+        if assigns && names::is_credential(word, Confidence::Likely) {
+            name = word;
+        } else if piece.ends_with('&') {
+            name = "";
+        }
+        false
+    })
+}
+
+/// Whether `text` has a user part, as in `postgres://user:password@host` or `user:password@host`.
+pub fn has_password(text: &str) -> bool {
+    text.rsplit_once('@').is_some_and(|(before, _)| {
+        before.contains("://") || before.contains(':') && !before.contains('/') && !before.ends_with(':')
+    })
+}
+
+/// Whether `text` has a word of at least `shortest` bytes that is no [plain name](is_plain_name).
+pub fn has_opaque_word(text: &str, shortest: usize) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-+".contains(c));
+    words.any(|word| word.len() >= shortest && !is_plain_name(word))
+}
+
+/// The password in `scheme://user:password@host`, or the user if there is no password.
+pub fn url_password(text: &str) -> Option<&str> {
+    let (_, rest) = text.split_once("://")?;
+    let (user, _) = rest.rsplit_once('@')?;
+    user.rsplit(':').next()
+}
+
+/// Whether `text` reads as words: each is short, in one letter case, and has at most two digits, at its end.
+pub fn is_plain_name(text: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| {
+        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        let one_case =
+            letters.bytes().all(|b| b.is_ascii_lowercase()) || letters.bytes().all(|b| b.is_ascii_uppercase());
+        word.len() <= 16 && word.len() - letters.len() <= 2 && one_case
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_credentials_and_passes_placeholders() {
+        for (text, expected) in [
+            ("use sk-0123456789abcdefghijkl.", Some("sk-0123456789abcdefghijkl")),
+            ("The API key is `abc12345`", Some("abc12345")),
+            ("AccountKey=abc12345;", Some("abc12345")),
+            ("pg://me:hunter22@db/x", Some("hunter22")),
+            ("token: YOUR_TOKEN_1", None),
+            ("the password protects it", None),
+        ] {
+            assert_eq!(find(text).next().map(|found| &text[found.secret]), expected, "{text}");
+        }
+    }
+}
