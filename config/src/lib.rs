@@ -1,12 +1,12 @@
 //! `toolweir.toml`: parsing, validation and editing, with the secrets that it names.
 //!
-//! Every crate but `mcp` builds on this one, which knows nothing about requests.
+//! Every crate but `mcp` and `redact` builds on this one, which knows nothing about requests.
 //!
 //! - Reading: `locate` finds the file, `parse` turns it into the [`Config`] of `model`, `watch` notices changes, and
 //!   `salvage` gets what it can from a broken one.
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
 //! - Kept beside it: `secret_store`, `deny_list` and `login_store` in `data_dir` (all on `store`), and `lock_file`.
-//! - Values: `units`, `globs`, `condition`, `key`, `secret`, `names` and [`tls`].
+//! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`.
 //! - [`clients`] imports and writes the server lists of agent clients.
 
 pub mod clients;
@@ -29,7 +29,6 @@ mod salvage;
 mod secret;
 mod secret_store;
 mod store;
-pub mod tls;
 mod units;
 mod watch;
 

@@ -8,7 +8,7 @@ use mcp::Message;
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error(transparent)]
-    Tls(#[from] config::tls::TlsError),
+    Tls(#[from] outbound::TlsError),
     #[error("an upstream needs an http or https URL with a host")]
     Url,
 }

@@ -2,18 +2,13 @@
 
 mod registry;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
 use audit::{Id, Page, Query, Row, Stats, StatsQuery, Tail};
 use bytes::Bytes;
-use config::{Secret, UpstreamTls, tls};
+use config::{Secret, UpstreamTls};
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use policy::FaultSpec;
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -21,6 +16,8 @@ use url::Url;
 use crate::{Fault, List, Problem, Status};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Below the time after which the listener closes an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
 /// Well above a full page of captured payloads.
 const MAX_ANSWER: usize = 256 << 20;
@@ -40,7 +37,7 @@ pub enum ClientError {
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Client {
-    http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    http: outbound::Client<Full<Bytes>>,
     base: Url,
     authorization: HeaderValue,
 }
@@ -55,11 +52,10 @@ impl Client {
         let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.expose().trim()))
             .map_err(|_| ClientError::Setup("the admin token must be one line of text".into()))?;
         authorization.set_sensitive(true);
-        let http = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            // The listener closes idle connections, and a request should not race with that.
-            .pool_idle_timeout(Duration::from_secs(1))
-            .build(connector(base.scheme() == "https").map_err(|error| ClientError::Setup(error.to_string()))?);
+        let system_roots = UpstreamTls::default();
+        let tls = (base.scheme() == "https").then_some(&system_roots);
+        let options = outbound::Options { tls, connect_timeout: Some(CONNECT_TIMEOUT) };
+        let http = options.client(IDLE_TIMEOUT).map_err(|error| ClientError::Setup(error.to_string()))?;
         Ok(Self { http, base, authorization })
     }
 
@@ -194,18 +190,4 @@ fn if_found<T>(answer: Result<T, ClientError>) -> Result<Option<T>, ClientError>
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
-}
-
-/// The system's certificates are read only when they are needed.
-fn connector(is_https: bool) -> Result<HttpsConnector<HttpConnector>, tls::TlsError> {
-    let tls = if is_https {
-        Arc::unwrap_or_clone(tls::client_config(&UpstreamTls::default())?)
-    } else {
-        tls::trusting_nobody()?
-    };
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    Ok(HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp))
 }

@@ -1,14 +1,14 @@
 //! The client, with the deadlines that it lacks.
 
-use std::{error::Error as _, fmt::Display, sync::Arc, time::Duration};
+use std::{error::Error as _, fmt::Display, time::Duration};
 
 use clickhouse::{Client, query::Query};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
 
 use crate::{Error, Result, record::cut, wire::Input};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Below the shortest time for which servers keep a connection open.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a whole insert or query.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -21,22 +21,11 @@ pub struct Connection {
 impl Connection {
     /// Touches no network.
     pub fn new(config: &config::ClickHouse) -> Result<Self> {
-        let mut tcp = HttpConnector::new();
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        tcp.set_nodelay(true);
-        let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        // Below the shortest time for which servers keep a connection open.
-        pool.pool_idle_timeout(Duration::from_secs(2));
-        let mut client = if config.url.scheme_str() == Some("https") {
-            tcp.enforce_http(false);
-            let files = config::UpstreamTls { ca: config.ca.clone(), identity: None };
-            let tls = Arc::unwrap_or_clone(config::tls::client_config(&files).map_err(failure)?);
-            let tls = HttpsConnectorBuilder::new().with_tls_config(tls);
-            Client::with_http_client(pool.build(tls.https_only().enable_http1().wrap_connector(tcp)))
-        } else {
-            Client::with_http_client(pool.build(tcp))
-        };
-        client = client.with_url(config.url.to_string());
+        let files = config::UpstreamTls { ca: config.ca.clone(), identity: None };
+        let tls = (config.url.scheme_str() == Some("https")).then_some(&files);
+        let options = outbound::Options { tls, connect_timeout: Some(CONNECT_TIMEOUT) };
+        let http = options.client(IDLE_TIMEOUT).map_err(failure)?;
+        let mut client = Client::with_http_client(http).with_url(config.url.to_string());
         if config.user.is_some() || config.password.is_some() {
             client = client.with_user(config.user.as_deref().unwrap_or("default"));
         }

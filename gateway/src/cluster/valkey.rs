@@ -24,7 +24,7 @@ pub enum ClusterError {
     #[error("`cluster.url` is not the URL of a Valkey")]
     Url,
     #[error(transparent)]
-    Tls(#[from] config::tls::TlsError),
+    Tls(#[from] outbound::TlsError),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -56,7 +56,7 @@ impl Address {
             ConnectionAddr::Tcp(host, port) => (host.clone(), *port, None),
             ConnectionAddr::TcpTls { host, port, .. } => {
                 let trust = config::UpstreamTls { ca: settings.ca.clone(), identity: None };
-                (host.clone(), *port, Some(config::tls::client_config(&trust)?.into()))
+                (host.clone(), *port, Some(outbound::client_config(&trust)?.into()))
             }
             _ => return Err(ClusterError::Url),
         };

@@ -9,17 +9,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::HttpsConnector;
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioIo},
-};
+use hyper_util::rt::TokioIo;
 use opentelemetry_http::{HttpClient, HttpError};
 use tokio::runtime::Handle;
 use tower_service::Service;
 
 use super::settings::{Destination, TelemetryError};
 
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_REPLY: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -32,23 +29,18 @@ pub(super) struct Collector {
 
 #[derive(Clone, Debug)]
 enum Transport {
-    Http(Client<HttpsConnector<HttpConnector>, Full<Bytes>>),
-    Grpc(HttpsConnector<HttpConnector>, Connection),
+    Http(outbound::Client<Full<Bytes>>),
+    Grpc(outbound::Connector, Connection),
 }
 
 type Connection = std::sync::Arc<parking_lot::Mutex<Option<h2::client::SendRequest<Bytes>>>>;
 
 impl Collector {
     pub fn new(to: &Destination) -> Result<Self, TelemetryError> {
-        let mut tls = rustls::ClientConfig::clone(&*config::tls::client_config(&to.tls)?);
-        tls.alpn_protocols = vec![if to.grpc { "h2" } else { "http/1.1" }.into()];
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let connector = HttpsConnector::from((tcp, tls));
+        let options = outbound::Options { tls: Some(&to.tls), connect_timeout: None };
         let transport = match to.grpc {
-            true => Transport::Grpc(connector, Connection::default()),
-            false => Transport::Http(Client::builder(TokioExecutor::new()).build(connector)),
+            true => Transport::Grpc(options.connector("h2")?, Connection::default()),
+            false => Transport::Http(options.client(IDLE_TIMEOUT)?),
         };
         Ok(Self { transport, timeout: to.timeout, runtime: Handle::current() })
     }

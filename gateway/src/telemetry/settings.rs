@@ -13,7 +13,7 @@ pub enum TelemetryError {
     #[error("{name} must be {expected}")]
     Variable { name: String, expected: &'static str },
     #[error("OpenTelemetry: {0}")]
-    Tls(#[from] config::tls::TlsError),
+    Tls(#[from] outbound::TlsError),
     #[error("OpenTelemetry: {0}")]
     Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
 }

@@ -8,7 +8,6 @@ mod origin;
 mod pool;
 mod reply;
 mod route;
-mod tls;
 
 pub(crate) use origin::Origin;
 pub(crate) use reply::{Bookmark, Reply};

@@ -12,10 +12,8 @@ use std::{
 
 use http::{HeaderMap, HeaderValue, Uri, header, uri::Scheme};
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::{
-    legacy::connect::{HttpConnector, proxy::Tunnel},
-    proxy::matcher::Matcher,
-};
+use hyper_util::client::{legacy::connect::proxy::Tunnel, proxy::matcher::Matcher};
+use outbound::ReloadingTls;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower_service::Service;
@@ -23,7 +21,6 @@ use tower_service::Service;
 use super::{
     connection::{Connection, Io},
     pool,
-    tls::Tls,
 };
 use crate::{Failure, Habits, SetupError, failure::chain};
 
@@ -40,7 +37,7 @@ pub(crate) struct Origin {
     /// What every request carries.
     pub headers: HeaderMap,
     pub habits: OnceLock<Habits>,
-    tls: Option<Arc<Tls>>,
+    tls: Option<Arc<ReloadingTls>>,
     connect_timeout: Duration,
     failed_at: Mutex<Option<Instant>>,
 }
@@ -52,7 +49,7 @@ impl Origin {
     pub fn all(http: &config::Http, connect_timeout: Duration) -> Result<Vec<Arc<Self>>, SetupError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let is_secure = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
-        let tls = http.urls.iter().any(is_secure).then(|| Tls::load(&http.tls)).transpose()?;
+        let tls = http.urls.iter().any(is_secure).then(|| ReloadingTls::load(&http.tls)).transpose()?;
         let origin = |url: &Uri| {
             let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
             let host = url.authority()?.as_str().rsplit('@').next()?;
@@ -114,13 +111,9 @@ impl Origin {
     }
 
     async fn dial(&self) -> Result<Box<dyn Io>, BoxError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
+        let mut tcp = outbound::tcp_connector(Some(self.connect_timeout));
         tcp.set_keepalive(Some(Duration::from_secs(30)));
-        // Shared out among a name's addresses, so that a dead one leaves time for the rest.
-        tcp.set_connect_timeout(Some(self.connect_timeout));
-        let Some(tls) = self.tls.as_deref().map(Tls::current) else { return open(tcp, &self.url).await };
+        let Some(tls) = self.tls.as_deref().map(ReloadingTls::current) else { return open(tcp, &self.url).await };
         let secure = HttpsConnector::from((tcp, tls.clone()));
         let Some(proxy) = PROXIES.intercept(&self.url) else { return open(secure, &self.url).await };
         let mut tunnel = Tunnel::new(proxy.uri().clone(), secure);

@@ -6,14 +6,14 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use config::UpstreamTls;
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore,
     client::WantsClientCert,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::{UpstreamTls, files::BOM};
-
+/// Why TLS settings cannot be used. The message never quotes a key.
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("cannot use {} as {role}: {cause}", .path.display())]
@@ -31,7 +31,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
-/// A CA that is named takes the place of the system's.
+/// Reads the files that `tls` names. A CA that is named takes the place of the system's.
 pub fn client_config(tls: &UpstreamTls) -> Result<Arc<ClientConfig>, TlsError> {
     let roots = match &tls.ca {
         Some(path) => Arc::new(own_roots(path)?),
@@ -49,7 +49,7 @@ pub fn client_config(tls: &UpstreamTls) -> Result<Arc<ClientConfig>, TlsError> {
 }
 
 /// For a client that could speak TLS but will not. It reads no file.
-pub fn trusting_nobody() -> Result<ClientConfig, TlsError> {
+pub(crate) fn trusting_nobody() -> Result<ClientConfig, TlsError> {
     Ok(trusting(RootCertStore::empty().into())?.with_no_client_auth())
 }
 
@@ -76,7 +76,7 @@ fn certificates(path: &Path, role: &'static str) -> Result<Vec<CertificateDer<'s
 
 fn read(path: &Path, role: &'static str) -> Result<Vec<u8>, TlsError> {
     let bytes = std::fs::read(path).map_err(|error| unusable(path, role, error))?;
-    Ok(bytes.strip_prefix(BOM.encode_utf8(&mut [0; 4]).as_bytes()).unwrap_or(&bytes).to_vec())
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
 fn unusable(path: &Path, role: &'static str, cause: impl Display) -> TlsError {

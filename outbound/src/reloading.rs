@@ -1,0 +1,51 @@
+//! TLS settings that follow their files, since certificates are renewed long before a gateway restarts.
+
+use std::{sync::Arc, time::SystemTime};
+
+use config::UpstreamTls;
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+
+use crate::{TlsError, client_config};
+
+/// A [`client_config`] that is read again when one of its files changes.
+pub struct ReloadingTls {
+    files: UpstreamTls,
+    loaded: Mutex<Loaded>,
+}
+
+struct Loaded {
+    versions: Vec<FileVersion>,
+    config: Arc<ClientConfig>,
+}
+
+/// A file's modification time and length, or `None` if it cannot be seen.
+type FileVersion = Option<(SystemTime, u64)>;
+
+impl ReloadingTls {
+    /// Reads the files for the first time, when they must be usable.
+    pub fn load(files: &UpstreamTls) -> Result<Arc<Self>, TlsError> {
+        let loaded = Loaded { versions: versions(files), config: client_config(files)? };
+        Ok(Arc::new(Self { files: files.clone(), loaded: Mutex::new(loaded) }))
+    }
+
+    /// The settings for a new connection. Files that cannot be used, as in the middle of a renewal, leave the last good
+    /// ones in force.
+    pub fn current(&self) -> Arc<ClientConfig> {
+        let versions = versions(&self.files);
+        let mut loaded = self.loaded.lock();
+        if versions != loaded.versions {
+            loaded.versions = versions;
+            match client_config(&self.files) {
+                Ok(config) => loaded.config = config,
+                Err(error) => tracing::warn!(%error, "an upstream keeps its last good certificates"),
+            }
+        }
+        loaded.config.clone()
+    }
+}
+
+fn versions(files: &UpstreamTls) -> Vec<FileVersion> {
+    let paths = files.ca.iter().chain(files.identity.iter().flat_map(|identity| [&identity.cert, &identity.key]));
+    paths.map(|path| path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok()).collect()
+}
