@@ -22,6 +22,7 @@ mod oauth;
 mod protocol;
 mod registry;
 mod resilience;
+mod resumption;
 mod rig;
 mod secrets;
 mod telemetry;

@@ -31,6 +31,7 @@ mod mailbox;
 mod net;
 mod notice;
 mod probe;
+mod recovery;
 mod redact;
 mod resend;
 mod session;

@@ -12,6 +12,7 @@ use crate::{
     Failure, FailureKind, Owner, Upstream,
     backoff::Backoff,
     failure::Remedy,
+    recovery::is_session_lost,
     session::{Checkup, Session, within},
 };
 
@@ -104,12 +105,10 @@ impl Upstream {
     }
 
     pub(crate) async fn is_worth_renewing(&self, session: &Arc<Session>, failure: &Failure) -> bool {
-        match failure.remedy {
-            Remedy::Renew => true,
-            Remedy::Verify => matches!(session.check().await, Checkup::Estranged),
-            Remedy::Resend => false,
-            Remedy::None => failure.kind == FailureKind::Unreachable && self.context.origins.len() > 1,
+        if failure.remedy == Remedy::None {
+            return failure.kind == FailureKind::Unreachable && self.context.origins.len() > 1;
         }
+        is_session_lost(failure, async { matches!(session.check().await, Checkup::Estranged) }).await
     }
 }
 

@@ -12,10 +12,9 @@ use mcp::{
 use crate::{
     Call, Failure, FailureKind, Peer, Upstream,
     failure::Remedy,
+    recovery::MAX_RESENDS,
     session::{Checkup, Lease, Request, Role, Session, Trip, mint_id},
 };
-
-pub(crate) const MAX_RESENDS: u8 = 3;
 
 /// What is kept of a call, so that it can be made again.
 pub(crate) struct Sent {

@@ -1,4 +1,4 @@
-//! The client's lines, read on a thread of their own: standard input may be a file or a terminal, which no poll serves.
+//! The client's lines, read on a thread of their own: standard input may be a file, which cannot be polled.
 
 use std::{
     io::{self, ErrorKind, Read},
@@ -14,34 +14,35 @@ use tokio::{
 
 use super::MAX_MESSAGE;
 
-/// Reading pauses while unanswered messages hold this much.
+/// Reading pauses while unanswered messages hold this many bytes.
 const BUDGET: usize = 2 * MAX_MESSAGE;
-/// About what a message's task takes.
+/// The bytes that each message is charged for its task.
 const OVERHEAD: usize = 4096;
 
 pub(super) struct Line {
     pub bytes: Result<Vec<u8>, TooLong>,
-    /// Its part of the budget.
-    pub room: OwnedSemaphorePermit,
+    /// The line's share of [`BUDGET`], held until it is answered.
+    pub reservation: OwnedSemaphorePermit,
 }
 
 pub(super) fn lines(input: impl Read + Send + 'static) -> io::Result<mpsc::Receiver<Line>> {
     let (sender, receiver) = mpsc::channel(BUDGET / OVERHEAD);
-    let (budget, runtime) = (Arc::new(Semaphore::new(BUDGET)), Handle::current());
+    let budget = Arc::new(Semaphore::new(BUDGET));
+    let runtime = Handle::current();
     let deliver = move |line: Result<&[u8], TooLong>| {
         let line = line.map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line));
         if line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()) {
             return Some(());
         }
         let cost = u32::try_from(line.as_ref().map_or(0, |line| line.len()) + OVERHEAD).ok()?;
-        let room = runtime.block_on(budget.clone().acquire_many_owned(cost)).ok()?;
-        sender.blocking_send(Line { bytes: line.map(<[u8]>::to_vec), room }).ok()
+        let reservation = runtime.block_on(budget.clone().acquire_many_owned(cost)).ok()?;
+        sender.blocking_send(Line { bytes: line.map(<[u8]>::to_vec), reservation }).ok()
     };
     thread::Builder::new().name("input".into()).spawn(move || split(input, deliver))?;
     Ok(receiver)
 }
 
-/// Ends with the input, or when `deliver` gives `None`.
+/// Gives `deliver` each line, until the input ends or `deliver` returns `None`.
 fn split(mut input: impl Read, deliver: impl Fn(Result<&[u8], TooLong>) -> Option<()>) -> Option<()> {
     let mut decoder = LineDecoder::new(MAX_MESSAGE);
     let mut buffer = vec![0; 64 << 10];

@@ -6,25 +6,25 @@ use http::HeaderMap;
 use mcp::{Document, Message, Method, headers, mirror::Mirrors};
 use parking_lot::Mutex;
 
-/// Far more tools than an agent can use.
+/// The cache is emptied when it holds more tools than this.
 const MAX_TOOLS: usize = 100_000;
 
 /// The tools that want arguments in `Mcp-Param-*`, as the lists that passed through describe them.
 #[derive(Default)]
-pub(super) struct MirrorBook(Mutex<HashMap<String, Mirrors>>);
+pub(super) struct MirrorCache(Mutex<HashMap<String, Mirrors>>);
 
-impl MirrorBook {
+impl MirrorCache {
     /// Reads one response to `tools/list`, and returns its raw `nextCursor`.
     pub fn learn(&self, response: &str) -> Option<String> {
         let document = Document::parse(response, |_, name| matches!(name, "result" | "tools")).ok()?;
         let result = document.root().get("result")?;
-        let mut book = self.0.lock();
-        if book.len() > MAX_TOOLS {
-            book.clear();
+        let mut cache = self.0.lock();
+        if cache.len() > MAX_TOOLS {
+            cache.clear();
         }
         for tool in result.get("tools")?.children() {
             let mirrors = tool.get("inputSchema").and_then(|schema| Mirrors::from_schema(schema.raw()).ok());
-            book.extend(tool.text_of("name").map(|name| (name.into_owned(), mirrors.unwrap_or_default())));
+            cache.extend(tool.text_of("name").map(|name| (name.into_owned(), mirrors.unwrap_or_default())));
         }
         result.get("nextCursor").filter(|cursor| cursor.is_string()).map(|cursor| cursor.raw().to_owned())
     }

@@ -28,12 +28,12 @@ pub use self_test::{Check, self_test};
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{input::Line, mirrors::MirrorBook, outgoing::Outgoing, session::Session};
-use crate::{SetupError, net::Origin};
+use self::{input::Line, mirrors::MirrorCache, outgoing::Outgoing, session::Session};
+use crate::{backoff::Backoff, failure::SetupError, net::Origin};
 
 /// The longest message in either direction.
 const MAX_MESSAGE: usize = 64 << 20;
-/// Each takes a connection. Further requests wait their turn.
+/// The most requests in flight, each on a connection of its own. Further requests wait.
 const MAX_CALLS: usize = 200;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const AGENT_KEY: HeaderName = HeaderName::from_static("x-agent-key");
@@ -53,12 +53,14 @@ pub struct Bridge {
     output: Mutex<Box<dyn Write + Send>>,
     warn: fn(&str),
     session: Mutex<Arc<Session>>,
-    /// Held through a handshake, which what the client sent after it must not overtake.
-    turn: tokio::sync::Mutex<()>,
-    slots: Semaphore,
-    /// By canonical id.
+    /// Held through a handshake, so that the client's later messages do not overtake it.
+    handshake: tokio::sync::Mutex<()>,
+    call_slots: Semaphore,
+    /// The requests without a response, by canonical id.
     pending: Mutex<HashMap<String, Arc<Pending>>>,
-    mirrors: MirrorBook,
+    mirrors: MirrorCache,
+    /// Paces the GET stream. It outlasts a session, so that renewing one does not shorten the pause.
+    stream_backoff: Mutex<Backoff>,
     input_ended: CancellationToken,
     output_closed: CancellationToken,
 }
@@ -72,7 +74,7 @@ struct Pending {
 }
 
 impl Bridge {
-    /// `warn` is told of trouble that no reply can carry.
+    /// `warn` gets a description of each message that could not be delivered or answered.
     pub fn new(
         url: Uri,
         key: Option<&Secret>,
@@ -86,10 +88,11 @@ impl Bridge {
             origin,
             output: Mutex::new(Box::new(output)),
             warn,
-            turn: tokio::sync::Mutex::default(),
-            slots: Semaphore::new(MAX_CALLS),
+            handshake: tokio::sync::Mutex::default(),
+            call_slots: Semaphore::new(MAX_CALLS),
             pending: Mutex::default(),
-            mirrors: MirrorBook::default(),
+            mirrors: MirrorCache::default(),
+            stream_backoff: Mutex::default(),
             input_ended: CancellationToken::new(),
             output_closed: CancellationToken::new(),
         })
@@ -114,13 +117,13 @@ impl Bridge {
         Ok(())
     }
 
-    fn accept(self: &Arc<Self>, Line { bytes, room }: Line, tasks: &TaskTracker) {
+    fn accept(self: &Arc<Self>, Line { bytes, reservation }: Line, tasks: &TaskTracker) {
         let outgoing = match Outgoing::read(bytes) {
             Ok(outgoing) => outgoing,
-            Err(refusal) => return self.emit(&refusal),
+            Err(error) => return self.emit(&error),
         };
         // Registered here, so that a cancellation on the very next line finds it.
-        let pending = Arc::new(Pending { modern: outgoing.version.is_some(), ..Pending::default() });
+        let pending = Arc::new(Pending { modern: outgoing.is_modern(), ..Pending::default() });
         let id = outgoing.request_id().map(str::to_owned);
         self.pending.lock().extend(id.clone().map(|id| (id, pending.clone())));
         let this = self.clone();
@@ -130,7 +133,7 @@ impl Bridge {
             if let Some(id) = id.filter(|id| all.get(id).is_some_and(|entry| Arc::ptr_eq(entry, &pending))) {
                 all.remove(&id);
             }
-            drop(room);
+            drop(reservation);
         });
     }
 
@@ -139,12 +142,12 @@ impl Bridge {
             Some(Method::Initialize) if !pending.modern => self.initialize(outgoing).await,
             Some(Method::Initialized) => self.initialized(outgoing).await,
             Some(Method::Cancelled) => self.cancel(outgoing).await,
-            // It never ends by itself.
+            // A subscription has no last response, so it ends with the input.
             Some(Method::Listen) => _ = self.input_ended.run_until_cancelled(self.forward(outgoing)).await,
-            // These skip the queue: a call that holds a slot may be waiting for one.
+            // Responses and notifications take no slot: a call that holds one may be waiting for them.
             _ if outgoing.ids.is_empty() => self.forward(outgoing).await,
             _ => {
-                let _slot = self.slots.acquire().await;
+                let _slot = self.call_slots.acquire().await;
                 pending.sent.store(true, Relaxed);
                 self.forward(outgoing).await;
             }
@@ -155,7 +158,7 @@ impl Bridge {
     async fn cancel(self: &Arc<Self>, notice: &Outgoing) {
         let id = notice.message.as_ref().and_then(|message| message.param("requestId")).map(rpc::canonical_id);
         let pending = id.and_then(|id| self.pending.lock().get(&*id).cloned());
-        let is_legacy = self.session().opening.is_some();
+        let is_legacy = self.session().initialize.is_some();
         if pending.as_ref().map_or(is_legacy, |pending| !pending.modern && pending.sent.load(Relaxed)) {
             self.forward(notice).await;
         }
@@ -166,7 +169,7 @@ impl Bridge {
         self.session.lock().clone()
     }
 
-    /// Blocks while the client does not read, which stops us from reading replies that we could not pass on.
+    /// Writes one line to the client. Blocks while the client does not read, which also pauses the reading of replies.
     fn emit(&self, json: &str) {
         let mut line = Vec::new();
         mcp::push_line(&mut line, json);

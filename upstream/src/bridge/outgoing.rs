@@ -4,29 +4,38 @@ use bytes::Bytes;
 use http::HeaderValue;
 use mcp::{Document, Kind, Malformed, Message, Method, TooLong, headers, meta, rpc};
 
+use crate::failure::Failure;
+
 #[derive(Clone)]
 pub(super) struct Outgoing {
+    /// The bytes as the client wrote them.
     pub body: Bytes,
-    /// `None` for a batch.
+    /// The parsed body, or `None` for a batch.
     pub message: Option<Message>,
-    /// The canonical ids of the requests in it.
+    /// The canonical ids of the requests in the body.
     pub ids: Vec<String>,
     /// The revision that a modern message declares.
     pub version: Option<HeaderValue>,
 }
 
 impl Outgoing {
-    /// The error is the response that the line gets.
+    /// Parses a line of input. `Err` is the JSON-RPC error with which to answer a malformed line.
     pub fn read(line: Result<Vec<u8>, TooLong>) -> Result<Self, String> {
-        let line = Bytes::from(line.map_err(|cause| refusal(None, rpc::INVALID_REQUEST, &cause.to_string()))?);
+        let line = Bytes::from(line.map_err(|cause| error_response(None, rpc::INVALID_REQUEST, &cause.to_string()))?);
         Self::parse(line.clone()).map_err(|cause| {
             let document = str::from_utf8(&line).ok().and_then(|text| Document::shallow(text).ok());
             let id = document.as_ref().and_then(|document| document.root().get("id")).filter(|id| rpc::is_id(*id));
-            refusal(id.map(|id| id.raw()), cause.code(), &cause.to_string())
+            error_response(id.map(|id| id.raw()), cause.code(), &cause.to_string())
         })
     }
 
-    pub fn parse(body: Bytes) -> Result<Self, Malformed> {
+    /// A request of the bridge's own, under a random id.
+    pub fn internal(method: Method, params: &str) -> Result<Self, Failure> {
+        let id = format!(r#""toolweir-bridge-{:x}""#, fastrand::u64(..));
+        Self::parse(rpc::request(&id, method, params).into()).map_err(|cause| Failure::invalid(cause.to_string()))
+    }
+
+    fn parse(body: Bytes) -> Result<Self, Malformed> {
         let id_of = |message: &Message| {
             message.id().filter(|_| message.kind() == Kind::Request).map(|id| rpc::canonical_id(id).into_owned())
         };
@@ -48,7 +57,11 @@ impl Outgoing {
         self.message.as_ref()?.method()
     }
 
-    /// The id of a lone request.
+    pub fn is_modern(&self) -> bool {
+        self.version.is_some()
+    }
+
+    /// The canonical id, if this is a single request.
     pub fn request_id(&self) -> Option<&str> {
         self.message.as_ref().and(self.ids.first()).map(String::as_str)
     }
@@ -59,6 +72,6 @@ impl Outgoing {
     }
 }
 
-pub(super) fn refusal(id: Option<&str>, code: i64, message: &str) -> String {
+pub(super) fn error_response(id: Option<&str>, code: i64, message: &str) -> String {
     rpc::error(id, &rpc::error_object(code, &format!("toolweir bridge: {message}"), None))
 }

@@ -1,142 +1,118 @@
-//! Posting one message, and passing on what comes back. Every request gets exactly one answer.
+//! Posting one message, and passing on what comes back. Every request gets exactly one response.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use mcp::{Document, Edits, Message, Method, Node, headers, rpc};
 
 use super::{
     Bridge,
-    outgoing::{Outgoing, refusal},
+    outgoing::{Outgoing, error_response},
     session::Session,
 };
 use crate::{
-    Failure,
-    failure::Remedy,
-    net::{Bookmark, Reply},
-    resend::MAX_RESENDS,
+    failure::Failure,
+    net::{Reply, Resumption},
 };
 
+/// The most pages of `tools/list` that the bridge fetches for itself.
 const MAX_PAGES: usize = 1000;
-const RESUME_PAUSE: Duration = Duration::from_millis(250);
 
 impl Bridge {
+    /// Posts a message of the client's, once more if it did not run and the cause can be removed, and relays the reply.
     pub(super) async fn forward(self: &Arc<Self>, outgoing: &Outgoing) {
         if !outgoing.is_response() {
-            drop(self.turn.lock().await);
+            drop(self.handshake.lock().await);
         }
         let mut session = self.session();
         let mut sent = self.post(&session, outgoing).await;
         if let Err(failure) = &sent
-            && let Some(mended) = Box::pin(self.mend(&session, outgoing, failure)).await
+            && let Some(recovered) = Box::pin(self.recover(&session, outgoing, failure)).await
         {
-            session = mended;
+            session = recovered;
             sent = self.post(&session, outgoing).await;
         }
-        let is_list = outgoing.version.is_some() && outgoing.method() == Some(Method::ListTools);
-        self.relay(&session, outgoing, sent, |answer| {
-            session.remember(outgoing, answer);
-            if is_list {
-                self.mirrors.learn(answer.raw());
-            }
-        })
-        .await;
+        let Some(response) = self.relay(&session, outgoing, sent).await else { return };
+        session.record_setting(outgoing, response.root());
+        if outgoing.is_modern() && outgoing.method() == Some(Method::ListTools) {
+            self.mirrors.learn(response.text());
+        }
     }
 
-    /// The session on which a message that was turned away, and so did not run, deserves a second try.
-    async fn mend(self: &Arc<Self>, session: &Arc<Session>, sent: &Outgoing, why: &Failure) -> Option<Arc<Session>> {
-        if sent.version.is_none() {
-            // A response or a cancellation means nothing to a new session.
-            let is_lost = !sent.ids.is_empty() && self.is_lost(session, why).await;
-            return if is_lost { self.renew(session).await } else { None };
+    /// Removes the cause of `failure` if it can, and returns the session on which to send the message again.
+    async fn recover(self: &Arc<Self>, session: &Arc<Session>, sent: &Outgoing, why: &Failure) -> Option<Arc<Session>> {
+        if !sent.is_modern() {
+            // A response or a notification means nothing to a new session.
+            return if sent.ids.is_empty() { None } else { self.renew_if_lost(session, why).await };
         }
         if why.may_have_run || why.code() != Some(rpc::HEADER_MISMATCH) || sent.method() != Some(Method::CallTool) {
             return None;
         }
-        // The client calls a tool that it never listed through us, or that has changed since.
+        // The client calls a tool that it never listed through the bridge, or that has changed since.
         let meta = sent.message.as_ref()?.param("_meta")?;
         let own = meta.children().filter(|member| member.name().starts_with("io.modelcontextprotocol/"));
         let own: Vec<_> = own.map(|member| format!("{}:{}", mcp::json::quote(&member.name()), member.raw())).collect();
         let mut cursor = String::new();
         for _ in 0..MAX_PAGES {
             let params = format!(r#"{{{cursor}"_meta":{{{}}}}}"#, own.join(","));
-            let page = self.ask(session, &own_request(Method::ListTools, &params)?).await.ok()?;
-            let Some(next) = self.mirrors.learn(&page) else { break };
+            let page = self.request(session, Method::ListTools, &params).await.ok()??;
+            let Some(next) = self.mirrors.learn(page.text()) else { break };
             cursor = format!(r#""cursor":{next},"#);
         }
         Some(session.clone())
     }
 
-    /// Waits for a successful reply to begin.
+    /// Posts `outgoing` with the headers of its era, and waits for a successful reply to begin.
     pub(super) async fn post(&self, session: &Session, outgoing: &Outgoing) -> Result<Reply, Failure> {
-        let route = &session.route;
-        let mut resends = 0..MAX_RESENDS;
-        loop {
-            let mut head = route.post_headers(session.revision());
-            if let (Some(version), Some(message)) = (&outgoing.version, &outgoing.message) {
-                head.remove(headers::SESSION_ID);
-                head.insert(headers::PROTOCOL_VERSION, version.clone());
-                self.mirrors.add_headers(message, &mut head);
-            }
-            let mut reply = route.start(http::Method::POST, head, outgoing.body.clone()).await?;
-            let failure = match reply.head().await {
-                Ok(status) if status.is_success() => return Ok(reply),
-                Ok(_) => {
-                    let failure = route.failure_of(&reply);
-                    let body = reply.next().await.ok().flatten().and_then(|event| Message::from_bytes(event.data).ok());
-                    Failure { reply: body.filter(|body| body.error().is_some()).map(Box::new), ..failure }
-                }
-                Err(failure) => failure,
-            };
-            if failure.remedy != Remedy::Resend || resends.next().is_none() {
-                return Err(failure);
-            }
+        let mut head = session.route.post_headers(session.revision());
+        if let (Some(version), Some(message)) = (&outgoing.version, &outgoing.message) {
+            head.remove(headers::SESSION_ID);
+            head.insert(headers::PROTOCOL_VERSION, version.clone());
+            self.mirrors.add_headers(message, &mut head);
         }
+        session.route.post_for_reply(head, outgoing.body.clone()).await
     }
 
-    /// Writes out the reply as it arrives. `note` sees each answer before the client does.
+    /// Writes the reply to the client as it arrives, or else an error for each unanswered request. Returns the
+    /// response without yielding, so the caller acts on it before the client's next message is handled.
     pub(super) async fn relay(
         &self,
         session: &Session,
         outgoing: &Outgoing,
         sent: Result<Reply, Failure>,
-        mut note: impl FnMut(Node<'_>),
-    ) {
+    ) -> Option<Document> {
         let mut unanswered = outgoing.ids.clone();
-        let outcome = match sent {
-            Ok(reply) => {
-                let pass = |text: &str, answer: Option<Node<'_>>| {
-                    answer.into_iter().for_each(&mut note);
-                    self.emit(text);
-                };
-                read(session, outgoing, reply, &mut unanswered, pass).await
-            }
-            Err(failure) => Err(failure),
+        let outcome = async { read_reply(session, outgoing, sent?, &mut unanswered, |text| self.emit(text)).await };
+        let failure = match outcome.await {
+            Ok(response) => return response,
+            Err(failure) => failure,
         };
-        let Err(failure) = outcome else { return };
-        let complaint = self.describe(&failure);
+        let description = self.describe(&failure);
         let is_probe = outgoing.method() == Some(Method::Discover) && matches!(failure.status, Some(400 | 404 | 405));
         if !is_probe {
-            (self.warn)(&complaint);
+            (self.warn)(&description);
         }
         let code = if is_probe { rpc::METHOD_NOT_FOUND } else { rpc::INTERNAL_ERROR };
-        let answer = |id: &String| match &failure.reply {
-            Some(error) => addressed(error, id),
-            None => refusal(Some(id), code, &complaint),
+        let error_for = |id: &String| match &failure.reply {
+            Some(error) => with_id(error, id),
+            None => error_response(Some(id), code, &description),
         };
-        let answers = unanswered.iter().map(answer).collect::<Vec<_>>().join(",");
-        if !answers.is_empty() {
-            self.emit(&if outgoing.message.is_some() { answers } else { format!("[{answers}]") });
+        let errors = unanswered.iter().map(error_for).collect::<Vec<_>>().join(",");
+        if !errors.is_empty() {
+            self.emit(&if outgoing.message.is_some() { errors } else { format!("[{errors}]") });
         }
+        None
     }
 
-    /// Sends a message of our own, and returns its answer if it is a request. The client sees none of it.
-    pub(super) async fn ask(&self, session: &Session, outgoing: &Outgoing) -> Result<String, Failure> {
-        let reply = self.post(session, outgoing).await?;
-        session.adopt_id(&reply);
-        let mut answer = String::new();
-        let keep = |_: &str, found: Option<Node<'_>>| answer.extend(found.map(Node::raw));
-        read(session, outgoing, reply, &mut outgoing.ids.clone(), keep).await?;
-        Ok(answer)
+    /// Sends a request of the bridge's own and returns its response. The client sees none of the reply.
+    pub(super) async fn request(
+        &self,
+        session: &Session,
+        method: Method,
+        params: &str,
+    ) -> Result<Option<Document>, Failure> {
+        let request = Outgoing::internal(method, params)?;
+        let reply = self.post(session, &request).await?;
+        read_reply(session, &request, reply, &mut request.ids.clone(), |_| {}).await
     }
 
     fn describe(&self, failure: &Failure) -> String {
@@ -144,6 +120,7 @@ impl Bridge {
             Some(status @ (401 | 403)) => {
                 format!("it refused the key (HTTP {status}): check TOOLWEIR_KEY or --key-file")
             }
+            // The gateway's settings do not apply to the bridge.
             _ if failure.cause.starts_with("see limits.") => failure.summary.to_string(),
             _ => failure.to_string(),
         };
@@ -152,76 +129,58 @@ impl Bridge {
     }
 }
 
-pub(super) fn own_request(method: Method, params: &str) -> Option<Outgoing> {
-    let id = format!(r#""toolweir-bridge-{:x}""#, fastrand::u64(..));
-    Outgoing::parse(rpc::request(&id, method, params).into()).ok()
-}
-
-/// Gives `pass` each message until all of `unanswered` have their answers, resuming a legacy stream that breaks off.
-async fn read(
+/// Gives `deliver` each message until `unanswered` is empty, and returns the last one. Resumes a legacy stream.
+pub(super) async fn read_reply(
     session: &Session,
     outgoing: &Outgoing,
     mut reply: Reply,
     unanswered: &mut Vec<String>,
-    mut pass: impl FnMut(&str, Option<Node<'_>>),
-) -> Result<(), Failure> {
-    let mut bookmark = Bookmark::default();
+    deliver: impl Fn(&str),
+) -> Result<Option<Document>, Failure> {
+    let mut resumption = Resumption::default();
+    let mut last = None;
     while !unanswered.is_empty() {
-        let failure = match reply.next().await {
-            Ok(Some(event)) if event.name.is_some() => continue,
-            Ok(Some(event)) => {
-                let document = json(event.data).ok_or_else(|| Failure::invalid("it is not a JSON message"))?;
-                settle(document.root(), unanswered, &mut pass)?;
-                continue;
+        match reply.next_message().await.and_then(|bytes| bytes.ok_or_else(|| Failure::lost(""))) {
+            Ok(bytes) => {
+                let message = parse_message(bytes).ok_or_else(|| Failure::invalid("it is not a JSON message"))?;
+                remove_answered(message.root(), unanswered)?;
+                deliver(message.root().raw());
+                last = unanswered.is_empty().then_some(message);
             }
-            Ok(None) => Failure::lost(""),
-            Err(failure) => failure,
-        };
-        reply.mark(&mut bookmark);
-        if failure.kind != crate::FailureKind::Lost || bookmark.event.is_none() || outgoing.version.is_some() {
-            return Err(failure);
+            Err(failure) if outgoing.is_modern() => return Err(failure),
+            Err(failure) => reply = resumption.after(&reply, failure)?.open(&session.route, session.revision()).await?,
         }
-        tokio::time::sleep(bookmark.retry.unwrap_or(RESUME_PAUSE)).await;
-        reply = session.route.open_stream(session.revision(), &bookmark).await.map_err(|_| failure)?;
     }
     reply.release();
-    Ok(())
+    Ok(last)
 }
 
-/// A message or a batch. The client judges the rest, so that what we do not know still passes.
-pub(super) fn json(bytes: Vec<u8>) -> Option<Document> {
+/// Checks only that `bytes` are a JSON-RPC message or a batch, so that unknown messages still reach the client.
+pub(super) fn parse_message(bytes: Vec<u8>) -> Option<Document> {
     let document = Document::parse(String::from_utf8(bytes).ok()?, |depth, name| depth == 1 && name.is_empty()).ok()?;
     (document.root().is_array() || document.root().get("jsonrpc").is_some()).then_some(document)
 }
 
-/// Passes on `root`, and strikes off the requests that it answers.
-fn settle(
-    root: Node<'_>,
-    unanswered: &mut Vec<String>,
-    pass: &mut impl FnMut(&str, Option<Node<'_>>),
-) -> Result<(), Failure> {
-    let id_of = |message: Node<'_>| {
+/// Removes from `unanswered` the ids that `root` responds to. A single response to any other id is a failure.
+fn remove_answered(root: Node<'_>, unanswered: &mut Vec<String>) -> Result<(), Failure> {
+    let response_id = |message: Node<'_>| {
         let id = message.get("id").filter(|id| !id.is_null() && message.get("method").is_none());
         id.map(|id| rpc::canonical_id(id).into_owned())
     };
     if root.is_array() {
-        let answered: std::collections::HashSet<_> = root.children().filter_map(id_of).collect();
+        let answered: HashSet<_> = root.children().filter_map(response_id).collect();
         unanswered.retain(|id| !answered.contains(id));
-        pass(root.raw(), None);
-    } else if root.get("method").is_some() {
-        pass(root.raw(), None);
-    } else if let Some(at) = id_of(root).and_then(|id| unanswered.iter().position(|waiting| *waiting == id)) {
+    } else if let Some(at) = response_id(root).and_then(|id| unanswered.iter().position(|waiting| *waiting == id)) {
         unanswered.swap_remove(at);
-        pass(root.raw(), Some(root));
-    } else {
+    } else if root.get("method").is_none() {
         let error = Message::parse(root.raw()).ok().filter(|message| message.error().is_some());
         return Err(Failure { reply: error.map(Box::new), ..Failure::invalid("it answers another request") });
     }
     Ok(())
 }
 
-/// HTTP ties an error to its request without an id; on stdio the client would wait for ever.
-fn addressed(error: &Message, id: &str) -> String {
+/// The text of `error` under the request's `id`. HTTP ties an error to its request without one, but stdio cannot.
+fn with_id(error: &Message, id: &str) -> String {
     if error.id().is_some_and(|own| rpc::canonical_id(own) == id) {
         return error.text().to_owned();
     }

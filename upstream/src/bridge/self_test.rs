@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::{Bridge, BridgeError};
-use crate::SetupError;
+use crate::failure::SetupError;
 
 const KEY: &str = "self-test-key";
 const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{}}"#;
@@ -46,12 +46,13 @@ pub async fn self_test() -> Result<Vec<Check>, BridgeError> {
     let closed = TcpSocket::new_v4()?;
     closed.bind((Ipv4Addr::LOCALHOST, 0).into())?;
 
-    let keyed = converse(stub, Some(KEY), &["{garbage", INITIALIZE, CALL, MODERN, DENIED]).await?;
-    let keyless = converse(stub, None, &[MODERN]).await?;
-    let unreachable = converse(closed.local_addr()?, None, &[CALL]).await?;
+    let keyed = run_bridge(stub, Some(KEY), &["{garbage", INITIALIZE, CALL, MODERN, DENIED]).await?;
+    let keyless = run_bridge(stub, None, &[MODERN]).await?;
+    let unreachable = run_bridge(closed.local_addr()?, None, &[CALL]).await?;
     server.abort();
 
-    let (call, modern) = (&reply(&keyed, "a")["result"], &reply(&keyed, 2)["result"]["headers"]);
+    let call = &reply(&keyed, "a")["result"];
+    let modern = &reply(&keyed, 2)["result"]["headers"];
     let bare = &reply(&keyless, 2)["result"]["headers"];
     let checks = [
         ("a request is forwarded byte for byte", call["body"] == CALL),
@@ -78,8 +79,8 @@ pub async fn self_test() -> Result<Vec<Check>, BridgeError> {
     Ok(checks.into_iter().map(|(claim, holds)| Check { claim, holds }).collect())
 }
 
-/// What a bridge writes when given `lines` and then the end of input. It all fits in a pipe.
-async fn converse(address: SocketAddr, key: Option<&str>, lines: &[&str]) -> Result<String, BridgeError> {
+/// What a bridge writes when given `lines` and then the end of input. The output must fit in a pipe's buffer.
+async fn run_bridge(address: SocketAddr, key: Option<&str>, lines: &[&str]) -> Result<String, BridgeError> {
     let url = format!("http://{address}/mcp").parse().map_err(|_| SetupError::Url)?;
     let (reader, writer) = io::pipe()?;
     let bridge = Bridge::new(url, key.map(Secret::new).as_ref(), writer, |_| {})?;

@@ -1,4 +1,4 @@
-//! A legacy client's session: its id, its stream, and what it takes to open it again.
+//! A legacy client's session: its id, its GET stream, and what it takes to open it again.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use mcp::{Message, Method, Node, Revision, headers, rpc};
+use mcp::{Document, Message, Method, Node, Revision, rpc};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -14,42 +14,42 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Bridge, MAX_MESSAGE,
     outgoing::Outgoing,
-    relay::{json, own_request},
+    relay::{parse_message, read_reply},
 };
 use crate::{
-    Failure,
-    backoff::Backoff,
     context::ReplyLimits,
-    failure::Remedy,
-    net::{Bookmark, Origin, Reply, Route},
+    credentials::Credential,
+    failure::Failure,
+    net::{GetStream, OpenError, Origin, Route},
+    recovery::{check_shows_session_lost, is_session_lost},
 };
 
 const LIMITS: ReplyLimits = ReplyLimits { each: MAX_MESSAGE, together: 4 * MAX_MESSAGE };
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(30);
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_SETTINGS: usize = 10_000;
 
 pub(super) struct Session {
     pub route: Route,
-    /// The client's `initialize`. A modern client has none.
-    pub opening: Option<Outgoing>,
+    /// The client's `initialize` request, which a renewal sends again. A modern client has none.
+    pub initialize: Option<Outgoing>,
     revision: OnceLock<Revision>,
-    /// The params of the requests that set its log level and subscriptions.
+    /// The params of the requests that set the log level and the subscriptions, by method and URI.
     settings: Mutex<BTreeMap<(Method, String), String>>,
-    listening: OnceLock<()>,
-    replaced: CancellationToken,
+    stream_started: OnceLock<()>,
+    closed: CancellationToken,
 }
 
 impl Session {
-    pub fn new(origin: &Arc<Origin>, opening: Option<Outgoing>) -> Arc<Self> {
+    pub fn new(origin: &Arc<Origin>, initialize: Option<Outgoing>) -> Arc<Self> {
         Arc::new(Self {
-            route: Route::new(origin.clone(), LIMITS, crate::credentials::Credential::Fixed),
-            opening,
+            route: Route::new(origin.clone(), LIMITS, Credential::Fixed),
+            initialize,
             revision: OnceLock::new(),
             settings: Mutex::default(),
-            listening: OnceLock::new(),
-            replaced: CancellationToken::new(),
+            stream_started: OnceLock::new(),
+            closed: CancellationToken::new(),
         })
     }
 
@@ -57,25 +57,20 @@ impl Session {
         self.revision.get().copied()
     }
 
-    pub fn adopt_id(&self, reply: &Reply) {
-        if let Some(id) = reply.header(&headers::SESSION_ID).filter(|_| self.opening.is_some()) {
-            _ = self.route.session_id.set(id.clone());
-        }
-    }
-
-    /// Reads the answer to `initialize`. `None` if it is a refusal.
-    fn agree(&self, answer: &str) -> Option<()> {
-        let answer = Message::parse(answer).ok()?;
-        if let Some(revision) = answer.result()?.text_of("protocolVersion").and_then(|name| name.parse().ok()) {
+    /// Takes the revision from the response to `initialize`. Returns `None` if the response is an error.
+    fn negotiate(&self, response: Document) -> Option<()> {
+        let response = Message::parse(response.text()).ok()?;
+        if let Some(revision) = response.result()?.text_of("protocolVersion").and_then(|name| name.parse().ok()) {
             _ = self.revision.set(revision);
         }
         Some(())
     }
 
-    pub fn remember(&self, request: &Outgoing, answer: Node<'_>) {
+    /// Notes a change of the log level or a subscription, if `request` made one, for a renewal to restore.
+    pub fn record_setting(&self, request: &Outgoing, response: Node<'_>) {
         let Some((message, method)) = request.message.as_ref().zip(request.method()) else { return };
         let uri = || message.param("uri").and_then(Node::as_str).unwrap_or_default().into_owned();
-        match (method, message.params().filter(|_| answer.get("result").is_some())) {
+        match (method, message.params().filter(|_| response.get("result").is_some())) {
             (Method::Unsubscribe, Some(_)) => _ = self.settings.lock().remove(&(Method::Subscribe, uri())),
             (Method::Subscribe | Method::SetLogLevel, Some(params)) if self.settings.lock().len() < MAX_SETTINGS => {
                 self.settings.lock().insert((method, uri()), params.raw().into());
@@ -85,106 +80,91 @@ impl Session {
     }
 
     pub async fn end(&self) {
-        self.replaced.cancel();
+        self.closed.cancel();
         if self.route.session_id.get().is_some() {
-            _ = timeout(FAREWELL_TIMEOUT, self.route.end_session(self.revision())).await;
+            _ = timeout(DELETE_TIMEOUT, self.route.end_session(self.revision())).await;
         }
     }
 }
 
 impl Bridge {
     pub(super) async fn initialize(&self, request: &Outgoing) {
-        let _turn = self.turn.lock().await;
+        let _handshake = self.handshake.lock().await;
         let session = Session::new(&self.origin, Some(request.clone()));
-        let sent = self.post(&session, request).await.inspect(|reply| session.adopt_id(reply));
-        // In place before the answer, since the server may first ask something of the client.
+        let sent = self.post(&session, request).await.inspect(|reply| session.route.adopt_session_id(reply));
+        // The session is in place before the response, since the server may first ask something of the client.
         let previous = std::mem::replace(&mut *self.session.lock(), session.clone());
-        let mut agreed = None;
-        self.relay(&session, request, sent, |answer| agreed = session.agree(answer.raw())).await;
-        match agreed {
+        match self.relay(&session, request, sent).await.and_then(|response| session.negotiate(response)) {
             Some(()) => previous.end().await,
             None => *self.session.lock() = previous,
         }
     }
 
-    pub(super) async fn initialized(self: &Arc<Self>, notice: &Outgoing) {
-        let _turn = self.turn.lock().await;
+    pub(super) async fn initialized(self: &Arc<Self>, notification: &Outgoing) {
+        let _handshake = self.handshake.lock().await;
         let session = self.session();
-        let sent = self.post(&session, notice).await;
-        self.relay(&session, notice, sent, |_| {}).await;
-        self.start_listening(session);
+        let sent = self.post(&session, notification).await;
+        self.relay(&session, notification, sent).await;
+        self.start_stream(session);
     }
 
-    /// Whether `failure` says that the server has forgotten the session.
-    pub(super) async fn is_lost(&self, session: &Session, failure: &Failure) -> bool {
-        match failure.remedy {
-            Remedy::Renew => failure.code() != Some(rpc::METHOD_NOT_FOUND),
-            // Some servers answer an unknown session with 400, as they do a bad request.
-            Remedy::Verify if session.route.session_id.get().is_some() => {
-                let Some(ping) = own_request(Method::Ping, "{}") else { return false };
-                self.ask(session, &ping).await.is_err_and(|failure| matches!(failure.status, Some(400 | 404)))
-            }
-            _ => false,
+    /// If `failure` shows that the server has forgotten `old`, returns a new one. Concurrent calls share it.
+    pub(super) async fn renew_if_lost(self: &Arc<Self>, old: &Arc<Session>, failure: &Failure) -> Option<Arc<Session>> {
+        let ping = async { self.request(old, Method::Ping, "{}").await.is_err_and(|it| check_shows_session_lost(&it)) };
+        if old.route.session_id.get().is_none() || !is_session_lost(failure, ping).await {
+            return None;
         }
-    }
-
-    /// Opens a session in place of `lost`, unless another call already has.
-    pub(super) async fn renew(self: &Arc<Self>, lost: &Arc<Session>) -> Option<Arc<Session>> {
-        let _turn = self.turn.lock().await;
-        if Arc::ptr_eq(lost, &self.session()) {
-            let session = timeout(RENEWAL_TIMEOUT, self.reopen(lost)).await.ok()??;
+        let _handshake = self.handshake.lock().await;
+        if Arc::ptr_eq(old, &self.session()) {
+            let session = timeout(RENEWAL_TIMEOUT, self.reopen(old)).await.ok()??;
             *self.session.lock() = session.clone();
-            lost.replaced.cancel();
-            self.start_listening(session);
+            old.closed.cancel();
+            self.start_stream(session);
         }
         Some(self.session())
     }
 
-    async fn reopen(&self, lost: &Session) -> Option<Arc<Session>> {
-        let session = Session::new(&self.origin, lost.opening.clone());
-        session.agree(&self.ask(&session, lost.opening.as_ref()?).await.ok()?)?;
+    /// Repeats the client's handshake and settings on a new session. The client sees none of it.
+    async fn reopen(&self, old: &Session) -> Option<Arc<Session>> {
+        let request = old.initialize.as_ref()?;
+        let session = Session::new(&self.origin, Some(request.clone()));
+        let reply = self.post(&session, request).await.ok()?;
+        session.route.adopt_session_id(&reply);
+        session.negotiate(read_reply(&session, request, reply, &mut request.ids.clone(), |_| {}).await.ok()??)?;
         session.route.post(session.revision(), rpc::notification(Method::Initialized, "{}").into()).await.ok()?;
-        let settings = lost.settings.lock().clone();
+        let settings = old.settings.lock().clone();
         for ((method, _), params) in &settings {
-            _ = self.ask(&session, &own_request(*method, params)?).await;
+            _ = self.request(&session, *method, params).await;
         }
         *session.settings.lock() = settings;
         Some(session)
     }
 
-    fn start_listening(self: &Arc<Self>, session: Arc<Session>) {
-        if session.opening.is_some() && session.listening.set(()).is_ok() {
+    fn start_stream(self: &Arc<Self>, session: Arc<Session>) {
+        if session.initialize.is_some() && session.stream_started.set(()).is_ok() {
             let this = self.clone();
-            tokio::spawn(async move { session.replaced.run_until_cancelled(this.listen(&session)).await });
+            tokio::spawn(async move { session.closed.run_until_cancelled(this.follow_stream(&session)).await });
         }
     }
 
-    /// Keeps the stream of unsolicited messages open, if the server has one.
-    async fn listen(self: &Arc<Self>, session: &Arc<Session>) {
-        let (mut bookmark, mut backoff, mut has_stream) = (Bookmark::default(), Backoff::default(), false);
+    /// Keeps the GET stream open, if the server offers one, and passes its messages to the client.
+    async fn follow_stream(self: &Arc<Self>, session: &Arc<Session>) {
+        let mut stream = GetStream::default();
         loop {
-            let since = Instant::now();
-            match session.route.open_stream(session.revision(), &bookmark).await {
+            let started = Instant::now();
+            match stream.open(&session.route, session.revision()).await {
                 Ok(mut reply) => {
-                    has_stream = true;
-                    while let Ok(Some(event)) = reply.next().await {
-                        let message = event.name.is_none().then(|| json(event.data)).flatten();
-                        message.inspect(|message| self.emit(message.text()));
+                    while let Ok(Some(bytes)) = reply.next_message().await {
+                        parse_message(bytes).inspect(|message| self.emit(message.text()));
                     }
-                    reply.mark(&mut bookmark);
+                    stream.ended(&reply);
                 }
-                Err(failure) if has_stream && self.is_lost(session, &failure).await => _ = self.renew(session).await,
-                Err(failure) if !has_stream && has_no_stream(&failure) => return,
-                Err(failure) if failure.is_refusal() => bookmark.event = None,
-                Err(_) => {}
+                Err(OpenError::NotOffered) => return,
+                Err(OpenError::SessionRejected(failure)) => _ = self.renew_if_lost(session, &failure).await,
+                Err(OpenError::Transient(_)) => {}
             }
-            sleep(backoff.after(since.elapsed(), LONGEST_PAUSE).max(bookmark.retry.unwrap_or_default())).await;
+            let backoff = self.stream_backoff.lock().after(started.elapsed(), MAX_BACKOFF);
+            sleep(stream.pause(backoff)).await;
         }
     }
-}
-
-fn has_no_stream(failure: &Failure) -> bool {
-    failure.is_refusal()
-        || failure.kind == crate::FailureKind::Invalid
-        || matches!(failure.status, Some(401 | 403 | 501))
 }

@@ -9,7 +9,7 @@ use std::{
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use hyper::body::{Body, Incoming};
-use mcp::{headers, sse};
+use mcp::{Kind, Message, headers, sse};
 
 use super::{
     connection::{Connection, Head, Outgoing},
@@ -32,6 +32,7 @@ pub(crate) struct Reply {
     headers: Option<Box<HeaderMap>>,
     limit: usize,
     share: Share,
+    had_event: bool,
     /// The access token that the request bore.
     pub(super) token: Option<Arc<Token>>,
 }
@@ -59,7 +60,16 @@ impl Reply {
     ) -> Self {
         let stage = Stage::Head { head: connection.send(request), written: false };
         let share = Share::of(limits.together);
-        Self { connection: Some(connection), stage, status: None, headers: None, limit: limits.each, share, token }
+        Self {
+            connection: Some(connection),
+            stage,
+            status: None,
+            headers: None,
+            limit: limits.each,
+            share,
+            had_event: false,
+            token,
+        }
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -68,6 +78,11 @@ impl Reply {
 
     pub fn is_stream(&self) -> bool {
         matches!(self.stage, Stage::Events { .. })
+    }
+
+    /// Whether an event with data has been read from this stream.
+    pub fn had_event(&self) -> bool {
+        self.had_event
     }
 
     pub fn header(&self, name: &http::HeaderName) -> Option<&HeaderValue> {
@@ -97,6 +112,23 @@ impl Reply {
 
     pub async fn next(&mut self) -> Result<Option<sse::Event>, Failure> {
         poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    /// The next message's bytes. Events of other types are skipped.
+    pub async fn next_message(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        while let Some(event) = self.next().await? {
+            if event.name.is_none() {
+                return Ok(Some(event.data));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The JSON-RPC error in the body of a reply that failed, if it holds one.
+    pub fn poll_error(&mut self, cx: &mut Context<'_>) -> Poll<Option<Message>> {
+        let body = ready!(self.poll_next(cx)).ok().flatten();
+        let message = body.and_then(|body| Message::from_bytes(body.data).ok());
+        Poll::Ready(message.filter(|message| message.kind() == Kind::Error))
     }
 
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<StatusCode, Failure>> {
@@ -159,6 +191,7 @@ impl Reply {
                     self.share.clear();
                 }
                 if event.is_some() {
+                    self.had_event = true;
                     return Poll::Ready(Ok(event));
                 }
                 let Some(data) = ready!(connection.poll_data(cx, body)).map_err(lost)? else {

@@ -1,6 +1,9 @@
 //! Where one session's HTTP requests go, and what they carry.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    future::poll_fn,
+    sync::{Arc, OnceLock},
+};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -10,7 +13,13 @@ use mcp::{Revision, headers};
 use url::Url;
 
 use super::{Bookmark, Origin, Reply};
-use crate::{Failure, context::ReplyLimits, credentials::Credential, failure::Remedy, resend::MAX_RESENDS};
+use crate::{
+    Failure,
+    context::ReplyLimits,
+    credentials::Credential,
+    failure::Remedy,
+    recovery::{blames_request, with_resends},
+};
 
 pub(crate) struct Route {
     pub origin: Arc<Origin>,
@@ -35,6 +44,15 @@ impl Route {
         let target = there[url::Position::BeforePath..url::Position::AfterQuery].parse().ok()?;
         self.target.store(Arc::new(target));
         Some(())
+    }
+
+    /// Takes the session id, if any, from the reply to `initialize`.
+    pub fn adopt_session_id(&self, reply: &Reply) {
+        let Some(id) = reply.header(&headers::SESSION_ID) else { return };
+        // A copy lets go of the connection's read buffer.
+        let mut id = HeaderValue::from_bytes(id.as_bytes()).unwrap_or_else(|_| id.clone());
+        id.set_sensitive(true);
+        _ = self.session_id.set(id);
     }
 
     /// The headers of a POST.
@@ -109,20 +127,32 @@ impl Route {
         self.fetch(Method::DELETE, headers, Bytes::new()).await.map(|mut reply| reply.release())
     }
 
-    /// Waits for a successful reply to begin.
-    async fn fetch(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
-        let mut resends = 0..MAX_RESENDS;
-        loop {
-            let mut reply = self.start(method.clone(), headers.clone(), body.clone()).await?;
-            let failure = match reply.head().await {
-                Ok(status) if status.is_success() => return Ok(reply),
-                Ok(_) => self.failure_of(&reply),
-                Err(failure) => failure,
-            };
-            reply.release();
-            if failure.remedy != Remedy::Resend || resends.next().is_none() {
-                return Err(failure);
+    /// POSTs a message and waits for a successful reply to begin. A failure carries the server's JSON-RPC error.
+    pub async fn post_for_reply(&self, headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+        with_resends(|| async {
+            let mut reply = self.start(Method::POST, headers.clone(), body.clone()).await?;
+            let Err(mut failure) = self.success(&mut reply).await else { return Ok(reply) };
+            failure.reply = poll_fn(|cx| reply.poll_error(cx)).await.map(Box::new);
+            if failure.remedy == Remedy::Renew && failure.code().is_some_and(blames_request) {
+                failure.remedy = Remedy::Verify;
             }
-        }
+            Err(failure)
+        })
+        .await
+    }
+
+    /// Waits for a successful reply to begin. The body of any other is discarded.
+    async fn fetch(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
+        with_resends(|| async {
+            let mut reply = self.start(method.clone(), headers.clone(), body.clone()).await?;
+            self.success(&mut reply).await.inspect_err(|_| reply.release())?;
+            Ok(reply)
+        })
+        .await
+    }
+
+    /// Waits for the head of `reply`, and fails unless its status is 2xx.
+    async fn success(&self, reply: &mut Reply) -> Result<(), Failure> {
+        if reply.head().await?.is_success() { Ok(()) } else { Err(self.failure_of(reply)) }
     }
 }

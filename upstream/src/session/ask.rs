@@ -13,7 +13,10 @@ use mcp::{
 };
 
 use super::{Lease, Request, Role, Session, Trip, mint_id, within};
-use crate::{Event, Failure, FailureKind, failure::Remedy, resend::MAX_RESENDS};
+use crate::{
+    Event, Failure, FailureKind,
+    recovery::{check_shows_session_lost, with_resends},
+};
 
 /// The longest that a health check waits.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,13 +64,7 @@ impl Session {
 
     /// As `ask`, without a time limit.
     pub(super) async fn run(self: &Arc<Self>, errand: Errand<'_>) -> Result<Message, Failure> {
-        let mut resends = 0..MAX_RESENDS;
-        loop {
-            match self.run_once(errand).await {
-                Err(failure) if failure.remedy == Remedy::Resend && resends.next().is_some() => {}
-                outcome => return outcome,
-            }
-        }
+        with_resends(|| self.run_once(errand)).await
     }
 
     async fn run_once(self: &Arc<Self>, errand: Errand<'_>) -> Result<Message, Failure> {
@@ -84,12 +81,11 @@ impl Session {
         let method = if self.is_modern() { Method::Discover } else { Method::Ping };
         let limit = self.context.config.timeout.min(CHECK_TIMEOUT);
         let Err(failure) = within(limit, self.run(self.errand(method, "{}"))).await else { return Checkup::Well };
-        match failure.remedy {
-            Remedy::Renew => Checkup::Estranged,
-            Remedy::Verify if failure.code() != Some(rpc::METHOD_NOT_FOUND) => Checkup::Estranged,
+        match failure.kind {
+            _ if check_shows_session_lost(&failure) => Checkup::Estranged,
             // A server that turns the check down has still answered it.
             _ if failure.is_refusal() => Checkup::Well,
-            _ if matches!(failure.kind, FailureKind::RateLimited { .. } | FailureKind::Overloaded) => Checkup::Well,
+            FailureKind::RateLimited { .. } | FailureKind::Overloaded => Checkup::Well,
             _ => Checkup::Failed(failure),
         }
     }

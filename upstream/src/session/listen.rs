@@ -16,7 +16,7 @@ use crate::{
     Event, Failure, FailureKind,
     backoff::Backoff,
     context::User,
-    net::{Bookmark, Reply, Route},
+    net::{Bookmark, GetStream, OpenError, Reply, Route},
 };
 
 /// A server drops what it has no stream for, so the first call waits this long for ours to open.
@@ -58,17 +58,6 @@ pub(super) async fn open_old_sse(session: &Arc<Session>) -> Result<(), Failure> 
     Ok(())
 }
 
-/// Whether a failed GET means that asking again is useless.
-fn offers_no_stream(failure: &Failure, has_worked: bool) -> bool {
-    match failure.status {
-        // The server has yet to notice that the last stream is gone, or is in passing trouble.
-        Some(408 | 409 | 429 | 500 | 502..) => false,
-        Some(401 | 403) => !has_worked,
-        Some(_) => true,
-        None => failure.kind == FailureKind::Invalid,
-    }
-}
-
 impl Session {
     /// Whether the server will tell us when this list changes.
     pub fn announces(&self, kind: ListKind) -> bool {
@@ -86,9 +75,8 @@ impl Session {
 
     async fn pump(self: &Arc<Self>, stream: &mut Reply) -> Failure {
         loop {
-            match stream.next().await {
-                Ok(Some(event)) if event.name.is_none() => _ = self.receive_bytes(&event.data),
-                Ok(Some(_)) => {}
+            match stream.next_message().await {
+                Ok(Some(message)) => _ = self.receive_bytes(&message),
                 Ok(None) => return Failure::lost("the server ended the stream"),
                 Err(failure) => return failure,
             }
@@ -97,35 +85,31 @@ impl Session {
 
     /// The legacy GET stream. Dropping `ready` lets the handshake finish.
     async fn follow_stream(self: &Arc<Self>, route: &Route, mut ready: Option<oneshot::Sender<()>>) {
-        let (mut bookmark, mut backoff, mut has_worked) = (Bookmark::default(), Backoff::default(), false);
+        let mut stream = GetStream::default();
+        let mut backoff = Backoff::default();
         self.has_stream.store(true, Relaxed);
         loop {
-            let (started, opened) = (Instant::now(), route.open_stream(self.revision(), &bookmark).await);
-            let is_first = ready.is_some();
-            let failure = match opened {
-                Ok(mut stream) => {
-                    (ready, has_worked) = (None, true);
-                    if !is_first && bookmark.event.is_none() {
+            let started = Instant::now();
+            let failure = match stream.open(route, self.revision()).await {
+                Ok(mut reply) => {
+                    let is_first = ready.take().is_some();
+                    if !is_first && !stream.replays() {
                         self.missed_changes();
                     }
-                    let failure = self.pump(&mut stream).await;
-                    stream.mark(&mut bookmark);
+                    let failure = self.pump(&mut reply).await;
+                    stream.ended(&reply);
                     // A server without sessions may have restarted unnoticed, and forgotten what we subscribed to.
                     if !self.is_stateful() && !self.subscriptions.is_empty() {
                         return self.lose();
                     }
                     failure
                 }
-                Err(failure) => match failure.status {
-                    Some(400) if bookmark.event.take().is_some() => continue,
-                    Some(400 | 404) if has_worked => return self.lose(),
-                    _ if offers_no_stream(&failure, has_worked) => return self.has_stream.store(false, Relaxed),
-                    _ => failure,
-                },
+                Err(OpenError::NotOffered) => return self.has_stream.store(false, Relaxed),
+                Err(OpenError::SessionRejected(_)) => return self.lose(),
+                Err(OpenError::Transient(failure)) => failure,
             };
             ready.take();
-            sleep(self.pause_after(&failure, &mut backoff, started).max(bookmark.retry.unwrap_or_default().min(PAUSE)))
-                .await;
+            sleep(stream.pause(self.pause_after(&failure, &mut backoff, started))).await;
         }
     }
 

@@ -6,7 +6,6 @@ use std::{
     future::poll_fn,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -23,12 +22,9 @@ use crate::{
     Event, Failure, FailureKind,
     clock::Pause,
     failure::Remedy,
-    net::{Bookmark, Reply, Route},
+    net::{Reply, Resumption, Route},
+    recovery::blames_request,
 };
-
-/// The pause before a stream is resumed, where the server names none, and the shortest that we accept.
-const RESUME_AFTER: Duration = Duration::from_millis(250);
-const RESUME_FLOOR: Duration = Duration::from_millis(20);
 
 /// An id that no other request of this process has. Each thread draws them from a block of its own.
 pub(crate) fn mint_id() -> u64 {
@@ -94,10 +90,8 @@ struct Rare {
     /// The rest of a batch.
     backlog: VecDeque<Message>,
     pause: Pause,
-    bookmark: Bookmark,
+    resumption: Resumption,
     resuming: Option<BoxFuture<'static, Result<Reply, Failure>>>,
-    /// Resumptions in a row that brought no event.
-    fruitless: u8,
 }
 
 impl Trip {
@@ -173,17 +167,16 @@ impl Trip {
         if let Some(resuming) = self.rare.as_mut().and_then(|rare| rare.resuming.as_mut()) {
             let resumed = ready!(resuming.as_mut().poll(cx));
             self.rare().resuming = None;
-            self.reply = Some(resumed.map_err(|failure| Failure::lost(format!("cannot resume the reply: {failure}")))?);
+            self.reply = Some(resumed?);
         }
         let (Some(reply), Some(route)) = (&mut self.reply, self.lease.route()) else { return Poll::Pending };
         let status = ready!(reply.poll_head(cx))?;
         self.status = Some(status.as_u16());
         if !status.is_success() {
-            let body = ready!(reply.poll_next(cx)).ok().flatten();
+            let error = ready!(reply.poll_error(cx));
             reply.release();
             let failure = route.failure_of(reply);
-            let error = body.and_then(|body| Message::from_bytes(body.data).ok());
-            return Poll::Ready(self.judge(failure, error.filter(|error| error.kind() == Kind::Error)).map(Some));
+            return Poll::Ready(self.judge(failure, error).map(Some));
         }
         if matches!(self.lease.link, Link::OldSse(_)) {
             reply.release();
@@ -191,7 +184,7 @@ impl Trip {
             return Poll::Pending;
         }
         if !self.is_modern && self.lease.revision().is_none() {
-            _ = reply.header(&headers::SESSION_ID).map(|id| route.session_id.set(sensitive(id)));
+            route.adopt_session_id(reply);
         }
         let was_stream = reply.is_stream();
         Poll::Ready(match ready!(reply.poll_next(cx)) {
@@ -224,9 +217,7 @@ impl Trip {
             {
                 return Ok(error);
             }
-            Some(rpc::METHOD_NOT_FOUND | rpc::INVALID_PARAMS | rpc::RESOURCE_NOT_FOUND) if is_answer => {
-                failure.remedy = Remedy::Verify;
-            }
+            Some(code) if is_answer && blames_request(code) => failure.remedy = Remedy::Verify,
             _ => {}
         }
         Err(self.lease.context.explain(failure, error))
@@ -237,17 +228,9 @@ impl Trip {
         let Some(reply) = self.reply.take_if(|reply| reply.is_stream() && !self.is_modern) else { return Err(failure) };
         let session = self.lease.session.clone();
         let rare = self.rare();
-        let before = rare.bookmark.event.clone();
-        reply.mark(&mut rare.bookmark);
-        rare.fruitless = if rare.bookmark.event == before { rare.fruitless.saturating_add(1) } else { 0 };
-        // A server that names a `retry` is making us poll, for as long as the timeout allows.
-        if rare.bookmark.event.is_none() || (rare.bookmark.retry.is_none() && rare.fruitless >= 3) {
-            return Err(failure);
-        }
-        let bookmark = rare.bookmark.clone();
+        let resume = rare.resumption.after(&reply, failure)?;
         rare.resuming = Some(Box::pin(async move {
-            tokio::time::sleep(bookmark.retry.unwrap_or(RESUME_AFTER).max(RESUME_FLOOR)).await;
-            session.route().ok_or(failure)?.open_stream(session.revision(), &bookmark).await
+            resume.open(session.route().ok_or_else(Failure::stopped)?, session.revision()).await
         }));
         Ok(None)
     }
@@ -281,13 +264,6 @@ impl Trip {
     fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
     }
-}
-
-fn sensitive(value: &HeaderValue) -> HeaderValue {
-    // A copy lets go of the connection's read buffer.
-    let mut value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
-    value.set_sensitive(true);
-    value
 }
 
 impl Drop for Trip {
