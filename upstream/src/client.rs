@@ -3,50 +3,25 @@
 use std::{path::PathBuf, sync::Arc};
 
 use config::{Secret, Transport};
-use foldhash::HashMap;
-use http::{HeaderMap, HeaderValue, Uri};
-use mcp::{
-    ClientInfo, Document, Edits, ListKind, LogLevel, Message, Method, Node, Revision, json, mirror::Mirrors, rpc,
-};
-use parking_lot::Mutex;
+use http::{HeaderMap, Uri};
+use mcp::{Document, Edits, ListKind, LogLevel, Message, Method, Node, Revision, json, rpc};
 use tokio::sync::mpsc;
 
 use crate::{
-    Call, Description, Event, Exchange, Failure, FailureKind, Interest, Listing, Notice, Peer, SetupError, Upstream,
-    Watch,
-    context::{Context, User},
-    session::Hello,
+    backend::mcp::{ClientOptions, MirrorCache, result_of},
+    common::{Failure, FailureKind, SetupError},
+    exchange::Exchange,
+    model::{Call, Description, Event, Interest, Listing, Notice, Peer, Watch},
+    upstream::Upstream,
 };
 
 /// How many times a modern server may answer `input_required` to one request.
 const MAX_ROUNDS: usize = 16;
 const MAX_UNREAD_CHANGES: usize = 1024;
 
-/// How a [`Client`] presents itself. The first two are raw JSON objects.
-#[derive(Clone, Debug, Default)]
-pub struct ClientOptions {
-    pub capabilities: Option<String>,
-    pub info: Option<String>,
-    pub log_level: Option<LogLevel>,
-    /// Whether to ask a modern server for list changes, which [`Client::list_changed`] reports.
-    pub listen: bool,
-    pub habits: Habits,
-    /// For a user who judges the server: a greeting that names no revision of ours is kept rather than refused, and
-    /// resource updates that nobody subscribed to are passed on.
-    pub inspects: bool,
-}
-
-/// The ways in which real clients' HTTP requests differ from ours.
-#[derive(Clone, Debug, Default)]
-pub struct Habits {
-    /// The `Accept` of a POST.
-    pub accept: Option<HeaderValue>,
-    /// Sends no `MCP-Protocol-Version`.
-    pub omits_version: bool,
-}
-
 /// Hears what a server says during a request. `()` ignores notifications and refuses questions.
 pub trait Handler {
+    /// Takes a notification that came before the response.
     fn notification(&mut self, _notification: &Message) {}
 
     /// The raw result for a question with raw `params`, in either era; `None` refuses it.
@@ -59,12 +34,11 @@ impl Handler for () {}
 
 /// One connection to any MCP server, opened at first use. A failure's `status` and `reply` hold what the server said.
 pub struct Client {
-    upstream: Arc<Upstream>,
+    upstream: Upstream,
     caller: Arc<str>,
-    log_level: Option<LogLevel>,
+    options: ClientOptions,
     changes: tokio::sync::Mutex<mpsc::Receiver<ListKind>>,
-    /// The `x-mcp-header` arguments of the tools last listed.
-    mirrors: Mutex<HashMap<String, Mirrors>>,
+    mirrors: MirrorCache,
 }
 
 impl Client {
@@ -92,40 +66,37 @@ impl Client {
         // The user is to see each failure as it is.
         server.breaker.failures = u32::MAX;
         server.forward_roots = true;
-        let capabilities = options.capabilities.as_deref().unwrap_or("{}");
-        let hello = Hello::new(ClientInfo { capabilities, info: options.info.as_deref(), log_level: None });
         let (sender, changes) = mpsc::channel(MAX_UNREAD_CHANGES);
         let on_notice = move |notice| {
             if let Notice::Announced { kind, .. } = notice {
                 _ = sender.try_send(kind);
             }
         };
-        let user = (User::Sole { listens: options.listen }, hello);
-        let mut context = Context::new(Arc::new(server), &config::Limits::default(), on_notice, user)?;
-        context.inspects = options.inspects;
-        context.origins.iter().for_each(|origin| _ = origin.habits.set(options.habits.clone()));
-        let upstream = Upstream::with_context(context);
-        let (log_level, mirrors) = (options.log_level, Mutex::default());
-        Ok(Self { upstream, caller: "".into(), log_level, changes: changes.into(), mirrors })
+        let upstream =
+            Upstream::assemble(Arc::new(server), &config::Limits::default(), Some(options.clone()), on_notice)?;
+        Ok(Self { upstream, caller: "".into(), options, changes: changes.into(), mirrors: MirrorCache::default() })
     }
 
     fn peer(&self) -> Peer<'_> {
-        let client = ClientInfo { log_level: self.log_level, ..self.upstream.context.hello.client() };
-        Peer { caller: &self.caller, client }
+        Peer { caller: &self.caller, client: self.options.client_info() }
     }
 
+    /// Sets the least severe level of log messages that later requests ask for.
     pub fn set_log_level(&mut self, level: Option<LogLevel>) {
-        self.log_level = level;
+        self.options.log_level = level;
     }
 
+    /// What the server says of itself.
     pub async fn describe(&self) -> Result<Arc<Description>, Failure> {
         self.upstream.describe().await
     }
 
+    /// Every page of a list. One that the server does not advertise is empty.
     pub async fn list(&self, kind: ListKind) -> Result<Listing, Failure> {
         let listing = self.upstream.list(kind, None).await?;
         if kind == ListKind::Tools {
-            *self.mirrors.lock() = listing.items.iter().filter_map(|tool| mirrors_of(tool.get())).collect();
+            let tools = listing.items.iter().filter_map(|tool| Document::shallow(tool.get()).ok());
+            tools.for_each(|tool| self.mirrors.learn(tool.root()));
         }
         Ok(listing)
     }
@@ -137,12 +108,12 @@ impl Client {
 
     /// Returns once the server has accepted the subscriptions. If it refuses one, the failure has its `reply`.
     pub async fn watch(&self, interest: Interest) -> Result<Watch, Failure> {
-        self.upstream.watch_unchecked(self.peer(), interest).await
+        self.upstream.backend.watch(self.peer(), interest).await
     }
 
     /// The revision that the last handshake agreed on.
     pub fn revision(&self) -> Option<Revision> {
-        self.upstream.health().revision
+        self.upstream.backend.revision()
     }
 
     /// Kills the child or closes the session now. [`Client::close`] then returns once the child is reaped.
@@ -181,13 +152,13 @@ impl Client {
         Err(Failure::invalid(format!("it asked for input {MAX_ROUNDS} times")))
     }
 
-    /// Starts a request, for a user who wants each event, or to cancel it.
+    /// Starts a request, for a user who wants each event, or to cancel it. It takes no permit.
     pub async fn send(&self, method: &str, params: &str) -> Result<Exchange, Failure> {
         let text = format!(r#"{{"jsonrpc":"2.0","id":0,"method":{},"params":{params}}}"#, json::quote(method));
         let request = Message::parse(text).map_err(|malformed| {
             Failure::new(FailureKind::Invalid, "the request is not valid", malformed.to_string()).not_run()
         })?;
-        let headers = self.mirrored(&request).unwrap_or_default();
+        let headers = self.mirrors.params_of(&request).unwrap_or_default();
         let call = Call {
             request: &request,
             edits: Edits::new(),
@@ -197,7 +168,7 @@ impl Client {
             task_id: None,
             still_allowed: &|| true,
         };
-        self.upstream.send_unchecked(call, None).await
+        self.upstream.dispatcher.send(&self.upstream.backend, call, None).await
     }
 
     /// Ends the session or the child.
@@ -217,27 +188,12 @@ impl Client {
                     }
                 }
                 Event::Response(response) => {
-                    let result = self.upstream.context.result_of(method, response);
+                    let result = result_of(method, response, &self.upstream.credentials);
                     return result.map_err(|failure| Failure { status: exchange.status(), ..failure });
                 }
             }
         }
     }
-
-    fn mirrored(&self, request: &Message) -> Option<HeaderMap> {
-        let tool = request.param("name").filter(|_| request.method() == Some(Method::CallTool))?.as_str()?;
-        self.mirrors
-            .lock()
-            .get(&*tool)?
-            .headers(&HeaderMap::new(), request.param("arguments").map(Node::raw), false)
-            .ok()
-    }
-}
-
-fn mirrors_of(tool: &str) -> Option<(String, Mirrors)> {
-    let tool = Document::shallow(tool).ok()?;
-    let mirrors = Mirrors::from_schema(tool.root().get("inputSchema")?.raw()).ok()?;
-    Some((tool.root().text_of("name")?.into_owned(), mirrors))
 }
 
 /// The `params` with which to ask again, if `result` wants input and `handler` gives all of it.
@@ -250,7 +206,8 @@ fn answered(params: &str, result: Node<'_>, handler: &mut impl Handler) -> Optio
         let answer = handler.question(&question.root().text_of("method")?, params)?;
         answers.push(format!("{}:{answer}", json::quote(&entry.name())));
     }
-    let (params, mut edits) = (Document::shallow(params).ok()?, Edits::new());
+    let params = Document::shallow(params).ok()?;
+    let mut edits = Edits::new();
     if !answers.is_empty() {
         edits.set(params.root(), "inputResponses", format!("{{{}}}", answers.join(",")));
     }

@@ -1,57 +1,39 @@
-//! The MCP client: transports, sessions and health of upstream servers, and the seam where faults act.
+//! The gateway's side of its upstream servers: transports, sessions, credentials, health and limits.
 //!
-//! An [`Upstream`] is one of the gateway's servers, and a [`Client`] is the same for a command. This crate builds on
-//! `config` and `mcp`. It never decides access, and never sends again a request that may have run.
+//! An [`Upstream`] is one of the gateway's servers, and a [`Client`] is the same for a command. This crate never
+//! decides access, and never sends again a request that may have run.
 //!
-//! - A `call` is an `exchange`: past the `breaker` and the `gate`, under a `clock` and perhaps a `fault`, `resend` puts
-//!   it on a `session`, which is a child process, a legacy session, or just a modern server's address.
-//! - Bytes travel through `net` or `stdio`, with `credentials` and within a `budget`. A `failure` says whether the call
-//!   may have run, in words that `redact` has cleaned.
-//! - Between calls: `supervise` keeps `health`; `list` and `notice` feed the catalog; `watch` and `mailbox`
-//!   carry what belongs to no call. They share a `context`.
-//! - For commands: `client`, the connection test in `probe`, and the stdio [`bridge`].
+//! A caller's request or subscription takes a [`Permit`]. Only these need none: the handshake, lists, health checks,
+//! answers to a server's questions, notifications, [`Upstream::watch_unsolicited`], and whatever a [`Client`] sends.
+//!
+//! The layers, from the bottom up. Each imports only from those before it.
+//!
+//! 1. `common`: failures, backoff, the memory budget, redaction and shutdown.
+//! 2. `net`: HTTP/1.1 connections and replies. `credentials`: OAuth tokens and callers' own headers, on top of that.
+//! 3. `model`: the calls, events, lists, watches and notices that cross the backend seam.
+//! 4. `guards`: the permit check, health, the breaker, the concurrency limit, deadlines and faults.
+//! 5. `backend`: the seam, and behind it MCP over HTTP and stdio, with its sessions, handshake and resending.
+//! 6. `exchange` takes one call through the guards to the backend, and `upstream` assembles the parts.
+//! 7. For commands: `client`, the connection test in `probe`, and the stdio [`bridge`].
 
-mod backoff;
-mod breaker;
+mod backend;
 pub mod bridge;
-mod budget;
-mod call;
 mod client;
-mod clock;
-mod context;
+mod common;
 mod credentials;
 mod exchange;
-mod failure;
-mod fault;
-mod gate;
-mod health;
-mod list;
-mod mailbox;
+mod guards;
+mod model;
 mod net;
-mod notice;
-mod permit;
 mod probe;
-mod redact;
-mod resend;
-mod session;
-mod stdio;
-mod supervise;
 mod upstream;
-mod watch;
 
-pub use backoff::Backoff;
-pub use budget::buffered_bytes;
-pub use call::{Call, Event, Peer};
-pub use client::{Client, ClientOptions, Habits, Handler};
+pub use backend::mcp::{ClientOptions, HttpQuirks, Process};
+pub use client::{Client, Handler};
+pub use common::{Backoff, Failure, FailureKind, SetupError, buffered_bytes};
 pub use credentials::oauth;
 pub use exchange::Exchange;
-pub use failure::{Failure, FailureKind, SetupError};
-pub use health::{Health, Status};
-pub use list::Listing;
-pub use notice::{Notice, Owner};
-pub use permit::{Permit, Topic};
+pub use guards::{Health, Permit, Status, Topic};
+pub use model::{Call, Description, Event, Interest, Listing, Notice, Owner, Peer, Question, Responder, Watch};
 pub use probe::{Probe, ProbedTool, Stage, Timings, probe};
-pub use session::{Description, Question, Responder};
-pub use stdio::Process;
 pub use upstream::Upstream;
-pub use watch::{Interest, Watch};

@@ -1,18 +1,28 @@
 //! The connection test: connect, shake hands and list the tools, once.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use mcp::{Document, ListKind, Revision};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use crate::{Failure, Upstream, context::Context, session::within};
+use crate::{
+    backend::mcp::StderrTail,
+    common::{Failure, FailureKind, within},
+    credentials::Credentials,
+    net::Origin,
+    upstream::Upstream,
+};
 
-/// For all stages together. The upstream's own time limits hold too.
-const LONGEST: Duration = Duration::from_mins(1);
-/// Then whatever is left is killed.
-const GOODBYE: Duration = Duration::from_secs(3);
+/// The time limit for all stages together. The upstream's own time limits hold too.
+const TIME_LIMIT: Duration = Duration::from_mins(1);
+/// How long the session or child gets to end before it is killed.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A step of the test.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
@@ -27,7 +37,7 @@ pub enum Stage {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Probe {
     pub ok: bool,
-    /// The last that was begun: on failure, the one that failed.
+    /// The last stage that was begun: on failure, the one that failed.
     pub stage: Stage,
     /// `modern` or `legacy`.
     pub era: Option<String>,
@@ -41,7 +51,7 @@ pub struct Probe {
     pub stderr: Vec<String>,
 }
 
-/// A stage that was not begun has none.
+/// How long each stage took. A stage that was not begun has no time.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Timings {
     pub connect_ms: Option<f64>,
@@ -50,6 +60,7 @@ pub struct Timings {
     pub total_ms: f64,
 }
 
+/// A tool that the test found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProbedTool {
     pub name: String,
@@ -64,11 +75,11 @@ pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits) -> Pr
         Ok(upstream) => upstream,
         Err(error) => return Probe { cause: Some(error.to_string()), ..Probe::default() },
     };
-    upstream.standing.mute();
+    upstream.dispatcher.health.is_muted.store(true, Relaxed);
     let mut run = Run { upstream: &upstream, begun: vec![Instant::now()], probe: Probe::default() };
-    let outcome = within(LONGEST, run.stages()).await;
+    let outcome = within(TIME_LIMIT, run.stages()).await;
     let probe = run.conclude(outcome);
-    if !probe.ok || timeout(GOODBYE, upstream.shutdown()).await.is_err() {
+    if !probe.ok || timeout(SHUTDOWN_TIMEOUT, upstream.shutdown()).await.is_err() {
         upstream.abort();
         upstream.shutdown().await;
     }
@@ -76,7 +87,7 @@ pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits) -> Pr
 }
 
 struct Run<'a> {
-    upstream: &'a Arc<Upstream>,
+    upstream: &'a Upstream,
     /// When each stage so far began.
     begun: Vec<Instant>,
     probe: Probe,
@@ -84,62 +95,67 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn stages(&mut self) -> Result<(), Failure> {
-        let context = &self.upstream.context;
-        if !context.is_stdio() {
-            futures_util::future::select_ok(context.origins.iter().map(|origin| Box::pin(origin.reach()))).await?;
+        let Upstream { backend, credentials, .. } = self.upstream;
+        if !backend.origins().is_empty() {
+            Origin::reach_any(backend.origins()).await?;
             self.begun.push(Instant::now());
         }
-        if context.config.is_personal() {
+        if self.upstream.config().is_personal() {
             let advice = "each caller has a credential of its own, so go on with `toolweir tools list` and a key";
-            return Err(Failure::new(crate::FailureKind::Unauthorized, advice, ""));
+            return Err(Failure::new(FailureKind::Unauthorized, advice, ""));
         }
         let description = self.upstream.describe().await?;
         self.note_start_of_child();
         self.begun.push(Instant::now());
         self.probe.protocol = Some(description.revision);
         self.probe.era = Some(if description.revision.is_modern() { "modern" } else { "legacy" }.into());
-        self.probe.server = description.server_info.as_deref().and_then(|info| server_of(context, info));
+        self.probe.server = description.server_info.as_deref().and_then(|info| server_of(credentials, info));
         let listing = self.upstream.list(ListKind::Tools, None).await?;
-        self.probe.tools = listing.items.iter().filter_map(|tool| tool_of(context, tool.get())).collect();
+        self.probe.tools = listing.items.iter().filter_map(|tool| tool_of(credentials, tool.get())).collect();
         Ok(())
+    }
+
+    fn last_child(&self) -> Option<StderrTail> {
+        self.upstream.backend.sessions()?.connector.last_child.lock().clone()
     }
 
     /// A child is started by the handshake.
     fn note_start_of_child(&mut self) {
         if self.begun.len() == 1 {
-            self.begun.extend(self.upstream.context.last_child.lock().as_ref().map(|child| child.started));
+            self.begun.extend(self.last_child().map(|child| child.started));
         }
     }
 
     fn conclude(mut self, outcome: Result<(), Failure>) -> Probe {
         self.note_start_of_child();
         let stage = [Stage::Connect, Stage::Initialize, Stage::Tools][self.begun.len() - 1];
-        let (context, start, end) = (&self.upstream.context, self.begun[0], Instant::now());
+        let end = Instant::now();
         self.begun.push(end);
         let ms = |from: Instant, to: Instant| (to - from).as_micros() as f64 / 1000.0;
         let [connect_ms, initialize_ms, tools_ms] =
             [0, 1, 2].map(|stage| Some(ms(*self.begun.get(stage)?, *self.begun.get(stage + 1)?)));
-        let timings = Timings { connect_ms, initialize_ms, tools_ms, total_ms: ms(start, end) };
+        let timings = Timings { connect_ms, initialize_ms, tools_ms, total_ms: ms(self.begun[0], end) };
         let Err(failure) = outcome else { return Probe { ok: true, stage, timings, ..self.probe } };
-        let stderr = context.last_child.lock().as_ref().map(|child| child.lines(context)).unwrap_or_default();
+        let stderr = self.last_child().map(|child| child.lines()).unwrap_or_default();
         // A failed handshake is worded for calls, to which it means an upstream that cannot be reached.
-        let is_outage = failure.kind == crate::FailureKind::Unreachable && stage > Stage::Connect;
+        let is_outage = failure.kind == FailureKind::Unreachable && stage > Stage::Connect;
         let cause = if is_outage && !failure.cause.is_empty() { failure.cause } else { failure.to_string() };
         Probe { stage, timings, cause: Some(cause), stderr, ..self.probe }
     }
 }
 
-fn server_of(context: &Context, info: &str) -> Option<String> {
+fn server_of(credentials: &Credentials, info: &str) -> Option<String> {
     let info = Document::shallow(info).ok()?;
-    let (name, version) = (info.root().text_of("name")?, info.root().text_of("version").unwrap_or_default());
-    Some(context.clean(&format!("{name} {version}")))
+    let name = info.root().text_of("name")?;
+    let version = info.root().text_of("version").unwrap_or_default();
+    Some(credentials.clean(format!("{name} {version}").as_bytes()))
 }
 
-fn tool_of(context: &Context, tool: &str) -> Option<ProbedTool> {
+fn tool_of(credentials: &Credentials, tool: &str) -> Option<ProbedTool> {
     let tool: serde_json::Value = serde_json::from_str(tool).ok()?;
     Some(ProbedTool {
-        name: context.clean(tool["name"].as_str()?),
-        description: context.clean(tool["description"].as_str().unwrap_or_default()),
+        name: credentials.clean(tool["name"].as_str()?.as_bytes()),
+        description: credentials.clean(tool["description"].as_str().unwrap_or_default().as_bytes()),
         read_only: tool["annotations"]["readOnlyHint"] == true,
     })
 }

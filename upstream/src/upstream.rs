@@ -1,86 +1,40 @@
-//! One configured server.
+//! One configured server, as the gateway uses it.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use config::Isolation;
-use mcp::{ClientInfo, Message, Method};
-use tokio::time::Instant;
+use config::CallerSecrets;
+use mcp::{ListKind, Message};
+use policy::Effect;
+use tokio::time::{Instant, sleep};
 
 use crate::{
-    Description, Failure, Health, Notice, Peer, SetupError, Status,
-    breaker::Breaker,
-    context::{Context, User},
-    gate::Gate,
-    health::Condition,
-    session::{Hello, Lease, Slot, Table},
+    backend::{
+        Backend,
+        mcp::{ClientOptions, SessionPool},
+    },
+    common::{Failure, SetupError, Shutdown},
+    credentials::{Accounts, Credentials, oauth},
+    exchange::{Dispatcher, Exchange},
+    guards::{ConcurrencyLimit, Health, HealthMonitor, Permit, Status, Topic, fault},
+    model::{Call, Description, Interest, Listing, Notice, NoticeSink, Owner, Peer, Watch},
 };
 
+/// How long the breaker remembers a failure after its cooldown.
+const BREAKER_MEMORY: Duration = Duration::from_mins(5);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
+
+/// One of the gateway's servers. It is aborted once it and its exchanges have all been dropped.
 pub struct Upstream {
-    pub(crate) context: Arc<Context>,
-    /// Our own connection. It serves discovery, and every caller who needs none to itself.
-    pub(crate) own: Arc<Slot>,
-    pub(crate) table: Table,
-    pub(crate) standing: Arc<Standing>,
-    pub(crate) gate: Gate,
-    /// Calls that a fault keeps waiting, outside the gate.
-    pub(crate) unmetered: AtomicUsize,
-    pub(crate) supervised: AtomicBool,
-}
-
-/// What the latest handshakes and calls have shown.
-pub(crate) struct Standing {
-    context: Arc<Context>,
-    pub condition: Condition,
-    pub breaker: Breaker,
-    sharing: AtomicU8,
-    is_muted: AtomicBool,
-}
-
-/// Who needs a session to itself.
-mod sharing {
-    pub const UNKNOWN: u8 = 0;
-    pub const NOBODY: u8 = 1;
-    pub const CALLER: u8 = 2;
-    pub const CALLER_AND_CAPABILITIES: u8 = 3;
-}
-
-impl Standing {
-    fn connected(&self, session: &Lease) {
-        let sharing = match (self.context.isolates_callers() && session.is_stateful(), session.is_modern()) {
-            (false, _) => sharing::NOBODY,
-            (true, true) => sharing::CALLER,
-            (true, false) => sharing::CALLER_AND_CAPABILITIES,
-        };
-        self.sharing.store(sharing, Relaxed);
-    }
-
-    /// Keeps its status out of the log, where a test's would pass for that of the upstream in service.
-    pub fn mute(&self) {
-        self.is_muted.store(true, Relaxed);
-    }
-
-    /// Returns whether the status has changed, which has then been announced.
-    pub fn set(&self, outage: Option<Failure>) -> bool {
-        let cause = outage.as_ref().map(ToString::to_string);
-        let Some(status) = self.condition.set(outage) else { return false };
-        let upstream = &*self.context.name;
-        match cause {
-            _ if self.is_muted.load(Relaxed) => {}
-            Some(cause) => tracing::warn!(upstream, status = status.as_str(), cause, "an upstream is down"),
-            None => tracing::info!(upstream, "an upstream is ready"),
-        }
-        if status == Status::Ready {
-            self.breaker.forget_before(Instant::now());
-        }
-        self.context.notify(Notice::Stale { owner: None });
-        true
-    }
+    pub(crate) dispatcher: Arc<Dispatcher>,
+    pub(crate) backend: Backend,
+    pub(crate) credentials: Arc<Credentials>,
+    on_notice: NoticeSink,
 }
 
 impl Upstream {
@@ -88,200 +42,211 @@ impl Upstream {
     ///
     /// `on_notice` is called synchronously, from any thread. It may call [`Self::owner_of`], [`Self::status`],
     /// [`Self::health`] and [`Self::credential_failure`], and none of those four calls it. Any other method may, and
-    /// so may dropping an [`Exchange`](crate::Exchange), a [`Watch`](crate::Watch) or a question.
+    /// so may dropping an [`Exchange`], a [`Watch`] or a question.
     pub fn new(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, SetupError> {
-        // Some servers list a tool only to clients that could answer its questions.
-        let capabilities = match (config.isolation, config.forward_roots) {
-            (Isolation::Shared, _) => "{}",
-            (Isolation::Caller, false) => r#"{"sampling":{},"elicitation":{"form":{},"url":{}}}"#,
-            (Isolation::Caller, true) => r#"{"sampling":{},"elicitation":{"form":{},"url":{}},"roots":{}}"#,
-        };
-        let hello = Hello::new(ClientInfo { capabilities, ..ClientInfo::default() });
-        Ok(Self::with_context(Context::new(config, limits, on_notice, (User::Gateway, hello))?))
+        Self::assemble(config, limits, None, on_notice).map(Arc::new)
     }
 
-    pub(crate) fn with_context(context: Context) -> Arc<Self> {
-        let (config, context) = (context.config.clone(), Arc::new(context));
-        let (condition, breaker) = (Condition::new(), Breaker::new(config.breaker));
-        let sharing =
-            if context.credentials.is_personal() { sharing::CALLER_AND_CAPABILITIES } else { sharing::UNKNOWN };
-        Arc::new(Self {
-            own: Slot::new(None, context.hello.clone()),
-            table: Table::default(),
-            standing: Arc::new(Standing {
-                context: context.clone(),
-                condition,
-                breaker,
-                sharing: sharing.into(),
-                is_muted: false.into(),
-            }),
-            gate: Gate::new(config.max_concurrent, config.max_queued),
-            unmetered: 0.into(),
-            supervised: false.into(),
-            context,
+    /// With `client`, the upstream serves that one client in place of the gateway's callers.
+    pub(crate) fn assemble(
+        config: Arc<config::Upstream>,
+        limits: &config::Limits,
+        client: Option<ClientOptions>,
+        on_notice: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<Self, SetupError> {
+        let has_stopped = AtomicBool::new(false);
+        let on_notice: NoticeSink = Arc::new(move |notice| {
+            if !has_stopped.fetch_or(notice == Notice::Stopped, Relaxed) {
+                on_notice(notice);
+            }
+        });
+        let credentials = Arc::new(Credentials::new(&config));
+        let health = Arc::new(HealthMonitor::new(&config, on_notice.clone()));
+        let shutdown = Arc::new(Shutdown::new());
+        let backend = Backend::new(&config, limits, client, &credentials, &health, &shutdown, &on_notice)?;
+        let limit = ConcurrencyLimit::new(config.max_concurrent, config.max_queued);
+        Ok(Self {
+            dispatcher: Arc::new(Dispatcher { config, limit, health, shutdown }),
+            backend,
+            credentials,
+            on_notice,
         })
     }
 
+    /// The settings that it was made from.
     pub fn config(&self) -> &Arc<config::Upstream> {
-        &self.context.config
+        &self.dispatcher.config
     }
 
+    /// Sends a caller's request, under the name that `permit` allows.
+    ///
+    /// Waits for a place, a session and a connection, but not for any answer. The request leaves at the latest when the
+    /// exchange is first polled. A request that the [`Permit`] does not cover fails as not permitted.
+    pub async fn send(self: &Arc<Self>, permit: &Permit<'_>, mut call: Call<'_>) -> Result<Exchange, Failure> {
+        permit.check_parties(call.peer.caller, &self.config().name)?;
+        let name = permit.bind(call.request, call.task_id, &mut call.edits)?;
+        self.dispatcher.send(&self.backend, call, name).await
+    }
+
+    /// Subscribes to resources and tasks, and returns once the upstream has accepted. If it refuses one, the failure
+    /// has its `reply`. A topic that its [`Permit`] does not cover fails as not permitted.
+    pub async fn watch(self: &Arc<Self>, peer: Peer<'_>, topics: &[Topic]) -> Result<Watch, Failure> {
+        let mut interest = Interest::default();
+        for topic in topics {
+            topic.check(peer.caller, &self.config().name)?;
+            match &topic.task_id {
+                Some(id) => interest.task_ids.push(id.clone()),
+                None => interest.uris.push(topic.permit.action().name.into()),
+            }
+        }
+        self.backend.watch(peer, interest).await
+    }
+
+    /// Hears the logs, questions and task messages of the caller's own session, whenever it has one. Starts none.
+    pub async fn watch_unsolicited(self: &Arc<Self>, peer: Peer<'_>) -> Watch {
+        let watch = self.backend.watch(peer, Interest { unsolicited: true, ..Interest::default() }).await;
+        watch.unwrap_or_else(|_| Watch::new(self.dispatcher.shutdown.stopping.clone()))
+    }
+
+    /// Acts a fault out for a request that has no exchange and an empty result, such as a subscription.
+    pub async fn suffer(&self, effect: Effect, peer: Peer<'_>) -> Result<(), Failure> {
+        if effect == Effect::ForgetSession {
+            self.backend.forget_session(peer);
+        }
+        fault::act_out(&effect, self.config().timeout).await
+    }
+
+    /// What the server says of itself on the gateway's own connection, which is opened if need be.
     pub async fn describe(&self) -> Result<Arc<Description>, Failure> {
-        self.own_session().await?.description().cloned().ok_or_else(Failure::stopped)
+        self.backend.describe().await
+    }
+
+    /// Opens the peer's own session, and returns what the server says of itself there.
+    pub async fn open_for(&self, peer: Peer<'_>) -> Result<(Owner, Arc<Description>), Failure> {
+        self.backend.describe_for(peer).await
+    }
+
+    /// Every page of a list, from the gateway's own connection or from `owner`'s.
+    pub async fn list(&self, kind: ListKind, owner: Option<&Owner>) -> Result<Listing, Failure> {
+        let listing = self.backend.list(kind, owner).await;
+        if listing.is_err() && owner.is_none() {
+            self.dispatcher.health.request_check();
+        }
+        listing
     }
 
     /// Passes a notification to the caller's own legacy session, if it has one.
     pub async fn notify(&self, peer: Peer<'_>, notification: &Message) {
-        if notification.method() == Some(Method::RootsChanged) && !self.config().forward_roots {
-            return;
-        }
-        if let Some(session) = self.private_session(peer).filter(|session| !session.is_modern()) {
-            _ = session.post(notification.text().to_owned()).await;
+        if let Some(sessions) = self.backend.sessions() {
+            sessions.notify(peer, notification).await;
         }
     }
 
     /// The session that would serve this peer, if it has one of its own.
-    pub fn owner_of(&self, peer: Peer<'_>) -> Option<crate::Owner> {
-        self.table.session(self.key(peer)?)?.owner.clone()
+    pub fn owner_of(&self, peer: Peer<'_>) -> Option<Owner> {
+        self.backend.sessions()?.private_session(peer)?.owner.clone()
+    }
+
+    /// Says whose secrets a caller uses at a personal upstream. Until then, it has none.
+    pub fn introduce(&self, caller: &Arc<str>, key: &Option<Arc<str>>, actor: &Option<Arc<str>>) {
+        if self.credentials.accounts().is_some_and(|accounts| accounts.introduce(caller, key, actor)) {
+            self.credential_changed(caller.clone());
+        }
+    }
+
+    /// Gives a personal upstream its callers' secrets. Ends the sessions of those whose secret changed, and no others.
+    pub fn set_caller_secrets(&self, secrets: &CallerSecrets) {
+        let changed = self.credentials.accounts().into_iter().flat_map(|accounts| accounts.set_secrets(secrets));
+        changed.for_each(|caller| self.credential_changed(caller));
+    }
+
+    /// Why a caller that was introduced to a personal upstream has no credential there.
+    pub fn credential_failure(&self, caller: &str) -> Option<Failure> {
+        self.credentials.accounts()?.get(caller)?.headers().err()
+    }
+
+    /// Has its sign-in, if it takes one, refreshed in turn with other replicas.
+    pub fn join(&self, fleet: Arc<dyn oauth::Fleet>) {
+        self.credentials.token_source().inspect(|source| _ = source.fleet.set(fleet));
     }
 
     /// The status alone, which is cheaper than [`Self::health`].
     pub fn status(&self) -> Status {
-        self.standing.condition.status()
+        self.dispatcher.health.status()
     }
 
+    /// The status with its cause, and the load.
     pub fn health(&self) -> Health {
-        let state = self.standing.condition.state();
-        Health {
-            status: state.status,
-            since: state.since,
-            cause: state
-                .outage
-                .map(|outage| if outage.cause.is_empty() { outage.summary.into() } else { outage.cause }),
-            revision: self.context.verdict.revision(),
-            calls: self.gate.inside() + self.unmetered.load(Relaxed),
-            queued: self.gate.queued(),
-            sessions: self.table.sessions().len(),
-        }
+        let Dispatcher { limit, health, .. } = &*self.dispatcher;
+        let sessions = self.backend.sessions().map_or(0, SessionPool::callers_sessions);
+        let revision = self.backend.revision();
+        Health { revision, calls: limit.in_flight(), queued: limit.queued(), sessions, ..health.report() }
+    }
+
+    /// Keeps the upstream connected and checked, and expires what is idle. Runs until shutdown.
+    pub async fn supervise(self: Arc<Self>) {
+        let Dispatcher { health, shutdown, .. } = &*self.dispatcher;
+        health.is_supervised.store(true, Relaxed);
+        let duties = async { tokio::join!(self.backend.supervise(), self.expire(), self.follow_logins()) };
+        shutdown.stopping.run_until_cancelled(duties).await;
+        health.is_supervised.store(false, Relaxed);
     }
 
     /// Ends supervision and watches, lets the exchanges in flight finish, then ends sessions, children and notices.
     /// The runtimes that made calls must still be running.
     pub async fn shutdown(&self) {
-        let context = &self.context;
-        context.stopping.cancel();
-        while self.gate.inside() + self.gate.queued() + self.unmetered.load(Relaxed) > 0
-            && !context.aborted.is_cancelled()
-        {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+        let Dispatcher { limit, shutdown, .. } = &*self.dispatcher;
+        shutdown.stopping.cancel();
+        while limit.in_flight() + limit.queued() > 0 && !shutdown.aborted.is_cancelled() {
+            sleep(Duration::from_millis(10)).await;
         }
-        context.drained.cancel();
-        self.table.sessions().into_iter().chain(self.own.session()).for_each(|session| session.retire());
-        context.tasks.close();
-        context.tasks.wait().await;
-        context.notify(Notice::Stopped);
+        shutdown.drained.cancel();
+        self.backend.sessions().inspect(|sessions| sessions.retire_all());
+        shutdown.tasks.close();
+        shutdown.tasks.wait().await;
+        (self.on_notice)(Notice::Stopped);
     }
 
     /// Kills children and closes sessions now, and fails exchanges within a second. A `shutdown` that is under way, or
     /// that follows, returns once the children are reaped.
     pub fn abort(&self) {
-        self.context.aborted.cancel();
+        self.dispatcher.shutdown.aborted.cancel();
     }
 
-    /// Refuses at once while the upstream is known to be down, and has the supervisor look again.
-    pub(crate) fn check_up(&self) -> Result<(), Failure> {
-        match self.standing.condition.outage() {
-            Some(outage) if self.supervised.load(Relaxed) => {
-                self.context.doubt.notify_one();
-                Err(outage)
+    fn credential_changed(&self, caller: Arc<str>) {
+        self.backend.sessions().inspect(|sessions| sessions.retire_those_of(&caller));
+        (self.on_notice)(Notice::CredentialChanged(caller));
+    }
+
+    /// Forgets old failures and unused accounts.
+    async fn expire(&self) {
+        loop {
+            sleep(EXPIRY_INTERVAL).await;
+            if let Some(cutoff) = Instant::now().checked_sub(self.config().breaker.cooldown + BREAKER_MEMORY) {
+                self.dispatcher.health.breaker.forget_before(cutoff);
             }
-            _ => Ok(()),
+            let forgotten = self.credentials.accounts().into_iter().flat_map(Accounts::forget_unused);
+            forgotten.for_each(|caller| (self.on_notice)(Notice::CredentialChanged(caller)));
         }
     }
 
-    pub(crate) async fn own_session(&self) -> Result<Lease, Failure> {
-        self.check_up()?;
-        self.connect().await
-    }
-
-    /// Whether our own connection opens decides the upstream's status.
-    pub(crate) async fn connect(&self) -> Result<Lease, Failure> {
-        let standing = self.standing.clone();
-        let report = move |outcome: Result<&Lease, &Failure>| {
-            outcome.iter().for_each(|session| standing.connected(session));
-            if !standing.set(outcome.err().cloned()) && outcome.is_ok() {
-                standing.context.notify(Notice::Stale { owner: None });
-            }
+    /// A new sign-in may be another user's, so it takes new sessions.
+    async fn follow_logins(&self) {
+        let Some(source) = self.credentials.token_source() else { return };
+        let start_over = || {
+            self.backend.sessions().inspect(|sessions| sessions.retire_all());
+            self.dispatcher.health.request_check();
         };
-        self.own.open(&self.context, report).await
-    }
-
-    fn key<'a>(&self, peer: Peer<'a>) -> Option<(&'a Arc<str>, Option<&'a str>)> {
-        match self.standing.sharing.load(Relaxed) {
-            sharing::CALLER => Some((peer.caller, None)),
-            sharing::CALLER_AND_CAPABILITIES => Some((peer.caller, Some(peer.client.capabilities))),
-            _ => None,
-        }
-    }
-
-    /// The open session that only this peer uses.
-    pub(crate) fn private_session(&self, peer: Peer<'_>) -> Option<Lease> {
-        match self.context.user {
-            User::Gateway => self.table.lease(self.key(peer)?),
-            User::Sole { .. } => self.own.lease(),
-        }
-    }
-
-    /// The session for this peer's calls, if it is open and worth trying.
-    pub(crate) fn open_session(&self, peer: Peer<'_>) -> Option<Lease> {
-        let is_up = || self.standing.condition.outage().is_none();
-        match self.key(peer) {
-            // A caller's child does not depend on ours.
-            Some(key) => self.table.lease(key).filter(|_| self.context.is_stdio() || is_up()),
-            None => self.own.lease().filter(|own| self.may_share(own) && is_up()),
-        }
-    }
-
-    fn may_share(&self, own: &Lease) -> bool {
-        !(own.is_stateful() && self.context.isolates_callers())
-    }
-
-    pub(crate) async fn session_for(&self, peer: Peer<'_>) -> Result<Lease, Failure> {
-        if let Some(session) = self.open_session(peer) {
-            return Ok(session);
-        }
-        self.check_up()?;
-        let key = match self.key(peer) {
-            Some(key) => key,
-            None => match self.connect().await? {
-                own if self.may_share(&own) => return Ok(own),
-                own => (peer.caller, (!own.is_modern()).then_some(peer.client.capabilities)),
-            },
-        };
-        let slot = self.table.slot(key, || Hello::new(peer.client), self.config().max_sessions)?;
-        let context = self.context.clone();
-        let report = move |outcome: Result<&Lease, &Failure>| {
-            if let Err(failure) = outcome {
-                tracing::warn!(upstream = &*context.name, cause = %failure, "a caller's session did not open");
-                context.doubt.notify_one();
-            }
-        };
-        slot.open(&self.context, report).await
-    }
-}
-
-impl Drop for Upstream {
-    fn drop(&mut self) {
-        self.abort();
+        source.follow(start_over).await;
     }
 }
 
 impl std::fmt::Debug for Upstream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Upstream").field("name", &self.context.name).finish_non_exhaustive()
+        f.debug_struct("Upstream").field("name", &self.config().name).finish_non_exhaustive()
     }
 }

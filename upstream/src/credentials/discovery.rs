@@ -6,8 +6,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::web::{OAuthError, Web, without_query};
 
+/// The path of a protected resource's metadata (RFC 9728).
 pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 
+/// What an authorization server publishes about itself.
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub struct IssuerMetadata {
@@ -54,6 +56,7 @@ pub(super) struct Target {
 }
 
 impl Web {
+    /// Fetches an authorization server's metadata.
     pub async fn issuer(&self, issuer: &str) -> Result<IssuerMetadata, OAuthError> {
         let (origin, path) = split(&self.permit(issuer)?);
         let mut urls = vec![

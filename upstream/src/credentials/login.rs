@@ -87,8 +87,18 @@ impl SignIn {
         }
         let scopes = target.scopes.into_iter().map(Scope::new);
         let (url, state) = request.add_scopes(scopes).add_extra_param("resource", &endpoint.resource).url();
-        let (url, state, oauth, servers) = (url.into(), state.into_secret(), oauth.clone(), servers(&http.urls));
-        Ok(Self { url, redirect_uri, oauth, servers, web, issuer, endpoint, listener, state, verifier })
+        Ok(Self {
+            url: url.into(),
+            redirect_uri,
+            oauth: oauth.clone(),
+            servers: servers(&http.urls),
+            web,
+            issuer,
+            endpoint,
+            listener,
+            state: state.into_secret(),
+            verifier,
+        })
     }
 
     /// Waits for the browser to come back, and saves the tokens. Returns whether they can be refreshed.
@@ -105,8 +115,8 @@ impl SignIn {
         };
         let grant = Grant::Code { code, verifier: &self.verifier, redirect_uri: &self.redirect_uri };
         let tokens = self.endpoint.request(&self.web, grant).await?;
-        let (TokenEndpoint { url, resource, client_id, client_secret, secret_in_body }, oauth) =
-            (self.endpoint, self.oauth);
+        let TokenEndpoint { url, resource, client_id, client_secret, secret_in_body } = self.endpoint;
+        let oauth = self.oauth;
         let login = Login {
             id: random().into_secret(),
             servers: self.servers,

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use config::Transport;
 use http::{HeaderMap, header::AUTHORIZATION};
 
-pub(crate) use self::tokens::Token;
-use self::{
-    accounts::{Account, Accounts},
-    tokens::TokenSource,
+pub(crate) use self::accounts::Accounts;
+use self::{accounts::Account, tokens::TokenSource};
+use crate::{
+    common::{Failure, Redactor, hide, masker},
+    net::Token,
 };
-use crate::{Failure, Upstream, redact::hide};
 
 /// The client's side of OAuth.
 pub mod oauth {
@@ -29,18 +29,21 @@ pub mod oauth {
     };
 }
 
-/// An upstream's.
-pub(crate) enum Credentials {
-    /// With the upstream's name.
-    Absent(Arc<str>),
-    Fixed,
-    OAuth(Arc<TokenSource>),
-    Personal(Accounts),
+/// All that authenticates the gateway or its callers to one upstream.
+pub(crate) struct Credentials {
+    /// What every session presents, unless callers have `accounts`.
+    shared: Credential,
+    accounts: Option<Accounts>,
+    /// Hides the secrets that the configuration holds.
+    redactor: Redactor,
 }
 
-/// A session's.
+/// What one session presents.
+#[derive(Clone)]
 pub(crate) enum Credential {
+    /// Nothing. It has the upstream's name, for the advice that follows a 401.
     Absent(Arc<str>),
+    /// Only the configured headers, or a child's environment.
     Fixed,
     OAuth(Arc<TokenSource>),
     Personal(Arc<Account>),
@@ -48,36 +51,38 @@ pub(crate) enum Credential {
 
 impl Credentials {
     pub fn new(upstream: &config::Upstream) -> Self {
-        let Transport::Http(http) = &upstream.transport else { return Self::Fixed };
-        match &http.oauth {
-            Some(oauth) => Self::OAuth(TokenSource::new(&upstream.name, http, oauth)),
-            None if upstream.is_personal() => Self::Personal(Accounts::new(http.caller_headers.clone())),
-            None if http.headers.is_empty() => Self::Absent(upstream.name.clone()),
-            None => Self::Fixed,
-        }
+        let http = if let Transport::Http(http) = &upstream.transport { Some(http) } else { None };
+        let shared = match http.map(|http| (http, &http.oauth)) {
+            Some((http, Some(oauth))) => Credential::OAuth(TokenSource::new(&upstream.name, http, oauth)),
+            Some((http, None)) if http.headers.is_empty() => Credential::Absent(upstream.name.clone()),
+            _ => Credential::Fixed,
+        };
+        let accounts = http.filter(|_| upstream.is_personal()).map(|http| Accounts::new(http.caller_headers.clone()));
+        Self { shared, accounts, redactor: Redactor::new(&upstream.transport, &upstream.sourced) }
     }
 
-    pub fn is_personal(&self) -> bool {
-        matches!(self, Self::Personal(_))
+    pub fn accounts(&self) -> Option<&Accounts> {
+        self.accounts.as_ref()
     }
 
-    /// For a session of this caller, or with `None` for our own.
+    pub fn token_source(&self) -> Option<&TokenSource> {
+        if let Credential::OAuth(source) = &self.shared { Some(source) } else { None }
+    }
+
+    /// The credential for a session of `caller`, or with `None` for the gateway's own.
     pub fn of(&self, caller: Option<&str>) -> Result<Credential, Failure> {
-        Ok(match self {
-            Self::Absent(name) => Credential::Absent(name.clone()),
-            Self::Fixed => Credential::Fixed,
-            Self::OAuth(source) => Credential::OAuth(source.clone()),
-            Self::Personal(accounts) => Credential::Personal(accounts.usable(caller)?),
-        })
+        self.accounts().map_or_else(|| Ok(self.shared.clone()), |it| it.usable(caller).map(Credential::Personal))
     }
 
-    /// Takes these credentials out of what an upstream has said.
-    pub fn hide(&self, text: &str) -> String {
-        match self {
-            Self::Absent(_) | Self::Fixed => text.into(),
-            Self::OAuth(source) => hide(text, source.recent().iter().map(String::as_str)),
-            Self::Personal(accounts) => hide(text, accounts.secrets().values().map(|secret| secret.expose().trim())),
-        }
+    /// The upstream's words as one short line, without any credential that it was given.
+    pub fn clean(&self, text: &[u8]) -> String {
+        let text = String::from_utf8_lossy(text);
+        let text = match (self.accounts(), self.token_source()) {
+            (Some(accounts), _) => accounts.hide(&text).into(),
+            (_, Some(source)) => hide(&text, &masker(source.recent().iter().map(String::as_str))).into(),
+            _ => text,
+        };
+        self.redactor.clean(text.as_bytes())
     }
 }
 
@@ -111,26 +116,5 @@ impl Credential {
             }
             _ => failure,
         }
-    }
-}
-
-impl Upstream {
-    /// Has its sign-in, if it takes one, refreshed in turn with other replicas.
-    pub fn join(&self, fleet: Arc<dyn oauth::Fleet>) {
-        if let Credentials::OAuth(source) = &self.context.credentials {
-            source.fleet.get_or_init(|| fleet);
-        }
-    }
-
-    /// Runs for as long as supervision. A new sign-in may be another user's, so it takes new sessions.
-    pub(crate) async fn follow_logins(&self) {
-        let Credentials::OAuth(source) = &self.context.credentials else { return };
-        source
-            .follow(|| {
-                self.table.sessions().into_iter().chain(self.own.session()).for_each(|session| session.retire());
-                self.own.forget_failure();
-                self.context.doubt.notify_one();
-            })
-            .await;
     }
 }

@@ -13,7 +13,7 @@ use oauth2::{
 use serde_json::{Value, json};
 
 use super::web::{OAuthError, Response, Web, unexpected};
-use crate::redact::hide;
+use crate::common::{hide, masker};
 
 /// A token endpoint, and who we are to it.
 #[derive(Clone)]
@@ -69,7 +69,7 @@ impl TokenEndpoint {
             Grant::ClientCredentials { scope } => {
                 let scopes = scope.split_whitespace().map(|scope| Scope::new(scope.into())).collect::<Vec<_>>();
                 let request = client.exchange_client_credentials().add_scopes(scopes);
-                request.add_extra_param("resource", &self.resource).request_async(&Carrier { web, secrets }).await
+                request.add_extra_param("resource", &self.resource).request_async(&HttpAdapter { web, secrets }).await
             }
             Grant::Code { code, verifier, redirect_uri } => {
                 secrets.extend([code, verifier.secret()]);
@@ -78,13 +78,13 @@ impl TokenEndpoint {
                 let request = client
                     .exchange_code(AuthorizationCode::new(code.into()))
                     .set_pkce_verifier(PkceCodeVerifier::new(verifier.secret().clone()));
-                request.add_extra_param("resource", &self.resource).request_async(&Carrier { web, secrets }).await
+                request.add_extra_param("resource", &self.resource).request_async(&HttpAdapter { web, secrets }).await
             }
             Grant::Refresh(token) => {
                 secrets.push(token);
                 let token = RefreshToken::new(token.into());
                 let request = client.exchange_refresh_token(&token);
-                request.add_extra_param("resource", &self.resource).request_async(&Carrier { web, secrets }).await
+                request.add_extra_param("resource", &self.resource).request_async(&HttpAdapter { web, secrets }).await
             }
         };
         let answer = answer.map_err(|error| match error {
@@ -105,13 +105,13 @@ impl TokenEndpoint {
 }
 
 /// Carries one request. It reports refusals itself, since the crate's errors lose the HTTP status.
-struct Carrier<'a> {
+struct HttpAdapter<'a> {
     web: &'a Web,
     /// What the request holds, and an issuer may quote.
     secrets: Vec<&'a str>,
 }
 
-impl<'c> AsyncHttpClient<'c> for Carrier<'_> {
+impl<'c> AsyncHttpClient<'c> for HttpAdapter<'_> {
     type Error = OAuthError;
     type Future = BoxFuture<'c, Result<HttpResponse, OAuthError>>;
 
@@ -125,17 +125,17 @@ impl<'c> AsyncHttpClient<'c> for Carrier<'_> {
             let url = head.uri.to_string();
             let Response { status, json, .. } = self.web.send(head.method, &url, head.headers, body.into()).await?;
             if status.is_success() && text(&json, "access_token").is_some() {
-                return Ok(HttpResponse::new(by_the_book(&json).to_string().into()));
+                return Ok(HttpResponse::new(normalized(&json).to_string().into()));
             }
             let said = ["error", "error_description"].into_iter().filter_map(|name| text(&json, name));
             let said: String = said.flat_map(|it| [": ", it]).collect();
-            Err(unexpected(&url, status, &hide(&said, self.secrets.iter().copied().chain(basic.as_deref()))))
+            Err(unexpected(&url, status, &hide(&said, &masker(self.secrets.iter().copied().chain(basic.as_deref())))))
         })
     }
 }
 
 /// Some issuers leave out `token_type`, or write `expires_in` as text or with a fraction.
-fn by_the_book(answer: &Value) -> Value {
+fn normalized(answer: &Value) -> Value {
     let seconds = answer["expires_in"].as_f64().or_else(|| text(answer, "expires_in")?.parse().ok());
     json!({
         "access_token": answer["access_token"],

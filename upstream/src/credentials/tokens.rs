@@ -2,17 +2,14 @@
 
 use std::{
     collections::VecDeque,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
 use arc_swap::ArcSwapOption;
 use config::{Flow, Login, Tokens, UpstreamOAuth};
 use futures_util::future::BoxFuture;
-use http::{HeaderValue, Uri};
+use http::Uri;
 use parking_lot::Mutex;
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
@@ -21,11 +18,14 @@ use super::{
     token_endpoint::{Grant, TokenEndpoint, bearer},
     web::{OAuthError, Web},
 };
-use crate::{Failure, FailureKind, failure::Remedy};
+use crate::{
+    common::{Failure, FailureKind, Remedy},
+    net::Token,
+};
 
 /// A token is renewed when a quarter of its life is left, but no sooner than this before its end.
 const AHEAD: Duration = Duration::from_mins(1);
-/// How long a failure stands for further attempts.
+/// How long a failure is returned in place of a new attempt.
 const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 /// How long the replacement of a rejected token is kept if it is rejected as well.
@@ -45,43 +45,16 @@ pub trait Fleet: Send + Sync {
     async fn end_refresh(&self, upstream: &str);
 }
 
-pub(crate) struct Token {
-    pub header: HeaderValue,
-    renew_at: Option<SystemTime>,
-    expires: Option<SystemTime>,
-    /// Until when a 401 is no reason to replace it, unless it `has_worked`.
-    last_resort_until: Option<Instant>,
-    has_worked: AtomicBool,
-    is_rejected: AtomicBool,
-}
-
-impl Token {
-    fn new(tokens: &Tokens, replaces_rejected: bool) -> Result<Self, OAuthError> {
-        let ahead = |expires: SystemTime| (expires.duration_since(tokens.obtained).unwrap_or_default() / 4).min(AHEAD);
-        Ok(Self {
-            header: bearer(&tokens.access)?,
-            renew_at: tokens.expires.map(|expires| expires - ahead(expires)),
-            expires: tokens.expires,
-            last_resort_until: replaces_rejected.then(|| Instant::now() + AFTER_FUTILE),
-            has_worked: false.into(),
-            is_rejected: false.into(),
-        })
-    }
-
-    /// The upstream has answered a request that bore it, with anything but 401.
-    pub fn note_accepted(&self) {
-        if !self.has_worked.load(Relaxed) {
-            self.has_worked.store(true, Relaxed);
-        }
-    }
-
-    fn is_usable(&self, now: SystemTime) -> bool {
-        !self.is_rejected.load(Relaxed) && self.expires.is_none_or(|expires| now < expires)
-    }
-
-    fn is_due(&self, now: SystemTime) -> bool {
-        self.renew_at.is_some_and(|at| now >= at)
-    }
+fn token_of(tokens: &Tokens, replaces_rejected: bool) -> Result<Token, OAuthError> {
+    let ahead = |expires: SystemTime| (expires.duration_since(tokens.obtained).unwrap_or_default() / 4).min(AHEAD);
+    Ok(Token {
+        header: bearer(&tokens.access)?,
+        renew_at: tokens.expires.map(|expires| expires - ahead(expires)),
+        expires: tokens.expires,
+        last_resort_until: replaces_rejected.then(|| Instant::now() + AFTER_FUTILE),
+        has_worked: false.into(),
+        is_rejected: false.into(),
+    })
 }
 
 pub(crate) struct TokenSource {
@@ -99,7 +72,7 @@ pub(crate) struct TokenSource {
 
 #[derive(Default)]
 struct State {
-    /// The last failure, and until when it stands.
+    /// The last failure, and until when it is returned in place of a new attempt.
     failed: Option<(OAuthError, Instant)>,
     /// For client credentials, with the scope to ask for.
     discovered: Option<(TokenEndpoint, String)>,
@@ -111,9 +84,16 @@ struct State {
 
 impl TokenSource {
     pub fn new(name: &Arc<str>, http: &config::Http, oauth: &UpstreamOAuth) -> Arc<Self> {
-        let (fleet, token, state, recent) = Default::default();
-        let (name, urls, web) = (name.clone(), http.urls.clone(), Web::for_upstream(http, oauth));
-        Arc::new(Self { name, urls, oauth: oauth.clone(), web, fleet, token, state, recent })
+        Arc::new(Self {
+            name: name.clone(),
+            urls: http.urls.clone(),
+            oauth: oauth.clone(),
+            web: Web::for_upstream(http, oauth),
+            fleet: OnceLock::new(),
+            token: ArcSwapOption::empty(),
+            state: Arc::default(),
+            recent: Mutex::default(),
+        })
     }
 
     pub fn recent(&self) -> VecDeque<String> {
@@ -126,7 +106,7 @@ impl TokenSource {
         let token = self.token.load_full().filter(|token| token.is_usable(now))?;
         if token.is_due(now)
             && let Ok(state) = self.state.clone().try_lock_owned()
-            && state.standing_failure().is_none()
+            && state.cached_failure().is_none()
         {
             tokio::spawn(self.clone().renew(state));
         }
@@ -137,8 +117,7 @@ impl TokenSource {
     pub async fn renewed(self: &Arc<Self>) -> Result<Arc<Token>, Failure> {
         let state = self.state.clone().lock_owned().await;
         let outcome =
-            match (self.token.load_full().filter(|token| token.is_usable(SystemTime::now())), state.standing_failure())
-            {
+            match (self.token.load_full().filter(|token| token.is_usable(SystemTime::now())), state.cached_failure()) {
                 (Some(token), _) => Ok(token),
                 (None, Some(error)) => Err(error),
                 (None, None) => {
@@ -189,7 +168,7 @@ impl TokenSource {
             Flow::AuthorizationCode => self.by_login(&mut state, held.as_deref()).await,
         };
         let outcome = tokens.and_then(|tokens| {
-            let token = Arc::new(Token::new(&tokens, held.is_some_and(|held| held.is_rejected.load(Relaxed)))?);
+            let token = Arc::new(token_of(&tokens, held.is_some_and(|held| held.is_rejected.load(Relaxed)))?);
             let mut recent = self.recent.lock();
             recent.truncate(3);
             recent.push_front(tokens.access);
@@ -215,7 +194,8 @@ impl TokenSource {
     }
 
     async fn discover(&self) -> Result<(TokenEndpoint, String), OAuthError> {
-        let (oauth, url) = (&self.oauth, self.urls.first().cloned().unwrap_or_default());
+        let oauth = &self.oauth;
+        let url = self.urls.first().cloned().unwrap_or_default();
         let target = self.web.target(&url, oauth).await?;
         let (url, secret_in_body) = match &oauth.token_url {
             Some(url) => (url.clone(), false),
@@ -223,16 +203,18 @@ impl TokenSource {
                 self.web.issuer(&target.issuer).await.and_then(|it| Ok((it.token_url()?, it.wants_secret_in_body())))?
             }
         };
-        let (client_id, client_secret) = (oauth.client_id.clone().unwrap_or_default(), oauth.client_secret.clone());
+        let client_id = oauth.client_id.clone().unwrap_or_default();
+        let client_secret = oauth.client_secret.clone();
         let endpoint = TokenEndpoint { url, resource: target.resource, client_id, client_secret, secret_in_body };
         Ok((endpoint, target.scopes.join(" ")))
     }
 
-    /// The file is the truth: another process may have refreshed the login, replaced it or ended it.
+    /// Reads the stored login first: another process may have refreshed the login, replaced it or ended it.
     async fn by_login(&self, state: &mut State, held: Option<&Token>) -> Result<Tokens, OAuthError> {
         let is_good = |login: &Login| {
-            Token::new(&login.tokens, false).is_ok_and(|stored| {
-                let (now, is_held) = (SystemTime::now(), held.is_some_and(|held| held.header == stored.header));
+            token_of(&login.tokens, false).is_ok_and(|stored| {
+                let now = SystemTime::now();
+                let is_held = held.is_some_and(|held| held.header == stored.header);
                 !is_held && stored.is_usable(now) && !(stored.is_due(now) && login.tokens.refresh.is_some())
             })
         };
@@ -301,7 +283,9 @@ impl TokenSource {
         if self.oauth.flow != Flow::AuthorizationCode {
             return;
         }
-        let (path, mut seen, mut followed) = (self.oauth.logins.path(), None, self.login_id().await.ok().flatten());
+        let path = self.oauth.logins.path();
+        let mut seen = None;
+        let mut followed = self.login_id().await.ok().flatten();
         loop {
             tokio::time::sleep(FOLLOW_INTERVAL).await;
             let stamp = path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
@@ -310,7 +294,8 @@ impl TokenSource {
                 && id != followed
             {
                 let mut state = self.state.lock().await;
-                (*state, followed) = (State::default(), id);
+                *state = State::default();
+                followed = id;
                 self.token.store(None);
                 on_change();
             }
@@ -324,7 +309,7 @@ impl TokenSource {
 }
 
 impl State {
-    fn standing_failure(&self) -> Option<OAuthError> {
+    fn cached_failure(&self) -> Option<OAuthError> {
         self.failed.as_ref().filter(|(_, until)| Instant::now() < *until).map(|(error, _)| error.clone())
     }
 }

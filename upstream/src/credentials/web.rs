@@ -7,13 +7,9 @@ use config::UpstreamTls;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use serde_json::Value;
 
-use super::Credential;
 use crate::{
-    Failure,
-    context::ReplyLimits,
-    net::{Origin, Route},
-    redact::Redactor,
-    session::within,
+    common::{Failure, Redactor, ReplyLimits, within},
+    net::Origin,
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
@@ -112,7 +108,7 @@ impl Web {
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         headers.extend(own);
         let exchange = async {
-            let mut reply = Route::new(origin, LIMITS, Credential::Fixed).start(method, headers, body).await?;
+            let mut reply = origin.request(method, origin.target(), headers, body, LIMITS).await?;
             let status = reply.head().await?;
             let challenge =
                 reply.header(&header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok()).map(String::from);

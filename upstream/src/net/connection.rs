@@ -67,7 +67,8 @@ impl Connection {
     /// Moves bytes until `take` has something.
     ///
     /// Only the connection can make hyper's channels ready, and we poll it ourselves, so they get no waker: it would
-    /// wake the task that is already running. With `expect_input`, the first round leaves the connection without one too.
+    /// wake the task that is already running. With `expect_input`, the first round leaves the connection without one
+    /// too.
     pub fn poll_for<T>(
         &mut self,
         cx: &mut Context<'_>,

@@ -7,9 +7,10 @@ mod connection;
 mod origin;
 mod pool;
 mod reply;
-mod route;
-mod tls;
+mod token;
 
-pub(crate) use origin::Origin;
-pub(crate) use reply::{Bookmark, Reply};
-pub(crate) use route::Route;
+pub(crate) use self::{
+    origin::Origin,
+    reply::{Reply, StreamPosition},
+    token::Token,
+};

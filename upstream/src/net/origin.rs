@@ -4,18 +4,18 @@ use std::{
     error::Error,
     future::poll_fn,
     sync::{
-        Arc, LazyLock, OnceLock,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderValue, Uri, header, uri::Scheme};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, header, uri::Scheme};
+use http_body_util::Full;
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::{
-    legacy::connect::{HttpConnector, proxy::Tunnel},
-    proxy::matcher::Matcher,
-};
+use hyper_util::client::{legacy::connect::proxy::Tunnel, proxy::matcher::Matcher};
+use outbound::ReloadingTls;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower_service::Service;
@@ -23,9 +23,9 @@ use tower_service::Service;
 use super::{
     connection::{Connection, Io},
     pool,
-    tls::Tls,
+    reply::Reply,
 };
-use crate::{Failure, Habits, SetupError, failure::chain};
+use crate::common::{Failure, ReplyLimits, SetupError, chain};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -39,20 +39,19 @@ pub(crate) struct Origin {
     pub label: String,
     /// What every request carries.
     pub headers: HeaderMap,
-    pub habits: OnceLock<Habits>,
-    tls: Option<Arc<Tls>>,
+    tls: Option<Arc<ReloadingTls>>,
     connect_timeout: Duration,
     failed_at: Mutex<Option<Instant>>,
 }
 
 impl Origin {
     /// For this long after it failed, a URL is tried after the others.
-    const SHUNNED: Duration = Duration::from_secs(30);
+    const DEMOTED_FOR: Duration = Duration::from_secs(30);
 
     pub fn all(http: &config::Http, connect_timeout: Duration) -> Result<Vec<Arc<Self>>, SetupError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let is_secure = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
-        let tls = http.urls.iter().any(is_secure).then(|| Tls::load(&http.tls)).transpose()?;
+        let tls = http.urls.iter().any(is_secure).then(|| ReloadingTls::load(&http.tls)).transpose()?;
         let origin = |url: &Uri| {
             let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
             let host = url.authority()?.as_str().rsplit('@').next()?;
@@ -66,7 +65,6 @@ impl Origin {
                 url: url.clone(),
                 label: format!("{scheme}://{host}"),
                 headers,
-                habits: OnceLock::new(),
                 tls: tls.clone().filter(|_| is_secure(url)),
                 connect_timeout,
                 failed_at: Mutex::new(None),
@@ -86,19 +84,41 @@ impl Origin {
 
     /// When it last failed, unless that is long ago.
     pub fn recent_failure(&self) -> Option<Instant> {
-        self.failed_at.lock().filter(|at| at.elapsed() < Self::SHUNNED)
+        self.failed_at.lock().filter(|at| at.elapsed() < Self::DEMOTED_FOR)
     }
 
-    /// Whether a connection can be opened.
-    pub async fn reach(&self) -> Result<(), Failure> {
-        self.connect().await.map(drop)
-    }
-
-    pub(super) async fn connection(&self) -> Result<Box<Connection>, Failure> {
-        match pool::take(self.id) {
-            Some(connection) => Ok(connection),
-            None => Box::pin(self.connect()).await,
+    /// Succeeds once a connection to any of `origins` has opened.
+    pub async fn reach_any(origins: &[Arc<Self>]) -> Result<(), Failure> {
+        if !origins.is_empty() {
+            futures_util::future::select_ok(origins.iter().map(|origin| Box::pin(origin.connect()))).await?;
         }
+        Ok(())
+    }
+
+    /// The URL's path and query.
+    pub fn target(&self) -> Uri {
+        let query = self.url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        format!("{}{query}", self.url.path()).parse().unwrap_or_default()
+    }
+
+    /// Waits for a connection. The request is written when the reply is first polled.
+    pub async fn request(
+        &self,
+        method: Method,
+        target: Uri,
+        headers: HeaderMap,
+        body: Bytes,
+        limits: ReplyLimits,
+    ) -> Result<Reply, Failure> {
+        let connection = match pool::take(self.id) {
+            Some(connection) => connection,
+            None => Box::pin(self.connect()).await?,
+        };
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = target;
+        *request.headers_mut() = headers;
+        Ok(Reply::new(connection, request, limits))
     }
 
     async fn connect(&self) -> Result<Box<Connection>, Failure> {
@@ -114,13 +134,9 @@ impl Origin {
     }
 
     async fn dial(&self) -> Result<Box<dyn Io>, BoxError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
+        let mut tcp = outbound::tcp_connector(Some(self.connect_timeout));
         tcp.set_keepalive(Some(Duration::from_secs(30)));
-        // Shared out among a name's addresses, so that a dead one leaves time for the rest.
-        tcp.set_connect_timeout(Some(self.connect_timeout));
-        let Some(tls) = self.tls.as_deref().map(Tls::current) else { return open(tcp, &self.url).await };
+        let Some(tls) = self.tls.as_deref().map(ReloadingTls::current) else { return open(tcp, &self.url).await };
         let secure = HttpsConnector::from((tcp, tls.clone()));
         let Some(proxy) = PROXIES.intercept(&self.url) else { return open(secure, &self.url).await };
         let mut tunnel = Tunnel::new(proxy.uri().clone(), secure);

@@ -1,4 +1,4 @@
-//! Each thread's resting connections.
+//! Each thread's idle connections.
 
 use std::{
     cell::RefCell,
@@ -29,24 +29,24 @@ thread_local! {
 
 #[derive(Default)]
 struct Pool {
-    origins: HashMap<u64, Shelf>,
+    origins: HashMap<u64, OriginPool>,
     swept: bool,
 }
 
 #[derive(Default)]
-struct Shelf {
+struct OriginPool {
     /// The last is taken first, so that those we can do without expire.
-    idle: Vec<Resting>,
+    idle: Vec<Idle>,
     /// Those whose reply has yet to end, oldest first.
-    finishing: VecDeque<(Resting, Incoming)>,
+    finishing: VecDeque<(Idle, Incoming)>,
 }
 
-struct Resting {
+struct Idle {
     connection: Box<Connection>,
     since: Instant,
 }
 
-impl Resting {
+impl Idle {
     fn is_usable(&mut self) -> bool {
         self.since.elapsed() < self.connection.keep && self.connection.is_ready()
     }
@@ -58,10 +58,10 @@ pub(super) fn thread() -> u64 {
 
 pub(super) fn take(origin: u64) -> Option<Box<Connection>> {
     POOL.with_borrow_mut(|pool| {
-        let shelf = pool.origins.get_mut(&origin)?;
-        shelf.take().or_else(|| {
-            shelf.collect_finished(4);
-            shelf.take()
+        let connections = pool.origins.get_mut(&origin)?;
+        connections.take().or_else(|| {
+            connections.collect_finished(4);
+            connections.take()
         })
     })
 }
@@ -72,15 +72,15 @@ pub(super) fn put(mut connection: Box<Connection>, rest: Option<Incoming>) {
         return;
     }
     connection.reused = true;
-    let resting = Resting { connection, since: Instant::now() };
+    let entry = Idle { connection, since: Instant::now() };
     let swept = POOL.with_borrow_mut(|pool| {
-        let shelf = pool.origins.entry(resting.connection.origin).or_default();
+        let connections = pool.origins.entry(entry.connection.origin).or_default();
         match rest {
-            None => shelf.idle.push(resting),
-            Some(body) => shelf.finishing.push_back((resting, body)),
+            None => connections.idle.push(entry),
+            Some(body) => connections.finishing.push_back((entry, body)),
         }
-        if shelf.finishing.len() > MAX_FINISHING {
-            shelf.finishing.pop_front();
+        if connections.finishing.len() > MAX_FINISHING {
+            connections.finishing.pop_front();
         }
         std::mem::replace(&mut pool.swept, true)
     });
@@ -89,11 +89,11 @@ pub(super) fn put(mut connection: Box<Connection>, rest: Option<Incoming>) {
     }
 }
 
-impl Shelf {
+impl OriginPool {
     fn take(&mut self) -> Option<Box<Connection>> {
-        while let Some(mut resting) = self.idle.pop() {
-            if resting.is_usable() {
-                return Some(resting.connection);
+        while let Some(mut entry) = self.idle.pop() {
+            if entry.is_usable() {
+                return Some(entry.connection);
             }
         }
         None
@@ -101,10 +101,10 @@ impl Shelf {
 
     fn collect_finished(&mut self, at_most: usize) {
         for _ in 0..self.finishing.len().min(at_most) {
-            let Some((mut resting, mut body)) = self.finishing.pop_front() else { return };
-            match resting.connection.drain(&mut body) {
-                Poll::Ready(true) => self.idle.push(resting),
-                Poll::Pending if resting.since.elapsed() < FINISH => self.finishing.push_back((resting, body)),
+            let Some((mut entry, mut body)) = self.finishing.pop_front() else { return };
+            match entry.connection.drain(&mut body) {
+                Poll::Ready(true) => self.idle.push(entry),
+                Poll::Pending if entry.since.elapsed() < FINISH => self.finishing.push_back((entry, body)),
                 _ => {}
             }
         }
@@ -116,10 +116,10 @@ struct Sweeper;
 
 impl Sweeper {
     async fn run(self) {
-        let sweep = |_: &u64, shelf: &mut Shelf| {
-            shelf.collect_finished(MAX_FINISHING);
-            shelf.idle.retain_mut(Resting::is_usable);
-            !(shelf.idle.is_empty() && shelf.finishing.is_empty())
+        let sweep = |_: &u64, connections: &mut OriginPool| {
+            connections.collect_finished(MAX_FINISHING);
+            connections.idle.retain_mut(Idle::is_usable);
+            !(connections.idle.is_empty() && connections.finishing.is_empty())
         };
         // Under load every connection can be out at the moment of a sweep, so an empty pool gets a second look.
         while POOL.with_borrow(|pool| !pool.origins.is_empty()) {

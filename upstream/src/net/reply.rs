@@ -9,19 +9,14 @@ use std::{
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use hyper::body::{Body, Incoming};
-use mcp::{headers, sse};
+use mcp::{Kind, Message, headers, sse};
 
 use super::{
     connection::{Connection, Head, Outgoing},
     pool,
+    token::Token,
 };
-use crate::{
-    Failure,
-    budget::Share,
-    context::ReplyLimits,
-    credentials::Token,
-    failure::{Remedy, chain},
-};
+use crate::common::{Failure, Remedy, ReplyLimits, Reservation, chain};
 
 /// Dropping it closes the connection, unless the reply was read to its end.
 pub(crate) struct Reply {
@@ -31,9 +26,10 @@ pub(crate) struct Reply {
     /// Kept only where they matter: on a failure, or with a session id.
     headers: Option<Box<HeaderMap>>,
     limit: usize,
-    share: Share,
+    share: Reservation,
+    had_event: bool,
     /// The access token that the request bore.
-    pub(super) token: Option<Arc<Token>>,
+    pub token: Option<Arc<Token>>,
 }
 
 enum Stage {
@@ -45,34 +41,38 @@ enum Stage {
 
 /// Where to take up a stream of events again.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Bookmark {
+pub(crate) struct StreamPosition {
     pub event: Option<HeaderValue>,
     pub retry: Option<Duration>,
 }
 
 impl Reply {
-    pub(super) fn new(
-        mut connection: Box<Connection>,
-        request: Outgoing,
-        limits: ReplyLimits,
-        token: Option<Arc<Token>>,
-    ) -> Self {
+    pub(super) fn new(mut connection: Box<Connection>, request: Outgoing, limits: ReplyLimits) -> Self {
         let stage = Stage::Head { head: connection.send(request), written: false };
-        let share = Share::of(limits.together);
-        Self { connection: Some(connection), stage, status: None, headers: None, limit: limits.each, share, token }
+        let share = Reservation::of(limits.together);
+        Self {
+            connection: Some(connection),
+            stage,
+            status: None,
+            headers: None,
+            limit: limits.each,
+            share,
+            had_event: false,
+            token: None,
+        }
     }
 
     pub fn status(&self) -> Option<StatusCode> {
         self.status
     }
 
-    /// Whether the request has yet to be written, which the first poll does.
-    pub fn is_unsent(&self) -> bool {
-        matches!(self.stage, Stage::Head { written: false, .. })
-    }
-
     pub fn is_stream(&self) -> bool {
         matches!(self.stage, Stage::Events { .. })
+    }
+
+    /// Whether an event with data has been read from this stream.
+    pub fn had_event(&self) -> bool {
+        self.had_event
     }
 
     pub fn header(&self, name: &http::HeaderName) -> Option<&HeaderValue> {
@@ -88,11 +88,12 @@ impl Reply {
         Some(wait.min(Duration::from_hours(24)))
     }
 
-    /// Moves `bookmark` to what has been read of this stream.
-    pub fn mark(&self, bookmark: &mut Bookmark) {
+    /// Moves `position` to what has been read of this stream.
+    pub fn mark(&self, position: &mut StreamPosition) {
         if let Stage::Events { decoder, .. } = &self.stage {
             let event = decoder.last_event_id().and_then(|id| HeaderValue::from_bytes(id).ok());
-            *bookmark = Bookmark { event: event.or(bookmark.event.take()), retry: decoder.retry().or(bookmark.retry) };
+            *position =
+                StreamPosition { event: event.or(position.event.take()), retry: decoder.retry().or(position.retry) };
         }
     }
 
@@ -102,6 +103,23 @@ impl Reply {
 
     pub async fn next(&mut self) -> Result<Option<sse::Event>, Failure> {
         poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    /// The next message's bytes. Events of other types are skipped.
+    pub async fn next_message(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        while let Some(event) = self.next().await? {
+            if event.name.is_none() {
+                return Ok(Some(event.data));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The JSON-RPC error in the body of a reply that failed, if it holds one.
+    pub fn poll_error(&mut self, cx: &mut Context<'_>) -> Poll<Option<Message>> {
+        let body = ready!(self.poll_next(cx)).ok().flatten();
+        let message = body.and_then(|body| Message::from_bytes(body.data).ok());
+        Poll::Ready(message.filter(|message| message.kind() == Kind::Error))
     }
 
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<StatusCode, Failure>> {
@@ -164,6 +182,7 @@ impl Reply {
                     self.share.clear();
                 }
                 if event.is_some() {
+                    self.had_event = true;
                     return Poll::Ready(Ok(event));
                 }
                 let Some(data) = ready!(connection.poll_data(cx, body)).map_err(lost)? else {

@@ -113,7 +113,8 @@ async fn a_timeout_cancels_the_call_in_the_eras_own_way() {
 #[tokio::test]
 async fn progress_extends_the_timeout_up_to_the_deadline() {
     let mock = Mock::start(Era::Modern).await;
-    let (timeout, deadline) = (Duration::from_secs(2), Duration::from_secs(3));
+    let timeout = Duration::from_secs(2);
+    let deadline = Duration::from_secs(3);
     let rig = Rig::new(config::Upstream { timeout, deadline, ..mock.config() });
     let call = tokio::spawn(finish(rig.send("ann", "hold", None).await.unwrap()));
     until(|| mock.count("tools/call") == 1).await;

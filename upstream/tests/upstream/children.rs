@@ -9,7 +9,7 @@ use toolweir_upstream::{Client, Event, FailureKind, Status};
 use crate::rig::{Rig, finish, json, next, soon, until};
 
 /// A legacy server. `cases` come before its own, and `before` runs first of all.
-fn server(before: &str, cases: &str) -> config::Upstream {
+pub fn server(before: &str, cases: &str) -> config::Upstream {
     let script = format!(
         r#"reply() {{ echo "{{\"jsonrpc\":\"2.0\",\"id\":$1,\"result\":$2}}"; }}
         refuse() {{ echo "{{\"jsonrpc\":\"2.0\",\"id\":$id,\"error\":{{\"code\":$1,\"message\":\"no\"}}}}"; }}
@@ -51,7 +51,8 @@ async fn finds_the_era_however_the_probe_is_taken() {
         ("sleep 2.5", discover, Revision::MODERN),
     ];
     let checks = cases.map(|(before, cases, revision)| {
-        let (rig, case) = (Rig::new(server(before, cases)), format!("{before} {cases}"));
+        let rig = Rig::new(server(before, cases));
+        let case = format!("{before} {cases}");
         tokio::spawn(
             async move { assert_eq!(soon(rig.upstream.describe()).await.unwrap().revision, revision, "{case}") },
         )
@@ -94,7 +95,8 @@ async fn a_crash_loses_one_callers_calls_and_the_child_comes_back() {
     let config::Transport::Stdio(stdio) = &mut config.transport else { unreachable!() };
     stdio.env.insert("TOKEN".into(), config::Secret::new("planted-marker"));
     let rig = Rig::new(config);
-    let (ann, bob) = (pid(&rig, "ann").await, pid(&rig, "bob").await);
+    let ann = pid(&rig, "ann").await;
+    let bob = pid(&rig, "bob").await;
     let mut bystanders = Vec::new();
     for _ in 0..8 {
         bystanders.push(rig.send("ann", "unanswered", None).await.unwrap());

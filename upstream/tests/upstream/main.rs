@@ -5,5 +5,6 @@
 mod calls;
 mod children;
 mod mock;
+mod permits;
 mod rig;
 mod sessions;

@@ -54,8 +54,8 @@ pub struct Mock {
 impl Mock {
     pub async fn start(era: Era) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, state) =
-            (listener.local_addr().unwrap(), Arc::new(Mutex::new(State { era, ..State::default() })));
+        let address = listener.local_addr().unwrap();
+        let state = Arc::new(Mutex::new(State { era, ..State::default() }));
         Self { address, state: state.clone(), _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, state))) }
     }
 
@@ -134,7 +134,8 @@ fn stream(opening: &str) -> (Events, Reply) {
 
 impl State {
     fn answer(&mut self, path: &str, message: Value, headers: HeaderMap) -> Reply {
-        let (id, method) = (&message["id"], message["method"].as_str().unwrap_or_default());
+        let id = &message["id"];
+        let method = message["method"].as_str().unwrap_or_default();
         let session = headers.get("mcp-session-id").map(|id| id.to_str().unwrap().to_owned());
         let is_known = session.as_ref().is_some_and(|session| self.sessions.contains_key(session));
         match (self.outage, self.era) {

@@ -52,7 +52,8 @@ async fn a_call_survives_a_lost_session_and_a_change_of_era() {
     for (calls, (era, sloppy)) in (2..).zip(changes) {
         {
             let mut state = mock.state.lock();
-            (state.era, state.sloppy) = (era, sloppy);
+            state.era = era;
+            state.sloppy = sloppy;
             forgotten.push(std::mem::take(&mut state.sessions));
         }
         assert_eq!(session(&rig, "ann").await.is_string(), era == Era::Legacy);
@@ -151,12 +152,14 @@ async fn an_outage_shows_in_health_and_refuses_calls_until_it_ends() {
 #[tokio::test]
 async fn fails_over_to_the_next_url() {
     for era in [Era::Modern, Era::Legacy] {
-        let (first, second) = (Mock::start(era).await, Mock::start(era).await);
+        let first = Mock::start(era).await;
+        let second = Mock::start(era).await;
         let http = config::Http { urls: vec![first.url(), second.url()], ..Default::default() };
         let rig = Rig::new(config::Upstream::new("pair", config::Transport::Http(http)));
         rig.call("ann", "json").await.unwrap();
         assert_eq!((first.count("tools/call"), second.count("tools/call")), (1, 0));
-        let (state, address) = (first.state.clone(), first.address);
+        let state = first.state.clone();
+        let address = first.address;
         drop(first);
         until(|| std::sync::Arc::strong_count(&state) == 1).await;
         // Another test's child holds copies of the sockets between its fork and its exec.

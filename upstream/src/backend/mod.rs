@@ -1,0 +1,172 @@
+//! The seam between what guards a call and the protocol that carries it: describe, list, call and watch.
+//!
+//! A new kind of server is a folder beside `mcp` and a variant of each enum here. It takes and returns MCP messages,
+//! presents the upstream's credentials, and reports its own checks to the health monitor. These are enums and not
+//! traits so that a call is never boxed.
+
+pub(crate) mod mcp;
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use ::mcp::{ListKind, Revision};
+use tokio::time::Instant;
+
+use self::mcp::{ClientOptions, Lease, McpCall, SessionContext, SessionPool};
+use crate::{
+    common::{Failure, ReplyLimits, SetupError, Shutdown},
+    credentials::Credentials,
+    guards::HealthMonitor,
+    model::{AttemptInfo, BackendCall, Description, Event, Interest, Listing, NoticeSink, Owner, Peer, Watch},
+    net::Origin,
+};
+
+pub(crate) enum Backend {
+    /// MCP over HTTP or over a child's standard streams.
+    Mcp(Arc<SessionPool>),
+}
+
+impl Backend {
+    pub fn new(
+        config: &Arc<config::Upstream>,
+        limits: &config::Limits,
+        client: Option<ClientOptions>,
+        credentials: &Arc<Credentials>,
+        health: &Arc<HealthMonitor>,
+        shutdown: &Arc<Shutdown>,
+        on_notice: &NoticeSink,
+    ) -> Result<Self, SetupError> {
+        let context = SessionContext {
+            config: config.clone(),
+            limits: ReplyLimits { each: limits.max_reply, together: limits.max_buffered },
+            client,
+            credentials: credentials.clone(),
+            health: health.clone(),
+            shutdown: shutdown.clone(),
+            on_notice: on_notice.clone(),
+            watchers: Arc::default(),
+            callers_sessions: 0.into(),
+        };
+        SessionPool::new(context).map(Self::Mcp)
+    }
+
+    pub async fn describe(&self) -> Result<Arc<Description>, Failure> {
+        let Self::Mcp(pool) = self;
+        pool.own_session().await?.description().cloned().ok_or_else(Failure::stopped)
+    }
+
+    /// As `describe`, under the caller's own credential.
+    pub async fn describe_for(&self, peer: Peer<'_>) -> Result<(Owner, Arc<Description>), Failure> {
+        let Self::Mcp(pool) = self;
+        let session = pool.session_for(peer).await?;
+        session.owner.clone().zip(session.description().cloned()).ok_or_else(Failure::stopped)
+    }
+
+    pub async fn list(&self, kind: ListKind, owner: Option<&Owner>) -> Result<Listing, Failure> {
+        let Self::Mcp(pool) = self;
+        mcp::list(pool, kind, owner).await
+    }
+
+    /// What the peer's calls go over, if that takes no waiting.
+    pub fn connection(&self, peer: Peer<'_>) -> Option<BackendConnection<'_>> {
+        let Self::Mcp(pool) = self;
+        Some(BackendConnection::Mcp(pool, pool.open_session(peer)?))
+    }
+
+    pub async fn connect(&self, peer: Peer<'_>) -> Result<BackendConnection<'_>, Failure> {
+        let Self::Mcp(pool) = self;
+        Ok(BackendConnection::Mcp(pool, pool.session_for(peer).await?))
+    }
+
+    /// Only a subscription to a resource or a task can fail.
+    pub async fn watch(&self, peer: Peer<'_>, interest: Interest) -> Result<Watch, Failure> {
+        let Self::Mcp(pool) = self;
+        mcp::watch(pool, peer, interest).await
+    }
+
+    /// Runs health checks until it is dropped.
+    pub async fn supervise(&self) {
+        let Self::Mcp(pool) = self;
+        mcp::supervise(pool).await;
+    }
+
+    /// The server's URLs. A child process has none.
+    pub fn origins(&self) -> &[Arc<Origin>] {
+        let Self::Mcp(pool) = self;
+        &pool.connector.origins
+    }
+
+    /// The revision that its messages were last in.
+    pub fn revision(&self) -> Option<Revision> {
+        let Self::Mcp(pool) = self;
+        pool.connector.revision()
+    }
+
+    /// `None` for a backend that keeps no state for callers.
+    pub fn sessions(&self) -> Option<&SessionPool> {
+        let Self::Mcp(pool) = self;
+        Some(pool)
+    }
+
+    /// Has the peer's own session or child, if it has one, replaced at its next call.
+    pub fn forget_session(&self, peer: Peer<'_>) {
+        self.sessions().and_then(|sessions| sessions.private_session(peer)).inspect(|session| session.retire());
+    }
+}
+
+/// What one call goes over.
+pub(crate) enum BackendConnection<'a> {
+    Mcp(&'a Arc<SessionPool>, Lease),
+}
+
+impl BackendConnection<'_> {
+    /// Whether it is a process of the caller's own, of which the upstream's health says nothing.
+    pub fn is_callers_process(&self) -> bool {
+        let Self::Mcp(_, session) = self;
+        session.is_callers_process()
+    }
+
+    /// Waits for all that the request needs, such as a token and a socket, and sends nothing yet.
+    pub async fn call(self, call: BackendCall<'_>) -> Result<InFlight, Failure> {
+        let Self::Mcp(pool, session) = self;
+        McpCall::prepare(pool, session, call).await.map(InFlight::Mcp)
+    }
+}
+
+/// One call. Dropped unfinished, it cancels the request.
+pub(crate) enum InFlight {
+    Mcp(McpCall),
+}
+
+impl InFlight {
+    /// Whether an attempt is prepared and has not left. It must then be submitted before the next poll.
+    pub fn is_unsent(&self) -> bool {
+        let Self::Mcp(call) = self;
+        call.is_unsent()
+    }
+
+    /// Lets the prepared attempt leave, now or at the next poll, without any further wait.
+    pub fn submit(&mut self, caller: &Arc<str>) -> Result<(), Failure> {
+        let Self::Mcp(call) = self;
+        call.submit(caller)
+    }
+
+    /// The next event. `None` means that the request certainly did not run, and that another attempt may be prepared.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>, caller: &Arc<str>) -> Poll<Result<Option<Event>, Failure>> {
+        let Self::Mcp(call) = self;
+        call.poll_next(cx, caller)
+    }
+
+    pub fn attempt(&self) -> AttemptInfo {
+        let Self::Mcp(call) = self;
+        call.info
+    }
+
+    /// The last time at which the server was waiting for the client's answer to a question.
+    pub fn last_waiting(&self) -> Option<Instant> {
+        let Self::Mcp(call) = self;
+        call.last_waiting()
+    }
+}

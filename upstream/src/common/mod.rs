@@ -1,0 +1,20 @@
+//! What every other layer builds on.
+
+mod backoff;
+mod budget;
+mod failure;
+mod redact;
+mod shutdown;
+
+pub use self::{
+    backoff::Backoff,
+    budget::buffered_bytes,
+    failure::{Failure, FailureKind, SetupError},
+};
+pub(crate) use self::{
+    backoff::STABLE,
+    budget::{ReplyLimits, Reservation},
+    failure::{Remedy, chain, within},
+    redact::{Redactor, hide, masker},
+    shutdown::Shutdown,
+};
