@@ -25,7 +25,7 @@ mod service;
 mod state;
 pub mod story;
 
-pub use api::{Fault, List, Status};
+pub use api::{FaultStatus, List, Status};
 pub use client::{Client, ClientError};
 pub use endpoints::Endpoints;
 pub use problem::Problem;

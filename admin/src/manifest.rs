@@ -14,29 +14,33 @@ use gateway::{
 use policy::manifest::{Change, Finding, Manifest, Tool, redact, scan, visible};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
+use utoipa::ToSchema;
 
 use crate::{Problem, problem::blocking};
 
-#[derive(Debug, Serialize)]
+/// How the tools on offer differ from the lock.
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Review {
     /// Whether there is a lock. Without one, every tool is served, and shows as added.
     pub locked: bool,
     /// Why the lock is unusable, which withholds every tool.
     pub error: Option<String>,
     /// The pending changes. A tool that callers' sessions define differently has one for each definition.
+    #[schema(value_type = Vec<Object>)]
     pub items: Vec<Change>,
-    /// Always `None`: the list is whole.
+    /// Always null: the list is whole.
     pub next: Option<String>,
-    /// In every tool on offer, approved or not. Worst first.
+    /// What the scan finds in every tool on offer, approved or not. Worst first.
+    #[schema(value_type = Vec<Object>)]
     pub findings: Vec<Finding>,
 }
 
-/// Names one [`Change`].
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// One change, by the digest of the definition that was shown.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Approval {
     pub upstream: String,
     pub tool: String,
-    /// Of the definition that was shown; `None` for a removal.
+    /// The digest of the new definition, or null for a removal.
     pub digest: Option<String>,
 }
 

@@ -7,8 +7,10 @@ use gateway::ChaosError;
 use http::{HeaderValue, StatusCode, header};
 use policy::FaultError;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+/// RFC 9457 problem details.
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error, ToSchema)]
 #[error("{detail}")]
 pub struct Problem {
     /// Always `about:blank`: the status says what kind of problem it is.

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Id, record::Record};
 
@@ -86,10 +87,12 @@ impl Field {
     }
 }
 
-/// One request or administrative change. What does not apply is `None`.
-#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+/// One request or administrative change. What does not apply is null.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 pub struct Row {
+    #[schema(value_type = String)]
     pub id: Id,
+    #[schema(value_type = String)]
     pub time: Timestamp,
     /// `request` or `admin`.
     pub kind: String,
@@ -114,7 +117,7 @@ pub struct Row {
     pub decision: String,
     pub grant: Option<String>,
     pub reason: Option<String>,
-    /// The name of an [`OutcomeKind`](crate::OutcomeKind), or [`Row::RUNNING`].
+    /// How it ended, such as `ok` or `tool_error`, or else `running`.
     pub outcome: String,
     pub upstream_status: Option<u16>,
     pub error_code: Option<i64>,

@@ -7,6 +7,7 @@ use http::{StatusCode, header};
 use policy::{FaultId, FaultSpec, LiveFault};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{
     List, Problem,
@@ -16,19 +17,21 @@ use crate::{
     state::Admin,
 };
 
-/// A live fault.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Fault {
+/// A live fault: its settings, with defaults filled in, and how far it has got.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = Fault)]
+pub struct FaultStatus {
+    #[schema(value_type = String)]
     pub id: FaultId,
-    /// With its defaults filled in.
     #[serde(flatten)]
+    #[schema(inline)]
     pub spec: FaultSpec,
     pub hits: u64,
     pub time_left_ms: u64,
 }
 
 /// For people.
-impl Fault {
+impl FaultStatus {
     /// The patterns for the upstream, the tool and the key.
     pub fn targets(&self) -> [&str; 3] {
         [&self.spec.upstream, &self.spec.tool, &self.spec.key].map(|glob| glob.as_deref().unwrap_or("*"))
@@ -57,17 +60,17 @@ impl Fault {
     }
 }
 
-impl From<LiveFault> for Fault {
+impl From<LiveFault> for FaultStatus {
     fn from(LiveFault { id, spec, hits, time_left }: LiveFault) -> Self {
         Self { id, spec, hits, time_left_ms: time_left.as_millis() as u64 }
     }
 }
 
-pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<List<Fault>> {
-    Json(admin.gateway.faults().into_iter().map(Fault::from).collect())
+pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<List<FaultStatus>> {
+    Json(admin.gateway.faults().into_iter().map(FaultStatus::from).collect())
 }
 
-pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<Fault>, Problem> {
+pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<FaultStatus>, Problem> {
     let fault = admin.gateway.faults().into_iter().find(|fault| *fault.id == id);
     fault.map(|fault| Json(fault.into())).ok_or_else(not_live)
 }
@@ -77,7 +80,7 @@ pub(super) async fn add(
     by: Administrator,
     Body(spec): Body<FaultSpec>,
 ) -> Result<impl IntoResponse, Problem> {
-    let fault = Fault::from(admin.gateway.add_fault(spec, by.operator()).await?);
+    let fault = FaultStatus::from(admin.gateway.add_fault(spec, by.operator()).await?);
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/faults/{}", fault.id))], Json(fault)))
 }
 

@@ -13,18 +13,19 @@ use std::sync::Arc;
 use axum::{Router, middleware, response::Response, routing::get};
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub(crate) use self::export::export;
-pub use self::{faults::Fault, status::Status};
+pub use self::{faults::FaultStatus, status::Status};
 use crate::{Problem, auth, state::Admin};
 
 pub(crate) const NO_ROUTE: &str = "there is nothing at this path: the API is under /api/v1/";
 
 /// The shape of every list.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct List<T> {
     pub items: Vec<T>,
-    /// The cursor of the next page.
+    /// Pass it as `cursor` to get the next page. Null on the last page.
     pub next: Option<String>,
 }
 

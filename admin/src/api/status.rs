@@ -5,16 +5,20 @@ use std::sync::Arc;
 use axum::{Json, extract::State, response::IntoResponse};
 use http::header;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
+use super::openapi::described::GatewayStatus;
 use crate::{Problem, state::Admin};
 
-#[derive(Debug, Serialize, Deserialize)]
+/// The gateway's state.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
-    /// Of the MCP endpoint: `server.public_url`, or else where it listens.
+    /// The MCP endpoint's URL: `server.public_url`, or else where it listens.
     pub url: String,
     /// Whether faults may be added.
     pub chaos: bool,
     #[serde(flatten)]
+    #[schema(value_type = GatewayStatus, inline)]
     pub gateway: gateway::Status,
 }
 

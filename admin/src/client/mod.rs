@@ -13,7 +13,7 @@ use policy::FaultSpec;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::{Fault, List, Problem, Status};
+use crate::{FaultStatus, List, Problem, Status};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the time after which the listener closes an idle connection.
@@ -70,11 +70,11 @@ impl Client {
     }
 
     /// Oldest first.
-    pub async fn faults(&self) -> Result<Vec<Fault>, ClientError> {
-        self.get::<List<Fault>>(&["faults"], &[]).await.map(|list| list.items)
+    pub async fn faults(&self) -> Result<Vec<FaultStatus>, ClientError> {
+        self.get::<List<FaultStatus>>(&["faults"], &[]).await.map(|list| list.items)
     }
 
-    pub async fn add_fault(&self, spec: &FaultSpec) -> Result<Fault, ClientError> {
+    pub async fn add_fault(&self, spec: &FaultSpec) -> Result<FaultStatus, ClientError> {
         let body = serde_json::to_vec(spec).map_err(|error| ClientError::Setup(error.to_string()))?;
         self.decode(&self.send(Method::POST, self.url(&["faults"], &[]), body).await?)
     }

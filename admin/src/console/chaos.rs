@@ -9,19 +9,19 @@ use super::{
     params::Params,
     visit::{Answer, Guest, Visit, page_after},
 };
-use crate::{Fault, Problem, auth::Administrator, extract::Segment, human};
+use crate::{FaultStatus, Problem, auth::Administrator, extract::Segment, human};
 
 #[derive(Template)]
 #[template(path = "chaos.html")]
 struct Chaos<'a> {
     v: &'a Visit,
     config: &'a config::Config,
-    faults: Vec<Fault>,
+    faults: Vec<FaultStatus>,
     problem: Option<&'a Problem>,
 }
 
 fn render(v: &Visit, problem: Option<&Problem>) -> Answer {
-    let faults = v.admin.gateway.faults().into_iter().map(Fault::from).collect();
+    let faults = v.admin.gateway.faults().into_iter().map(FaultStatus::from).collect();
     page_after(problem, &Chaos { v, config: &v.admin.gateway.config(), faults, problem })
 }
 

@@ -44,8 +44,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Upstream, Self::Key, Self::Grant];
-
     /// Its table in the file, and its path in the API.
     pub fn section(self) -> &'static str {
         match self {

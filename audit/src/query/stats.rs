@@ -4,6 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{DEFAULT_LIMIT, Filter, parse_limit};
 use crate::{Error, Field, Result};
@@ -112,7 +113,8 @@ impl StatsQuery {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+/// The total, and a line for each group and time bucket.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 pub struct Stats {
     /// Every matching row, also those of groups beyond the limit.
     pub total: Summary,
@@ -122,20 +124,24 @@ pub struct Stats {
     pub items: Vec<Line>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// The counts and latencies of one group in one time bucket.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = StatsLine)]
 pub struct Line {
     /// The start of the time bucket.
+    #[schema(value_type = Option<String>)]
     pub time: Option<Timestamp>,
     /// The group. `None` for rows without the field, and when there is no grouping.
     pub name: Option<String>,
     /// The tool's upstream, when grouping by tool.
     pub upstream: Option<String>,
     #[serde(flatten)]
+    #[schema(inline)]
     pub summary: Summary,
 }
 
-/// A folded row weighs as much as its `count`.
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+/// Counts and latencies. A folded row weighs as much as its `count`.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 pub struct Summary {
     pub count: u64,
     pub denied: u64,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use admin::{
-    Client, Fault, List,
+    Client, FaultStatus, List,
     registry::{Entry, Kind},
 };
 use config::{Globs, closest, parse_duration};
@@ -188,7 +188,7 @@ pub(super) async fn warn_of_unmatched_selectors(client: &Client, specs: impl Int
     }
 }
 
-fn list(faults: Vec<Fault>, json: bool) -> anyhow::Result<()> {
+fn list(faults: Vec<FaultStatus>, json: bool) -> anyhow::Result<()> {
     if json {
         return output::json(&List::from_iter(faults));
     }

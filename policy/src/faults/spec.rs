@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use utoipa::ToSchema;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -117,16 +118,17 @@ fn any_spelling<'de, D: serde::Deserializer<'de>>(from: D) -> Result<FaultKind, 
     FaultKind::spelled(&String::deserialize(from)?)
 }
 
-/// Unchecked: [`crate::Fault::new`] checks it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A fault as it was asked for, not yet checked. Only `kind` is required.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FaultSpec {
     #[serde(deserialize_with = "any_spelling")]
+    #[schema(value_type = String)]
     pub kind: FaultKind,
-    /// A glob, as are the next three. Absent selects all.
+    /// A glob, as are `tool`, `key` and `method`. Absent selects all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream: Option<String>,
-    /// The upstream's own name for it.
+    /// Matches the upstream's own name for a tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -141,18 +143,22 @@ pub struct FaultSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    #[schema(value_type = Option<String>)]
     pub ttl: Option<Duration>,
     /// For `latency`, and between the pieces of `slow_stream`.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    #[schema(value_type = Option<String>)]
     pub delay: Option<Duration>,
     /// For `latency`: up to this much is added to `delay`.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    #[schema(value_type = Option<String>)]
     pub jitter: Option<Duration>,
     /// For `status`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     /// For `rate_limit` and `status`.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "duration")]
+    #[schema(value_type = Option<String>)]
     pub retry_after: Option<Duration>,
     /// For `tool_error`.
     #[serde(skip_serializing_if = "Option::is_none")]

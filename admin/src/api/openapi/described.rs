@@ -1,127 +1,201 @@
-//! The bodies. Members that are not named here are allowed: an entry has every setting that the file has.
+//! Descriptions of the bodies that have no Rust type of their own here. Every other body derives its schema.
+//!
+//! The file's entries pass through the API as untyped JSON, so an entry may have settings that are not named here.
+//! The status and the connection test are types of the `gateway` and `upstream` crates, which know nothing of OpenAPI.
 
-use utoipa::openapi::{
-    ArrayBuilder, ObjectBuilder, OneOfBuilder, Ref, RefOr, Schema, Type,
-    schema::{AdditionalProperties, SchemaType},
-};
+#![expect(dead_code, reason = "only the schemas of these types are used")]
 
-/// Names, descriptions, and members as `name:type`. A bare name is text.
-const OBJECTS: &[(&str, &str, &str)] = &[
-    ("Problem", "RFC 9457 problem details.", "type title status:integer detail"),
-    (
-        "Upstream",
-        "An [upstreams.NAME] table, with its name.",
-        "name url:Value|[Value] headers:{Value} transport tls:object oauth:object command args:[Value] cwd env:{Value} \
-         enabled:boolean protocol timeout connect_timeout start_timeout deadline idle_timeout health_interval \
-         max_sessions:integer max_concurrent:integer max_queued:integer breaker:object validate:boolean isolation \
-         forward_roots:boolean read_tools:Names write_tools:Names aliases:{string} capture:object",
-    ),
-    (
-        "Source",
-        "Where a value comes from. `value` is only written, and a blank one keeps what is stored. `hidden` stands for a \
-         literal that may be secret, and can be written back.",
-        "secret value configured:boolean env file inherit:boolean join:[Value] prefix:Value default:Value hidden shown",
-    ),
-    (
-        "Key",
-        "A [keys.NAME] table, with its name and status. `key` is in the answer that generates it, and in no other.",
-        "name status key hash actor grants:Names expires rate_limit previous_hash previous_expires",
-    ),
-    (
-        "Grant",
-        "A [grants.NAME] table, with its name.",
-        "name upstreams:Names tools:Names prompts:Names resources:Names except:Names access when",
-    ),
-    ("Rotation", "For how long the old key still works: 24h unless given.", "overlap"),
-    (
-        "Probe",
-        "How a connection test went. `stage` is connect, initialize or tools.",
-        "ok:boolean stage era:string? protocol:string? server:string? timings:Timings tools:[Tool] cause:string? \
-         stderr:[string]",
-    ),
-    (
-        "Timings",
-        "Of each stage that was begun.",
-        "connect_ms:number? initialize_ms:number? tools_ms:number? total_ms:number",
-    ),
-    ("Tool", "`read_only` is the server's own hint.", "name description read_only:boolean"),
-    (
-        "Fault",
-        "Only `kind` is required. `id`, `hits` and `time_left_ms` are only read.",
-        "id kind upstream tool key method probability:number seed:integer count:integer ttl delay jitter status:integer \
-         retry_after message bytes:integer hits:integer time_left_ms:integer",
-    ),
-    (
-        "Status",
-        "The gateway's state.",
-        "url chaos:boolean version node ready:boolean config_digest config_error:string? upstreams:[Health] \
-         load:{integer} faults:integer audit:object manifest:object cluster:object?",
-    ),
-    (
-        "Health",
-        "An enabled upstream's state.",
-        "name status since cause:string? protocol:string? tools:integer rejected:[string] calls:integer queued:integer \
-         sessions:integer not_approved:[string] overruled:[string]",
-    ),
-    (
-        "Row",
-        "One request or administrative change.",
-        "id time kind count:integer node:string? config_digest:string? trace_id:string? request_id:string? key:string? \
-         actor:string? client:string? address:string? protocol:string? session:string? method:string? upstream:string? \
-         tool:string? access:string? args_digest:string? decision grant:string? reason:string? outcome \
-         upstream_status:integer? error_code:integer? fault:string? total_us:integer? upstream_us:integer? \
-         gateway_us:integer? request_bytes:integer? response_bytes:integer? detail:string? arguments:string? \
-         result:string?",
-    ),
-    (
-        "Review",
-        "How the tools on offer differ from the lock.",
-        "locked:boolean error:string? items:[object] next:string? findings:[object]",
-    ),
-    ("Approval", "One change, by the digest of the definition that was shown.", "upstream tool digest:string?"),
-    ("Stats", "The total, and a line for each group and time bucket.", "total:Summary groups:integer items:[Summary]"),
-    (
-        "Summary",
-        "Counts and latencies.",
-        "time:string? name:string? upstream:string? count:integer denied:integer errors:integer faulted:integer \
-         denial_rate:number error_rate:number p50_us:integer? p95_us:integer? p99_us:integer?",
-    ),
-];
+use std::collections::BTreeMap;
 
-pub(super) fn all() -> impl Iterator<Item = (String, RefOr<Schema>)> {
-    let objects = OBJECTS.iter().map(|(name, description, members)| ((*name).into(), object(description, members)));
-    let lists = ["Upstream", "Key", "Grant", "Fault", "Row", "Approval"].map(|item| {
-        let members = format!("items:[{item}] next:string?");
-        (format!("{item}List"), object("Pass `next` as `cursor`; it is null on the last page.", &members))
-    });
-    let choices = [("Value", "string|integer|boolean|Source"), ("Names", "string|[string]")];
-    objects.chain(lists).chain(choices.map(|(name, choice)| (name.into(), schema(choice))))
+use serde::Serialize;
+use utoipa::ToSchema;
+
+/// An `[upstreams.NAME]` table, with its name.
+#[derive(ToSchema)]
+pub(super) struct Upstream {
+    name: Option<String>,
+    url: Option<Urls>,
+    headers: Option<BTreeMap<String, SettingValue>>,
+    transport: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    tls: Untyped,
+    #[schema(value_type = Option<Object>)]
+    oauth: Untyped,
+    command: Option<String>,
+    args: Option<Vec<SettingValue>>,
+    cwd: Option<String>,
+    env: Option<BTreeMap<String, SettingValue>>,
+    enabled: Option<bool>,
+    protocol: Option<String>,
+    timeout: Option<String>,
+    connect_timeout: Option<String>,
+    start_timeout: Option<String>,
+    deadline: Option<String>,
+    idle_timeout: Option<String>,
+    health_interval: Option<String>,
+    max_sessions: Option<usize>,
+    max_concurrent: Option<usize>,
+    max_queued: Option<usize>,
+    #[schema(value_type = Option<Object>)]
+    breaker: Untyped,
+    validate: Option<bool>,
+    isolation: Option<String>,
+    forward_roots: Option<bool>,
+    read_tools: Option<Names>,
+    write_tools: Option<Names>,
+    aliases: Option<BTreeMap<String, String>>,
+    #[schema(value_type = Option<Object>)]
+    capture: Untyped,
 }
 
-fn object(description: &str, members: &str) -> RefOr<Schema> {
-    let members = members.split_whitespace().map(|member| member.split_once(':').unwrap_or((member, "string")));
-    let empty = ObjectBuilder::new().description(Some(description));
-    members.fold(empty, |object, (name, kind)| object.property(name, schema(kind))).into()
+/// A `[keys.NAME]` table, with its name and status.
+#[derive(ToSchema)]
+pub(super) struct Key {
+    name: Option<String>,
+    status: Option<String>,
+    /// The key itself. It is in the answer that generates it, and in no other.
+    key: Option<String>,
+    hash: Option<String>,
+    actor: Option<String>,
+    grants: Option<Names>,
+    expires: Option<String>,
+    rate_limit: Option<String>,
+    previous_hash: Option<String>,
+    previous_expires: Option<String>,
 }
 
-/// From `a|b`, `[element]`, `{member}`, a JSON type with `?` if it may be null, or a schema's name.
-pub(super) fn schema(kind: &str) -> RefOr<Schema> {
-    if kind.contains('|') {
-        return kind.split('|').map(schema).fold(OneOfBuilder::new(), OneOfBuilder::item).into();
-    }
-    let plain = match (kind.as_bytes(), kind.trim_end_matches('?')) {
-        ([b'[', ..], _) => return ArrayBuilder::new().items(schema(kind.trim_matches(['[', ']']))).into(),
-        ([b'{', ..], _) => {
-            let members = AdditionalProperties::from(schema(kind.trim_matches(['{', '}'])));
-            return ObjectBuilder::new().additional_properties(Some(members)).into();
-        }
-        (_, "string") => Type::String,
-        (_, "integer") => Type::Integer,
-        (_, "number") => Type::Number,
-        (_, "boolean") => Type::Boolean,
-        (_, "object") => Type::Object,
-        _ => return Ref::from_schema_name(kind).into(),
-    };
-    let types = if kind.ends_with('?') { SchemaType::from_iter([plain, Type::Null]) } else { plain.into() };
-    ObjectBuilder::new().schema_type(types).into()
+/// A `[grants.NAME]` table, with its name.
+#[derive(ToSchema)]
+pub(super) struct Grant {
+    name: Option<String>,
+    upstreams: Option<Names>,
+    tools: Option<Names>,
+    prompts: Option<Names>,
+    resources: Option<Names>,
+    except: Option<Names>,
+    access: Option<String>,
+    when: Option<String>,
 }
+
+/// A literal, or where the value comes from.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+#[schema(as = Value)]
+enum SettingValue {
+    Text(String),
+    Integer(i64),
+    Boolean(bool),
+    Source(Box<Source>),
+}
+
+/// Where a value comes from.
+#[derive(Serialize, ToSchema)]
+#[schema(no_recursion)]
+struct Source {
+    secret: Option<String>,
+    /// The value to store. It is only written, and a blank one keeps what is stored.
+    value: Option<String>,
+    configured: Option<bool>,
+    env: Option<String>,
+    file: Option<String>,
+    inherit: Option<bool>,
+    join: Option<Vec<SettingValue>>,
+    prefix: Option<SettingValue>,
+    default: Option<SettingValue>,
+    /// Stands for a literal that may be secret, and can be written back.
+    hidden: Option<String>,
+    shown: Option<String>,
+}
+
+/// One URL, or several in order of preference.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Urls {
+    One(SettingValue),
+    Several(Vec<SettingValue>),
+}
+
+/// One name or pattern, or a list of them.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Names {
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(ToSchema)]
+pub(in crate::api) struct GatewayStatus {
+    version: String,
+    node: String,
+    ready: bool,
+    config_digest: String,
+    /// Why the file as it stands is not in force.
+    config_error: Option<String>,
+    upstreams: Vec<Health>,
+    /// What counts against `[limits]`.
+    load: BTreeMap<String, usize>,
+    faults: usize,
+    #[schema(value_type = Object)]
+    audit: Untyped,
+    #[schema(value_type = Object)]
+    manifest: Untyped,
+    /// Null for a gateway that runs alone.
+    #[schema(value_type = Option<Object>)]
+    cluster: Untyped,
+}
+
+/// An enabled upstream's state.
+#[derive(ToSchema)]
+struct Health {
+    name: String,
+    status: String,
+    since: String,
+    cause: Option<String>,
+    protocol: Option<String>,
+    tools: usize,
+    /// Definitions that are not served, each with its reason.
+    rejected: Vec<String>,
+    calls: usize,
+    queued: usize,
+    sessions: usize,
+    /// The tools that wait for approval.
+    not_approved: Vec<String>,
+    /// Tools that say that they only read, and count as write tools all the same.
+    overruled: Vec<String>,
+}
+
+/// How a connection test went.
+#[derive(ToSchema)]
+pub(super) struct Probe {
+    ok: bool,
+    /// The last stage that was begun: connect, initialize or tools.
+    stage: String,
+    era: Option<String>,
+    protocol: Option<String>,
+    server: Option<String>,
+    timings: Timings,
+    tools: Vec<Tool>,
+    cause: Option<String>,
+    stderr: Vec<String>,
+}
+
+/// How long each stage took. One that was not begun has null.
+#[derive(ToSchema)]
+struct Timings {
+    connect_ms: Option<f64>,
+    initialize_ms: Option<f64>,
+    tools_ms: Option<f64>,
+    total_ms: f64,
+}
+
+/// A tool that a connection test found.
+#[derive(ToSchema)]
+struct Tool {
+    name: String,
+    description: String,
+    /// The server's own hint.
+    read_only: bool,
+}
+
+/// Stands where `value_type` gives the schema.
+struct Untyped;
