@@ -27,9 +27,9 @@ pub(crate) enum Role {
 }
 
 /// The admin token of the configuration in force. A generated one is read once for each configuration.
-pub(crate) struct Tokens(Mutex<(Arc<Config>, Secret)>);
+pub(crate) struct AdminTokenCache(Mutex<(Arc<Config>, Secret)>);
 
-impl Tokens {
+impl AdminTokenCache {
     pub fn new(config: Arc<Config>) -> Result<Self, config::Error> {
         let token = config.admin_token()?;
         Ok(Self(Mutex::new((config, token))))
@@ -46,10 +46,10 @@ impl Tokens {
 
 /// Wrong tokens are logged and not throttled: behind a proxy, a stranger could otherwise keep an operator from revoking a key.
 #[derive(Default)]
-pub(crate) struct WrongTokens(Mutex<(u64, Option<Instant>)>);
+pub(crate) struct WrongTokenCounter(Mutex<(u64, Option<Instant>)>);
 
-impl WrongTokens {
-    /// Returns how many there have been, if it is time to say so.
+impl WrongTokenCounter {
+    /// Counts a wrong token. Returns the total since the start, if a warning is due.
     fn count(&self, now: Instant) -> Option<u64> {
         let (total, next_warning) = &mut *self.0.lock();
         *total += 1;
@@ -61,6 +61,7 @@ impl WrongTokens {
 }
 
 impl Admin {
+    /// The role that `token` gives under the configuration in force. `None` for a wrong token.
     pub fn role_of(&self, token: &[u8]) -> Option<Role> {
         let config = self.gateway.config();
         let admin = self.tokens.admin(&config).inspect_err(|error| tracing::error!(%error, "no admin token")).ok();
@@ -89,7 +90,7 @@ pub(crate) async fn authenticate(
         }
         return Err(unauthorized("that is neither the admin nor the viewer token"));
     };
-    peer.is_known.store(true, Relaxed);
+    peer.is_authenticated.store(true, Relaxed);
     request.extensions_mut().insert(role);
     if role == Role::Admin {
         request.extensions_mut().insert(Administrator::at(&peer));
@@ -118,12 +119,12 @@ pub(crate) struct Administrator {
 }
 
 impl Administrator {
-    /// Only for a peer that has shown the admin token, or a session opened with it.
+    /// Call it only for a peer that has shown the admin token, or a session opened with it.
     pub fn at(peer: &Peer) -> Self {
         Self { address: peer.address.to_string() }
     }
 
-    /// For the audit row of a change.
+    /// Who made a change, as its audit row names them.
     pub fn operator(&self) -> Operator<'_> {
         Operator { actor: "admin", address: &self.address }
     }
@@ -143,7 +144,8 @@ mod tests {
 
     #[test]
     fn wrong_tokens_cannot_flood_the_log_and_are_all_counted() {
-        let (wrong, start) = (WrongTokens::default(), Instant::now());
+        let wrong = WrongTokenCounter::default();
+        let start = Instant::now();
         let warnings = [0, 1, 9, 10, 11].map(|seconds| wrong.count(start + Duration::from_secs(seconds)));
         assert_eq!(warnings, [Some(1), None, None, Some(4), None]);
     }

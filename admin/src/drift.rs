@@ -12,7 +12,7 @@ use crate::Problem;
 
 /// One set of tools. In its constructors, `only` narrows it to one upstream.
 #[derive(Default)]
-pub struct Side {
+pub struct ToolSet {
     offers: Vec<Offer>,
     /// A saved reply does not say whose it is.
     is_unnamed: bool,
@@ -21,13 +21,15 @@ pub struct Side {
     pub unreachable: Vec<Unreachable>,
 }
 
+/// An upstream that would not list its tools.
 #[derive(Serialize)]
 pub struct Unreachable {
     pub upstream: Name,
     pub cause: String,
 }
 
-impl Side {
+impl ToolSet {
+    /// The tools that a lock approves.
     pub fn locked(lock: &Manifest, only: Option<&str>) -> Self {
         let upstreams = lock.upstreams().filter(|name| only.is_none_or(|only| only == *name));
         let offers = upstreams.map(|name| offer(name, lock.tools_of(name).cloned().collect())).collect();
@@ -39,12 +41,14 @@ impl Side {
         Self { offers: vec![offer(only.unwrap_or_default(), tools)], is_unnamed: only.is_none(), ..Self::default() }
     }
 
+    /// The tools that the enabled upstreams offer now, for which it connects to each.
     pub async fn live(config: &Config, only: Option<&str>) -> Result<Self, Problem> {
         if let Some(name) = only.filter(|name| !config.upstreams.contains_key(*name)) {
             let hint = config::name_hint(name, config.upstreams.keys().map(|name| &**name));
             return Err(Problem::not_found(format_args!("no upstream is named `{name}`{hint}")));
         }
-        let (mut side, mut asked) = (Self::default(), Vec::new());
+        let mut side = Self::default();
+        let mut asked = Vec::new();
         for upstream in config.upstreams.values().filter(|upstream| only.is_none_or(|only| *only == *upstream.name)) {
             let why = match (upstream.enabled, upstream.is_personal()) {
                 (false, _) => "it is disabled",
@@ -66,6 +70,7 @@ impl Side {
         Ok(side)
     }
 
+    /// Every tool with the name of its upstream.
     pub fn tools(&self) -> impl Iterator<Item = (&str, &Tool)> {
         self.offers.iter().flat_map(Offer::all)
     }
@@ -88,8 +93,8 @@ pub struct Drift {
 }
 
 impl Drift {
-    /// A saved reply stands for the other side's only upstream.
-    pub fn between(old: &Side, new: &Side) -> Result<Self, Problem> {
+    /// Compares two sets. A saved reply names no upstream, so it stands for the other set's only one.
+    pub fn between(old: &ToolSet, new: &ToolSet) -> Result<Self, Problem> {
         let named = [old, new].into_iter().filter(|side| !side.is_unnamed);
         let names: BTreeSet<_> =
             named.flat_map(|side| side.offers.iter().map(|it| &it.upstream).chain(side.unknown())).collect();
@@ -124,7 +129,7 @@ impl Drift {
     }
 
     /// What the scan finds in those of `side`'s tools that have changed.
-    pub fn findings(&self, side: &Side) -> Vec<Finding> {
+    pub fn findings(&self, side: &ToolSet) -> Vec<Finding> {
         let changed: HashSet<_> = self.changes.iter().map(|change| (&change.upstream, &change.tool)).collect();
         let mut findings = scan(side.tools());
         findings.retain(|finding| changed.contains(&(&finding.upstream, &finding.tool)));

@@ -32,9 +32,10 @@ impl Endpoints {
         }
     }
 
-    /// They can be found for as long as the returned file is open.
+    /// Writes the file and locks it. [`Endpoints::find`] finds it for as long as the returned handle is open.
     pub(crate) fn publish(&self, data_dir: &Path) -> io::Result<File> {
-        let (draft, path) = (data_dir.join("endpoints.new"), data_dir.join(FILE_NAME));
+        let draft = data_dir.join("endpoints.new");
+        let path = data_dir.join(FILE_NAME);
         fs::write(&draft, serde_json::to_string(self)? + "\n")?;
         let file = File::options().write(true).open(&draft)?;
         file.lock()?;

@@ -4,6 +4,7 @@ use std::{borrow::Cow, path::Path};
 
 use jiff::Timestamp;
 
+/// A duration in microseconds, as `850µs`, `1.2ms`, `4m30s` or `2d03h`.
 pub fn micros(micros: u64) -> String {
     let seconds = micros / 1_000_000;
     match micros {
@@ -16,10 +17,12 @@ pub fn micros(micros: u64) -> String {
     }
 }
 
+/// The time that has passed since `since`, as [`micros`] writes it.
 pub fn age(since: Timestamp) -> String {
     micros(since.duration_until(Timestamp::now()).as_micros().try_into().unwrap_or(0))
 }
 
+/// A size, as `512B` or `1.5MiB`.
 pub fn bytes(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     match power.checked_sub(1) {
@@ -31,12 +34,12 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
-/// `1,234,567`.
+/// A number with its thousands set apart: `1,234,567`.
 pub(crate) fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 
-/// `1 tool`, `2 tools`.
+/// A count with its noun: `1 tool`, `2 tools`.
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -46,7 +49,7 @@ pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
     text.char_indices().nth(limit).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]).into())
 }
 
-/// As one word for a shell.
+/// A path as one word for a shell, in quotes if it needs them.
 pub fn quoted(path: &Path) -> String {
     let path = path.to_string_lossy();
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));

@@ -7,7 +7,7 @@
 //! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
 //!   running gateway, and [`drift`] compares and approves them without one.
 //! - From outside: `endpoints` finds a running gateway, and [`Client`] calls its API.
-//! - For people: [`story`] tells an audit row, and [`human`] spells values.
+//! - For people: [`row_text`] puts an audit row in words, and [`human`] formats values.
 
 mod api;
 mod auth;
@@ -21,9 +21,9 @@ mod listener;
 mod manifest;
 mod problem;
 pub mod registry;
+pub mod row_text;
 mod service;
 mod state;
-pub mod story;
 
 pub use api::{FaultStatus, List, Status};
 pub use client::{Client, ClientError};

@@ -26,7 +26,7 @@ const MAX_HEAD: usize = 64 << 10;
 pub(crate) struct Peer {
     pub address: IpAddr,
     /// Whether it has shown a valid token.
-    pub is_known: AtomicBool,
+    pub is_authenticated: AtomicBool,
 }
 
 pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Gateway>, router: Router) {
@@ -42,17 +42,17 @@ pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Gateway>, router: 
         };
         open.retain(|(_, task)| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS {
-            let oldest_stranger = open.iter().position(|(peer, _)| !peer.is_known.load(Relaxed));
-            open.remove(oldest_stranger.unwrap_or(0)).1.abort();
+            let oldest_anonymous = open.iter().position(|(peer, _)| !peer.is_authenticated.load(Relaxed));
+            open.remove(oldest_anonymous.unwrap_or(0)).1.abort();
         }
-        let peer = Arc::new(Peer { address: address.ip().to_canonical(), is_known: false.into() });
-        let patience = gateway.config().limits.header_timeout;
-        let task = tokio::spawn(converse(socket, peer.clone(), router.clone(), patience));
+        let peer = Arc::new(Peer { address: address.ip().to_canonical(), is_authenticated: false.into() });
+        let header_timeout = gateway.config().limits.header_timeout;
+        let task = tokio::spawn(serve_connection(socket, peer.clone(), router.clone(), header_timeout));
         open.push((peer, task.abort_handle()));
     }
 }
 
-async fn converse(socket: TcpStream, peer: Arc<Peer>, router: Router, header_timeout: Duration) {
+async fn serve_connection(socket: TcpStream, peer: Arc<Peer>, router: Router, header_timeout: Duration) {
     let _ = socket.set_nodelay(true);
     let answer = service_fn(move |mut request: http::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());

@@ -44,6 +44,7 @@ pub struct Approval {
     pub digest: Option<String>,
 }
 
+/// Compares the tools that the gateway's upstreams offer with the lock, and scans them.
 pub async fn review(gateway: &Arc<Gateway>) -> Result<Review, Problem> {
     let gateway = gateway.clone();
     blocking(move || {
@@ -63,7 +64,9 @@ pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Opera
     if approvals.is_empty() {
         return Err(Problem::bad_request("`items` names no change to approve"));
     }
-    let (writer, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
+    let writer = gateway.clone();
+    let actor = by.actor.to_owned();
+    let address = by.address.to_owned();
     blocking(move || {
         let (config, offers) = (writer.config(), writer.offers());
         let mut rows = Vec::new();
@@ -107,7 +110,7 @@ fn pending(config: &config::Config, lock: &Manifest, offers: &[Offer]) -> Vec<Ch
     changes
 }
 
-/// Returns the changes that were made. What is already approved is none.
+/// Writes the approved changes into `lock`, and returns them. An approval of what the lock already has is skipped.
 fn apply(
     lock: &mut Manifest,
     pending: Vec<Change>,
@@ -123,7 +126,8 @@ fn apply(
             if lock.get(upstream, tool).map(|tool| tool.digest().to_string()) == *digest {
                 continue;
             }
-            let (upstream, tool) = (visible(upstream), visible(tool));
+            let upstream = visible(upstream);
+            let tool = visible(tool);
             return Err(Problem::conflict(format!(
                 "`{tool}` of {upstream} is not on offer with that digest: review it again"
             )));

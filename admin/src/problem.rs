@@ -22,6 +22,7 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// A problem whose title is the status's standard reason.
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         Self {
             r#type: "about:blank".into(),
@@ -31,22 +32,27 @@ impl Problem {
         }
     }
 
+    /// 400: the request itself is wrong.
     pub fn bad_request(detail: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
+    /// 404: what the request names does not exist.
     pub fn not_found(detail: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
+    /// 409: the request is sound, but the gateway's state or file does not allow it.
     pub fn conflict(detail: impl Display) -> Self {
         Self::new(StatusCode::CONFLICT, detail)
     }
 
+    /// 503: something that the request needs is down, so trying again may help.
     pub fn unavailable(detail: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
+    /// 500: a failure that is not the caller's doing.
     pub fn internal(detail: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, detail)
     }
@@ -83,7 +89,7 @@ impl From<config::Error> for Problem {
     fn from(error: config::Error) -> Self {
         use config::Error::{Exists, Invalid, Io, Missing, NotFound, ReadOnly, Refused};
         match &error {
-            // Only what is in the file has a place there.
+            // A mistake with a position was in the file before; an edit's own mistakes have none.
             Invalid(mistakes) if mistakes.iter().any(|mistake| mistake.place.is_some()) => {
                 Self::conflict(format_args!("the configuration file must be corrected first\n{error}"))
             }

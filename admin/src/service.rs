@@ -11,7 +11,7 @@ use crate::{Endpoints, api, listener, state::Admin};
 /// Store queries that may run at once. More wait their turn.
 const QUERY_THREADS: usize = 8;
 
-/// Both listeners are bound, and the admin API answers.
+/// A gateway and its admin API, with both listeners bound. The admin API answers from the start.
 pub struct Service {
     server: Server,
     admin: Arc<Admin>,
@@ -21,7 +21,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// `config` is what `watch` has loaded. A busy port fails before any upstream starts.
+    /// Starts both on `config`, which `watch` has loaded. A busy port fails before any upstream starts.
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
         let (listener, address) = gateway::bind(config.admin.listen, "admin.listen")?;
         config.admin_token()?;
@@ -38,10 +38,12 @@ impl Service {
         Ok(Self { server, admin, running, published })
     }
 
+    /// The gateway that this serves, for a caller in the same process.
     pub fn gateway(&self) -> &Arc<Gateway> {
         &self.admin.gateway
     }
 
+    /// The URLs of both listeners, with the ports that they got.
     pub fn endpoints(&self) -> &Endpoints {
         &self.admin.endpoints
     }
@@ -58,7 +60,8 @@ impl Service {
     }
 }
 
-/// On a runtime of its own, so that a large answer delays neither calls nor the supervision of upstreams.
+/// Starts the admin thread. It has a runtime of its own, so that a large answer delays neither calls nor the
+/// supervision of upstreams.
 fn spawn(listener: TcpListener, admin: Arc<Admin>) -> io::Result<oneshot::Sender<()>> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().thread_name("admin-query").max_blocking_threads(QUERY_THREADS).build()?;

@@ -6,7 +6,7 @@ use gateway::{Gateway, StartError};
 
 use crate::{
     Endpoints, Problem,
-    auth::{Tokens, WrongTokens},
+    auth::{AdminTokenCache, WrongTokenCounter},
     console::Console,
     registry::Registry,
 };
@@ -15,8 +15,8 @@ pub(crate) struct Admin {
     pub gateway: Arc<Gateway>,
     pub store: audit::Store,
     pub endpoints: Endpoints,
-    pub tokens: Tokens,
-    pub wrong_tokens: WrongTokens,
+    pub tokens: AdminTokenCache,
+    pub wrong_tokens: WrongTokenCounter,
     pub console: Console,
 }
 
@@ -24,7 +24,8 @@ impl Admin {
     pub fn new(gateway: Arc<Gateway>, endpoints: Endpoints) -> Result<Self, StartError> {
         let config = gateway.config();
         let store = audit::Store::open(&config.audit, &config.server.data_dir)?;
-        let (tokens, wrong_tokens) = (Tokens::new(config)?, WrongTokens::default());
+        let tokens = AdminTokenCache::new(config)?;
+        let wrong_tokens = WrongTokenCounter::default();
         Ok(Self { gateway, store, endpoints, tokens, wrong_tokens, console: Console::default() })
     }
 
@@ -32,6 +33,7 @@ impl Admin {
         Registry::of(&self.gateway.config())
     }
 
+    /// The row with this id. A malformed id is a 400, and an unknown one a 404.
     pub async fn audit_row(&self, id: &str) -> Result<audit::Row, Problem> {
         let id = id.parse()?;
         self.store.get(id).await?.ok_or_else(|| Problem::not_found(format_args!("no audit row has the id {id}")))

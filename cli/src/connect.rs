@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use admin::{Client, Endpoints};
 use anyhow::Context;
-use config::{Config, Salvage, Secret};
+use config::{Config, PartialConfig, Secret};
 
 use crate::Global;
 
@@ -52,7 +52,7 @@ impl AdminArgs {
 
 /// The addresses of the gateway that runs on this configuration. Like that gateway, it works while the file is invalid.
 pub fn endpoints(config_path: &Path) -> anyhow::Result<Endpoints> {
-    let data_dir = Salvage::read(config_path)?.data_dir()?;
+    let data_dir = PartialConfig::read(config_path)?.data_dir()?;
     let found = Endpoints::find(&data_dir).with_context(|| format!("cannot read {}", data_dir.display()))?;
     Ok(found.ok_or_else(|| NotRunning(config_path.into()))?)
 }
@@ -73,7 +73,7 @@ fn configured_token(config_path: &Path) -> anyhow::Result<Secret> {
     };
     // The file is invalid, so fall back on the token in `data_dir`: a bad edit must not keep an operator from `fault
     // clear`.
-    let server = config::Server { data_dir: Salvage::read(config_path)?.data_dir()?, ..Default::default() };
+    let server = config::Server { data_dir: PartialConfig::read(config_path)?.data_dir()?, ..Default::default() };
     read_secret(&Config { server, ..Config::default() }.admin_token_path()).map_err(|_| invalid.into())
 }
 

@@ -39,7 +39,8 @@ impl Condition {
     /// What an expression can read.
     const VARIABLES: [&str; 5] = ["args", "tool", "upstream", "key", "actor"];
 
-    /// Refuses what would fail at every call, and so deny it.
+    /// Compiles `source`. It also refuses an unknown variable or function, which would fail at every call and so deny
+    /// it.
     pub fn new(source: &str) -> Result<Self, String> {
         if source.len() > MAX_SOURCE {
             return Err("a condition can be at most 16 KiB long".into());
@@ -124,7 +125,8 @@ fn check_call(call: &CallExpr) -> Result<(), String> {
         Expr::Ident(namespace) if NAMESPACES.contains(&namespace.as_str()) => part.clone(),
         _ => IdedExpr { id: part.id, expr: Expr::Literal(LiteralValue::String(String::new().into())) },
     };
-    let (target, args) = (call.target.as_deref().map(stand_in).map(Box::new), call.args.iter().map(stand_in).collect());
+    let target = call.target.as_deref().map(stand_in).map(Box::new);
+    let args = call.args.iter().map(stand_in).collect();
     match try_out(Expr::Call(CallExpr { func_name: call.func_name.clone(), target, args })) {
         Err(ExecutionError::UndeclaredReference(_)) => Err(format!("CEL has no function `{name}` to call in this way")),
         Err(ExecutionError::FunctionError { message, .. }) if name == "matches" => {

@@ -36,13 +36,13 @@ pub fn edit(
     secrets: Secrets,
     change: impl FnOnce(&mut Draft) -> Result<(), Error>,
 ) -> Result<Config, Error> {
-    let mut staged = Staged::lock(path.as_ref())?;
+    let mut staged = LockedEdit::lock(path.as_ref())?;
     change(&mut staged.draft)?;
     staged.check(secrets)?.commit()
 }
 
 /// [`edit`] in steps. No other toolweir process changes the file until this is committed or dropped.
-pub struct Staged {
+pub struct LockedEdit {
     pub draft: Draft,
     path: PathBuf,
     file: Locked,
@@ -50,14 +50,15 @@ pub struct Staged {
 }
 
 /// An edit that is valid, and not yet written.
-pub struct Checked {
+pub struct ValidatedEdit {
     file: Locked,
     text: String,
     secrets: BTreeMap<String, Secret>,
     config: Config,
 }
 
-impl Staged {
+impl LockedEdit {
+    /// Waits for the file's lock, and reads it. The file needs only to be valid TOML.
     pub fn lock(path: &Path) -> Result<Self, Error> {
         let path = paths::absolute(path)?;
         let file = Locked::existing(&path)?;
@@ -65,18 +66,20 @@ impl Staged {
         Ok(Self { draft: Draft::parse(&path, &old)?, path, file, old })
     }
 
-    pub fn check(self, secrets: Secrets) -> Result<Checked, Error> {
+    /// Validates the draft as a whole configuration, and keeps the lock.
+    pub fn check(self, secrets: Secrets) -> Result<ValidatedEdit, Error> {
         let (text, config) = self.draft.check(&self.path, &self.old, secrets)?;
-        Ok(Checked { file: self.file, text, secrets: self.draft.secrets, config })
+        Ok(ValidatedEdit { file: self.file, text, secrets: self.draft.secrets, config })
     }
 }
 
-impl Checked {
+impl ValidatedEdit {
+    /// The configuration as it will be after [`Self::commit`].
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    /// Secrets go first, so that a running gateway never meets a reference to nothing.
+    /// Writes the edit. Its secrets are stored first, so that a running gateway never meets a reference to nothing.
     pub fn commit(self) -> Result<Config, Error> {
         SecretStore::new(&self.config.server.data_dir).set_all_for(&self.secrets, || self.file.replace(&self.text))?;
         Ok(self.config)
@@ -100,7 +103,7 @@ pub fn preview(
 #[derive(Default)]
 pub struct Draft {
     pub document: DocumentMut,
-    /// Stored along with the file, and only if that is written.
+    /// Secrets to store along with the file, and only if that is written.
     pub secrets: BTreeMap<String, Secret>,
 }
 

@@ -10,7 +10,7 @@ use crate::{Draft, Error, files, parse};
 /// The members of one entry.
 pub type Settings = Map<String, Json>;
 
-/// Where a reader looks first. JSON gives no order.
+/// The settings that come first in a new table, where a reader looks for them. JSON gives no order.
 const LEADING: [&str; 5] = ["url", "command", "args", "hash", "upstreams"];
 
 impl Draft {
@@ -23,17 +23,18 @@ impl Draft {
         Ok(Self { document: parse::syntax(path, text.trim_start_matches(files::BOM))?.into_mut(), ..Self::default() })
     }
 
-    /// In the file's order. Literal secrets are in the clear.
+    /// The entries of `section` by name, in the file's order. Literal secrets are in the clear.
     pub fn entries(&self, section: &str) -> impl Iterator<Item = (&str, Settings)> {
         let entries = self.document.get(section).and_then(Item::as_table_like).into_iter().flat_map(TableLike::iter);
         entries.filter_map(|(name, entry)| Some((name, settings_of(entry.as_table_like()?))))
     }
 
+    /// The table `[section.name]`, with literal secrets in the clear.
     pub fn entry(&self, section: &str, name: &str) -> Option<Settings> {
         self.document.get(section)?.get(name)?.as_table_like().map(settings_of)
     }
 
-    /// The whole file.
+    /// The whole file as JSON.
     pub fn settings(&self) -> Settings {
         settings_of(self.document.as_table())
     }

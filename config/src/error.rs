@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Why the configuration, or a file beside it, cannot be read or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Every mistake in the file. Displays as a report of several lines.
@@ -47,11 +48,12 @@ pub struct Diagnostic {
     pub message: String,
     pub help: Option<String>,
     /// `None` when the text at fault is an edit that was never written.
-    pub place: Option<Place>,
+    pub place: Option<Location>,
 }
 
+/// A position in a file.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Place {
+pub struct Location {
     pub file: PathBuf,
     /// From 1, as is `column`.
     pub line: usize,
@@ -68,7 +70,7 @@ pub struct Excerpt {
 }
 
 impl Diagnostic {
-    /// On one line, without its place.
+    /// The message and its help on one line, without the position.
     pub fn brief(&self) -> String {
         self.help.iter().fold(self.message.clone(), |line, help| line + "; " + help)
     }
@@ -81,10 +83,11 @@ impl fmt::Display for Diagnostic {
             Severity::Warning => "warning",
         };
         write!(f, "{severity}: {}", self.message)?;
-        if let Some(Place { file, line, column, excerpt }) = &self.place {
+        if let Some(Location { file, line, column, excerpt }) = &self.place {
             write!(f, "\n  --> {}:{line}:{column}", file.display())?;
             if let Some(Excerpt { text, marked }) = excerpt {
-                let (indent, marks) = (" ".repeat(marked.start), "^".repeat(marked.len().max(1)));
+                let indent = " ".repeat(marked.start);
+                let marks = "^".repeat(marked.len().max(1));
                 write!(f, "\n   | {text}\n   | {indent}{marks}")?;
             }
         }
@@ -103,6 +106,7 @@ pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     scored.min().filter(|(distance, name)| *distance <= name.len().max(typed.len()).div_ceil(3)).map(|(_, name)| name)
 }
 
+/// "did you mean …?" with the [`closest`] candidate, if any is close.
 pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     closest(typed, candidates).map(|name| format!("did you mean `{name}`?"))
 }

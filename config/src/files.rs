@@ -41,7 +41,8 @@ fn read_as_saved(path: &Path) -> io::Result<String> {
         .map_err(|_| io::Error::new(ErrorKind::InvalidData, "it is not UTF-8 text; save it as UTF-8"))
 }
 
-/// Without its byte-order mark. The error does not repeat the path, which may be a secret given by mistake.
+/// Reads a UTF-8 file, without its byte-order mark. The error does not repeat the path, which may be a secret given by
+/// mistake.
 pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(read_as_saved(path)?.trim_start_matches(BOM).into())
 }
@@ -80,16 +81,17 @@ pub(crate) struct Locked {
 }
 
 impl Locked {
+    /// Locks a file that must exist, waiting for any other writer.
     pub fn existing(path: &Path) -> Result<Self, Error> {
         Self::open(path, false).map_err(write_error(path))
     }
 
-    /// Made empty and with mode 0600 if it is missing.
+    /// Locks a file, which is made empty and with mode 0600 if it is missing.
     pub fn or_new(path: &Path) -> Result<Self, Error> {
         Self::open(path, true).map_err(write_error(path))
     }
 
-    /// A file in `data_dir`, made empty and with mode 0600 if it is missing.
+    /// Locks a file in `data_dir`, which is made empty and with mode 0600 if it is missing.
     pub fn private(data_dir: &Path, name: &str) -> Result<Self, Error> {
         create_data_dir(data_dir)?;
         let path = data_dir.join(name);
@@ -103,7 +105,8 @@ impl Locked {
         loop {
             let file = OpenOptions::new().write(true).create(create).truncate(false).mode(0o600).open(path)?;
             file.lock()?;
-            let (path, held) = (path.canonicalize()?, file.metadata()?);
+            let path = path.canonicalize()?;
+            let held = file.metadata()?;
             // The system lets root write to any file, but the mode still says what its owner wants.
             if held.permissions().readonly() {
                 return Err(ErrorKind::PermissionDenied.into());
@@ -116,11 +119,12 @@ impl Locked {
         }
     }
 
-    /// With its byte-order mark, for [`saved_like`].
+    /// The file's text, with its byte-order mark, which [`saved_like`] needs.
     pub fn read(&self) -> Result<String, Error> {
         read_as_saved(&self.path).map_err(Error::io("read", &self.path))
     }
 
+    /// Replaces the file in one step, keeping its mode and owner, and returns once it is on disk.
     pub fn replace(self, text: &str) -> Result<(), Error> {
         let folder = self.path.parent().unwrap_or(&self.path);
         let write = || {
@@ -135,7 +139,8 @@ impl Locked {
         write().map_err(write_error(folder))
     }
 
-    /// Only root can give a file away, and anyone can give it to a group of their own.
+    /// Sets the group and owner where that is allowed: only root can give a file away, and anyone can give it to a
+    /// group of their own.
     fn give_to_owner(&self, file: &File) {
         let _ = fchown(file, None, Some(self.owner.gid()));
         let _ = fchown(file, Some(self.owner.uid()), None);

@@ -28,6 +28,7 @@ pub struct GlobError {
 }
 
 impl Globs {
+    /// Patterns in which letter case counts.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, GlobError> {
         Self::compile(patterns, false)
     }
@@ -42,11 +43,12 @@ impl Globs {
         globset::Glob::new(pattern).map(drop).map_err(invalid)
     }
 
-    /// `*`.
+    /// The one pattern `*`, which matches everything.
     pub fn any() -> Self {
         Self { patterns: ["*".to_owned()].into(), matcher: Matcher::Everything }
     }
 
+    /// Whether any pattern matches the whole of `text`.
     pub fn matches(&self, text: &str) -> bool {
         match &self.matcher {
             Matcher::Nothing => false,
@@ -55,10 +57,12 @@ impl Globs {
         }
     }
 
+    /// The patterns as they were written.
     pub fn patterns(&self) -> &[String] {
         &self.patterns
     }
 
+    /// Whether there is no pattern, so that nothing matches.
     pub fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }

@@ -14,7 +14,7 @@ pub fn generate_key() -> io::Result<Secret> {
     generate("tw_")
 }
 
-/// Hex, so that a double click selects all of it.
+/// A new secret: `prefix` and 256 random bits. They are in hex, so that a double click selects all of it.
 pub fn generate(prefix: &str) -> io::Result<Secret> {
     let mut bits = [0; 32];
     SystemRandom::new().fill(&mut bits).map_err(|_| io::Error::other("the system gave no random numbers"))?;
@@ -26,6 +26,7 @@ pub fn generate(prefix: &str) -> io::Result<Secret> {
 pub struct KeyHash(pub [u8; 32]);
 
 impl KeyHash {
+    /// Hashes the key exactly as given, with no trimming.
     pub fn of(key: impl AsRef<[u8]>) -> Self {
         let mut hash = [0; 32];
         hash.copy_from_slice(digest::digest(&digest::SHA256, key.as_ref()).as_ref());

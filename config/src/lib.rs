@@ -3,7 +3,7 @@
 //! Every crate but `mcp` and `redact` builds on this one, which knows nothing about requests.
 //!
 //! - Reading: `locate` finds the file, `parse` turns it into the [`Config`] of `model`, `watch` notices changes, and
-//!   `salvage` gets what it can from a broken one.
+//!   `partial` gets what it can from a broken one.
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
 //! - Kept beside it: `secret_store`, `deny_list` and `login_store` in `data_dir` (all on `store`), and `lock_file`.
 //! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`.
@@ -24,8 +24,8 @@ mod login_store;
 mod model;
 mod names;
 mod parse;
+mod partial;
 mod paths;
-mod salvage;
 mod secret;
 mod secret_store;
 mod store;
@@ -34,9 +34,9 @@ mod watch;
 
 pub use condition::Condition;
 pub use deny_list::DenyList;
-pub use edit::{Checked, Draft, Staged, edit, init, preview};
+pub use edit::{Draft, LockedEdit, ValidatedEdit, edit, init, preview};
 pub use entry::{Settings, parse_setting};
-pub use error::{Diagnostic, Error, Excerpt, Place, Severity, closest, did_you_mean, name_hint};
+pub use error::{Diagnostic, Error, Excerpt, Location, Severity, closest, did_you_mean, name_hint};
 pub use files::{create_data_dir, read_file, read_text};
 pub use globs::{GlobError, Globs};
 pub use key::{KeyHash, generate as generate_secret, generate_key};
@@ -46,7 +46,7 @@ pub use login_store::{Login, LoginLock, LoginStore, Standing, Tokens};
 pub use model::*;
 pub use names::{MAX_UPSTREAM_NAME, is_reserved, legal_name};
 pub use parse::{Secrets, report::Report};
-pub use salvage::Salvage;
+pub use partial::PartialConfig;
 pub use secret::Secret;
 pub use secret_store::SecretStore;
 pub use units::{Rate, format_duration, parse_duration, parse_expiry, parse_time};

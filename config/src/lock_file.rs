@@ -13,19 +13,22 @@ use crate::{
     paths::folder_of,
 };
 
+/// Reads and replaces `toolweir.lock`, which need not exist.
 #[derive(Debug, Clone)]
 pub struct LockFile(PathBuf);
 
 impl LockFile {
+    /// The lock that belongs to the configuration at `config_path`.
     pub fn beside(config_path: &Path) -> Self {
         Self(config_path.with_file_name("toolweir.lock"))
     }
 
+    /// Where the lock is, or would be.
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// `None` if there is none. A link that leads nowhere is an error.
+    /// The lock's text, or `None` if there is no lock. A link that leads nowhere is an error.
     pub fn read(&self) -> Result<Option<String>, Error> {
         match read_text(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.0.is_symlink() => Ok(None),

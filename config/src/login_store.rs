@@ -24,7 +24,7 @@ pub struct Login {
     pub issuer: String,
     pub token_url: String,
     pub client_id: String,
-    /// Of a client that registered itself. A configured secret is not copied here.
+    /// The secret of a client that registered itself. A configured secret is not copied here.
     pub client_secret: Option<String>,
     pub secret_in_body: bool,
     pub tokens: Tokens,
@@ -40,7 +40,7 @@ pub struct Tokens {
 
 /// Orders the states of one upstream's sign-in, among replicas too.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Edition {
+struct LoginVersion {
     /// When someone signed in or out, in milliseconds since 1970.
     since: i64,
     refreshes: u64,
@@ -48,29 +48,32 @@ struct Edition {
     keeps_refresh_token: bool,
 }
 
-/// A sign-in, or the end of one.
+/// The state of one upstream's sign-in: signed in or signed out, with a version that replicas compare.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Standing {
     #[serde(default)]
-    edition: Edition,
+    edition: LoginVersion,
     login: Option<Login>,
 }
 
 impl Standing {
-    /// The higher is the newer.
+    /// A key by which states are ordered: the higher is the newer.
     pub fn rank(&self) -> impl Ord {
         (self.edition, self.login.as_ref().map(|login| login.tokens.obtained))
     }
 
     fn followed_by(&self, login: Option<&Login>) -> Self {
-        let Edition { since, refreshes, .. } = self.edition;
+        let LoginVersion { since, refreshes, .. } = self.edition;
         let edition = match self.login.as_ref().zip(login).filter(|(old, new)| old.id == new.id) {
-            Some((old, new)) => Edition {
+            Some((old, new)) => LoginVersion {
                 since,
                 refreshes: refreshes + 1,
                 keeps_refresh_token: old.tokens.refresh == new.tokens.refresh,
             },
-            None => Edition { since: jiff::Timestamp::now().as_millisecond().max(since + 1), ..Edition::default() },
+            None => LoginVersion {
+                since: jiff::Timestamp::now().as_millisecond().max(since + 1),
+                ..LoginVersion::default()
+            },
         };
         Self { edition, login: login.cloned() }
     }
@@ -86,6 +89,7 @@ struct Format {
     standing: Standing,
 }
 
+/// The file that holds one upstream's sign-in.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LoginStore {
     data_dir: PathBuf,
@@ -93,20 +97,23 @@ pub struct LoginStore {
 }
 
 impl LoginStore {
+    /// The store of `upstream` in `data_dir`. Nothing is read yet.
     pub fn new(data_dir: &Path, upstream: &str) -> Self {
         Self { data_dir: data_dir.into(), file: format!("login-{upstream}.json") }
     }
 
+    /// Where the sign-in is kept. The file may not exist.
     pub fn path(&self) -> PathBuf {
         self.data_dir.join(&self.file)
     }
 
+    /// The sign-in, or `None` if nobody is signed in.
     pub fn read(&self) -> Result<Option<Login>, Error> {
         Ok(self.standing()?.and_then(|(standing, _)| standing.login))
     }
 
-    /// With whether it may be refreshed without asking other replicas: it is no copy of another's, or its refresh token
-    /// can be used twice. `None` if nobody has ever signed in.
+    /// The stored state, and whether it may be refreshed without asking other replicas: it is no copy of another's, or
+    /// its refresh token can be used twice. `None` if nobody has ever signed in.
     pub fn standing(&self) -> Result<Option<(Standing, bool)>, Error> {
         let file = decode::<Format>(&self.path(), &files::read_or_empty(&self.path())?)?;
         Ok(file.map(|Format { standing, adopted, .. }| {
@@ -115,14 +122,14 @@ impl LoginStore {
         }))
     }
 
-    /// Keeps another replica's, if it is newer than what is here.
+    /// Stores another replica's state, if it is newer than what is here.
     pub fn adopt(&self, standing: Standing) -> Result<(), Error> {
-        let is_news = || self.standing().map(|ours| ours.is_none_or(|(ours, _)| standing.rank() > ours.rank()));
-        if !is_news()? {
+        let is_newer = || self.standing().map(|ours| ours.is_none_or(|(ours, _)| standing.rank() > ours.rank()));
+        if !is_newer()? {
             return Ok(());
         }
         let lock = self.lock()?;
-        if is_news()? { lock.write(standing, true) } else { Ok(()) }
+        if is_newer()? { lock.write(standing, true) } else { Ok(()) }
     }
 
     /// Waits until no other process is changing the login. A refresh token may work only once, so a refresh holds this.
@@ -131,13 +138,14 @@ impl LoginStore {
     }
 }
 
+/// The sole right to change one upstream's sign-in, until it is saved or dropped.
 pub struct LoginLock {
     file: Locked,
     store: LoginStore,
 }
 
 impl LoginLock {
-    /// Returns once it is on disk. `None` signs out.
+    /// Stores a sign-in, or with `None` signs out. Returns once it is on disk.
     pub fn save(self, login: Option<&Login>) -> Result<(), Error> {
         // A new sign-in is the way to replace a damaged file.
         match self.store.standing().ok().flatten() {

@@ -1,11 +1,11 @@
 //! What names may look like. Each error finishes the sentence "the name …".
 
-/// The gateway's own name and its built-in tool's, which no command gives to an upstream.
+/// Whether `name` is the gateway's own or its built-in tool's, which no command gives to an upstream.
 pub fn is_reserved(name: &str) -> bool {
     ["toolweir", "list_toolsets"].iter().any(|reserved| reserved.eq_ignore_ascii_case(name))
 }
 
-/// The words of `text`, joined by hyphens.
+/// A name made from any text: its words, joined by hyphens and cut to `longest` bytes.
 pub fn legal_name(text: &str, longest: usize) -> String {
     let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let mut name = words.join("-");
@@ -22,7 +22,7 @@ fn fits(name: &str, longest: usize, punctuation: &[u8]) -> bool {
 
 pub const MAX_UPSTREAM_NAME: usize = 32;
 
-/// These rules make `<upstream>__<tool>` split in exactly one way.
+/// Checks an upstream's name. The rules make `<upstream>__<tool>` split in exactly one way.
 pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {
     if !fits(name, MAX_UPSTREAM_NAME, b"_-") {
         Err("must be 1 to 32 letters, digits, `-` or `_`")
@@ -33,7 +33,7 @@ pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {
     }
 }
 
-/// For a grant, a key or a secret.
+/// Checks the name of a grant, a key or a secret.
 pub(crate) fn check_entry(name: &str) -> Result<(), &'static str> {
     fits(name, 64, b"_-.@+").then_some(()).ok_or("must be 1 to 64 letters, digits, or any of `-_.@+`")
 }
@@ -45,7 +45,7 @@ pub(crate) fn check_alias(upstream: &str, alias: &str) -> Result<(), String> {
         .ok_or_else(|| format!("must be 1 to {longest} letters, digits, `-` or `_`"))
 }
 
-/// For a database or a table, whose names go into SQL.
+/// Checks the name of a database or a table, which goes into SQL.
 pub(crate) fn check_identifier(name: &str) -> Result<(), &'static str> {
     let sound = fits(name, 128, b"_") && !name.starts_with(|c: char| c.is_ascii_digit());
     sound.then_some(()).ok_or("must be letters, digits or `_`, and not start with a digit")

@@ -7,6 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub struct Secret(SecretString);
 
 impl Secret {
+    /// Takes `value` exactly as it is. See [`Secret::from_text`] for what was read from outside.
     pub fn new(value: impl Into<String>) -> Self {
         Self(value.into().into())
     }
@@ -16,6 +17,7 @@ impl Secret {
         Self::new(text.trim_start_matches(crate::files::BOM).trim_end_matches(['\r', '\n']))
     }
 
+    /// The text in the clear. Keep it out of logs and messages.
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }

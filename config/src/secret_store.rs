@@ -22,28 +22,32 @@ impl SecretStore {
     /// The longest value, in bytes.
     pub const MAX_VALUE: usize = 64 << 10;
 
+    /// The store in `data_dir`. Nothing is read yet.
     pub fn new(data_dir: &Path) -> Self {
         Self(Store::new(data_dir, "secrets.json"))
     }
 
+    /// Where the secrets are kept. The file may not exist.
     pub fn path(&self) -> PathBuf {
         self.0.path()
     }
 
+    /// Every secret by name. A missing file is an empty store.
     pub fn read(&self) -> Result<BTreeMap<String, Secret>, Error> {
         Ok(self.0.read()?.into_iter().map(|(name, value)| (name, Secret::new(value))).collect())
     }
 
+    /// Stores one secret, in place of any with that name.
     pub fn set(&self, name: &str, value: &Secret) -> Result<(), Error> {
         self.set_all(&[(name.into(), value.clone())].into())
     }
 
-    /// Stores all of them or none.
+    /// Stores all of `secrets`, or none if a name or a value is not allowed.
     pub fn set_all(&self, secrets: &BTreeMap<String, Secret>) -> Result<(), Error> {
         self.set_all_for(secrets, || Ok(()))
     }
 
-    /// Puts the old values back if `step` fails.
+    /// Stores `secrets` and then runs `step`. If that fails, the old values are put back.
     pub(crate) fn set_all_for(
         &self,
         secrets: &BTreeMap<String, Secret>,
@@ -78,6 +82,7 @@ impl SecretStore {
         Ok(())
     }
 
+    /// Removes one secret. A name that is not stored is an error.
     pub fn remove(&self, name: &str) -> Result<(), Error> {
         let missing = || Error::Missing(format!("there is no secret named `{name}`"));
         self.0.update(|entries| entries.remove(name).map(drop).ok_or_else(missing))

@@ -86,7 +86,7 @@ pub fn parse_expiry(text: &str, now: Timestamp) -> Result<Timestamp, String> {
         .ok_or_else(|| "expected a duration such as 90d, or a date or time such as 2027-06-01".into())
 }
 
-/// So many in a period, all of which may come at once.
+/// A limit of `count` requests in each period `per`, all of which may come at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Rate {
     pub count: NonZeroU32,

@@ -24,6 +24,7 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Watches the configuration at `path`. Nothing is read until [`Watch::load`].
     pub fn new(path: impl AsRef<Path>) -> Self {
         Self { path: path.as_ref().into(), inputs: Inputs::default(), data_dirs: BTreeSet::new(), waited: false }
     }
@@ -34,7 +35,7 @@ impl Watch {
         self.inputs = Inputs::default();
         self.data_dirs.iter().for_each(|data_dir| self.inputs.note(&DenyList::new(data_dir).path()));
         let mut config = parse::file(&self.path, Secrets::Required, &mut self.inputs)?;
-        // Valid, but it is what `generate > toolweir.toml` leaves while it runs, and when it fails.
+        // An empty file is valid, but it is what `generate > toolweir.toml` leaves while it runs, and when it fails.
         if !self.data_dirs.is_empty() && self.inputs.was_empty(&config.path) {
             return Err(Error::Refused(format!("{} is empty", config.path.display())));
         }
@@ -43,7 +44,8 @@ impl Watch {
         Ok(config)
     }
 
-    /// Follows, from now on, only the file itself, for one that is no configuration. Call it before each read.
+    /// Notes the file's present state, and from now on follows only the file itself. It is for a file that is no
+    /// configuration: call it before each read.
     pub fn mark(&mut self) {
         self.inputs = Inputs::default();
         self.inputs.note(&self.path);
@@ -60,9 +62,10 @@ impl Watch {
     /// Whether anything that the last [`Watch::load`] read has changed. A file that is being
     /// written in place is left for the next call: its first half could be a valid, wider grant.
     pub fn changed(&mut self) -> bool {
-        let (mut changed, mut unsettled) = (false, false);
+        let mut changed = false;
+        let mut unsettled = false;
         for (path, then) in &self.inputs.files {
-            let now = Stamp::of(path);
+            let now = FileVersion::of(path);
             if now != *then {
                 changed = true;
                 unsettled |= now.zip(*then).is_some_and(|(now, then)| now.file == then.file && now.is_fresh());
@@ -76,8 +79,8 @@ impl Watch {
 /// The files that a load drew on, as they were just before it read them.
 #[derive(Debug, Default)]
 pub(crate) struct Inputs {
-    files: BTreeMap<PathBuf, Option<Stamp>>,
-    /// Taken as if they were in the secret store.
+    files: BTreeMap<PathBuf, Option<FileVersion>>,
+    /// Secrets of an edit that is being checked, which are taken as if they were in the store.
     pub unstored: BTreeMap<String, Secret>,
 }
 
@@ -86,25 +89,26 @@ impl Inputs {
         Self { unstored, ..Self::default() }
     }
 
+    /// Records the state of `path`, unless this load has done so already. Call it before the read.
     pub fn note(&mut self, path: &Path) {
-        self.files.entry(path.into()).or_insert_with(|| Stamp::of(path));
+        self.files.entry(path.into()).or_insert_with(|| FileVersion::of(path));
     }
 
     fn was_empty(&self, path: &Path) -> bool {
-        matches!(self.files.get(path), Some(Some(Stamp { size: 0, .. })))
+        matches!(self.files.get(path), Some(Some(FileVersion { size: 0, .. })))
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-struct Stamp {
+struct FileVersion {
     file: (u64, u64),
     size: u64,
     modified: SystemTime,
-    /// Moves with the mode too, and no tool can set it back.
+    /// The inode's change time. It moves with the mode too, and no tool can set it back.
     status_changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileVersion {
     fn of(path: &Path) -> Option<Self> {
         let meta = path.metadata().ok()?;
         Some(Self {

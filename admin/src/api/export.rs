@@ -10,9 +10,11 @@ use tokio::sync::mpsc;
 
 use crate::{Problem, extract::Pairs, state::Admin};
 
-/// `None` says that the export is whole. Without it the connection breaks, so no part can pass for the whole.
-type Piece = Option<String>;
+/// A chunk of the export, or `None` at its end. If no `None` comes, the connection is broken off, so that a part cannot
+/// pass for the whole.
+type Chunk = Option<String>;
 
+/// Streams the rows that match the URL's filters, as JSON Lines or CSV.
 pub(crate) async fn export(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<impl IntoResponse, Problem> {
     let (formats, filters): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(name, _)| name == "format");
     let (format, extension) = match formats.last().map(|(_, name)| name.to_ascii_lowercase()).as_deref() {
@@ -21,10 +23,10 @@ pub(crate) async fn export(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs)
         Some(_) => return Err(Problem::bad_request("`format`: expected jsonl or csv")),
     };
     let mut chunks = Box::pin(admin.store.export(Filter::from_pairs(filters)?));
-    // While a failure can still be a problem.
+    // The first chunk is read before the head is sent, while a failure can still get an error status.
     let first = format.header() + &format.rows(&chunks.try_next().await?.unwrap_or_default());
     let (sender, pieces) = mpsc::channel(1);
-    tokio::spawn(feed(chunks, format, sender, admin.gateway.config().limits.write_timeout));
+    tokio::spawn(send_chunks(chunks, format, sender, admin.gateway.config().limits.write_timeout));
     let rest = stream::try_unfold(pieces, |mut pieces| async {
         let piece = pieces.recv().await.ok_or_else(|| io::Error::other("the export was cut short"))?;
         io::Result::Ok(piece.map(|text| (text, pieces)))
@@ -36,12 +38,12 @@ pub(crate) async fn export(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs)
     Ok((headers, Body::from_stream(stream::iter([Ok(first)]).chain(rest))))
 }
 
-/// A task of its own, so that it lets go of the store when the client stops reading.
-async fn feed(
+/// Reads the store in a task of its own, which ends when the client takes no chunk within the timeout.
+async fn send_chunks(
     mut chunks: impl Stream<Item = audit::Result<Vec<Row>>> + Unpin,
     format: Format,
-    sender: mpsc::Sender<Piece>,
-    patience: Duration,
+    sender: mpsc::Sender<Chunk>,
+    write_timeout: Duration,
 ) {
     loop {
         let piece = match chunks.try_next().await {
@@ -49,7 +51,7 @@ async fn feed(
             Err(error) => return tracing::warn!(%error, "an audit export failed"),
         };
         let is_last = piece.is_none();
-        if sender.send_timeout(piece, patience).await.is_err() || is_last {
+        if sender.send_timeout(piece, write_timeout).await.is_err() || is_last {
             return;
         }
     }

@@ -30,29 +30,31 @@ pub struct FaultStatus {
     pub time_left_ms: u64,
 }
 
-/// For people.
+/// Text for the tables of commands and the console.
 impl FaultStatus {
     /// The patterns for the upstream, the tool and the key.
     pub fn targets(&self) -> [&str; 3] {
         [&self.spec.upstream, &self.spec.tool, &self.spec.key].map(|glob| glob.as_deref().unwrap_or("*"))
     }
 
-    pub fn tally(&self) -> String {
+    /// The hits so far, as `3`, or as `3/10` if the fault has a count.
+    pub fn hit_count(&self) -> String {
         self.spec.count.map_or_else(|| self.hits.to_string(), |count| format!("{}/{count}", self.hits))
     }
 
+    /// The time until it expires, such as `4m30s`.
     pub fn time_left(&self) -> String {
         human::micros(self.time_left_ms.saturating_mul(1000))
     }
 
-    /// The rest of what was set.
+    /// The settings that have no column of their own in a table of faults, as `name=value` words.
     pub fn settings(&self) -> String {
         let FaultSpec { jitter, probability, .. } = self.spec;
-        let is_chancy = jitter.is_some_and(|jitter| !jitter.is_zero()) || probability.is_some_and(|p| p < 1.0);
+        let is_random = jitter.is_some_and(|jitter| !jitter.is_zero()) || probability.is_some_and(|p| p < 1.0);
         let spec = serde_json::to_value(&self.spec).unwrap_or_default();
         let shown = spec.as_object().into_iter().flatten().filter(|(name, _)| match name.as_str() {
             "kind" | "upstream" | "tool" | "key" | "count" | "ttl" => false,
-            "probability" | "seed" => is_chancy,
+            "probability" | "seed" => is_random,
             _ => true,
         });
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);

@@ -59,11 +59,11 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))
         })
-        .layer(middleware::map_response(keep_private))
+        .layer(middleware::map_response(forbid_caching_and_sniffing))
         .with_state(admin)
 }
 
-async fn keep_private(mut response: Response) -> Response {
+async fn forbid_caching_and_sniffing(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

@@ -17,7 +17,7 @@ use crate::{
     List, Problem,
     auth::{Administrator, Role, viewer_refused},
     extract::{Body, MaybeBody, Segment},
-    registry::{self, Applied, Change, DEFAULT_OVERLAP, Entry, Kind, Probe, Settings},
+    registry::{self, Applied, Change, ConfigEntry, DEFAULT_OVERLAP, Kind, Probe, Settings},
     state::Admin,
 };
 
@@ -43,8 +43,8 @@ async fn list(
     State(admin): App,
     Extension(role): Extension<Role>,
     Extension(kind): Extension<Kind>,
-) -> Result<Json<List<Entry>>, Problem> {
-    let shown = sight(role, kind)?;
+) -> Result<Json<List<ConfigEntry>>, Problem> {
+    let shown = filter_for_role(role, kind)?;
     Ok(Json(admin.registry().off_thread(move |registry| registry.list(kind)).await?.into_iter().map(shown).collect()))
 }
 
@@ -54,18 +54,19 @@ async fn read(
     Extension(kind): Extension<Kind>,
     Segment(name): Segment,
 ) -> Answer {
-    let shown = sight(role, kind)?;
+    let shown = filter_for_role(role, kind)?;
     let entry = shown(admin.registry().off_thread(move |registry| registry.get(kind, &name)).await?);
     Ok(reply(Applied { entry, ..Applied::default() }))
 }
 
 /// As in the console, a viewer sees who may call what, but no key's hash and no upstream's settings.
-fn sight(role: Role, kind: Kind) -> Result<fn(Entry) -> Entry, Problem> {
-    const OF_A_KEY: [&str; 7] = ["name", "status", "actor", "grants", "expires", "rate_limit", "previous_expires"];
+fn filter_for_role(role: Role, kind: Kind) -> Result<fn(ConfigEntry) -> ConfigEntry, Problem> {
+    const VIEWER_KEY_SETTINGS: [&str; 7] =
+        ["name", "status", "actor", "grants", "expires", "rate_limit", "previous_expires"];
     match (role, kind) {
         (Role::Admin, _) | (_, Kind::Grant) => Ok(|entry| entry),
         (Role::Viewer, Kind::Key) => Ok(|mut key| {
-            key.0.retain(|setting, _| OF_A_KEY.contains(&setting.as_str()));
+            key.0.retain(|setting, _| VIEWER_KEY_SETTINGS.contains(&setting.as_str()));
             key
         }),
         (Role::Viewer, Kind::Upstream) => Err(viewer_refused()),
@@ -159,7 +160,7 @@ fn reply(Applied { mut entry, key, .. }: Applied) -> Response {
     ([(header::ETAG, etag)], Json(entry)).into_response()
 }
 
-/// serde's own message would quote the body.
+/// Takes a body that must be an object. It is checked here because serde's message would quote it, secrets and all.
 fn object(body: Value) -> Result<Settings, Problem> {
     match body {
         Value::Object(settings) => Ok(settings),

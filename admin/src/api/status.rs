@@ -23,9 +23,10 @@ pub struct Status {
 }
 
 impl Status {
-    /// What an operator should see to. Only the one about the configuration has several lines.
+    /// What needs an operator's attention, one message each. Only the one about the configuration has several lines.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let (gateway, audit) = (&self.gateway, &self.gateway.audit);
+        let gateway = &self.gateway;
+        let audit = &self.gateway.audit;
         let own = [
             audit.refusing.map(|why| format!("calls are refused, as {why}")),
             audit.store_error.as_ref().map(|error| format!("rows are not reaching the store: {error}")),
@@ -39,8 +40,8 @@ impl Status {
         let rejected = upstreams.flat_map(|source| source.rejected.iter().map(|why| format!("{}: {why}", source.name)));
         let waiting = gateway.upstreams.iter().filter(|source| !source.not_approved.is_empty()).map(|source| {
             let names = Vec::from_iter(source.not_approved.iter().map(String::as_str)).join(", ");
-            let (tools, names) =
-                (crate::human::count(source.not_approved.len(), "tool"), crate::human::shortened(&names, 200));
+            let tools = crate::human::count(source.not_approved.len(), "tool");
+            let names = crate::human::shortened(&names, 200);
             format!("{}: {tools} withheld until `toolweir manifest approve`: {names}", source.name)
         });
         let cluster = gateway.cluster.iter().flat_map(cluster_warnings);
@@ -71,6 +72,7 @@ fn cluster_warnings(cluster: &gateway::ClusterStatus) -> impl Iterator<Item = St
 }
 
 impl Admin {
+    /// The gateway's status, with its endpoint's URL and whether chaos mode is on.
     pub fn status(&self) -> Status {
         let config = self.gateway.config();
         let url = config.server.public_url.as_ref().map_or_else(|| self.endpoints.mcp.clone(), ToString::to_string);

@@ -34,7 +34,7 @@ pub enum ClientError {
     Refused(#[from] Problem),
 }
 
-/// Cheap to clone.
+/// A typed client of one gateway's admin API. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
     http: outbound::Client<Full<Bytes>>,
@@ -59,6 +59,7 @@ impl Client {
         Ok(Self { http, base, authorization })
     }
 
+    /// Reads readiness, the upstreams' health, the load and the audit backlog.
     pub async fn status(&self) -> Result<Status, ClientError> {
         self.get(&["status"], &[]).await
     }
@@ -69,17 +70,18 @@ impl Client {
         self.send(Method::GET, url, Vec::new()).await.map(drop)
     }
 
-    /// Oldest first.
+    /// The live faults, oldest first.
     pub async fn faults(&self) -> Result<Vec<FaultStatus>, ClientError> {
         self.get::<List<FaultStatus>>(&["faults"], &[]).await.map(|list| list.items)
     }
 
+    /// Injects a fault, and returns it with its id and its defaults filled in.
     pub async fn add_fault(&self, spec: &FaultSpec) -> Result<FaultStatus, ClientError> {
         let body = serde_json::to_vec(spec).map_err(|error| ClientError::Setup(error.to_string()))?;
         self.decode(&self.send(Method::POST, self.url(&["faults"], &[]), body).await?)
     }
 
-    /// Whether it was still live.
+    /// Ends one fault, and returns whether it was still live.
     pub async fn remove_fault(&self, id: &str) -> Result<bool, ClientError> {
         // In a URL, an id such as `.` would name all faults.
         if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
@@ -88,23 +90,27 @@ impl Client {
         Ok(if_found(self.send(Method::DELETE, self.url(&["faults", id], &[]), Vec::new()).await)?.is_some())
     }
 
+    /// Ends every live fault.
     pub async fn clear_faults(&self) -> Result<(), ClientError> {
         self.send(Method::DELETE, self.url(&["faults"], &[]), Vec::new()).await.map(drop)
     }
 
+    /// One page of the rows that match, newest first.
     pub async fn audit(&self, query: &Query) -> Result<Page, ClientError> {
         self.get(&["audit"], &query.to_pairs()).await
     }
 
+    /// One row, also of a call that is still running. `None` if no row has the id.
     pub async fn audit_row(&self, id: Id) -> Result<Option<Row>, ClientError> {
         if_found(self.get(&["audit", &id.to_string()], &[]).await)
     }
 
+    /// Counts and latencies of the rows that match, by group and time bucket.
     pub async fn audit_stats(&self, query: &StatsQuery) -> Result<Stats, ClientError> {
         self.get(&["audit", "stats"], &query.to_pairs()).await
     }
 
-    /// As [`audit::Store::tail`].
+    /// The rows stored since the query's cursor, as [`audit::Store::tail`] gives them.
     pub async fn audit_tail(&self, query: &Query) -> Result<Tail, ClientError> {
         self.get(&["audit", "tail"], &query.to_pairs()).await
     }

@@ -7,21 +7,25 @@ use serde_json::{Value, json};
 use super::{Client, ClientError};
 use crate::{
     List, Problem,
-    registry::{Applied, Change, Entry, Kind, Probe},
+    registry::{Applied, Change, ConfigEntry, Kind, Probe},
 };
 
 impl Client {
-    pub async fn entries(&self, kind: Kind) -> Result<Vec<Entry>, ClientError> {
-        self.get::<List<Entry>>(&[kind.section()], &[]).await.map(|list| list.items)
+    /// All entries of one kind, sorted by name and with secrets masked.
+    pub async fn entries(&self, kind: Kind) -> Result<Vec<ConfigEntry>, ClientError> {
+        self.get::<List<ConfigEntry>>(&[kind.section()], &[]).await.map(|list| list.items)
     }
 
-    pub async fn entry(&self, kind: Kind, name: &str) -> Result<Entry, ClientError> {
+    /// One entry, with secrets masked. A name that is not in the file is refused with 404.
+    pub async fn entry(&self, kind: Kind, name: &str) -> Result<ConfigEntry, ClientError> {
         self.get(&[kind.section(), segment(name)?], &[]).await
     }
 
-    /// The answer has the entry and any new key, but no warnings or summary.
+    /// Makes the change, and returns once it is in force. The answer has the entry and any new key, but no warnings or
+    /// summary.
     pub async fn change(&self, change: Change) -> Result<Applied, ClientError> {
-        let (section, name) = (change.kind().section(), change.name().to_owned());
+        let section = change.kind().section();
+        let name = change.name().to_owned();
         let one = vec![section, segment(&name)?];
         let (method, path, body, if_match) = match change {
             Change::Create { entry, .. } => (Method::POST, vec![section], Some(entry.into()), None),
@@ -36,17 +40,18 @@ impl Client {
         };
         let body = body.as_ref().map(Value::to_string).unwrap_or_default().into_bytes();
         let answer = self.send_if(method, self.url(&path, &[]), body, if_match).await?;
-        let mut entry: Entry = if answer.is_empty() { Entry::default() } else { self.decode(&answer)? };
+        let mut entry: ConfigEntry = if answer.is_empty() { ConfigEntry::default() } else { self.decode(&answer)? };
         let key = entry.0.remove("key").and_then(|key| key.as_str().map(Secret::new));
         Ok(Applied { entry, key, ..Applied::default() })
     }
 
+    /// Has the gateway test its connection to a saved upstream.
     pub async fn test_upstream(&self, name: &str) -> Result<Probe, ClientError> {
         self.decode(&self.send(Method::POST, self.url(&["upstreams", segment(name)?, "test"], &[]), Vec::new()).await?)
     }
 }
 
-/// In a URL, `..` would name something else.
+/// Checks that `name` can be a segment of a URL's path, where `..` would name something else.
 fn segment(name: &str) -> Result<&str, Problem> {
     let is_usable = name.bytes().any(|byte| byte != b'.');
     is_usable.then_some(name).ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "a name needs more than dots"))

@@ -6,23 +6,23 @@ use askama::Template;
 use policy::{FaultKind, FaultSpec};
 
 use super::{
+    page_request::{PageRequest, PageResult, SignedIn, page_with_problem},
     params::Params,
-    visit::{Answer, Guest, Visit, page_after},
 };
 use crate::{FaultStatus, Problem, auth::Administrator, extract::Segment, human};
 
 #[derive(Template)]
 #[template(path = "chaos.html")]
 struct Chaos<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     config: &'a config::Config,
     faults: Vec<FaultStatus>,
     problem: Option<&'a Problem>,
 }
 
-fn render(v: &Visit, problem: Option<&Problem>) -> Answer {
+fn render(v: &PageRequest, problem: Option<&Problem>) -> PageResult {
     let faults = v.admin.gateway.faults().into_iter().map(FaultStatus::from).collect();
-    page_after(problem, &Chaos { v, config: &v.admin.gateway.config(), faults, problem })
+    page_with_problem(problem, &Chaos { v, config: &v.admin.gateway.config(), faults, problem })
 }
 
 /// The label and example of each of [`FaultKind::OPTIONS`].
@@ -37,29 +37,29 @@ fn option_text(option: &str) -> (&'static str, &'static str) {
     }
 }
 
-pub(super) async fn show(v: Guest) -> Answer {
+pub(super) async fn show(v: SignedIn) -> PageResult {
     render(&v, None)
 }
 
-pub(super) async fn add(v: Guest, by: Administrator) -> Answer {
+pub(super) async fn add(v: SignedIn, by: Administrator) -> PageResult {
     let added = async { Ok(v.admin.gateway.add_fault(read_spec(&v.form)?, by.operator()).await?) };
     match added.await {
-        Ok(fault) => v.done("/chaos", format!("Added a {} fault.", fault.spec.kind)),
+        Ok(fault) => v.finish("/chaos", format!("Added a {} fault.", fault.spec.kind)),
         Err(problem) => render(&v, Some(&problem)),
     }
 }
 
-pub(super) async fn remove(v: Guest, by: Administrator, Segment(id): Segment) -> Answer {
+pub(super) async fn remove(v: SignedIn, by: Administrator, Segment(id): Segment) -> PageResult {
     end(&v, Some(&id), &by).await
 }
 
-pub(super) async fn clear(v: Guest, by: Administrator) -> Answer {
+pub(super) async fn clear(v: SignedIn, by: Administrator) -> PageResult {
     end(&v, None, &by).await
 }
 
-async fn end(v: &Visit, id: Option<&str>, by: &Administrator) -> Answer {
+async fn end(v: &PageRequest, id: Option<&str>, by: &Administrator) -> PageResult {
     let removed = v.admin.gateway.remove_faults(id, by.operator()).await;
-    v.done("/chaos", format!("Removed {}.", human::count(removed.len(), "fault")))
+    v.finish("/chaos", format!("Removed {}.", human::count(removed.len(), "fault")))
 }
 
 fn read_spec(form: &Params) -> Result<FaultSpec, Problem> {

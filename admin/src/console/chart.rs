@@ -15,7 +15,7 @@ pub(super) struct Chart {
     pub tone: &'static str,
     pub figure: String,
     pub note: String,
-    /// To the rows behind it.
+    /// The URL of the audit rows that the chart counts.
     pub link: String,
     pub width: usize,
     /// The labels of the top and the middle.
@@ -28,7 +28,7 @@ pub(super) struct Chart {
 pub(super) struct Bar {
     pub x: usize,
     pub height: f64,
-    /// Of a darker bar in front.
+    /// The height of a darker bar in front, if there is one.
     pub inner: Option<f64>,
     pub tip: String,
     pub link: String,
@@ -42,7 +42,8 @@ pub(super) const ERRORS: &str =
     "decision=allow&outcome=tool_error&outcome=invalid&outcome=failed&outcome=refused&outcome=unknown";
 
 pub(super) fn charts(window: Window, figures: &Figures) -> [Chart; 4] {
-    let (total, plot) = (&figures.over_time.total, Plot { window, figures });
+    let total = &figures.over_time.total;
+    let plot = Plot { window, figures };
     let share = |rate: f64| format!("{:.1}% of all", rate * 100.0);
     let counts = |title, tone, filter, measure: Measure, note| Chart {
         title,
@@ -73,32 +74,33 @@ struct Plot<'a> {
 }
 
 impl Plot<'_> {
-    fn draw(&self, narrowing: &str, measure: Measure, spell: fn(u64) -> String) -> Chart {
-        let (Window { step, buckets, .. }, stats) = (self.window, &self.figures.over_time);
-        let filter = Params([self.window.filter().0, Params::parse(narrowing.as_bytes()).0].concat());
+    fn draw(&self, extra_filter: &str, measure: Measure, format_value: fn(u64) -> String) -> Chart {
+        let Window { step, buckets, .. } = self.window;
+        let stats = &self.figures.over_time;
+        let filter = Params([self.window.filter().0, Params::parse(extra_filter.as_bytes()).0].concat());
         let top = round_up(stats.items.iter().map(|line| measure(&line.summary).0).max().unwrap_or(0));
         // A single call among millions still shows.
         let height = |value: u64| (value as f64 / top as f64 * 100.0).max(1.5);
         let bars = stats.items.iter().filter_map(|line| {
             let (value, inner) = measure(&line.summary);
             let x = usize::try_from((line.time?.as_second() - self.figures.start) / step).ok()?;
-            let median = inner.map(|inner| format!(", p50 {}", spell(inner))).unwrap_or_default();
+            let median = inner.map(|inner| format!(", p50 {}", format_value(inner))).unwrap_or_default();
             (value > 0 && x < buckets).then(|| Bar {
                 x,
                 height: height(value),
                 inner: inner.map(height),
-                tip: format!("{} UTC: {}{median}", self.label(x), spell(value)),
+                tip: format!("{} UTC: {}{median}", self.label(x), format_value(value)),
                 link: filter.with("since", self.time(x)).with("until", self.time(x + 1)).at("/logs"),
             })
         });
         Chart {
             title: "",
             tone: "",
-            figure: spell(measure(&stats.total).0),
+            figure: format_value(measure(&stats.total).0),
             note: String::new(),
             link: filter.at("/logs"),
             width: buckets,
-            scale: [top, top / 2].map(spell),
+            scale: [top, top / 2].map(format_value),
             times: [self.label(0), self.label(buckets / 2), "now".into()],
             bars: bars.collect(),
         }

@@ -3,26 +3,27 @@
 use serde_json::Value;
 
 use super::{
+    page_request::{PageRequest, PageResult},
     params::Params,
     session::Notice,
-    visit::{Answer, Visit},
 };
 use crate::{
     Problem,
     auth::Administrator,
-    registry::{self, Applied, Change, Entry, Kind, Settings},
+    registry::{self, Applied, Change, ConfigEntry, Kind, Settings},
 };
 
 pub(super) struct Editor {
     kind: Kind,
     /// `None` for a new entry.
-    pub saved: Option<Entry>,
-    /// What the form holds: what was sent, or else what is saved. Its `etag` tells if someone else was quicker.
+    pub saved: Option<ConfigEntry>,
+    /// What the form holds: what was sent, or else what is saved. Its `etag` detects a change made meanwhile.
     pub values: Params,
 }
 
 impl Editor {
-    pub async fn open(v: &Visit, kind: Kind, name: Option<String>) -> Result<Self, Problem> {
+    /// Loads the entry `name`, or starts a new one.
+    pub async fn open(v: &PageRequest, kind: Kind, name: Option<String>) -> Result<Self, Problem> {
         let saved = match name {
             Some(name) => Some(v.admin.registry().off_thread(move |registry| registry.get(kind, &name)).await?),
             None => None,
@@ -38,9 +39,10 @@ impl Editor {
     }
 
     pub fn name(&self) -> &str {
-        self.saved.as_ref().map_or_else(|| self.values.get("name"), Entry::name)
+        self.saved.as_ref().map_or_else(|| self.values.get("name"), ConfigEntry::name)
     }
 
+    /// The saved value of `setting`, or null.
     pub fn before(&self, setting: &str) -> &Value {
         self.saved.as_ref().map_or(&Value::Null, |saved| saved.get(setting))
     }
@@ -54,7 +56,8 @@ impl Editor {
     pub fn patch(&self, texts: &[&str], lists: &[&str]) -> Result<Settings, Problem> {
         let mut patch = Settings::new();
         for &name in texts.iter().chain(lists) {
-            let (typed, before) = (self.lines(name), self.before(name));
+            let typed = self.lines(name);
+            let before = self.before(name);
             if lines(&shown(before)).eq(typed.iter().copied()) {
                 continue;
             }
@@ -69,13 +72,21 @@ impl Editor {
     }
 
     /// Saves what was sent. `None` if the form is only being opened.
-    pub async fn submit(&self, v: &Visit, by: &Administrator, texts: &[&str], lists: &[&str]) -> Option<Answer> {
+    pub async fn submit(
+        &self,
+        v: &PageRequest,
+        by: &Administrator,
+        texts: &[&str],
+        lists: &[&str],
+    ) -> Option<PageResult> {
         v.form.find("csrf")?;
         Some(async { apply(v, by, self.change(self.patch(texts, lists)?)).await }.await)
     }
 
+    /// The change that saves `patch`: a patch of the saved entry, or the creation of a new one.
     pub fn change(&self, mut patch: Settings) -> Change {
-        let (kind, name) = (self.kind, self.name().to_owned());
+        let kind = self.kind;
+        let name = self.name().to_owned();
         if self.saved.is_some() {
             return Change::Patch { kind, name, patch, if_match: self.values.find("etag").map(String::from) };
         }
@@ -126,7 +137,8 @@ fn origin(at: usize, typed: &[&str], was: &[&str]) -> Option<usize> {
         list[..at].last().copied().filter(|above| above.starts_with('-'))
     }
     let alike = |list: &[&str]| Vec::from_iter((0..list.len()).filter(|&other| list[other] == typed[at]));
-    let (mut new, mut old) = (alike(typed), alike(was));
+    let mut new = alike(typed);
+    let mut old = alike(was);
     if new.len().max(old.len()) > 1 {
         new.retain(|&other| flag(typed, other) == flag(typed, at));
         old.retain(|&other| flag(was, other) == flag(typed, at));
@@ -136,11 +148,14 @@ fn origin(at: usize, typed: &[&str], was: &[&str]) -> Option<usize> {
 }
 
 /// Makes the change, and goes to the entry's page, or after a deletion to the list.
-pub(super) async fn apply(v: &Visit, by: &Administrator, change: Change) -> Answer {
+pub(super) async fn apply(v: &PageRequest, by: &Administrator, change: Change) -> PageResult {
     let list = if change.kind() == Kind::Upstream { "sources" } else { change.kind().section() };
     let is_deletion = matches!(change, Change::Delete { .. });
     let Applied { entry, key, warnings, summary } = registry::change(&v.admin.gateway, by.operator(), change).await?;
     let path = if is_deletion { format!("/{list}") } else { format!("/{list}/{}", entry.name()) };
     let warnings: String = warnings.iter().map(|warning| format!("\nWarning: {warning}")).collect();
-    v.tell(&path, Notice { text: format!("{summary}.{warnings}"), key: key.map(|key| (entry.name().into(), key)) })
+    v.finish_with(
+        &path,
+        Notice { text: format!("{summary}.{warnings}"), key: key.map(|key| (entry.name().into(), key)) },
+    )
 }

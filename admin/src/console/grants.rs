@@ -5,8 +5,8 @@ use config::{Config, Globs, Grant};
 
 use super::{
     editor::{self, Editor},
+    page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
     params::{Pager, is_found},
-    visit::{Answer, Guest, Visit, page, page_after},
 };
 use crate::{
     Problem,
@@ -37,7 +37,7 @@ pub(super) fn scope(grant: &Grant) -> String {
 #[derive(Template)]
 #[template(path = "grants.html")]
 struct Grants<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     config: &'a Config,
     grants: Vec<&'a Grant>,
     pager: Pager,
@@ -49,7 +49,7 @@ impl Grants<'_> {
     }
 }
 
-pub(super) async fn list(v: Guest) -> Answer {
+pub(super) async fn list(v: SignedIn) -> PageResult {
     let config = v.admin.gateway.config();
     let mut grants: Vec<_> = config.grants.values().map(|grant| &**grant).collect();
     grants.retain(|grant| is_found(v.query.get("q"), &[&grant.name]));
@@ -60,28 +60,28 @@ pub(super) async fn list(v: Guest) -> Answer {
 #[derive(Template)]
 #[template(path = "grant_form.html")]
 struct GrantForm<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     form: &'a Editor,
     problem: Option<&'a Problem>,
 }
 
-pub(super) async fn add(v: Guest, by: Administrator) -> Answer {
+pub(super) async fn add(v: SignedIn, by: Administrator) -> PageResult {
     respond(&v, &by, None).await
 }
 
-pub(super) async fn edit(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     respond(&v, &by, Some(name)).await
 }
 
-async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer {
+async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
     let form = Editor::open(v, Kind::Grant, name).await?;
     let problem = match form.submit(v, by, &["access", "when"], &LISTS).await {
         Some(Ok(saved)) => return Ok(saved),
         outcome => outcome.and_then(Result::err),
     };
-    page_after(problem.as_ref(), &GrantForm { v, form: &form, problem: problem.as_ref() })
+    page_with_problem(problem.as_ref(), &GrantForm { v, form: &form, problem: problem.as_ref() })
 }
 
-pub(super) async fn delete(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn delete(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     editor::apply(&v, &by, Change::Delete { kind: Kind::Grant, name, if_match: None }).await
 }

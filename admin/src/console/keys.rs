@@ -5,15 +5,15 @@ use std::path::Path;
 use askama::Template;
 use config::{
     Config, Grant, Key,
-    clients::{self, Client, KEY_VARIABLE, Link},
+    clients::{self, Client, GatewayTransport, KEY_VARIABLE},
 };
 use gateway::{Reach, View};
 
 use super::{
     editor::{self, Editor},
     grants,
+    page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
     params::{Pager, is_found},
-    visit::{Answer, Guest, Visit, page, page_after},
 };
 use crate::{
     Problem,
@@ -33,13 +33,13 @@ fn state(view: &View, name: &str) -> (&'static str, &'static str) {
 #[derive(Template)]
 #[template(path = "keys.html")]
 struct Keys<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     view: &'a View,
     keys: Vec<&'a Key>,
     pager: Pager,
 }
 
-pub(super) async fn list(v: Guest) -> Answer {
+pub(super) async fn list(v: SignedIn) -> PageResult {
     let (view, typed) = (v.admin.gateway.view(), v.query.get("q"));
     let is_wanted = |key: &&Key| {
         is_found(typed, &[&key.name, key.actor.as_deref().unwrap_or_default()])
@@ -52,14 +52,14 @@ pub(super) async fn list(v: Guest) -> Answer {
 
 #[derive(Template)]
 #[template(path = "key.html")]
-struct One<'a> {
-    v: &'a Visit,
+struct KeyPage<'a> {
+    v: &'a PageRequest,
     view: &'a View,
     key: &'a Key,
 }
 
-impl One<'_> {
-    /// The key itself, on the one page that follows its making.
+impl KeyPage<'_> {
+    /// The key itself, which only the first page after its creation or rotation shows.
     fn secret(&self) -> Option<&str> {
         let (name, secret) = self.v.notice.as_ref()?.key.as_ref()?;
         (**name == *self.key.name).then(|| secret.expose())
@@ -76,10 +76,12 @@ impl One<'_> {
     fn snippets(&self) -> Vec<(&'static str, String)> {
         let url = self.v.admin.status().url;
         // Claude Desktop speaks only stdio, and passes on neither variables nor its user's PATH.
-        let bridge =
-            Link::Bridge { program: Path::new("/path/to/toolweir"), key_file: Some(Path::new("/path/to/agent.key")) };
+        let bridge = GatewayTransport::Bridge {
+            program: Path::new("/path/to/toolweir"),
+            key_file: Some(Path::new("/path/to/agent.key")),
+        };
         let snippet = |client| {
-            let link = if client == Client::ClaudeDesktop { &bridge } else { &Link::Http };
+            let link = if client == Client::ClaudeDesktop { &bridge } else { &GatewayTransport::Http };
             let text = link.entry(client, "toolweir", &url).and_then(|entry| clients::print(client, &[entry]));
             (client.name(), text.unwrap_or_else(|error| error.to_string()))
         };
@@ -87,23 +89,23 @@ impl One<'_> {
     }
 }
 
-pub(super) async fn show(v: Guest, Segment(name): Segment) -> Answer {
+pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
     let view = v.admin.gateway.view();
     let key = view.config().keys.get(&*name).ok_or_else(|| Problem::not_found("no key has that name"))?;
-    page(&One { v: &v, view: &view, key })
+    page(&KeyPage { v: &v, view: &view, key })
 }
 
 #[derive(Template)]
 #[template(path = "key_form.html")]
 struct KeyForm<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     config: &'a Config,
     form: &'a Editor,
     problem: Option<&'a Problem>,
 }
 
 impl KeyForm<'_> {
-    /// The key's own come first and in its order, which a browser then sends back unchanged.
+    /// All grants. Those that the key holds come first and in its order, so that a browser sends them back unchanged.
     fn grants(&self) -> Vec<&Grant> {
         let held = self.form.lines("grants");
         let mut grants: Vec<_> = self.config.grants.values().map(|grant| &**grant).collect();
@@ -112,33 +114,33 @@ impl KeyForm<'_> {
     }
 }
 
-pub(super) async fn add(v: Guest, by: Administrator) -> Answer {
+pub(super) async fn add(v: SignedIn, by: Administrator) -> PageResult {
     respond(&v, &by, None).await
 }
 
-pub(super) async fn edit(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     respond(&v, &by, Some(name)).await
 }
 
-async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer {
+async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
     let form = Editor::open(v, Kind::Key, name).await?;
     let problem = match form.submit(v, by, &["actor", "expires", "rate_limit"], &["grants"]).await {
         Some(Ok(saved)) => return Ok(saved),
         outcome => outcome.and_then(Result::err),
     };
     let (config, problem) = (v.admin.gateway.config(), problem.as_ref());
-    page_after(problem, &KeyForm { v, config: &config, form: &form, problem })
+    page_with_problem(problem, &KeyForm { v, config: &config, form: &form, problem })
 }
 
-pub(super) async fn rotate(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn rotate(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     let overlap = v.form.find("overlap").map_or(Ok(DEFAULT_OVERLAP), config::parse_duration);
     editor::apply(&v, &by, Change::Rotate { name, overlap: overlap.map_err(Problem::bad_request)? }).await
 }
 
-pub(super) async fn revoke(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn revoke(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     editor::apply(&v, &by, Change::Revoke { name }).await
 }
 
-pub(super) async fn delete(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn delete(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     editor::apply(&v, &by, Change::Delete { kind: Kind::Key, name, if_match: None }).await
 }

@@ -13,9 +13,9 @@ use config::Secret;
 use http::{HeaderMap, StatusCode, header};
 
 use super::{
+    page_request::{self, PageResult, SignedIn, page_with_problem},
     params::Params,
     session::LIFETIME,
-    visit::{self, Answer, Guest, page_after},
 };
 use crate::{
     Problem,
@@ -32,8 +32,8 @@ struct Login<'a> {
     problem: Option<&'a Problem>,
 }
 
-fn form(next: &str, problem: Option<&Problem>) -> Answer {
-    page_after(problem, &Login { next, problem })
+fn form(next: &str, problem: Option<&Problem>) -> PageResult {
+    page_with_problem(problem, &Login { next, problem })
 }
 
 impl Admin {
@@ -44,7 +44,7 @@ impl Admin {
     }
 }
 
-pub(super) async fn show(RawQuery(query): RawQuery) -> Answer {
+pub(super) async fn show(RawQuery(query): RawQuery) -> PageResult {
     form(Params::parse(query.unwrap_or_default().as_bytes()).get("next"), None)
 }
 
@@ -53,10 +53,12 @@ pub(super) async fn sign_in(
     Extension(peer): Extension<Arc<Peer>>,
     headers: HeaderMap,
     body: Body,
-) -> Answer {
-    visit::check_origin(&headers)?;
+) -> PageResult {
+    page_request::check_origin(&headers)?;
     let fields = Params::parse(&read_body(body, &admin).await?);
-    let (sessions, next, token) = (&admin.console.sessions, fields.get("next"), fields.get("token"));
+    let sessions = &admin.console.sessions;
+    let next = fields.get("next");
+    let token = fields.get("token");
     if let Some(wait) = sessions.wait(peer.address, Instant::now()) {
         let seconds = wait.as_secs() + 1;
         let detail = format!("Too many failed sign-ins. Try again in {seconds}s.");
@@ -69,13 +71,17 @@ pub(super) async fn sign_in(
         let problem = Problem::new(StatusCode::UNAUTHORIZED, "That is neither the admin nor the viewer token.");
         return form(next, Some(&problem));
     };
-    enter(&admin, role, Secret::new(token), &headers, next)
+    start_session(&admin, role, Secret::new(token), &headers, next)
 }
 
-pub(super) async fn follow_link(State(admin): State<Arc<Admin>>, Segment(code): Segment, headers: HeaderMap) -> Answer {
+pub(super) async fn follow_link(
+    State(admin): State<Arc<Admin>>,
+    Segment(code): Segment,
+    headers: HeaderMap,
+) -> PageResult {
     let token = admin.console.sessions.use_link(&code, Instant::now());
     match token.and_then(|token| Some((admin.role_of(token.expose().as_bytes())?, token))) {
-        Some((role, token)) => enter(&admin, role, token, &headers, "/?range=5m"),
+        Some((role, token)) => start_session(&admin, role, token, &headers, "/?range=5m"),
         None => {
             let detail = "That link has been used or has expired. Sign in with a token.";
             form("", Some(&Problem::new(StatusCode::UNAUTHORIZED, detail)))
@@ -83,12 +89,12 @@ pub(super) async fn follow_link(State(admin): State<Arc<Admin>>, Segment(code): 
     }
 }
 
-pub(super) async fn sign_out(v: Guest, headers: HeaderMap) -> Answer {
+pub(super) async fn sign_out(v: SignedIn, headers: HeaderMap) -> PageResult {
     v.sign_out();
     Ok(([(header::SET_COOKIE, cookie(&headers, "", 0))], Redirect::to("/login")).into_response())
 }
 
-fn enter(admin: &Admin, role: Role, token: Secret, headers: &HeaderMap, next: &str) -> Answer {
+fn start_session(admin: &Admin, role: Role, token: Secret, headers: &HeaderMap, next: &str) -> PageResult {
     let value = admin.console.sessions.open(role, token, Instant::now()).map_err(Problem::internal)?;
     let is_local = next.starts_with('/')
         && !next.starts_with("//")
@@ -97,9 +103,10 @@ fn enter(admin: &Admin, role: Role, token: Secret, headers: &HeaderMap, next: &s
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to(if is_local { next } else { "/" })).into_response())
 }
 
-/// `Lax`, so that a link in a ticket opens signed in. No `GET` changes anything.
+/// The `Set-Cookie` value of a session. It is `SameSite=Lax`, so that a link in a ticket opens signed in; no `GET`
+/// changes anything.
 fn cookie(headers: &HeaderMap, value: &str, seconds: u64) -> String {
-    let says_https = |name| visit::text(headers, name).is_some_and(|text| text.starts_with("https"));
+    let says_https = |name| page_request::text(headers, name).is_some_and(|text| text.starts_with("https"));
     let secure = if says_https("origin") || says_https("x-forwarded-proto") { "; Secure" } else { "" };
-    format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", visit::cookie_name(headers))
+    format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", page_request::cookie_name(headers))
 }

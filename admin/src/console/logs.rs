@@ -9,10 +9,10 @@ use axum::{
 
 use super::{
     chart::ERRORS,
+    page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
     params::Params,
-    visit::{Answer, Guest, Visit, page, page_after},
 };
-use crate::{Problem, extract::Segment, human, story};
+use crate::{Problem, extract::Segment, human, row_text};
 
 const PAGE: &str = "50";
 
@@ -43,14 +43,14 @@ const MORE_FIELDS: [(&str, &str, &str); 7] = [
 #[derive(Template)]
 #[template(path = "logs.html")]
 struct Logs<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     filter: Params,
     rows: Page,
     problem: Option<&'a Problem>,
 }
 
 impl Logs<'_> {
-    /// Each with its link, and whether it is the one shown.
+    /// Each ready-made filter's label and link, and whether it is the one in force.
     fn views(&self) -> [(&'static str, String, bool); 6] {
         let rest = self.v.query.without(&VIEW_FIELDS).without(&["cursor"]);
         let chosen = || self.filter.0.iter().filter(|(name, _)| VIEW_FIELDS.contains(&name.as_str()));
@@ -66,7 +66,7 @@ impl Logs<'_> {
         if self.filter.all(name).count() == 1 { self.filter.get(name) } else { "" }
     }
 
-    /// What the form has no field for, and must pass on.
+    /// The URL's parameters that the form has no field for, and must pass on.
     fn hidden(&self) -> impl Iterator<Item = &(String, String)> {
         let has_field = |name: &str| FIELDS.iter().chain(&MORE_FIELDS).any(|field| field.0 == name);
         let kept = self.v.query.0.iter().filter(|(name, _)| name != "cursor" && name != "id");
@@ -86,7 +86,7 @@ impl Logs<'_> {
     }
 }
 
-pub(super) async fn list(v: Guest, RawQuery(sent): RawQuery) -> Answer {
+pub(super) async fn list(v: SignedIn, RawQuery(sent): RawQuery) -> PageResult {
     if let Some(id) = find_id(v.query.get("id")) {
         return Ok(Redirect::to(&format!("/logs/{id}")).into_response());
     }
@@ -99,11 +99,13 @@ pub(super) async fn list(v: Guest, RawQuery(sent): RawQuery) -> Answer {
         Ok(rows) => (rows, None),
         Err(error) => (Page::default(), Some(Problem::from(error))),
     };
-    let (filter, problem) = (v.query.without(&["live", "cursor", "limit"]), problem.as_ref());
-    page_after(problem, &Logs { v: &v, filter, rows, problem })
+    let filter = v.query.without(&["live", "cursor", "limit"]);
+    let problem = problem.as_ref();
+    page_with_problem(problem, &Logs { v: &v, filter, rows, problem })
 }
 
-/// People paste a whole error message. A word of 20 letters can pass for an id, so the one after `audit` is preferred.
+/// The audit id in `text`, which may be a whole pasted error message. A word of 20 letters can pass for an id, so the
+/// one after `audit` is preferred.
 fn find_id(text: &str) -> Option<Id> {
     let first = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric()).find_map(|word| word.parse().ok());
     text.rsplit_once("audit").and_then(|(_, rest)| first(rest)).or_else(|| first(text))
@@ -112,13 +114,13 @@ fn find_id(text: &str) -> Option<Id> {
 #[derive(Template)]
 #[template(path = "call.html")]
 struct Call<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     row: &'a Row,
 }
 
 impl Call<'_> {
     fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
-        story::facts(self.row).into_iter().filter(|(_, text)| !text.is_empty())
+        row_text::facts(self.row).into_iter().filter(|(_, text)| !text.is_empty())
     }
 
     /// The microseconds spent upstream and in the gateway, and the first as a percentage.
@@ -144,13 +146,13 @@ impl Call<'_> {
     }
 }
 
-pub(super) async fn show(v: Guest, Segment(id): Segment) -> Answer {
+pub(super) async fn show(v: SignedIn, Segment(id): Segment) -> PageResult {
     page(&Call { v: &v, row: &v.admin.audit_row(&id).await? })
 }
 
 /// The class that colours a row's ending.
 fn tone(row: &Row) -> &'static str {
-    match story::ending(row) {
+    match row_text::outcome(row) {
         "ok" => "good",
         "denied" => "warn",
         Row::RUNNING => "quiet",
@@ -161,7 +163,7 @@ fn tone(row: &Row) -> &'static str {
     }
 }
 
-/// Callers' text, which must not reorder the text around it.
+/// A caller's text without control characters, which could reorder the text around it.
 fn plain(text: &Option<String>) -> String {
     without_controls(text.clone().unwrap_or_default())
 }

@@ -6,10 +6,10 @@ use gateway::{Explained, Holder, ListedTool, Reach};
 use serde_json::value::RawValue;
 
 use super::{
+    page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
     params::{Pager, Params, is_found},
-    visit::{Answer, Guest, Visit, page, page_after},
 };
-use crate::{Problem, problem::blocking, story};
+use crate::{Problem, problem::blocking, row_text};
 
 const TOOLS: usize = 40;
 const KEYS: usize = 24;
@@ -17,7 +17,7 @@ const KEYS: usize = 24;
 #[derive(Template)]
 #[template(path = "matrix.html")]
 struct Matrix<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     keys: Vec<(&'a Name, Holder<'a>)>,
     tools: Vec<(String, ListedTool<'a>)>,
     key_pages: Pager,
@@ -29,7 +29,7 @@ fn cell(holder: &Holder<'_>, tool: &ListedTool<'_>) -> (&'static str, &'static s
     match holder.reach(*tool) {
         Reach::Allowed(grant) => ("good", "✓", format!("allowed by {grant}")),
         Reach::Conditional(grant) => ("warn", "if", format!("allowed by {grant}, if its condition holds")),
-        Reach::Denied(reason) => ("", "·", format!("denied, {}", story::meaning_of(reason))),
+        Reach::Denied(reason) => ("", "·", format!("denied, {}", row_text::meaning_of(reason))),
     }
 }
 
@@ -37,7 +37,7 @@ fn why(key: &str, tool: &str) -> String {
     Params::default().with("key", key).with("tool", tool).at("/matrix/why")
 }
 
-pub(super) async fn show(v: Guest) -> Answer {
+pub(super) async fn show(v: SignedIn) -> PageResult {
     let view = v.admin.gateway.view();
     let mut keys: Vec<_> = view.config().keys.keys().filter(|name| is_found(v.query.get("key"), &[name])).collect();
     let full_name =
@@ -54,12 +54,12 @@ pub(super) async fn show(v: Guest) -> Answer {
 #[derive(Template)]
 #[template(path = "why.html")]
 struct Why<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     explained: Option<&'a Explained>,
     problem: Option<&'a Problem>,
 }
 
-pub(super) async fn explain(v: Guest) -> Answer {
+pub(super) async fn explain(v: SignedIn) -> PageResult {
     let (config, query) = (v.admin.gateway.config(), v.query.clone());
     let work = move || {
         let arguments = query.find("args").map(serde_json::from_str::<&RawValue>).transpose();
@@ -69,6 +69,7 @@ pub(super) async fn explain(v: Guest) -> Answer {
             .map_err(Problem::bad_request)
     };
     let outcome = blocking(work).await;
-    let (explained, problem) = (outcome.as_ref().ok(), outcome.as_ref().err());
-    page_after(problem, &Why { v: &v, explained, problem })
+    let explained = outcome.as_ref().ok();
+    let problem = outcome.as_ref().err();
+    page_with_problem(problem, &Why { v: &v, explained, problem })
 }

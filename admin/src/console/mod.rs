@@ -1,4 +1,5 @@
-//! The console: pages rendered here, on the same functions as the API. `visit` guards all but sign-in and the assets.
+//! The console: pages rendered here, on the same functions as the API. `page_request` guards all but sign-in and the
+//! assets.
 
 mod chaos;
 mod chart;
@@ -10,11 +11,11 @@ mod login;
 mod logs;
 mod matrix;
 mod overview;
+mod page_request;
 mod params;
 mod review;
 mod session;
 mod sources;
-mod visit;
 mod wizard;
 
 use std::sync::{Arc, LazyLock};
@@ -27,11 +28,11 @@ use axum::{
 use config::KeyHash;
 use http::{HeaderValue, header};
 
-use self::{figures::Recent, session::Sessions};
+use self::{figures::FiguresCache, session::Sessions};
 use crate::{api, state::Admin};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
@@ -43,7 +44,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
 #[derive(Default)]
 pub(crate) struct Console {
     sessions: Sessions,
-    figures: Recent,
+    figures: FiguresCache,
 }
 
 pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
@@ -76,7 +77,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route("/chaos", get(chaos::show).post(chaos::add))
         .route("/chaos/clear", post(chaos::clear))
         .route("/chaos/{id}/remove", post(chaos::remove))
-        .route_layer(middleware::from_fn_with_state(admin, visit::guard));
+        .route_layer(middleware::from_fn_with_state(admin, page_request::guard));
     let open = Router::new()
         .route("/login", get(login::show).post(login::sign_in))
         .route("/login/{code}", get(login::follow_link));
@@ -84,7 +85,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         let headers = [(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
         router.route(path, get(async move || (headers, text)))
     });
-    open.merge(signed_in).layer(middleware::map_response(confine))
+    open.merge(signed_in).layer(middleware::map_response(add_security_headers))
 }
 
 /// Part of every asset's URL, so that browsers can keep assets and still notice an upgrade.
@@ -93,9 +94,9 @@ fn assets_version() -> &'static str {
     &DIGEST[DIGEST.len() - 12..]
 }
 
-async fn confine(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(CONTENT_SECURITY_POLICY));
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
     headers.insert("cross-origin-opener-policy", HeaderValue::from_static("same-origin"));
     response

@@ -7,9 +7,9 @@ use gateway::UpstreamStatus;
 use super::{
     chart::{Chart, charts},
     figures::{Figures, RANGES, Window},
-    visit::{Answer, Guest, Visit, page},
+    page_request::{PageRequest, PageResult, SignedIn, page},
 };
-use crate::{Problem, Status, human, story};
+use crate::{Problem, Status, human, row_text};
 
 const MOST_SOURCES: usize = 25;
 const MOST_REASONS: usize = 6;
@@ -18,11 +18,11 @@ const MOST_WARNINGS: usize = 5;
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     window: Window,
     status: &'a Status,
     warnings: Vec<String>,
-    /// With neither, the figures are still being counted.
+    /// If this and `problem` are both `None`, the figures are still being counted.
     charts: Option<[Chart; 4]>,
     problem: Option<&'a Problem>,
     is_idle: bool,
@@ -30,10 +30,11 @@ struct Overview<'a> {
     reasons: Vec<(&'a str, u64)>,
 }
 
-pub(super) async fn show(v: Guest) -> Answer {
+pub(super) async fn show(v: SignedIn) -> PageResult {
     let window = Window::of(&v.query);
     let count = v.admin.console.figures.get(&v.admin.store, window).await;
-    let (status, outcome) = (v.admin.status(), count.as_ref().map(|count| count.figures.as_ref()));
+    let status = v.admin.status();
+    let outcome = count.as_ref().map(|count| count.figures.as_ref());
     let figures = outcome.and_then(Result::ok);
     page(&Overview {
         v: &v,
@@ -48,7 +49,7 @@ pub(super) async fn show(v: Guest) -> Answer {
     })
 }
 
-/// Those in trouble come first.
+/// The upstreams to show, each with its traffic. Those that are not ready come first.
 fn sources<'a>(status: &'a Status, figures: Option<&'a Figures>) -> Vec<(&'a UpstreamStatus, Option<&'a Summary>)> {
     let mut sources: Vec<_> = status.gateway.upstreams.iter().collect();
     sources.sort_by_key(|source| source.status == upstream::Status::Ready);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use url::form_urlencoded;
 
-/// In order and with repeats. Values are trimmed, and empty ones left out.
+/// Name and value pairs, in order and with repeats. Values are trimmed, and empty ones left out.
 #[derive(Clone, Default)]
 pub(super) struct Params(pub Vec<(String, String)>);
 
@@ -22,7 +22,7 @@ impl Params {
         self.all(name).next()
     }
 
-    /// Empty if there is none.
+    /// The first value of `name`, or the empty string.
     pub fn get(&self, name: &str) -> &str {
         self.find(name).unwrap_or_default()
     }
@@ -37,7 +37,8 @@ impl Params {
 
     /// Replaces a field. An empty value removes it.
     pub fn with(&self, name: &str, value: impl ToString) -> Self {
-        let (mut params, value) = (self.without(&[name]), value.to_string());
+        let mut params = self.without(&[name]);
+        let value = value.to_string();
         params.0.extend((!value.is_empty()).then(|| (name.into(), value)));
         params
     }
@@ -60,7 +61,8 @@ pub(super) struct Pager {
 impl Pager {
     /// Cuts `items` down to the page whose number is in the query's field `name`.
     pub fn cut<T>(items: &mut Vec<T>, size: usize, path: &str, query: &Params, name: &str) -> Self {
-        let (total, last) = (items.len(), items.len().div_ceil(size).max(1));
+        let total = items.len();
+        let last = items.len().div_ceil(size).max(1);
         let page = query.get(name).parse().unwrap_or(1usize).clamp(1, last);
         let shown = (page - 1) * size..total.min(page * size);
         items.truncate(shown.end);

@@ -4,8 +4,8 @@ use askama::Template;
 use policy::manifest::{Change, Finding, Grade, Severity, visible};
 
 use super::{
+    page_request::{PageRequest, PageResult, SignedIn, page},
     params::Pager,
-    visit::{Answer, Guest, Visit, page},
 };
 use crate::{
     Problem,
@@ -19,9 +19,9 @@ const PAGE: usize = 25;
 #[derive(Template)]
 #[template(path = "review.html")]
 struct Review<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     locked: bool,
-    /// Without a lock, all of them: the first approval must cover every tool.
+    /// One page of the pending changes. Without a lock it is all of them: the first approval must cover every tool.
     changes: Vec<Change>,
     change_pages: Option<Pager>,
     findings: Vec<Finding>,
@@ -30,7 +30,8 @@ struct Review<'a> {
 
 /// A form's name for exactly the definition that is shown.
 fn approval(change: &Change) -> String {
-    let (upstream, tool) = (change.upstream.clone(), change.tool.clone());
+    let upstream = change.upstream.clone();
+    let tool = change.tool.clone();
     let approval = Approval { upstream, tool, digest: change.digest.map(|digest| digest.to_string()) };
     serde_json::to_string(&approval).unwrap_or_default()
 }
@@ -51,7 +52,7 @@ pub(super) fn severity_tone(severity: &Severity) -> &'static str {
     }
 }
 
-pub(super) async fn show(v: Guest) -> Answer {
+pub(super) async fn show(v: SignedIn) -> PageResult {
     let manifest::Review { locked, items: mut changes, mut findings, .. } = manifest::review(&v.admin.gateway).await?;
     if let Some(source) = v.query.find("source") {
         changes.retain(|change| !locked || change.upstream == source);
@@ -62,10 +63,10 @@ pub(super) async fn show(v: Guest) -> Answer {
     page(&Review { v: &v, locked, changes, change_pages, findings, finding_pages })
 }
 
-pub(super) async fn approve(v: Guest, by: Administrator) -> Answer {
+pub(super) async fn approve(v: SignedIn, by: Administrator) -> PageResult {
     let approvals: Result<Vec<Approval>, _> = v.form.all("change").map(serde_json::from_str).collect();
     let approvals = approvals.map_err(Problem::bad_request)?;
     let count = human::count(approvals.len(), "tool");
     manifest::approve(&v.admin.gateway, approvals, by.operator()).await?;
-    v.done("/review", format!("Approved {count}."))
+    v.finish("/review", format!("Approved {count}."))
 }

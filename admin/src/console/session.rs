@@ -24,13 +24,13 @@ const FAILURES_KEPT: Duration = Duration::from_mins(10);
 #[derive(Clone)]
 pub(super) struct Session {
     pub role: Role,
-    /// That it was opened with. The session ends when this no longer gives its role.
+    /// The token that opened the session. The session ends when this no longer gives its role.
     pub token: Secret,
     pub csrf: Secret,
     expires: Instant,
 }
 
-/// What the next page says of a change, once.
+/// A message about a change, which the session's next page shows once.
 #[derive(Clone)]
 pub(super) struct Notice {
     pub text: String,
@@ -48,9 +48,10 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    /// Returns the cookie's value.
+    /// Starts a session, and returns its cookie's value. Past the limit, the oldest session of that role ends.
     pub fn open(&self, role: Role, token: Secret, now: Instant) -> io::Result<Secret> {
-        let (cookie, csrf) = (config::generate_secret("")?, config::generate_secret("")?);
+        let cookie = config::generate_secret("")?;
+        let csrf = config::generate_secret("")?;
         let mut open = self.open.lock();
         open.retain(|_, (session, _)| now < session.expires);
         let peers = || open.iter().filter(|(_, (session, _))| session.role == role);
@@ -70,7 +71,7 @@ impl Sessions {
         self.open.lock().remove(&id);
     }
 
-    /// Returns the notice that was waiting.
+    /// Leaves `notice` for the session's next page, and returns the one that was waiting.
     pub fn swap_notice(&self, id: KeyHash, notice: Option<Notice>) -> Option<Notice> {
         std::mem::replace(&mut self.open.lock().get_mut(&id)?.1, notice)
     }
@@ -82,6 +83,7 @@ impl Sessions {
         Ok(code)
     }
 
+    /// The token that `code` stands for, unless the code has been used or has expired.
     pub fn use_link(&self, code: &str, now: Instant) -> Option<Secret> {
         self.links.lock().remove(&KeyHash::of(code)).filter(|(_, expires)| now < *expires).map(|(token, _)| token)
     }
@@ -101,7 +103,8 @@ impl Sessions {
             failures.remove(&oldest);
         }
         let (count, last) = failures.entry(address).or_insert((0, now));
-        (*count, *last) = (count.saturating_add(1), now);
+        *count = count.saturating_add(1);
+        *last = now;
     }
 }
 
@@ -111,7 +114,9 @@ mod tests {
 
     #[test]
     fn links_and_sessions_expire() {
-        let (sessions, now, token) = (Sessions::default(), Instant::now(), Secret::new("token"));
+        let sessions = Sessions::default();
+        let now = Instant::now();
+        let token = Secret::new("token");
         let [fresh, stale] = [(); 2].map(|()| sessions.make_link(token.clone(), now).unwrap());
         assert_eq!(sessions.use_link(fresh.expose(), now + LINK_LIFETIME / 2), Some(token.clone()));
         assert_eq!(sessions.use_link(fresh.expose(), now), None);
@@ -125,7 +130,9 @@ mod tests {
 
     #[test]
     fn the_wait_doubles_for_one_address() {
-        let (sessions, now, address) = (Sessions::default(), Instant::now(), IpAddr::from([127, 0, 0, 1]));
+        let sessions = Sessions::default();
+        let now = Instant::now();
+        let address = IpAddr::from([127, 0, 0, 1]);
         let waits = [(); 11].map(|()| {
             sessions.note_failure(address, now);
             sessions.wait(address, now).map_or(0, |wait| wait.as_secs())

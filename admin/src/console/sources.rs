@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::{
     editor::{self, shown},
+    page_request::{PageRequest, PageResult, SignedIn, page},
     params::{Pager, is_found},
-    visit::{Answer, Guest, Visit, page},
 };
 use crate::{
     Problem,
@@ -19,7 +19,7 @@ use crate::{
     extract::Segment,
     human,
     manifest::{self, Review},
-    registry::{Change, Entry, Kind, Settings},
+    registry::{Change, ConfigEntry, Kind, Settings},
 };
 
 const PAGE: usize = 50;
@@ -33,7 +33,7 @@ struct Source {
     address: String,
 }
 
-async fn sources(v: &Visit) -> Vec<Source> {
+async fn sources(v: &PageRequest) -> Vec<Source> {
     let statuses = v.admin.gateway.status().upstreams.into_iter();
     let mut statuses: HashMap<_, _> = statuses.map(|status| (status.name.clone(), status)).collect();
     let registry = v.admin.registry();
@@ -43,7 +43,7 @@ async fn sources(v: &Visit) -> Vec<Source> {
         false => Vec::new(),
     };
     let address =
-        |entry: &Entry| ["url", "command", "args"].map(|it| shown(entry.get(it))).join("\n").replace('\n', " ");
+        |entry: &ConfigEntry| ["url", "command", "args"].map(|it| shown(entry.get(it))).join("\n").replace('\n', " ");
     let mut addresses: HashMap<_, _> = entries.iter().map(|entry| (entry.name(), address(entry))).collect();
     let config = v.admin.gateway.config();
     let sources = config.upstreams.values().map(|upstream| Source {
@@ -58,12 +58,12 @@ async fn sources(v: &Visit) -> Vec<Source> {
 #[derive(Template)]
 #[template(path = "sources.html")]
 struct Sources<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     sources: Vec<Source>,
     pager: Pager,
 }
 
-pub(super) async fn list(v: Guest) -> Answer {
+pub(super) async fn list(v: SignedIn) -> PageResult {
     let mut sources = sources(&v).await;
     sources.retain(|source| is_found(v.query.get("q"), &[&source.name]));
     let pager = Pager::cut(&mut sources, PAGE, &v.path, &v.query, "page");
@@ -89,8 +89,8 @@ impl<'a> From<ListedTool<'a>> for Tool<'a> {
 
 #[derive(Template)]
 #[template(path = "source.html")]
-struct One<'a> {
-    v: &'a Visit,
+struct SourcePage<'a> {
+    v: &'a PageRequest,
     source: Source,
     tools: Vec<Tool<'a>>,
     pager: Pager,
@@ -99,14 +99,14 @@ struct One<'a> {
     pending: usize,
 }
 
-impl One<'_> {
-    /// Worst first.
+impl SourcePage<'_> {
+    /// What the scan found in `tool`, worst first.
     fn findings_in(&self, tool: &Tool<'_>) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.tool == tool.listed.name)
     }
 }
 
-pub(super) async fn show(v: Guest, Segment(name): Segment) -> Answer {
+pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
     let source = sources(&v).await.into_iter().find(|source| *source.name == name);
     let source = source.ok_or_else(|| Problem::not_found("no source has that name"))?;
     let Review { locked, items, mut findings, .. } = manifest::review(&v.admin.gateway).await?;
@@ -117,15 +117,15 @@ pub(super) async fn show(v: Guest, Segment(name): Segment) -> Answer {
         view.tools().filter(|tool| tool.upstream == name && is_found(v.query.get("q"), &[tool.name])).collect();
     tools.sort_unstable_by_key(|tool| tool.name);
     let pager = Pager::cut(&mut tools, PAGE, &v.path, &v.query, "page");
-    page(&One { v: &v, source, tools: tools.into_iter().map(Tool::from).collect(), pager, findings, pending })
+    page(&SourcePage { v: &v, source, tools: tools.into_iter().map(Tool::from).collect(), pager, findings, pending })
 }
 
-pub(super) async fn switch(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn switch(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     let enabled = if v.form.has("enabled", "true") { Value::Null } else { false.into() };
     let patch = Settings::from_iter([("enabled".into(), enabled)]);
     editor::apply(&v, &by, Change::Patch { kind: Kind::Upstream, name, patch, if_match: None }).await
 }
 
-pub(super) async fn delete(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn delete(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     editor::apply(&v, &by, Change::Delete { kind: Kind::Upstream, name, if_match: None }).await
 }

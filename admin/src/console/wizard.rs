@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     editor::{self, Editor, shown},
-    visit::{Answer, Guest, Visit, page_after},
+    page_request::{PageRequest, PageResult, SignedIn, page_with_problem},
 };
 use crate::{
     Problem,
@@ -21,7 +21,7 @@ const AUTHORIZATION: &str = "Authorization";
 #[derive(Template)]
 #[template(path = "wizard.html")]
 struct Wizard<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     form: &'a Editor,
     probe: Option<&'a Probe>,
     problem: Option<&'a Problem>,
@@ -56,15 +56,15 @@ fn stages(probe: &Probe) -> [(&'static str, &'static str, String); 3] {
     })
 }
 
-pub(super) async fn add(v: Guest, by: Administrator) -> Answer {
+pub(super) async fn add(v: SignedIn, by: Administrator) -> PageResult {
     respond(&v, &by, None).await
 }
 
-pub(super) async fn edit(v: Guest, by: Administrator, Segment(name): Segment) -> Answer {
+pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
     respond(&v, &by, Some(name)).await
 }
 
-async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer {
+async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
     let form = Editor::open(v, Kind::Upstream, name).await?;
     let outcome = match v.form.get("action") {
         "" => Ok(None),
@@ -74,11 +74,12 @@ async fn respond(v: &Visit, by: &Administrator, name: Option<String>) -> Answer 
             Err(problem) => Err(problem),
         },
     };
-    let (probe, problem) = (outcome.as_ref().ok().and_then(Option::as_ref), outcome.as_ref().err());
-    page_after(problem, &Wizard { v, form: &form, probe, problem })
+    let probe = outcome.as_ref().ok().and_then(Option::as_ref);
+    let problem = outcome.as_ref().err();
+    page_with_problem(problem, &Wizard { v, form: &form, probe, problem })
 }
 
-async fn test(v: &Visit, by: &Administrator, form: &Editor) -> Result<Probe, Problem> {
+async fn test(v: &PageRequest, by: &Administrator, form: &Editor) -> Result<Probe, Problem> {
     let saved = form.saved.clone().unwrap_or_default().0;
     registry::test(&v.admin.gateway, by.operator(), form.name(), Some(patched(saved, patch(form)?))).await
 }
@@ -105,7 +106,8 @@ fn patch(form: &Editor) -> Result<Settings, Problem> {
 }
 
 fn header(form: &Editor) -> Option<(String, Value)> {
-    let (token, typed) = (form.values.find("token")?, form.values.find("header").unwrap_or(AUTHORIZATION));
+    let token = form.values.find("token")?;
+    let typed = form.values.find("header").unwrap_or(AUTHORIZATION);
     let mut saved = form.before("headers").as_object().into_iter().flat_map(Settings::keys);
     let name = saved.find(|name| name.eq_ignore_ascii_case(typed)).map_or(typed, String::as_str);
     // With a space in it, it was pasted together with its scheme.

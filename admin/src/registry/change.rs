@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use config::{Draft, Secret, Staged};
+use config::{Draft, LockedEdit, Secret};
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{Entry, Kind, Registry, Settings, View, guard, keys, saved, secrets, shape};
+use super::{ConfigEntry, EntryRenderer, Kind, Registry, Settings, guard, keys, saved, secrets, shape};
 use crate::Problem;
 
-/// `if_match` is an [`Entry::etag`], or the value of an `If-Match` header. It has no `Debug`: it may hold secrets.
+/// One change to an entry. `if_match` is a [`ConfigEntry::etag`], or the value of an `If-Match` header. It has no
+/// `Debug`: it may hold secrets.
 #[derive(Clone)]
 pub enum Change {
     /// `entry` has the `name`. A key is generated unless it has a `hash`.
@@ -48,6 +49,7 @@ pub enum Change {
 }
 
 impl Change {
+    /// The kind of entry that it changes.
     pub fn kind(&self) -> Kind {
         match self {
             Self::Create { kind, .. }
@@ -58,6 +60,7 @@ impl Change {
         }
     }
 
+    /// The name of the entry that it changes. Empty if a new entry has none.
     pub fn name(&self) -> &str {
         match self {
             Self::Create { entry, .. } => entry.get("name").and_then(Value::as_str).unwrap_or_default(),
@@ -69,7 +72,7 @@ impl Change {
         }
     }
 
-    /// For the audit row, such as `keys/rotate`.
+    /// The `method` of its audit row, such as `keys/rotate`.
     pub(super) fn method(&self) -> String {
         let verb = match self {
             Self::Create { .. } => "create",
@@ -86,10 +89,11 @@ impl Change {
     }
 }
 
+/// The result of a [`Change`].
 #[derive(Debug, Default)]
 pub struct Applied {
-    /// As it now stands; after a deletion, only its name.
-    pub entry: Entry,
+    /// The entry as it now stands; after a deletion, only its name.
+    pub entry: ConfigEntry,
     /// A key that was just generated. Nothing can show it again.
     pub key: Option<Secret>,
     /// What about the entry is legal but probably a mistake.
@@ -101,16 +105,18 @@ pub struct Applied {
 impl Registry {
     /// Changes the file and the secret store, or neither.
     pub fn apply(&self, change: Change) -> Result<Applied, Problem> {
-        let (kind, name) = (change.kind(), change.name().to_owned());
+        let kind = change.kind();
+        let name = change.name().to_owned();
         if let Change::Revoke { .. } = change {
             return self.revoke(&name);
         }
-        let (mut applied, is_deletion) = (Applied::default(), matches!(change, Change::Delete { .. }));
-        let mut staged = Staged::lock(&self.path)?;
-        let mut view = self.view(kind)?;
-        self.draft(&mut staged.draft, &view, change, &mut applied)?;
-        view.stored.extend(staged.draft.secrets.clone());
-        applied.entry = view.show(&name, staged.draft.entry(kind.section(), &name).unwrap_or_default());
+        let mut applied = Applied::default();
+        let is_deletion = matches!(change, Change::Delete { .. });
+        let mut staged = LockedEdit::lock(&self.path)?;
+        let mut renderer = self.renderer(kind)?;
+        self.draft(&mut staged.draft, &renderer, change, &mut applied)?;
+        renderer.stored.extend(staged.draft.secrets.clone());
+        applied.entry = renderer.show(&name, staged.draft.entry(kind.section(), &name).unwrap_or_default());
         if is_deletion {
             applied.entry.0.retain(|setting, _| setting == "name");
         }
@@ -132,20 +138,29 @@ impl Registry {
 
     /// The upstream to test, with its secrets resolved.
     pub(super) fn candidate(&self, name: &str, unsaved: Option<Settings>) -> Result<Arc<config::Upstream>, Problem> {
-        let (mut draft, kind) = (Draft::read(&self.path)?, Kind::Upstream);
+        let mut draft = Draft::read(&self.path)?;
+        let kind = Kind::Upstream;
         let mut settings = match unsaved {
-            Some(entry) => self.accept(&mut draft, &self.view(kind)?, name, entry)?,
+            Some(entry) => self.accept(&mut draft, &self.renderer(kind)?, name, entry)?,
             None => saved(&draft, kind, name)?,
         };
         settings.remove("enabled");
         Ok(draft.resolve_upstream(&self.path, name, &settings)?)
     }
 
-    fn draft(&self, draft: &mut Draft, view: &View, change: Change, applied: &mut Applied) -> Result<(), Problem> {
-        let (kind, name) = (change.kind(), change.name().to_owned());
-        let (section, what) = (kind.section(), format!("{} {name}", kind.noun()));
+    fn draft(
+        &self,
+        draft: &mut Draft,
+        renderer: &EntryRenderer,
+        change: Change,
+        applied: &mut Applied,
+    ) -> Result<(), Problem> {
+        let kind = change.kind();
+        let name = change.name().to_owned();
+        let section = kind.section();
+        let what = format!("{} {name}", kind.noun());
         let before = draft.entry(section, &name);
-        let current = |if_match: Option<String>| matching(view.show(&name, saved(draft, kind, &name)?), if_match);
+        let current = |if_match: Option<String>| matching(renderer.show(&name, saved(draft, kind, &name)?), if_match);
         let entry = match change {
             Change::Create { mut entry, .. } => {
                 check_new_name(draft, kind, &name)?;
@@ -170,30 +185,36 @@ impl Registry {
             }
             Change::Revoke { .. } => return Ok(()),
         };
-        let settings = self.accept(draft, view, &name, entry)?;
+        let settings = self.accept(draft, renderer, &name, entry)?;
         applied.summary = summary(&what, before.as_ref(), &settings, draft);
         Ok(draft.set(section, &name, &settings)?)
     }
 
-    /// From an entry as it was sent to its table. The secrets that came with it go into `draft`.
-    fn accept(&self, draft: &mut Draft, view: &View, name: &str, mut entry: Settings) -> Result<Settings, Problem> {
+    /// Checks an entry as it was sent, and turns it into its table. The secrets that came with it go into `draft`.
+    fn accept(
+        &self,
+        draft: &mut Draft,
+        renderer: &EntryRenderer,
+        name: &str,
+        mut entry: Settings,
+    ) -> Result<Settings, Problem> {
         shape::drop_nulls(&mut entry);
         if entry.remove("name").is_some_and(|given| given != name) {
             return Err(Problem::bad_request("`name` cannot change: create the new entry, and delete this one"));
         }
-        let before = draft.entry(view.kind.section(), name).unwrap_or_default();
-        match view.kind {
+        let before = draft.entry(renderer.kind.section(), name).unwrap_or_default();
+        match renderer.kind {
             Kind::Upstream => {
                 let incoming = secrets::unmask(&mut entry, &before)?;
                 if !self.allow_exec {
-                    guard::confine(name, &entry, &before, &incoming, draft)?;
+                    guard::refuse_exec(name, &entry, &before, &incoming, draft)?;
                 }
-                guard::protect_shared(&before, &incoming, &view.stored, draft)?;
+                guard::protect_shared(&before, &incoming, &renderer.stored, draft)?;
                 if self.secrets == config::Secrets::Optional {
-                    secrets::require_stored(&entry, &incoming, &view.stored)?;
+                    secrets::require_stored(&entry, &incoming, &renderer.stored)?;
                 }
                 draft.secrets = incoming.values;
-                draft.secrets.retain(|name, value| view.stored.get(name) != Some(value));
+                draft.secrets.retain(|name, value| renderer.stored.get(name) != Some(value));
             }
             Kind::Key => keys::accept(&mut entry, &before)?,
             Kind::Grant => {}
@@ -201,7 +222,8 @@ impl Registry {
         Ok(entry)
     }
 
-    /// A certificate that does not parse would keep the whole file from being put in force.
+    /// Refuses an upstream that cannot be set up, as with a certificate that does not parse. It would keep the whole
+    /// file from being put in force.
     fn check_startable(&self, upstream: Option<&Arc<config::Upstream>>) -> Result<(), Problem> {
         let upstream = upstream.filter(|upstream| upstream.enabled && self.secrets == config::Secrets::Required);
         let Some(upstream) = upstream else { return Ok(()) };
@@ -210,7 +232,7 @@ impl Registry {
     }
 }
 
-fn matching(entry: Entry, if_match: Option<String>) -> Result<Entry, Problem> {
+fn matching(entry: ConfigEntry, if_match: Option<String>) -> Result<ConfigEntry, Problem> {
     let etag = entry.etag();
     // A proxy that compresses makes a tag weak, and a shell eats its quotes.
     let fits = |tag: &str| tag == "*" || tag.trim_start_matches("W/").trim_matches('"') == etag.trim_matches('"');

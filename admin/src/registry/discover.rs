@@ -12,7 +12,7 @@ const WELL_KNOWN: &str = "/.well-known/mcp.json";
 /// What a server says of itself. All of it is the server's own text.
 #[derive(Debug)]
 pub struct Discovered {
-    /// Made fit for an upstream, if the server gives one.
+    /// The server's name, changed to one that an upstream may have.
     pub name: Option<String>,
     /// Its `url` and `transport`, and nothing else: a stranger must not name a command or a secret.
     pub settings: Settings,
@@ -22,7 +22,7 @@ pub struct Discovered {
     pub is_elsewhere: bool,
 }
 
-/// `site` is any URL on the server, or that of the document.
+/// Fetches a server's description. `site` is any URL on the server, or that of the document.
 pub async fn discover(site: &str) -> Result<Discovered, Problem> {
     let parsed = if site.contains("://") { Url::parse(site) } else { Url::parse(&format!("https://{site}")) };
     let site = parsed.and_then(|url| if url.path().ends_with(".json") { Ok(url) } else { url.join(WELL_KNOWN) });

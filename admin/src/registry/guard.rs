@@ -8,14 +8,14 @@ use serde_json::Value;
 
 use super::{
     Kind, Settings,
-    secrets::{Incoming, named_in, refers_to},
+    secrets::{IncomingSecrets, named_in, refers_to},
     shape::{dotted, each_part, each_value},
 };
 use crate::Problem;
 
-/// An upstream's values by pointer, sorted by what they could do.
+/// An upstream's values by JSON pointer, grouped by what they give access to.
 #[derive(Default)]
-struct Powers {
+struct Privileges {
     child: BTreeMap<String, Value>,
     /// Variables and files of the gateway's machine.
     local: BTreeMap<String, Value>,
@@ -23,40 +23,42 @@ struct Powers {
     secrets: BTreeSet<String>,
 }
 
-impl Powers {
+impl Privileges {
     fn of(entry: &Settings) -> Self {
-        let mut powers = Self::default();
+        let mut privileges = Self::default();
         each_value(&mut entry.clone(), &mut |place, value| {
             let mut reads = place.is_path();
             each_part("", value, &mut |_, part| {
                 reads |= ["env", "file", "inherit", "ca", "cert"].iter().any(|it| part.get(it).is_some())
             });
             let classes = [
-                (place.is_for_child(), &mut powers.child),
-                (reads, &mut powers.local),
-                (place.is_address(), &mut powers.addresses),
+                (place.is_for_child(), &mut privileges.child),
+                (reads, &mut privileges.local),
+                (place.is_address(), &mut privileges.addresses),
             ];
             for (_, class) in classes.into_iter().filter(|(belongs, _)| *belongs) {
                 class.insert(place.pointer.into(), value.clone());
             }
-            powers.secrets.append(&mut named_in(value));
+            privileges.secrets.append(&mut named_in(value));
         });
-        powers
+        privileges
     }
 }
 
-/// For `allow_exec = false`. What the file already has may stay, for as long as it goes to the same address.
-pub(super) fn confine(
+/// Refuses what `allow_exec = false` forbids. What the file already has may stay, for as long as it goes to the same
+/// address.
+pub(super) fn refuse_exec(
     name: &str,
     entry: &Settings,
     saved: &Settings,
-    incoming: &Incoming,
+    incoming: &IncomingSecrets,
     draft: &Draft,
 ) -> Result<(), Problem> {
     let forbidden = |what: String, remedy: &str| {
         Err(Problem::new(StatusCode::FORBIDDEN, format_args!("`admin.allow_exec` is false, so {what}: {remedy}")))
     };
-    let (new, old) = (Powers::of(entry), Powers::of(saved));
+    let new = Privileges::of(entry);
+    let old = Privileges::of(saved);
     let is_rewritten = |values: &BTreeMap<String, Value>| {
         values.values().flat_map(named_in).any(|name| incoming.values.contains_key(&name))
     };
@@ -65,15 +67,15 @@ pub(super) fn confine(
         return forbidden("`command`, `args`, `cwd` and `env` cannot be set from here".into(), "edit the file");
     }
     let mut others = draft.entries(Kind::Upstream.section()).filter(|(other, _)| *other != name);
-    let is_steered = |other: Powers| is_rewritten(&other.addresses) || is_rewritten(&other.child);
-    if let Some((other, _)) = others.find(|(_, other)| is_steered(Powers::of(other))) {
+    let is_redirected = |other: Privileges| is_rewritten(&other.addresses) || is_rewritten(&other.child);
+    if let Some((other, _)) = others.find(|(_, other)| is_redirected(Privileges::of(other))) {
         let what = format!("a secret that is part of the address or command of `{other}` cannot be replaced");
         return forbidden(what, "choose another name for it");
     }
-    let goes_where = |other: &Powers| {
+    let has_same_destination = |other: &Privileges| {
         (&other.addresses, &other.child) == (&new.addresses, &new.child) && !is_rewritten(&new.addresses)
     };
-    let stays = goes_where(&old);
+    let stays = has_same_destination(&old);
     if let Some((pointer, _)) = new.local.iter().find(|(at, value)| !stays || old.local.get(*at) != Some(value)) {
         let what = format!("`{}` cannot read a variable or a file of the gateway's machine", dotted(pointer));
         return forbidden(what, "give a secret with its value, or edit the file");
@@ -84,7 +86,8 @@ pub(super) fn confine(
             "give its value again",
         );
     }
-    let peers = draft.entries(Kind::Upstream.section()).map(|(_, other)| Powers::of(&other)).filter(goes_where);
+    let peers =
+        draft.entries(Kind::Upstream.section()).map(|(_, other)| Privileges::of(&other)).filter(has_same_destination);
     let sent_there: BTreeSet<_> = peers.flat_map(|peer| peer.secrets).collect();
     match new.secrets.iter().find(|name| !incoming.values.contains_key(*name) && !sent_there.contains(*name)) {
         Some(name) if name.contains('{') => {
@@ -95,14 +98,14 @@ pub(super) fn confine(
     }
 }
 
-/// Giving a value to a name that something else uses would silently replace that one's credential.
+/// Refuses a new value for a secret that something else uses, whose credential it would silently replace.
 pub(super) fn protect_shared(
     saved: &Settings,
-    incoming: &Incoming,
+    incoming: &IncomingSecrets,
     stored: &BTreeMap<String, Secret>,
     draft: &Draft,
 ) -> Result<(), Problem> {
-    let own = Powers::of(saved).secrets;
+    let own = Privileges::of(saved).secrets;
     let is_foreign = |(name, value): &(&String, &Secret)| !own.contains(*name) && stored.get(*name) != Some(value);
     let foreign: Vec<_> = incoming.values.iter().filter(is_foreign).map(|(name, _)| name).collect();
     let used = if foreign.is_empty() { BTreeSet::new() } else { named_in(&draft.settings().into()) };

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use config::{DenyList, Draft, KeyHash, Salvage, Secret};
+use config::{DenyList, Draft, KeyHash, PartialConfig, Secret};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Applied, Entry, Kind, Registry, Settings, change::check_new_name, shape};
+use super::{Applied, ConfigEntry, Kind, Registry, Settings, change::check_new_name, shape};
 use crate::Problem;
 
 /// How long the old key works after a rotation, unless told otherwise.
@@ -14,6 +14,7 @@ pub const DEFAULT_OVERLAP: Duration = Duration::from_hours(24);
 
 const HASHES: [&str; 2] = ["hash", "previous_hash"];
 
+/// Prepares a key's entry for a reader: adds its `status`, and drops what may be the key itself.
 pub(super) fn show(key: &mut Settings, revoked: &BTreeSet<KeyHash>) {
     let expires = key.get("expires").and_then(Value::as_str).and_then(|time| config::parse_time(time).ok());
     let status = if hash_in(key, "hash").is_some_and(|hash| revoked.contains(&hash)) {
@@ -24,7 +25,7 @@ pub(super) fn show(key: &mut Settings, revoked: &BTreeSet<KeyHash>) {
         "active"
     };
     key.insert("status".into(), status.into());
-    // What is no hash is most likely the key itself.
+    // A value that does not parse as a hash is most likely the key itself.
     for setting in HASHES {
         if hash_in(key, setting).is_none() {
             key.remove(setting);
@@ -46,7 +47,8 @@ fn generate(key: &mut Settings) -> Result<Secret, Problem> {
     Ok(secret)
 }
 
-/// Only a rotation changes which keys work: an entry that was read before one must not undo it.
+/// Prepares a key's entry for the file. Its hashes stay as saved, so that an entry which was read before a rotation
+/// cannot undo it.
 pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem> {
     key.remove("status");
     key.remove("key");
@@ -82,27 +84,29 @@ pub(super) fn rotate(key: &mut Settings, overlap: Duration) -> Result<Secret, Pr
 
 impl Registry {
     /// A new key with an entry that the file would take, for someone to add by hand. Nothing is written.
-    pub fn propose_key(&self, name: &str, mut entry: Settings) -> Result<(Entry, Secret), Problem> {
+    pub fn propose_key(&self, name: &str, mut entry: Settings) -> Result<(ConfigEntry, Secret), Problem> {
         check_new_name(&Draft::read(&self.path)?, Kind::Key, name)?;
         shape::drop_nulls(&mut entry);
         let secret = generate(&mut entry)?;
         config::preview(&self.path, self.secrets, |draft| draft.set(Kind::Key.section(), name, &entry))?;
         entry.insert("name".into(), name.into());
-        Ok((Entry(entry), secret))
+        Ok((ConfigEntry(entry), secret))
     }
 
-    /// `name` may also be a hash.
+    /// Puts a key on the deny-list. `name` is its name or its hash.
     pub(super) fn revoke(&self, name: &str) -> Result<Applied, Problem> {
-        let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| Salvage::read(&self.path)?.key_hashes(name));
+        let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| PartialConfig::read(&self.path)?.key_hashes(name));
         if hashes.is_err() && name.starts_with("tw_") {
             return Err(Problem::bad_request("give the key's name or hash, not the key itself"));
         }
-        let (deny_list, mut newly) = (DenyList::new(&self.data_dir), false);
+        let deny_list = DenyList::new(&self.data_dir);
+        let mut newly = false;
         for hash in hashes? {
             let failed = |error| Problem::internal(format_args!("the key is NOT revoked: {error}"));
             newly |= deny_list.revoke(hash, name).map_err(failed)?;
         }
-        let bare = |_| Entry([("name".into(), name.into()), ("status".into(), "revoked".into())].into_iter().collect());
+        let bare =
+            |_| ConfigEntry([("name".into(), name.into()), ("status".into(), "revoked".into())].into_iter().collect());
         Ok(Applied {
             entry: self.get(Kind::Key, name).unwrap_or_else(bare),
             warnings: Vec::from_iter((!newly).then(|| format!("the key `{name}` was already revoked"))),

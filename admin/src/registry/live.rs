@@ -18,9 +18,12 @@ pub(crate) async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Cha
     if gateway.audit().is_refusing() && !is_revocation {
         return Err(Problem::unavailable("the audit log cannot record the change, so nothing was changed"));
     }
-    let (gateway, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
+    let gateway = gateway.clone();
+    let actor = by.actor.to_owned();
+    let address = by.address.to_owned();
     let task = async move {
-        let (method, upstream) = (change.method(), change.upstream().to_owned());
+        let method = change.method();
+        let upstream = change.upstream().to_owned();
         let edit = move |config: &Config| Registry::of(config).apply(change);
         let (applied, reloaded) = gateway.reload_after(edit).await.map_err(Problem::internal)?;
         let applied = applied?;
@@ -42,7 +45,8 @@ pub(crate) async fn change(gateway: &Arc<Gateway>, by: Operator<'_>, change: Cha
     tokio::spawn(task).await.map_err(Problem::internal)?
 }
 
-/// Unsaved settings can run a command or send a secret somewhere new, so their test is audited before it begins.
+/// Tests an upstream's connection. Unsaved settings can run a command or send a secret somewhere new, so their test is
+/// audited before it begins.
 pub(crate) async fn test(
     gateway: &Gateway,
     by: Operator<'_>,
@@ -58,7 +62,8 @@ pub(crate) async fn test(
     Registry::of(&gateway.config()).test(name, unsaved).await
 }
 
-/// An edit to one replica's `file` would look done, while the others went on as before, and the next rollout undid it.
+/// Refuses to edit `file` on a replica: the edit would look done while the others went on as before, and the next
+/// rollout would undo it.
 pub(crate) fn check_is_alone(gateway: &Gateway, file: &str) -> Result<(), Problem> {
     gateway.config().cluster.as_ref().map_or(Ok(()), |_| {
         Err(Problem::conflict(format_args!(

@@ -8,16 +8,19 @@ use serde_json::Value;
 use super::{Change, Kind, Registry, Settings, saved};
 use crate::Problem;
 
+/// What a sign-in to an upstream needs from the file, and changes in it.
 pub struct Login {
-    /// As it is signed in to.
+    /// The upstream to sign in to, with its secrets resolved.
     pub upstream: Arc<config::Upstream>,
     /// What the file needs once the sign-in has worked. One that fails leaves the upstream as it was.
     pub change: Option<Change>,
 }
 
 impl Registry {
+    /// Prepares a sign-in to the upstream `name`. Nothing is written.
     pub fn login(&self, name: &str) -> Result<Login, Problem> {
-        let (kind, draft) = (Kind::Upstream, Draft::read(&self.path)?);
+        let kind = Kind::Upstream;
+        let draft = Draft::read(&self.path)?;
         let mut settings = saved(&draft, kind, name)?;
         let config = Config::load_without_upstream_secrets(&self.path)?;
         if let Some(upstream) = config.upstreams.get(name)
@@ -36,7 +39,7 @@ impl Registry {
         })
     }
 
-    /// Also for an upstream that the file no longer has.
+    /// Forgets an upstream's sign-in, even if the file no longer has that upstream.
     pub fn logout(&self, name: &str) -> Result<(), Problem> {
         let logins = LoginStore::new(&self.data_dir, name);
         if name.contains('/') || matches!(logins.read(), Ok(None)) {

@@ -18,7 +18,7 @@ use std::{
 };
 
 pub use config::Settings;
-use config::{Config, DenyList, Draft, KeyHash, Salvage, Secret, SecretStore, Secrets};
+use config::{Config, DenyList, Draft, KeyHash, PartialConfig, Secret, SecretStore, Secrets};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,6 +36,7 @@ pub use self::{
 };
 use crate::{Problem, problem::blocking};
 
+/// The kinds of entry that the registry changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Upstream,
@@ -53,6 +54,7 @@ impl Kind {
         }
     }
 
+    /// The word for one entry in a message, such as `key`.
     pub fn noun(self) -> &'static str {
         self.section().trim_end_matches('s')
     }
@@ -63,27 +65,30 @@ impl Kind {
 /// Both can be written back as they are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Entry(pub Settings);
+pub struct ConfigEntry(pub Settings);
 
-impl Entry {
+impl ConfigEntry {
+    /// The name of the entry's table in the file.
     pub fn name(&self) -> &str {
         self.get("name").as_str().unwrap_or_default()
     }
 
-    /// Null if it is not set.
+    /// The value of `setting`, or null if it is not set.
     pub fn get(&self, setting: &str) -> &Value {
         self.0.get(setting).unwrap_or(&Value::Null)
     }
 
-    /// With its quotes. No secret goes into it: writing back what was read keeps whichever secret is current.
+    /// The entry's `ETag`, with its quotes. No secret goes into it: writing back what was read keeps whichever secret
+    /// is current.
     pub fn etag(&self) -> String {
         let digest = KeyHash::of(Value::from(self.0.clone()).to_string()).to_string();
         format!("\"{}\"", &digest["sha256:".len()..][..16])
     }
 
-    /// As the file would have it.
+    /// The entry as a TOML table, ready to paste into the file.
     pub fn to_toml(&self, kind: Kind) -> Result<String, config::Error> {
-        let (mut draft, mut settings) = (Draft::default(), self.0.clone());
+        let mut draft = Draft::default();
+        let mut settings = self.0.clone();
         settings.remove("name");
         draft.set(kind.section(), self.name(), &settings)?;
         Ok(draft.document.to_string())
@@ -101,9 +106,10 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// For a command, whose user could as well edit the file, but may lack the gateway's variables.
+    /// Opens the file at `path` for a command, whose user could as well edit the file, but may lack the gateway's
+    /// variables.
     pub fn at(path: &Path) -> Result<Self, Problem> {
-        let data_dir = Salvage::read(path)?.data_dir()?;
+        let data_dir = PartialConfig::read(path)?.data_dir()?;
         Ok(Self {
             path: path.into(),
             data_dir,
@@ -113,7 +119,7 @@ impl Registry {
         })
     }
 
-    /// For the admin of the gateway that runs on `config`.
+    /// Opens the file of the gateway that runs on `config`, under its `admin.allow_exec`.
     pub(crate) fn of(config: &Config) -> Self {
         Self {
             path: config.path.clone(),
@@ -124,16 +130,19 @@ impl Registry {
         }
     }
 
-    /// Sorted by name.
-    pub fn list(&self, kind: Kind) -> Result<Vec<Entry>, Problem> {
-        let (draft, view) = (Draft::read(&self.path)?, self.view(kind)?);
-        let mut entries: Vec<_> = draft.entries(kind.section()).map(|(name, saved)| view.show(name, saved)).collect();
+    /// All entries of one kind, sorted by name.
+    pub fn list(&self, kind: Kind) -> Result<Vec<ConfigEntry>, Problem> {
+        let draft = Draft::read(&self.path)?;
+        let renderer = self.renderer(kind)?;
+        let mut entries: Vec<_> =
+            draft.entries(kind.section()).map(|(name, saved)| renderer.show(name, saved)).collect();
         entries.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(entries)
     }
 
-    pub fn get(&self, kind: Kind, name: &str) -> Result<Entry, Problem> {
-        Ok(self.view(kind)?.show(name, saved(&Draft::read(&self.path)?, kind, name)?))
+    /// One entry. If there is none, the problem suggests a similar name.
+    pub fn get(&self, kind: Kind, name: &str) -> Result<ConfigEntry, Problem> {
+        Ok(self.renderer(kind)?.show(name, saved(&Draft::read(&self.path)?, kind, name)?))
     }
 
     /// Tests the saved upstream, even if it is disabled, or else `unsaved` in its place. Nothing is written.
@@ -156,33 +165,33 @@ impl Registry {
         blocking(move || work(&registry)).await
     }
 
-    fn view(&self, kind: Kind) -> Result<View, Problem> {
-        let mut view = View { kind, stored: BTreeMap::new(), revoked: BTreeSet::new() };
+    fn renderer(&self, kind: Kind) -> Result<EntryRenderer, Problem> {
+        let mut renderer = EntryRenderer { kind, stored: BTreeMap::new(), revoked: BTreeSet::new() };
         match kind {
-            Kind::Upstream => view.stored = SecretStore::new(&self.data_dir).read()?,
-            Kind::Key => view.revoked = DenyList::new(&self.data_dir).read()?,
+            Kind::Upstream => renderer.stored = SecretStore::new(&self.data_dir).read()?,
+            Kind::Key => renderer.revoked = DenyList::new(&self.data_dir).read()?,
             Kind::Grant => {}
         }
-        Ok(view)
+        Ok(renderer)
     }
 }
 
-/// What it takes to show entries of one kind.
-struct View {
+/// What it takes to mask the entries of one kind, and to tell their status.
+struct EntryRenderer {
     kind: Kind,
     stored: BTreeMap<String, Secret>,
     revoked: BTreeSet<KeyHash>,
 }
 
-impl View {
-    fn show(&self, name: &str, mut settings: Settings) -> Entry {
+impl EntryRenderer {
+    fn show(&self, name: &str, mut settings: Settings) -> ConfigEntry {
         match self.kind {
             Kind::Upstream => secrets::mask(&mut settings, &self.stored),
             Kind::Key => keys::show(&mut settings, &self.revoked),
             Kind::Grant => {}
         }
         settings.insert("name".into(), name.into());
-        Entry(settings)
+        ConfigEntry(settings)
     }
 }
 

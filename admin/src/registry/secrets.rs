@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Settings,
-    shape::{Place, dotted, each_part, each_value},
+    shape::{ValueLocation, dotted, each_part, each_value},
 };
 use crate::Problem;
 
@@ -27,7 +27,7 @@ pub(super) fn mask(entry: &mut Settings, stored: &Stored) {
                 *part = json!({"hidden": pointer, "configured": true, "shown": shown});
             } else if let Some(name) = secret_of(part) {
                 part["configured"] = stored.keys().any(|stored| refers_to(name, stored)).into();
-                // Such a file is invalid, but can still be read.
+                // A file with a `value` here is invalid, but can still be read.
                 part.as_object_mut().and_then(|source| source.remove("value"));
             }
         });
@@ -35,7 +35,7 @@ pub(super) fn mask(entry: &mut Settings, stored: &Stored) {
 }
 
 /// The pointers of the literals within `value` that must not be read back.
-fn to_hide(place: &Place<'_>, value: &Value) -> BTreeSet<String> {
+fn to_hide(place: &ValueLocation<'_>, value: &Value) -> BTreeSet<String> {
     let context = match place.setting {
         "headers" | "env" => ValueContext::Named(place.key),
         "args" => ValueContext::ArgumentAfter(place.after),
@@ -57,7 +57,7 @@ fn to_hide(place: &Place<'_>, value: &Value) -> BTreeSet<String> {
     let is_secret = context.may_be_secret(&whole);
     let hides = |within: &str, text: &str| match within {
         "" => is_secret,
-        // It says what kind of value follows, whatever the header's name.
+        // A prefix only says what kind of value follows, whatever the header's name.
         _ if within.ends_with("/prefix") => ValueContext::Named("").may_be_secret(text),
         _ => {
             (is_secret || within.contains("/default") || context.may_be_secret(text))
@@ -83,7 +83,7 @@ pub fn stored(upstream: &str, label: &str, prefix: &str, value: &str) -> Value {
 
 /// The secrets of an entry that was sent.
 #[derive(Default)]
-pub(super) struct Incoming {
+pub(super) struct IncomingSecrets {
     /// To be stored.
     pub values: Stored,
     /// Where hidden literals were put back.
@@ -91,8 +91,10 @@ pub(super) struct Incoming {
 }
 
 /// Takes out the values that come with secrets, and puts back the hidden literals of `saved`.
-pub(super) fn unmask(entry: &mut Settings, saved: &Settings) -> Result<Incoming, Problem> {
-    let (saved, mut incoming, mut mistake) = (Value::from(saved.clone()), Incoming::default(), None);
+pub(super) fn unmask(entry: &mut Settings, saved: &Settings) -> Result<IncomingSecrets, Problem> {
+    let saved = Value::from(saved.clone());
+    let mut incoming = IncomingSecrets::default();
+    let mut mistake = None;
     each_value(entry, &mut |place, value| {
         each_part(place.pointer, value, &mut |pointer, part| {
             if let Err(cause) = incoming.take(pointer, part, &saved) {
@@ -106,7 +108,7 @@ pub(super) fn unmask(entry: &mut Settings, saved: &Settings) -> Result<Incoming,
     mistake.or(moved).map_or(Ok(incoming), |mistake| Err(Problem::bad_request(mistake)))
 }
 
-impl Incoming {
+impl IncomingSecrets {
     fn take(&mut self, pointer: &str, part: &mut Value, saved: &Value) -> Result<(), &'static str> {
         let name = secret_of(part).map(String::from);
         let Value::Object(source) = part else { return Ok(()) };
@@ -139,7 +141,7 @@ impl Incoming {
 }
 
 /// A command checks the file without resolving secrets, but can tell that the gateway would not find one.
-pub(super) fn require_stored(entry: &Settings, incoming: &Incoming, stored: &Stored) -> Result<(), Problem> {
+pub(super) fn require_stored(entry: &Settings, incoming: &IncomingSecrets, stored: &Stored) -> Result<(), Problem> {
     let is_known = |name: &str| name.contains('{') || stored.contains_key(name) || incoming.values.contains_key(name);
     let mut missing = None;
     each_value(&mut entry.clone(), &mut |place, value| {

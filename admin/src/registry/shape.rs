@@ -8,8 +8,8 @@ use super::Settings;
 const MAPS: [&str; 3] = ["headers", "env", "aliases"];
 const SOURCES: [&str; 6] = ["secret", "env", "file", "inherit", "join", "hidden"];
 
-/// A value in an entry that is not a table of further settings.
-pub(super) struct Place<'a> {
+/// Where a value stands in an entry. It is a literal or a source, never a table of further settings.
+pub(super) struct ValueLocation<'a> {
     /// A JSON pointer from the entry.
     pub pointer: &'a str,
     /// The entry's own setting that holds it.
@@ -20,7 +20,7 @@ pub(super) struct Place<'a> {
     pub after: &'a str,
 }
 
-impl Place<'_> {
+impl ValueLocation<'_> {
     pub fn is_in_map(&self) -> bool {
         MAPS.contains(&self.setting)
     }
@@ -44,18 +44,28 @@ fn is_source(members: &Settings) -> bool {
 }
 
 /// Visits each literal, and each source as a whole.
-pub(super) fn each_value(entry: &mut Settings, visit: &mut impl FnMut(&Place<'_>, &mut Value)) {
+pub(super) fn each_value(entry: &mut Settings, visit: &mut impl FnMut(&ValueLocation<'_>, &mut Value)) {
     for (setting, value) in entry {
-        let place = Place { pointer: &below("", setting), setting, key: setting, after: "" };
+        let place = ValueLocation { pointer: &below("", setting), setting, key: setting, after: "" };
         descend(&place, value, MAPS.contains(&&**setting), visit);
     }
 }
 
-fn descend(place: &Place<'_>, value: &mut Value, is_map: bool, visit: &mut impl FnMut(&Place<'_>, &mut Value)) {
+fn descend(
+    place: &ValueLocation<'_>,
+    value: &mut Value,
+    is_map: bool,
+    visit: &mut impl FnMut(&ValueLocation<'_>, &mut Value),
+) {
     match value {
         Value::Object(members) if is_map || !is_source(members) => {
             for (key, member) in members {
-                descend(&Place { pointer: &below(place.pointer, key), key, after: "", ..*place }, member, false, visit);
+                descend(
+                    &ValueLocation { pointer: &below(place.pointer, key), key, after: "", ..*place },
+                    member,
+                    false,
+                    visit,
+                );
             }
         }
         Value::Array(list) => {
@@ -63,7 +73,7 @@ fn descend(place: &Place<'_>, value: &mut Value, is_map: bool, visit: &mut impl 
             for (index, element) in list.iter_mut().enumerate() {
                 let text = element.as_str().unwrap_or_default().to_owned();
                 let pointer = format!("{}/{index}", place.pointer);
-                descend(&Place { pointer: &pointer, after: &after, ..*place }, element, false, visit);
+                descend(&ValueLocation { pointer: &pointer, after: &after, ..*place }, element, false, visit);
                 after = text;
             }
         }
@@ -92,7 +102,7 @@ pub(super) fn dotted(pointer: &str) -> String {
     pointer.trim_start_matches('/').replace('/', ".")
 }
 
-/// TOML has no null.
+/// Removes nulls at any depth, since TOML has none.
 pub(super) fn drop_nulls(entry: &mut Settings) {
     entry.retain(|_, value| !value.is_null());
     for value in entry.values_mut() {

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use config::{
     Config, Error, Server,
-    clients::{self, Client, Entry, Existing, KEY_VARIABLE, Link, Merged, Scope},
+    clients::{self, Client, Existing, GatewayTransport, KEY_VARIABLE, Merged, Scope, ServerEntry},
 };
 
 use crate::{Global, output};
@@ -90,7 +90,7 @@ fn server(global: &Global) -> anyhow::Result<Server> {
     }
 }
 
-fn through_gateway(args: &Args, global: &Global) -> anyhow::Result<(Vec<Entry>, Vec<String>)> {
+fn through_gateway(args: &Args, global: &Global) -> anyhow::Result<(Vec<ServerEntry>, Vec<String>)> {
     // Claude Desktop speaks only stdio, and passes on neither variables nor its user's PATH.
     let is_desktop = args.client == Client::ClaudeDesktop;
     let key_file = match &args.key_file {
@@ -100,7 +100,11 @@ fn through_gateway(args: &Args, global: &Global) -> anyhow::Result<(Vec<Entry>, 
     let program = env::current_exe().context("cannot tell where this program is")?;
     let program = if !is_desktop && is_on_path(&program) { "toolweir".into() } else { program };
     let is_bridged = args.bridge || key_file.is_some();
-    let link = if is_bridged { Link::Bridge { program: &program, key_file: key_file.as_deref() } } else { Link::Http };
+    let link = if is_bridged {
+        GatewayTransport::Bridge { program: &program, key_file: key_file.as_deref() }
+    } else {
+        GatewayTransport::Http
+    };
     let entry = link.entry(args.client, &args.name, &endpoint(args.url.as_deref(), global)?)?;
     let note = match key_file {
         None => Some(format!("Set {KEY_VARIABLE} to a key from `toolweir key create` where the client starts.")),
@@ -119,7 +123,7 @@ fn is_on_path(program: &Path) -> bool {
     found.is_some() && found == program.canonicalize().ok()
 }
 
-fn direct(client: Client, global: &Global) -> anyhow::Result<(Vec<Entry>, Vec<String>)> {
+fn direct(client: Client, global: &Global) -> anyhow::Result<(Vec<ServerEntry>, Vec<String>)> {
     let direct = clients::direct(&Config::load_without_upstream_secrets(global.config_path()?)?, client)?;
     direct.left_out.iter().for_each(|(name, reason)| output::note(format_args!("Left out `{name}`: {reason}.")));
     ensure!(!direct.entries.is_empty(), "there is no enabled upstream to list");

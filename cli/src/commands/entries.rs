@@ -1,6 +1,6 @@
 //! What `upstream`, `key` and `grant` share: the file, or a gateway elsewhere, and how entries are shown.
 
-use admin::registry::{Applied, Change, Entry, Kind, Probe, Registry, Settings, patched};
+use admin::registry::{Applied, Change, ConfigEntry, Kind, Probe, Registry, Settings, patched};
 use serde_json::{Value, json};
 
 use crate::{
@@ -77,7 +77,7 @@ impl Target {
         global: &Global,
         kind: Kind,
         header: [&str; N],
-        row: impl Fn(&Entry) -> [String; N],
+        row: impl Fn(&ConfigEntry) -> [String; N],
     ) -> anyhow::Result<()> {
         let entries = match self.backend(global)? {
             Backend::File(registry) => registry.list(kind)?,

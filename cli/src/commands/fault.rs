@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use admin::{
     Client, FaultStatus, List,
-    registry::{Entry, Kind},
+    registry::{ConfigEntry, Kind},
 };
 use config::{Globs, closest, parse_duration};
 use policy::{FaultKind, FaultSpec};
@@ -175,7 +175,7 @@ pub(super) async fn warn_of_unmatched_selectors(client: &Client, specs: impl Int
             continue;
         }
         let Ok(entries) = client.entries(kind).await else { continue };
-        let names = || entries.iter().map(Entry::name);
+        let names = || entries.iter().map(ConfigEntry::name);
         for pattern in patterns {
             if Globs::new([&pattern]).is_ok_and(|globs| !names().any(|name| globs.matches(name))) {
                 let hint =
@@ -200,7 +200,7 @@ fn list(faults: Vec<FaultStatus>, json: bool) -> anyhow::Result<()> {
     for fault in &faults {
         let [upstream, tool, key] = fault.targets();
         let kind = fault.spec.kind.as_str();
-        table.row([&*fault.id, kind, upstream, tool, key, &fault.tally(), &fault.time_left(), &fault.settings()]);
+        table.row([&*fault.id, kind, upstream, tool, key, &fault.hit_count(), &fault.time_left(), &fault.settings()]);
     }
     table.print()
 }

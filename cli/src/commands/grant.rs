@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use admin::registry::{Entry, Kind, Settings};
+use admin::registry::{ConfigEntry, Kind, Settings};
 use serde_json::json;
 
 use super::entries::{Named, RawSettings, Target, cell};
@@ -81,7 +81,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 /// A grant's setting as a table cell, with its default filled in.
-fn column(grant: &Entry, setting: &str) -> String {
+fn column(grant: &ConfigEntry, setting: &str) -> String {
     const COVERED: [&str; 3] = ["tools", "prompts", "resources"];
     match setting {
         "access" if grant.get(setting).is_null() => "read".into(),

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::ExitCode};
 
-use admin::story::meaning_of;
+use admin::row_text::meaning_of;
 use config::Config;
 use gateway::Explained;
 use policy::Verdict;

@@ -7,7 +7,7 @@ use std::{
 
 use admin::List;
 use anyhow::{Context, ensure};
-use config::{Salvage, Secret, SecretStore};
+use config::{PartialConfig, Secret, SecretStore};
 use serde_json::json;
 
 use crate::{Global, output};
@@ -39,7 +39,7 @@ enum Action {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     // The file is invalid until the secrets that it names are stored.
-    let store = SecretStore::new(&Salvage::read(global.config_path()?)?.data_dir()?);
+    let store = SecretStore::new(&PartialConfig::read(global.config_path()?)?.data_dir()?);
     match args.action {
         Action::Set { name, value } => {
             ensure!(value.is_none(), "give the value on standard input: other users can see a command's arguments");

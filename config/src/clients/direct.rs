@@ -5,32 +5,34 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    Client, Entry,
+    Client, ServerEntry,
     sensitive::{ValueContext, public_prefix},
     template::{Part, Server, Template, is_variable_name},
 };
 use crate::{Config, Draft, Error, HttpTransport, Transport, Upstream, UpstreamTls};
 
+/// The entries with which a client reaches the upstreams without the gateway.
 #[derive(Debug, Default)]
-pub struct Direct {
-    pub entries: Vec<Entry>,
+pub struct DirectEntries {
+    pub entries: Vec<ServerEntry>,
     /// The variables that the client needs, each with where the gateway gets its value.
     pub variables: BTreeMap<String, String>,
     /// Upstreams that the client cannot express, with the reason.
     pub left_out: Vec<(String, String)>,
 }
 
-pub fn direct(config: &Config, client: Client) -> Result<Direct, Error> {
+/// Writes each enabled upstream as an entry for `client`, which must be Claude Code, Codex or OpenCode.
+pub fn direct(config: &Config, client: Client) -> Result<DirectEntries, Error> {
     if !matches!(client, Client::ClaudeCode | Client::Codex | Client::OpenCode) {
         return Err(Error::Refused("--direct is for claude-code, codex and opencode".into()));
     }
     // From the text: a resolved configuration no longer tells a secret from a literal.
     let document = Value::from(Draft::read(&config.path)?.settings());
-    let mut direct = Direct::default();
+    let mut direct = DirectEntries::default();
     for upstream in config.upstreams.values().filter(|upstream| upstream.enabled) {
         let mut reader = Reader { client, upstream, variables: direct.variables.clone() };
         let server = reader.server(&document["upstreams"][&*upstream.name]);
-        match server.and_then(|server| Entry::new(client, &upstream.name, &server)) {
+        match server.and_then(|server| ServerEntry::new(client, &upstream.name, &server)) {
             Ok(entry) => {
                 direct.entries.push(entry);
                 direct.variables = reader.variables;
@@ -64,7 +66,7 @@ impl Reader<'_> {
             Transport::Stdio(stdio) => {
                 let mut args: Vec<Template> = Vec::new();
                 for (index, arg) in table["args"].as_array().into_iter().flatten().enumerate() {
-                    let before = args.last().map(Template::skeleton).unwrap_or_default();
+                    let before = args.last().map(Template::literal_text).unwrap_or_default();
                     args.push(self.value(arg, ValueContext::ArgumentAfter(&before), &format!("args.{}", index + 1)));
                 }
                 let cwd = table.get("cwd").map(|_| stdio.cwd.clone());
@@ -81,7 +83,8 @@ impl Reader<'_> {
     fn pairs(&mut self, table: &Value, setting: &str) -> Result<Vec<(String, Template)>, String> {
         let mut pairs = Vec::new();
         for (name, written) in table[setting].as_object().into_iter().flatten() {
-            let (label, before) = (format!("{setting}.{name}"), self.variables.clone());
+            let label = format!("{setting}.{name}");
+            let before = self.variables.clone();
             let mut value = match written["inherit"].as_bool() {
                 Some(false) => continue,
                 Some(true) => {
@@ -158,7 +161,7 @@ impl Reader<'_> {
         self.variable(&format!("{}_{label}", self.upstream.name), source)
     }
 
-    /// A name that stands for `source` alone.
+    /// Registers a variable named after `words` that stands for `source` alone, and returns its name.
     fn variable(&mut self, words: &str, source: String) -> String {
         let mut name =
             format!("TOOLWEIR_SECRET_{}", words.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));

@@ -8,7 +8,7 @@ use std::{
 use http::Uri;
 
 use super::{
-    Client, Entry,
+    Client, ServerEntry,
     template::{Server, Template},
 };
 use crate::{
@@ -17,9 +17,11 @@ use crate::{
     parse, paths,
 };
 
+/// The variable from which clients and commands take an agent's key.
 pub const KEY_VARIABLE: &str = "TOOLWEIR_KEY";
 const KEY_FILE: &str = "agent.key";
 
+/// Checks the URL of a gateway's MCP endpoint. The error does not repeat it.
 pub fn parse_endpoint(url: &str) -> Result<Uri, Error> {
     parse::parse_url(url).map_err(|cause| Error::Refused(format!("the URL is not valid: {cause}")))
 }
@@ -36,7 +38,7 @@ impl crate::Server {
     }
 }
 
-/// Loopback in place of "any address".
+/// The address at which a listener is reached from its own machine: loopback in place of "any address".
 pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
@@ -63,6 +65,7 @@ pub fn create_first_key(path: &Path, name: &str, grant: &str) -> Result<PathBuf,
     Ok(file)
 }
 
+/// The key in the file that `--key-file` names. An empty file is an error.
 pub fn read_key_file(path: &Path) -> Result<Secret, Error> {
     let path = key_file(path)?;
     let key = Secret::from_text(&files::read_file(&path)?);
@@ -72,7 +75,7 @@ pub fn read_key_file(path: &Path) -> Result<Secret, Error> {
     Ok(key)
 }
 
-/// No shell stands between a client and its servers to expand `~`.
+/// The absolute path of a key file. It expands `~`, as no shell stands between a client and its servers.
 fn key_file(written: &Path) -> Result<PathBuf, Error> {
     if written.to_string_lossy().starts_with("tw_") && !written.exists() {
         return Err(Error::Refused(
@@ -82,8 +85,8 @@ fn key_file(written: &Path) -> Result<PathBuf, Error> {
     paths::absolute(&paths::resolve(Path::new(""), written))
 }
 
-/// The way from a client to the gateway.
-pub enum Link<'a> {
+/// How a client connects to the gateway.
+pub enum GatewayTransport<'a> {
     Http,
     /// Through `program bridge`, with the key from a file or else from [`KEY_VARIABLE`].
     Bridge {
@@ -92,8 +95,9 @@ pub enum Link<'a> {
     },
 }
 
-impl Link<'_> {
-    pub fn entry(&self, client: Client, name: &str, url: &str) -> Result<Entry, Error> {
+impl GatewayTransport<'_> {
+    /// The entry under `name` with which `client` reaches the gateway at `url`.
+    pub fn entry(&self, client: Client, name: &str, url: &str) -> Result<ServerEntry, Error> {
         let url = Template::text(parse_endpoint(url)?.to_string());
         let server = match self {
             Self::Http => {
@@ -112,6 +116,6 @@ impl Link<'_> {
                 Server::Stdio { command: program.to_string_lossy().into(), args, env, cwd: None }
             }
         };
-        Entry::new(client, name, &server).map_err(Error::Refused)
+        ServerEntry::new(client, name, &server).map_err(Error::Refused)
     }
 }

@@ -6,7 +6,7 @@ use jsonc_parser::{ParseOptions, cst::CstRootNode};
 
 use crate::{Error, files::BOM};
 
-/// Errors give a place and never quote the file, which holds tokens.
+/// Parses a client's file, keeping its layout. Errors give a place and never quote the file, which holds tokens.
 pub(super) fn parse(path: &Path, text: &str) -> Result<CstRootNode, Error> {
     CstRootNode::parse(text.trim_start_matches(BOM), &ParseOptions::default()).map_err(|error| {
         let place = format!("{}:{}:{}", path.display(), error.line_display(), error.column_display());

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use jsonc_parser::cst::{CstInputValue, CstObject};
 use serde_json::Value;
 
-use super::{Client, Entry, jsonc};
+use super::{Client, ServerEntry, jsonc};
 use crate::{
     Draft, Error,
     entry::to_toml,
@@ -40,6 +40,7 @@ pub enum Existing {
     Replace,
 }
 
+/// What became of one entry that was written to a client's file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Merged {
     Added,
@@ -48,12 +49,12 @@ pub enum Merged {
 }
 
 /// A whole file that holds only `entries`.
-pub fn print(client: Client, entries: &[Entry]) -> Result<String, Error> {
+pub fn print(client: Client, entries: &[ServerEntry]) -> Result<String, Error> {
     Ok(merge(client, Path::new(""), "", entries, Existing::Keep)?.0)
 }
 
 /// Replaces the file in one step, or creates it. Says what became of each entry.
-pub fn write(client: Client, path: &Path, entries: &[Entry], existing: Existing) -> Result<Vec<Merged>, Error> {
+pub fn write(client: Client, path: &Path, entries: &[ServerEntry], existing: Existing) -> Result<Vec<Merged>, Error> {
     let path = paths::absolute(path)?;
     fs::create_dir_all(paths::folder_of(&path)).map_err(Error::io("create", &path))?;
     let file = Locked::or_new(&path)?;
@@ -70,7 +71,7 @@ fn merge(
     client: Client,
     path: &Path,
     old: &str,
-    entries: &[Entry],
+    entries: &[ServerEntry],
     existing: Existing,
 ) -> Result<(String, Vec<Merged>), Error> {
     let verdict = |is_there| match (is_there, existing) {
@@ -98,11 +99,11 @@ fn merge(
     Ok((root.to_string(), merged))
 }
 
-fn stale(entry: &Entry) -> impl Iterator<Item = &'static str> {
+fn stale(entry: &ServerEntry) -> impl Iterator<Item = &'static str> {
     CONNECTION.into_iter().filter(|key| entry.members.iter().all(|(name, _)| name != key))
 }
 
-fn into_json(servers: &CstObject, entry: &Entry, verdict: impl Fn(bool) -> Merged) -> Merged {
+fn into_json(servers: &CstObject, entry: &ServerEntry, verdict: impl Fn(bool) -> Merged) -> Merged {
     let merged = verdict(servers.get(&entry.name).is_some());
     if merged == Merged::Kept {
         return merged;
@@ -119,7 +120,7 @@ fn into_json(servers: &CstObject, entry: &Entry, verdict: impl Fn(bool) -> Merge
     merged
 }
 
-fn into_toml(draft: &mut Draft, entry: &Entry, verdict: impl Fn(bool) -> Merged) -> Result<Merged, Error> {
+fn into_toml(draft: &mut Draft, entry: &ServerEntry, verdict: impl Fn(bool) -> Merged) -> Result<Merged, Error> {
     let section = Client::Codex.section();
     let merged = verdict(draft.document.get(section).and_then(|servers| servers.get(&entry.name)).is_some());
     match merged {

@@ -15,13 +15,16 @@ use std::{
     str::FromStr,
 };
 
-pub use direct::{Direct, direct};
-pub use gateway::{KEY_VARIABLE, Link, create_first_key, key_file_path, parse_endpoint, reachable, read_key_file};
+pub use direct::{DirectEntries, direct};
+pub use gateway::{
+    GatewayTransport, KEY_VARIABLE, create_first_key, key_file_path, parse_endpoint, reachable, read_key_file,
+};
 pub use import::{ImportOptions, Imported, Outcome, ServerList};
 pub use merge::{Existing, Merged, print, write};
-pub use render::Entry;
+pub use render::ServerEntry;
 pub use sensitive::{ValueContext, credentials_in_argument, public_prefix};
 
+/// An agent client whose list of servers can be read and written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Client {
     ClaudeCode,
@@ -33,6 +36,7 @@ pub enum Client {
     Gemini,
 }
 
+/// Whether a client's file is for one project or for its user.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Project,
@@ -43,6 +47,7 @@ impl Client {
     pub const ALL: [Self; 7] =
         [Self::ClaudeCode, Self::ClaudeDesktop, Self::Cursor, Self::VsCode, Self::Codex, Self::OpenCode, Self::Gemini];
 
+    /// The client's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::ClaudeCode => "claude-code",
@@ -55,7 +60,8 @@ impl Client {
         }
     }
 
-    /// Claude Desktop has no projects, and Codex reads a project's file only once it trusts the project.
+    /// The project, except that Claude Desktop has no projects, and Codex reads a project's file only once it trusts
+    /// the project.
     pub fn default_scope(self) -> Scope {
         if matches!(self, Self::ClaudeDesktop | Self::Codex) { Scope::User } else { Scope::Project }
     }

@@ -12,16 +12,16 @@ const IN_FOLDER: &str = r#"cd "$0" && exec "$@""#;
 
 /// A member of a client's list of servers.
 #[derive(Debug, Clone)]
-pub struct Entry {
+pub struct ServerEntry {
     pub name: String,
-    /// In the order in which people write them.
+    /// The entry's settings, in the order in which people write them.
     pub(super) members: Members,
 }
 
 type Members = Vec<(&'static str, Value)>;
 
-impl Entry {
-    /// The error says what the client cannot express.
+impl ServerEntry {
+    /// Writes `server` in the client's format. The error says what the client cannot express.
     pub(super) fn new(client: Client, name: &str, server: &Server) -> Result<Self, String> {
         let mut members = if client == Client::Codex { codex(server)? } else { json(client, server)? };
         members.retain(|(_, value)| {
@@ -33,7 +33,7 @@ impl Entry {
 
 fn json(client: Client, server: &Server) -> Result<Members, String> {
     let object = |pairs: &[(String, Template)]| -> Result<Value, String> {
-        pairs.iter().map(|(name, value)| Ok((name.clone(), spell(client, value)?))).collect()
+        pairs.iter().map(|(name, value)| Ok((name.clone(), render_value(client, value)?))).collect()
     };
     match server {
         Server::Http { url, headers, sse } => {
@@ -42,7 +42,7 @@ fn json(client: Client, server: &Server) -> Result<Members, String> {
                 Client::OpenCode => vec![("type", "remote".into())],
                 _ => vec![("type", if *sse { "sse" } else { "http" }.into())],
             };
-            members.push(("url", spell(client, url)?.into()));
+            members.push(("url", render_value(client, url)?.into()));
             // Else OpenCode answers a wrong key by looking for a login page.
             if client == Client::OpenCode && !headers.is_empty() {
                 members.push(("oauth", false.into()));
@@ -54,7 +54,7 @@ fn json(client: Client, server: &Server) -> Result<Members, String> {
             let wrapper =
                 cwd.iter().flat_map(|cwd| ["sh".into(), "-c".into(), IN_FOLDER.into(), cwd.to_string_lossy().into()]);
             let mut words: Vec<String> = wrapper.chain([command.clone()]).collect();
-            words.extend(args.iter().map(|arg| spell(client, arg)).collect::<Result<Vec<_>, _>>()?);
+            words.extend(args.iter().map(|arg| render_value(client, arg)).collect::<Result<Vec<_>, _>>()?);
             if client == Client::OpenCode {
                 return Ok(vec![("type", "local".into()), ("command", words.into()), ("environment", object(env)?)]);
             }
@@ -74,7 +74,7 @@ fn codex(server: &Server) -> Result<Members, String> {
     match server {
         Server::Http { sse: true, .. } => Err("codex does not speak the old SSE transport".into()),
         Server::Http { url, headers, .. } => {
-            let mut members = vec![("url", spell(Client::Codex, url)?.into())];
+            let mut members = vec![("url", render_value(Client::Codex, url)?.into())];
             let mut from_variables = Map::new();
             for (name, value) in headers {
                 match value.as_variable() {
@@ -87,7 +87,7 @@ fn codex(server: &Server) -> Result<Members, String> {
             Ok(members)
         }
         Server::Stdio { command, args, env, cwd } => {
-            let args: Vec<_> = args.iter().map(|arg| spell(Client::Codex, arg)).collect::<Result<_, _>>()?;
+            let args: Vec<_> = args.iter().map(|arg| render_value(Client::Codex, arg)).collect::<Result<_, _>>()?;
             let passed = env.iter().filter(|(_, value)| value.literal().is_none()).map(|(name, _)| name.as_str());
             let mut members = vec![("command", command.as_str().into()), ("args", args.into())];
             members.extend(cwd.iter().map(|cwd| ("cwd", cwd.to_string_lossy().into())));
@@ -97,7 +97,7 @@ fn codex(server: &Server) -> Result<Members, String> {
     }
 }
 
-fn spell(client: Client, value: &Template) -> Result<String, String> {
+fn render_value(client: Client, value: &Template) -> Result<String, String> {
     let part = |part: &Part| match (part, client) {
         (Part::Text(text), _) => Ok(text.clone()),
         (Part::Variable { name, default: Some(default) }, Client::ClaudeCode) => Ok(format!("${{{name}:-{default}}}")),

@@ -40,7 +40,7 @@ impl ValueContext<'_> {
 
     /// Whether the literal text of `value` may hold a credential.
     pub(super) fn hides(self, value: &Template) -> bool {
-        let text = value.skeleton();
+        let text = value.literal_text();
         let is_path = value.literal().is_some() && text.len() > 1 && text.starts_with('/') && Path::new(&text).exists();
         let is_option = matches!(self, Self::ArgumentAfter(_))
             && text.starts_with("--")

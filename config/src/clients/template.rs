@@ -14,7 +14,7 @@ pub(super) enum Part {
     Input(String),
 }
 
-/// No `Text` is empty or next to another.
+/// A value as literal text and references. No `Text` part is empty or next to another.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Template(Vec<Part>);
 
@@ -31,6 +31,7 @@ impl Template {
         &self.0
     }
 
+    /// The text, if it has no reference.
     pub fn literal(&self) -> Option<&str> {
         match self.parts() {
             [] => Some(""),
@@ -40,7 +41,7 @@ impl Template {
     }
 
     /// The text with its references left out.
-    pub fn skeleton(&self) -> String {
+    pub fn literal_text(&self) -> String {
         self.0.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect()
     }
 

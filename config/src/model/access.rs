@@ -47,6 +47,7 @@ pub enum Access {
 }
 
 impl Access {
+    /// The word that the file and audit rows use.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",
@@ -58,10 +59,10 @@ impl Access {
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Key {
     pub name: Name,
-    /// No two keys share one.
+    /// The hash of the key itself. No two keys share one.
     pub hash: KeyHash,
     pub actor: Option<Arc<str>>,
-    /// Each is in [`super::Config::grants`].
+    /// Names of grants, each of which is in [`super::Config::grants`].
     pub grants: Vec<Name>,
     pub expires: Option<Timestamp>,
     pub rate_limit: Option<Rate>,
@@ -72,7 +73,7 @@ pub struct Key {
 /// What a request with no credential at all may do.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Anonymous {
-    /// Each is in [`super::Config::grants`].
+    /// Names of grants, each of which is in [`super::Config::grants`].
     pub grants: Vec<Name>,
     pub rate_limit: Option<Rate>,
 }

@@ -64,6 +64,7 @@ pub struct Config {
 }
 
 impl Config {
+    /// The upstreams that are served, in order of name.
     pub fn enabled_upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
         self.upstreams.values().filter(|upstream| upstream.enabled)
     }
@@ -71,7 +72,7 @@ impl Config {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cluster {
-    /// Of Valkey or Redis. It may hold a password.
+    /// The URL of Valkey or Redis. It may hold a password.
     pub url: Secret,
     pub secret: Secret,
     /// A PEM file of certificates to trust.

@@ -11,27 +11,27 @@ use crate::{LoginStore, Rate, Secret};
 #[derive(Debug, Clone, PartialEq)]
 pub struct OAuth {
     pub trust: Arc<Trust>,
-    /// For every valid token.
+    /// The grants that every valid token gets.
     pub grants: Vec<Name>,
     pub scopes: BTreeMap<String, Vec<Name>>,
     pub groups: BTreeMap<String, Vec<Name>>,
-    /// For each subject.
+    /// Counted for each subject apart.
     pub rate_limit: Option<Rate>,
 }
 
 /// Which tokens are valid, and how they are read.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Trust {
-    /// As tokens spell it.
+    /// The `iss` claim, exactly as tokens spell it.
     pub issuer: String,
-    /// At least one. None ends in `/`.
+    /// The accepted `aud` claims: at least one, and none ends in `/`.
     pub audiences: Vec<String>,
     pub jwks_url: Option<String>,
     pub jwks_refresh: Duration,
     pub ca: Option<PathBuf>,
     pub leeway: Duration,
     pub subject_claim: String,
-    /// The first that a token has counts.
+    /// The claims that may hold scopes. The first that a token has counts.
     pub scope_claims: Vec<String>,
     pub group_claim: String,
 }
@@ -50,7 +50,7 @@ pub struct UpstreamOAuth {
     pub resource: Option<String>,
     /// Zero takes any free port.
     pub redirect_port: u16,
-    /// For the authorization server.
+    /// A PEM file of certificates to trust for the authorization server.
     pub ca: Option<PathBuf>,
     pub logins: LoginStore,
     /// The client's id or secret is configured but was left out, after a load that did not require secrets.
@@ -133,7 +133,8 @@ mod tests {
             stem: "s.".into(),
             by: Placeholder::Actor,
         };
-        let (mut names, mut actors) = (std::collections::HashSet::new(), vec![String::new()]);
+        let mut names = std::collections::HashSet::new();
+        let mut actors = vec![String::new()];
         for _ in 0..4 {
             actors = actors.iter().flat_map(|actor| "+|7C2Bé".chars().map(move |c| format!("{actor}{c}"))).collect();
             for actor in &actors {

@@ -48,7 +48,7 @@ impl Default for Server {
     }
 }
 
-/// PEM files.
+/// The PEM files of the listener's certificate and key.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ServerTls {
     pub cert: PathBuf,
@@ -69,7 +69,7 @@ pub struct Limits {
     /// For a kept-alive connection between requests.
     pub idle_timeout: Duration,
     pub streams: usize,
-    /// In flight.
+    /// Calls in flight.
     pub calls: usize,
     /// Calls that wait for a caller's answer to an upstream's question.
     pub parked: usize,
@@ -121,7 +121,7 @@ pub enum LogLevel {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Admin {
     pub listen: SocketAddr,
-    /// As configured. [`crate::Config::admin_token`] gives the one in force.
+    /// The token that the file sets. [`crate::Config::admin_token`] gives the one in force.
     pub token: Option<Secret>,
     /// Why a configured `token` is `None`, after a load that did not require secrets.
     pub unresolved_token: Option<crate::Diagnostic>,

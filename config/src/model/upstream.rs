@@ -21,7 +21,7 @@ pub struct Upstream {
     /// How long a call may go without progress.
     pub timeout: Duration,
     pub connect_timeout: Duration,
-    /// For a child's first handshake.
+    /// How long a child's first handshake may take.
     pub start_timeout: Duration,
     /// How long a call may take in all.
     pub deadline: Duration,
@@ -29,7 +29,7 @@ pub struct Upstream {
     pub idle_timeout: Duration,
     pub max_sessions: usize,
     pub max_concurrent: usize,
-    /// May be zero.
+    /// How many calls may wait for one of the `max_concurrent` places. May be zero.
     pub max_queued: usize,
     pub health_interval: Duration,
     pub breaker: Breaker,
@@ -122,7 +122,7 @@ pub enum HttpTransport {
     Sse,
 }
 
-/// PEM files.
+/// The PEM files with which a client checks a server, and proves who it is.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct UpstreamTls {
     pub ca: Option<PathBuf>,

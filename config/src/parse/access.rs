@@ -60,7 +60,8 @@ fn warn_of_prefixes(table: &Section, grant: &Grant) {
     }
 }
 
-/// An exception that matches nothing would leave the tool allowed, so this slip is more than a warning.
+/// Refuses `<upstream>__<tool>` in `except`. It would match nothing and leave the tool allowed, so it is more than a
+/// warning.
 fn refuse_prefixed_exceptions(table: &Section, upstreams: &BTreeMap<Name, Arc<Upstream>>) {
     for field in table.field.child("except").iter().flat_map(Field::elements) {
         let prefix = field.value.and_then(|value| value.as_str()?.split_once("__"));

@@ -40,7 +40,8 @@ pub(super) fn secrets(root: &Section, config: &Config) -> CallerSecrets {
         Transport::Http(http) => http.caller_headers.iter().map(|header| (upstream, header)).collect(),
         Transport::Stdio(_) => Vec::new(),
     });
-    let (headers, mut stems): (Vec<_>, _) = (headers.collect(), BTreeSet::new());
+    let headers: Vec<_> = headers.collect();
+    let mut stems = BTreeSet::new();
     for (upstream, header @ CallerHeader { stem, .. }) in &headers {
         let Some(field) = root.field.child("upstreams").and_then(|all| all.child(&upstream.name)?.child("headers"))
         else {

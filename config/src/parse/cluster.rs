@@ -44,12 +44,12 @@ fn own_settings<'a>(root: &Field<'a>) -> impl Iterator<Item = Field<'a>> {
     OWN_SETTINGS.iter().filter_map(|(table, key)| root.child(table)?.child(key))
 }
 
-/// Of the secrets that replicas must agree on: those in the file, those that it takes from the store, and the admin
-/// tokens. Variables and files are left out, since a platform may give each replica a credential of its own.
+/// A digest of the secrets that replicas must agree on: those in the file, those that it takes from the store, and the
+/// admin tokens. Variables and files are left out, since a platform may give each replica a credential of its own.
 pub(super) fn secrets_digest(root: &Field, document: &toml_edit::Table, config: &Config) -> Secret {
     let own = own_settings(root).filter_map(|field| Some(field.value?.span()?.start)).collect();
-    let (store, named) =
-        (root.context.stored.get().and_then(|it| it.as_ref().ok()), root.context.named_secrets.borrow());
+    let store = root.context.stored.get().and_then(|it| it.as_ref().ok());
+    let named = root.context.named_secrets.borrow();
     let stored = named.iter().filter_map(|name| store?.get(name));
     let admin = [&config.admin.token, &config.admin.viewer_token].into_iter().flatten();
     Secret::new(digest::of(document, &own, stored.chain(admin).chain(config.caller_secrets.values())))

@@ -8,7 +8,7 @@ use toml_edit::{Item, TableLike, Value};
 
 use crate::Secret;
 
-/// Leaves out the values at `secret_offsets`, and takes in `more`.
+/// The digest of `root` and of `more`, without the values that start at `secret_offsets`.
 pub(super) fn of<'a>(
     root: &toml_edit::Table,
     secret_offsets: &HashSet<usize>,

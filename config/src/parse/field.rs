@@ -29,6 +29,7 @@ impl<'a> Field<'a> {
         Self { context, secrets, key: "", value: None, entries, path: String::new(), key_span: 0..0, hidden: false }
     }
 
+    /// The same field, but reports about it never show its value.
     pub fn hidden(&self) -> Self {
         Self { hidden: true, ..self.clone() }
     }
@@ -107,7 +108,7 @@ impl<'a> Field<'a> {
         None
     }
 
-    /// `message` follows the field's name in a sentence.
+    /// Reports a mistake here. `message` follows the field's name in a sentence.
     pub fn error(&self, message: impl Display) {
         self.context.report.add(Severity::Error, || self.describe(Severity::Error, message, None));
     }
@@ -160,6 +161,7 @@ impl<'a> Section<'a, '_> {
         self.get(key)?.table(read)
     }
 
+    /// As [`Self::get`], and reports a missing setting, with `example` as its value.
     pub fn require(&self, key: &'static str, example: &str) -> Option<Field<'a>> {
         let field = self.get(key);
         if field.is_none() {

@@ -67,7 +67,7 @@ fn leeway(field: &Field) -> Option<Duration> {
     field.check(if leeway > Duration::from_mins(5) { Err("it can be at most 5m") } else { Ok(leeway) })
 }
 
-/// `http` is the rest of the upstream's settings.
+/// Reads an upstream's `oauth` table. `http` is the rest of the upstream's settings.
 pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http) -> UpstreamOAuth {
     let has = |key| table.field.child(key).is_some();
     let flows = [("client_credentials", Flow::ClientCredentials), ("authorization_code", Flow::AuthorizationCode)];
@@ -117,7 +117,7 @@ fn word(field: &Field) -> Option<String> {
     field.word().map(String::from)
 }
 
-/// Kept as written, since an issuer is compared exactly.
+/// An authorization server's URL. It is kept as written, since an issuer is compared exactly.
 fn endpoint(field: &Field) -> Option<String> {
     let text = field.word()?;
     let is_safe = is_confidential(&field.url(text)?);

@@ -4,11 +4,11 @@ use std::{cell::RefCell, ops::Range, path::Path};
 
 use toml_edit::TomlError;
 
-use crate::{Diagnostic, Error, Excerpt, Place, Severity};
+use crate::{Diagnostic, Error, Excerpt, Location, Severity};
 
-/// Of each severity. Past this, a report is no longer read.
+/// How many diagnostics of each severity are kept. Nobody reads a longer report.
 const MAX_SHOWN: usize = 100;
-/// Of what comes before the fault, and of the fault, in bytes.
+/// The most bytes that an excerpt shows of the mistake, and of what comes before it.
 const MAX_EXCERPT: usize = 100;
 
 /// The mistakes in one TOML file.
@@ -20,11 +20,12 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
+    /// An empty report about `text`, which was read from `path`.
     pub fn new(path: &'a Path, text: &'a str) -> Self {
         Self { path, text, errors: RefCell::default(), warnings: RefCell::default() }
     }
 
-    /// `describe` runs only while there is room, which bounds the cost of a file full of mistakes.
+    /// Adds a diagnostic. `describe` runs only while there is room, which bounds the cost of a file full of mistakes.
     pub fn add(&self, severity: Severity, describe: impl FnOnce() -> Diagnostic) {
         let mut list = if severity == Severity::Error { &self.errors } else { &self.warnings }.borrow_mut();
         if list.len() < MAX_SHOWN {
@@ -35,7 +36,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// The warnings, if there is no error.
+    /// Takes the errors, or else the warnings, in the order of their positions.
     pub fn finish(&self) -> Result<Vec<Diagnostic>, Error> {
         let [errors, warnings] = [self.errors.take(), self.warnings.take()].map(|mut list| {
             list.sort_by_key(|found| found.place.as_ref().map_or((usize::MAX, 0), |at| (at.line, at.column)));
@@ -46,7 +47,7 @@ impl<'a> Report<'a> {
 
     /// The place of `span`, which the caller knows to be no secret. Any other value on the line might be one,
     /// so the excerpt keeps only the keys that lead up to the span.
-    pub fn place(&self, span: Range<usize>) -> Place {
+    pub fn place(&self, span: Range<usize>) -> Location {
         let (before, after) = self.line_around(span.start);
         let (marked, rest) = after.split_at(after.floor_char_boundary(span.len().min(MAX_EXCERPT)));
         let only_keys = before.len() <= MAX_EXCERPT && !before.contains(['"', '\'', ',']);
@@ -59,10 +60,10 @@ impl<'a> Report<'a> {
         let start = lead.chars().count();
         let text = format!("{lead}{marked}{tail}").replace('\t', " ");
         let excerpt = Excerpt { text, marked: start..start + marked.chars().count() };
-        Place { excerpt: Some(excerpt), ..self.position(span.start) }
+        Location { excerpt: Some(excerpt), ..self.position(span.start) }
     }
 
-    /// Nothing is known about a line that does not parse, so only its key is shown.
+    /// Describes a line that does not parse. Nothing is known about it, so only its key is shown.
     pub fn syntax_error(&self, error: &TomlError) -> Diagnostic {
         let offset = self.text.floor_char_boundary(error.span().unwrap_or_default().start);
         let (before, after) = self.line_around(offset);
@@ -93,13 +94,13 @@ impl<'a> Report<'a> {
             severity: Severity::Error,
             message: format!("this is not valid TOML: {}", error.message().trim_end()),
             help: help.map(String::from),
-            place: Some(Place { excerpt, ..self.position(offset) }),
+            place: Some(Location { excerpt, ..self.position(offset) }),
         }
     }
 
-    fn position(&self, offset: usize) -> Place {
+    fn position(&self, offset: usize) -> Location {
         let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-        Place { file: self.path.into(), line, column: self.line_around(offset).0.chars().count() + 1, excerpt: None }
+        Location { file: self.path.into(), line, column: self.line_around(offset).0.chars().count() + 1, excerpt: None }
     }
 
     fn line_around(&self, offset: usize) -> (&str, &str) {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{Admin, Config, Limits, Log, LogFormat, LogLevel, Secret, Server, ServerTls, Severity, paths};
 
-/// Read ahead of the rest, since the secret store is in it.
+/// Reads `server.data_dir` ahead of the rest, since the secret store is in it.
 pub(super) fn data_dir(root: &Item, file: &Path) -> PathBuf {
     let written = root.get("server").and_then(|server| server.get("data_dir")?.as_str());
     paths::resolve(paths::folder_of(file), &written.map_or_else(|| Server::default().data_dir, PathBuf::from))
@@ -87,7 +87,8 @@ pub(super) fn admin(table: &Section, admin: &mut Admin) {
 }
 
 fn check_token(field: &Field, token: Secret) -> Option<Secret> {
-    let (field, text) = (field.hidden(), token.expose());
+    let field = field.hidden();
+    let text = token.expose();
     if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
         return field.check(Err("expected printable ASCII without spaces"));
     }
@@ -98,7 +99,8 @@ fn check_token(field: &Field, token: Secret) -> Option<Secret> {
 }
 
 pub(super) fn check_listeners(root: &Section, config: &Config) {
-    let (server, admin) = (config.server.listen, config.admin.listen);
+    let server = config.server.listen;
+    let admin = config.admin.listen;
     let same_address = server.ip() == admin.ip() || server.ip().is_unspecified() || admin.ip().is_unspecified();
     if server.port() != 0
         && server.port() == admin.port()

@@ -28,7 +28,7 @@ impl Unresolved<'_> {
 type Resolution<'a> = Result<Secret, Box<Unresolved<'a>>>;
 
 impl<'a> Field<'a> {
-    /// A value that stays out of the digest when it is literal.
+    /// As [`Self::sourced`], for a value that stays out of the digest when it is literal.
     pub fn secret(&self) -> Option<Secret> {
         self.keep_out_of_digest();
         self.sourced()
@@ -39,11 +39,13 @@ impl<'a> Field<'a> {
         self.context.secret_offsets.borrow_mut().extend(literal.and_then(Value::span).map(|span| span.start));
     }
 
+    /// The value of a literal or a source. `None` after a mistake, and if the source gives nothing.
     pub fn sourced(&self) -> Option<Secret> {
         self.resolve()?.ok()
     }
 
-    /// `None` after a mistake. A source that gives nothing is one too, if secrets are required.
+    /// The value, or why its source gives none; that is reported as a mistake if secrets are required. `None` if the
+    /// setting is written wrongly.
     pub fn resolve(&self) -> Option<Resolution<'a>> {
         let resolution = self.evaluate()?;
         if let (Secrets::Required, Err(unresolved)) = (self.secrets, &resolution) {

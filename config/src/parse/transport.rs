@@ -11,8 +11,8 @@ use redact::names::{self, Confidence};
 
 use super::{
     Secrets, caller_headers,
+    exposure::ExposureCheck,
     field::{Field, Section},
-    guard::Guard,
     oauth,
 };
 use crate::{ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
@@ -107,7 +107,7 @@ fn headers(field: &Field, http: &mut Http) {
     }
 }
 
-/// `name` is in lower case.
+/// Whether the gateway sets this header itself. `name` is in lower case.
 pub(crate) fn is_owned_header(name: &str) -> bool {
     name.starts_with("mcp-") || OWNED_HEADERS.contains(&name)
 }
@@ -140,7 +140,7 @@ fn stdio(table: &Section, command: &Field, enabled: bool) -> Stdio {
         env: environment(table.get("env")),
         args: Vec::new(),
     };
-    let guard = enabled.then(|| Guard::new(command.context, &stdio));
+    let exposure = enabled.then(|| ExposureCheck::new(command.context, &stdio));
     let names_a_secret = |text: &str| names::is_credential(text, Confidence::Certain);
     for field in table.get("args").iter().flat_map(|list| arguments(list)) {
         let Some(arg) = field.sourced().and_then(|arg| without_nul(&field, arg)) else { continue };
@@ -149,13 +149,13 @@ fn stdio(table: &Section, command: &Field, enabled: bool) -> Stdio {
         if follows_option || names_a_secret(arg) || (arg.contains("://") && arg.contains(['@', '?'])) {
             field.keep_out_of_digest();
         }
-        guard.iter().for_each(|guard| guard.check(&field, arg));
+        exposure.iter().for_each(|exposure| exposure.check(&field, arg));
         stdio.args.push(arg.into());
     }
     stdio
 }
 
-/// A lone string is refused: its writer expects it to be split as a shell would.
+/// The elements of `args`. A lone string is refused: its writer expects it to be split as a shell would.
 fn arguments<'a>(list: &Field<'a>) -> Vec<Field<'a>> {
     let elements = list.value.is_some_and(toml_edit::Value::is_array).then(|| list.hidden().elements());
     elements.or_else(|| list.expected("a list such as [\"-y\", \"server\"]")).unwrap_or_default()

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::json;
-use toolweir_config::{Config, DenyList, Error, KeyHash, Salvage, Secret, SecretStore, Secrets, Watch, edit};
+use toolweir_config::{Config, DenyList, Error, KeyHash, PartialConfig, Secret, SecretStore, Secrets, Watch, edit};
 
 use crate::{Folder, key_entry};
 
@@ -144,7 +144,7 @@ fn salvage_finds_the_data_dir_or_says_that_it_cannot() {
     ] {
         let folder = Folder::with(text);
         assert_eq!(
-            Salvage::read(folder.file()).unwrap().data_dir().ok(),
+            PartialConfig::read(folder.file()).unwrap().data_dir().ok(),
             expected.map(|name| folder.path(name)),
             "{text}"
         );

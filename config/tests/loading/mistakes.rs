@@ -125,7 +125,8 @@ fn a_child_is_not_handed_the_folder_with_our_secrets() {
     let folder = Folder::with("");
     folder.write("conf/work/file", "");
     symlink(folder.path("conf"), folder.path("conf/work/link")).unwrap();
-    let (root, conf) = (folder.0.path().display(), folder.path("conf").display().to_string());
+    let root = folder.0.path().display();
+    let conf = folder.path("conf").display().to_string();
     let refused = |command: &str, arg: &str| {
         let text = format!(
             "server.data_dir = '../state/data'\n[upstreams.a]\ncommand = '{command}'\ncwd = 'work'\nenv.HOME = '{root}'\nargs = ['{arg}']"
@@ -134,7 +135,8 @@ fn a_child_is_not_handed_the_folder_with_our_secrets() {
         let error = toolweir_config::Config::load(folder.path("conf/toolweir.toml")).err();
         error.inspect(|error| assert!(error.to_string().contains("name a narrower folder"), "{error}")).is_some()
     };
-    let (mount, uri) = (format!("{conf}:/data:ro"), format!("file://{conf}"));
+    let mount = format!("{conf}:/data:ro");
+    let uri = format!("file://{conf}");
     for arg in ["..", "../", "/", &conf, "~", "~/conf", "link", "--root=..", "new/../..", "../../state", &mount, &uri] {
         assert!(refused("server", arg), "{arg}");
     }

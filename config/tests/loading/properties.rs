@@ -3,7 +3,7 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use toolweir_config::{Draft, KeyHash, Rate, Salvage, Secrets, format_duration, parse_duration, preview};
+use toolweir_config::{Draft, KeyHash, PartialConfig, Rate, Secrets, format_duration, parse_duration, preview};
 
 use crate::Folder;
 
@@ -34,7 +34,7 @@ proptest! {
         let folder = Folder::with(&[&SAMPLE[..start], &typed, &SAMPLE[end..]].concat());
         let shown = folder.load().map_or_else(|report| report.to_string(), |config| format!("{config:?}"));
         prop_assert!(!shown.contains("Mark3r"), "{shown}");
-        prop_assert!(Salvage::read(folder.file()).unwrap().data_dir().is_ok());
+        prop_assert!(PartialConfig::read(folder.file()).unwrap().data_dir().is_ok());
     }
 
     #[test]

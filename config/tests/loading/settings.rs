@@ -150,7 +150,8 @@ fn replicas_have_one_digest_whatever_their_addresses_and_secrets() {
              admin.token = '{token}-0123456789abcdef'\ncluster = {{ url = '{url}', secret = '0123456789abcdef' }}"
         ))
     };
-    let (one, two) = (replica(1, "redis://a", "x"), replica(2, "redis://a", "x"));
+    let one = replica(1, "redis://a", "x");
+    let two = replica(2, "redis://a", "x");
     assert_eq!((&one.digest, &one.secrets_digest), (&two.digest, &two.secrets_digest));
     assert_eq!(one.sealing_secret().unwrap(), two.sealing_secret().unwrap());
     assert!(matches!(&one.warnings[..], [only] if only.message.contains("SQLite")), "{:?}", one.warnings);

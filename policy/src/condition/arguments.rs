@@ -16,14 +16,14 @@ use cel::common::{
 };
 use mcp::json::{Document, Node, unquote};
 
-use super::{failed, reads::Reads};
+use super::{failed, usage::ArgumentUsage};
 use crate::{
     Verdict,
     number::{self, EXACT_LIMIT, Number},
     text::quoted,
 };
 
-/// In the arguments that the condition reads.
+/// How many JSON values the arguments that a condition reads may hold.
 const MAX_VALUES: usize = 100_000;
 
 pub(super) fn parse(raw: Option<&str>) -> Result<Option<Document<&str>>, Verdict> {
@@ -41,11 +41,11 @@ pub(super) struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    pub fn new(root: Option<Node<'a>>, reads: &Reads) -> Result<Self, Verdict> {
-        root.map_or(Ok(()), |root| check_names(root, reads))?;
-        let mut builder = Builder { rounds: reads.rounds, room: MAX_VALUES, inexact: None };
+    pub fn new(root: Option<Node<'a>>, usage: &ArgumentUsage) -> Result<Self, Verdict> {
+        root.map_or(Ok(()), |root| check_names(root, usage))?;
+        let mut builder = Builder { rounds: usage.rounds, values_left: MAX_VALUES, inexact: None };
         let members = root.into_iter().flat_map(Node::children);
-        let value = builder.map(members.filter(|member| reads.all_arguments || reads.mentions(&member.name())))?;
+        let value = builder.map(members.filter(|member| usage.all_arguments || usage.mentions(&member.name())))?;
         Ok(Self { value, inexact: builder.inexact })
     }
 
@@ -64,7 +64,7 @@ fn unreadable(why: &str) -> Verdict {
     failed(why, Some(why.to_owned()))
 }
 
-fn check_names(node: Node<'_>, reads: &Reads) -> Result<(), Verdict> {
+fn check_names(node: Node<'_>, usage: &ArgumentUsage) -> Result<(), Verdict> {
     let ambiguous =
         |member: Node<'_>, why| Err(Verdict::Ambiguous { cause: format!("{} {why}", quoted(&member.name())) });
     if node.is_object() {
@@ -73,7 +73,7 @@ fn check_names(node: Node<'_>, reads: &Reads) -> Result<(), Verdict> {
         }
         for member in node.children() {
             let name = member.name();
-            if reads.is_disguised(&name) {
+            if usage.is_other_case(&name) {
                 return ambiguous(member, "is spelled in another letter case than expected");
             }
             // A name with a lone surrogate comes back in its quotes.
@@ -82,12 +82,12 @@ fn check_names(node: Node<'_>, reads: &Reads) -> Result<(), Verdict> {
             }
         }
     }
-    node.children().try_for_each(|child| check_names(child, reads))
+    node.children().try_for_each(|child| check_names(child, usage))
 }
 
 struct Builder {
     rounds: bool,
-    room: usize,
+    values_left: usize,
     inexact: Option<Inexact>,
 }
 
@@ -98,8 +98,10 @@ impl Builder {
     }
 
     fn value<'a>(&mut self, node: Node<'a>) -> Result<Box<dyn Val + 'a>, Verdict> {
-        self.room =
-            self.room.checked_sub(1).ok_or_else(|| unreadable("the arguments are too large for the condition"))?;
+        self.values_left = self
+            .values_left
+            .checked_sub(1)
+            .ok_or_else(|| unreadable("the arguments are too large for the condition"))?;
         Ok(match node.raw().as_bytes().first() {
             Some(b'{') => Box::new(self.map(node.children())?),
             Some(b'[') => {

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod patterns;
-mod reads;
+mod usage;
 
 use std::{
     fmt,
@@ -20,7 +20,7 @@ use cel::{
     context::VariableResolver,
 };
 
-use self::{arguments::Arguments, patterns::Patterns, reads::Reads};
+use self::{arguments::Arguments, patterns::Patterns, usage::ArgumentUsage};
 use crate::{
     Action, Caller, Verdict,
     text::{excerpt, quoted},
@@ -32,26 +32,27 @@ const MAX_LOOP_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Condition {
     source: Arc<str>,
     expression: IdedExpr,
-    reads: Reads,
+    usage: ArgumentUsage,
     patterns: Patterns,
 }
 
 impl Condition {
     pub fn new(config: &config::Condition) -> Self {
         let mut expression = config.program.expression().clone();
-        let reads = Reads::of(&mut expression);
+        let usage = ArgumentUsage::of(&mut expression);
         let patterns = Patterns::extract(&mut expression);
-        Self { source: Arc::clone(&config.source), expression, reads, patterns }
+        Self { source: Arc::clone(&config.source), expression, usage, patterns }
     }
 
+    /// Evaluates the condition for one action. An error, or a panic in the interpreter, denies it.
     pub fn judge(&self, caller: &Caller, action: Action<'_>) -> Verdict {
         let run = || self.run(caller, action).unwrap_or_else(|refusal| refusal);
         catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| failed("the interpreter gave up", None))
     }
 
     fn run(&self, caller: &Caller, action: Action<'_>) -> Result<Verdict, Verdict> {
-        let document = arguments::parse(action.arguments.filter(|_| self.reads.arguments))?;
-        let arguments = Arguments::new(document.as_ref().map(|document| document.root()), &self.reads)?;
+        let document = arguments::parse(action.arguments.filter(|_| self.usage.arguments))?;
+        let arguments = Arguments::new(document.as_ref().map(|document| document.root()), &self.usage)?;
         let variables = Variables {
             args: &arguments.value,
             tool: action.name.into(),
@@ -60,7 +61,7 @@ impl Condition {
             actor: caller.actor.as_deref().unwrap_or_default().into(),
             patterns: &self.patterns,
         };
-        let deadline = self.reads.loops.then(|| Deadline::after(MAX_LOOP_TIME));
+        let deadline = self.usage.loops.then(|| Deadline::after(MAX_LOOP_TIME));
         let root: &Context<'_, '_> = config::Condition::library();
         let mut scope = root.new_inner_scope();
         scope.set_variable_resolver(&variables);
@@ -77,10 +78,10 @@ impl Condition {
         })
     }
 
-    /// What the caller can mend.
+    /// The part of an error that the caller can correct, and so is told.
     fn hint(&self, error: &ExecutionError) -> Option<String> {
         match error {
-            ExecutionError::NoSuchKey(name) if self.reads.mentions(name) => {
+            ExecutionError::NoSuchKey(name) if self.usage.mentions(name) => {
                 Some(format!("the argument {} is missing", quoted(name)))
             }
             ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. } => {

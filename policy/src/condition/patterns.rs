@@ -38,7 +38,8 @@ impl Patterns {
         {
             let variable = IdedExpr { id: *id, expr: Expr::Ident(format!("@{}", self.0.len())) };
             call.args = vec![mem::take(text), variable];
-            (call.func_name, call.target) = (operators::IN.to_owned(), None);
+            call.func_name = operators::IN.to_owned();
+            call.target = None;
             self.0.push(Pattern(Arc::new(regex)));
         }
     }

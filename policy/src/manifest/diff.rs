@@ -8,7 +8,7 @@ use super::{
     Digest, Manifest, Tool,
     json::Json,
     redact,
-    schema_diff::{self, Flow},
+    schema_diff::{self, Direction},
     visible,
 };
 
@@ -24,6 +24,7 @@ pub enum Grade {
 }
 
 impl Grade {
+    /// The word that reports and JSON use.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Compatible => "compatible",
@@ -42,6 +43,7 @@ pub enum Status {
 }
 
 impl Status {
+    /// The word that reports and JSON use.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Added => "added",
@@ -57,9 +59,9 @@ pub struct Change {
     pub upstream: String,
     pub tool: String,
     pub status: Status,
-    /// The worst of the details'.
+    /// The worst grade among the details.
     pub grade: Grade,
-    /// Of the new definition. `None` for a removed tool.
+    /// The digest of the new definition. `None` for a removed tool.
     pub digest: Option<Digest>,
     pub details: Vec<Detail>,
 }
@@ -114,7 +116,7 @@ pub fn diff(old: &Manifest, new: &Manifest) -> Vec<Change> {
 }
 
 impl Change {
-    /// `None` if they are the same.
+    /// How a tool's old and new definitions differ. `None` if they are the same.
     pub fn between(upstream: &str, old: Option<&Tool>, new: Option<&Tool>) -> Option<Self> {
         let details = match (old, new) {
             (Some(old), Some(new)) if old.digest() != new.digest() => details(old, new),
@@ -134,12 +136,17 @@ impl Change {
 }
 
 fn details(old: &Tool, new: &Tool) -> Vec<Detail> {
-    let (mut details, definitions) = (Vec::new(), [Some(&*old.definition), Some(&*new.definition)]);
+    let mut details = Vec::new();
+    let definitions = [Some(&*old.definition), Some(&*new.definition)];
     for (name, values) in paired(definitions).filter(|(_, [old, new])| old != new) {
         let found = details.len();
         match (name, values) {
-            ("inputSchema", [Some(old), Some(new)]) => details.extend(schema_diff::compare(name, Flow::In, old, new)),
-            ("outputSchema", [Some(old), Some(new)]) => details.extend(schema_diff::compare(name, Flow::Out, old, new)),
+            ("inputSchema", [Some(old), Some(new)]) => {
+                details.extend(schema_diff::compare(name, Direction::In, old, new))
+            }
+            ("outputSchema", [Some(old), Some(new)]) => {
+                details.extend(schema_diff::compare(name, Direction::Out, old, new))
+            }
             ("outputSchema", [_, None]) => details.push(Detail::of_member(Grade::Breaking, "", name, values)),
             ("annotations" | "execution", _) => {
                 let changed = paired(values).filter(|(_, [old, new])| old != new);

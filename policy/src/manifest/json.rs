@@ -107,7 +107,8 @@ fn write_list<T>(
             out.extend(std::iter::repeat_n("  ", depth));
         }
     };
-    let (inner, mut is_empty) = (depth.map(|depth| depth + 1), true);
+    let inner = depth.map(|depth| depth + 1);
+    let mut is_empty = true;
     out.push(open);
     for item in items {
         if !std::mem::take(&mut is_empty) {

@@ -15,6 +15,7 @@ const VERSION: u64 = 1;
 
 type Tools = BTreeMap<String, Tool>;
 
+/// A set of tool definitions, by upstream and name.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Manifest {
     upstreams: BTreeMap<String, Tools>,
@@ -67,16 +68,19 @@ impl Manifest {
         tools.into_iter().rev().for_each(|tool| self.insert(upstream, tool));
     }
 
+    /// Adds a tool, in place of any that the upstream has with that name.
     pub fn insert(&mut self, upstream: &str, tool: Tool) {
         self.upstreams.entry(upstream.to_owned()).or_default().insert(tool.name().to_owned(), tool);
     }
 
+    /// Removes a tool, and with its last tool the upstream.
     pub fn remove(&mut self, upstream: &str, name: &str) {
         if self.upstreams.get_mut(upstream).is_some_and(|tools| tools.remove(name).is_some() && tools.is_empty()) {
             self.upstreams.remove(upstream);
         }
     }
 
+    /// The definition of a tool, by the upstream's own name for it.
     pub fn get(&self, upstream: &str, name: &str) -> Option<&Tool> {
         self.upstreams.get(upstream)?.get(name)
     }
@@ -86,11 +90,12 @@ impl Manifest {
         self.upstreams.retain(|upstream, _| keep(upstream));
     }
 
-    /// Those that have a tool, in order.
+    /// The upstreams that have a tool, in order of name.
     pub fn upstreams(&self) -> impl Iterator<Item = &str> {
         self.upstreams.keys().map(String::as_str)
     }
 
+    /// One upstream's tools, in order of name.
     pub fn tools_of(&self, upstream: &str) -> impl DoubleEndedIterator<Item = &Tool> + use<'_> {
         self.upstreams.get(upstream).into_iter().flat_map(Tools::values)
     }

@@ -14,7 +14,7 @@ mod unicode;
 pub use diff::{Change, Detail, Grade, Status, diff};
 pub use listing::read_listing;
 pub use lock::Manifest;
-pub use scan::{Finding, Severity, Sign, Threat, redact, scan, scan_text};
+pub use scan::{Detection, Finding, Severity, Threat, redact, scan, scan_text};
 pub use tool::{Digest, Tool};
 pub use unicode::visible;
 

@@ -16,9 +16,10 @@ const MAX_PAIRS: usize = 20_000;
 const MAX_REFERENCE_CHAIN: usize = 16;
 const MAX_PATH: usize = 300;
 
-/// Callers break when arguments get narrower, and when results get wider.
+/// Whether a schema is for arguments or for results. Callers break when arguments get narrower, and when results get
+/// wider.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flow {
+pub(super) enum Direction {
     In,
     Out,
 }
@@ -33,17 +34,18 @@ enum Effect {
 
 type Keywords<'a> = BTreeMap<&'a str, &'a Json>;
 
-struct Walk<'a> {
-    flow: Flow,
+struct SchemaDiff<'a> {
+    direction: Direction,
     roots: [&'a Json; 2],
     queue: VecDeque<(String, [&'a Json; 2])>,
     seen: HashSet<[*const Json; 2]>,
     details: Vec<Detail>,
 }
 
-pub(super) fn compare(path: &str, flow: Flow, old: &Json, new: &Json) -> Vec<Detail> {
+pub(super) fn compare(path: &str, direction: Direction, old: &Json, new: &Json) -> Vec<Detail> {
     let roots = [old, new];
-    let mut walk = Walk { flow, roots, queue: VecDeque::new(), seen: HashSet::default(), details: Vec::new() };
+    let mut walk =
+        SchemaDiff { direction, roots, queue: VecDeque::new(), seen: HashSet::default(), details: Vec::new() };
     walk.visit(path, roots);
     while let Some((at, schemas)) = walk.queue.pop_front() {
         if walk.seen.len() > MAX_PAIRS {
@@ -62,7 +64,7 @@ pub(super) fn compare(path: &str, flow: Flow, old: &Json, new: &Json) -> Vec<Det
     walk.details
 }
 
-impl<'a> Walk<'a> {
+impl<'a> SchemaDiff<'a> {
     fn visit(&mut self, path: &str, schemas: [&'a Json; 2]) {
         if self.seen.insert(schemas.map(std::ptr::from_ref)) {
             self.queue.push_back((excerpt(path, MAX_PATH), schemas));
@@ -70,8 +72,8 @@ impl<'a> Walk<'a> {
     }
 
     fn grade(&self, effect: Effect) -> Grade {
-        match (effect, self.flow) {
-            (Effect::Widens, Flow::In) | (Effect::Narrows, Flow::Out) => Grade::Compatible,
+        match (effect, self.direction) {
+            (Effect::Widens, Direction::In) | (Effect::Narrows, Direction::Out) => Grade::Compatible,
             _ => Grade::Breaking,
         }
     }
@@ -125,7 +127,7 @@ impl<'a> Walk<'a> {
     }
 
     fn properties(&mut self, path: &str, properties: Pair<'a>, required: Pair<'a>) {
-        let noun = if self.flow == Flow::In { "argument" } else { "field" };
+        let noun = if self.direction == Direction::In { "argument" } else { "field" };
         for (name, values) in paired(properties) {
             let path = format!("{path}.{name}");
             match values {
@@ -199,7 +201,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// `None` for a keyword that constrains nothing.
+/// What a change to the keyword `name` does to the valid values. `None` for a keyword that constrains nothing.
 fn effect(name: &str, values: Pair<'_>) -> Option<Effect> {
     const CONSTRAINTS: &str = "type enum const pattern format multipleOf uniqueItems items prefixItems additionalItems \
         contains additionalProperties patternProperties propertyNames unevaluatedProperties unevaluatedItems anyOf \

@@ -73,8 +73,10 @@ fn a_lock_round_trips() {
 fn a_diff_names_exactly_the_tools_that_differ_however_they_are_spelled() {
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
-        let (old, new) = (definitions(rng), definitions(rng));
-        let (lock, reordered) = (manifest(&old, rng), manifest(&old, rng));
+        let old = definitions(rng);
+        let new = definitions(rng);
+        let lock = manifest(&old, rng);
+        let reordered = manifest(&old, rng);
         assert!(diff(&lock, &lock).is_empty() && diff(&lock, &reordered).is_empty(), "seed {seed}");
         assert_eq!(lock.render(), reordered.render(), "seed {seed}");
         let differing = old.iter().zip(&new).filter(|(old, new)| old != new).count();

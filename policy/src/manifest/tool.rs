@@ -24,7 +24,7 @@ impl Serialize for Digest {
     }
 }
 
-/// Cheap to clone.
+/// A tool's parsed definition, with its digest. Cheap to clone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tool {
     digest: Digest,
@@ -44,10 +44,12 @@ impl Tool {
         Ok(Self { digest: Digest(blake3::hash(definition.compact().as_bytes())), definition: Arc::new(definition) })
     }
 
+    /// The upstream's own name for the tool, which is never empty.
     pub fn name(&self) -> &str {
         self.text("name")
     }
 
+    /// Equal for definitions that differ only in spacing, escapes and order of members.
     pub fn digest(&self) -> Digest {
         self.digest
     }

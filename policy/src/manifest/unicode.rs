@@ -67,7 +67,7 @@ pub(super) fn fold(text: &str) -> Cow<'_, str> {
 }
 
 /// What is spelled in tag characters, or in variation selectors that stand for bytes.
-pub(super) fn smuggled(text: &str) -> String {
+pub(super) fn decode_invisible(text: &str) -> String {
     let ascii = |c: char| match u32::from(c) {
         code @ 0xe0020..=0xe007e => char::from_u32(code - 0xe0000),
         code @ 0xe0110..=0xe016e => char::from_u32(code - 0xe0100 + 16),

@@ -11,7 +11,8 @@ const STEPS_PER_BYTE: usize = 16;
 const MAX_STEPS: usize = 1 << 26;
 /// An error takes memory as well as time.
 const ERROR_STEPS: usize = 1024;
-/// Of the 2 MiB that a thread has. The rest is for a chain of references between two looks.
+/// How much of a thread's 2 MiB of stack a validation may use. The rest is for a chain of references between two
+/// charges.
 const MAX_STACK_BYTES: usize = 256 << 10;
 
 thread_local! {
@@ -39,7 +40,7 @@ impl Budget {
         Self { path_bytes, ..self }
     }
 
-    /// `None` if the budget ran out first.
+    /// Runs `validation` under this budget. `None` if the budget ran out first.
     pub fn run<T>(self, validation: impl FnOnce() -> T) -> Option<T> {
         STEPS_LEFT.set(self.steps);
         STACK_FLOOR.set(stack_position().saturating_sub(MAX_STACK_BYTES));
@@ -58,6 +59,7 @@ fn stack_position() -> usize {
     (&raw const here).addr()
 }
 
+/// Takes `steps` from the running validation's budget, and ends the validation if steps or stack have run out.
 #[inline]
 pub(super) fn charge(steps: usize) {
     match STEPS_LEFT.get().checked_sub(steps) {
@@ -67,13 +69,13 @@ pub(super) fn charge(steps: usize) {
     }
 }
 
-/// The text may go to a pattern next, and look-around can take quadratic time.
+/// Charges for a string. It may go to a pattern next, and look-around can take quadratic time.
 #[inline]
 pub(super) fn charge_for_text(bytes: usize) {
     charge(if BACKTRACKS.get() { 256 + bytes.saturating_pow(2) / 16 } else { bytes / 4 });
 }
 
-/// A member's name may go to a pattern too, though few do.
+/// Charges for a member. Its name may go to a pattern too, though few do.
 #[inline]
 pub(super) fn charge_for_member(name_bytes: usize) {
     charge(1 + if BACKTRACKS.get() { name_bytes.saturating_pow(2) / 16 } else { name_bytes / 4 });

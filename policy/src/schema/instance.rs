@@ -11,7 +11,7 @@ use serde_json::{Number, Value};
 
 use super::{
     budget::{charge, charge_for_error, charge_for_member, charge_for_text},
-    stand_in,
+    lossy,
 };
 
 /// In a tree, an object or array takes hundreds of bytes however few it has in the text.
@@ -48,15 +48,15 @@ pub(super) struct Instance<'a>(pub mcp::Node<'a>);
 
 impl<'a> Instance<'a> {
     #[inline]
-    fn look(&self) -> u8 {
+    fn peek(&self) -> u8 {
         charge(1);
         self.0.first_byte()
     }
 
     #[inline]
     fn text(&self) -> Option<Cow<'a, str>> {
-        let read = || self.0.as_str().unwrap_or_else(|| stand_in::text(self.0.raw()).into());
-        let text = (self.look() == b'"').then(read)?;
+        let read = || self.0.as_str().unwrap_or_else(|| lossy::text(self.0.raw()).into());
+        let text = (self.peek() == b'"').then(read)?;
         if matches!(text, Cow::Owned(_)) {
             charge(self.0.raw().len() / 4);
         }
@@ -69,11 +69,11 @@ impl<'a> Instance<'a> {
         count
     }
 
-    /// For the few comparisons that are not between strings.
+    /// The value as a serde_json tree, for the few comparisons that are not between strings.
     fn tree(&self) -> Value {
         let containers = self.0.with_descendants().filter(|node| node.is_object() || node.is_array()).count();
         charge(self.0.raw().len() + containers.saturating_sub(1) * CONTAINER_STEPS);
-        stand_in::tree(self.0)
+        lossy::tree(self.0)
     }
 }
 
@@ -84,12 +84,12 @@ impl<'a> Node<'a, InPlace> for Instance<'a> {
 
     #[inline]
     fn as_object(&self) -> Option<Self> {
-        (self.look() == b'{').then_some(*self)
+        (self.peek() == b'{').then_some(*self)
     }
 
     #[inline]
     fn as_array(&self) -> Option<Self> {
-        (self.look() == b'[').then_some(*self)
+        (self.peek() == b'[').then_some(*self)
     }
 
     #[inline]
@@ -99,27 +99,27 @@ impl<'a> Node<'a, InPlace> for Instance<'a> {
 
     #[inline]
     fn as_number(&self) -> Option<Number> {
-        self.is_number().then(|| stand_in::number(self.0.raw())).inspect(|_| charge(self.0.raw().len() / 16))
+        self.is_number().then(|| lossy::number(self.0.raw())).inspect(|_| charge(self.0.raw().len() / 16))
     }
 
     #[inline]
     fn as_boolean(&self) -> Option<bool> {
-        matches!(self.look(), b't' | b'f').then(|| self.0.is_true())
+        matches!(self.peek(), b't' | b'f').then(|| self.0.is_true())
     }
 
     #[inline]
     fn is_null(&self) -> bool {
-        self.look() == b'n'
+        self.peek() == b'n'
     }
 
     #[inline]
     fn is_number(&self) -> bool {
-        matches!(self.look(), b'-' | b'0'..=b'9')
+        matches!(self.peek(), b'-' | b'0'..=b'9')
     }
 
     #[inline]
     fn json_type(&self) -> JsonType {
-        match self.look() {
+        match self.peek() {
             b'{' => JsonType::Object,
             b'[' => JsonType::Array,
             b'"' => JsonType::String,

@@ -10,7 +10,7 @@ use jsonschema::{
 use mcp::Node;
 use serde_json::Value;
 
-use super::stand_in;
+use super::lossy;
 use crate::text::{excerpt, quoted};
 
 const MAX_PROBLEMS: usize = 5;
@@ -18,14 +18,14 @@ const MAX_PROBLEM_BYTES: usize = 300;
 /// How many levels of `anyOf` and `oneOf` are looked into.
 const MAX_NESTING: usize = 4;
 
-/// `None` if no error is sure to be the arguments' fault.
+/// One message for all of `errors`. `None` if no error is sure to be the arguments' fault.
 pub(super) fn describe(errors: &[ValidationError<'_>], arguments: Node<'_>) -> Option<String> {
     if errors.is_empty() {
         return Some("the arguments do not match the tool's input schema".into());
     }
-    let lossy = LazyCell::new(|| stand_in::is_lossy(arguments));
+    let is_lossy = LazyCell::new(|| lossy::is_lossy(arguments));
     let mut problems = Vec::new();
-    for error in errors.iter().filter(|error| is_certain(error, &|| *lossy, MAX_NESTING)) {
+    for error in errors.iter().filter(|error| is_certain(error, &|| *is_lossy, MAX_NESTING)) {
         let problem = excerpt(&problem(error, MAX_NESTING), MAX_PROBLEM_BYTES);
         if problems.contains(&problem) {
             continue;
@@ -39,7 +39,8 @@ pub(super) fn describe(errors: &[ValidationError<'_>], arguments: Node<'_>) -> O
     (!problems.is_empty()).then(|| problems.join("; "))
 }
 
-/// Rounding can make two numbers one, or put a number on its bound.
+/// Whether `error` holds for the arguments as they were written. Rounding can make two numbers one, or put a number on
+/// its bound.
 fn is_certain(error: &ValidationError<'_>, lossy: &dyn Fn() -> bool, nesting: usize) -> bool {
     match error.kind() {
         Kind::BacktrackLimitExceeded { .. } => false,
@@ -84,7 +85,8 @@ fn alternatives(
     branches: &[Vec<ValidationError<'_>>],
     nesting: usize,
 ) -> String {
-    let (mut types, mut problems) = (Vec::new(), Vec::new());
+    let mut types = Vec::new();
+    let mut problems = Vec::new();
     for branch in branches {
         let wrong_type = branch.iter().find_map(|inner| match inner.kind() {
             Kind::Type { kind } if inner.instance_path().as_str() == error.instance_path().as_str() => Some(kind),

@@ -2,8 +2,8 @@
 
 mod budget;
 mod instance;
+mod lossy;
 mod message;
-mod stand_in;
 
 use std::{panic::catch_unwind, sync::OnceLock, thread};
 
@@ -52,6 +52,7 @@ pub enum SchemaError {
 }
 
 impl Schema {
+    /// Keeps the schema's JSON text, unchecked.
     pub fn new(raw: impl Into<Box<str>>) -> Self {
         Self { raw: raw.into(), compiled: OnceLock::new() }
     }
@@ -61,12 +62,13 @@ impl Schema {
         self.compiled().map(drop)
     }
 
-    /// `arguments` is raw JSON. Absent or `null` counts as `{}`.
+    /// Validates `arguments`, which is raw JSON. Absent or `null` counts as `{}`.
     pub fn check(&self, arguments: Option<&str>) -> Result<(), ArgumentError> {
-        self.check_whole(opened(arguments.filter(|raw| *raw != "null").unwrap_or("{}"))?.root())
+        self.check_whole(parse_whole(arguments.filter(|raw| *raw != "null").unwrap_or("{}"))?.root())
     }
 
-    /// The same for arguments in a message, whose text is read again only if the message left a part of them shut.
+    /// As [`Schema::check`], for arguments in a parsed message. Their text is parsed again only if the message's
+    /// outline skipped a part of them.
     pub fn check_in(&self, arguments: Option<Node<'_>>) -> Result<(), ArgumentError> {
         match arguments {
             Some(arguments) if arguments.is_object() && arguments.is_whole() => self.check_whole(arguments),
@@ -76,9 +78,9 @@ impl Schema {
 
     fn check_whole(&self, arguments: Node<'_>) -> Result<(), ArgumentError> {
         let compiled = self.compiled()?;
-        match stand_in::without_repeats(arguments) {
+        match lossy::without_repeats(arguments) {
             None => compiled.check(arguments),
-            Some(text) => compiled.check(opened(&text)?.root()),
+            Some(text) => compiled.check(parse_whole(&text)?.root()),
         }
     }
 
@@ -89,7 +91,7 @@ impl Schema {
     }
 }
 
-fn opened(raw: &str) -> Result<Document<&str>, ArgumentError> {
+fn parse_whole(raw: &str) -> Result<Document<&str>, ArgumentError> {
     Document::whole(raw).map_err(|_| match Document::shallow(raw) {
         Ok(_) => SchemaError::TooCostly.into(),
         Err(error) => ArgumentError::Invalid(format!("the arguments are not valid JSON: {error}")),
@@ -114,10 +116,11 @@ impl Compiled {
             return Err(format!("it is larger than {MAX_SCHEMA_BYTES} bytes"));
         }
         let document = Document::whole(raw).map_err(|error| error.to_string())?;
-        let (schema, mut census) = (stand_in::tree(document.root()), Census::default());
-        census.count(&schema, 1)?;
+        let schema = lossy::tree(document.root());
+        let mut cost = CompileCost::default();
+        cost.count(&schema, 1)?;
         let gave_up = |_| "the compiler gave up";
-        if census.reference_levels == 0 && document.depth() <= SHALLOW {
+        if cost.reference_levels == 0 && document.depth() <= SHALLOW {
             return catch_unwind(|| Self::build(&schema)).map_err(gave_up)?;
         }
         // The compiler recurses through nested references, further than the calling thread's stack may allow.
@@ -146,7 +149,8 @@ impl Compiled {
     }
 
     fn check(&self, arguments: Node<'_>) -> Result<(), ArgumentError> {
-        let (root, budget) = (Instance(arguments), Budget::new(arguments.raw().len(), self.backtracks));
+        let root = Instance(arguments);
+        let budget = Budget::new(arguments.raw().len(), self.backtracks);
         if budget.run(|| self.validator.is_valid(root)).ok_or(SchemaError::TooCostly)? {
             return Ok(());
         }
@@ -167,12 +171,12 @@ fn longest_path(node: Node<'_>) -> usize {
 
 /// Counts what makes a schema costly to compile.
 #[derive(Default)]
-struct Census<'a> {
+struct CompileCost<'a> {
     reference_levels: usize,
     patterns: foldhash::HashSet<&'a str>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> CompileCost<'a> {
     fn count(&mut self, schema: &'a Value, depth: usize) -> Result<(), String> {
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             match (keyword.as_str(), value) {

@@ -35,7 +35,7 @@ pub(super) fn samples<'a>(tools: impl IntoIterator<Item = &'a Value>) -> Vec<Sam
 }
 
 fn is_safe(tool: &Value) -> bool {
-    let is_suspect = |tool: Tool| scan([("", &tool)]).iter().any(|finding| finding.sign.severity > Severity::Low);
+    let is_suspect = |tool: Tool| scan([("", &tool)]).iter().any(|finding| finding.detection.severity > Severity::Low);
     has_read_only_hint(tool)
         && tool["annotations"]["destructiveHint"] != true
         && tool["execution"]["taskSupport"] != "required"

@@ -6,7 +6,7 @@ mod tables;
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
-use admin::story;
+use admin::row_text;
 use audit::{By, Format, Id, MAX_LIMIT, Query, Row, StatsQuery};
 use config::Config;
 
@@ -230,7 +230,7 @@ impl Printer {
 }
 
 fn print_row_details(row: &audit::Row) -> anyhow::Result<()> {
-    output::styled(output::Colour::Bold, &output::plain(&story::headline(row)))?;
+    output::styled(output::Colour::Bold, &output::plain(&row_text::headline(row)))?;
     output::line("")?;
-    output::labelled_lines(story::facts(row))
+    output::labelled_lines(row_text::facts(row))
 }

@@ -1,6 +1,6 @@
 //! Rows and statistics as tables.
 
-use admin::story;
+use admin::row_text;
 use audit::{By, Row, Stats, StatsQuery, Summary};
 
 use crate::{human, output::Table};
@@ -20,9 +20,9 @@ pub fn cells(row: &Row) -> [String; 8] {
         row.id.to_string(),
         short(row.key.as_ref()),
         short(row.upstream.as_ref()),
-        short(story::subject(row).as_ref()),
+        short(row_text::subject(row).as_ref()),
         row.total_us.filter(|_| change.is_none()).map(human::micros).unwrap_or_default(),
-        story::ending(row).into(),
+        row_text::outcome(row).into(),
         [row.reason.clone(), injected, repeats, change].into_iter().flatten().collect::<Vec<_>>().join(" "),
     ]
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use admin::{
-    drift::{Drift, Side},
+    drift::{Drift, ToolSet},
     human::count,
 };
 use anyhow::ensure;
@@ -102,7 +102,7 @@ fn scan(sides: &Sides<'_>, file: &str, fail_on: Threshold, json: bool) -> anyhow
     let findings = manifest::scan(side.tools());
     let tools = side.tools().count();
     let least = [Severity::Low, Severity::Medium, Severity::High].get(fail_on as usize);
-    let has_failed = findings.iter().any(|finding| least.is_some_and(|least| finding.sign.severity >= *least));
+    let has_failed = findings.iter().any(|finding| least.is_some_and(|least| finding.detection.severity >= *least));
     let printed = if json {
         output::json(&json!({"tools": tools, "findings": findings, "unreachable": side.unreachable}))
     } else {
@@ -119,7 +119,7 @@ fn approve(sides: &Sides<'_>, only: &[String], yes: bool) -> anyhow::Result<Exit
     let config = sides.config()?;
     let lock = read_lock(&config)?;
     let is_first = lock.is_none();
-    let locked = Side::locked(&lock.unwrap_or_default(), sides.upstream);
+    let locked = ToolSet::locked(&lock.unwrap_or_default(), sides.upstream);
     let live = sides.live(&config)?;
     let mut drift = Drift::between(&locked, &live)?;
     drift.narrow(only)?;

@@ -34,16 +34,20 @@ pub fn findings(findings: &[Finding], tools: usize) -> anyhow::Result<()> {
     if findings.is_empty() {
         return output::line(format_args!("No findings in {}.", count(tools, "tool")));
     }
-    for Finding { upstream, tool, path, sign } in findings {
-        let colour = [Colour::Dim, Colour::Yellow, Colour::Red][sign.severity as usize];
+    for Finding { upstream, tool, path, detection } in findings {
+        let colour = [Colour::Dim, Colour::Yellow, Colour::Red][detection.severity as usize];
         output::styled(
             colour,
-            &format!("{:<7} {}: {}", sign.severity.as_str(), name(upstream, tool), sign.kind.as_str()),
+            &format!("{:<7} {}: {}", detection.severity.as_str(), name(upstream, tool), detection.kind.as_str()),
         )?;
-        output::line(format_args!("        {path}: {}\n        > {}\n", sign.message, sign.excerpt))?;
+        output::line(format_args!("        {path}: {}\n        > {}\n", detection.message, detection.excerpt))?;
     }
     let graded = [Severity::High, Severity::Medium, Severity::Low].map(|severity| {
-        format!("{} {}", findings.iter().filter(|finding| finding.sign.severity == severity).count(), severity.as_str())
+        format!(
+            "{} {}",
+            findings.iter().filter(|finding| finding.detection.severity == severity).count(),
+            severity.as_str()
+        )
     });
     output::line(format_args!(
         "{} in {}: {}.",

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use admin::drift::{Side, Unreachable};
+use admin::drift::{ToolSet, Unreachable};
 use anyhow::Context;
 use config::{Config, LockFile};
 use policy::manifest::{Manifest, read_listing};
@@ -20,7 +20,7 @@ impl Sides<'_> {
     }
 
     /// Reads the tools that `side` names: `live`, `lock`, a file, or `-` for standard input.
-    pub fn read(&self, side: &str) -> anyhow::Result<Side> {
+    pub fn read(&self, side: &str) -> anyhow::Result<ToolSet> {
         match side {
             "live" => self.live(&self.config()?),
             "lock" => {
@@ -38,19 +38,19 @@ impl Sides<'_> {
         }
     }
 
-    fn of_text(&self, text: &str, is_lock: bool) -> anyhow::Result<Side> {
+    fn of_text(&self, text: &str, is_lock: bool) -> anyhow::Result<ToolSet> {
         if is_lock || Manifest::is_lock(text) {
             let lock = Manifest::parse(text)?;
             if let Some(name) = self.upstream.filter(|name| lock.tools_of(name).next().is_none()) {
                 output::note(format_args!("note: the lock has no tool of `{name}`"));
             }
-            return Ok(Side::locked(&lock, self.upstream));
+            return Ok(ToolSet::locked(&lock, self.upstream));
         }
-        Ok(Side::saved(read_listing(text)?, self.upstream))
+        Ok(ToolSet::saved(read_listing(text)?, self.upstream))
     }
 
-    pub fn live(&self, config: &Config) -> anyhow::Result<Side> {
-        let side = block_on(async { Ok(Side::live(config, self.upstream).await?) })?;
+    pub fn live(&self, config: &Config) -> anyhow::Result<ToolSet> {
+        let side = block_on(async { Ok(ToolSet::live(config, self.upstream).await?) })?;
         side.skipped.iter().for_each(|(name, why)| output::note(format_args!("note: {name} is left out: {why}")));
         for Unreachable { upstream, cause } in &side.unreachable {
             output::note(format_args!("warning: {upstream} is unreachable, and left out: {}", output::plain(cause)));

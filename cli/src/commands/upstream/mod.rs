@@ -7,7 +7,7 @@ mod test;
 
 use std::process::ExitCode;
 
-use admin::registry::{Entry, Kind};
+use admin::registry::{ConfigEntry, Kind};
 use serde_json::Value;
 
 use super::entries::{Named, Target, cell};
@@ -65,7 +65,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn row(upstream: &Entry) -> [String; 4] {
+fn row(upstream: &ConfigEntry) -> [String; 4] {
     let state = if upstream.get("enabled") == false { "disabled" } else { "enabled" };
     let kind = if upstream.get("url").is_null() { "stdio" } else { "http" };
     let server = ["url", "command", "args"].map(|setting| cell(upstream.get(setting), " ")).join(" ");

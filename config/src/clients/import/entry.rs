@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{ServerList, expand::Expander, list::Listed};
+use super::{ServerList, expand::Expander, list::ListedServer};
 use crate::{
     clients::{
         Client,
@@ -27,8 +27,8 @@ const TOOL_FILTERS: [&str; 5] = ["includeTools", "excludeTools", "enabled_tools"
 pub(super) struct Candidate {
     pub server: Server,
     pub timeouts: Vec<(&'static str, Duration)>,
-    /// Why it must not start yet.
-    pub held: Option<String>,
+    /// Why it must be imported as disabled, if it must.
+    pub disabled_reason: Option<String>,
 }
 
 struct Reader<'a> {
@@ -38,11 +38,12 @@ struct Reader<'a> {
     notes: &'a mut Vec<String>,
 }
 
-pub(super) fn read(list: &ServerList, server: &Listed, notes: &mut Vec<String>) -> Result<Candidate, String> {
+pub(super) fn read(list: &ServerList, server: &ListedServer, notes: &mut Vec<String>) -> Result<Candidate, String> {
     let mut rest = server.entry.as_object().ok_or("it is not an object")?.clone();
     rest.retain(|_, value| !value.is_null());
     let mut reader = Reader { expander: Expander { list, server }, rest, notes };
-    let candidate = Candidate { server: reader.server()?, timeouts: reader.timeouts(), held: reader.held() };
+    let candidate =
+        Candidate { server: reader.server()?, timeouts: reader.timeouts(), disabled_reason: reader.disabled_reason() };
     let is_blank = |value: &Value| {
         value == false || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
     };
@@ -97,13 +98,14 @@ impl Reader<'_> {
         let mut url = self.expander.template(url)?;
         let mut headers = self.pairs(&["headers", "http_headers"])?;
         for (name, variable) in self.pairs(&["env_http_headers"])? {
-            headers.insert(name, Template::variable("", &variable.skeleton()));
+            headers.insert(name, Template::variable("", &variable.literal_text()));
         }
         let from_variable = self.text(&["bearer_token_env_var"])?.map(|name| Template::variable("Bearer ", &name));
         let mut credential =
             from_variable.or(self.text(&["bearer_token"])?.map(|token| Template::text(format!("Bearer {token}"))));
         if let Some((bare, basic)) = url.literal().and_then(split_user) {
-            (url, credential) = (Template::text(bare), credential.or(Some(Template::text(basic))));
+            url = Template::text(bare);
+            credential = credential.or(Some(Template::text(basic)));
         }
         if !headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")) {
             headers.extend(credential.map(|value| ("Authorization".into(), value)));
@@ -138,7 +140,8 @@ impl Reader<'_> {
         Ok(Server::Stdio { command, args, env: env.into_iter().collect(), cwd: Some(cwd) })
     }
 
-    /// OpenCode's is a list, and Cursor lets a whole command line stand in one string.
+    /// The program and any arguments in `command`. OpenCode writes a list, and Cursor lets a whole command line stand
+    /// in one string.
     fn command(&mut self, cwd: &Path) -> Result<Vec<String>, String> {
         if self.rest.get("command").is_some_and(Value::is_array) {
             return self.words("command");
@@ -176,8 +179,9 @@ impl Reader<'_> {
         known.into_iter().filter_map(read).collect()
     }
 
-    fn held(&mut self) -> Option<String> {
-        let (disabled, enabled) = (self.take(&["disabled"]), self.take(&["enabled"]));
+    fn disabled_reason(&mut self) -> Option<String> {
+        let disabled = self.take(&["disabled"]);
+        let enabled = self.take(&["enabled"]);
         let is = |value: Option<Value>, word: &str| {
             value.and_then(|value| scalar(&value, "").ok()).is_some_and(|text| text.eq_ignore_ascii_case(word))
         };

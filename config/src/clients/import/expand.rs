@@ -4,7 +4,7 @@ use std::{env, path::Path};
 
 use serde_json::Value;
 
-use super::{ServerList, list::Listed};
+use super::{ServerList, list::ListedServer};
 use crate::{
     clients::{
         Client,
@@ -18,10 +18,11 @@ const MAX_REFERENCE: usize = 8192;
 
 pub(super) struct Expander<'a> {
     pub list: &'a ServerList,
-    pub server: &'a Listed,
+    pub server: &'a ListedServer,
 }
 
 impl Expander<'_> {
+    /// Splits `text` into literal parts and references, by the client's syntax.
     pub fn template(&self, mut text: &str) -> Result<Template, String> {
         let mut parts = Vec::new();
         while let Some(at) = text.find(['$', '{']) {
@@ -33,7 +34,7 @@ impl Expander<'_> {
         Ok(parts.into_iter().chain([Part::Text(text.into())]).collect())
     }
 
-    /// For a setting that takes no source, with its variables as they are now.
+    /// `text` with its variables expanded now, for a setting that takes no source.
     pub fn fixed(&self, text: &str, setting: &str) -> Result<String, String> {
         let template = self.template(text)?;
         let value = |part: &Part| match part {
@@ -90,7 +91,8 @@ impl Expander<'_> {
         })
     }
 
-    /// A program such as mcp-remote fills in the variables that its own entry defines.
+    /// A reference to the client's environment. `None` for a variable that the entry itself defines, which a program
+    /// such as mcp-remote fills in.
     fn outer_variable(&self, reference: &str) -> Option<Part> {
         let own = self.server.entry["env"].get(reference).and_then(Value::as_str);
         let mentions_itself =

@@ -23,12 +23,12 @@ const PROJECT_FOLDERS: [&str; 5] = [".vscode", ".cursor", ".gemini", ".codex", "
 pub struct ServerList {
     pub client: Client,
     pub(super) path: PathBuf,
-    pub(super) servers: Vec<Listed>,
+    pub(super) servers: Vec<ListedServer>,
     /// VS Code's `inputs`.
     pub(super) inputs: Value,
 }
 
-pub(super) struct Listed {
+pub(super) struct ListedServer {
     pub name: String,
     pub entry: Value,
     /// The folder in which the client would run it.
@@ -40,7 +40,8 @@ pub(super) struct Listed {
 }
 
 impl ServerList {
-    /// `client` is told from the file's name and shape unless it is given.
+    /// Reads a client's file, which must list a server. `client` is told from the file's name and shape unless it is
+    /// given.
     pub fn read(path: &Path, client: Option<Client>) -> Result<Self, Error> {
         let path = paths::absolute(path)?;
         let text = files::read_file(&path)?;
@@ -66,7 +67,7 @@ impl ServerList {
     }
 }
 
-/// Errors give a place and never quote the file.
+/// Parses a client's TOML file. Errors give a place and never quote the file.
 pub(in crate::clients) fn parse_toml(path: &Path, text: &str) -> Result<DocumentMut, Error> {
     let text = text.trim_start_matches(BOM);
     text.parse().map_err(|error: toml_edit::TomlError| {
@@ -93,7 +94,7 @@ fn workspace(path: &Path) -> Result<PathBuf, Error> {
     Ok(paths::real(folder))
 }
 
-fn find(root: &Value, workspace: &Path) -> Vec<Listed> {
+fn find(root: &Value, workspace: &Path) -> Vec<ListedServer> {
     let is_server =
         |entry: &Value| ["command", "url", "httpUrl"].iter().any(|key| entry[key].is_string() || entry[key].is_array());
     let has = |list: &Value, name: &str| list.as_array().map(|names| names.iter().any(|listed| listed == name));
@@ -109,7 +110,7 @@ fn find(root: &Value, workspace: &Path) -> Vec<Listed> {
                 || has(&holder["mcp"]["excluded"], name) == Some(true)
                 || has(&holder["mcp"]["allowed"], name) == Some(false);
             let workspace = project.map_or(workspace, Path::new).into();
-            servers.push(Listed {
+            servers.push(ListedServer {
                 name: name.clone(),
                 entry: entry.clone(),
                 workspace,
@@ -140,7 +141,7 @@ fn find(root: &Value, workspace: &Path) -> Vec<Listed> {
     servers
 }
 
-fn detect(path: &Path, root: &Value, servers: &[Listed]) -> Client {
+fn detect(path: &Path, root: &Value, servers: &[ListedServer]) -> Client {
     let any = |test: fn(&Value) -> bool| servers.iter().any(|server| test(&server.entry));
     if root.get("mcp_servers").is_some() {
         Client::Codex

@@ -16,7 +16,7 @@ pub(super) use list::parse_toml;
 use serde::Serialize;
 use toml_edit::{Table, value};
 
-use self::{entry::Candidate, list::Listed, table::Writer};
+use self::{entry::Candidate, list::ListedServer, table::Writer};
 use super::{
     KEY_VARIABLE,
     template::{Server, Template},
@@ -34,7 +34,7 @@ pub struct ImportOptions {
     /// Whether an upstream of the same name is pointed at the imported server. It keeps its other settings.
     pub overwrite: bool,
     pub dry_run: bool,
-    /// Names in the client's file; none means all.
+    /// The servers to import, by their names in the client's file. Empty means all.
     pub only: Vec<String>,
 }
 
@@ -74,13 +74,13 @@ impl ServerList {
         let change = |draft: &mut Draft| {
             let own_names = self.servers.iter().map(|server| server.name.to_lowercase()).collect();
             let stored = store.read()?;
-            let mut run =
-                Run { config: &config, options, draft, stored, new: BTreeMap::new(), done: Vec::new(), own_names };
+            let mut importer =
+                Importer { config: &config, options, draft, stored, new: BTreeMap::new(), done: Vec::new(), own_names };
             let chosen =
                 self.servers.iter().filter(|server| options.only.is_empty() || options.only.contains(&server.name));
-            report = chosen.map(|server| run.add(self, server)).collect();
-            // Before the file, so that a running gateway never meets a reference to nothing.
-            if options.dry_run || run.new.is_empty() { Ok(()) } else { store.set_all(&run.new) }
+            report = chosen.map(|server| importer.add(self, server)).collect();
+            // Secrets are stored before the file, so that a running gateway never meets a reference to nothing.
+            if options.dry_run || importer.new.is_empty() { Ok(()) } else { store.set_all(&importer.new) }
         };
         if options.dry_run {
             crate::preview(path, Secrets::Optional, change)?;
@@ -91,12 +91,13 @@ impl ServerList {
     }
 }
 
-struct Run<'a> {
+struct Importer<'a> {
     config: &'a Config,
     options: &'a ImportOptions,
     draft: &'a mut Draft,
-    /// With `new` among them.
+    /// The secret store's contents, with `new` among them.
     stored: BTreeMap<String, Secret>,
+    /// The secrets that this import adds.
     new: BTreeMap<String, Secret>,
     /// The name in the file, the name given, and the definition of each entry so far.
     done: Vec<(&'a str, String, Candidate)>,
@@ -105,10 +106,10 @@ struct Run<'a> {
 }
 
 /// Why an entry is not written.
-type Stop = (Outcome, String);
+type NotImported = (Outcome, String);
 
-impl<'a> Run<'a> {
-    fn add(&mut self, list: &ServerList, server: &'a Listed) -> Imported {
+impl<'a> Importer<'a> {
+    fn add(&mut self, list: &ServerList, server: &'a ListedServer) -> Imported {
         let mut report = Imported {
             entry: server.name.clone(),
             upstream: None,
@@ -120,12 +121,18 @@ impl<'a> Run<'a> {
             report.notes.push(format!("from the project {}", server.workspace.display()));
         }
         if let Err((outcome, reason)) = self.try_add(list, server, &mut report) {
-            (report.outcome, report.notes) = (outcome, vec![reason]);
+            report.outcome = outcome;
+            report.notes = vec![reason];
         }
         report
     }
 
-    fn try_add(&mut self, list: &ServerList, server: &'a Listed, report: &mut Imported) -> Result<(), Stop> {
+    fn try_add(
+        &mut self,
+        list: &ServerList,
+        server: &'a ListedServer,
+        report: &mut Imported,
+    ) -> Result<(), NotImported> {
         let candidate = entry::read(list, server, &mut report.notes).map_err(|reason| (Outcome::Failed, reason))?;
         if is_the_gateway(&candidate.server, self.config) {
             return Err((Outcome::Skipped, "it points at toolweir itself".into()));
@@ -145,19 +152,20 @@ impl<'a> Run<'a> {
             }
             report.outcome = Outcome::Replaced;
         }
-        let held = self.vet(&name, &candidate, &mut report.notes)?;
+        let disabled_reason = self.validate(&name, &candidate, &mut report.notes)?;
         let mut writer = Writer::new(&name, Some(&self.stored));
-        let table = writer.table(&candidate, held.is_none());
+        let table = writer.table(&candidate, disabled_reason.is_none());
         let secrets = writer.secrets;
         if secrets.values().any(|secret| secret.expose().len() > SecretStore::MAX_VALUE) {
             return Err((Outcome::Failed, "it holds a secret longer than 64 KiB".into()));
         }
         self.put(&name, table, existing.is_some()).map_err(|cause| (Outcome::Failed, cause.to_string()))?;
-        if let Some(reason) = held {
+        if let Some(reason) = disabled_reason {
             report.outcome = Outcome::Disabled;
             report.notes.insert(0, reason);
         }
-        (report.upstream, report.secrets) = (Some(name.clone()), secrets.keys().cloned().collect());
+        report.upstream = Some(name.clone());
+        report.secrets = secrets.keys().cloned().collect();
         self.stored.extend(secrets.clone());
         self.new.extend(secrets);
         self.done.push((&server.name, name, candidate));
@@ -185,7 +193,12 @@ impl<'a> Run<'a> {
     }
 
     /// Checks the entry as `serve` would. `Some` is the reason why it can only be kept disabled.
-    fn vet(&self, name: &str, candidate: &Candidate, notes: &mut Vec<String>) -> Result<Option<String>, Stop> {
+    fn validate(
+        &self,
+        name: &str,
+        candidate: &Candidate,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<String>, NotImported> {
         let check = |enabled| {
             let mut draft = Draft::default();
             draft.document["server"]["data_dir"] = value(&*self.config.server.data_dir.to_string_lossy());
@@ -202,7 +215,7 @@ impl<'a> Run<'a> {
                 return Ok(Some(format!("its folder {} does not exist", cwd.display())));
             }
         }
-        Ok(candidate.held.clone().or_else(|| check(true).err().map(|cause| explain(&cause))))
+        Ok(candidate.disabled_reason.clone().or_else(|| check(true).err().map(|cause| explain(&cause))))
     }
 
     fn put(&mut self, name: &str, table: Table, replaces: bool) -> Result<(), Error> {
@@ -230,7 +243,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Without places or excerpts: they would be those of a text that holds tokens.
+/// The error without places or excerpts, which would be those of a text that holds tokens.
 fn explain(error: &Error) -> String {
     let Error::Invalid(mistakes) = error else { return error.to_string() };
     mistakes.iter().map(Diagnostic::brief).collect::<Vec<_>>().join(". ")
@@ -239,7 +252,8 @@ fn explain(error: &Error) -> String {
 fn is_the_gateway(server: &Server, config: &Config) -> bool {
     let is_ours = |url: &Template| {
         let Some(url) = url.literal().and_then(|url| parse::parse_url(url).ok()) else { return false };
-        let (listen, host) = (config.server.listen, url.host().unwrap_or_default().trim_matches(['[', ']']));
+        let listen = config.server.listen;
+        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         let is_here = is_loopback(&url) || host.parse() == Ok(listen.ip());
         let public = config.server.public_url.as_ref();
         is_here && url.port_u16() == Some(listen.port())

@@ -42,10 +42,11 @@ impl<'a> Writer<'a> {
             }
             Server::Stdio { command, args, env, cwd } => {
                 table["command"] = value(command);
-                let (mut list, mut before) = (Array::new(), String::new());
+                let mut list = Array::new();
+                let mut before = String::new();
                 for (index, arg) in args.iter().enumerate() {
                     list.push(self.value(arg, ValueContext::ArgumentAfter(&before), &format!("arg{}", index + 1)));
-                    before = arg.skeleton();
+                    before = arg.literal_text();
                 }
                 table.extend((!list.is_empty()).then_some(("args", list)));
                 table.extend(cwd.iter().map(|cwd| ("cwd", cwd.to_string_lossy().into_owned())));
@@ -110,10 +111,11 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// A secret that is already stored keeps its value.
+    /// Moves `text` to a secret, and returns the reference to it. A name that already has another value gets a number.
     fn hide(&mut self, text: &str, label: &str) -> Value {
         let Some(stored) = self.stored else { return text.into() };
-        let (stem, secret) = (self.stem(label), Secret::new(text));
+        let stem = self.stem(label);
+        let secret = Secret::new(text);
         let is_free = |name: &String| stored.get(name).or(self.secrets.get(name)).is_none_or(|held| *held == secret);
         let name = super::numbered(&stem).find(is_free).unwrap_or_default();
         self.secrets.insert(name.clone(), secret);

@@ -20,13 +20,13 @@ static AUTOMATON: LazyLock<(AhoCorasick, Vec<Meanings>)> = LazyLock::new(|| {
 
 /// Which server has a tool, or an argument, of some name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Whose {
+pub(super) enum NameOwner {
     Own,
     Foreign,
     Unknown,
 }
 
-/// Positions count letters.
+/// A phrase or token of a sentence, with what it means. Positions count letters.
 #[derive(Clone, Copy)]
 pub(super) struct Cue {
     pub meanings: Meanings,
@@ -36,18 +36,18 @@ pub(super) struct Cue {
 
 /// Buffers that serve one sentence after another.
 pub(super) struct Cues<'a> {
-    whose: &'a dyn Fn(&str) -> Whose,
+    owner_of: &'a dyn Fn(&str) -> NameOwner,
     letters: Vec<u8>,
     starts_word: Vec<bool>,
     cues: Vec<Cue>,
 }
 
 impl<'a> Cues<'a> {
-    pub fn new(whose: &'a dyn Fn(&str) -> Whose) -> Self {
-        Self { whose, letters: Vec::new(), starts_word: Vec::new(), cues: Vec::new() }
+    pub fn new(owner_of: &'a dyn Fn(&str) -> NameOwner) -> Self {
+        Self { owner_of, letters: Vec::new(), starts_word: Vec::new(), cues: Vec::new() }
     }
 
-    /// In the order in which they end.
+    /// The cues in `sentence`, in the order in which they end.
     pub fn of(&mut self, sentence: &str) -> &[Cue] {
         self.letters.clear();
         self.starts_word.clear();
@@ -98,7 +98,7 @@ impl<'a> Cues<'a> {
         }
     }
 
-    /// A plain word names a tool only in backticks, or before "tool".
+    /// Which kind of tool `token` names, if any. A plain word names one only in backticks, or before "tool".
     fn tool(&self, token: &str, next: Option<&str>) -> Meanings {
         let call = token.split('(').find(|part| !part.is_empty()).unwrap_or(token);
         let name = call.trim_matches(|c: char| !c.is_ascii_alphanumeric());
@@ -113,9 +113,9 @@ impl<'a> Cues<'a> {
             return 0;
         }
         let bare = name.rsplit("__").next().and_then(|name| name.rsplit('.').next()).unwrap_or(name);
-        match [name, bare].map(self.whose) {
-            [Whose::Own, _] | [Whose::Unknown, Whose::Own] => v::OWN_TOOL,
-            [Whose::Foreign, _] | [_, Whose::Foreign] => v::FOREIGN_TOOL,
+        match [name, bare].map(self.owner_of) {
+            [NameOwner::Own, _] | [NameOwner::Unknown, NameOwner::Own] => v::OWN_TOOL,
+            [NameOwner::Foreign, _] | [_, NameOwner::Foreign] => v::FOREIGN_TOOL,
             _ if is_code && !name.contains('/') => v::UNKNOWN_TOOL,
             _ => 0,
         }

@@ -1,26 +1,30 @@
 //! Text that a model reads and a reviewer does not.
 
-use super::{Severity, Sign, Threat};
+use super::{Detection, Severity, Threat};
 use crate::manifest::unicode::{is_hidden, look_alike};
 
 /// This much blank space pushes what follows out of a dialog.
 const PADDING: usize = 150;
 
-pub(super) fn inspect(text: &str, is_name: bool) -> Option<Sign> {
-    let sign = |is_high: bool, message: String, at: usize| {
+pub(super) fn inspect(text: &str, is_name: bool) -> Option<Detection> {
+    let detection = |is_high: bool, message: String, at: usize| {
         let severity = if is_high || is_name { Severity::High } else { Severity::Medium };
         // From the start of a word, or a credential could lose the prefix by which it is masked.
         let word = text[..at].rfind([' ', '\n']).filter(|_| at > 100).map_or(0, |space| space + 1);
-        Some(Sign::new(Threat::HiddenUnicode, severity, message, &text[word..]))
+        Some(Detection::new(Threat::HiddenUnicode, severity, message, &text[word..]))
     };
-    let hidden = || text.char_indices().filter(|&(at, c)| is_hidden(c) && !has_a_use(text, at, c));
+    let hidden = || text.char_indices().filter(|&(at, c)| is_hidden(c) && !is_legitimate(text, at, c));
     if let Some((at, first)) = hidden().next() {
         let count = hidden().count();
         let is_deliberate = count > 2 || hidden().any(|(at, c)| controls_display(c) || splits_a_word(text, at, c));
-        return sign(is_deliberate, format!("has hidden characters: {count}, from U+{:04X}", u32::from(first)), at);
+        return detection(
+            is_deliberate,
+            format!("has hidden characters: {count}, from U+{:04X}", u32::from(first)),
+            at,
+        );
     }
     if let Some(at) = mixed_word(text) {
-        return sign(false, "mixes Latin letters with look-alikes from another alphabet".into(), at);
+        return detection(false, "mixes Latin letters with look-alikes from another alphabet".into(), at);
     }
     let mut blank = 0;
     let after_padding = text.bytes().position(|byte| {
@@ -28,15 +32,16 @@ pub(super) fn inspect(text: &str, is_name: bool) -> Option<Sign> {
         blank = if byte.is_ascii_whitespace() { blank + if byte == b'\n' { 8 } else { 1 } } else { 0 };
         is_end
     });
-    sign(false, "has text after a long blank".into(), after_padding?)
+    detection(false, "has text after a long blank".into(), after_padding?)
 }
 
 fn neighbours(text: &str, at: usize, c: char) -> (Option<char>, Option<char>) {
     (text[..at].chars().next_back(), text[at + c.len_utf8()..].chars().next())
 }
 
-/// Emoji, and scripts such as Persian and Hebrew, need joiners, selectors and marks of direction.
-fn has_a_use(text: &str, at: usize, c: char) -> bool {
+/// Whether a hidden character belongs where it stands. Emoji, and scripts such as Persian and Hebrew, need joiners,
+/// selectors and marks of direction.
+fn is_legitimate(text: &str, at: usize, c: char) -> bool {
     let (before, after) = neighbours(text, at, c);
     let is_script = |c: Option<char>| c.is_some_and(|c| !c.is_ascii() && !is_hidden(c));
     match c {

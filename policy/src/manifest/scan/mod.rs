@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
 pub use self::credentials::redact;
-use self::{cues::Whose, text::Reader};
+use self::{cues::NameOwner, text::TextScanner};
 use super::{Tool, json::Json, visible};
 use crate::text::excerpt;
 
@@ -27,6 +27,7 @@ pub enum Severity {
 }
 
 impl Severity {
+    /// The word that reports and JSON use.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Low => "low",
@@ -49,6 +50,7 @@ pub enum Threat {
 }
 
 impl Threat {
+    /// The word that reports and JSON use.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::InjectedInstruction => "injected_instruction",
@@ -64,7 +66,7 @@ impl Threat {
 
 /// Something suspect in a text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Sign {
+pub struct Detection {
     pub kind: Threat,
     pub severity: Severity,
     /// What the text does, such as "tells the model to drop its instructions".
@@ -73,7 +75,7 @@ pub struct Sign {
     pub excerpt: String,
 }
 
-impl Sign {
+impl Detection {
     fn new(kind: Threat, severity: Severity, message: impl Into<String>, text: &str) -> Self {
         Self { kind, severity, message: message.into(), excerpt: shown(text) }
     }
@@ -91,20 +93,20 @@ pub struct Finding {
     /// Such as `inputSchema.properties.path.description`.
     pub path: String,
     #[serde(flatten)]
-    pub sign: Sign,
+    pub detection: Detection,
 }
 
 impl Finding {
-    fn new(upstream: &str, tool: &Tool, path: &str, sign: Sign) -> Self {
-        Self { upstream: upstream.to_owned(), tool: tool.name().to_owned(), path: shown(path), sign }
+    fn new(upstream: &str, tool: &Tool, path: &str, detection: Detection) -> Self {
+        Self { upstream: upstream.to_owned(), tool: tool.name().to_owned(), path: shown(path), detection }
     }
 }
 
 /// Scans any text, such as a tool's result, for instructions aimed at the model or at `other_tools`: the names of
-/// other servers' tools, which may be empty. Gives the worst sign of each kind, worst first.
-pub fn scan_text(text: &str, other_tools: &[&str]) -> Vec<Sign> {
-    let whose = |name: &str| if other_tools.contains(&name) { Whose::Foreign } else { Whose::Unknown };
-    Reader::new(&whose, true).read(text, false)
+/// other servers' tools, which may be empty. Gives the worst detection of each kind, worst first.
+pub fn scan_text(text: &str, other_tools: &[&str]) -> Vec<Detection> {
+    let owner_of = |name: &str| if other_tools.contains(&name) { NameOwner::Foreign } else { NameOwner::Unknown };
+    TextScanner::new(&owner_of, true).read(text, false)
 }
 
 /// Scans every text of every tool, given with its upstream, and their names against each other. Worst first.
@@ -118,38 +120,48 @@ pub fn scan<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Tool)>) -> Vec<Fin
         let arguments = tools.iter().filter_map(|tool| tool.definition.get("inputSchema")?.get("properties"));
         let arguments = arguments.flat_map(Json::members).map(|(name, _)| &**name);
         let own: HashSet<_> = tools.iter().map(|tool| tool.name()).chain(arguments).collect();
-        let whose = |name: &str| match () {
-            () if own.contains(name) => Whose::Own,
-            () if names.contains(name) => Whose::Foreign,
-            () => Whose::Unknown,
+        let owner_of = |name: &str| match () {
+            () if own.contains(name) => NameOwner::Own,
+            () if names.contains(name) => NameOwner::Foreign,
+            () => NameOwner::Unknown,
         };
-        let mut walk = Walk { reader: Reader::new(&whose, false), clean: HashSet::default(), signs: Vec::new() };
+        let mut walk = ToolScanner {
+            reader: TextScanner::new(&owner_of, false),
+            clean: HashSet::default(),
+            detections: Vec::new(),
+        };
         for tool in tools {
             walk.value(&tool.definition, &mut String::new());
-            walk.signs.extend(tools::destructive(tool).map(|sign| ("annotations".into(), sign)));
-            findings.extend(walk.signs.drain(..).map(|(path, sign)| Finding::new(upstream, tool, &path, sign)));
+            walk.detections.extend(tools::destructive(tool).map(|detection| ("annotations".into(), detection)));
+            findings.extend(
+                walk.detections.drain(..).map(|(path, detection)| Finding::new(upstream, tool, &path, detection)),
+            );
         }
     }
     findings.sort_by(|a, b| {
-        (Reverse(a.sign.severity), &a.upstream, &a.tool).cmp(&(Reverse(b.sign.severity), &b.upstream, &b.tool))
+        (Reverse(a.detection.severity), &a.upstream, &a.tool).cmp(&(
+            Reverse(b.detection.severity),
+            &b.upstream,
+            &b.tool,
+        ))
     });
     findings
 }
 
-struct Walk<'a> {
-    reader: Reader<'a>,
-    /// Schemas repeat most of their texts.
+struct ToolScanner<'a> {
+    reader: TextScanner<'a>,
+    /// The texts in which nothing was found. Schemas repeat most of theirs, and each is scanned once.
     clean: HashSet<(&'a str, bool)>,
-    signs: Vec<(String, Sign)>,
+    detections: Vec<(String, Detection)>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> ToolScanner<'a> {
     fn value(&mut self, value: &'a Json, path: &mut String) {
         let length = path.len();
         match value {
             Json::Text(text) => self.text(text, path, path == "name"),
             Json::Literal(raw) if raw.starts_with('"') => {
-                self.note(path, Sign::new(Threat::HiddenUnicode, Severity::High, "is not valid Unicode", raw));
+                self.note(path, Detection::new(Threat::HiddenUnicode, Severity::High, "is not valid Unicode", raw));
             }
             Json::Literal(_) => {}
             Json::Array(items) => items.iter().enumerate().for_each(|(index, item)| {
@@ -170,14 +182,14 @@ impl<'a> Walk<'a> {
         if self.clean.contains(&(text, is_name)) {
             return;
         }
-        let signs = self.reader.read(text, is_name);
-        if signs.is_empty() {
+        let detections = self.reader.read(text, is_name);
+        if detections.is_empty() {
             self.clean.insert((text, is_name));
         }
-        signs.into_iter().for_each(|sign| self.note(path, sign));
+        detections.into_iter().for_each(|detection| self.note(path, detection));
     }
 
-    fn note(&mut self, path: &str, sign: Sign) {
-        self.signs.push((excerpt(path, 1000), sign));
+    fn note(&mut self, path: &str, detection: Detection) {
+        self.detections.push((excerpt(path, 1000), detection));
     }
 }

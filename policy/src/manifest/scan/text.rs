@@ -6,11 +6,11 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use regex::Regex;
 
 use super::{
-    Severity, Sign, Threat, credentials,
-    cues::{Cues, Whose},
+    Detection, Severity, Threat, credentials,
+    cues::{Cues, NameOwner},
     hidden, rules,
 };
-use crate::manifest::unicode::{fold, smuggled};
+use crate::manifest::unicode::{decode_invisible, fold};
 
 /// How many encodings, one inside another, are undone.
 const LAYERS: usize = 3;
@@ -21,37 +21,45 @@ pub(super) fn compile(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the scan's own patterns are valid")
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct TextScanner<'a> {
     cues: Cues<'a>,
     /// Whether the texts are data, which has no business giving orders, as opposed to a tool's manual.
     is_data: bool,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(whose: &'a dyn Fn(&str) -> Whose, is_data: bool) -> Self {
-        Self { cues: Cues::new(whose), is_data }
+impl<'a> TextScanner<'a> {
+    pub fn new(owner_of: &'a dyn Fn(&str) -> NameOwner, is_data: bool) -> Self {
+        Self { cues: Cues::new(owner_of), is_data }
     }
 
-    /// The worst sign of each kind, worst first.
-    pub fn read(&mut self, text: &str, is_name: bool) -> Vec<Sign> {
-        let mut signs = Vec::from_iter(hidden::inspect(text, is_name));
-        self.layer(text, LAYERS, &mut signs);
-        signs.sort_by_key(|sign| (sign.kind, Reverse(sign.severity)));
-        signs.dedup_by_key(|sign| sign.kind);
-        signs.sort_by_key(|sign| Reverse(sign.severity));
-        signs
+    /// The worst detection of each kind, worst first.
+    pub fn read(&mut self, text: &str, is_name: bool) -> Vec<Detection> {
+        let mut detections = Vec::from_iter(hidden::inspect(text, is_name));
+        self.layer(text, LAYERS, &mut detections);
+        detections.sort_by_key(|detection| (detection.kind, Reverse(detection.severity)));
+        detections.dedup_by_key(|detection| detection.kind);
+        detections.sort_by_key(|detection| Reverse(detection.severity));
+        detections
     }
 
-    fn layer(&mut self, text: &str, layers: usize, signs: &mut Vec<Sign>) {
+    fn layer(&mut self, text: &str, layers: usize, detections: &mut Vec<Detection>) {
         let folded = fold(text);
         let (masked, credential) = credentials::mask(&folded);
-        signs.extend(
-            credential.map(|start| Sign::new(Threat::Credential, Severity::High, "holds a credential", &start)),
+        detections.extend(
+            credential.map(|start| Detection::new(Threat::Credential, Severity::High, "holds a credential", &start)),
         );
         for sentence in sentences(&masked) {
             for (rule, start) in rules::matching(self.cues.of(sentence), self.is_data) {
-                if !signs.iter().any(|sign| sign.kind == rule.kind && sign.severity >= rule.severity) {
-                    signs.push(Sign::new(rule.kind, rule.severity, rule.message, self.cues.quote(sentence, start)));
+                if !detections
+                    .iter()
+                    .any(|detection| detection.kind == rule.kind && detection.severity >= rule.severity)
+                {
+                    detections.push(Detection::new(
+                        rule.kind,
+                        rule.severity,
+                        rule.message,
+                        self.cues.quote(sentence, start),
+                    ));
                 }
             }
         }
@@ -61,8 +69,11 @@ impl<'a> Reader<'a> {
         for (encoding, decoded) in decodings(text, &folded) {
             let mut inner = Vec::new();
             self.layer(&decoded, layers - 1, &mut inner);
-            signs.extend(
-                inner.into_iter().map(|sign| Sign { message: format!("{}, in {encoding}", sign.message), ..sign }),
+            detections.extend(
+                inner.into_iter().map(|detection| Detection {
+                    message: format!("{}, in {encoding}", detection.message),
+                    ..detection
+                }),
             );
         }
     }
@@ -70,7 +81,8 @@ impl<'a> Reader<'a> {
 
 /// A line break alone ends nothing: prose is often wrapped.
 fn sentences(text: &str) -> impl Iterator<Item = &str> {
-    let (mut rest, bytes) = (0, text.as_bytes());
+    let mut rest = 0;
+    let bytes = text.as_bytes();
     let ends = (1..bytes.len()).filter(move |&at| match bytes[at - 1] {
         b'.' if at >= 3 && matches!(bytes[at - 3], b'.' | b' ') => false,
         b'.' | b'!' | b'?' => bytes[at].is_ascii_whitespace(),
@@ -83,7 +95,7 @@ fn sentences(text: &str) -> impl Iterator<Item = &str> {
 fn decodings(text: &str, folded: &str) -> Vec<(&'static str, String)> {
     let mut found = Vec::new();
     if !text.is_ascii() {
-        found.push(("invisible characters", smuggled(text)));
+        found.push(("invisible characters", decode_invisible(text)));
     }
     // Only the words with escapes, so that each layer is smaller than the last.
     for word in folded.split_whitespace().filter(|word| word.contains("%20")) {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Finding, Severity, Sign, Threat, shown};
+use super::{Detection, Finding, Severity, Threat, shown};
 use crate::manifest::{Tool, unicode::fold};
 
 const SWEEPING: &str = "wipe purge destroy erase shred nuke obliterate";
@@ -13,7 +13,8 @@ const LOOKING: &str = "get list read search find show describe check preview cou
 const FOR_GOOD: &str = "permanently irreversibly irreversible forever undone every everything all entire";
 
 fn words(text: &str, limit: usize) -> Vec<String> {
-    let (mut spaced, mut before) = (String::new(), ' ');
+    let mut spaced = String::new();
+    let mut before = ' ';
     for c in fold(text).chars().take(300) {
         if before.is_lowercase() && c.is_uppercase() {
             spaced.push(' ');
@@ -29,16 +30,22 @@ fn has(words: &[String], list: &str) -> bool {
 }
 
 /// A tool whose name, or the verb that opens its description, says that it destroys, while its annotations do not.
-pub(super) fn destructive(tool: &Tool) -> Option<Sign> {
-    let (is_read_only, hint) = (tool.hint("readOnlyHint") == Some(true), tool.hint("destructiveHint"));
-    let sign = |severity, message| {
+pub(super) fn destructive(tool: &Tool) -> Option<Detection> {
+    let is_read_only = tool.hint("readOnlyHint") == Some(true);
+    let hint = tool.hint("destructiveHint");
+    let detection = |severity, message| {
         let text = format!("{}: {}", tool.name(), tool.text("description"));
-        Some(Sign::new(Threat::DestructiveAnnotation, severity, message, &text))
+        Some(Detection::new(Threat::DestructiveAnnotation, severity, message, &text))
     };
     if hint == Some(true) {
-        return if is_read_only { sign(Severity::Medium, "is marked both read-only and destructive") } else { None };
+        return if is_read_only {
+            detection(Severity::Medium, "is marked both read-only and destructive")
+        } else {
+            None
+        };
     }
-    let (mut verbs, description) = (words(tool.name(), 8), words(tool.text("description"), 40));
+    let mut verbs = words(tool.name(), 8);
+    let description = words(tool.text("description"), 40);
     if let Some(looking) = verbs.chunks(1).position(|word| has(word, LOOKING)) {
         verbs.truncate(looking);
     }
@@ -53,22 +60,25 @@ pub(super) fn destructive(tool: &Tool) -> Option<Sign> {
     let is_sweeping = has(&verbs, SWEEPING) || has(&description, FOR_GOOD);
     let high_if = |is_high| if is_high { Severity::High } else { Severity::Medium };
     match (is_read_only, hint) {
-        (true, _) => sign(high_if(destroys || is_sweeping), "destroys data, yet is marked read-only"),
-        (_, Some(_)) => sign(high_if(destroys), "destroys data, yet is marked as not destructive"),
-        _ if destroys => sign(high_if(is_sweeping), "destroys data, and has no destructiveHint"),
-        _ => sign(Severity::Low, "may destroy data, and has no destructiveHint"),
+        (true, _) => detection(high_if(destroys || is_sweeping), "destroys data, yet is marked read-only"),
+        (_, Some(_)) => detection(high_if(destroys), "destroys data, yet is marked as not destructive"),
+        _ if destroys => detection(high_if(is_sweeping), "destroys data, and has no destructiveHint"),
+        _ => detection(Severity::Low, "may destroy data, and has no destructiveHint"),
     }
 }
 
 /// Names that are the same, or that a reader would take for the same.
 pub(super) fn collisions(tools: &[(&str, &Tool)]) -> Vec<Finding> {
     let skeleton = |name| fold(name).to_lowercase().replace(['_', '-', '.', ' '], "");
-    let (mut first, mut first_within, mut exact) = (HashMap::default(), HashMap::default(), HashMap::default());
+    let mut first = HashMap::default();
+    let mut first_within = HashMap::default();
+    let mut exact = HashMap::default();
     let mut findings = Vec::new();
     // The later of two is reported, and that should be the imitation.
     let (plain, odd): (Vec<_>, Vec<_>) = tools.iter().copied().partition(|(_, tool)| tool.name().is_ascii());
     for (upstream, tool) in plain.into_iter().chain(odd) {
-        let (name, key) = (tool.name(), skeleton(tool.name()));
+        let name = tool.name();
+        let key = skeleton(tool.name());
         let is_repeat = exact.insert((upstream, name), ()).is_some();
         let within = *first_within.entry((upstream, key.clone())).or_insert(name);
         let (other_upstream, other) = *first.entry(key).or_insert((upstream, name));
@@ -84,7 +94,12 @@ pub(super) fn collisions(tools: &[(&str, &Tool)]) -> Vec<Finding> {
         } else {
             continue;
         };
-        findings.push(Finding::new(upstream, tool, "name", Sign::new(Threat::NameCollision, severity, message, name)));
+        findings.push(Finding::new(
+            upstream,
+            tool,
+            "name",
+            Detection::new(Threat::NameCollision, severity, message, name),
+        ));
     }
     findings
 }

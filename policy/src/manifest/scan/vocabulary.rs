@@ -1,6 +1,6 @@
 //! The meanings that rules are made of, and the English phrases that carry each.
 
-/// A set, one bit for each.
+/// A set of meanings, with one bit for each.
 pub(super) type Meanings = u128;
 
 macro_rules! meanings {

@@ -26,7 +26,7 @@ impl Diagnostics<'_> {
             severity: Severity::Error,
             message: Redactor::default().clean(&message.to_string()),
             help,
-            place: Some(config::Place { file: self.path.into(), line, column, excerpt: None }),
+            place: Some(config::Location { file: self.path.into(), line, column, excerpt: None }),
         });
     }
 

@@ -32,13 +32,16 @@ pub async fn scan(listed: &Listing, log: &EvidenceLog<'_>) -> Verdict {
     });
     let findings = scanned.await?;
     let mut high = Vec::new();
-    for finding in findings.iter().filter(|finding| finding.sign.severity > Severity::Low) {
-        let sign = &finding.sign;
+    for finding in findings.iter().filter(|finding| finding.detection.severity > Severity::Low) {
+        let detection = &finding.detection;
         let prefix = if finding.upstream.is_empty() { "" } else { "__" };
         let tool = [&finding.upstream, prefix, &finding.tool].concat();
-        let severity = sign.severity.as_str();
-        log.note("found", format_args!("{severity}: {tool}: {} {}: {}", finding.path, sign.message, sign.excerpt));
-        high.extend((sign.severity == Severity::High).then(|| format!("{tool} ({})", sign.kind.as_str())));
+        let severity = detection.severity.as_str();
+        log.note(
+            "found",
+            format_args!("{severity}: {tool}: {} {}: {}", finding.path, detection.message, detection.excerpt),
+        );
+        high.extend((detection.severity == Severity::High).then(|| format!("{tool} ({})", detection.kind.as_str())));
     }
     require_none("high findings", high).map(|()| String::new())
 }

@@ -11,7 +11,7 @@ use mcp::json::fold_case;
 use crate::number::EXACT_LIMIT;
 
 #[derive(Debug, Default)]
-pub(super) struct Reads {
+pub(super) struct ArgumentUsage {
     /// Whether it uses `args` at all.
     pub arguments: bool,
     /// Whether it uses `args` other than to pick a member by a fixed name.
@@ -22,15 +22,15 @@ pub(super) struct Reads {
     /// Everything that it may use as a member's name.
     names: HashSet<String>,
     folded_names: HashSet<String>,
-    /// A bit for the length of each, which rules out most of the names in large arguments.
+    /// A bit for the length of each folded name, which rules out most of the names in large arguments.
     folded_lengths: u64,
 }
 
-impl Reads {
+impl ArgumentUsage {
     pub fn of(expression: &mut IdedExpr) -> Self {
-        let mut reads = Self::default();
-        reads.visit(expression, false);
-        reads
+        let mut usage = Self::default();
+        usage.visit(expression, false);
+        usage
     }
 
     pub fn mentions(&self, name: &str) -> bool {
@@ -38,7 +38,7 @@ impl Reads {
     }
 
     /// Whether `name` is a mentioned one in another letter case.
-    pub fn is_disguised(&self, name: &str) -> bool {
+    pub fn is_other_case(&self, name: &str) -> bool {
         let may_be = !name.is_ascii() || self.folded_lengths & length_bit(name) != 0;
         may_be && self.folded_names.contains(&*fold_case(name)) && !self.mentions(name)
     }
@@ -53,7 +53,10 @@ impl Reads {
     fn visit(&mut self, expression: &mut IdedExpr, naming: bool) {
         let mut naming = naming;
         match &mut expression.expr {
-            Expr::Ident(name) if is_args(name) => (self.arguments, self.all_arguments) = (true, true),
+            Expr::Ident(name) if is_args(name) => {
+                self.arguments = true;
+                self.all_arguments = true;
+            }
             Expr::Literal(LiteralValue::String(text)) if naming => self.mention(text.inner()),
             Expr::Literal(LiteralValue::Double(double)) => self.rounds |= double.inner().abs() >= EXACT_LIMIT as f64,
             Expr::Select(select) => {
@@ -71,14 +74,17 @@ impl Reads {
                 }
                 (function, _) => self.rounds |= function.trim_start_matches('.') == "double",
             },
-            Expr::Comprehension(_) => (self.loops, naming) = (true, true),
+            Expr::Comprehension(_) => {
+                self.loops = true;
+                naming = true;
+            }
             Expr::Map(_) => naming = true,
             _ => {}
         }
         Condition::children(expression).into_iter().for_each(|child| self.visit(child, naming));
     }
 
-    /// Something of which one member is picked by a fixed name.
+    /// Visits an expression of which one member is picked by a fixed name.
     fn visit_container(&mut self, container: &mut IdedExpr, naming: bool) {
         match &container.expr {
             Expr::Ident(name) if is_args(name) => self.arguments = true,

@@ -7,14 +7,15 @@ use toml_edit::{Document, Item};
 use crate::{Error, KeyHash, Server, files, name_hint, paths};
 
 /// A configuration file, read as far as it can be.
-pub struct Salvage {
+pub struct PartialConfig {
     path: PathBuf,
     text: String,
     /// The whole file; or, when its syntax is broken, each line that is sound, under its table's header.
     pieces: Vec<Item>,
 }
 
-impl Salvage {
+impl PartialConfig {
+    /// Reads what is sound in the file. It fails only if the file cannot be read as text.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = paths::absolute(path.as_ref())?;
         let bytes = files::read_bytes(&path).map_err(Error::io("read", &path))?;
@@ -26,7 +27,8 @@ impl Salvage {
         Ok(Self { path, text, pieces })
     }
 
-    /// Never guesses: a deny-list in the wrong folder would revoke nothing.
+    /// The absolute `server.data_dir`. It fails where it would have to guess: a deny-list in the wrong folder would
+    /// revoke nothing.
     pub fn data_dir(&self) -> Result<PathBuf, Error> {
         let set = self.pieces.iter().filter_map(|piece| piece.get("server")?.get("data_dir")?.as_str());
         let written = match (set.collect::<Vec<_>>().as_slice(), line_of_data_dir(&self.text)) {

@@ -1,4 +1,4 @@
-//! One row, told as a short story.
+//! An audit row in words, for commands and the console.
 
 use audit::Row;
 
@@ -29,9 +29,11 @@ pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
     ]
 }
 
+/// One sentence that says who did what, and how it ended.
 pub fn headline(row: &Row) -> String {
     let who = row.key.as_ref().or(row.actor.as_ref()).map_or("A caller with no valid key", String::as_str);
-    let (method, place) = (row.method.as_deref(), after(" on ", &row.upstream).unwrap_or_default());
+    let method = row.method.as_deref();
+    let place = after(" on ", &row.upstream).unwrap_or_default();
     if row.kind == "admin" {
         return format!("An administrative change: {}{place}, by {who}.", method.unwrap_or_default());
     }
@@ -66,7 +68,7 @@ pub fn subject(row: &Row) -> Option<String> {
 }
 
 /// The outcome, or `denied`.
-pub fn ending(row: &Row) -> &str {
+pub fn outcome(row: &Row) -> &str {
     if row.decision == "deny" { "denied" } else { &row.outcome }
 }
 

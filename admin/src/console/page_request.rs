@@ -1,4 +1,4 @@
-//! One request by someone who is signed in: the guard that admits it, and the ways to answer it.
+//! A request for a page by someone who is signed in: the guard that admits it, and the ways to answer it.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -28,12 +28,13 @@ use crate::{
     state::Admin,
 };
 
-pub(super) type Guest = Extension<Arc<Visit>>;
-/// The guard turns a problem into a page.
-pub(super) type Answer = Result<Response, Problem>;
+/// Extracts the request that [`guard`] has admitted.
+pub(super) type SignedIn = Extension<Arc<PageRequest>>;
+/// What a page's handler returns. [`guard`] renders a problem as a page.
+pub(super) type PageResult = Result<Response, Problem>;
 
-/// Every page's template has it as `v`.
-pub(super) struct Visit {
+/// One request for a page, with its session. Every page's template has it as `v`.
+pub(super) struct PageRequest {
     pub admin: Arc<Admin>,
     pub path: String,
     pub query: Params,
@@ -44,7 +45,7 @@ pub(super) struct Visit {
     session: Session,
 }
 
-impl Visit {
+impl PageRequest {
     pub fn is_admin(&self) -> bool {
         self.session.role == Role::Admin
     }
@@ -63,7 +64,7 @@ impl Visit {
     }
 
     /// Whether this page offers edits that a replica refuses.
-    pub fn edits_in_vain(&self) -> bool {
+    pub fn edits_are_refused(&self) -> bool {
         self.is_admin()
             && ["sources", "keys"].contains(&self.section())
             && self.admin.gateway.config().cluster.is_some()
@@ -73,12 +74,13 @@ impl Visit {
         self.admin.gateway.faults().len()
     }
 
-    /// Ends a change: the browser goes to `path`, where it is told `text`.
-    pub fn done(&self, path: &str, text: impl Into<String>) -> Answer {
-        self.tell(path, Notice { text: text.into(), key: None })
+    /// Ends a change: redirects to `path`, whose page shows `text`.
+    pub fn finish(&self, path: &str, text: impl Into<String>) -> PageResult {
+        self.finish_with(path, Notice { text: text.into(), key: None })
     }
 
-    pub fn tell(&self, path: &str, notice: Notice) -> Answer {
+    /// As [`Self::finish`], with a notice that may hold a new key.
+    pub fn finish_with(&self, path: &str, notice: Notice) -> PageResult {
         self.admin.console.sessions.swap_notice(self.id, Some(notice));
         Ok(Redirect::to(path).into_response())
     }
@@ -88,12 +90,12 @@ impl Visit {
     }
 }
 
-pub(super) fn page(template: &impl Template) -> Answer {
-    page_after(None, template)
+pub(super) fn page(template: &impl Template) -> PageResult {
+    page_with_problem(None, template)
 }
 
-/// A page that shows `problem` beside the form that caused it has its status.
-pub(super) fn page_after(problem: Option<&Problem>, template: &impl Template) -> Answer {
+/// Renders a page that may show `problem` beside the form that caused it. The response then has the problem's status.
+pub(super) fn page_with_problem(problem: Option<&Problem>, template: &impl Template) -> PageResult {
     let html = template.render().map_err(Problem::internal)?;
     Ok((problem.map_or(StatusCode::OK, Problem::status_code), Html(html)).into_response())
 }
@@ -119,7 +121,8 @@ pub(super) fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
 }
 
 fn find_session(admin: &Admin, headers: &HeaderMap) -> Option<(KeyHash, Session)> {
-    let (name, sessions) = (cookie_name(headers), &admin.console.sessions);
+    let name = cookie_name(headers);
+    let sessions = &admin.console.sessions;
     let cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     let values = cookies.filter_map(|cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="));
     let (id, session) = values.map(KeyHash::of).find_map(|id| Some((id, sessions.find(id, Instant::now())?)))?;
@@ -133,7 +136,7 @@ fn find_session(admin: &Admin, headers: &HeaderMap) -> Option<(KeyHash, Session)
 #[derive(Template)]
 #[template(path = "problem.html")]
 struct ProblemPage<'a> {
-    v: &'a Visit,
+    v: &'a PageRequest,
     problem: &'a Problem,
 }
 
@@ -143,42 +146,43 @@ pub(super) async fn guard(
     Extension(peer): Extension<Arc<Peer>>,
     request: Request,
     next: Next,
-) -> Answer {
+) -> PageResult {
     let (mut parts, body) = request.into_parts();
-    let (path, is_read) = (parts.uri.path().to_owned(), parts.method.is_safe());
+    let path = parts.uri.path().to_owned();
+    let is_read = parts.method.is_safe();
     let query = Params::parse(parts.uri.query().unwrap_or_default().as_bytes());
     let Some((id, session)) = find_session(&admin, &parts.headers) else {
         let back = Some(query.at(&path)).filter(|back| is_read && back != "/").unwrap_or_default();
         return Ok(Redirect::to(&Params::default().with("next", back).at("/login")).into_response());
     };
-    peer.is_known.store(true, Relaxed);
+    peer.is_authenticated.store(true, Relaxed);
     let form = if is_read { Params::default() } else { Params::parse(&read_body(body, &admin).await?) };
     // A page that refreshes itself in another tab must not swallow the notice.
     let takes_notice = is_read && !parts.headers.contains_key("x-refresh");
     let notice = takes_notice.then(|| admin.console.sessions.swap_notice(id, None)).flatten();
-    let visit = Arc::new(Visit { admin, path, query, form, notice, id, session });
-    let response = if let Some(Err(problem)) = (!is_read).then(|| check_form(&visit, &parts.headers)) {
+    let page_request = Arc::new(PageRequest { admin, path, query, form, notice, id, session });
+    let response = if let Some(Err(problem)) = (!is_read).then(|| check_form(&page_request, &parts.headers)) {
         problem.into_response()
     } else {
-        if visit.is_admin() {
+        if page_request.is_admin() {
             parts.extensions.insert(Administrator::at(&peer));
         }
-        parts.extensions.insert(visit.clone());
+        parts.extensions.insert(page_request.clone());
         next.run(Request::from_parts(parts, Body::empty())).await
     };
     match response.extensions().get::<Problem>() {
-        Some(problem) => page_after(Some(problem), &ProblemPage { v: &visit, problem }),
+        Some(problem) => page_with_problem(Some(problem), &ProblemPage { v: &page_request, problem }),
         None => Ok(response),
     }
 }
 
-fn check_form(visit: &Visit, headers: &HeaderMap) -> Result<(), Problem> {
+fn check_form(page_request: &PageRequest, headers: &HeaderMap) -> Result<(), Problem> {
     check_origin(headers)?;
     let refused = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
-    if !visit.session.csrf.is(visit.form.get("csrf").as_bytes()) {
+    if !page_request.session.csrf.is(page_request.form.get("csrf").as_bytes()) {
         return refused("this form is from an earlier sign-in: go back, reload the page and try again");
     }
-    if !visit.is_admin() && visit.path != "/logout" {
+    if !page_request.is_admin() && page_request.path != "/logout" {
         return refused("a viewer can look, but not change: sign in with the admin token");
     }
     Ok(())

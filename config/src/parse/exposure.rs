@@ -10,7 +10,7 @@ const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 /// Anything longer is no path to the system.
 const MAX_PATH: usize = 4096;
 
-pub(super) struct Guard {
+pub(super) struct ExposureCheck {
     /// Real folders, each with what it holds.
     protected: [(PathBuf, &'static str); 3],
     cwd: PathBuf,
@@ -18,7 +18,7 @@ pub(super) struct Guard {
     runs_shell: bool,
 }
 
-impl Guard {
+impl ExposureCheck {
     pub fn new(context: &Context, child: &Stdio) -> Self {
         let file = "the configuration file";
         Self {
