@@ -41,6 +41,17 @@ mod tests {
     }
 
     #[test]
+    fn the_default_hides_certain_names_only() {
+        let is_hidden = |name| capture(&format!(r#"{{"{name}":1}}"#), &Capture::default()).contains("[redacted]");
+        for name in ["apiKey", "X-Api-Key", "db_password", "Set-Cookie", "connection string", "Auth", "pwd"] {
+            assert!(is_hidden(name), "{name}");
+        }
+        for name in ["key", "sort_key", "author", "pin", "path"] {
+            assert!(!is_hidden(name), "{name}");
+        }
+    }
+
+    #[test]
     fn no_depth_of_quoting_shows_a_secret() {
         let mut json = r#"{"password":"hunter2"}"#.to_owned();
         for _ in 0..12 {
