@@ -14,32 +14,37 @@ use gateway::{
 use policy::manifest::{Change, Finding, Manifest, Tool, redact, scan, visible};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
+use utoipa::ToSchema;
 
 use crate::{Problem, problem::blocking};
 
-#[derive(Debug, Serialize)]
+/// How the tools on offer differ from the lock.
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Review {
     /// Whether there is a lock. Without one, every tool is served, and shows as added.
     pub locked: bool,
     /// Why the lock is unusable, which withholds every tool.
     pub error: Option<String>,
     /// The pending changes. A tool that callers' sessions define differently has one for each definition.
+    #[schema(value_type = Vec<Object>)]
     pub items: Vec<Change>,
-    /// Always `None`: the list is whole.
+    /// Always null: the list is whole.
     pub next: Option<String>,
-    /// In every tool on offer, approved or not. Worst first.
+    /// What the scan finds in every tool on offer, approved or not. Worst first.
+    #[schema(value_type = Vec<Object>)]
     pub findings: Vec<Finding>,
 }
 
-/// Names one [`Change`].
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// One change, by the digest of the definition that was shown.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Approval {
     pub upstream: String,
     pub tool: String,
-    /// Of the definition that was shown; `None` for a removal.
+    /// The digest of the new definition, or null for a removal.
     pub digest: Option<String>,
 }
 
+/// Compares the tools that the gateway's upstreams offer with the lock, and scans them.
 pub async fn review(gateway: &Arc<Gateway>) -> Result<Review, Problem> {
     let gateway = gateway.clone();
     blocking(move || {
@@ -59,7 +64,9 @@ pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Opera
     if approvals.is_empty() {
         return Err(Problem::bad_request("`items` names no change to approve"));
     }
-    let (writer, actor, address) = (gateway.clone(), by.actor.to_owned(), by.address.to_owned());
+    let writer = gateway.clone();
+    let actor = by.actor.to_owned();
+    let address = by.address.to_owned();
     blocking(move || {
         let (config, offers) = (writer.config(), writer.offers());
         let mut rows = Vec::new();
@@ -103,7 +110,7 @@ fn pending(config: &config::Config, lock: &Manifest, offers: &[Offer]) -> Vec<Ch
     changes
 }
 
-/// Returns the changes that were made. What is already approved is none.
+/// Writes the approved changes into `lock`, and returns them. An approval of what the lock already has is skipped.
 fn apply(
     lock: &mut Manifest,
     pending: Vec<Change>,
@@ -119,7 +126,8 @@ fn apply(
             if lock.get(upstream, tool).map(|tool| tool.digest().to_string()) == *digest {
                 continue;
             }
-            let (upstream, tool) = (visible(upstream), visible(tool));
+            let upstream = visible(upstream);
+            let tool = visible(tool);
             return Err(Problem::conflict(format!(
                 "`{tool}` of {upstream} is not on offer with that digest: review it again"
             )));

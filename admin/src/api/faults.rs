@@ -7,6 +7,7 @@ use http::{StatusCode, header};
 use policy::{FaultId, FaultSpec, LiveFault};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{
     List, Problem,
@@ -16,40 +17,44 @@ use crate::{
     state::Admin,
 };
 
-/// A live fault.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Fault {
+/// A live fault: its settings, with defaults filled in, and how far it has got.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = Fault)]
+pub struct FaultStatus {
+    #[schema(value_type = String)]
     pub id: FaultId,
-    /// With its defaults filled in.
     #[serde(flatten)]
+    #[schema(inline)]
     pub spec: FaultSpec,
     pub hits: u64,
     pub time_left_ms: u64,
 }
 
-/// For people.
-impl Fault {
+/// Text for the tables of commands and the console.
+impl FaultStatus {
     /// The patterns for the upstream, the tool and the key.
     pub fn targets(&self) -> [&str; 3] {
         [&self.spec.upstream, &self.spec.tool, &self.spec.key].map(|glob| glob.as_deref().unwrap_or("*"))
     }
 
-    pub fn tally(&self) -> String {
+    /// The hits so far, as `3`, or as `3/10` if the fault has a count.
+    pub fn hit_count(&self) -> String {
         self.spec.count.map_or_else(|| self.hits.to_string(), |count| format!("{}/{count}", self.hits))
     }
 
+    /// The time until it expires, such as `4m30s`.
     pub fn time_left(&self) -> String {
         human::micros(self.time_left_ms.saturating_mul(1000))
     }
 
-    /// The rest of what was set.
+    /// The settings that have no column of their own in a table of faults, as `name=value` words.
     pub fn settings(&self) -> String {
         let FaultSpec { jitter, probability, .. } = self.spec;
-        let is_chancy = jitter.is_some_and(|jitter| !jitter.is_zero()) || probability.is_some_and(|p| p < 1.0);
+        let is_random = jitter.is_some_and(|jitter| !jitter.is_zero()) || probability.is_some_and(|p| p < 1.0);
         let spec = serde_json::to_value(&self.spec).unwrap_or_default();
         let shown = spec.as_object().into_iter().flatten().filter(|(name, _)| match name.as_str() {
             "kind" | "upstream" | "tool" | "key" | "count" | "ttl" => false,
-            "probability" | "seed" => is_chancy,
+            "probability" | "seed" => is_random,
             _ => true,
         });
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -57,17 +62,17 @@ impl Fault {
     }
 }
 
-impl From<LiveFault> for Fault {
+impl From<LiveFault> for FaultStatus {
     fn from(LiveFault { id, spec, hits, time_left }: LiveFault) -> Self {
         Self { id, spec, hits, time_left_ms: time_left.as_millis() as u64 }
     }
 }
 
-pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<List<Fault>> {
-    Json(admin.gateway.faults().into_iter().map(Fault::from).collect())
+pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<List<FaultStatus>> {
+    Json(admin.gateway.faults().into_iter().map(FaultStatus::from).collect())
 }
 
-pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<Fault>, Problem> {
+pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<FaultStatus>, Problem> {
     let fault = admin.gateway.faults().into_iter().find(|fault| *fault.id == id);
     fault.map(|fault| Json(fault.into())).ok_or_else(not_live)
 }
@@ -77,7 +82,7 @@ pub(super) async fn add(
     by: Administrator,
     Body(spec): Body<FaultSpec>,
 ) -> Result<impl IntoResponse, Problem> {
-    let fault = Fault::from(admin.gateway.add_fault(spec, by.operator()).await?);
+    let fault = FaultStatus::from(admin.gateway.add_fault(spec, by.operator()).await?);
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/faults/{}", fault.id))], Json(fault)))
 }
 

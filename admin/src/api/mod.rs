@@ -13,18 +13,19 @@ use std::sync::Arc;
 use axum::{Router, middleware, response::Response, routing::get};
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub(crate) use self::export::export;
-pub use self::{faults::Fault, status::Status};
+pub use self::{faults::FaultStatus, status::Status};
 use crate::{Problem, auth, state::Admin};
 
 pub(crate) const NO_ROUTE: &str = "there is nothing at this path: the API is under /api/v1/";
 
 /// The shape of every list.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct List<T> {
     pub items: Vec<T>,
-    /// The cursor of the next page.
+    /// Pass it as `cursor` to get the next page. Null on the last page.
     pub next: Option<String>,
 }
 
@@ -58,11 +59,11 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))
         })
-        .layer(middleware::map_response(keep_private))
+        .layer(middleware::map_response(forbid_caching_and_sniffing))
         .with_state(admin)
 }
 
-async fn keep_private(mut response: Response) -> Response {
+async fn forbid_caching_and_sniffing(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
