@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::Router;
-use gateway::Gateway;
+use gateway::Control;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
@@ -29,7 +29,7 @@ pub(crate) struct Peer {
     pub is_authenticated: AtomicBool,
 }
 
-pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Gateway>, router: Router) {
+pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Control>, router: Router) {
     let mut open: Vec<(Arc<Peer>, AbortHandle)> = Vec::new();
     loop {
         let (socket, address) = match listener.accept().await {

@@ -8,7 +8,7 @@ use std::{
 use audit::{Outcome, OutcomeKind, Recorded};
 use futures_util::future::try_join_all;
 use gateway::{
-    Gateway, Operator,
+    Control, Operator,
     manifest::{Offer, edit_lock, read_lock},
 };
 use policy::manifest::{Change, Finding, Manifest, Tool, redact, scan, visible};
@@ -45,7 +45,7 @@ pub struct Approval {
 }
 
 /// Compares the tools that the gateway's upstreams offer with the lock, and scans them.
-pub async fn review(gateway: &Arc<Gateway>) -> Result<Review, Problem> {
+pub async fn review(gateway: &Arc<Control>) -> Result<Review, Problem> {
     let gateway = gateway.clone();
     blocking(move || {
         let (status, offers) = (gateway.status().manifest, gateway.offers());
@@ -59,7 +59,7 @@ pub async fn review(gateway: &Arc<Gateway>) -> Result<Review, Problem> {
 
 /// Approves all of `approvals` or none, and returns once the gateway serves them. Each leaves an audit row.
 /// The first lock must cover every tool, since it withholds the rest.
-pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Operator<'_>) -> Result<(), Problem> {
+pub async fn approve(gateway: &Arc<Control>, approvals: Vec<Approval>, by: Operator<'_>) -> Result<(), Problem> {
     crate::registry::check_is_alone(gateway, "toolweir.lock")?;
     if approvals.is_empty() {
         return Err(Problem::bad_request("`items` names no change to approve"));
@@ -90,7 +90,7 @@ pub async fn approve(gateway: &Arc<Gateway>, approvals: Vec<Approval>, by: Opera
         written
     })
     .await?;
-    gateway.reload().await;
+    gateway.reloader.reload().await;
     Ok(())
 }
 
@@ -141,9 +141,9 @@ fn apply(
     Ok(made)
 }
 
-async fn record(gateway: &Gateway, by: Operator<'_>, change: &Change) -> Result<Recorded, audit::Unavailable> {
+async fn record(gateway: &Control, by: Operator<'_>, change: &Change) -> Result<Recorded, audit::Unavailable> {
     let digest = change.digest.map(|digest| format!(", digest {digest}")).unwrap_or_default();
     let detail =
         format!("{} {} ({}){digest}", change.status.as_str(), visible(&redact(&change.tool)), change.grade.as_str());
-    gateway.begin_change(by, "manifest/approve", &change.upstream, &detail).await
+    gateway.changes.begin(by, "manifest/approve", &change.upstream, &detail).await
 }

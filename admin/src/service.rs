@@ -3,7 +3,7 @@
 use std::{fs::File, io, sync::Arc, thread};
 
 use config::{Config, Watch, clients::reachable};
-use gateway::{Gateway, Server, StartError};
+use gateway::{Control, Server, StartError};
 use tokio::{net::TcpListener, sync::oneshot};
 
 use crate::{Endpoints, api, listener, state::Admin};
@@ -29,7 +29,7 @@ impl Service {
         let server = Server::start(watch, config)?;
         let endpoints =
             Endpoints { mcp: settings.endpoint_at(server.address()), admin: format!("http://{}", reachable(address)) };
-        let admin = Arc::new(Admin::new(server.gateway().clone(), endpoints)?);
+        let admin = Arc::new(Admin::new(server.control().clone(), endpoints)?);
         let running = spawn(listener, admin.clone()).map_err(StartError::Threads)?;
         let published = admin.endpoints.publish(&settings.data_dir);
         let published = published.inspect_err(|error| tracing::warn!(%error, "commands will need --admin-url")).ok();
@@ -39,7 +39,7 @@ impl Service {
     }
 
     /// The gateway that this serves, for a caller in the same process.
-    pub fn gateway(&self) -> &Arc<Gateway> {
+    pub fn gateway(&self) -> &Arc<Control> {
         &self.admin.gateway
     }
 

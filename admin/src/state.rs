@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gateway::{Gateway, StartError};
+use gateway::{Control, StartError};
 
 use crate::{
     Endpoints, Problem,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub(crate) struct Admin {
-    pub gateway: Arc<Gateway>,
+    pub gateway: Arc<Control>,
     pub store: audit::Store,
     pub endpoints: Endpoints,
     pub tokens: AdminTokenCache,
@@ -21,7 +21,7 @@ pub(crate) struct Admin {
 }
 
 impl Admin {
-    pub fn new(gateway: Arc<Gateway>, endpoints: Endpoints) -> Result<Self, StartError> {
+    pub fn new(gateway: Arc<Control>, endpoints: Endpoints) -> Result<Self, StartError> {
         let config = gateway.config();
         let store = audit::Store::open(&config.audit, &config.server.data_dir)?;
         let tokens = AdminTokenCache::new(config)?;

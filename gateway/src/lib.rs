@@ -1,51 +1,42 @@
-//! The MCP endpoint: listener, request pipeline, catalog, fault effects and telemetry.
+//! The MCP endpoint. A [`Server`] owns the listener and the threads, and operators reach it through [`Control`].
 //!
-//! A [`Server`] owns the listener and the threads. The [`Gateway`] is what requests, and the admin API, share.
-//! Start reading at `pipeline`. This crate never parses a command line.
+//! Start reading at `pipeline`, then `admission`. This crate never parses a command line. Each module imports only
+//! from those that stand before it here:
 //!
-//! - A request: `listener` accepts, `web` speaks HTTP, `oauth` and `client` say who asks, and `pipeline` answers, in
-//!   `stages`, or gives a `refusal`.
-//! - What it reads: a `snapshot` of the configuration and the `catalog`, whose resources `uri` names.
-//! - What outlasts it: `session`, `streams`, `questions` and `tasks`, held by the client under a `seal` or here under a
-//!   `quota`.
-//! - The process: `server` starts and stops it, `state` is what all share, `reload` follows the file, and `cluster`
-//!   joins replicas.
-//! - For operators: `status`, `view`, `explain`, [`manifest`], `faults` and `telemetry`.
+//! 1. Values: `answer` with the one table of refusals, `client` and what is held for it, `web`, `catalog`, `oauth` and
+//!    `telemetry`.
+//! 2. State: `listing` keeps each catalog current, a `snapshot` is all that a request reads, `cluster` joins replicas,
+//!    `record` writes rows, and `chaos` holds the faults.
+//! 3. A request: `admission` lets it in, `exit` lets out what upstreams say, `streams` outlast it, `pipeline` puts
+//!    these together, and `listener` accepts it.
+//! 4. The process: `control` reloads and reports, and `server` builds it all, starts it and stops it.
 
+mod admission;
+mod answer;
 mod catalog;
+mod chaos;
 mod client;
 mod cluster;
-mod explain;
-mod faults;
+mod control;
+mod exit;
 mod listener;
-pub mod manifest;
+mod listing;
 mod oauth;
 mod pipeline;
-mod questions;
-mod quota;
-mod refusal;
-mod reload;
-mod seal;
+mod record;
 mod server;
-mod session;
 mod snapshot;
-mod stages;
-mod state;
-mod status;
 mod streams;
-mod tasks;
 mod telemetry;
-mod uri;
-mod view;
 mod web;
 
+pub use chaos::{Chaos, ChaosError};
 pub use cluster::{ClusterError, ClusterStatus, Replica};
-pub use explain::{ExplainError, Explained, explain};
-pub use faults::ChaosError;
+pub use control::{
+    Control, ExplainError, Explained, Holder, ListedTool, Load, METRICS_TYPE, ManifestStatus, Reach, Reloaded,
+    Reloader, SetupError, Status, UpstreamStatus, View, explain, manifest,
+};
 pub use listener::TlsError;
-pub use reload::Reloaded;
+pub use record::{ChangeLog, Operator};
 pub use server::{Server, StartError, bind};
-pub use state::{Gateway, Operator, Phase};
-pub use status::{Load, ManifestStatus, Status, UpstreamStatus};
 pub use telemetry::TelemetryError;
-pub use view::{Holder, ListedTool, Reach, View};

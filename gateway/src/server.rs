@@ -7,19 +7,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use config::{Config, Name, Watch};
+use config::{Config, LockFile, Watch};
 use tokio::{
     net::{TcpListener, TcpSocket},
     time::{sleep, timeout},
 };
 
 use crate::{
-    Gateway, Phase, TlsError,
-    cluster::{Cluster, ClusterError, Membership},
-    listener::{self, Workers},
-    reload::Reloader,
-    seal::Sealer,
-    snapshot::Snapshot,
+    admission::Admission,
+    catalog::lock::{Lock, LockError},
+    chaos::Chaos,
+    client::{ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks},
+    cluster::{Cluster, ClusterError, LocalState, Membership},
+    control::{Control, Reloader, SetupError},
+    listener::{self, Frontend, Workers},
+    pipeline::{Forwarder, LegacySessions, Pipeline, Stores, Subscriber},
+    record::{ChangeLog, Recorder},
+    snapshot::{Lifecycle, Phase, Snapshot, Snapshots},
+    streams::{Streams, Subscriptions},
     telemetry::{Telemetry, TelemetryError},
 };
 
@@ -36,11 +41,9 @@ pub enum StartError {
     #[error("cannot listen on {address}: {cause}\n  help: stop what is using it, or change `{setting}`")]
     Listen { address: SocketAddr, setting: &'static str, cause: io::Error },
     #[error(transparent)]
-    Lock(#[from] crate::manifest::LockError),
+    Lock(#[from] LockError),
     #[error(transparent)]
-    Tls(#[from] TlsError),
-    #[error("upstreams.{name}: {cause}")]
-    Upstream { name: Name, cause: upstream::SetupError },
+    Setup(#[from] SetupError),
     #[error(transparent)]
     Audit(#[from] audit::Error),
     #[error(transparent)]
@@ -65,7 +68,8 @@ pub fn bind(address: SocketAddr, setting: &'static str) -> Result<(TcpListener, 
 
 /// A gateway that is bound and finding its upstreams.
 pub struct Server {
-    gateway: Arc<Gateway>,
+    control: Arc<Control>,
+    frontend: Arc<Frontend>,
     listener: TcpListener,
     address: SocketAddr,
     workers: Workers,
@@ -75,80 +79,155 @@ pub struct Server {
 impl Server {
     /// `config` is what `watch` has loaded. The current runtime does the upkeep, and requests get threads of their own.
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
-        let reloader = Reloader::new(watch, &config);
-        let lock = crate::catalog::Lock::at_start(&config)?;
+        let mut lock_watch = Watch::new(LockFile::beside(&config.path).path());
+        lock_watch.mark();
+        let lock = Arc::new(Lock::at_start(&config)?);
         let (listener, address) = bind(config.server.listen, "server.listen")?;
         listener::raise_descriptor_limit();
         outlive_file_size_limit();
-        let telemetry = Telemetry::from_env(&config.audit.node)?;
+        let telemetry = Arc::new(Telemetry::from_env(&config.audit.node)?);
         config::create_data_dir(&config.server.data_dir)?;
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
-        let sealer = Sealer::new(config.sealing_secret()?.expose().as_bytes());
-        let empty = Snapshot::empty(Config { server: config.server.clone(), ..Config::default() }, lock);
+        let secret = config.sealing_secret()?;
         let cluster = config.cluster.as_ref().map(|cluster| Cluster::new(cluster, &config.server.data_dir));
-        let (cluster, duty) = cluster.transpose()?.unzip();
-        let gateway = Arc::new(Gateway::new(empty, reloader, audit, sealer, telemetry, cluster));
-        let workers = Workers::start(&gateway, config.server.threads).map_err(StartError::Threads)?;
-        gateway.apply(config, true)?;
-        let membership = duty.map(|duty| duty.start(gateway.clone())).transpose().map_err(StartError::Threads)?;
-        Ok(Self { gateway, listener, address, workers, membership })
+        let (cluster, driver) = cluster.transpose()?.unzip();
+        let sealer = Sealer::new(secret.expose().as_bytes(), cluster.as_ref().map_or("", |cluster| &cluster.instance));
+
+        let snapshots = Arc::new(Snapshots::new(Snapshot {
+            config: Arc::new(Config { server: config.server.clone(), ..Config::default() }),
+            lock,
+            ..Snapshot::default()
+        }));
+        let joined = cluster.as_ref().map(|cluster| cluster.joined.subscribe());
+        let lifecycle = Arc::new(Lifecycle::new(snapshots.clone(), audit.clone(), joined));
+        let changes = ChangeLog { audit, snapshots: snapshots.clone() };
+        let faults = Arc::default();
+        let chaos = Arc::new(Chaos {
+            faults,
+            snapshots: snapshots.clone(),
+            cluster: cluster.clone(),
+            changes: changes.clone(),
+        });
+        let reloader = Arc::new(Reloader::new(watch, lock_watch, &config, chaos.clone(), lifecycle.clone()));
+        let quotas = Arc::new(Quotas::new());
+        let control = Arc::new(Control { chaos, reloader, changes, snapshots, lifecycle, quotas, telemetry, cluster });
+        let frontend = Arc::new(frontend(&control, Arc::new(sealer)));
+
+        let workers =
+            Workers::start(&frontend, config.server.threads, driver.is_some()).map_err(StartError::Threads)?;
+        control.reloader.apply(config, true)?;
+        let reloader = control.reloader.clone();
+        let local = LocalState {
+            snapshots: control.snapshots.clone(),
+            lifecycle: control.lifecycle.clone(),
+            faults: control.chaos.faults.clone(),
+            sessions: frontend.pipeline.legacy.sessions.clone(),
+            on_revocation: Arc::new(move || reloader.take_up_revocations()),
+        };
+        let membership = driver.map(|driver| driver.start(local)).transpose().map_err(StartError::Threads)?;
+        Ok(Self { control, frontend, listener, address, workers, membership })
     }
 
-    pub fn gateway(&self) -> &Arc<Gateway> {
-        &self.gateway
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Of `/mcp`, as it is bound.
+    /// The URL of `/mcp`, as it is bound.
     pub fn url(&self) -> String {
-        format!("{}://{}/mcp", if self.gateway.tls.load().is_some() { "https" } else { "http" }, self.address)
+        format!("{}://{}/mcp", if self.frontend.tls.load().is_some() { "https" } else { "http" }, self.address)
     }
 
     /// Serves until `stop`, then finishes the calls in flight. A second `stop` gives up on them.
     pub async fn run(self, mut stop: impl AsyncFnMut()) {
-        let Self { gateway, listener, workers, membership, .. } = self;
+        let Self { control, frontend, listener, workers, membership, .. } = self;
+        let Control { lifecycle, quotas, .. } = &*control;
         // Connections wait in the backlog, or a key that was revoked while this replica was down would work for a moment.
-        if let Some(cluster) = &gateway.cluster {
+        if let Some(cluster) = &control.cluster {
             cluster.joined().await;
         }
-        let upkeep = tokio::spawn(upkeep(gateway.clone()));
+        let stores = &frontend.pipeline.forwarder.stores;
+        let upkeep = tokio::spawn(upkeep(control.clone(), stores.clone()));
         let serve = async {
             stop().await;
             tracing::info!("stopping");
-            gateway.enter(Phase::Leaving);
-            timeout(gateway.config().server.shutdown_delay, stop()).await.is_ok()
+            lifecycle.enter(Phase::Leaving);
+            timeout(control.config().server.shutdown_delay, stop()).await.is_ok()
         };
-        let hurried = workers.accept(&gateway, listener, serve).await;
-        gateway.enter(Phase::Draining);
+        let hurried = workers.accept(&frontend, listener, serve).await;
+        lifecycle.enter(Phase::Draining);
         if !hurried {
             tokio::select! {
-                _ = timeout(gateway.config().server.shutdown_timeout, drained(&gateway)) => {}
+                _ = timeout(control.config().server.shutdown_timeout, drained(quotas)) => {}
                 () = stop() => {}
             }
         }
         upkeep.abort();
-        gateway.parked.cancel_all();
-        let calls = gateway.quotas.calls.used();
+        stores.parked.cancel_all();
+        let calls = quotas.calls.used();
         if calls > 0 {
             tracing::warn!(calls, "ending the calls that did not finish in time");
         }
-        gateway.reloader.stop_upstreams(if calls > 0 { Duration::ZERO } else { UPSTREAMS_STOP_WITHIN }).await;
+        control.reloader.stop_upstreams(if calls > 0 { Duration::ZERO } else { UPSTREAMS_STOP_WITHIN }).await;
         if calls > 0 {
-            let _ = timeout(ERRORS_SENT_WITHIN, drained(&gateway)).await;
+            let _ = timeout(ERRORS_SENT_WITHIN, drained(quotas)).await;
         }
         if let Some(membership) = membership {
             membership.end().await;
         }
         let _ = tokio::task::spawn_blocking(|| drop(workers)).await;
-        tokio::join!(gateway.audit.close(), gateway.telemetry.close());
+        tokio::join!(control.changes.audit.close(), control.telemetry.close());
     }
 }
 
-async fn drained(gateway: &Gateway) {
-    while gateway.quotas.connections.used() > 0 {
+/// Builds the request path, and gives each of its components what it uses.
+fn frontend(control: &Control, sealer: Arc<Sealer>) -> Frontend {
+    let snapshots = || control.snapshots.clone();
+    let quotas = || control.quotas.clone();
+    let chaos = || control.chaos.clone();
+    let sessions = Arc::new(Sessions::new(sealer.clone(), quotas()));
+    let tasks = Arc::new(Tasks::new(sealer.clone(), quotas()));
+    let questions = Arc::new(Questions::new(sealer.clone(), quotas(), tasks.clone()));
+    let parked = Arc::<ParkedCalls>::default();
+    let admission = Arc::new(Admission {
+        snapshots: snapshots(),
+        cluster: control.cluster.clone(),
+        quotas: quotas(),
+        sealer: sealer.clone(),
+        parked: parked.clone(),
+        chaos: chaos(),
+    });
+    let streams = Arc::new(Streams {
+        subscriptions: Subscriptions { snapshots: snapshots(), quotas: quotas() },
+        lifecycle: control.lifecycle.clone(),
+        tasks: tasks.clone(),
+        questions: questions.clone(),
+    });
+    let pipeline = Pipeline {
+        snapshots: snapshots(),
+        quotas: quotas(),
+        recorder: Recorder { audit: control.changes.audit.clone(), telemetry: control.telemetry.clone() },
+        legacy: LegacySessions {
+            sessions: sessions.clone(),
+            questions: questions.clone(),
+            cluster: control.cluster.clone(),
+        },
+        subscriber: Subscriber { admission: admission.clone(), chaos: chaos(), sessions: sessions.clone(), streams },
+        forwarder: Forwarder {
+            admission,
+            chaos: chaos(),
+            stores: Stores { sealer, quotas: quotas(), sessions, tasks, questions, parked },
+        },
+    };
+    let tls = control.reloader.tls.clone();
+    Frontend { pipeline, snapshots: snapshots(), lifecycle: control.lifecycle.clone(), quotas: quotas(), tls }
+}
+
+async fn drained(quotas: &Quotas) {
+    while quotas.connections.used() > 0 {
         sleep(Duration::from_millis(5)).await;
     }
 }
@@ -162,22 +241,24 @@ fn outlive_file_size_limit() {
     }
 }
 
-async fn upkeep(gateway: Arc<Gateway>) {
-    let mut faults_shown = gateway.faults.generation();
+async fn upkeep(control: Arc<Control>, stores: Stores) {
+    let faults = &control.chaos.faults;
+    let mut faults_shown = faults.generation();
     for round in 0u64.. {
         sleep(UPKEEP).await;
-        gateway.reload().await;
+        control.reloader.reload().await;
         let now = Instant::now();
-        gateway.faults.expire(now);
-        if std::mem::replace(&mut faults_shown, gateway.faults.generation()) != faults_shown {
-            gateway.show_faults();
+        faults.expire(now);
+        if std::mem::replace(&mut faults_shown, faults.generation()) != faults_shown {
+            control.snapshots.show_faults(faults);
         }
-        gateway.parked.cancel_expired(now);
+        stores.parked.cancel_expired(now);
         if round % 240 == 239 {
-            gateway.sessions.forget_idle(now);
-            gateway.legacy_tasks.forget_old(now);
-            gateway.quotas.forget_unused();
-            gateway.forget_removed_upstreams();
+            stores.sessions.forget_idle(now);
+            stores.tasks.forget_old(now);
+            control.quotas.forget_unused();
+            control.snapshots.forget_closed_watchers();
+            control.forget_removed_upstreams();
         }
     }
 }

@@ -69,11 +69,11 @@ impl From<LiveFault> for FaultStatus {
 }
 
 pub(super) async fn list(State(admin): State<Arc<Admin>>) -> Json<List<FaultStatus>> {
-    Json(admin.gateway.faults().into_iter().map(FaultStatus::from).collect())
+    Json(admin.gateway.chaos.list().into_iter().map(FaultStatus::from).collect())
 }
 
 pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<FaultStatus>, Problem> {
-    let fault = admin.gateway.faults().into_iter().find(|fault| *fault.id == id);
+    let fault = admin.gateway.chaos.list().into_iter().find(|fault| *fault.id == id);
     fault.map(|fault| Json(fault.into())).ok_or_else(not_live)
 }
 
@@ -82,7 +82,7 @@ pub(super) async fn add(
     by: Administrator,
     Body(spec): Body<FaultSpec>,
 ) -> Result<impl IntoResponse, Problem> {
-    let fault = FaultStatus::from(admin.gateway.add_fault(spec, by.operator()).await?);
+    let fault = FaultStatus::from(admin.gateway.chaos.add(spec, by.operator()).await?);
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/faults/{}", fault.id))], Json(fault)))
 }
 
@@ -91,12 +91,12 @@ pub(super) async fn remove(
     by: Administrator,
     Segment(id): Segment,
 ) -> Result<StatusCode, Problem> {
-    let removed = admin.gateway.remove_faults(Some(&id), by.operator()).await;
+    let removed = admin.gateway.chaos.remove(Some(&id), by.operator()).await;
     if removed.is_empty() { Err(not_live()) } else { Ok(StatusCode::NO_CONTENT) }
 }
 
 pub(super) async fn clear(State(admin): State<Arc<Admin>>, by: Administrator) -> StatusCode {
-    admin.gateway.remove_faults(None, by.operator()).await;
+    admin.gateway.chaos.remove(None, by.operator()).await;
     StatusCode::NO_CONTENT
 }
 

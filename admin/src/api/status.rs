@@ -94,5 +94,5 @@ pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'stati
 }
 
 pub(super) async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, gateway::Gateway::METRICS_TYPE)], admin.gateway.metrics())
+    ([(header::CONTENT_TYPE, gateway::METRICS_TYPE)], admin.gateway.metrics())
 }

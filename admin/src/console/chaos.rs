@@ -21,7 +21,7 @@ struct Chaos<'a> {
 }
 
 fn render(v: &PageRequest, problem: Option<&Problem>) -> PageResult {
-    let faults = v.admin.gateway.faults().into_iter().map(FaultStatus::from).collect();
+    let faults = v.admin.gateway.chaos.list().into_iter().map(FaultStatus::from).collect();
     page_with_problem(problem, &Chaos { v, config: &v.admin.gateway.config(), faults, problem })
 }
 
@@ -42,7 +42,7 @@ pub(super) async fn show(v: SignedIn) -> PageResult {
 }
 
 pub(super) async fn add(v: SignedIn, by: Administrator) -> PageResult {
-    let added = async { Ok(v.admin.gateway.add_fault(read_spec(&v.form)?, by.operator()).await?) };
+    let added = async { Ok(v.admin.gateway.chaos.add(read_spec(&v.form)?, by.operator()).await?) };
     match added.await {
         Ok(fault) => v.finish("/chaos", format!("Added a {} fault.", fault.spec.kind)),
         Err(problem) => render(&v, Some(&problem)),
@@ -58,7 +58,7 @@ pub(super) async fn clear(v: SignedIn, by: Administrator) -> PageResult {
 }
 
 async fn end(v: &PageRequest, id: Option<&str>, by: &Administrator) -> PageResult {
-    let removed = v.admin.gateway.remove_faults(id, by.operator()).await;
+    let removed = v.admin.gateway.chaos.remove(id, by.operator()).await;
     v.finish("/chaos", format!("Removed {}.", human::count(removed.len(), "fault")))
 }
 

@@ -71,7 +71,7 @@ impl PageRequest {
     }
 
     pub fn live_faults(&self) -> usize {
-        self.admin.gateway.faults().len()
+        self.admin.gateway.chaos.list().len()
     }
 
     /// Ends a change: redirects to `path`, whose page shows `text`.

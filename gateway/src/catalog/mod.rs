@@ -1,11 +1,10 @@
-//! What each upstream offers, kept so that no list and no handshake waits for one.
+//! What each upstream offers, kept so that no list and no handshake waits for one. `listing` keeps it current.
 
-mod approval;
-mod keeper;
-mod lists;
-pub(crate) mod personal;
+mod cache;
+mod list;
+pub(crate) mod lock;
 mod saved;
-mod shelf;
+pub(crate) mod uri;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -14,10 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::{
-    approval::{Approved, Lock},
-    keeper::Keeper,
-    lists::{LIST_TOOLSETS, ListCache, Lists},
-    shelf::{Entry, Shelf},
+    cache::{Audience, Cached, ListCache},
+    list::{Item, List},
+    lock::{Approved, Lock},
 };
 
 #[derive(Clone, Default)]
@@ -25,7 +23,7 @@ pub(crate) struct Catalog {
     /// `None` until the upstream has first been reached.
     pub about: Option<Arc<About>>,
     pub serves_resources: bool,
-    pub shelves: Shelves,
+    pub lists: Lists,
     /// Tools that have been seen without `readOnlyHint`. Gaining it later does not make them read tools.
     pub seen_writing: Arc<BTreeSet<Box<str>>>,
     /// What every list of tools, the callers' own included, has been checked against.
@@ -33,17 +31,32 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    fn set_about(&mut self, about: Arc<About>) {
+    pub fn set_about(&mut self, about: Arc<About>) {
         self.serves_resources = Capabilities::new(about.capabilities.get()).has(&["resources"]);
         self.about = Some(about);
     }
 
-    fn note_writers(&mut self, tools: &Shelf) {
-        let new = tools.entries.iter().filter(|tool| !tool.read_only_hint && !self.seen_writing.contains(&tool.name));
+    /// Remembers the tools that lack `readOnlyHint`. Returns whether any was new.
+    pub fn note_writers(&mut self, tools: &List) -> bool {
+        let new = tools.items.iter().filter(|tool| !tool.read_only_hint && !self.seen_writing.contains(&tool.name));
         let new: Vec<_> = new.map(|tool| tool.name.clone()).collect();
-        if !new.is_empty() {
+        let has_new = !new.is_empty();
+        if has_new {
             Arc::make_mut(&mut self.seen_writing).extend(new);
         }
+        has_new
+    }
+
+    /// Whether callers are shown the same by both.
+    pub fn lists_like(&self, other: &Self) -> bool {
+        let id = |catalog: &Self, kind| catalog.lists.get(kind).map(|list| list.id);
+        self.about.as_ref().map(Arc::as_ptr) == other.about.as_ref().map(Arc::as_ptr)
+            && ListKind::ALL.into_iter().all(|kind| id(self, kind) == id(other, kind))
+    }
+
+    /// Without what was learned under a credential that all callers shared.
+    pub fn impersonal(self) -> Self {
+        Self { seen_writing: self.seen_writing, approved: self.approved, ..Self::default() }
     }
 }
 
@@ -70,18 +83,14 @@ impl From<&upstream::Description> for About {
 
 /// Up to one list of each kind.
 #[derive(Clone, Default)]
-pub(crate) struct Shelves([Option<Arc<Shelf>>; 4]);
+pub(crate) struct Lists([Option<Arc<List>>; 4]);
 
-impl Shelves {
-    pub fn get(&self, kind: ListKind) -> Option<&Arc<Shelf>> {
+impl Lists {
+    pub fn get(&self, kind: ListKind) -> Option<&Arc<List>> {
         self.0[kind as usize].as_ref()
     }
 
-    fn set(&mut self, kind: ListKind, shelf: Option<Arc<Shelf>>) {
-        self.0[kind as usize] = shelf;
-    }
-
-    fn is_empty(&self) -> bool {
-        self.0.iter().all(Option::is_none)
+    pub fn set(&mut self, kind: ListKind, list: Option<Arc<List>>) {
+        self.0[kind as usize] = list;
     }
 }

@@ -11,7 +11,7 @@ use mcp::ListKind;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{About, Approved, Catalog, Shelf};
+use super::{About, Approved, Catalog, List};
 
 const FORMAT: u32 = 1;
 
@@ -26,21 +26,21 @@ struct Saved {
 
 impl Saved {
     fn of(catalog: &Catalog) -> Self {
-        let definitions = |shelf: &Arc<Shelf>| shelf.entries.iter().map(|entry| entry.definition.clone()).collect();
+        let definitions = |list: &Arc<List>| list.items.iter().map(|item| item.definition.clone()).collect();
         Self {
             format: FORMAT,
             seen_writing: catalog.seen_writing.clone(),
             about: catalog.about.clone(),
-            lists: ListKind::ALL.map(|kind| catalog.shelves.get(kind).map(definitions)),
+            lists: ListKind::ALL.map(|kind| catalog.lists.get(kind).map(definitions)),
         }
     }
 
-    fn shelve(self, upstream: &config::Upstream, approved: Approved) -> Catalog {
+    fn index(self, upstream: &config::Upstream, approved: Approved) -> Catalog {
         let mut catalog = Catalog { seen_writing: self.seen_writing, approved, ..Catalog::default() };
         self.about.into_iter().for_each(|about| catalog.set_about(about));
         for (kind, items) in ListKind::ALL.into_iter().zip(self.lists) {
-            let shelf = items.map(|items| Arc::new(Shelf::new(kind, items, upstream, &catalog)));
-            catalog.shelves.set(kind, shelf);
+            let list = items.map(|items| Arc::new(List::new(kind, items, upstream, &catalog)));
+            catalog.lists.set(kind, list);
         }
         catalog
     }
@@ -59,7 +59,7 @@ impl Catalog {
             if saved.format > FORMAT { Err(io::Error::other("it was written by a newer toolweir")) } else { Ok(saved) }
         };
         match read() {
-            Ok(saved) => saved.shelve(upstream, approved),
+            Ok(saved) => saved.index(upstream, approved),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self { approved, ..Self::default() },
             Err(error) => {
                 tracing::warn!(%error, path = %path.display(), "cannot read a saved catalog; starting without it");
@@ -69,11 +69,11 @@ impl Catalog {
     }
 
     /// The same definitions under changed settings.
-    pub fn reshelved(&self, upstream: &config::Upstream) -> Self {
-        Saved::of(self).shelve(upstream, self.approved.clone())
+    pub fn reindexed(&self, upstream: &config::Upstream) -> Self {
+        Saved::of(self).index(upstream, self.approved.clone())
     }
 
-    pub(super) fn save(&self, data_dir: &Path, upstream: &str) -> io::Result<()> {
+    pub fn save(&self, data_dir: &Path, upstream: &str) -> io::Result<()> {
         let path = path(data_dir, upstream);
         let folder = path.parent().unwrap_or(data_dir);
         std::fs::create_dir_all(folder)?;

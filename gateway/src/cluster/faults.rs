@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -16,12 +16,12 @@ use super::{
     ledger::{Ledger, Record},
     valkey::Valkey,
 };
-use crate::Gateway;
+use crate::snapshot::Snapshots;
 
 static HITS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hits.lua")));
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Fault {
+pub(super) struct FaultRecord {
     id: FaultId,
     added: Millis,
     expires: Millis,
@@ -29,7 +29,7 @@ pub(super) struct Fault {
     spec: Option<FaultSpec>,
 }
 
-impl Record for Fault {
+impl Record for FaultRecord {
     const TOPIC: &str = "faults";
 
     fn name(&self) -> String {
@@ -47,8 +47,8 @@ impl Record for Fault {
 
 #[derive(Default)]
 pub(super) struct SharedFaults {
-    pub ledger: Ledger<Fault>,
-    /// Of each fault that this replica has put in force. Held while the ledger gains one or is compared with the board,
+    pub ledger: Ledger<FaultRecord>,
+    /// The hits of each fault that this replica has put in force. Held while the ledger gains one or is compared with the board,
     /// or a fault that is just being added would pass for another replica's, and be added again.
     tallies: Mutex<HashMap<FaultId, Tally>>,
 }
@@ -65,12 +65,12 @@ impl Cluster {
         let mut tallies = self.faults.tallies.lock();
         tallies.entry(fault.id.clone()).or_default();
         let (expires, spec) = (self.now() + fault.time_left.as_millis() as Millis, Some(fault.spec.clone()));
-        self.faults.ledger.offer(Fault { id: fault.id.clone(), added: self.now(), expires, spec });
+        self.faults.ledger.offer(FaultRecord { id: fault.id.clone(), added: self.now(), expires, spec });
     }
 
     pub fn end_fault(&self, id: &str) {
         if let Some(fault) = self.faults.ledger.get(id) {
-            self.faults.ledger.offer(Fault { spec: None, ..fault });
+            self.faults.ledger.offer(FaultRecord { spec: None, ..fault });
         }
     }
 
@@ -84,8 +84,13 @@ impl Cluster {
                 return total <= count;
             }
         }
-        self.faults.tallies.lock().entry(hit.id.clone()).or_default().unreported += 1;
+        self.report_hit(hit);
         true
+    }
+
+    /// The fleet hears of it with the next round.
+    pub fn report_hit(&self, hit: &Hit) {
+        self.faults.tallies.lock().entry(hit.id.clone()).or_default().unreported += 1;
     }
 
     fn note_hits(&self, board: &Faults, id: &str, total: u64, reported: u64) {
@@ -96,16 +101,22 @@ impl Cluster {
     }
 
     /// Makes this replica's board agree with the ledger.
-    pub(super) async fn settle_faults(&self, gateway: &Gateway, valkey: &Valkey) -> Result<(), ClusterError> {
-        let (board, generation) = (&gateway.faults, gateway.faults.generation());
-        for fault in gateway.faults() {
+    pub(super) async fn settle_faults(
+        &self,
+        board: &Arc<Faults>,
+        snapshots: &Snapshots,
+        started: SystemTime,
+        valkey: &Valkey,
+    ) -> Result<(), ClusterError> {
+        let generation = board.generation();
+        for fault in board.list(Instant::now()) {
             if self.faults.ledger.get(&fault.id).is_some_and(|shared| shared.spec.is_none()) {
                 board.remove(&fault.id, Instant::now());
             }
         }
-        let (live, tallies) = self.take_up(gateway);
+        let (live, tallies) = self.take_up(board, snapshots.config().chaos.enabled, started);
         if board.generation() != generation {
-            gateway.show_faults();
+            snapshots.show_faults(board);
         }
         if tallies.is_empty() {
             return Ok(());
@@ -120,20 +131,24 @@ impl Cluster {
     }
 
     /// Puts in force the live faults that are new here. Returns all live ones, and the tally of each.
-    fn take_up(&self, gateway: &Gateway) -> (Vec<Fault>, Vec<(FaultId, Tally)>) {
-        let (mut tallies, board, now) = (self.faults.tallies.lock(), &gateway.faults, self.now());
+    fn take_up(
+        &self,
+        board: &Faults,
+        is_chaos_on: bool,
+        started: SystemTime,
+    ) -> (Vec<FaultRecord>, Vec<(FaultId, Tally)>) {
+        let mut tallies = self.faults.tallies.lock();
+        let now = self.now();
         let mut live: Vec<_> =
             self.faults.ledger.select(|it| (it.spec.is_some() && now < it.expires).then(|| it.clone()));
         // The board orders faults by this replica's clock, which may differ from Valkey's.
         let ago = |time: Millis| Duration::from_millis(u64::try_from(now.saturating_sub(time)).unwrap_or(0));
         let on_our_clock = |time| SystemTime::now().checked_sub(ago(time)).unwrap_or(SystemTime::UNIX_EPOCH);
-        if !gateway.config().chaos.enabled {
+        if !is_chaos_on {
             // A restart with chaos off ends them, as on a lone gateway. Later ones are those of replicas that have it on.
-            live.drain(..)
-                .filter(|it| on_our_clock(it.added) < gateway.telemetry.started)
-                .for_each(|it| self.end_fault(&it.id));
+            live.drain(..).filter(|it| on_our_clock(it.added) < started).for_each(|it| self.end_fault(&it.id));
         }
-        let take_up = |Fault { id, added, expires, spec }: &Fault| {
+        let take_up = |FaultRecord { id, added, expires, spec }: &FaultRecord| {
             let tally = tallies.remove(id).unwrap_or_else(|| {
                 let (added, left) = (on_our_clock(*added), Duration::from_millis(expires.abs_diff(now)));
                 if let Some(Err(error)) = spec.clone().map(|spec| board.adopt(id, spec, added, left, Instant::now())) {

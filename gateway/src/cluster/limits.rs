@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use policy::{Buyer, Caller, Denial, Draw, Lease, Order, Supply};
+use policy::{Buyer, Caller, Counted, Denial, Draw, Lease, Order, Supply};
 use redis::Script;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -15,47 +15,39 @@ use tokio::{
 };
 
 use super::{CALL_PATIENCE, Cluster, ClusterError, POLL, valkey::Valkey};
-use crate::Gateway;
 
-/// In one script, during which Valkey serves nobody else.
+/// How many orders go in one script, during which Valkey serves nobody else.
 const ORDERS_AT_ONCE: usize = 256;
 
 static BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("bucket.lua")));
 
 /// Tells a call that it may go on, or how long to wait. Dropped, it leaves the call to this replica's own limit.
-type Verdict = oneshot::Sender<Result<(), Duration>>;
+type Waiter = oneshot::Sender<Result<(), Duration>>;
 
-pub(super) struct Ask {
+pub(super) struct RefillRequest {
     caller: Arc<Caller>,
     lease: Arc<Lease>,
     /// `None` for a lease that is only running low.
-    waiting: Option<Verdict>,
+    waiting: Option<Waiter>,
 }
 
-impl Gateway {
-    /// Counts one call against the caller's rate limit.
-    pub(crate) async fn admit(&self, caller: &Arc<Caller>) -> Result<(), Denial> {
-        let Some(lease) = caller.lease() else { return Ok(()) };
-        let mut now = Instant::now();
-        if let Some(cluster) = self.cluster.as_ref().filter(|cluster| cluster.is_prompt.load(Relaxed)) {
-            match lease.draw(now) {
-                Draw::Granted => {}
-                Draw::RunningLow => cluster.ask(caller, lease, None),
-                Draw::Dry(wait) => return Err(caller.limited(wait)),
-                Draw::Empty => {
-                    Box::pin(cluster.verdict(caller, lease)).await.map_err(|wait| caller.limited(wait))?;
-                    now = Instant::now();
-                }
-            }
+/// Counts one call against the caller's rate limit, which in a cluster all replicas have in common.
+pub(crate) async fn count(cluster: Option<&Cluster>, caller: &Arc<Caller>) -> Result<Counted, Denial> {
+    if let Some((cluster, lease)) = cluster.filter(|cluster| cluster.is_prompt.load(Relaxed)).zip(caller.lease()) {
+        match lease.draw(Instant::now()) {
+            Draw::Granted => {}
+            Draw::RunningLow => cluster.ask(caller, lease, None),
+            Draw::Dry(wait) => return Err(caller.limited(wait)),
+            Draw::Empty => Box::pin(cluster.verdict(caller, lease)).await.map_err(|wait| caller.limited(wait))?,
         }
-        // Counted here too, so that a Valkey that is lost, or comes back empty, gives this replica no new allowance.
-        caller.admit(now)
     }
+    // Counted here too, so that a Valkey that is lost, or comes back empty, gives this replica no new allowance.
+    caller.count(Instant::now())
 }
 
 impl Cluster {
-    fn ask(&self, caller: &Arc<Caller>, lease: &Arc<Lease>, waiting: Option<Verdict>) {
-        let _ = self.asks.try_send(Ask { caller: caller.clone(), lease: lease.clone(), waiting });
+    fn ask(&self, caller: &Arc<Caller>, lease: &Arc<Lease>, waiting: Option<Waiter>) {
+        let _ = self.asks.try_send(RefillRequest { caller: caller.clone(), lease: lease.clone(), waiting });
     }
 
     /// Waits for the orders that are under way and then for its own, but not behind a queue of them.
@@ -67,23 +59,23 @@ impl Cluster {
     }
 }
 
-struct Holding {
+struct LeaseState {
     bucket: String,
     lease: Arc<Lease>,
     buyer: Buyer,
 }
 
-/// The address of a [`Holding`]'s lease.
+/// The address of a [`LeaseState`]'s lease.
 type LeaseId = usize;
 
-/// With the calls that wait for it.
-type Placed = (Holding, Order, Vec<Verdict>);
+/// An order, with the calls that wait for it.
+type Placed = (LeaseState, Order, Vec<Waiter>);
 
 fn id_of(lease: &Arc<Lease>) -> LeaseId {
     Arc::as_ptr(lease).addr()
 }
 
-impl Holding {
+impl LeaseState {
     fn new(caller: &Caller, lease: Arc<Lease>, now: Instant) -> Self {
         // A key keeps its bucket through a rotation, and gets a new one with a new rate.
         let holder = caller.key.as_ref().map_or_else(|| caller.id.to_string(), |name| format!("key:{name}"));
@@ -92,18 +84,18 @@ impl Holding {
 }
 
 /// The leases that are in use, but for those with an order under way.
-pub(super) struct Stockroom<'a> {
+pub(super) struct Refiller<'a> {
     cluster: &'a Cluster,
-    holdings: HashMap<LeaseId, Holding>,
+    holdings: HashMap<LeaseId, LeaseState>,
     reviews: BTreeSet<(Instant, LeaseId)>,
 }
 
-impl<'a> Stockroom<'a> {
+impl<'a> Refiller<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         Self { cluster, holdings: HashMap::new(), reviews: BTreeSet::new() }
     }
 
-    pub async fn serve(&mut self, asked: &mut mpsc::Receiver<Ask>) {
+    pub async fn serve(&mut self, asked: &mut mpsc::Receiver<RefillRequest>) {
         let (mut asks, mut ticks) = (Vec::new(), interval(POLL));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -119,18 +111,18 @@ impl<'a> Stockroom<'a> {
         }
     }
 
-    /// Or each restart would take that much out of the callers' limits.
+    /// Without this, each restart would take the unused stock out of the callers' limits.
     pub async fn give_all_back(&mut self) {
         while self.settle(Instant::now() + Buyer::REVIEW, Buyer::give_back).await {}
     }
 
-    fn take(&mut self, id: LeaseId) -> Option<Holding> {
+    fn take(&mut self, id: LeaseId) -> Option<LeaseState> {
         self.holdings.remove(&id).inspect(|holding| _ = self.reviews.remove(&(holding.buyer.review_at(), id)))
     }
 
-    async fn answer(&mut self, asks: Vec<Ask>) {
-        let (now, mut due) = (Instant::now(), HashMap::<LeaseId, (Holding, Vec<Verdict>)>::new());
-        for Ask { caller, lease, mut waiting } in asks {
+    async fn answer(&mut self, asks: Vec<RefillRequest>) {
+        let (now, mut due) = (Instant::now(), HashMap::<LeaseId, (LeaseState, Vec<Waiter>)>::new());
+        for RefillRequest { caller, lease, mut waiting } in asks {
             // A supply may have come in since it asked.
             if let Some(call) = waiting.take() {
                 match lease.draw(now) {
@@ -143,7 +135,7 @@ impl<'a> Stockroom<'a> {
                 }
             }
             let id = id_of(&lease);
-            let holding = || (self.take(id).unwrap_or_else(|| Holding::new(&caller, lease, now)), Vec::new());
+            let holding = || (self.take(id).unwrap_or_else(|| LeaseState::new(&caller, lease, now)), Vec::new());
             due.entry(id).or_insert_with(holding).1.extend(waiting);
         }
         let orders = due.into_values().map(|(mut holding, calls)| {
@@ -188,7 +180,7 @@ impl<'a> Stockroom<'a> {
     async fn fetch(&self, valkey: &Valkey, orders: &[Placed]) -> Result<Vec<(u32, bool, u64, u32)>, ClusterError> {
         let mut script = BUCKET.arg(&self.cluster.instance);
         script.arg((Buyer::REVIEW.as_micros() as u64, Buyer::BRIEF.as_micros() as u64));
-        for (Holding { bucket, lease, .. }, Order { need, held, wish, rush, returned }, _) in orders {
+        for (LeaseState { bucket, lease, .. }, Order { need, held, wish, rush, returned }, _) in orders {
             script.key(valkey.key(format_args!("limit:{}", valkey.cipher.name(bucket.as_bytes()))));
             script.arg((lease.rate.count.get(), lease.rate.per.as_micros().max(1) as u64, lease.budget()));
             script.arg((need, held, wish, rush, returned));

@@ -6,15 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Millis, ledger::Record};
-use crate::Gateway;
+use crate::snapshot::{Lifecycle, Snapshot};
 
-pub(super) const BEAT: Duration = Duration::from_millis(500);
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 const GONE_AFTER: Millis = 5000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClusterStatus {
     pub connected: bool,
-    /// Why not.
+    /// Why it is not connected.
     pub error: Option<String>,
     /// This replica, and those that it has heard from in the last seconds, by name.
     pub replicas: Vec<Replica>,
@@ -40,7 +40,7 @@ impl ClusterStatus {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Beat {
+pub(super) struct Heartbeat {
     instance: String,
     number: u64,
     at: Millis,
@@ -54,7 +54,7 @@ pub(super) struct Beat {
     lock: String,
 }
 
-impl Record for Beat {
+impl Record for Heartbeat {
     const TOPIC: &str = "replicas";
 
     fn name(&self) -> String {
@@ -71,36 +71,36 @@ impl Record for Beat {
 }
 
 impl Cluster {
-    fn own_beat(&self, gateway: &Gateway) -> Beat {
-        let (snapshot, last) = (gateway.snapshot.load(), self.members.get(&self.instance));
-        Beat {
+    fn own_beat(&self, snapshot: &Snapshot, lifecycle: &Lifecycle) -> Heartbeat {
+        let last = self.members.get(&self.instance);
+        Heartbeat {
             instance: self.instance.clone(),
             number: last.map_or(0, |last| last.number + 1).max(self.now().unsigned_abs()),
             at: self.now(),
-            started: gateway.telemetry.started.try_into().unwrap_or_default(),
+            started: lifecycle.started.try_into().unwrap_or_default(),
             has_left: false,
             node: snapshot.config.audit.node.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
-            ready: gateway.is_ready(),
+            ready: lifecycle.is_ready(),
             config: snapshot.config.digest.clone(),
             secrets: snapshot.config.secrets_digest.as_ref().map(|it| it.expose().into()).unwrap_or_default(),
             lock: snapshot.lock.digest.clone(),
         }
     }
 
-    pub(super) fn beat(&self, gateway: &Gateway, has_left: bool) {
-        self.members.offer(Beat { has_left, ..self.own_beat(gateway) });
+    pub(super) fn beat(&self, snapshot: &Snapshot, lifecycle: &Lifecycle, has_left: bool) {
+        self.members.offer(Heartbeat { has_left, ..self.own_beat(snapshot, lifecycle) });
     }
 
-    pub fn status(&self, gateway: &Gateway) -> ClusterStatus {
-        let (own, now) = (self.own_beat(gateway), self.now());
-        let is_other = |it: &Beat| it.instance != own.instance && !it.has_left && now < it.expires();
+    pub fn status(&self, snapshot: &Snapshot, lifecycle: &Lifecycle) -> ClusterStatus {
+        let (own, now) = (self.own_beat(snapshot, lifecycle), self.now());
+        let is_other = |it: &Heartbeat| it.instance != own.instance && !it.has_left && now < it.expires();
         let mut beats: Vec<_> = self.members.select(|it| is_other(it).then(|| it.clone()));
         beats.push(own.clone());
         // One that was killed is not listed beside its successor.
-        let is_replaced = |old: &Beat| {
-            let follows = |new: &Beat| new.node == old.node && new.started > old.started;
-            now - old.at > 4 * BEAT.as_millis() as Millis && beats.iter().any(follows)
+        let is_replaced = |old: &Heartbeat| {
+            let follows = |new: &Heartbeat| new.node == old.node && new.started > old.started;
+            now - old.at > 4 * HEARTBEAT.as_millis() as Millis && beats.iter().any(follows)
         };
         let mut replicas: Vec<_> = beats.iter().filter(|it| !is_replaced(it)).map(|it| it.seen_from(&own)).collect();
         replicas.sort_by(|a, b| (&a.node, a.started).cmp(&(&b.node, b.started)));
@@ -109,7 +109,7 @@ impl Cluster {
     }
 }
 
-impl Beat {
+impl Heartbeat {
     fn seen_from(&self, own: &Self) -> Replica {
         // Other settings count towards the digest of the secrets, which therefore says nothing more once they differ.
         let differences = [

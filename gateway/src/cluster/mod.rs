@@ -34,23 +34,27 @@ use tokio::{
 
 use self::{
     ledger::Ledger,
-    rounds::Duty,
+    rounds::Driver,
     valkey::{Address, Valkey},
+};
+pub(crate) use self::{
+    limits::count,
+    rounds::{LocalState, Membership},
+    sessions::SessionEvent,
 };
 pub use self::{
     members::{ClusterStatus, Replica},
     valkey::ClusterError,
 };
-pub(crate) use self::{rounds::Membership, sessions::SessionEvent};
 
 /// The time between rounds.
 const POLL: Duration = Duration::from_millis(100);
 /// How long a call waits for an answer from Valkey. After one that is late, no call waits until Valkey is prompt again.
 const CALL_PATIENCE: Duration = Duration::from_millis(250);
-/// How long anything else does.
+/// How long anything but a call waits for Valkey.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// On Valkey's clock, since 1970.
+/// Milliseconds since 1970, on Valkey's clock.
 type Millis = i64;
 
 pub(crate) struct Cluster {
@@ -65,11 +69,11 @@ pub(crate) struct Cluster {
     /// Valkey's clock less ours.
     clock_offset: AtomicI64,
     /// Set once the first attempt to catch up has ended, either way.
-    joined: watch::Sender<bool>,
+    pub joined: watch::Sender<bool>,
     /// Asks for a round, and hears of its end.
     rounds: mpsc::Sender<oneshot::Sender<()>>,
-    asks: mpsc::Sender<limits::Ask>,
-    members: Ledger<members::Beat>,
+    asks: mpsc::Sender<limits::RefillRequest>,
+    members: Ledger<members::Heartbeat>,
     revocations: Ledger<revocations::Revoked>,
     faults: faults::SharedFaults,
     logins: logins::SharedLogins,
@@ -78,9 +82,10 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// Reaches nothing until the [`Duty`] is started.
-    pub fn new(settings: &config::Cluster, data_dir: &std::path::Path) -> Result<(Arc<Self>, Duty), ClusterError> {
-        let ((rounds, wanted_rounds), (asks, asked)) = (mpsc::channel(256), mpsc::channel(1 << 16));
+    /// Reaches nothing until the [`Driver`] is started.
+    pub fn new(settings: &config::Cluster, data_dir: &std::path::Path) -> Result<(Arc<Self>, Driver), ClusterError> {
+        let (rounds, wanted_rounds) = mpsc::channel(256);
+        let (asks, asked) = mpsc::channel(1 << 16);
         let cluster = Arc::new(Self {
             instance: config::generate_secret("")?.expose()[..12].into(),
             address: Address::new(settings)?,
@@ -98,10 +103,10 @@ impl Cluster {
             writers: Ledger::default(),
             outbox: Default::default(),
         });
-        Ok((cluster.clone(), Duty { cluster, wanted_rounds, asked }))
+        Ok((cluster.clone(), Driver { cluster, wanted_rounds, asked }))
     }
 
-    pub fn has_joined(&self) -> bool {
+    fn has_joined(&self) -> bool {
         *self.joined.borrow()
     }
 
@@ -140,7 +145,8 @@ impl Cluster {
 
     /// Logs only a change.
     fn note(&self, error: Option<ClusterError>) {
-        let (mut trouble, cause) = (self.trouble.lock(), error.map(|error| self.address.describe(&error)));
+        let mut trouble = self.trouble.lock();
+        let cause = error.map(|error| self.address.describe(&error));
         let was_prompt = self.is_prompt.swap(cause.is_none(), Relaxed);
         match &cause {
             Some(cause) if trouble.is_none() => {
@@ -150,36 +156,5 @@ impl Cluster {
             _ => {}
         }
         *trouble = cause;
-    }
-}
-
-impl crate::Gateway {
-    /// In a cluster, returns once the other replicas have had the time to take up what has changed on this one. False
-    /// if Valkey is out of reach, and they will hear when it is back.
-    pub async fn spread(&self) -> bool {
-        match &self.cluster {
-            Some(cluster) => cluster.spread().await,
-            None => true,
-        }
-    }
-
-    /// A name for something that waits in this process, such as a question.
-    pub(crate) fn local_name(&self) -> String {
-        let instance = self.cluster.as_ref().map_or("", |cluster| &cluster.instance);
-        instance.to_owned() + &self.sealer.unguessable()
-    }
-
-    /// Refuses a request about a [`Self::local_name`] that another replica made. `what` starts a sentence.
-    pub(crate) fn check_is_local(&self, name: &str, what: &str) -> Result<(), crate::refusal::Refusal> {
-        use crate::refusal::{Reason, Refusal};
-        if self.cluster.as_ref().is_none_or(|cluster| name.starts_with(&cluster.instance)) {
-            return Ok(());
-        }
-        let message = format!(
-            "{what} on another replica of the gateway, or on one that has since stopped, so the answer was not \
-             delivered. The call may have run in part. Tell the gateway's operator: the load balancer must send \
-             all requests with one credential to one replica."
-        );
-        Err(Refusal::new(Reason::WrongReplica, message))
     }
 }

@@ -6,7 +6,10 @@ use config::{Config, DenyList, KeyHash};
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, ledger::Record};
-use crate::Gateway;
+use crate::snapshot::Snapshots;
+
+/// Puts [`Cluster::revoked`] in force. It may block.
+pub(crate) type OnRevocation = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Revoked([u8; 32]);
@@ -41,24 +44,25 @@ impl Revocations {
     }
 
     /// In memory first: a full disk must not keep a leaked key working.
-    pub async fn take_up(&mut self, cluster: &Cluster, gateway: &Arc<Gateway>) {
-        self.offer(cluster, &gateway.config());
+    pub async fn take_up(&mut self, cluster: &Cluster, snapshots: &Arc<Snapshots>, put_in_force: &OnRevocation) {
+        self.offer(cluster, &snapshots.config());
         let known = self.offered.upgrade().map_or(0, |config| config.revoked.len());
         let is_news = cluster.revocations.len() > known;
         self.is_unsaved |= is_news;
         if !self.is_unsaved {
             return;
         }
-        let gateway = gateway.clone();
+        let snapshots = snapshots.clone();
+        let put_in_force = put_in_force.clone();
         let save = tokio::task::spawn_blocking(move || {
             if is_news {
-                gateway.take_up_revocations();
+                put_in_force();
             }
-            let config = gateway.config();
+            let config = snapshots.config();
             let names: std::collections::HashMap<_, _> =
                 config.keys.values().map(|key| (key.hash, &*key.name)).collect();
             let named = config.revoked.iter().map(|hash| (*hash, names.get(hash).copied().unwrap_or_default()));
-            DenyList::new(&gateway.data_dir).extend(named)
+            DenyList::new(&config.server.data_dir).extend(named)
         });
         let Ok(saved) = save.await else { return };
         if let (Err(error), false) = (&saved, self.has_failed) {

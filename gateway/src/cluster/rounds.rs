@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use policy::Faults;
 use redis::Script;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -19,27 +20,39 @@ use tokio::{
 
 use super::{
     CALL_PATIENCE, Cluster, ClusterError, Millis, PATIENCE, POLL,
-    faults::Fault,
+    faults::FaultRecord,
     ledger::{Record, VERSION},
-    limits::{Ask, Stockroom},
+    limits::{RefillRequest, Refiller},
     logins::SignIn,
-    members::{BEAT, Beat},
-    revocations::{Revocations, Revoked},
+    members::{HEARTBEAT, Heartbeat},
+    revocations::{OnRevocation, Revocations, Revoked},
     sessions,
     valkey::{MAX_RECORD, Valkey},
     writers::{Writer, Writers},
 };
-use crate::Gateway;
+use crate::{
+    client::Sessions,
+    snapshot::{Lifecycle, Snapshots},
+};
 
 pub(super) const RECONNECT: Duration = Duration::from_millis(250);
 
 static PEEK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("peek.lua")));
 
+/// What this replica keeps alike with the others.
+pub(crate) struct LocalState {
+    pub snapshots: Arc<Snapshots>,
+    pub lifecycle: Arc<Lifecycle>,
+    pub faults: Arc<Faults>,
+    pub sessions: Arc<Sessions>,
+    pub on_revocation: OnRevocation,
+}
+
 /// The work of a [`Cluster`], not yet started.
-pub(crate) struct Duty {
+pub(crate) struct Driver {
     pub(super) cluster: Arc<Cluster>,
     pub(super) wanted_rounds: mpsc::Receiver<oneshot::Sender<()>>,
-    pub(super) asked: mpsc::Receiver<Ask>,
+    pub(super) asked: mpsc::Receiver<RefillRequest>,
 }
 
 pub(crate) struct Membership {
@@ -55,34 +68,37 @@ impl Membership {
     }
 }
 
-impl Duty {
+impl Driver {
     /// On a thread of its own, so that no reload or catalog delays a call that waits for a lease.
-    pub fn start(self, gateway: Arc<Gateway>) -> io::Result<Membership> {
+    pub fn start(self, local: LocalState) -> io::Result<Membership> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let ((leave, leaving), (left, has_left)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
+        let (leave, leaving) = oneshot::channel::<()>();
+        let (left, has_left) = oneshot::channel::<()>();
         thread::Builder::new().name("cluster".into()).spawn(move || {
-            runtime.block_on(self.run(&gateway, leaving));
+            runtime.block_on(self.run(&local, leaving));
             runtime.shutdown_background();
             drop(left);
         })?;
         Ok(Membership { leave, has_left })
     }
 
-    async fn run(self, gateway: &Arc<Gateway>, leaving: oneshot::Receiver<()>) {
+    async fn run(self, local: &LocalState, leaving: oneshot::Receiver<()>) {
         let Self { cluster, wanted_rounds: wanted, mut asked } = self;
-        let (revocations, writers, last_beat, last_event) = Default::default();
-        let mut rounds = Rounds { cluster: &cluster, gateway, wanted, revocations, writers, last_beat, last_event };
+        let revocations = Revocations::default();
+        let writers = Writers::default();
+        let mut rounds =
+            Rounds { cluster: &cluster, local, wanted, revocations, writers, last_beat: None, last_event: None };
         let stock = async {
-            let mut stockroom = Stockroom::new(&cluster);
+            let mut refiller = Refiller::new(&cluster);
             tokio::select! {
-                () = stockroom.serve(&mut asked) => {}
+                () = refiller.serve(&mut asked) => {}
                 _ = leaving => {}
             }
-            stockroom.give_all_back().await;
+            refiller.give_all_back().await;
             if cluster.is_prompt.load(Relaxed) {
                 cluster.exchange().await;
             }
-            cluster.beat(gateway, true);
+            cluster.beat(&local.snapshots.load(), &local.lifecycle, true);
             cluster.promptly(async |valkey| cluster.members.exchange(valkey, &[], cluster.now()).await).await;
         };
         tokio::select! {
@@ -94,7 +110,7 @@ impl Duty {
 
 struct Rounds<'a> {
     cluster: &'a Cluster,
-    gateway: &'a Arc<Gateway>,
+    local: &'a LocalState,
     wanted: mpsc::Receiver<oneshot::Sender<()>>,
     revocations: Revocations,
     writers: Writers,
@@ -146,42 +162,45 @@ impl Rounds<'_> {
 
     /// Returns how long Valkey took over its first answer.
     async fn round(&mut self, valkey: &Valkey) -> Result<Duration, ClusterError> {
-        let (cluster, gateway, started) = (self.cluster, self.gateway, Instant::now());
+        let LocalState { snapshots, lifecycle, sessions, on_revocation, .. } = self.local;
+        let cluster = self.cluster;
+        let started = Instant::now();
         let (now, [revoked, faults, logins, writers, members], events) = self.peek(valkey).await?;
         let delay = started.elapsed();
         cluster.clock_offset.store(now.saturating_sub(jiff::Timestamp::now().as_millisecond()), Relaxed);
 
-        self.revocations.offer(cluster, &gateway.config());
+        self.revocations.offer(cluster, &snapshots.config());
         cluster.revocations.exchange(valkey, &revoked, now).await?;
-        self.revocations.take_up(cluster, gateway).await;
+        self.revocations.take_up(cluster, snapshots, on_revocation).await;
 
         cluster.faults.ledger.exchange(valkey, &faults, now).await?;
-        cluster.settle_faults(gateway, valkey).await?;
+        cluster.settle_faults(&self.local.faults, snapshots, lifecycle.started, valkey).await?;
 
         self.last_event.get_or_insert_with(|| format!("{now}-0"));
         for (id, mut sealed) in events {
-            cluster.hear_events(gateway, valkey, &mut sealed);
+            cluster.hear_events(sessions, valkey, &mut sealed);
             self.last_event = Some(id);
         }
         cluster.send_events(valkey).await?;
 
         cluster.logins.ledger.exchange(valkey, &logins, now).await?;
-        cluster.logins.mirror_all(&gateway.config()).await;
+        cluster.logins.mirror_all(&snapshots.config()).await;
 
         cluster.writers.exchange(valkey, &writers, now).await?;
-        self.writers.compare(cluster, gateway);
+        self.writers.compare(cluster, &snapshots.load_full());
 
         // Someone's beat changes this ledger in most rounds, so it is read only along with our own.
-        if self.last_beat.is_none_or(|last| last.elapsed() >= BEAT) {
+        if self.last_beat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
             self.last_beat = Some(started);
-            cluster.beat(gateway, false);
+            cluster.beat(&snapshots.load(), lifecycle, false);
             cluster.members.exchange(valkey, &members, now).await?;
         }
         Ok(delay)
     }
 
     async fn peek(&self, valkey: &Valkey) -> Result<Peeked, ClusterError> {
-        let topics = [sessions::TOPIC, Revoked::TOPIC, Fault::TOPIC, SignIn::TOPIC, Writer::TOPIC, Beat::TOPIC];
+        let topics =
+            [sessions::TOPIC, Revoked::TOPIC, FaultRecord::TOPIC, SignIn::TOPIC, Writer::TOPIC, Heartbeat::TOPIC];
         let mut script = PEEK.key(&topics.map(|topic| valkey.key(topic)));
         valkey.run(script.arg((self.last_event.as_deref().unwrap_or("$"), MAX_RECORD, VERSION))).await
     }

@@ -10,7 +10,7 @@ use config::Name;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, ledger::Record};
-use crate::Gateway;
+use crate::snapshot::Snapshot;
 
 /// An upstream can make up names without end.
 const MOST_SHARED: usize = 20_000;
@@ -33,13 +33,13 @@ type Tools = Arc<BTreeSet<Box<str>>>;
 
 #[derive(Default)]
 pub(super) struct Writers {
-    /// Each upstream's, when they were last compared with the ledger, which then had this many.
+    /// Each upstream's write tools when they were last compared with the ledger, and that ledger's length then.
     compared: HashMap<Name, (Tools, usize)>,
 }
 
 impl Writers {
-    pub fn compare(&mut self, cluster: &Cluster, gateway: &Gateway) {
-        let (snapshot, ledger) = (gateway.snapshot.load_full(), &cluster.writers);
+    pub fn compare(&mut self, cluster: &Cluster, snapshot: &Snapshot) {
+        let ledger = &cluster.writers;
         self.compared.retain(|name, _| snapshot.sources.contains_key(name));
         for (upstream, source) in &snapshot.sources {
             let ours = &source.catalog.seen_writing;
@@ -52,10 +52,7 @@ impl Writers {
             let theirs: Vec<_> =
                 ledger.select(|it| (it.upstream == *upstream && !ours.contains(&it.tool)).then(|| it.tool.clone()));
             if !theirs.is_empty() {
-                gateway.update(|snapshot| {
-                    let source = snapshot.sources.get_mut(upstream);
-                    source.map(|source| Arc::make_mut(source).add_writers(theirs)).is_some()
-                });
+                source.lister.add_writers(theirs);
             }
             self.compared.insert(upstream.clone(), (ours.clone(), ledger.len()));
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 
-/// For handshakes that are under way to end.
+/// How long handshakes that are under way get to end.
 pub(super) const LAST_HANDSHAKES: Duration = Duration::from_millis(25);
 
 /// From now on no handshake begins. A client that tries sends its SYN again, and is then refused.
@@ -17,10 +17,11 @@ pub(super) fn ignore_new_connections(listener: &TcpListener) {
     const LOAD_BYTE: u16 = 0x30;
     const JUMP_IF_SET: u16 = 0x45;
     const KEEP_BYTES: u16 = 0x06;
-    let (tcp_flags, syn) = (13, 0x02);
+    const TCP_FLAGS: u32 = 13;
+    const SYN: u32 = 0x02;
     let drop_syn = [
-        SockFilter::new(LOAD_BYTE, 0, 0, tcp_flags),
-        SockFilter::new(JUMP_IF_SET, 0, 1, syn),
+        SockFilter::new(LOAD_BYTE, 0, 0, TCP_FLAGS),
+        SockFilter::new(JUMP_IF_SET, 0, 1, SYN),
         SockFilter::new(KEEP_BYTES, 0, 0, 0),
         SockFilter::new(KEEP_BYTES, 0, 0, u32::MAX),
     ];

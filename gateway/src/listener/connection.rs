@@ -12,35 +12,38 @@ use pingora_core::{
 use tokio::net::TcpStream;
 
 use super::{
-    deadlines::{Activity, Doing},
-    wire::{HEAD_TOO_LARGE, MAX_HEAD, Wire},
+    frontend::Frontend,
+    wire::{ClientSocket, HEAD_TOO_LARGE, MAX_HEAD},
 };
-use crate::{Gateway, Phase, quota::Share, stages::end_of_stage, web};
+use crate::{
+    client::Share,
+    snapshot::Phase,
+    web::{self, Activity, ConnectionState, stages::end_of_stage},
+};
 
 pub(super) struct Connection {
-    gateway: Arc<Gateway>,
+    frontend: Arc<Frontend>,
     peer: web::Peer,
-    activity: Arc<Activity>,
     options: HttpServerOptions,
     _share: Share,
 }
 
 impl Connection {
-    pub fn new(gateway: Arc<Gateway>, peer: IpAddr, share: Share) -> Arc<Self> {
+    pub fn new(frontend: Arc<Frontend>, peer: IpAddr, share: Share) -> Arc<Self> {
         let mut options = HttpServerOptions::default();
-        // To pingora a `Wire` is always in the clear, so the preface selects HTTP/2 under TLS too.
+        // To pingora a `ClientSocket` is always in the clear, so the preface selects HTTP/2 under TLS too.
         options.h2c = true;
-        options.h2_idle_timeout = Some(gateway.snapshot.load().config.limits.idle_timeout);
-        Arc::new(Self { gateway, peer: web::Peer::new(peer), activity: Arc::default(), options, _share: share })
+        options.h2_idle_timeout = Some(frontend.snapshots.load().config.limits.idle_timeout);
+        Arc::new(Self { frontend, peer: web::Peer::new(peer), options, _share: share })
     }
 
     pub fn activity(&self) -> Arc<Activity> {
-        self.activity.clone()
+        self.peer.activity.clone()
     }
 
     pub async fn serve(self: Arc<Self>, socket: std::net::TcpStream) {
         match Box::pin(self.open(socket)).await {
-            Ok(stream) => drop(self.process_new(stream, &self.gateway.draining.subscribe()).await),
+            Ok(stream) => drop(self.process_new(stream, &self.frontend.lifecycle.draining.subscribe()).await),
             Err(error) => {
                 tracing::debug!(%error, peer = self.peer.text, "a connection failed before its first request")
             }
@@ -50,10 +53,9 @@ impl Connection {
     async fn open(&self, socket: std::net::TcpStream) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
         let socket = TcpStream::from_std(socket)?;
-        let cork = self.peer.cork.clone();
-        Ok(match self.gateway.tls.load_full() {
-            Some(tls) => Box::new(Wire::new(tls.acceptor().accept(socket).await?, self.activity(), cork)),
-            None => Box::new(Wire::new(socket, self.activity(), cork)),
+        Ok(match self.frontend.tls.load_full() {
+            Some(tls) => Box::new(ClientSocket::new(tls.acceptor().accept(socket).await?, self.activity())),
+            None => Box::new(ClientSocket::new(socket, self.activity())),
         })
     }
 
@@ -63,21 +65,21 @@ impl Connection {
         http.set_read_timeout(None);
         http.set_keepalive(Some(0));
         match http.read_request().await {
-            Ok(true) => self.activity.set(Doing::Serving),
+            Ok(true) => self.peer.activity.set(ConnectionState::Serving),
             Ok(false) => return None,
             Err(error) => {
                 Box::pin(refuse_head(http, error)).await;
                 return None;
             }
         }
-        let _stream = http.is_http2().then(|| self.activity.open_stream());
+        let _stream = http.is_http2().then(|| self.peer.activity.open_stream());
         end_of_stage().await;
         if http.is_http2() {
-            http.set_write_timeout(Some(self.gateway.snapshot.load().config.limits.write_timeout));
-        } else if self.gateway.phase() > Phase::Serving {
+            http.set_write_timeout(Some(self.frontend.snapshots.load().config.limits.write_timeout));
+        } else if self.frontend.lifecycle.phase() > Phase::Serving {
             http.set_keepalive(None);
         }
-        web::serve(&self.gateway, &self.peer, http).await.ok()
+        self.frontend.serve(&self.peer, http).await.ok()
     }
 }
 
@@ -92,7 +94,7 @@ impl HttpServerApp for Connection {
         loop {
             self.answer(&mut http).await?;
             let (stream, _) = http.finish().await.ok()??.into_parts();
-            self.activity.set(Doing::Idle);
+            self.peer.activity.set(ConnectionState::Idle);
             http = ServerSession::new_http1(stream);
         }
     }

@@ -3,6 +3,7 @@
 mod closing;
 mod connection;
 mod deadlines;
+mod frontend;
 mod tls;
 mod wire;
 
@@ -17,10 +18,10 @@ use std::{
 
 use tokio::{net::TcpListener, sync::mpsc};
 
-pub(crate) use self::tls::Tls;
 pub use self::tls::TlsError;
 use self::{connection::Connection, deadlines::Deadlines};
-use crate::{Gateway, Phase, quota::Share};
+pub(crate) use self::{frontend::Frontend, tls::Tls};
+use crate::{client::Share, snapshot::Phase, web::stages};
 
 pub(crate) const BACKLOG: u32 = 4096;
 
@@ -46,15 +47,15 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub fn start(gateway: &Arc<Gateway>, count: usize) -> io::Result<Self> {
+    pub fn start(frontend: &Arc<Frontend>, count: usize, is_replica: bool) -> io::Result<Self> {
         let mut workers = Self { inboxes: Vec::new(), threads: Vec::new() };
         for index in 0..count {
             let (inbox, accepted) = mpsc::channel(BACKLOG as usize);
-            let runtime = crate::stages::runtime()?;
-            let gateway = gateway.clone();
+            let runtime = stages::runtime()?;
+            let frontend = frontend.clone();
             let thread = thread::Builder::new().name(format!("gateway-{index}")).stack_size(8 << 20);
             workers.threads.push(thread.spawn(move || {
-                runtime.block_on(work(gateway, accepted));
+                runtime.block_on(work(frontend, accepted, is_replica));
                 runtime.shutdown_background();
             })?);
             workers.inboxes.push(inbox);
@@ -63,10 +64,10 @@ impl Workers {
     }
 
     /// Deals connections to the workers in turn until `stop`, and then those that have already arrived.
-    pub async fn accept<T>(&self, gateway: &Gateway, listener: TcpListener, stop: impl Future<Output = T>) -> T {
+    pub async fn accept<T>(&self, frontend: &Frontend, listener: TcpListener, stop: impl Future<Output = T>) -> T {
         let mut inboxes = self.inboxes.iter().cycle();
         let mut deal = async |(socket, peer)| {
-            if let Some((accepted, inbox)) = admit(gateway, socket, peer).zip(inboxes.next()) {
+            if let Some((accepted, inbox)) = take_place(frontend, socket, peer).zip(inboxes.next()) {
                 drop(inbox.send(accepted).await);
             }
         };
@@ -109,21 +110,18 @@ impl Drop for Workers {
     }
 }
 
-fn admit(gateway: &Gateway, socket: std::net::TcpStream, peer: SocketAddr) -> Option<Accepted> {
+/// Counts the connection against `limits.connections`, or turns it away.
+fn take_place(frontend: &Frontend, socket: std::net::TcpStream, peer: SocketAddr) -> Option<Accepted> {
     const FULL: &[u8] =
         b"HTTP/1.1 503 Too Many Connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
     let peer = peer.ip().to_canonical();
-    let snapshot = gateway.snapshot.load();
+    let snapshot = frontend.snapshots.load();
     let config = &snapshot.config;
     let limit = config.limits.connections;
     // Behind a proxy, or on loopback, one address stands for many callers.
     let shared = peer.is_loopback() || config.server.trusted_proxies.iter().any(|net| net.contains(&peer));
-    let Some(share) = gateway.quotas.connections.take_up_to(
-        &network_of(peer),
-        1,
-        limit,
-        if shared { limit } else { limit.div_ceil(2) },
-    ) else {
+    let own_limit = if shared { limit } else { limit.div_ceil(2) };
+    let Some(share) = frontend.quotas.connections.take_up_to(&network_of(peer), 1, limit, own_limit) else {
         let _ = io::Write::write(&mut &socket, FULL);
         return None;
     };
@@ -138,16 +136,16 @@ fn network_of(peer: IpAddr) -> IpAddr {
     }
 }
 
-async fn work(gateway: Arc<Gateway>, mut accepted: mpsc::Receiver<Accepted>) {
-    let mut deadlines = Deadlines::new(gateway.cluster.is_some());
+async fn work(frontend: Arc<Frontend>, mut accepted: mpsc::Receiver<Accepted>, is_replica: bool) {
+    let mut deadlines = Deadlines::new(is_replica);
     let mut ticks = tokio::time::interval(deadlines::TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut phases = gateway.draining.subscribe();
+    let mut phases = frontend.lifecycle.draining.subscribe();
     loop {
         tokio::select! {
             next = accepted.recv() => {
                 let Some(Accepted { socket, peer, share }) = next else { return };
-                let connection = Connection::new(gateway.clone(), peer, share);
+                let connection = Connection::new(frontend.clone(), peer, share);
                 let activity = connection.activity();
                 deadlines.watch(activity, tokio::spawn(connection.serve(socket)).abort_handle());
                 continue;
@@ -155,6 +153,6 @@ async fn work(gateway: Arc<Gateway>, mut accepted: mpsc::Receiver<Accepted>) {
             _ = ticks.tick(), if !deadlines.is_empty() => {}
             _ = phases.changed() => {}
         }
-        deadlines.enforce(&gateway.snapshot.load().config.limits, gateway.phase() == Phase::Draining);
+        deadlines.enforce(&frontend.snapshots.load().config.limits, frontend.lifecycle.phase() == Phase::Draining);
     }
 }

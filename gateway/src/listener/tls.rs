@@ -17,7 +17,7 @@ pub enum TlsError {
 
 pub(crate) struct Tls {
     acceptor: TlsAcceptor,
-    /// Of both files' contents.
+    /// Tells whether either file has changed.
     digest: blake3::Hash,
 }
 
@@ -25,7 +25,8 @@ impl Tls {
     /// `None` if the files still hold what `current` was made from.
     pub fn load(files: &config::ServerTls, current: Option<&Self>) -> Result<Option<Self>, TlsError> {
         let read = |path: &PathBuf| std::fs::read(path).map_err(|cause| TlsError::Read { path: path.clone(), cause });
-        let (cert, key) = (read(&files.cert)?, read(&files.key)?);
+        let cert = read(&files.cert)?;
+        let key = read(&files.key)?;
         let digest = blake3::Hasher::new().update(&cert).update(&key).finalize();
         if current.is_some_and(|current| current.digest == digest) {
             return Ok(None);

@@ -20,10 +20,9 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::deadlines::{Activity, Doing};
-use crate::web::Cork;
+use crate::web::{Activity, ConnectionState};
 
-/// Of a request's line and headers together, as in pingora's HTTP/2. Its HTTP/1 would take 1 MiB.
+/// The most bytes in a request's line and headers together, as in pingora's HTTP/2. Its HTTP/1 would take 1 MiB.
 pub(super) const MAX_HEAD: usize = 64 * 1024;
 pub(super) const HEAD_TOO_LARGE: io::ErrorKind = io::ErrorKind::FileTooLarge;
 const HELD_AT_MOST: usize = 8 * 1024;
@@ -32,10 +31,9 @@ const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Socket for S {}
 
-pub(super) struct Wire<S> {
+pub(super) struct ClientSocket<S> {
     socket: S,
     activity: Arc<Activity>,
-    cork: Cork,
     /// Read to tell HTTP/2 from HTTP/1, and not yet handed on.
     peeked: Vec<u8>,
     held: Vec<u8>,
@@ -46,12 +44,11 @@ pub(super) struct Wire<S> {
     lingering: bool,
 }
 
-impl<S: Socket> Wire<S> {
-    pub fn new(socket: S, activity: Arc<Activity>, cork: Cork) -> Self {
+impl<S: Socket> ClientSocket<S> {
+    pub fn new(socket: S, activity: Arc<Activity>) -> Self {
         Self {
             socket,
             activity,
-            cork,
             peeked: Vec::new(),
             held: Vec::new(),
             is_leaving: false,
@@ -78,16 +75,16 @@ impl<S: Socket> Wire<S> {
     }
 
     fn note_progress<T>(&self, poll: Poll<T>) -> Poll<T> {
-        match (self.activity.get() == Doing::WaitingToWrite, poll.is_pending()) {
-            (false, true) => self.activity.set(Doing::WaitingToWrite),
-            (true, false) => self.activity.set(Doing::Serving),
+        match (self.activity.get() == ConnectionState::WaitingToWrite, poll.is_pending()) {
+            (false, true) => self.activity.set(ConnectionState::WaitingToWrite),
+            (true, false) => self.activity.set(ConnectionState::Serving),
             _ => {}
         }
         poll
     }
 }
 
-impl<S: Socket> AsyncRead for Wire<S> {
+impl<S: Socket> AsyncRead for ClientSocket<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if !self.peeked.is_empty() {
             let fits = self.peeked.len().min(buf.remaining());
@@ -95,13 +92,14 @@ impl<S: Socket> AsyncRead for Wire<S> {
             buf.put_slice(&std::mem::replace(&mut self.peeked, rest));
             return Poll::Ready(Ok(()));
         }
-        let (doing, before) = (self.activity.get(), buf.filled().len());
-        if doing == Doing::ReadingHead && self.head_read >= MAX_HEAD {
+        let doing = self.activity.get();
+        let before = buf.filled().len();
+        if doing == ConnectionState::ReadingHead && self.head_read >= MAX_HEAD {
             return Poll::Ready(Err(HEAD_TOO_LARGE.into()));
         }
         ready!(Pin::new(&mut self.socket).poll_read(cx, buf))?;
-        if doing == Doing::Idle {
-            self.activity.set(Doing::ReadingHead);
+        if doing == ConnectionState::Idle {
+            self.activity.set(ConnectionState::ReadingHead);
             self.head_read = 0;
         }
         self.head_read = self.head_read.saturating_add(buf.filled().len() - before);
@@ -109,7 +107,7 @@ impl<S: Socket> AsyncRead for Wire<S> {
     }
 }
 
-impl<S: Socket> AsyncWrite for Wire<S> {
+impl<S: Socket> AsyncWrite for ClientSocket<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         while self.held.len() + bytes.len() > HELD_AT_MOST {
             let sent = ready!(self.poll_send(cx, bytes))?;
@@ -122,7 +120,7 @@ impl<S: Socket> AsyncWrite for Wire<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.cork.is_in() {
+        if self.activity.is_corked() {
             return Poll::Ready(Ok(()));
         }
         // The end of a stage: the replies of a batch leave one after the other.
@@ -146,7 +144,7 @@ impl<S: Socket> AsyncWrite for Wire<S> {
             let shut = Pin::new(&mut self.socket).poll_shutdown(cx);
             ready!(self.note_progress(shut))?;
             self.lingering = true;
-            self.activity.set(Doing::ReadingHead);
+            self.activity.set(ConnectionState::ReadingHead);
         }
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
         loop {
@@ -160,7 +158,7 @@ impl<S: Socket> AsyncWrite for Wire<S> {
 }
 
 #[async_trait]
-impl<S: Socket> Peek for Wire<S> {
+impl<S: Socket> Peek for ClientSocket<S> {
     /// pingora asks for as many bytes as HTTP/2's preface has, which a short HTTP/1 request never sends.
     async fn try_peek(&mut self, buf: &mut [u8]) -> io::Result<bool> {
         self.peeked.reserve(2048);
@@ -181,41 +179,41 @@ impl<S: Socket> Peek for Wire<S> {
 }
 
 #[async_trait]
-impl<S: Socket> Shutdown for Wire<S> {
+impl<S: Socket> Shutdown for ClientSocket<S> {
     async fn shutdown(&mut self) {
         let _ = AsyncWriteExt::shutdown(self).await;
     }
 }
 
-impl<S> UniqueID for Wire<S> {
+impl<S> UniqueID for ClientSocket<S> {
     fn id(&self) -> UniqueIDType {
         0
     }
 }
 
-impl<S> Ssl for Wire<S> {}
+impl<S> Ssl for ClientSocket<S> {}
 
-impl<S> GetTimingDigest for Wire<S> {
+impl<S> GetTimingDigest for ClientSocket<S> {
     fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
         Vec::new()
     }
 }
 
-impl<S> GetProxyDigest for Wire<S> {
+impl<S> GetProxyDigest for ClientSocket<S> {
     fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
         None
     }
 }
 
-impl<S> GetSocketDigest for Wire<S> {
+impl<S> GetSocketDigest for ClientSocket<S> {
     fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
         None
     }
 }
 
 /// Shows no bytes: pingora logs its streams, and a head holds a key.
-impl<S> fmt::Debug for Wire<S> {
+impl<S> fmt::Debug for ClientSocket<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Wire")
+        f.write_str("ClientSocket")
     }
 }

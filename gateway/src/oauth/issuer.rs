@@ -14,7 +14,7 @@ use tokio::{runtime::Handle, sync::Mutex, time::Instant};
 use upstream::oauth::Web;
 
 use super::jwt::{self, Endpoints, Flaw, Key};
-use crate::{Gateway, refusal::Refusal};
+use crate::answer::Refusal;
 
 /// Anyone can send a token that names an unknown key, so those cause at most one fetch in this time.
 const REFETCH_GAP: Duration = Duration::from_secs(5);
@@ -75,16 +75,18 @@ impl Issuer {
         verified.endpoints.include(endpoint).then(|| policy.refresh(&verified.caller, now).cloned())
     }
 
+    /// Fetching keys takes time, so `policy` is asked for only once the token is known to be good.
     pub async fn verify(
         &self,
-        gateway: &Gateway,
         token: &[u8],
         endpoint: Option<&str>,
+        policy: impl FnOnce() -> Arc<Policy>,
     ) -> Result<Arc<Caller>, Refusal> {
         let check = |set: &Option<Arc<KeySet>>| {
             jwt::verify(token, set.as_ref().map_or(&[], |set| &set.keys), &self.trust, endpoint, Timestamp::now())
         };
-        let (asked, mut set) = (Instant::now(), self.keys.load_full());
+        let asked = Instant::now();
+        let mut set = self.keys.load_full();
         let mut outcome = check(&set);
         if let Err(Flaw::UnknownKey) = outcome {
             let failure = self.refetch(asked).await;
@@ -94,9 +96,8 @@ impl Issuer {
             }
             outcome = check(&set);
         }
-        let refuse = |denial| Refusal::denied(denial, "");
-        let (claims, endpoints) = outcome.map_err(|flaw| refuse(flaw.into()))?;
-        let caller = gateway.snapshot.load().policy.bearer(claims, Timestamp::now()).map_err(refuse)?;
+        let (claims, endpoints) = outcome.map_err(|flaw| Refusal::unauthenticated(flaw.into()))?;
+        let caller = policy().bearer(claims, Timestamp::now()).map_err(Refusal::unauthenticated)?;
         set.inspect(|set| set.remember(token, Verified { caller: caller.clone(), endpoints }));
         Ok(caller)
     }

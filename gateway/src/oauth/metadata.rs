@@ -7,8 +7,8 @@ use serde_json::json;
 use upstream::oauth::RESOURCE_METADATA;
 
 use crate::{
-    refusal::{Reason, Refusal},
-    web::{Answer, Arrival},
+    answer::{Answer, Reason, Refusal},
+    web::Arrival,
 };
 
 /// An MCP endpoint's URL as clients know it.
@@ -43,8 +43,8 @@ fn scopes(oauth: &OAuth) -> Vec<&str> {
 
 /// `None` for any other request. Every upstream's name has an answer, so that a stranger cannot learn which exist.
 pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> {
-    let (oauth, path) =
-        (config.oauth.as_ref()?, head.uri.path().strip_prefix(RESOURCE_METADATA)?.trim_end_matches('/'));
+    let oauth = config.oauth.as_ref()?;
+    let path = head.uri.path().strip_prefix(RESOURCE_METADATA)?.trim_end_matches('/');
     let endpoint = ["/mcp", public_path(config)].into_iter().find_map(|base| match path.strip_prefix(base) {
         None | Some("") if path.is_empty() || path == base => Some(None),
         rest => rest?.strip_prefix('/').map(Some),
@@ -67,7 +67,7 @@ pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> 
 }
 
 /// Adds to a refusal of the caller's credential where to get a better one.
-pub(super) fn challenge(refusal: Refusal, config: &Config, arrival: &Arrival<'_>, head: &RequestHeader) -> Refusal {
+pub(crate) fn challenge(refusal: Refusal, config: &Config, arrival: &Arrival<'_>, head: &RequestHeader) -> Refusal {
     let (Some(oauth), Reason::Denied(_)) = (&config.oauth, refusal.reason) else { return refusal };
     let Some(Resource { origin, path }) = Resource::new(config, head, arrival.endpoint.as_deref()) else {
         return refusal;

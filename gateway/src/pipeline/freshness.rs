@@ -1,50 +1,62 @@
-//! The short waits that keep a request from being served by a catalog that is about to change.
+//! The short waits that keep a request from being served by lists that are missing, or about to change.
 
-use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::join_all;
-use mcp::{ListKind, Message, Node};
-use policy::Caller;
+use mcp::{Message, Method, Node};
+use tokio::time::timeout_at;
 
-use super::route::upstream_of;
 use crate::{
-    Gateway,
-    snapshot::{Snapshot, Source},
+    admission::upstream_of,
+    client::Client,
+    snapshot::{Snapshot, Snapshots},
 };
 
-/// Waits, briefly, for the first lists of the new upstreams that `message` depends on.
-pub(super) async fn settled(
-    gateway: &Gateway,
-    caller: &Caller,
-    endpoint: Option<&str>,
-    message: &Message,
-) -> Arc<Snapshot> {
-    let subject = message.subject().and_then(Node::as_str);
-    let called = subject.as_deref().map(|subject| upstream_of(subject, endpoint));
-    let deadline = |source: &Arc<Source>| {
-        let awaited = source.awaited.filter(|_| caller.reaches(source.name()))?;
-        match called.flatten() {
-            Some(name) => (name == &**source.name()).then_some(awaited.by_calls),
-            None => endpoint.is_none_or(|name| name == &**source.name()).then_some(awaited.by_lists),
-        }
-    };
-    let mut changes = gateway.changes.subscribe();
-    loop {
-        let snapshot = gateway.snapshot.load_full();
-        let Some(until) = snapshot.sources.values().filter_map(deadline).max() else { return snapshot };
-        if until <= std::time::Instant::now() || tokio::time::timeout_at(until.into(), changes.changed()).await.is_err()
-        {
-            return snapshot;
-        }
-    }
+/// False for nearly every request, which then skips [`wait`].
+pub(super) fn may_wait(snapshot: &Snapshot, message: &Message) -> bool {
+    let has_announced = || snapshot.sources.values().any(|source| source.lister.schedule.has_announced_changes());
+    snapshot.is_settling
+        || snapshot.has_personal
+        || (message.method().and_then(Method::list).is_some() && has_announced())
 }
 
-/// Waits, briefly, for the changes to a list that the caller's upstreams have just announced.
-pub(super) async fn caught_up(gateway: &Gateway, caller: &Caller, endpoint: Option<&str>, kind: ListKind) {
-    let is_awaited = |source: &&Arc<Source>| {
-        let name = &**source.name();
-        source.upstream.has_announced_changes() && endpoint.is_none_or(|only| only == name) && caller.reaches(name)
+pub(super) async fn wait(snapshots: &Snapshots, client: Client<'_>, message: &Message) {
+    let subject = message.subject().or_else(|| message.param("ref")?.get("name")).and_then(Node::as_str);
+    let called = subject.as_deref().and_then(|subject| upstream_of(subject, client.endpoint));
+    let list = message.method().and_then(Method::list);
+    let mut snapshot = snapshots.load_full();
+    if let Some(kind) = list {
+        let sources = snapshot.sources_of(&client).filter(|source| source.lister.schedule.has_announced_changes());
+        join_all(sources.map(|it| it.lister.schedule.caught_up(&client.caller.id, kind)).collect::<Vec<_>>()).await;
+    }
+    if snapshot.is_settling {
+        first_lists(snapshots, client, called).await;
+        snapshot = snapshots.load_full();
+    }
+    // Where the caller has a credential of its own, it has lists of its own, which routing needs.
+    let wants_lists = match message.method() {
+        Some(Method::Initialize | Method::Discover) => client.endpoint.is_some(),
+        Some(Method::CallTool) => called.is_none(),
+        _ => list.is_some(),
     };
-    let sources: Vec<_> = gateway.snapshot.load().sources.values().filter(is_awaited).cloned().collect();
-    join_all(sources.iter().map(|source| source.upstream.caught_up(&caller.id, kind))).await;
+    let personal =
+        snapshot.sources.values().filter(|it| it.config.is_personal() && it.serves(client.caller, client.endpoint));
+    let prepared = personal.map(|it| it.lister.prepare_for(client, wants_lists, called == Some(it.name())));
+    join_all(prepared.collect::<Vec<_>>()).await;
+}
+
+/// Waits for the first lists of the new upstreams that a request depends on. `called` is the one that it names.
+async fn first_lists(snapshots: &Snapshots, client: Client<'_>, called: Option<&str>) {
+    let deadline = || {
+        let snapshot = snapshots.load();
+        let awaited = snapshot.sources_of(&client).filter_map(|source| match called {
+            Some(name) => Some(source.awaited.filter(|_| name == &**source.name())?.by_calls),
+            None => Some(source.awaited?.by_lists),
+        });
+        awaited.max().filter(|until| Instant::now() < *until)
+    };
+    let mut changes = snapshots.watch(client.caller);
+    while let Some(until) = deadline() {
+        let _ = timeout_at(until.into(), changes.changed()).await;
+    }
 }

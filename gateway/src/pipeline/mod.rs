@@ -1,157 +1,268 @@
 //! The one path that every request takes, whatever its transport, revision and method:
 //!
-//! authenticate → parse → route → decide → validate → record → (fault) → exchange → relay → complete the record
+//! authenticate → parse → admit → (fault) → exchange → exit → close the row
 
 mod batch;
-mod conclude;
 mod forward;
 mod freshness;
-mod input;
 mod listen;
 mod local;
-mod parked;
-mod progress;
 mod relay;
-mod route;
-mod session_verb;
+mod results;
+mod session;
 mod subscribe;
 mod task_list;
-mod trail;
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use jiff::Timestamp;
-use mcp::{Kind, Message, Method, Node, Revision, headers};
-use policy::{Caller, Denial};
+use mcp::{Kind, Message, Method, Revision, headers};
+use policy::Caller;
 
-use self::trail::{Ending, Trail};
-pub(crate) use self::{parked::ParkedCalls, session_verb::session_verb};
+pub(crate) use self::{forward::Forwarder, relay::Stores, session::LegacySessions, subscribe::Subscriber};
 use crate::{
-    Gateway,
-    client::{Client, Era},
-    cluster::SessionEvent,
-    refusal::{Reason, Refusal, in_quotes},
-    session::Session,
-    snapshot::Snapshot,
-    web::{self, Answer, Arrival, Gone, HttpReply, Reply},
+    admission::{Request, authenticate},
+    answer::{Answer, Reason, Refusal},
+    client::{Client, Era, Quotas, Session, Sessions},
+    record::{Closed, Draft, Recorder},
+    snapshot::{Snapshot, Snapshots},
+    streams::Stream,
+    web::{self, Arrival, Gone, HttpReply, Reply},
 };
+
+pub(crate) struct Pipeline {
+    pub snapshots: Arc<Snapshots>,
+    pub quotas: Arc<Quotas>,
+    pub recorder: Recorder,
+    pub legacy: LegacySessions,
+    pub forwarder: Forwarder,
+    pub subscriber: Subscriber,
+}
 
 /// What the messages in one HTTP request share.
 struct Envelope<'a> {
-    gateway: &'a Arc<Gateway>,
     arrival: &'a Arrival<'a>,
     caller: Result<Arc<Caller>, Refusal>,
 }
 
-/// One message from a known caller, in a known revision.
-struct Request<'a> {
-    gateway: &'a Arc<Gateway>,
-    snapshot: &'a Snapshot,
-    client: Client<'a>,
-    session: Option<&'a Session>,
-    message: &'a Message,
+/// The caller as one snapshot knows it, and the session that it names.
+struct Identity<'a> {
+    caller: &'a Arc<Caller>,
+    session: Option<Result<Session, Refusal>>,
 }
 
-pub(crate) async fn post(gateway: &Arc<Gateway>, arrival: &Arrival<'_>, reply: HttpReply<'_>) -> Result<(), Gone> {
-    let envelope = Envelope::authenticate(gateway, arrival, &reply).await;
-    let limits = gateway.snapshot.load().config.limits;
-    let payer = envelope.caller.as_ref().ok().map(|caller| (&gateway.quotas.buffered, &caller.id));
-    let (message, size, _memory) = match web::read_body(reply.http, &limits, payer).await {
-        Ok((body, _memory)) if envelope.caller.is_ok() && Message::is_batch(&body) => {
-            return Box::pin(batch::serve(&envelope, &body, reply)).await;
-        }
-        Ok((body, memory)) => {
-            let size = body.len();
-            (Message::from_bytes(body).map_err(Refusal::from), size, memory)
-        }
-        Err(refusal) => (Err(refusal), 0, Vec::new()),
-    };
-    envelope.serve(&message, size, &mut Reply::Whole(reply)).await
+/// How a request ends, once its row is complete.
+enum Ending {
+    Answer(Closed),
+    Stream(Box<Stream>),
 }
 
-impl<'a> Envelope<'a> {
-    async fn authenticate(gateway: &'a Arc<Gateway>, arrival: &'a Arrival<'a>, reply: &HttpReply<'_>) -> Self {
-        let caller = match &arrival.foreign {
-            Some(header) => Err(foreign(header)),
-            None => crate::oauth::authenticate(gateway, arrival, reply.http.req_header()).await,
+impl Ending {
+    /// A stream does not run for a request that was refused after all, as when its row could not be written.
+    fn new(closed: Closed, stream: Option<Box<Stream>>) -> Self {
+        stream.filter(|_| !closed.is_refusal()).map_or(Self::Answer(closed), Self::Stream)
+    }
+}
+
+impl Pipeline {
+    pub async fn post(&self, arrival: &Arrival<'_>, reply: HttpReply<'_>) -> Result<(), Gone> {
+        let envelope =
+            Envelope { arrival, caller: authenticate(&self.snapshots, arrival, reply.http.req_header()).await };
+        let limits = self.snapshots.load().config.limits;
+        let payer = envelope.caller.as_ref().ok().map(|caller| (&self.quotas.buffered, &caller.id));
+        let (message, size, _memory) = match web::read_body(reply.http, &limits, payer).await {
+            Ok((body, _memory)) if envelope.caller.is_ok() && Message::is_batch(&body) => {
+                return Box::pin(self.post_batch(&envelope, &body, reply)).await;
+            }
+            Ok((body, memory)) => {
+                let size = body.len();
+                (Message::from_bytes(body).map_err(Refusal::from), size, memory)
+            }
+            Err(refusal) => (Err(refusal), 0, Vec::new()),
         };
-        Self { gateway, arrival, caller }
+        self.serve(&envelope, &message, size, &mut Reply::Whole(reply)).await
     }
 
-    /// The caller as `snapshot` knows it (reading a body takes time), and the session that it names.
-    fn identify<'s>(&'s self, snapshot: &'s Snapshot, headers: &http::HeaderMap) -> Result<Identity<'s>, Refusal> {
-        let caller = self.caller.as_ref().map_err(Refusal::clone)?;
-        let caller = snapshot.policy.refresh(caller, Timestamp::now()).map_err(unauthenticated)?;
-        let token = headers.get(headers::SESSION_ID);
-        Ok(Identity { caller, session: token.map(|token| Session::open(self.gateway, &caller.id, token.as_bytes())) })
-    }
-
-    async fn serve(&self, message: &Result<Message, Refusal>, size: usize, reply: &mut Reply<'_>) -> Result<(), Gone> {
-        if let (Ok(caller), Some(kind)) = (&self.caller, message.as_ref().ok().and_then(|it| it.method()?.list())) {
-            Box::pin(freshness::caught_up(self.gateway, caller, self.arrival.endpoint.as_deref(), kind)).await;
-        }
-        let mut snapshot = self.gateway.snapshot.load_full();
-        if let (true, Ok(caller), Ok(message)) = (snapshot.is_settling, &self.caller, message) {
-            snapshot =
-                Box::pin(freshness::settled(self.gateway, caller, self.arrival.endpoint.as_deref(), message)).await;
-        }
-        if snapshot.has_personal {
-            Box::pin(self.meet_personal(&snapshot, message, reply)).await;
-            snapshot = self.gateway.snapshot.load_full();
-        }
-        let identity = self.identify(&snapshot, reply.headers());
-        let mut trail = Trail::new(self.gateway, &snapshot, self.arrival, message.as_ref().ok(), size);
-        let ending = match self.admit(&snapshot, &identity, message, &mut trail, reply) {
-            Ok(request) if request.message.kind() == Kind::Request => request.answer(&mut trail, reply).await,
-            Ok(request) => return Box::pin(request.take_in(reply)).await,
+    /// GET opens a legacy session's stream, and DELETE ends the session.
+    pub async fn session_verb(
+        &self,
+        arrival: &Arrival<'_>,
+        verb: http::Method,
+        reply: HttpReply<'_>,
+    ) -> Result<(), Gone> {
+        let envelope =
+            Envelope { arrival, caller: authenticate(&self.snapshots, arrival, reply.http.req_header()).await };
+        let mut reply = Reply::Whole(reply);
+        let snapshot = self.snapshots.load_full();
+        let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
+        let session = match &identity {
+            Ok(Identity { session: None, .. }) => return reply.finish(Answer::not_allowed()).await,
+            Ok(Identity { session: Some(session), caller }) => session.as_ref().map(|session| (*caller, session)),
             Err(refusal) => Err(refusal),
         };
-        let Ending { answer, stream, memory: _held, .. } = trail.close(ending).await;
-        let Some(stream) = stream else { return reply.finish(answer).await };
-        drop(identity);
+        let client = session.map_err(Refusal::clone).and_then(|(caller, session)| {
+            let Era { revision, info } = Era::without_meta(reply.headers(), Some(session))?;
+            Ok((Client { caller, endpoint: arrival.endpoint.as_deref(), revision, info }, Some(session)))
+        });
+        let row = Draft { verb: verb.as_str(), ..self.draft(&snapshot, arrival, &identity, &client) };
+        let opened = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
+            let caller = &client.caller.id;
+            let session = session.map_or(0, |session| session.id);
+            if verb == http::Method::DELETE {
+                return Ok((self.legacy.end(caller, session), None));
+            }
+            check_endpoint(&snapshot, client)?;
+            reply.can_stream().then_some(()).ok_or_else(Refusal::needs_stream)?;
+            let stream =
+                self.subscriber.streams.legacy(&snapshot, client, self.legacy.sessions.state(caller, session)?)?;
+            Ok((Answer::empty(200).into(), Some(stream)))
+        });
+        let ending = match opened {
+            Ok((response, stream)) => Ending::new(row.close_local(Ok(response)).await, stream),
+            Err(refusal) => Ending::Answer(row.close_local(Err(refusal)).await),
+        };
         drop(snapshot);
-        Box::pin(stream.run(reply)).await
+        finish(ending, &mut reply).await
     }
 
-    /// Where the caller has a credential of its own, it has lists of its own, which routing needs.
-    async fn meet_personal(&self, snapshot: &Snapshot, message: &Result<Message, Refusal>, reply: &Reply<'_>) {
-        let identity = self.identify(snapshot, reply.headers());
-        let (Ok(Identity { caller, session }), Ok(message)) = (&identity, message) else { return };
-        let Ok(client) = self.client(caller, session, message, reply).map(|(client, _)| client) else { return };
-        let subject = message.subject().or_else(|| message.param("ref")?.get("name")).and_then(Node::as_str);
-        let called = subject.as_deref().and_then(|subject| route::upstream_of(subject, client.endpoint));
-        crate::catalog::personal::prepare(self.gateway, client, message, called).await;
+    async fn post_batch(&self, envelope: &Envelope<'_>, body: &[u8], reply: HttpReply<'_>) -> Result<(), Gone> {
+        let snapshot = self.snapshots.load_full();
+        let session = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
+        let elements = batch::split(body, session.and_then(|it| it.session.transpose()), reply.headers());
+        match elements {
+            Ok(elements) => {
+                let max_reply = snapshot.config.limits.max_reply;
+                let headers = reply.headers().clone();
+                let can_stream = envelope.arrival.accepts.events;
+                let (parts, produced) = tokio::sync::mpsc::channel(1);
+                let served = elements.iter().map(|(message, size)| {
+                    let mut reply = Reply::InBatch { headers: &headers, can_stream, parts: parts.clone() };
+                    async move { self.serve(envelope, message, *size, &mut reply).await }
+                });
+                let served = futures_util::future::join_all(served.collect::<Vec<_>>());
+                drop((parts, snapshot));
+                tokio::join!(served, batch::gather(produced, reply, can_stream, max_reply)).1
+            }
+            Err(refusal) => self.serve(envelope, &Err(refusal), body.len(), &mut Reply::Whole(reply)).await,
+        }
     }
 
-    fn client<'r>(
-        &'r self,
-        caller: &'r Arc<Caller>,
-        session: &'r Option<Result<Session, Refusal>>,
-        message: &'r Message,
-        reply: &Reply<'_>,
-    ) -> Result<(Client<'r>, Option<&'r Session>), Refusal> {
-        // A modern request has no session, and `initialize` starts a new one.
-        let stands_alone =
-            message.meta(mcp::meta::PROTOCOL_VERSION).is_some() || message.method() == Some(Method::Initialize);
-        let session =
-            session.as_ref().filter(|_| !stands_alone).map(Result::as_ref).transpose().map_err(Refusal::clone)?;
-        let Era { revision, info } = Era::read(message, reply.headers(), session)?;
-        let client = Client { caller, endpoint: self.arrival.endpoint.as_deref(), revision, info };
-        Ok((client, session))
+    /// Answers one message.
+    async fn serve(
+        &self,
+        envelope: &Envelope<'_>,
+        message: &Result<Message, Refusal>,
+        size: usize,
+        reply: &mut Reply<'_>,
+    ) -> Result<(), Gone> {
+        let mut snapshot = self.snapshots.load_full();
+        if let Ok(message) = message
+            && freshness::may_wait(&snapshot, message)
+        {
+            let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
+            if let Ok((client, _)) = envelope.read_client(&identity, Ok(message), reply.headers()) {
+                Box::pin(freshness::wait(&self.snapshots, client, message)).await;
+            }
+            snapshot = self.snapshots.load_full();
+        }
+        let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
+        let client = envelope.read_client(&identity, message.as_ref(), reply.headers());
+        let row = Draft {
+            message: message.as_ref().ok(),
+            size,
+            ..self.draft(&snapshot, envelope.arrival, &identity, &client)
+        };
+        let request = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
+            check_endpoint(&snapshot, client)?;
+            let message = message.as_ref().map_err(Refusal::clone)?;
+            Ok(Request { snapshot: &snapshot, client, session: *session, message, row: &row })
+        });
+        let ending = match request {
+            Ok(request) if request.message.kind() == Kind::Request => self.answer(&request, reply).await,
+            Ok(request) => return Box::pin(async { reply.finish(self.legacy.take_in(&request).await).await }).await,
+            Err(refusal) => Err(refusal),
+        };
+        let ending = match ending {
+            Ok(ending) => ending,
+            Err(refusal) => Ending::Answer(row.close_local(Err(refusal)).await),
+        };
+        // A stream may last for days, and must not keep this configuration in memory.
+        drop(snapshot);
+        finish(ending, reply).await
+    }
+
+    /// A refusal that comes back from here has yet to be recorded.
+    async fn answer(&self, request: &Request<'_>, reply: &mut Reply<'_>) -> Result<Ending, Refusal> {
+        use Method::*;
+        let response = match request.message.method().filter(|method| exists_in(*method, request.client.revision)) {
+            Some(CallTool) if local::calls_list_toolsets(request) => {
+                return Ok(Ending::Answer(Box::pin(local::list_toolsets(request, &self.forwarder.chaos.faults)).await));
+            }
+            Some(
+                method @ (CallTool | GetPrompt | ReadResource | Complete | GetTask | UpdateTask | CancelTask
+                | TaskResult),
+            ) => return self.forwarder.forward(request, method, reply).await.map(Ending::Answer),
+            Some(ListTasks) => {
+                let Forwarder { admission, stores, .. } = &self.forwarder;
+                return Ok(Ending::Answer(Box::pin(task_list::list_tasks(admission, &stores.tasks, request)).await));
+            }
+            Some(Listen) => {
+                let Subscriber { admission, streams, .. } = &self.subscriber;
+                let (closed, stream) =
+                    Box::pin(listen::listen(admission, streams, request, reply.can_stream())).await?;
+                return Ok(Ending::new(closed, Some(stream)));
+            }
+            Some(Subscribe) => return Box::pin(self.subscriber.subscribe(request)).await.map(Ending::Answer),
+            Some(Unsubscribe) => return Box::pin(self.subscriber.unsubscribe(request)).await.map(Ending::Answer),
+            Some(Initialize) => return Box::pin(self.legacy.initialize(request)).await.map(Ending::Answer),
+            Some(SetLogLevel) => self.legacy.set_log_level(request)?,
+            Some(Discover) => local::discover(request),
+            Some(Ping) => results::result(request, "{}"),
+            method => {
+                local::list(request, method.and_then(Method::list).ok_or_else(|| local::unknown_method(request))?)?
+            }
+        };
+        Ok(Ending::Answer(request.row.close_local(Ok(response)).await))
+    }
+
+    fn draft<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        arrival: &'a Arrival<'a>,
+        identity: &'a Result<Identity<'a>, Refusal>,
+        client: &'a Result<(Client<'a>, Option<&'a Session>), Refusal>,
+    ) -> Draft<'a> {
+        let caller = identity.as_ref().ok().map(|identity| &**identity.caller);
+        let session = client.as_ref().ok().and_then(|(_, session)| Some(session.as_ref()?.id));
+        let client = client.as_ref().ok().map(|(client, _)| client);
+        Draft { recorder: &self.recorder, snapshot, arrival, message: None, verb: "", size: 0, caller, client, session }
+    }
+}
+
+impl Envelope<'_> {
+    /// Reading a body takes time, so the caller is looked up again in `snapshot`.
+    fn identify<'s>(
+        &'s self,
+        snapshot: &'s Snapshot,
+        sessions: &Sessions,
+        headers: &HeaderMap,
+    ) -> Result<Identity<'s>, Refusal> {
+        let caller = self.caller.as_ref().map_err(Refusal::clone)?;
+        let caller = snapshot.policy.refresh(caller, Timestamp::now()).map_err(Refusal::unauthenticated)?;
+        let token = headers.get(headers::SESSION_ID);
+        Ok(Identity { caller, session: token.map(|token| sessions.open(&caller.id, token.as_bytes())) })
     }
 
     /// The checks that do not depend on the method.
-    fn admit<'r>(
+    fn read_client<'r>(
         &'r self,
-        snapshot: &'r Snapshot,
         identity: &'r Result<Identity<'r>, Refusal>,
-        message: &'r Result<Message, Refusal>,
-        trail: &mut Trail<'r>,
-        reply: &Reply<'_>,
-    ) -> Result<Request<'r>, Refusal> {
+        message: Result<&'r Message, &Refusal>,
+        headers: &HeaderMap,
+    ) -> Result<(Client<'r>, Option<&'r Session>), Refusal> {
         let Identity { caller, session } = identity.as_ref().map_err(Refusal::clone)?;
-        trail.caller = Some(caller);
-        let message = message.as_ref().map_err(Refusal::clone)?;
+        let message = message.map_err(Refusal::clone)?;
         message.check_unambiguous()?;
         if !self.arrival.accepts.json && !self.arrival.accepts.events {
             return Err(Refusal::new(
@@ -159,75 +270,23 @@ impl<'a> Envelope<'a> {
                 "Accept must allow application/json or text/event-stream.",
             ));
         }
-        let (client, session) = self.client(caller, session, message, reply)?;
-        trail.describe(&client, session.map(|session| session.id));
-        check_endpoint(snapshot, &client)?;
-        Ok(Request { gateway: self.gateway, snapshot, client, session, message })
+        // A modern request has no session, and `initialize` starts a new one.
+        let stands_alone =
+            message.meta(mcp::meta::PROTOCOL_VERSION).is_some() || message.method() == Some(Method::Initialize);
+        let session =
+            session.as_ref().filter(|_| !stands_alone).map(Result::as_ref).transpose().map_err(Refusal::clone)?;
+        let Era { revision, info } = Era::read(message, headers, session)?;
+        Ok((Client { caller, endpoint: self.arrival.endpoint.as_deref(), revision, info }, session))
     }
 }
 
-struct Identity<'a> {
-    caller: &'a Arc<Caller>,
-    session: Option<Result<Session, Refusal>>,
-}
-
-impl<'a> Request<'a> {
-    async fn answer(&self, trail: &mut Trail<'a>, reply: &mut Reply<'_>) -> Result<Ending, Refusal> {
-        use Method::*;
-        let modern = self.client.is_modern();
-        match self.message.method().filter(|method| exists_in(*method, self.client.revision)) {
-            Some(Initialize) => self.initialize(trail),
-            Some(Discover) => Ok(self.discover()),
-            Some(Ping) => Ok(self.result("{}")),
-            Some(SetLogLevel) => self.set_log_level(),
-            Some(method @ (ListTools | ListPrompts | ListResources | ListTemplates)) => self.list(method),
-            Some(CallTool) if self.calls_list_toolsets() => Ok(self.list_toolsets(trail)),
-            Some(
-                method @ (CallTool | GetPrompt | ReadResource | Complete | GetTask | UpdateTask | CancelTask
-                | TaskResult),
-            ) => self.forward(method, trail, reply).await,
-            Some(ListTasks) => Box::pin(self.list_tasks(trail)).await,
-            Some(Listen) => Box::pin(self.listen(trail, reply.can_stream())).await,
-            Some(Subscribe) => Box::pin(self.subscribe(trail)).await,
-            Some(Unsubscribe) => self.unsubscribe(trail),
-            _ => Err(self.unknown_method(modern)),
+async fn finish(ending: Ending, reply: &mut Reply<'_>) -> Result<(), Gone> {
+    match ending {
+        Ending::Answer(closed) => {
+            let (answer, _memory) = closed.into_answer();
+            reply.finish(answer).await
         }
-    }
-
-    /// A notification, or a legacy client's answer to a question. Neither is a request, so neither has a row.
-    async fn take_in(&self, reply: &mut Reply<'_>) -> Result<(), Gone> {
-        let Self { gateway, client, message, .. } = self;
-        match (message.method(), self.session, message.param("requestId")) {
-            _ if message.is_response() => match crate::questions::check_asked_here(gateway, message) {
-                Ok(()) => gateway.waiting.deliver(&client.caller.id, message),
-                Err(refusal) => return reply.finish(refusal.answer(None, None)).await,
-            },
-            (Some(Method::Cancelled), Some(session), Some(id)) => {
-                let id = mcp::rpc::canonical_id(id);
-                if !gateway.sessions.cancel(session.id, id.as_ref().into()) {
-                    gateway.tell_replicas(&client.caller.id, session.id, SessionEvent::Cancel(id.into()));
-                }
-            }
-            (Some(Method::Progress), ..) => gateway.waiting.report(&client.caller.id, message),
-            (Some(Method::RootsChanged), ..) => {
-                let notices = self.snapshot.sources_of(client).map(async |source| {
-                    source.upstream.notify(client.peer(&client.capabilities_for(source)), message).await;
-                });
-                let notices = futures_util::future::join_all(notices.collect::<Vec<_>>());
-                let _ = tokio::time::timeout(std::time::Duration::from_secs(1), notices).await;
-            }
-            _ => {}
-        }
-        reply.finish(Answer::empty(202)).await
-    }
-
-    fn id(&self) -> &'a str {
-        self.message.id().map_or("null", Node::raw)
-    }
-
-    fn unknown_method(&self, modern: bool) -> Refusal {
-        let method = in_quotes(&self.message.method_name());
-        Refusal::new(Reason::UnknownMethod { modern }, format!("There is no method {method} here."))
+        Ending::Stream(stream) => Box::pin(stream.run(reply)).await,
     }
 }
 
@@ -243,21 +302,9 @@ fn exists_in(method: Method, revision: Revision) -> bool {
 /// An upstream that does not exist looks like one that is not granted.
 fn check_endpoint(snapshot: &Snapshot, client: &Client<'_>) -> Result<(), Refusal> {
     match client.endpoint {
-        Some(name) if !(snapshot.sources.contains_key(name) && client.caller.reaches(name)) => Err(not_granted(name)),
+        Some(name) if !(snapshot.sources.contains_key(name) && client.caller.reaches(name)) => {
+            Err(Refusal::not_granted(name))
+        }
         _ => Ok(()),
     }
-}
-
-fn not_granted(subject: &str) -> Refusal {
-    Refusal::denied(policy::Reason::NotGranted.into(), subject)
-}
-
-fn unauthenticated(denial: Denial) -> Refusal {
-    Refusal::denied(denial, "")
-}
-
-fn foreign(header: &http::HeaderName) -> Refusal {
-    let (name, setting) = if header == http::header::HOST { ("Host", "hosts") } else { ("Origin", "origins") };
-    let message = format!("This {name} is not allowed. The gateway's operator can add it to server.allowed_{setting}.");
-    Refusal::new(Reason::ForeignOrigin, message)
 }

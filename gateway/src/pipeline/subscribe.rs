@@ -2,81 +2,98 @@
 
 use std::sync::Arc;
 
-use mcp::{
-    Edits, Method, Node, Revision,
-    translate::{self, Crossing},
-};
-use upstream::{Failure, FailureKind, Interest};
+use http::HeaderMap;
+use mcp::{Edits, Method, Node, Revision};
+use policy::Effect;
+use upstream::{Failure, FailureKind, Permit, Topic};
 
-use super::{
-    Request,
-    route::Target,
-    trail::{Ending, Trail},
-};
+use super::results;
 use crate::{
-    faults,
-    refusal::{Reason, Refusal},
-    session::{Session, Sessions},
-    streams::{Outlet, Subscription},
-    web::Answer,
+    admission::{Admission, Ask, Request, Target, route},
+    answer::{Answer, Reason, Refusal},
+    chaos::Chaos,
+    client::{SessionId, Sessions},
+    exit::{Exit, Said},
+    record::{Closed, Response, Visit},
+    streams::{Sink, Streams},
 };
 
-impl<'a> Request<'a> {
-    pub fn required_session(&self) -> Result<&'a Session, Refusal> {
-        self.session.ok_or_else(|| {
-            Refusal::new(Reason::InvalidRequest, "This needs the Mcp-Session-Id that `initialize` gave.")
-        })
+pub(crate) struct Subscriber {
+    pub admission: Arc<Admission>,
+    pub chaos: Arc<Chaos>,
+    pub sessions: Arc<Sessions>,
+    pub streams: Arc<Streams>,
+}
+
+impl Subscriber {
+    pub(super) async fn subscribe(&self, request: &Request<'_>) -> Result<Closed, Refusal> {
+        let session = request.required_session()?;
+        let ask = Ask::resource(Method::Subscribe, request.param("uri")?, request.client)?;
+        let admitted = match self.admission.admit(request, &ask, &HeaderMap::new(), "").await {
+            Ok(admitted) => admitted,
+            Err(rejection) => return Ok(results::reject(request, rejection).await),
+        };
+        let hit = self.chaos.strike(admitted.target.selection(request.client.caller)).await;
+        let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
+        let response = self.watch(request, session, &admitted.target, admitted.permit, effect).await;
+        Ok(admitted.row.close(Visit { fault, ..Visit::default() }, response))
     }
 
-    pub async fn subscribe(&self, trail: &mut Trail<'a>) -> Result<Ending, Refusal> {
-        let (session, target) = (self.required_session()?, self.route(Method::Subscribe)?);
-        let permit = self.decide(&target, trail)?;
-        self.count_call(&target).await?;
-        let memory = Sessions::memory(self.gateway, &self.client.caller.id, session.id)?;
-        trail.record(permit).await?;
-        if let Some(fault) = self.pick_fault(&target, trail).await.and_then(faults::at_upstream) {
-            let capabilities = self.client.capabilities_for(target.source);
-            let suffered = target.source.upstream.suffer(fault, self.client.peer(&capabilities)).await;
-            suffered.map_err(|failure| target.failed(&failure))?;
+    async fn watch(
+        &self,
+        request: &Request<'_>,
+        session: SessionId,
+        target: &Target<'_>,
+        permit: Permit<'_>,
+        fault: Option<Effect>,
+    ) -> Result<Response, Refusal> {
+        let client = request.client;
+        let source = target.source;
+        let session = self.sessions.state(&client.caller.id, session)?;
+        if let Some(fault) = fault {
+            let capabilities = client.capabilities_for(&source.config);
+            source.upstream.suffer(fault, client.peer(&capabilities)).await.map_err(|it| target.failed(&it))?;
         }
-        let interest = Interest { uris: vec![target.name.to_string()], ..Interest::default() };
-        let outlet = Outlet::Session(Arc::downgrade(&memory));
-        let (subscription, opened) = Subscription::start(self.gateway, &self.client, target.source, interest, outlet)?;
+        self.admission.readmit(request, target)?;
+        let topics = vec![Topic { permit: permit.into_owned(), task_id: None }];
+        let sink = Sink::Session(Arc::downgrade(&session));
+        let (subscription, opened) = self.streams.subscriptions.start(client, source.name(), topics, sink)?;
         match opened.await {
-            Ok(Err(failure)) => self.not_subscribed(&target, &failure),
+            Ok(Err(failure)) => not_subscribed(request, target, &failure),
             Ok(Ok(declined)) if !declined.is_empty() => {
-                let message = format!("The upstream \"{}\" offers no updates of this resource.", target.source.name());
+                let message = format!("The upstream \"{}\" offers no updates of this resource.", source.name());
                 Err(Refusal::new(Reason::InvalidParams, message))
             }
             _ => {
-                memory.lock().subscriptions.insert(target.asked.0.to_string(), subscription);
-                Ok(self.result("{}"))
+                session.lock().subscriptions.insert(target.ask.name.to_string(), subscription);
+                Ok(results::result(request, "{}"))
             }
         }
     }
 
-    /// The upstream's own refusal passes on.
-    fn not_subscribed(&self, target: &Target<'_>, failure: &Failure) -> Result<Ending, Refusal> {
-        let reply = failure.reply.as_deref().filter(|_| failure.kind == FailureKind::Error);
-        let reply = reply.ok_or_else(|| target.failed(failure))?;
-        let server = target.source.catalog.about.as_ref().map_or(Revision::LEGACY, |about| about.revision);
-        let mut edits = Edits::new();
-        edits.set(reply.root(), "id", self.id());
-        target.source.rewriter(&self.client).into_iter().for_each(|rewriter| rewriter.message(reply, &mut edits));
-        translate::response(reply, Method::Subscribe, Crossing { server, client: self.client.revision }, &mut edits);
-        let answer = Answer::json(200, reply.edited(edits));
-        Ok(Ending { outcome: audit::OutcomeKind::Failed, error_code: reply.error_code(), ..answer.into() })
-    }
-
-    /// Needs no grant: a caller may always stop.
-    pub fn unsubscribe(&self, trail: &mut Trail<'a>) -> Result<Ending, Refusal> {
-        let (session, target) = (self.required_session()?, self.route(Method::Unsubscribe));
-        if let Ok(target) = target {
-            trail.set_subject(target.source, target.name.clone(), target.access());
-        }
-        let uri = self.message.param("uri").and_then(Node::as_str);
+    /// Needs no permit: a caller may always stop.
+    pub(super) async fn unsubscribe(&self, request: &Request<'_>) -> Result<Closed, Refusal> {
+        let session = request.required_session()?;
+        let uri = request.message.param("uri").filter(|uri| Node::is_string(*uri));
         let uri = uri.ok_or_else(|| Refusal::invalid_param("uri", "a string"))?;
-        Sessions::memory(self.gateway, &self.client.caller.id, session.id)?.lock().subscriptions.remove(&*uri);
-        Ok(self.result("{}"))
+        let ask = Ask::resource(Method::Unsubscribe, uri, request.client)?;
+        let subject = route(request.snapshot, request.client, &ask).map(|target| target.subject()).unwrap_or_default();
+        let response = self.sessions.state(&request.client.caller.id, session).map(|session| {
+            session.lock().subscriptions.remove(&*ask.name);
+            results::result(request, "{}")
+        });
+        Ok(request.row.close(subject, Visit::default(), response).await)
     }
+}
+
+/// The upstream's own refusal passes on.
+fn not_subscribed(request: &Request<'_>, target: &Target<'_>, failure: &Failure) -> Result<Response, Refusal> {
+    let message = failure.reply.as_deref().filter(|_| failure.kind == FailureKind::Error);
+    let message = message.ok_or_else(|| target.failed(failure))?;
+    let server = target.source.revision().unwrap_or(Revision::LEGACY);
+    let mut edits = Edits::new();
+    edits.set(message.root(), "id", request.id());
+    let exit = Exit { source: target.source, client: request.client };
+    let answer = Answer::json(200, exit.pass(Said::Response { message, method: Method::Subscribe, server }, edits));
+    Ok(Response { outcome: audit::OutcomeKind::Failed, error_code: message.error_code(), ..answer.into() })
 }

@@ -1,7 +1,7 @@
 //! A client's long-lived stream: `subscriptions/listen`, or a legacy session's GET.
 //!
-//! Whenever the snapshot changes, a stream looks again at its caller and at the lists that the caller would get. That one
-//! rule covers an upstream's change, a changed grant, a hidden tool and a revoked key.
+//! Whenever something that concerns its caller changes, a stream looks again at that caller and at the lists that it
+//! would get. That one rule covers an upstream's change, a changed grant, a hidden tool and a revoked key.
 
 mod subscription;
 
@@ -10,26 +10,91 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use config::Name;
 use jiff::Timestamp;
 use mcp::{Edits, ListKind, Message, Method, meta, rpc};
-use policy::{Action, Decision, Kind};
-use tokio::sync::{mpsc, watch};
-use upstream::{Event, Interest};
+use parking_lot::Mutex;
+use policy::{Action, Kind};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+use upstream::{Event, Topic};
 
-pub(crate) use self::subscription::{Heard, Opened, Outlet, Subscription};
+pub(crate) use self::subscription::{Opened, Sink, Subscription, Subscriptions};
 use crate::{
-    Gateway, Phase,
-    catalog::Lists,
-    client::{Client, OwnedClient},
-    questions::{self, OpenQuestions},
-    quota::Share,
-    refusal::Refusal,
-    session::{SessionId, Sessions, SharedMemory},
-    snapshot::{Snapshot, Source},
-    tasks::{self, Task},
-    web::{Answer, Gone, Reply},
+    admission::may_hear,
+    answer::{Answer, Refusal},
+    client::{
+        Client, OpenQuestions, OwnedClient, Questions, SessionState, Share, Tasks, UpstreamEvent, questions, tasks,
+    },
+    exit::{Exit, MergedList, Said},
+    snapshot::{Lifecycle, Phase, Snapshot},
+    web::{Gone, Reply},
 };
 
 /// How long a stream may be silent.
 pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// Opens streams.
+pub(crate) struct Streams {
+    pub subscriptions: Subscriptions,
+    pub lifecycle: Arc<Lifecycle>,
+    pub tasks: Arc<Tasks>,
+    pub questions: Arc<Questions>,
+}
+
+impl Streams {
+    /// For the `subscriptions/listen` with this raw id.
+    pub fn modern(self: &Arc<Self>, client: &Client<'_>, id: &str) -> Result<Box<Stream>, Refusal> {
+        self.open(client, |sender| (Era::Modern { id: id.into() }, Sink::Stream(sender)))
+    }
+
+    /// Ends the session's earlier stream, if it has one.
+    pub fn legacy(
+        self: &Arc<Self>,
+        snapshot: &Snapshot,
+        client: &Client<'_>,
+        session: Arc<Mutex<SessionState>>,
+    ) -> Result<Box<Stream>, Refusal> {
+        let announced = session.lock().announced.clone();
+        let mut stream = self.open(client, |sender| {
+            session.lock().stream = Some(sender);
+            let sink = Sink::Session(Arc::downgrade(&session));
+            (Era::Legacy { session, unsolicited: HashMap::new() }, sink)
+        })?;
+        // What changed since the session's last stream is announced on this one.
+        let kinds = [ListKind::Tools, ListKind::Prompts, ListKind::Resources];
+        stream.lists = announced.unwrap_or_else(|| kinds.map(|kind| (kind, digest(snapshot, client, kind))).into());
+        Ok(stream)
+    }
+
+    fn open(
+        self: &Arc<Self>,
+        client: &Client<'_>,
+        era: impl FnOnce(mpsc::Sender<UpstreamEvent>) -> (Era, Sink),
+    ) -> Result<Box<Stream>, Refusal> {
+        let Subscriptions { snapshots, quotas } = &self.subscriptions;
+        let share = quotas.streams.take(&client.caller.id, 1, snapshots.load().config.limits.streams);
+        let share = share.ok_or_else(|| Refusal::overloaded("open streams"))?;
+        let (sender, events) = mpsc::channel(8);
+        let (era, sink) = era(sender);
+        let mut changes = snapshots.watch(client.caller);
+        // The snapshot may have changed since the request read it.
+        changes.mark_changed();
+        Ok(Box::new(Stream {
+            shared: self.clone(),
+            client: client.owned(),
+            era,
+            sink,
+            subscriptions: Vec::new(),
+            tasks: HashMap::new(),
+            changes,
+            events,
+            lists: Vec::new(),
+            questions: OpenQuestions::default(),
+            outbox: Vec::new(),
+            _share: share,
+        }))
+    }
+}
 
 enum Era {
     Modern {
@@ -37,103 +102,41 @@ enum Era {
         id: String,
     },
     Legacy {
-        memory: SharedMemory,
+        session: Arc<Mutex<SessionState>>,
         /// What legacy upstreams say outside any call.
         unsolicited: HashMap<Name, Subscription>,
     },
 }
 
 pub(crate) struct Stream {
-    gateway: Arc<Gateway>,
+    shared: Arc<Streams>,
     client: OwnedClient,
     era: Era,
-    outlet: Outlet,
+    sink: Sink,
     subscriptions: Vec<Subscription>,
     /// From an upstream's name and task id to the client's token.
     tasks: HashMap<(Name, String), String>,
     changes: watch::Receiver<()>,
-    heard: mpsc::Receiver<Heard>,
-    /// Each followed list, as the client last could have seen it.
-    lists: Vec<(ListKind, blake3::Hash)>,
+    events: mpsc::Receiver<UpstreamEvent>,
+    /// A digest of each followed list, as the client last could have seen it.
+    lists: Vec<(ListKind, u64)>,
     questions: OpenQuestions,
     outbox: Vec<String>,
     _share: Share,
 }
 
 impl Stream {
-    fn new(
-        gateway: &Arc<Gateway>,
-        client: &Client<'_>,
-        era: impl FnOnce(mpsc::Sender<Heard>) -> (Era, Outlet),
-    ) -> Result<Self, Refusal> {
-        let share = gateway.quotas.streams.take(&client.caller.id, 1, gateway.snapshot.load().config.limits.streams);
-        let share = share.ok_or_else(|| Refusal::overloaded("open streams"))?;
-        let (sender, heard) = mpsc::channel(8);
-        let mut changes = gateway.changes.subscribe();
-        // The snapshot may have changed since the request read it.
-        changes.mark_changed();
-        let (era, outlet) = era(sender);
-        let (subscriptions, tasks, lists, questions, outbox) = Default::default();
-        let (gateway, client) = (gateway.clone(), client.owned());
-        Ok(Self {
-            gateway,
-            client,
-            era,
-            outlet,
-            subscriptions,
-            tasks,
-            changes,
-            heard,
-            lists,
-            questions,
-            outbox,
-            _share: share,
-        })
-    }
-
-    pub fn modern(gateway: &Arc<Gateway>, client: &Client<'_>, id: &str) -> Result<Self, Refusal> {
-        Self::new(gateway, client, |sender| (Era::Modern { id: id.into() }, Outlet::Stream(sender)))
-    }
-
-    /// Ends the session's earlier stream, if it has one.
-    pub fn legacy(
-        gateway: &Arc<Gateway>,
-        snapshot: &Snapshot,
-        client: &Client<'_>,
-        session: SessionId,
-    ) -> Result<Self, Refusal> {
-        let memory = Sessions::memory(gateway, &client.caller.id, session)?;
-        let mut stream = Self::new(gateway, client, |sender| {
-            memory.lock().stream = Some(sender);
-            let outlet = Outlet::Session(Arc::downgrade(&memory));
-            (Era::Legacy { memory, unsolicited: HashMap::new() }, outlet)
-        })?;
-        for kind in [ListKind::Tools, ListKind::Prompts, ListKind::Resources] {
-            stream.follow_list(snapshot, kind);
-        }
-        // What changed since the session's last stream is announced on this one.
-        if let Era::Legacy { memory, .. } = &stream.era
-            && let Some(announced) = &memory.lock().announced
-        {
-            stream.lists.clone_from(announced);
-        }
-        Ok(stream)
-    }
-
     pub fn follow_list(&mut self, snapshot: &Snapshot, kind: ListKind) {
-        self.lists.push((kind, self.digest(snapshot, kind)));
+        self.lists.push((kind, digest(snapshot, &self.client.get(), kind)));
     }
 
-    /// Adds resources and tasks. `tokens` are the client's ids for the tasks, in the same order.
-    pub fn watch(
-        &mut self,
-        source: &Source,
-        interest: Interest,
-        tokens: impl Iterator<Item = String>,
-    ) -> Result<Opened, Refusal> {
-        self.tasks.extend(interest.task_ids.iter().map(|id| (source.name().clone(), id.clone())).zip(tokens));
+    /// Adds resources and tasks of one upstream, each with the name that the client knows it by.
+    pub fn watch(&mut self, upstream: &Name, topics: Vec<(Topic, &str)>) -> Result<Opened, Refusal> {
+        let tokens = topics.iter().filter_map(|(topic, token)| Some((topic.task_id.clone()?, token.to_string())));
+        self.tasks.extend(tokens.map(|(id, token)| ((upstream.clone(), id), token)));
+        let topics = topics.into_iter().map(|(topic, _)| topic).collect();
         let (subscription, opened) =
-            Subscription::start(&self.gateway, &self.client.get(), source, interest, self.outlet.clone())?;
+            self.shared.subscriptions.start(&self.client.get(), upstream, topics, self.sink.clone())?;
         self.subscriptions.push(subscription);
         Ok(opened)
     }
@@ -146,64 +149,59 @@ impl Stream {
         if self.outbox.is_empty() {
             reply.keep_alive().await?;
         }
+        let mut last_sent = Instant::now();
         loop {
             for message in std::mem::take(&mut self.outbox) {
                 reply.send(message).await?;
+                last_sent = Instant::now();
             }
             reply.flush().await?;
             let goes_on = tokio::select! {
                 _ = self.changes.changed() => self.review(),
-                heard = self.heard.recv() => match heard {
-                    Some(heard) => Box::pin(self.pass_on(heard)).await,
+                event = self.events.recv() => match event {
+                    Some(event) => Box::pin(self.pass_on(event)).await,
                     None => false,
                 },
-                () = tokio::time::sleep(next_look(self.client.caller.expires)) => {
+                () = tokio::time::sleep(next_look(last_sent, self.client.caller.expires)) => {
                     reply.keep_alive().await?;
+                    last_sent = Instant::now();
                     self.current().is_some()
                 }
                 () = reply.gone() => return Err(Gone),
             };
             if !goes_on {
-                return reply.finish(self.farewell()).await;
+                return reply.finish(self.last_answer()).await;
             }
         }
     }
 
     /// The snapshot of the moment, with the caller brought up to date. `None` if the stream must end.
     fn current(&mut self) -> Option<Arc<Snapshot>> {
-        let snapshot = self.gateway.snapshot.load_full();
+        let snapshot = self.shared.subscriptions.snapshots.load_full();
         self.client.caller = snapshot.policy.refresh(&self.client.caller, Timestamp::now()).ok()?.clone();
-        (self.gateway.phase() != Phase::Draining).then_some(snapshot)
+        (self.shared.lifecycle.phase() != Phase::Draining).then_some(snapshot)
     }
 
     fn review(&mut self) -> bool {
         let Some(snapshot) = self.current() else { return false };
         for index in 0..self.lists.len() {
             let (kind, before) = self.lists[index];
-            self.lists[index].1 = self.digest(&snapshot, kind);
+            self.lists[index].1 = digest(&snapshot, &self.client.get(), kind);
             if self.lists[index].1 != before {
                 self.announce(kind.changed(), "");
             }
         }
-        if let Era::Legacy { unsolicited, memory } = &mut self.era {
-            memory.lock().announced = Some(self.lists.clone());
-            let (client, mut before) = (self.client.get(), std::mem::take(unsolicited));
-            let is_legacy =
-                |source: &&Arc<Source>| source.catalog.about.as_ref().is_some_and(|about| !about.revision.is_modern());
-            for source in snapshot.sources_of(&client).filter(is_legacy) {
-                let interest = Interest { uris: Vec::new(), task_ids: Vec::new(), unsolicited: true };
-                let start = || Subscription::start(&self.gateway, &client, source, interest, self.outlet.clone());
+        if let Era::Legacy { unsolicited, session } = &mut self.era {
+            session.lock().announced = Some(self.lists.clone());
+            let client = self.client.get();
+            let mut before = std::mem::take(unsolicited);
+            for source in snapshot.sources_of(&client).filter(|it| it.revision().is_some_and(|it| !it.is_modern())) {
+                let start = || self.shared.subscriptions.start(&client, source.name(), Vec::new(), self.sink.clone());
                 let subscription = before.remove(source.name()).or_else(|| Some(start().ok()?.0));
                 unsolicited.extend(subscription.map(|subscription| (source.name().clone(), subscription)));
             }
         }
         true
-    }
-
-    fn digest(&self, snapshot: &Snapshot, kind: ListKind) -> blake3::Hash {
-        let lists = Lists { snapshot, faults: &self.gateway.faults, client: &self.client.get() };
-        let announced_together = ListKind::ALL.into_iter().filter(|other| other.changed() == kind.changed());
-        blake3::hash(&announced_together.flat_map(|kind| *lists.get(kind).digest.as_bytes()).collect::<Vec<_>>())
     }
 
     /// `members` of the params each end in a comma.
@@ -215,49 +213,49 @@ impl Stream {
         self.outbox.push(rpc::notification(method, &params));
     }
 
-    fn farewell(&self) -> Answer {
+    fn last_answer(&self) -> Answer {
         let Era::Modern { id } = &self.era else { return Answer::empty(200) };
         let result = format!(r#"{{"resultType":"complete","_meta":{{"{}":{id}}}}}"#, meta::SUBSCRIPTION_ID);
         Answer::json(200, rpc::result(id, &result))
     }
 
     /// Grants are asked again for every event.
-    async fn pass_on(&mut self, Heard { upstream, event }: Heard) -> bool {
+    async fn pass_on(&mut self, UpstreamEvent { upstream, event }: UpstreamEvent) -> bool {
         let Some(snapshot) = self.current() else { return false };
-        if let Era::Legacy { memory, .. } = &self.era {
-            self.client.log_level = memory.lock().log_level;
+        if let Era::Legacy { session, .. } = &self.era {
+            self.client.log_level = session.lock().log_level;
         }
-        let Some(source) = snapshot.sources.get(&upstream).filter(|_| self.client.caller.reaches(&upstream)) else {
+        let client = self.client.get();
+        let Some(source) = snapshot.sources.get(&upstream).filter(|_| client.caller.reaches(&upstream)) else {
             return true;
         };
+        let exit = Exit { source, client: &client };
+        let mut open = std::mem::take(&mut self.questions);
         let message = match *event {
             Event::Notification(notice) if notice.method() == Some(Method::Cancelled) => {
-                self.questions.withdraw(&upstream, &notice)
+                open.withdraw(&upstream, &notice).map(|edits| exit.pass(Said::OnStream(&notice), edits))
             }
-            Event::Notification(notice) => self.adapt(source, &notice).map(|edits| notice.edited(edits)),
-            Event::Question(question) => {
-                questions::screen(question, &self.client.get(), source).await.and_then(|question| {
-                    let edits = self.adapt(source, &question.request)?;
-                    self.questions.relay(&self.gateway, &self.client.caller.id, &upstream, question, edits)
-                })
-            }
+            Event::Notification(notice) => self.adapt(exit, &notice, Edits::new()),
+            Event::Question(question) => questions::screen(question, &client, &source.config).await.and_then(|it| {
+                let render = |request: &Message, edits| self.adapt(exit, request, edits);
+                open.relay(&self.shared.questions, &snapshot.config.limits, &client.caller.id, &upstream, it, render)
+            }),
             Event::Response(_) => None,
         };
+        self.questions = open;
         self.outbox.extend(message);
         true
     }
 
-    /// What to change in an upstream's message for this client. `None` if it is not for this client.
-    fn adapt(&self, source: &Source, message: &Message) -> Option<Edits<'static>> {
-        let (client, upstream, mut edits) = (self.client.get(), source.name(), Edits::new());
-        let may_read = |name: &str| {
-            matches!(
-                client.caller.decide(Action { upstream, kind: Kind::Resource, name, arguments: None }),
-                Decision::Allow(_)
-            )
-        };
-        let wanted = match message.method() {
-            Some(Method::ResourceUpdated) => may_read(&message.param("uri")?.as_str()?),
+    /// An upstream's message as this client is to see it. `None` if it is not for this client.
+    fn adapt(&self, exit: Exit<'_>, message: &Message, mut edits: Edits<'static>) -> Option<String> {
+        let client = exit.client;
+        let upstream = exit.source.name();
+        let is_wanted = match message.method() {
+            Some(Method::ResourceUpdated) => {
+                let name = &message.param("uri")?.as_str()?;
+                may_hear(client.caller, Action { upstream, kind: Kind::Resource, name, arguments: None })
+            }
             Some(Method::TaskChanged) => client.is_modern(),
             Some(Method::Log) => client.wants_log(message) && !client.is_modern(),
             _ => !client.is_modern(),
@@ -266,22 +264,28 @@ impl Stream {
         let tasks_known = tasks::rename(tasks::ids_in(message, about_task), &mut edits, |id| {
             let token = match &self.era {
                 Era::Modern { .. } => self.tasks.get(&(upstream.clone(), id.to_owned())).cloned(),
-                Era::Legacy { .. } => self.gateway.legacy_tasks.token(&client.caller.id, upstream, id),
+                Era::Legacy { .. } => self.shared.tasks.legacy_token(&client.caller.id, upstream, id),
             };
-            token.filter(|token| Task::is_visible(&self.gateway, client.caller, token))
+            token.filter(|token| self.shared.tasks.is_visible(client.caller, token))
         });
-        source.rewriter(&client).into_iter().for_each(|rewriter| rewriter.message(message, &mut edits));
         match (&self.era, message.meta(meta::SUBSCRIPTION_ID)) {
             (Era::Modern { id }, _) => edits.set_meta(message.params()?, meta::SUBSCRIPTION_ID, id.clone()),
             (Era::Legacy { .. }, Some(upstream_id)) => edits.remove(upstream_id),
             (Era::Legacy { .. }, None) => {}
         }
-        (wanted && tasks_known).then_some(edits)
+        (is_wanted && tasks_known).then(|| exit.pass(Said::OnStream(message), edits))
     }
 }
 
-/// Until the next keep-alive, or the moment at which the key expires.
-fn next_look(expires: Option<Timestamp>) -> Duration {
+/// Covers all the lists that one notification stands for.
+fn digest(snapshot: &Snapshot, client: &Client<'_>, kind: ListKind) -> u64 {
+    let kinds = ListKind::ALL.into_iter().filter(|other| other.changed() == kind.changed());
+    kinds.map(|kind| MergedList::new(snapshot, client, kind).digest()).fold(0, u64::wrapping_add)
+}
+
+/// The time until the next keep-alive, or until the key expires.
+fn next_look(last_sent: Instant, expires: Option<Timestamp>) -> Duration {
+    let keep_alive = KEEP_ALIVE.saturating_sub(last_sent.elapsed());
     let left = expires.map(|expires| Timestamp::now().duration_until(expires).try_into().unwrap_or_default());
-    left.map_or(KEEP_ALIVE, |left: Duration| left.min(KEEP_ALIVE))
+    left.map_or(keep_alive, |left: Duration| left.min(keep_alive))
 }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use thread_local::ThreadLocal;
 
 /// The upper bounds of the buckets, in microseconds: from the gateway's own share of a call to a slow tool's.
-pub(super) const BOUNDS: [u64; 21] = [
+pub(crate) const BOUNDS: [u64; 21] = [
     25,
     50,
     100,
@@ -47,7 +47,7 @@ pub(crate) struct Labels {
     pub reason: &'static str,
 }
 
-/// Of a call that went to an upstream.
+/// How long a call that went to an upstream took.
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
     pub total: Duration,
@@ -69,7 +69,7 @@ struct ByUpstream {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     /// Few combinations occur, so a search is quicker than a hash.
     pub requests: SmallVec<[(Labels, u64); 2]>,
     pub total: Histogram,
@@ -78,7 +78,7 @@ pub(super) struct Tally {
 }
 
 #[derive(Default)]
-pub(super) struct Histogram {
+pub(crate) struct Histogram {
     /// Not cumulative. The last is for what exceeds every bound.
     pub buckets: [u64; BOUNDS.len() + 1],
     pub sum_micros: u64,
@@ -100,7 +100,7 @@ impl Meters {
     }
 
     /// Requests that named no upstream are under `None`.
-    pub(super) fn sum(&self) -> BTreeMap<Option<Name>, Tally> {
+    pub(crate) fn sum(&self) -> BTreeMap<Option<Name>, Tally> {
         let mut sums = BTreeMap::<_, Tally>::new();
         for shard in &self.0 {
             let shard = shard.0.lock();

@@ -19,7 +19,7 @@ use opentelemetry_sdk::{propagation::TraceContextPropagator, trace::Span};
 use parking_lot::Mutex;
 
 use super::export::Instruments;
-use crate::{snapshot::Source, web::Arrival};
+use crate::web::Arrival;
 
 const TRACESTATE: &str = "tracestate";
 /// Callers' text is cut to this many bytes.
@@ -28,11 +28,11 @@ const MAX_TEXT: usize = 256;
 const MAX_TRACESTATE: usize = 1024;
 
 /// What is known when a request's span begins.
-pub(crate) struct Opening<'a> {
+pub(crate) struct SpanStart<'a> {
     pub arrival: &'a Arrival<'a>,
     pub message: Option<&'a Message>,
     /// The upstream that the request was routed to, and its own name for the tool, prompt or resource.
-    pub target: Option<(&'a Source, &'a str)>,
+    pub target: Option<(&'a config::Upstream, &'a str)>,
     /// Whether that is a name from the catalog. Others stay out of span names and histograms, or a caller could
     /// multiply those.
     pub is_listed: bool,
@@ -65,8 +65,8 @@ struct Exchange {
 }
 
 impl Trace {
-    pub(super) fn begin(instruments: &Arc<Instruments>, opening: &Opening<'_>) -> Self {
-        let (server, client) = (Operation::server(opening), Operation::client(opening));
+    pub(super) fn begin(instruments: &Arc<Instruments>, opening: &SpanStart<'_>) -> Self {
+        let server = Operation::server(opening);
         let in_meta = |name| opening.message?.meta(name)?.as_str();
         let from_meta = remote(in_meta(meta::TRACEPARENT), in_meta(TRACESTATE));
         let from_http = remote(text_of(&opening.arrival.traceparent), text_of(&opening.arrival.tracestate));
@@ -88,7 +88,7 @@ impl Trace {
             id: id.unwrap_or_default(),
             context,
             server,
-            client,
+            client: Operation::client(opening),
             tracestate: tracestate.filter(|state| !state.is_empty()),
             exchange: Mutex::default(),
         }
@@ -162,21 +162,21 @@ impl Trace {
 }
 
 impl Operation {
-    fn server(opening: &Opening<'_>) -> Self {
+    fn server(opening: &SpanStart<'_>) -> Self {
         let asked = opening.message.and_then(|message| message.subject()?.as_str());
         Self::new(opening, asked.as_deref().unwrap_or_default(), "tcp")
     }
 
-    fn client(opening: &Opening<'_>) -> Option<Self> {
-        let (source, name) = opening.target?;
-        let is_child = matches!(source.config.transport, config::Transport::Stdio(_));
+    fn client(opening: &SpanStart<'_>) -> Option<Self> {
+        let (upstream, name) = opening.target?;
+        let is_child = matches!(upstream.transport, config::Transport::Stdio(_));
         Some(Self::new(opening, name, if is_child { "pipe" } else { "tcp" }))
     }
 
-    fn new(opening: &Opening<'_>, subject: &str, transport: &'static str) -> Self {
+    fn new(opening: &SpanStart<'_>, subject: &str, transport: &'static str) -> Self {
         let method = opening.message.and_then(Message::method);
         let mut name = method.map_or("_OTHER", Method::as_str).to_owned();
-        let upstream = opening.target.map_or("", |(source, _)| source.name());
+        let upstream = opening.target.map_or("", |(upstream, _)| &upstream.name);
         let mut bounded: Vec<_> = texts([
             ("mcp.method.name", &name),
             ("gen_ai.operation.name", if method == Some(Method::CallTool) { "execute_tool" } else { "" }),

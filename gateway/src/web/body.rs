@@ -4,8 +4,8 @@ use http::header;
 use pingora_core::protocols::http::ServerSession;
 
 use crate::{
-    quota::{CallerId, Quota, Share},
-    refusal::{Reason, Refusal},
+    answer::{Reason, Refusal},
+    client::{CallerId, Quota, Share},
 };
 
 /// Smaller bodies are bounded by the number of connections, and not worth counting.
@@ -33,7 +33,9 @@ pub(crate) async fn read_body(
             http.set_close_on_response_before_downstream_finish(true);
             sent.map_err(broken)?;
         }
-        let (mut body, mut shares, mut counted) = (Vec::new(), Vec::new(), UNCOUNTED);
+        let mut body = Vec::new();
+        let mut shares = Vec::new();
+        let mut counted = UNCOUNTED;
         while let Some(chunk) = http.read_request_body().await.map_err(broken)? {
             let size = body.len() + chunk.len();
             if size > limit {

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::Instant,
 };
 
@@ -12,7 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use mcp::headers::{EVENT_STREAM, JSON, is_media_type};
 use pingora_http::RequestHeader;
 
-use super::Cork;
+use super::Activity;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -20,12 +21,12 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub(crate) struct Peer {
     ip: IpAddr,
     pub text: String,
-    pub cork: Cork,
+    pub activity: Arc<Activity>,
 }
 
 impl Peer {
     pub fn new(ip: IpAddr) -> Self {
-        Self { ip, text: ip.to_string(), cork: Cork::default() }
+        Self { ip, text: ip.to_string(), activity: Arc::default() }
     }
 
     /// The caller's address: the nearest hop that is not a trusted proxy. What lies beyond it is the caller's own claim.

@@ -8,9 +8,10 @@ use pingora_http::ResponseHeader;
 use tokio::sync::mpsc;
 
 use super::{
-    Cork,
+    Activity,
     head::{Accepts, Arrival, Peer},
 };
+use crate::answer::Answer;
 
 /// The client has gone.
 #[derive(Debug)]
@@ -22,57 +23,11 @@ impl From<Box<pingora_core::Error>> for Gone {
     }
 }
 
-/// The last thing sent in reply to a request. Its status and headers are lost if a stream has begun.
-pub(crate) struct Answer {
-    pub status: u16,
-    body: String,
-    /// Follows `body`. A list is kept for many callers, and sent from where it is.
-    shared: Bytes,
-    content_type: &'static str,
-    headers: Vec<(HeaderName, HeaderValue)>,
-}
-
-impl Answer {
-    pub fn json(status: u16, body: String) -> Self {
-        Self { status, body, shared: Bytes::new(), content_type: headers::JSON, headers: Vec::new() }
-    }
-
-    pub fn empty(status: u16) -> Self {
-        Self::json(status, String::new())
-    }
-
-    pub fn text(status: u16, body: &str) -> Self {
-        Self { content_type: "text/plain; charset=utf-8", ..Self::json(status, body.into()) }
-    }
-
-    pub fn not_allowed() -> Self {
-        Self::empty(405).with(header::ALLOW, "POST")
-    }
-
-    pub fn with(mut self, name: HeaderName, value: impl TryInto<HeaderValue>) -> Self {
-        self.headers.extend(value.try_into().ok().map(|value| (name, value)));
-        self
-    }
-
-    /// `shared` is UTF-8.
-    pub fn followed_by(self, shared: Bytes) -> Self {
-        Self { shared, ..self }
-    }
-
-    pub fn size(&self) -> usize {
-        self.body.len() + self.shared.len()
-    }
-
-    pub fn into_text(self) -> String {
-        self.body + &String::from_utf8_lossy(&self.shared)
-    }
-}
-
 /// The reply to one HTTP request.
 pub(crate) struct HttpReply<'a> {
     pub http: &'a mut ServerSession,
     /// `None` on HTTP/2, whose streams share a connection that gathers its own writes.
-    cork: Option<&'a Cork>,
+    cork: Option<&'a Activity>,
     accepts: Accepts,
     cors_origin: Option<&'a HeaderValue>,
     streaming: bool,
@@ -87,7 +42,7 @@ impl<'a> HttpReply<'a> {
 
     pub fn plain(http: &'a mut ServerSession, peer: &'a Peer) -> Self {
         let accepts = Accepts { json: true, events: false };
-        let cork = (!http.is_http2()).then_some(&peer.cork);
+        let cork = (!http.is_http2()).then_some(&*peer.activity);
         Self { http, cork, accepts, cors_origin: None, streaming: false, queued: Vec::new() }
     }
 
@@ -139,7 +94,7 @@ impl<'a> HttpReply<'a> {
             return Ok(());
         }
         let events = Bytes::from(std::mem::take(&mut self.queued));
-        let corked = self.cork.map(Cork::put_in);
+        let corked = self.cork.map(Activity::cork);
         self.start_stream(Vec::new()).await?;
         drop(corked);
         Ok(self.http.write_response_body(events, false).await?)
@@ -183,7 +138,7 @@ impl<'a> HttpReply<'a> {
         if answer.size() > 0 {
             self.queue(&answer.into_text());
         }
-        let corked = self.cork.map(Cork::put_in);
+        let corked = self.cork.map(Activity::cork);
         self.start_stream(headers).await?;
         self.http.write_response_body(std::mem::take(&mut self.queued).into(), false).await?;
         drop(corked);
@@ -207,7 +162,7 @@ impl Reply<'_> {
     /// Above this, queued events are sent without waiting for the burst to end.
     const QUEUED_AT_MOST: usize = 32 * 1024;
 
-    /// Of the request.
+    /// The headers of the request that this replies to.
     pub fn headers(&self) -> &HeaderMap {
         match self {
             Self::Whole(reply) => reply.headers(),

@@ -1,0 +1,199 @@
+//! The one way in. [`Admission::admit`] takes what is asked and returns the [`Permit`] without which no upstream can
+//! be called or watched.
+//!
+//! `authenticate` says who asks, `ask` what they ask for, `route` where that is, and `decide` whether they may. The
+//! last two are pure, and also answer `toolweir key explain` and the console's matrix.
+
+mod ask;
+mod authenticate;
+mod decide;
+mod route;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Instant};
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use mcp::mirror::Mirrors;
+use policy::{Allowed, Counted, Denial, FaultKind};
+use smallvec::SmallVec;
+use upstream::{Failure, FailureKind, Permit};
+
+pub(crate) use self::{
+    ask::{Ask, Request},
+    authenticate::authenticate,
+    decide::{Decided, Defect, Listing, Resolved, Usage, decide, may_hear},
+    route::{Target, route, upstream_of},
+    state::RequestState,
+};
+use crate::{
+    answer::Refusal,
+    chaos::Chaos,
+    client::{ParkedCalls, Quotas, Sealer, Share},
+    cluster::{self, Cluster},
+    record::{OpenRow, Subject},
+    snapshot::Snapshots,
+};
+
+pub(crate) struct Admission {
+    pub snapshots: Arc<Snapshots>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub quotas: Arc<Quotas>,
+    pub sealer: Arc<Sealer>,
+    pub parked: Arc<ParkedCalls>,
+    pub chaos: Arc<Chaos>,
+}
+
+/// A request that may go to its upstream.
+pub(crate) struct Admitted<'a> {
+    pub permit: Permit<'a>,
+    pub target: Target<'a>,
+    /// Where an earlier round of the same call left off.
+    pub state: Option<RequestState>,
+    /// The `Mcp-Param-*` headers that the upstream needs.
+    pub headers: HeaderMap,
+    pub row: OpenRow<'a>,
+    pub counted: Counted,
+    /// What the request holds of `[limits]`.
+    pub shares: SmallVec<[Share; 1]>,
+}
+
+impl Admitted<'_> {
+    /// The permit for a further target of the same request, which [`screen`] has allowed.
+    pub fn also<'t>(&self, allowed: Allowed<'t>) -> Permit<'t> {
+        Permit::new(allowed, &self.counted, &self.row.recorded)
+    }
+}
+
+/// A request that may not, with what its row is to say.
+pub(crate) struct Rejection<'a> {
+    pub refusal: Refusal,
+    pub subject: Subject<'a>,
+    /// Set if it called a tool that a fault hides.
+    pub fault: Option<FaultKind>,
+}
+
+impl Rejection<'_> {
+    /// For what led to no upstream.
+    pub fn of(refusal: &Refusal) -> Box<Self> {
+        rejection(refusal.clone(), Subject::default())
+    }
+}
+
+fn rejection(refusal: Refusal, subject: Subject<'_>) -> Box<Rejection<'_>> {
+    Box::new(Rejection { refusal, subject, fault: None })
+}
+
+impl Admission {
+    /// The `Mcp-Param-*` among `headers` must agree with the arguments. `detail` is noted in the row.
+    pub async fn admit<'a>(
+        &self,
+        request: &'a Request<'a>,
+        ask: &'a Ask<'a>,
+        headers: &HeaderMap,
+        detail: &'a str,
+    ) -> Result<Admitted<'a>, Box<Rejection<'a>>> {
+        let caller = request.client.caller;
+        let target = route(request.snapshot, request.client, ask).map_err(|refusal| Rejection::of(&refusal))?;
+        let deny = |refusal| rejection(refusal, target.subject());
+
+        // A parked call was counted when it began, so the limit does not stand in the way of its end.
+        let (state, counted) = match RequestState::open(&self.sealer, &self.parked, caller, &target) {
+            Ok((state, counted)) => (Ok(state), counted),
+            Err(refusal) => (Err(refusal), None),
+        };
+        let is_limited = counted.is_none() && caller.lease().is_some();
+        let past_limit = if is_limited { caller.past_limit(Instant::now()) } else { None };
+
+        let Decided { allowed, defect } = match decide(caller, &target.resolved, past_limit) {
+            Ok(decided) => decided,
+            Err(denial) => {
+                if target.resolved.was_costly(&denial) {
+                    let _ = Box::pin(cluster::count(self.cluster.as_deref(), caller)).await;
+                }
+                return Err(deny(target.denied(denial)));
+            }
+        };
+
+        let counted = match counted {
+            Some(counted) => counted,
+            None => cluster::count(self.cluster.as_deref(), caller)
+                .await
+                .map_err(|denial| deny(target.denied(Denial { grant: Some(allowed.grant().clone()), ..denial })))?,
+        };
+        let state = state.map_err(deny)?;
+        let headers = param_headers(request, &target, headers).map_err(deny)?;
+
+        // From here on the row says `allow`: what else goes wrong is no matter of access.
+        let subject = Subject { grant: Some(allowed.grant()), detail, ..target.subject() };
+        if let Some(defect) = defect {
+            let is_hidden = matches!(target.resolved.listing, Listing::Hidden(_));
+            let fault = if is_hidden { self.chaos.strike_hidden(target.selection(caller)) } else { None };
+            return Err(Box::new(Rejection { refusal: target.unfit(defect, caller), subject, fault }));
+        }
+        let shares = self.reserve(request, ask).map_err(|refusal| rejection(refusal, subject))?;
+        let row = request.row.open(subject).await.map_err(|refusal| rejection(refusal, subject))?;
+
+        let permit = Permit::new(allowed, &counted, &row.recorded);
+        Ok(Admitted { permit, target, state, headers, row, counted, shares })
+    }
+
+    /// Asks again, under the configuration of this moment, for a request that may have waited since it was admitted.
+    pub fn readmit(&self, request: &Request<'_>, admitted: &Target<'_>) -> Result<(), Refusal> {
+        let snapshot = self.snapshots.load();
+        if std::ptr::eq(&**snapshot, request.snapshot) && request.client.caller.expires.is_none() {
+            return Ok(());
+        }
+        let caller = snapshot.policy.refresh(request.client.caller, Timestamp::now());
+        let caller = caller.map_err(Refusal::unauthenticated)?;
+        if std::ptr::eq(&**snapshot, request.snapshot) {
+            return Ok(());
+        }
+        let ask = admitted.ask.again();
+        let target = route(&snapshot, request.client, &ask)?;
+        // A tool that is no longer listed is judged as what it was.
+        let resolved = if target.resolved.item().is_some() { &target.resolved } else { &admitted.resolved };
+        decide::authorize(caller, resolved, None).map(drop).map_err(|denial| admitted.denied(denial))
+    }
+
+    /// What the caller is told of a failed exchange. If [`Admission::readmit`] stopped it, that gives the reason.
+    pub fn explain_failure(&self, request: &Request<'_>, target: &Target<'_>, failure: &Failure) -> Refusal {
+        let withdrawn = (failure.kind == FailureKind::NotPermitted).then(|| self.readmit(request, target).err());
+        withdrawn.flatten().unwrap_or_else(|| target.failed(failure))
+    }
+
+    /// Takes a place among the calls in flight, and the memory that the request holds for as long as it lasts.
+    fn reserve(&self, request: &Request<'_>, ask: &Ask<'_>) -> Result<SmallVec<[Share; 1]>, Refusal> {
+        let caller = &request.client.caller.id;
+        let limits = &request.snapshot.config.limits;
+        let place = self.quotas.calls.take(caller, 1, limits.calls);
+        let mut shares = SmallVec::from_buf([place.ok_or_else(|| Refusal::overloaded("calls in flight"))?]);
+        if ask.memory > 0 {
+            let memory = self.quotas.buffered.take(caller, ask.memory, limits.max_buffered);
+            shares.push(memory.ok_or_else(|| Refusal::overloaded("bytes in memory"))?);
+        }
+        Ok(shares)
+    }
+}
+
+/// For a request with several targets: whether the grants allow this one. It counts and records nothing, so the first
+/// that passes goes through [`Admission::admit`], and the others through [`Admitted::also`].
+pub(crate) fn screen<'a>(
+    request: &'a Request<'a>,
+    ask: &'a Ask<'a>,
+) -> Result<(Target<'a>, Allowed<'a>), Box<Rejection<'a>>> {
+    let target = route(request.snapshot, request.client, ask).map_err(|refusal| Rejection::of(&refusal))?;
+    match decide::authorize(request.client.caller, &target.resolved, None) {
+        Ok(allowed) => Ok((target, allowed)),
+        Err(denial) => Err(rejection(target.denied(denial), target.subject())),
+    }
+}
+
+/// Checks the client's `Mcp-Param-*` against the arguments, and makes those that the upstream needs.
+fn param_headers(request: &Request<'_>, target: &Target<'_>, sent: &HeaderMap) -> Result<HeaderMap, Refusal> {
+    let none = Mirrors::default();
+    let mirrors = target.resolved.item().map_or(&none, |item| &item.mirrors);
+    Ok(mirrors.headers(sent, target.ask.arguments.map(mcp::Node::raw), request.client.is_modern())?)
+}

@@ -1,0 +1,130 @@
+//! Finds the upstream, and the upstream's own name, that a request is about.
+
+use config::Access;
+use mcp::{ListKind, Method};
+use policy::{Action, Caller, Denial, Kind, Selection};
+use upstream::Failure;
+
+use super::{
+    ask::{Ask, Object},
+    decide::{Defect, Listing, Resolved, Usage},
+};
+use crate::{
+    answer::{Reason, Refusal, in_quotes},
+    catalog::uri,
+    client::Client,
+    record::Subject,
+    snapshot::{Snapshot, Source},
+};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub ask: &'a Ask<'a>,
+    pub source: &'a Source,
+    pub resolved: Resolved<'a>,
+}
+
+pub(crate) fn route<'a>(snapshot: &'a Snapshot, client: &Client<'_>, ask: &'a Ask<'a>) -> Result<Target<'a>, Refusal> {
+    let find = |upstream: Option<&str>, asked: &str| {
+        upstream.and_then(|name| snapshot.sources.get(name)).ok_or_else(|| Refusal::not_granted(asked))
+    };
+    let is_completion = ask.method == Method::Complete;
+    let (source, resolved) = match &ask.object {
+        Object::Listed(kind) => {
+            let split = client.endpoint.map(|upstream| (upstream, &*ask.name)).or_else(|| split_name(&ask.name));
+            let source = find(split.map(|(upstream, _)| upstream), &ask.name)?;
+            let own = ask.own_list.get_or_init(|| source.lister.own_list(*kind, client));
+            let list = own.as_ref().or(source.catalog.lists.get(*kind)).map(|list| &**list);
+            let exposed = client.endpoint.is_none().then_some(&*ask.name);
+            let bare = &ask.name[ask.name.len() - split.map_or(0, |(_, bare)| bare.len())..];
+            let mut resolved = Resolved::named(&source.config, *kind, list, exposed, bare);
+            if let (Some(item), ListKind::Tools) = (resolved.item(), kind)
+                && snapshot.hides(client.caller, source.name(), &item.name)
+            {
+                resolved.listing = Listing::Hidden(item);
+            }
+            (source, Resolved { usage: if is_completion { Usage::FollowUp } else { Usage::Call }, ..resolved })
+        }
+        Object::Resource(own) => {
+            let source = find(own.as_ref().map(|own| &*own.0), &ask.name)?;
+            let name = own.as_ref().map_or("", |own| &own.1);
+            let action = Action { upstream: source.name(), kind: Kind::Resource, name, arguments: None };
+            (source, Resolved::unlisted(action, if is_completion { Usage::Template } else { Usage::Call }))
+        }
+        Object::Task(task) => {
+            let is_here = client.endpoint.is_none_or(|endpoint| endpoint == &*task.upstream);
+            (find(is_here.then_some(&task.upstream), &task.tool)?, Resolved::unlisted(task.action(), Usage::FollowUp))
+        }
+    };
+    Ok(Target { ask, source, resolved: resolved.with_arguments(ask.arguments) })
+}
+
+/// A name's prefix picks the upstream, since upstreams' names hold no `__`. The rest is looked up in its list.
+fn split_name(exposed: &str) -> Option<(&str, &str)> {
+    let at = exposed.as_bytes().windows(2).position(|pair| pair == b"__")?;
+    Some((&exposed[..at], &exposed[at + 2..]))
+}
+
+/// The upstream that a name or URI leads to.
+pub(crate) fn upstream_of<'a>(subject: &'a str, endpoint: Option<&'a str>) -> Option<&'a str> {
+    endpoint.or_else(|| uri::resolve(subject).map(|(name, _)| name)).or_else(|| Some(split_name(subject)?.0))
+}
+
+impl<'a> Target<'a> {
+    /// The upstream's own name or URI; for a task, the name of the tool that started it.
+    pub fn name(&self) -> &'a str {
+        self.resolved.action.name
+    }
+
+    pub fn access(&self) -> Access {
+        // Looking at a task changes nothing, whatever its tool does.
+        let only_looks = matches!(self.ask.method, Method::GetTask | Method::TaskResult | Method::ListTasks);
+        match self.resolved.action.kind {
+            Kind::Tool { access } if !only_looks => access,
+            _ => Access::Read,
+        }
+    }
+
+    pub fn subject(&self) -> Subject<'a> {
+        let Self { source, ask, .. } = *self;
+        let access = Some(self.access());
+        Subject { source: Some(source), name: self.name(), access, arguments: ask.arguments, ..Subject::default() }
+    }
+
+    /// What faults select a request by.
+    pub fn selection(&self, caller: &'a Caller) -> Selection<'a> {
+        let method = self.ask.method.as_str();
+        Selection { upstream: self.source.name(), method, tool: Some(self.name()), key: caller.key.as_deref() }
+    }
+
+    pub fn failed(&self, failure: &Failure) -> Refusal {
+        Refusal::failed(failure, self.source.name(), self.access() == Access::Read)
+    }
+
+    pub(super) fn denied(&self, denial: Denial) -> Refusal {
+        Refusal::denied(denial, self.ask.as_task().map_or(&self.ask.name, |task| &task.tool))
+    }
+
+    pub(super) fn unfit(&self, defect: Defect, caller: &Caller) -> Refusal {
+        let name = &self.ask.name;
+        let is_prompt = self.resolved.action.kind == Kind::Prompt;
+        let (what, list) = if is_prompt { ("prompt", ListKind::Prompts) } else { ("tool", ListKind::Tools) };
+        match defect {
+            Defect::UnknownName => {
+                let see = list.method().as_str();
+                Refusal::new(
+                    Reason::UnknownName,
+                    format!("There is no {what} {}. Do not retry; see {see}.", in_quotes(name)),
+                )
+            }
+            Defect::NoList => self.failed(&self.source.lister.absence(list, &caller.id)),
+            Defect::ArgumentsNotAnObject => Refusal::invalid_param("arguments", "an object"),
+            // The problem may quote values, which the log keeps only when asked to.
+            Defect::InvalidArguments(problem) => {
+                let message = format!("Invalid arguments for {name}: {problem}. The tool did not run.");
+                let cause = "The arguments do not match the tool's input schema.";
+                Refusal::new(Reason::InvalidArguments, message).because(Some(cause.into()))
+            }
+        }
+    }
+}

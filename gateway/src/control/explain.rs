@@ -1,0 +1,113 @@
+//! What would happen to a call, worked out from a configuration and the saved catalog. Nothing is sent or recorded.
+
+use config::{Access, Config, Name};
+use jiff::Timestamp;
+use mcp::{Document, ListKind};
+use policy::{Finding, Kind, Policy};
+use serde::Serialize;
+
+use crate::{
+    admission::{Decided, Defect, Resolved, decide},
+    answer::Reason,
+    catalog::{Catalog, Lock},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ExplainError(String);
+
+#[derive(Debug, Serialize)]
+pub struct Explained {
+    pub key: Name,
+    pub upstream: Name,
+    /// The upstream's own name for it.
+    pub tool: String,
+    /// `read` or `write`.
+    pub access: &'static str,
+    /// Whether the upstream last listed the tool. `None` if it was never seen, and then `access` is a guess.
+    pub listed: Option<bool>,
+    pub allowed: bool,
+    /// The grant that allows it, or comes closest.
+    pub grant: Option<Name>,
+    /// Why it is not allowed, as an audit row would say.
+    pub reason: Option<&'static str>,
+    pub detail: Option<String>,
+    /// What each of the key's grants says.
+    pub grants: Vec<Finding>,
+}
+
+/// `tool` is a name on `/mcp`, or an upstream's own name if only one upstream has it. `arguments` is raw JSON.
+pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) -> Result<Explained, ExplainError> {
+    let policy = Policy::new(config, None);
+    let caller = policy.key(key).ok_or_else(|| unknown("key", key, config.keys.keys()))?;
+    let (upstream, bare) = locate(config, tool)?;
+    let lock = Lock::at_start(config).map_err(|error| ExplainError(error.to_string()))?;
+    let catalog = Catalog::load(&config.server.data_dir, upstream, lock.approved(&upstream.name));
+    let list = catalog.lists.get(ListKind::Tools).map(|list| &**list);
+    let document = arguments.map(Document::shallow).transpose();
+    let document = document.map_err(|error| ExplainError(format!("the arguments are not JSON: {error}")))?;
+
+    let exposed = (tool != bare).then_some(tool);
+    let resolved = Resolved::named(upstream, ListKind::Tools, list, exposed, bare);
+    let mut resolved = resolved.with_arguments(document.as_ref().map(Document::root));
+    if list.is_none() {
+        resolved.action.kind = Kind::Tool { access: policy::access(upstream, resolved.action.name, false, false) };
+    }
+    let decided = policy.refresh(caller, Timestamp::now()).and_then(|caller| decide(caller, &resolved, None));
+    let (grant, reason, detail) = match decided {
+        Err(denial) => (denial.grant, Some(Reason::Denied(denial.reason)), denial.detail),
+        Ok(Decided { allowed, defect }) => {
+            // Without a list, or without arguments, the question is only what the grants say.
+            let (reason, detail) = match defect {
+                Some(Defect::UnknownName) => (Some(Reason::UnknownName), None),
+                Some(Defect::ArgumentsNotAnObject) => {
+                    (Some(Reason::InvalidParams), Some("the arguments must be an object".into()))
+                }
+                Some(Defect::InvalidArguments(problem)) if arguments.is_some() => {
+                    (Some(Reason::InvalidArguments), Some(problem))
+                }
+                Some(Defect::InvalidArguments(_) | Defect::NoList) | None => (None, None),
+            };
+            (Some(allowed.grant().clone()), reason, detail)
+        }
+    };
+    let is_write = resolved.action.kind == Kind::Tool { access: Access::Write };
+    Ok(Explained {
+        key: key.into(),
+        upstream: upstream.name.clone(),
+        tool: resolved.action.name.into(),
+        access: if is_write { Access::Write } else { Access::Read }.as_str(),
+        listed: list.map(|_| resolved.item().is_some()),
+        allowed: reason.is_none(),
+        grant,
+        reason: reason.map(|reason| reason.mapping().name),
+        detail,
+        grants: caller.explain(resolved.action).grants,
+    })
+}
+
+/// The tool's upstream, and its name less the prefix.
+fn locate<'a>(config: &'a Config, tool: &'a str) -> Result<(&'a config::Upstream, &'a str), ExplainError> {
+    if let Some((prefix, bare)) = tool.split_once("__") {
+        let upstream =
+            config.upstreams.get(prefix).ok_or_else(|| unknown("upstream", prefix, config.upstreams.keys()))?;
+        let disabled = || ExplainError(format!("the upstream `{prefix}` is disabled, so no key can call its tools"));
+        return upstream.enabled.then_some((&**upstream, bare)).ok_or_else(disabled);
+    }
+    let mut offering = config.enabled_upstreams().filter(|upstream| {
+        let catalog = Catalog::load(&config.server.data_dir, upstream, None);
+        catalog.lists.get(ListKind::Tools).is_some_and(|list| list.by_name(tool).is_some())
+    });
+    match (offering.next(), offering.next()) {
+        (Some(only), None) => Ok((only, tool)),
+        _ => Err(ExplainError(format!("name the tool with its upstream, as UPSTREAM__{tool}"))),
+    }
+}
+
+fn unknown<'a>(what: &str, typed: &str, names: impl Iterator<Item = &'a Name>) -> ExplainError {
+    // The name is not repeated, since it may be a key's secret given by mistake.
+    ExplainError(match config::closest(typed, names.map(|name| &**name)) {
+        Some(close) => format!("no {what} has that name; did you mean `{close}`?"),
+        None => format!("no {what} has that name in the configuration"),
+    })
+}

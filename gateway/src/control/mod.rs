@@ -1,0 +1,100 @@
+//! What operators see and change. Nothing here is on a request's path.
+
+mod changes;
+mod explain;
+pub mod manifest;
+mod metrics;
+mod reload;
+mod status;
+mod view;
+
+use std::sync::Arc;
+
+use config::Config;
+
+pub use self::{
+    explain::{ExplainError, Explained, explain},
+    metrics::METRICS_TYPE,
+    reload::{Reloaded, Reloader, SetupError},
+    status::{Load, ManifestStatus, Status, UpstreamStatus},
+    view::{Holder, ListedTool, Reach, View},
+};
+use crate::{
+    chaos::Chaos,
+    client::Quotas,
+    cluster::Cluster,
+    record::ChangeLog,
+    snapshot::{Lifecycle, Snapshots},
+    telemetry::Telemetry,
+};
+
+/// A running gateway, as the admin API reaches it.
+pub struct Control {
+    pub chaos: Arc<Chaos>,
+    pub reloader: Arc<Reloader>,
+    pub changes: ChangeLog,
+    pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) cluster: Option<Arc<Cluster>>,
+}
+
+impl Control {
+    /// The configuration in force.
+    pub fn config(&self) -> Arc<Config> {
+        self.snapshots.config()
+    }
+
+    /// The catalog in force, and who may call what.
+    pub fn view(&self) -> View {
+        View(self.snapshots.load_full())
+    }
+
+    /// What `/readyz` says.
+    pub fn is_ready(&self) -> bool {
+        self.lifecycle.is_ready()
+    }
+
+    pub fn status(&self) -> Status {
+        let snapshot = self.snapshots.load();
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            node: snapshot.config.audit.node.clone(),
+            ready: self.is_ready(),
+            config_digest: snapshot.config.digest.clone(),
+            config_error: self.reloader.error(),
+            manifest: ManifestStatus { locked: snapshot.lock.is_on(), error: snapshot.lock.error.clone() },
+            upstreams: snapshot.sources.values().map(|source| UpstreamStatus::of(source, &self.chaos.faults)).collect(),
+            load: Load::of(&self.quotas),
+            faults: self.chaos.list().len(),
+            audit: self.changes.audit.status(),
+            cluster: self.cluster.as_ref().map(|cluster| cluster.status(&snapshot, &self.lifecycle)),
+        }
+    }
+
+    /// The page of `/metrics`. It names upstreams, but no caller, key, tool or address.
+    pub fn metrics(&self) -> String {
+        self.forget_removed_upstreams();
+        metrics::page(&self.status(), self.telemetry.meters.sum(), self.lifecycle.started)
+    }
+
+    /// What each enabled upstream was last seen to list, withheld tools included.
+    pub fn offers(&self) -> Vec<manifest::Offer> {
+        self.snapshots.load_full().sources.values().map(|source| manifest::Offer::of(source)).collect()
+    }
+
+    /// In a cluster, returns once the other replicas have had the time to take up what has changed on this one. False
+    /// if Valkey is out of reach, and they will hear when it is back.
+    pub async fn spread(&self) -> bool {
+        match &self.cluster {
+            Some(cluster) => cluster.spread().await,
+            None => true,
+        }
+    }
+
+    pub(crate) fn forget_removed_upstreams(&self) {
+        let snapshot = self.snapshots.load();
+        self.telemetry.meters.retain(|name| snapshot.sources.contains_key(name));
+    }
+}

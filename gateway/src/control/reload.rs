@@ -1,0 +1,324 @@
+//! Puts a configuration in force, at start and whenever its file changes. Only the upstreams that changed restart.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use arc_swap::ArcSwapOption;
+use config::{Config, Name, Watch};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use policy::Policy;
+use tokio::{runtime::Handle, task::JoinError};
+use upstream::Upstream;
+
+use super::changes::{describe_changes, keep_fixed};
+use crate::{
+    catalog::Catalog,
+    chaos::Chaos,
+    cluster::Cluster,
+    listener::{Tls, TlsError},
+    listing::Lister,
+    oauth::Issuer,
+    record::{ChangeLog, Operator},
+    snapshot::{Awaited, Lifecycle, Phase, Snapshots, Source},
+};
+
+/// How long, at start, lists wait for an upstream that was never seen, and for one whose saved catalog can stand in.
+const FIRST_LIST: Duration = Duration::from_secs(3);
+const FRESH_LIST: Duration = Duration::from_millis(500);
+/// How long a call waits for the first list of its upstream, which may be a child that is slow to start.
+const FIRST_CALL: Duration = Duration::from_secs(30);
+
+/// Why a configuration cannot be put in force.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("upstreams.{name}: {cause}")]
+    Upstream { name: Name, cause: upstream::SetupError },
+}
+
+/// What came of an edit.
+pub struct Reloaded {
+    pub changes: Option<String>,
+    /// Why the file is not in force.
+    pub error: Option<String>,
+}
+
+pub struct Reloader {
+    /// Held for a whole reload, so that a new source gets the lock that is in force.
+    files: Mutex<Files>,
+    error: Mutex<Option<String>>,
+    /// Where upstreams are supervised.
+    runtime: Handle,
+    /// Every upstream that may still have a call or a child, replaced ones included.
+    started: Mutex<Vec<Weak<Upstream>>>,
+    pub(crate) tls: Arc<ArcSwapOption<Tls>>,
+    snapshots: Arc<Snapshots>,
+    cluster: Option<Arc<Cluster>>,
+    changes: ChangeLog,
+    chaos: Arc<Chaos>,
+    lifecycle: Arc<Lifecycle>,
+}
+
+struct Files {
+    config: Watch,
+    lock: Watch,
+    /// The settings under which `toolweir.lock` was last read.
+    lock_settings: config::Manifest,
+}
+
+impl Reloader {
+    /// `watch` and `lock` were last marked before `config` and the lock in force were read.
+    pub(crate) fn new(
+        watch: Watch,
+        lock: Watch,
+        config: &Config,
+        chaos: Arc<Chaos>,
+        lifecycle: Arc<Lifecycle>,
+    ) -> Self {
+        Self {
+            files: Files { config: watch, lock, lock_settings: config.manifest }.into(),
+            error: None.into(),
+            runtime: Handle::current(),
+            started: Vec::new().into(),
+            tls: Arc::default(),
+            snapshots: chaos.snapshots.clone(),
+            cluster: chaos.cluster.clone(),
+            changes: chaos.changes.clone(),
+            chaos,
+            lifecycle,
+        }
+    }
+
+    /// Reads the configuration and the lock again if they have changed, and returns once they are in force or refused.
+    pub async fn reload(self: &Arc<Self>) {
+        let this = self.clone();
+        let follow = move || {
+            let mut files = this.files.lock();
+            (this.follow(&mut files.config), this.follow_lock(&mut files))
+        };
+        let (config, lock) = tokio::task::spawn_blocking(follow).await.unwrap_or_default();
+        self.record("config/reload", config).await;
+        self.record("manifest/reload", lock).await;
+    }
+
+    /// Runs `edit`, which changes the file, and puts the result in force. No reload comes between the two, and none is
+    /// recorded for it: that is for the caller, who knows whose change it is.
+    pub async fn reload_after<T: Send + 'static, E: Send + 'static>(
+        self: &Arc<Self>,
+        edit: impl FnOnce(&Config) -> Result<T, E> + Send + 'static,
+    ) -> Result<(Result<T, E>, Reloaded), JoinError> {
+        let this = self.clone();
+        let work = move || {
+            let watch = &mut this.files.lock().config;
+            let earlier = this.follow(watch);
+            let edited = edit(&this.snapshots.config());
+            let changes = edited.is_ok().then(|| this.load(watch)).flatten();
+            (earlier, edited, Reloaded { changes, error: this.error() })
+        };
+        let (earlier, edited, reloaded) = tokio::task::spawn_blocking(work).await?;
+        self.record("config/reload", earlier).await;
+        Ok((edited, reloaded))
+    }
+
+    /// Why the file as it stands is not in force.
+    pub(crate) fn error(&self) -> Option<String> {
+        self.error.lock().clone()
+    }
+
+    /// Puts in force the keys that other replicas have revoked.
+    pub(crate) fn take_up_revocations(&self) {
+        let _no_reload = self.files.lock();
+        let before = self.snapshots.config();
+        self.put_in_force(Config::clone(&before), None);
+        describe_changes(&before, &self.snapshots.config()).inspect(|it| tracing::info!("another replica has {it}"));
+    }
+
+    /// Changes nothing unless everything can be changed.
+    pub(crate) fn apply(&self, config: Config, at_start: bool) -> Result<(), SetupError> {
+        let tls = config.server.tls.as_ref().map(|files| Tls::load(files, self.tls.load().as_deref())).transpose()?;
+        let mut new = BTreeMap::new();
+        for upstream in config.enabled_upstreams() {
+            new.extend(self.prepare(upstream, &config, at_start)?.map(|source| (upstream.name.clone(), source)));
+        }
+        match tls {
+            Some(None) => {}
+            changed => self.tls.store(changed.flatten().map(Arc::new)),
+        }
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        if !config.chaos.enabled {
+            self.chaos.end(None);
+        }
+        let staying = self.snapshots.load_full();
+        for source in new.values().chain(staying.sources.values()) {
+            source.upstream.set_caller_secrets(&config.caller_secrets);
+        }
+        self.put_in_force(config, Some(&new));
+        let mut started = self.started.lock();
+        started.retain(|upstream| upstream.strong_count() > 0);
+        for lister in new.into_values().map(|source| source.lister.clone()) {
+            started.push(Arc::downgrade(&lister.upstream));
+            self.runtime.spawn(async move {
+                tokio::select! {
+                    () = lister.upstream.clone().supervise() => {}
+                    () = lister.run() => {}
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Ends every session and child, by force after `patience`.
+    pub(crate) async fn stop_upstreams(&self, patience: Duration) {
+        let upstreams: Vec<_> = self.started.lock().iter().filter_map(Weak::upgrade).collect();
+        let mut stopped = std::pin::pin!(join_all(upstreams.iter().map(|upstream| upstream.shutdown())));
+        if tokio::time::timeout(patience, &mut stopped).await.is_err() {
+            upstreams.iter().for_each(|upstream| upstream.abort());
+            stopped.await;
+        }
+    }
+
+    async fn record(&self, method: &str, changes: Option<String>) {
+        let Some(detail) = changes else { return };
+        let by = Operator { actor: "configuration file", address: "" };
+        if let Err(error) = self.changes.record(by, method, "", &detail).await {
+            tracing::error!(%error, "a reload could not be recorded");
+        }
+    }
+
+    fn follow(&self, watch: &mut Watch) -> Option<String> {
+        watch.changed().then(|| self.load(watch))?
+    }
+
+    /// Says what changed.
+    fn load(&self, watch: &mut Watch) -> Option<String> {
+        if self.lifecycle.phase() == Phase::Draining {
+            return None;
+        }
+        let before = self.snapshots.config();
+        let applied =
+            watch.load().map_err(SetupError::from).and_then(|config| self.apply(keep_fixed(config, &before), false));
+        let error = applied.err().map(|error| error.to_string());
+        if let Some(error) = &error {
+            tracing::error!("the configuration was not reloaded, and the last good one stays in force\n{error}");
+            // A key can be revoked whatever state the file is in.
+            let revoked = watch.revoked().unwrap_or_else(|_| before.revoked.clone());
+            if revoked != before.revoked {
+                self.put_in_force(Config { revoked, ..Config::clone(&before) }, None);
+            }
+        }
+        *self.error.lock() = error;
+        let changes = describe_changes(&before, &self.snapshots.config());
+        changes.inspect(|changes| tracing::info!("configuration reloaded: {changes}"))
+    }
+
+    /// Reads the lock again if it or its settings have changed, and says what that did.
+    fn follow_lock(&self, files: &mut Files) -> Option<String> {
+        let before = self.snapshots.load_full();
+        let settings = before.config.manifest;
+        if std::mem::replace(&mut files.lock_settings, settings) == settings && !files.lock.changed() {
+            return None;
+        }
+        files.lock.mark();
+        let lock = Arc::new(before.lock.after(&before.config));
+        if lock == before.lock {
+            return None;
+        }
+        for source in before.sources.values().filter(|it| it.catalog.approved != lock.approved(it.name())) {
+            source.lister.approve(lock.approved(source.name()));
+        }
+        self.snapshots.update(|snapshot| {
+            snapshot.lock = lock.clone();
+            true
+        });
+        if let Some(error) = &lock.error {
+            tracing::error!("every tool is withheld: {error}");
+            return Some("the lock is unusable, so every tool is withheld".into());
+        }
+        let change = format!("toolweir.lock is in force, with approved tools: {}", lock.count());
+        tracing::info!("{change}");
+        Some(change)
+    }
+
+    /// A source that is built but not started. `None` if the one that is running can stay.
+    fn prepare(
+        &self,
+        upstream: &Arc<config::Upstream>,
+        config: &Config,
+        at_start: bool,
+    ) -> Result<Option<Arc<Source>>, SetupError> {
+        let current = self.snapshots.load();
+        let reply_limits = |config: &Config| (config.limits.max_reply, config.limits.max_buffered);
+        let catalog = match current.sources.get(&upstream.name) {
+            Some(it) if it.config == *upstream && reply_limits(&current.config) == reply_limits(config) => {
+                return Ok(None);
+            }
+            Some(before) => before.catalog.reindexed(upstream),
+            None => Catalog::load(&config.server.data_dir, upstream, current.lock.approved(&upstream.name)),
+        };
+        catalog.lists.get(mcp::ListKind::Tools).inspect(|tools| tools.log_withheld(&upstream.name));
+        let catalog = Arc::new(if upstream.is_personal() { catalog.impersonal() } else { catalog });
+        let (by_lists, by_calls) = match catalog.about {
+            Some(_) => (FRESH_LIST, FRESH_LIST),
+            None => (FIRST_LIST, FIRST_CALL.min(upstream.timeout)),
+        };
+        let now = Instant::now();
+        let awaited = Awaited { by_lists: if at_start { now + by_lists } else { now }, by_calls: now + by_calls };
+        let lister = Lister::new(upstream, config, catalog.clone(), self.snapshots.publisher());
+        let lister = lister.map_err(|cause| SetupError::Upstream { name: upstream.name.clone(), cause })?;
+        if let Some(cluster) = &self.cluster {
+            lister.upstream.join(cluster.clone());
+        }
+        Ok(Some(Arc::new(Source {
+            config: upstream.clone(),
+            upstream: lister.upstream.clone(),
+            lister: Arc::new(lister),
+            catalog,
+            awaited: (!upstream.is_personal()).then_some(awaited),
+            in_use: Arc::default(),
+        })))
+    }
+
+    /// `new` are the sources to add or to put in place of those that run. With `None`, all stay as they are.
+    fn put_in_force(&self, mut config: Config, new: Option<&BTreeMap<Name, Arc<Source>>>) {
+        config.revoked.extend(self.cluster.iter().flat_map(|cluster| cluster.revoked()));
+        let policy = Policy::new(&config, Some(&self.snapshots.load().policy));
+        let issuer = Issuer::of(&config, self.snapshots.load().issuer.as_ref(), &self.runtime);
+        let mut replaced = Vec::new();
+        self.snapshots.update(|snapshot| {
+            if let Some(new) = new {
+                let stays =
+                    |name: &Name| !new.contains_key(name) && config.upstreams.get(name).is_some_and(|it| it.enabled);
+                replaced.extend(snapshot.sources.extract_if(.., |name, _| !stays(name)));
+                snapshot.sources.extend(new.clone());
+            }
+            snapshot.issuer = issuer;
+            snapshot.policy = Arc::new(policy);
+            snapshot.config = Arc::new(config);
+            true
+        });
+        for (_, source) in replaced {
+            source.lister.mark_replaced();
+            self.runtime.spawn(retire_when_unused(source));
+        }
+    }
+}
+
+/// A request that routed by an earlier snapshot may not have sent its call yet, so the upstream outlives those requests.
+async fn retire_when_unused(source: Arc<Source>) {
+    let upstream = source.upstream.clone();
+    let users = Arc::downgrade(&source.in_use);
+    drop(source);
+    // Any long call keeps its whole snapshot. After this long, only calls to this upstream count, and it knows of those.
+    let latest = Instant::now() + FIRST_CALL;
+    while users.strong_count() > 0 && Instant::now() < latest {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    upstream.shutdown().await;
+}

@@ -1,0 +1,108 @@
+//! The gateway's state, for operators.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use config::{Access, Name};
+use jiff::Timestamp;
+use mcp::{ListKind, Revision};
+use policy::{Faults, Kind};
+use serde::{Deserialize, Serialize};
+
+use crate::{client::Quotas, cluster::ClusterStatus, snapshot::Source};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub node: Arc<str>,
+    pub ready: bool,
+    pub config_digest: Arc<str>,
+    /// Why the file as it stands is not in force.
+    pub config_error: Option<String>,
+    #[serde(default)]
+    pub manifest: ManifestStatus,
+    pub upstreams: Vec<UpstreamStatus>,
+    pub load: Load,
+    pub faults: usize,
+    pub audit: audit::Status,
+    /// `None` for a gateway that runs alone.
+    #[serde(default)]
+    pub cluster: Option<ClusterStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub name: Name,
+    pub status: upstream::Status,
+    pub since: Timestamp,
+    pub cause: Option<String>,
+    pub protocol: Option<Revision>,
+    pub tools: usize,
+    /// Definitions that are not served, each with its reason.
+    pub rejected: Vec<String>,
+    /// The tools that wait for approval.
+    #[serde(default)]
+    pub not_approved: BTreeSet<String>,
+    /// Tools that say that they only read, and count as write all the same. By their own names and those on `/mcp`.
+    #[serde(default)]
+    pub overruled: Vec<String>,
+    pub calls: usize,
+    pub queued: usize,
+    pub sessions: usize,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ManifestStatus {
+    /// Whether tools need approval.
+    pub locked: bool,
+    /// Why `toolweir.lock` is unusable, which withholds every tool.
+    pub error: Option<String>,
+}
+
+/// What counts against `[limits]`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub connections: usize,
+    pub calls: usize,
+    pub streams: usize,
+    pub parked: usize,
+    pub buffered_bytes: usize,
+}
+
+impl Load {
+    pub(super) fn of(quotas: &Quotas) -> Self {
+        Self {
+            connections: quotas.connections.used(),
+            calls: quotas.calls.used(),
+            streams: quotas.streams.used(),
+            parked: quotas.parked.used(),
+            buffered_bytes: quotas.buffered.used(),
+        }
+    }
+}
+
+impl UpstreamStatus {
+    pub(super) fn of(source: &Source, faults: &Faults) -> Self {
+        let health = source.health(faults);
+        let lists = ListKind::ALL.iter().filter_map(|kind| source.catalog.lists.get(*kind));
+        let tool_lists = source.lister.tool_lists();
+        let tools = tool_lists.iter().flat_map(|list| &list.items);
+        let overruled = tools.filter(|it| it.read_only_hint && it.kind == Kind::Tool { access: Access::Write });
+        Self {
+            name: source.name().clone(),
+            status: health.status,
+            since: health.since.try_into().unwrap_or_default(),
+            cause: health.cause,
+            protocol: health.revision,
+            tools: source.catalog.lists.get(ListKind::Tools).map_or(0, |tools| tools.items.len()),
+            rejected: lists.flat_map(|list| list.rejected.clone()).collect(),
+            not_approved: tool_lists.iter().flat_map(|list| list.withheld()).collect(),
+            overruled: overruled
+                .flat_map(|it| [&it.name].into_iter().chain(&it.exposed))
+                .map(|it| it.to_string())
+                .collect(),
+            calls: health.calls,
+            queued: health.queued,
+            sessions: health.sessions,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A read-only look at the catalog in force, and at who may call what. For operators: it shows the policy.
+
+use std::sync::Arc;
+
+use config::{Access, Config, Name};
+use jiff::Timestamp;
+use mcp::ListKind;
+use policy::{Caller, Kind};
+
+use crate::{
+    admission::{Resolved, Usage, decide},
+    catalog::Item,
+    snapshot::Snapshot,
+};
+
+/// One moment's state, which later changes leave alone.
+pub struct View(pub(super) Arc<Snapshot>);
+
+#[derive(Clone, Copy)]
+pub struct ListedTool<'a> {
+    pub upstream: &'a str,
+    /// The upstream's own name for it.
+    pub name: &'a str,
+    /// Its name on `/mcp`. `None` if that collides with another's.
+    pub exposed: Option<&'a str>,
+    pub access: Access,
+    /// Whether it waits for approval.
+    pub is_withheld: bool,
+    /// Raw JSON.
+    pub definition: &'a str,
+    item: &'a Item,
+}
+
+/// What a key's grants say of a tool, whatever the arguments.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// This grant allows it.
+    Allowed(Name),
+    /// If the arguments meet a grant's condition.
+    Conditional(Name),
+    /// With the reason, as in an audit row.
+    Denied(&'static str),
+}
+
+/// One key, and what it may do.
+pub struct Holder<'a> {
+    caller: &'a Caller,
+    config: &'a Config,
+    /// Why it may do nothing at all: `expired_key` or `revoked_key`.
+    pub refusal: Option<&'static str>,
+}
+
+impl View {
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// The tools of the enabled upstreams, in the order of their names.
+    pub fn tools(&self) -> impl Iterator<Item = ListedTool<'_>> {
+        self.0.sources.iter().flat_map(|(upstream, source)| {
+            let items = source.catalog.lists.get(ListKind::Tools).into_iter().flat_map(|list| &list.items);
+            items.filter_map(|item| {
+                let Item { name, kind: Kind::Tool { access }, is_withheld, .. } = item else { return None };
+                let exposed = item.exposed.as_deref();
+                let definition = item.definition.get();
+                Some(ListedTool {
+                    upstream,
+                    name,
+                    exposed,
+                    access: *access,
+                    is_withheld: *is_withheld,
+                    definition,
+                    item,
+                })
+            })
+        })
+    }
+
+    pub fn key(&self, name: &str) -> Option<Holder<'_>> {
+        let caller = self.0.policy.key(name)?;
+        let refusal = self.0.policy.refresh(caller, Timestamp::now()).err().map(|denial| denial.reason.as_str());
+        Some(Holder { caller, config: self.config(), refusal })
+    }
+}
+
+impl Holder<'_> {
+    pub fn reach(&self, tool: ListedTool<'_>) -> Reach {
+        let resolved = Resolved { usage: Usage::FollowUp, ..Resolved::listed(tool.upstream, tool.item) };
+        // Grants without a condition are asked first.
+        let has_condition = |grant: &Name| self.config.grants.get(grant).is_some_and(|grant| grant.when.is_some());
+        match (self.refusal, decide(self.caller, &resolved, None).map(|decided| decided.allowed.grant())) {
+            (Some(reason), _) => Reach::Denied(reason),
+            (_, Err(denial)) => Reach::Denied(denial.reason.as_str()),
+            (_, Ok(grant)) if has_condition(grant) => Reach::Conditional(grant.clone()),
+            (_, Ok(grant)) => Reach::Allowed(grant.clone()),
+        }
+    }
+}

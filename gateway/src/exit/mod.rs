@@ -1,0 +1,82 @@
+//! The one way out. Whatever an upstream says reaches a caller through [`Exit::pass`].
+
+mod lists;
+mod uris;
+
+use mcp::{
+    Edits, ListKind, Message, Method, Node, Revision, json,
+    translate::{self, Crossing},
+};
+
+pub(crate) use self::lists::{LIST_TOOLSETS, MergedList, RESULT_END};
+use self::uris::Rewriter;
+use crate::{client::Client, snapshot::Source};
+
+/// Something that an upstream has said.
+#[derive(Clone, Copy)]
+pub(crate) enum Said<'m> {
+    /// A result or an error, in the revision of `server`.
+    Response { message: &'m Message, method: Method, server: Revision },
+    /// A notification or a question in the course of a call.
+    DuringCall(&'m Message),
+    /// The same outside any call, for a client's stream.
+    OnStream(&'m Message),
+    /// The raw params of a question that is put to the client in another form than it came in, under this id.
+    Question { params: &'m str, id: &'m str },
+    /// A tool, prompt, resource or template, with the name that the client knows it by.
+    Definition { definition: Node<'m>, kind: ListKind, name: &'m str },
+    /// One task of `tasks/list`.
+    Task(Node<'m>),
+    /// Raw JSON from the handshake: its `serverInfo`, its instructions or a capability.
+    Description(&'m str),
+}
+
+/// The way from one upstream to one client.
+#[derive(Clone, Copy)]
+pub(crate) struct Exit<'a> {
+    pub source: &'a Source,
+    pub client: &'a Client<'a>,
+}
+
+impl Exit<'_> {
+    /// The JSON text that the client gets. `edits` put the client's ids and tokens in place of the upstream's.
+    ///
+    /// A filter of what upstreams say belongs on this function's result.
+    pub fn pass(self, said: Said<'_>, mut edits: Edits<'_>) -> String {
+        let client = self.client.revision;
+        let is_merged = self.client.endpoint.is_none();
+        // On `/mcp/<upstream>` URIs stay as they are. So do the links of an upstream that serves no resources, which
+        // only the client can follow.
+        let rewrites = is_merged && self.source.catalog.serves_resources;
+        let uris = rewrites.then(|| Rewriter { upstream: self.source.name() });
+        match said {
+            Said::Response { message, method, server } => {
+                uris.inspect(|uris| uris.message(message, &mut edits));
+                translate::response(message, method, Crossing { server, client }, &mut edits);
+                message.edited(edits)
+            }
+            Said::DuringCall(message) => message.edited(edits),
+            Said::OnStream(message) => {
+                uris.inspect(|uris| uris.message(message, &mut edits));
+                message.edited(edits)
+            }
+            Said::Question { params, id } => translate::question_params(params, client, id),
+            Said::Definition { definition, kind: ListKind::Resources | ListKind::Templates, .. } => {
+                uris.inspect(|uris| uris.item(definition, &mut edits));
+                edits.apply(definition)
+            }
+            Said::Definition { definition, kind, name } => {
+                if is_merged {
+                    edits.set(definition, "name", json::quote(name));
+                }
+                uris.inspect(|uris| uris.app_page(definition, &mut edits));
+                if let (ListKind::Tools, Some(server)) = (kind, self.source.revision()) {
+                    translate::tool(definition, Crossing { server, client }, &mut edits);
+                }
+                edits.apply(definition)
+            }
+            Said::Task(task) => edits.apply(task),
+            Said::Description(raw) => raw.into(),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The lists of callers' own sessions. They are in no snapshot, so a change to one caller's costs the others nothing.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use dashmap::DashMap;
+use mcp::ListKind;
+use parking_lot::Mutex;
+use upstream::Owner;
+
+use crate::{
+    catalog::{List, Lists},
+    client::CallerId,
+};
+
+#[derive(Default)]
+pub(super) struct OwnLists {
+    sessions: DashMap<Owner, Lists, foldhash::fast::RandomState>,
+    /// Thousands of callers may have the same list, which is then kept once.
+    by_digest: Mutex<HashMap<(ListKind, blake3::Hash), Weak<List>>>,
+    /// Most upstreams never have any, and their calls look no further than this.
+    has_had_any: AtomicBool,
+}
+
+impl OwnLists {
+    pub fn is_empty(&self) -> bool {
+        !self.has_had_any.load(Relaxed)
+    }
+
+    pub fn get(&self, owner: &Owner, kind: ListKind) -> Option<Arc<List>> {
+        self.sessions.get(owner)?.get(kind).cloned()
+    }
+
+    pub fn with_digest(&self, kind: ListKind, digest: blake3::Hash) -> Option<Arc<List>> {
+        self.by_digest.lock().get(&(kind, digest))?.upgrade()
+    }
+
+    pub fn tools(&self) -> Vec<Arc<List>> {
+        self.sessions.iter().filter_map(|lists| lists.get(ListKind::Tools).cloned()).collect()
+    }
+
+    pub fn set(&self, owner: &Owner, kind: ListKind, list: Option<Arc<List>>) {
+        if let Some(list) = &list {
+            let mut by_digest = self.by_digest.lock();
+            if by_digest.len() == by_digest.capacity() {
+                by_digest.retain(|_, list| list.strong_count() > 0);
+            }
+            by_digest.insert((kind, list.digest), Arc::downgrade(list));
+        }
+        self.has_had_any.store(true, Relaxed);
+        self.sessions.entry(owner.clone()).or_default().set(kind, list);
+    }
+
+    /// Returns whether the session had any.
+    pub fn remove(&self, owner: &Owner) -> bool {
+        self.sessions.remove(owner).is_some()
+    }
+
+    /// Returns the callers whose tools were replaced.
+    pub fn replace_tools(&self, mut replace: impl FnMut(&Arc<List>) -> Arc<List>) -> Vec<CallerId> {
+        let replaced = self.sessions.iter_mut().filter_map(|mut session| {
+            let tools = replace(session.get(ListKind::Tools)?);
+            session.set(ListKind::Tools, Some(tools));
+            Some(session.key().caller.clone())
+        });
+        replaced.collect()
+    }
+}

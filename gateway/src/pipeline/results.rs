@@ -1,0 +1,63 @@
+//! The responses that the gateway writes itself.
+
+use audit::OutcomeKind;
+use mcp::{Edits, meta, translate};
+
+use crate::{
+    admission::{Rejection, Request},
+    answer::{Answer, Reason},
+    exit::{Exit, RESULT_END, Said},
+    record::{Closed, Response, Subject, Visit},
+    snapshot::Source,
+};
+
+const SERVER_INFO: &str = concat!(r#"{"name":"toolweir","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
+
+/// `result` is a raw object, to which a modern client needs a little added.
+pub(super) fn result(request: &Request<'_>, result: &str) -> Response {
+    of_members(request, &[result.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default()])
+}
+
+/// `members` are pieces of a raw object's inside.
+pub(super) fn of_members(request: &Request<'_>, members: &[&str]) -> Response {
+    Answer::json(200, unclosed(request, members) + RESULT_END).into()
+}
+
+/// A response that still lacks its [`RESULT_END`].
+pub(super) fn unclosed(request: &Request<'_>, members: &[&str]) -> String {
+    let mut text = String::with_capacity(256 + members.iter().map(|piece| piece.len()).sum::<usize>());
+    text.extend([r#"{"jsonrpc":"2.0","id":"#, request.id(), r#","result":{"#]);
+    if request.client.is_modern() {
+        let comma = if members.iter().all(|piece| piece.is_empty()) { "" } else { "," };
+        let server = server_info(request);
+        text.extend([r#""resultType":"complete","_meta":{""#, meta::SERVER_INFO, r#"":"#, &server, "}", comma]);
+    }
+    text.extend(members.iter().copied());
+    text
+}
+
+/// The upstream of `/mcp/<upstream>`, once it has described itself.
+pub(super) fn mirrored<'a>(request: &Request<'a>) -> Option<&'a Source> {
+    let source = request.snapshot.sources.get(request.client.endpoint?)?;
+    source.catalog.about.is_some().then_some(source)
+}
+
+pub(super) fn server_info(request: &Request<'_>) -> String {
+    let own = mirrored(request).and_then(|source| {
+        let info = source.catalog.about.as_ref()?.server_info.as_ref()?;
+        Some(Exit { source, client: request.client }.pass(Said::Description(info.get()), Edits::new()))
+    });
+    own.unwrap_or_else(|| SERVER_INFO.into())
+}
+
+/// Records a request that was not admitted, and answers it.
+pub(super) async fn reject(request: &Request<'_>, rejection: Box<Rejection<'_>>) -> Closed {
+    let Rejection { refusal, subject, fault } = *rejection;
+    if refusal.reason != Reason::InvalidArguments {
+        return request.row.close(subject, Visit { fault, ..Visit::default() }, Err(refusal)).await;
+    }
+    // Arguments that fail the tool's schema are the tool's own kind of error, which a model can read and correct.
+    let answer = result(request, &translate::tool_error(&refusal.message)).answer;
+    let response = Response { outcome: OutcomeKind::Invalid, reason: refusal.reason.mapping().name, ..answer.into() };
+    request.row.close(Subject { detail: refusal.cause(), ..subject }, Visit::default(), Ok(response)).await
+}

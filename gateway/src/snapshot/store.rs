@@ -1,0 +1,145 @@
+//! Holds the snapshot in force, and wakes those callers whom a new one concerns.
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use config::{Config, Name};
+use dashmap::DashMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use policy::{Caller, FaultKind, Faults};
+use tokio::sync::watch;
+
+use super::{Snapshot, Source};
+use crate::{
+    client::CallerId,
+    listing::{Change, Lister, Publish},
+};
+
+pub(crate) struct Snapshots {
+    current: ArcSwap<Snapshot>,
+    /// Held by whoever makes the next snapshot. Requests never take it.
+    updating: Mutex<()>,
+    /// Two tokens of one subject have the same id, and may have different grants.
+    watchers: DashMap<CallerId, Vec<Watcher>, foldhash::fast::RandomState>,
+}
+
+struct Watcher {
+    caller: Arc<Caller>,
+    signal: watch::Sender<()>,
+}
+
+impl Snapshots {
+    pub fn new(first: Snapshot) -> Self {
+        Self { current: ArcSwap::from_pointee(first), updating: Mutex::new(()), watchers: DashMap::default() }
+    }
+
+    /// For a quick look. What is kept across a wait comes from [`Snapshots::load_full`].
+    pub fn load(&self) -> Guard<Arc<Snapshot>> {
+        self.current.load()
+    }
+
+    pub fn load_full(&self) -> Arc<Snapshot> {
+        self.current.load_full()
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.load().config.clone()
+    }
+
+    /// Signals each change to the caller's credential or grants, to an upstream that it reaches, or to its own lists.
+    pub fn watch(&self, caller: &Arc<Caller>) -> watch::Receiver<()> {
+        let mut watchers = self.watchers.entry(caller.id.clone()).or_default();
+        if let Some(watcher) = watchers.iter().rfind(|watcher| Arc::ptr_eq(&watcher.caller, caller)) {
+            return watcher.signal.subscribe();
+        }
+        let (signal, changes) = watch::channel(());
+        watchers.push(Watcher { caller: caller.clone(), signal });
+        changes
+    }
+
+    /// Wakes the watchers that `is_concerned` picks, and forgets those that have left.
+    pub fn wake(&self, is_concerned: impl Fn(&Arc<Caller>) -> bool) {
+        self.watchers.retain(|_, watchers| {
+            watchers.retain(|watcher| !watcher.signal.is_closed());
+            watchers.iter().filter(|it| is_concerned(&it.caller)).for_each(|it| it.signal.send_replace(()));
+            !watchers.is_empty()
+        });
+    }
+
+    pub fn forget_closed_watchers(&self) {
+        self.wake(|_| false);
+    }
+
+    /// Publishes a new snapshot, if `change` says that it changed anything.
+    pub fn update(&self, change: impl FnOnce(&mut Snapshot) -> bool) {
+        let _updating = self.updating.lock();
+        let before = self.load_full();
+        let mut after = Snapshot::clone(&before);
+        if !change(&mut after) {
+            return;
+        }
+        after.is_settling = after.sources.values().any(|source| source.awaited.is_some());
+        after.has_personal = after.sources.values().any(|source| source.config.is_personal());
+        let changed = changed_sources(&before, &after);
+        let hides_otherwise = before.hiding.as_ref().map(|it| it.1) != after.hiding.as_ref().map(|it| it.1);
+        let lists_differ = hides_otherwise || !changed.is_empty();
+        if lists_differ {
+            after.merged_lists = Arc::default();
+        }
+        let policy = after.policy.clone();
+        self.current.store(Arc::new(after));
+        if lists_differ || !Arc::ptr_eq(&policy, &before.policy) {
+            let now = Timestamp::now();
+            self.wake(|caller| match (before.policy.refresh(caller, now), policy.refresh(caller, now)) {
+                (Ok(was), Ok(is)) if !hides_otherwise && was.view() == is.view() && was.expires == is.expires => {
+                    changed.iter().any(|upstream| is.reaches(upstream))
+                }
+                _ => true,
+            });
+        }
+    }
+
+    /// Hidden tools show in lists, so a change among the faults may need a new snapshot.
+    pub fn show_faults(&self, faults: &Arc<Faults>) {
+        self.update(|snapshot| {
+            let generation = faults.generation();
+            let live = faults.list(std::time::Instant::now());
+            let hides = live.iter().any(|fault| fault.spec.kind == FaultKind::HideTool);
+            std::mem::replace(&mut snapshot.hiding, hides.then(|| (faults.clone(), generation))).is_some() || hides
+        });
+    }
+
+    /// Where a [`Lister`] reports its changes.
+    pub fn publisher(self: &Arc<Self>) -> Publish {
+        let snapshots = Arc::downgrade(self);
+        Box::new(move |lister, change| snapshots.upgrade().into_iter().for_each(|it| it.take_in(lister, &change)))
+    }
+
+    fn take_in(&self, lister: &Lister, change: &Change) {
+        if let Change::OwnLists(caller) = change {
+            let watchers = self.watchers.get(caller);
+            return watchers.iter().flat_map(|all| all.iter()).for_each(|watcher| watcher.signal.send_replace(()));
+        }
+        self.update(|snapshot| {
+            // A reload may have replaced the upstream since.
+            let source = snapshot.sources.get_mut(&lister.upstream.config().name);
+            let Some(source) = source.filter(|source| std::ptr::eq(&*source.lister, lister)) else { return false };
+            let source = Arc::make_mut(source);
+            let Change::Catalog(catalog) = change else { return source.awaited.take().is_some() };
+            source.catalog = catalog.clone();
+            true
+        });
+    }
+}
+
+/// The upstreams that were added, removed or replaced, that have ended their start, or that list something else.
+fn changed_sources(before: &Snapshot, after: &Snapshot) -> Vec<Name> {
+    let is_alike = |was: &Source, is: &Source| {
+        Arc::ptr_eq(&was.lister, &is.lister) && was.awaited == is.awaited && was.catalog.lists_like(&is.catalog)
+    };
+    let changed =
+        after.sources.iter().filter(|(name, is)| !before.sources.get(*name).is_some_and(|was| is_alike(was, is)));
+    let removed = before.sources.keys().filter(|name| !after.sources.contains_key(*name));
+    changed.map(|(name, _)| name).chain(removed).cloned().collect()
+}
