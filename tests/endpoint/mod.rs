@@ -1,6 +1,7 @@
 //! The MCP endpoint as a whole: what it serves, refuses and records, and how it starts, reloads and stops.
 
 mod access;
+mod admission;
 mod bad_input;
 mod catalog;
 mod crash;
