@@ -48,7 +48,8 @@ pub struct Approval {
 pub async fn review(gateway: &Arc<Control>) -> Result<Review, Problem> {
     let gateway = gateway.clone();
     blocking(move || {
-        let (status, offers) = (gateway.status().manifest, gateway.offers());
+        let status = gateway.status().manifest;
+        let offers = gateway.offers();
         let config = gateway.config();
         let items = pending(&config, &read_lock(&config).ok().flatten().unwrap_or_default(), &offers);
         let findings = scan(offers.iter().flat_map(Offer::all));
@@ -68,7 +69,8 @@ pub async fn approve(gateway: &Arc<Control>, approvals: Vec<Approval>, by: Opera
     let actor = by.actor.to_owned();
     let address = by.address.to_owned();
     blocking(move || {
-        let (config, offers) = (writer.config(), writer.offers());
+        let config = writer.config();
+        let offers = writer.offers();
         let mut rows = Vec::new();
         let written = edit_lock(&config, |lock, exists| {
             let changes = apply(lock, pending(&config, lock, &offers), &offers, &approvals)?;

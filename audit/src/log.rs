@@ -109,13 +109,13 @@ impl Log {
 
     /// Records a request that reaches no upstream, or an administrative change, and returns the id of its row.
     pub async fn record(&self, intent: &Intent<'_>, outcome: &Outcome<'_>) -> Result<Id, Unavailable> {
-        self.enter(intent, outcome)?.record(outcome.response_bytes).await
+        self.reserve(intent, outcome)?.record(outcome.response_bytes).await
     }
 
     /// [`Log::record`] in two steps, for a reply that names its own row: take [`PendingRow::id`], build the reply, and
     /// give its size to [`PendingRow::record`]. Above `audit.fold_above` the id is that of the row which counts this
     /// request.
-    pub fn enter<'a>(
+    pub fn reserve<'a>(
         &'a self,
         intent: &'a Intent<'a>,
         outcome: &'a Outcome<'a>,

@@ -57,7 +57,7 @@ impl<'a> Capabilities<'a> {
     }
 
     /// A client's capabilities as an upstream may hear them: without those that the gateway cannot or must not carry.
-    pub fn carried(raw: &'a str, client: Revision, forward_roots: bool) -> Cow<'a, str> {
+    pub fn forwardable(raw: &'a str, client: Revision, forward_roots: bool) -> Cow<'a, str> {
         // Without escapes, a name that is not in the text is not in the object.
         let may_hold = |name| raw.contains(name) || raw.contains('\\');
         if raw.len() <= 2 || ((forward_roots || !may_hold("roots")) && (client.is_modern() || !may_hold("tasks"))) {

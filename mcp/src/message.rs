@@ -110,7 +110,7 @@ impl Message {
         if !root.is_object() {
             return Err(Malformed::NotJsonRpc("it is not an object"));
         }
-        Malformed::if_ambiguous(root.disguised_member(ENVELOPE))?;
+        Malformed::if_ambiguous(root.ambiguous_member(ENVELOPE))?;
         let kind = classify(root).map_err(Malformed::NotJsonRpc)?;
         let method = root.text_of("method").and_then(|name| Method::parse(&name));
         let id = root.get("id").filter(|id| !id.is_null()).map(Node::position);
@@ -139,9 +139,9 @@ impl Message {
         }
         Malformed::if_ambiguous(self.root().repeated_member())?;
         let Some(params) = self.params() else { return Ok(()) };
-        Malformed::if_ambiguous(params.repeated_member().or_else(|| params.disguised_member(PARAMS)))?;
-        Malformed::if_ambiguous(params.get("_meta").and_then(|meta| meta.disguised_member(META)))?;
-        Malformed::if_ambiguous(params.get("ref").and_then(|to| to.disguised_member(&["type", "name", "uri"])))
+        Malformed::if_ambiguous(params.repeated_member().or_else(|| params.ambiguous_member(PARAMS)))?;
+        Malformed::if_ambiguous(params.get("_meta").and_then(|meta| meta.ambiguous_member(META)))?;
+        Malformed::if_ambiguous(params.get("ref").and_then(|to| to.ambiguous_member(&["type", "name", "uri"])))
     }
 
     pub fn text(&self) -> &str {

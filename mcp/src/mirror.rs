@@ -21,7 +21,7 @@ pub struct BadAnnotation(&'static str);
 
 /// The mirrored arguments of one tool.
 #[derive(Clone, Debug, Default)]
-pub struct Mirrors(Vec<Mirror>);
+pub struct ParamHeaders(Vec<Mirror>);
 
 #[derive(Clone, Debug)]
 struct Mirror {
@@ -29,7 +29,7 @@ struct Mirror {
     path: Vec<String>,
 }
 
-impl Mirrors {
+impl ParamHeaders {
     /// Collects the annotations of a tool's raw `inputSchema`. A schema that never mentions one is not parsed.
     pub fn from_schema(schema: &str) -> Result<Self, BadAnnotation> {
         let mut mirrors = Self::default();

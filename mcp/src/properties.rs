@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     ClientInfo, Document, Edits, LineDecoder, Malformed, Message, Method, Revision, headers, json, push_line, sse,
-    translate::{self, Crossing, Outbound},
+    translate::{self, Outbound, RevisionPair},
 };
 
 pub(crate) fn config() -> ProptestConfig {
@@ -75,7 +75,7 @@ proptest! {
         let sent = format!(r#"{{"jsonrpc":"2.0","id":5,"result":{{"x":{unknown},"content":[],"structuredContent":{structured}}}}}"#);
         let sent = Message::parse(sent).unwrap();
         let mut edits = Edits::new();
-        translate::response(&sent, Method::CallTool, Crossing { server, client }, &mut edits);
+        translate::response(&sent, Method::CallTool, RevisionPair { server, client }, &mut edits);
         let arrived = Message::parse(sent.edited(edits)).unwrap();
         let result = arrived.result().unwrap();
         prop_assert_eq!(result.get("structuredContent").unwrap().raw(), structured);
@@ -121,7 +121,7 @@ proptest! {
         let repeated = names().enumerate().find(|(at, name)| earlier(*at, name));
         prop_assert_eq!(root.repeated_member().map(|member| member.name()), repeated.map(|(_, name)| name));
         let disguised = names().enumerate().find(|(at, name)| json::same_folded(name, "s") && (name != "s" || earlier(*at, name)));
-        prop_assert_eq!(root.disguised_member(&["x", "s"]).map(|member| member.name()), disguised.map(|(_, name)| name));
+        prop_assert_eq!(root.ambiguous_member(&["x", "s"]).map(|member| member.name()), disguised.map(|(_, name)| name));
     }
 
     #[test]

@@ -64,13 +64,13 @@ fn remove_modern_members(params: Node<'_>, edits: &mut Edits<'_>) {
 
 /// The revisions of the server that sent a message and of the client that is to get it.
 #[derive(Clone, Copy, Debug)]
-pub struct Crossing {
+pub struct RevisionPair {
     pub server: Revision,
     pub client: Revision,
 }
 
 /// Fits a server's response to a request of `method` to the client's revision.
-pub fn response(response: &Message, method: Method, crossing: Crossing, edits: &mut Edits<'_>) {
+pub fn response(response: &Message, method: Method, crossing: RevisionPair, edits: &mut Edits<'_>) {
     if let Some(error) = response.error() {
         return translate_error(error, method, crossing, edits);
     }
@@ -85,7 +85,12 @@ pub fn response(response: &Message, method: Method, crossing: Crossing, edits: &
     }
 }
 
-fn translate_error(error: Node<'_>, method: Method, Crossing { server, client }: Crossing, edits: &mut Edits<'_>) {
+fn translate_error(
+    error: Node<'_>,
+    method: Method,
+    RevisionPair { server, client }: RevisionPair,
+    edits: &mut Edits<'_>,
+) {
     let Some(code) = error.get("code") else { return };
     let about_resource = matches!(method, Method::ReadResource | Method::Subscribe);
     let translated = match code.as_i64() {
@@ -161,7 +166,7 @@ pub fn tool_error(text: &str) -> String {
 }
 
 /// Fits a tool's definition, with its schemas opened, to the client's revision.
-pub fn tool(definition: Node<'_>, Crossing { server, client }: Crossing, edits: &mut Edits<'_>) {
+pub fn tool(definition: Node<'_>, RevisionPair { server, client }: RevisionPair, edits: &mut Edits<'_>) {
     if server.is_modern() && !client.is_modern() {
         let output = definition.get("outputSchema");
         if let Some(schema) = output.filter(|schema| schema.text_of("type").as_deref() != Some("object")) {
@@ -171,7 +176,7 @@ pub fn tool(definition: Node<'_>, Crossing { server, client }: Crossing, edits: 
 }
 
 /// The `params` of a request for the client's input, fitted to the client's era. `id` is text that names the request.
-pub fn question_params(params: &str, client: Revision, id: &str) -> String {
+pub fn input_request_params(params: &str, client: Revision, id: &str) -> String {
     let Ok(document) = Document::shallow(params) else { return params.to_owned() };
     let root = document.root();
     let mut edits = Edits::new();

@@ -185,7 +185,8 @@ impl Caller {
                 return Decision::Allow(Allowed { caller: &self.id, grant, action, is_follow_up });
             }
             if verdict.closeness() > best.closeness() {
-                (closest, best) = (Some(grant), verdict);
+                closest = Some(grant);
+                best = verdict;
             }
         }
         Decision::Deny(best.deny(closest))

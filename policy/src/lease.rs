@@ -158,7 +158,8 @@ impl Buyer {
     pub fn receive(&mut self, lease: &Lease, order: Order, supply: Supply, now: Instant) -> (u32, Duration) {
         let served = supply.tokens.min(order.need);
         let spare = (supply.tokens - served).min(order.wish.max(order.rush));
-        (self.filled, self.supplied) = (lease.stock.fetch_add(spare, Relaxed).saturating_add(spare), now);
+        self.filled = lease.stock.fetch_add(spare, Relaxed).saturating_add(spare);
+        self.supplied = now;
         lease.reorder_at.store(self.filled / 4, Relaxed);
         self.is_brief = supply.extra > 0;
         // Under a flood, tokens are left to gather, and not fetched one by one.

@@ -68,7 +68,8 @@ fn string_len(text: &str) -> usize {
 
 /// The length of the JSON value that `text` starts with, or of all `text` if it never ends.
 fn value_len(text: &str) -> usize {
-    let (mut at, mut depth) = (0, 0usize);
+    let mut at = 0;
+    let mut depth = 0usize;
     while let Some(&byte) = text.as_bytes().get(at) {
         match byte {
             b',' | b'}' | b']' | b'\n' if depth == 0 => break,

@@ -40,7 +40,8 @@ struct Keys<'a> {
 }
 
 pub(super) async fn list(v: SignedIn) -> PageResult {
-    let (view, typed) = (v.admin.gateway.view(), v.query.get("q"));
+    let view = v.admin.gateway.view();
+    let typed = v.query.get("q");
     let is_wanted = |key: &&Key| {
         is_found(typed, &[&key.name, key.actor.as_deref().unwrap_or_default()])
             || key.grants.iter().any(|grant| **grant == *typed)
@@ -128,7 +129,8 @@ async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> P
         Some(Ok(saved)) => return Ok(saved),
         outcome => outcome.and_then(Result::err),
     };
-    let (config, problem) = (v.admin.gateway.config(), problem.as_ref());
+    let config = v.admin.gateway.config();
+    let problem = problem.as_ref();
     page_with_problem(problem, &KeyForm { v, config: &config, form: &form, problem })
 }
 

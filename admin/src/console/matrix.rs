@@ -60,7 +60,8 @@ struct Why<'a> {
 }
 
 pub(super) async fn explain(v: SignedIn) -> PageResult {
-    let (config, query) = (v.admin.gateway.config(), v.query.clone());
+    let config = v.admin.gateway.config();
+    let query = v.query.clone();
     let work = move || {
         let arguments = query.find("args").map(serde_json::from_str::<&RawValue>).transpose();
         let arguments =

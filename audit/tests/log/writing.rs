@@ -138,7 +138,7 @@ async fn a_flood_of_refusals_is_counted_in_few_rows_whose_ids_the_replies_can_na
     for n in 0..3000 {
         let address = format!("10.0.{}.{}", n / 256, n % 256);
         let intent = Intent { address: &address, decision: Decision::Deny, reason: "unknown_key", ..Intent::default() };
-        let entry = log.enter(&intent, &outcome).unwrap();
+        let entry = log.reserve(&intent, &outcome).unwrap();
         named.insert(entry.id());
         entry.record(77).await.unwrap();
     }

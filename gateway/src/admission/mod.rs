@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Instant};
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use mcp::mirror::Mirrors;
+use mcp::mirror::ParamHeaders;
 use policy::{Allowed, Counted, Denial, FaultKind};
 use smallvec::SmallVec;
 use upstream::{Failure, FailureKind, Permit};
@@ -193,7 +193,7 @@ pub(crate) fn screen<'a>(
 
 /// Checks the client's `Mcp-Param-*` against the arguments, and makes those that the upstream needs.
 fn param_headers(request: &Request<'_>, target: &Target<'_>, sent: &HeaderMap) -> Result<HeaderMap, Refusal> {
-    let none = Mirrors::default();
+    let none = ParamHeaders::default();
     let mirrors = target.resolved.item().map_or(&none, |item| &item.mirrors);
     Ok(mirrors.headers(sent, target.ask.arguments.map(mcp::Node::raw), request.client.is_modern())?)
 }

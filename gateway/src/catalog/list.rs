@@ -9,7 +9,7 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet, quality::FixedState};
-use mcp::{Document, ListKind, mirror::Mirrors};
+use mcp::{Document, ListKind, mirror::ParamHeaders};
 use policy::{
     Kind, Schema,
     manifest::{Tool, redact, visible},
@@ -48,7 +48,7 @@ pub(crate) struct Item {
     /// Whether it is a tool that the lock does not approve.
     pub is_withheld: bool,
     pub schema: Option<Schema>,
-    pub mirrors: Mirrors,
+    pub mirrors: ParamHeaders,
 }
 
 impl List {
@@ -153,17 +153,17 @@ impl Item {
         };
         let name: Box<str> = root.text_of(key).filter(|name| !name.is_empty()).ok_or(format!("has no {key}"))?.into();
         // A client that read the other spelling could be shown a name from another upstream.
-        if root.disguised_member(&[key, "inputSchema", "annotations"]).is_some() {
+        if root.ambiguous_member(&[key, "inputSchema", "annotations"]).is_some() {
             return Err(format!("({name:?}) repeats a member"));
         }
         let read_only_hint = root.at(&["annotations", "readOnlyHint"]).is_some_and(|hint| hint.is_true());
         let mut schema = None;
-        let mut mirrors = Mirrors::default();
+        let mut mirrors = ParamHeaders::default();
         let mut approval = None;
         if list == ListKind::Tools {
             let input = root.get("inputSchema").filter(|input| input.is_object());
             let input = input.ok_or_else(|| format!("({name:?}) has no inputSchema object"))?.raw();
-            mirrors = Mirrors::from_schema(input).map_err(|error| format!("({name:?}) is invalid: {error}"))?;
+            mirrors = ParamHeaders::from_schema(input).map_err(|error| format!("({name:?}) is invalid: {error}"))?;
             schema = upstream.validate.then(|| Schema::new(input));
             approval = catalog.approved.as_ref().map(|approved| {
                 Tool::parse(definition.get()).is_ok_and(|tool| approved.get(tool.name()) == Some(&tool.digest()))

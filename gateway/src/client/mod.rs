@@ -42,7 +42,7 @@ impl<'a> Client<'a> {
 
     /// The client's capabilities that this upstream is told of.
     pub fn capabilities_for(&self, upstream: &config::Upstream) -> Cow<'a, str> {
-        Capabilities::carried(self.info.capabilities, self.revision, upstream.forward_roots)
+        Capabilities::forwardable(self.info.capabilities, self.revision, upstream.forward_roots)
     }
 
     /// On whose behalf an upstream is called. `capabilities` are those of [`Client::capabilities_for`].

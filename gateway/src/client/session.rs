@@ -61,7 +61,8 @@ impl Session {
 /// An object as it is if it fits, else its `essential` members, else nothing.
 fn shrink(object: &str, limit: usize, essential: &[&str]) -> String {
     let essentials = || {
-        let (document, mut edits) = (Document::shallow(object).ok()?, Edits::new());
+        let document = Document::shallow(object).ok()?;
+        let mut edits = Edits::new();
         let others = document.root().children().filter(|member| !essential.contains(&&*member.name()));
         others.for_each(|member| edits.remove(member));
         Some(edits.apply(document.root())).filter(|text| text.len() <= limit)

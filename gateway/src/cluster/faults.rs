@@ -64,7 +64,8 @@ impl Cluster {
     pub fn share_fault(&self, fault: &LiveFault) {
         let mut tallies = self.faults.tallies.lock();
         tallies.entry(fault.id.clone()).or_default();
-        let (expires, spec) = (self.now() + fault.time_left.as_millis() as Millis, Some(fault.spec.clone()));
+        let expires = self.now() + fault.time_left.as_millis() as Millis;
+        let spec = Some(fault.spec.clone());
         self.faults.ledger.offer(FaultRecord { id: fault.id.clone(), added: self.now(), expires, spec });
     }
 
@@ -96,7 +97,8 @@ impl Cluster {
     fn note_hits(&self, board: &Faults, id: &str, total: u64, reported: u64) {
         board.raise_hits(id, total);
         if let Some(tally) = self.faults.tallies.lock().get_mut(id) {
-            (tally.known, tally.unreported) = (tally.known.max(total), tally.unreported.saturating_sub(reported));
+            tally.known = tally.known.max(total);
+            tally.unreported = tally.unreported.saturating_sub(reported);
         }
     }
 
@@ -150,7 +152,8 @@ impl Cluster {
         }
         let take_up = |FaultRecord { id, added, expires, spec }: &FaultRecord| {
             let tally = tallies.remove(id).unwrap_or_else(|| {
-                let (added, left) = (on_our_clock(*added), Duration::from_millis(expires.abs_diff(now)));
+                let added = on_our_clock(*added);
+                let left = Duration::from_millis(expires.abs_diff(now));
                 if let Some(Err(error)) = spec.clone().map(|spec| board.adopt(id, spec, added, left, Instant::now())) {
                     tracing::warn!(%error, fault = &**id, "another replica's fault is not in force here");
                 }

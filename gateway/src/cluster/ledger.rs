@@ -103,7 +103,9 @@ impl<R: Record> Ledger<R> {
 
     /// Returns the fields that are there, but for those that only a newer toolweir can read.
     async fn read(&self, valkey: &Valkey, now: Millis) -> Result<HashSet<Vec<u8>>, ClusterError> {
-        let (mut fields, mut cursor, mut bytes) = (HashSet::new(), 0u64, 0);
+        let mut fields = HashSet::new();
+        let mut cursor = 0u64;
+        let mut bytes = 0;
         loop {
             let mut script = PAGE.key(valkey.key(R::TOPIC));
             let (next, page): Page = valkey.run(script.arg(cursor).arg(MAX_RECORD)).await?;
@@ -146,7 +148,8 @@ impl<R: Record> Ledger<R> {
             (sealed.len() <= MAX_RECORD).then_some((field, sealed))
         };
         let lacking: Vec<_> = self.0.lock().records.values().filter_map(entry_if_lacking).collect();
-        let (key, stale) = (valkey.key(R::TOPIC), Vec::from_iter(stored));
+        let key = valkey.key(R::TOPIC);
+        let stale = Vec::from_iter(stored);
         for batch in lacking.chunks(WRITES_AT_ONCE).chain((lacks_version && lacking.is_empty()).then_some(&[][..])) {
             // Or a Valkey that lost this write would be back at the version that we have seen, and pass for complete.
             self.0.lock().version = None;

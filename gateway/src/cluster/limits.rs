@@ -96,7 +96,8 @@ impl<'a> Refiller<'a> {
     }
 
     pub async fn serve(&mut self, asked: &mut mpsc::Receiver<RefillRequest>) {
-        let (mut asks, mut ticks) = (Vec::new(), interval(POLL));
+        let mut asks = Vec::new();
+        let mut ticks = interval(POLL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -121,7 +122,8 @@ impl<'a> Refiller<'a> {
     }
 
     async fn answer(&mut self, asks: Vec<RefillRequest>) {
-        let (now, mut due) = (Instant::now(), HashMap::<LeaseId, (LeaseState, Vec<Waiter>)>::new());
+        let now = Instant::now();
+        let mut due = HashMap::<LeaseId, (LeaseState, Vec<Waiter>)>::new();
         for RefillRequest { caller, lease, mut waiting } in asks {
             // A supply may have come in since it asked.
             if let Some(call) = waiting.take() {

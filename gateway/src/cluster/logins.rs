@@ -73,7 +73,8 @@ impl SharedLogins {
 
     /// Makes the file and the ledger agree. Returns whether this replica may refresh without asking the others.
     async fn mirror(&self, upstream: &str) -> Result<bool, String> {
-        let (store, shared) = (LoginStore::new(&self.data_dir, upstream), self.ledger.get(upstream));
+        let store = LoginStore::new(&self.data_dir, upstream);
+        let shared = self.ledger.get(upstream);
         let mirror = move || {
             shared.map_or(Ok(()), |shared| store.adopt(shared.standing))?;
             store.standing()
@@ -92,7 +93,8 @@ impl Fleet for Cluster {
     }
 
     async fn begin_refresh(&self, upstream: &str) -> Result<(), String> {
-        let (may_refresh_alone, latest) = (self.logins.mirror(upstream).await?, Instant::now() + TURN + POLL);
+        let may_refresh_alone = self.logins.mirror(upstream).await?;
+        let latest = Instant::now() + TURN + POLL;
         while let Some(valkey) = self.valkey.load_full() {
             let is_refilled = may_refresh_alone || valkey.since.elapsed() >= REFILLED_AFTER;
             match if is_refilled { self.lock(&valkey, upstream).await } else { Ok(false) } {
@@ -119,7 +121,8 @@ impl Fleet for Cluster {
 
 impl Cluster {
     async fn lock(&self, valkey: &Valkey, upstream: &str) -> Result<bool, ClusterError> {
-        let (key, mut commands) = (lock_of(valkey, upstream), redis::pipe());
+        let key = lock_of(valkey, upstream);
+        let mut commands = redis::pipe();
         commands.cmd("SET").arg(&key).arg(&self.instance).arg("NX").arg("EX").arg(TURN.as_secs()).ignore();
         // A turn that this replica could not end is still its own.
         let (holder,): (Vec<u8>,) = valkey.send(commands.getrange(&key, 0, 64)).await?;

@@ -93,7 +93,8 @@ impl Cluster {
     }
 
     pub fn status(&self, snapshot: &Snapshot, lifecycle: &Lifecycle) -> ClusterStatus {
-        let (own, now) = (self.own_beat(snapshot, lifecycle), self.now());
+        let own = self.own_beat(snapshot, lifecycle);
+        let now = self.now();
         let is_other = |it: &Heartbeat| it.instance != own.instance && !it.has_left && now < it.expires();
         let mut beats: Vec<_> = self.members.select(|it| is_other(it).then(|| it.clone()));
         beats.push(own.clone());

@@ -68,6 +68,7 @@ impl Revocations {
         if let (Err(error), false) = (&saved, self.has_failed) {
             tracing::error!(%error, "another replica's revocation is in force here, but not yet on disk");
         }
-        (self.is_unsaved, self.has_failed) = (saved.is_err(), saved.is_err());
+        self.is_unsaved = saved.is_err();
+        self.has_failed = saved.is_err();
     }
 }

@@ -136,7 +136,8 @@ impl Rounds<'_> {
     async fn stay_connected(&mut self) -> Result<Infallible, ClusterError> {
         let connected = timeout(2 * PATIENCE, self.cluster.address.connect()).await;
         let (valkey, driver) = connected.map_err(|_| ClusterError::Slow)??;
-        (self.last_beat, self.last_event) = (None, None);
+        self.last_beat = None;
+        self.last_event = None;
         tokio::select! {
             () = driver => Err(ClusterError::Closed),
             ended = self.repeat(Arc::new(valkey)) => ended,
@@ -144,7 +145,8 @@ impl Rounds<'_> {
     }
 
     async fn repeat(&mut self, valkey: Arc<Valkey>) -> Result<Infallible, ClusterError> {
-        let (cluster, mut waiting) = (self.cluster, Vec::<oneshot::Sender<()>>::new());
+        let cluster = self.cluster;
+        let mut waiting = Vec::<oneshot::Sender<()>>::new();
         loop {
             let delay = self.round(&valkey).await?;
             cluster.valkey.store(Some(valkey.clone()));

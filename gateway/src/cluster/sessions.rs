@@ -48,7 +48,8 @@ impl Cluster {
         let events = std::mem::take(&mut *self.outbox.0.lock());
         let batch = (!events.is_empty()).then(|| serde_json::to_vec(&(&self.instance, events)).ok()).flatten();
         let Some(sealed) = batch.and_then(|batch| valkey.cipher.seal(TOPIC, batch)) else { return Ok(()) };
-        let (key, mut commands) = (valkey.key(TOPIC), redis::pipe());
+        let key = valkey.key(TOPIC);
+        let mut commands = redis::pipe();
         commands.cmd("XADD").arg(&key).arg(("MAXLEN", "~", 500, "*", "events")).arg(sealed).ignore();
         valkey.send(commands.expire(&key, 60).ignore()).await
     }

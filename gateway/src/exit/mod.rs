@@ -5,7 +5,7 @@ mod uris;
 
 use mcp::{
     Edits, ListKind, Message, Method, Node, Revision, json,
-    translate::{self, Crossing},
+    translate::{self, RevisionPair},
 };
 
 pub(crate) use self::lists::{LIST_TOOLSETS, MergedList, RESULT_END};
@@ -52,7 +52,7 @@ impl Exit<'_> {
         match said {
             Said::Response { message, method, server } => {
                 uris.inspect(|uris| uris.message(message, &mut edits));
-                translate::response(message, method, Crossing { server, client }, &mut edits);
+                translate::response(message, method, RevisionPair { server, client }, &mut edits);
                 message.edited(edits)
             }
             Said::DuringCall(message) => message.edited(edits),
@@ -60,7 +60,7 @@ impl Exit<'_> {
                 uris.inspect(|uris| uris.message(message, &mut edits));
                 message.edited(edits)
             }
-            Said::Question { params, id } => translate::question_params(params, client, id),
+            Said::Question { params, id } => translate::input_request_params(params, client, id),
             Said::Definition { definition, kind: ListKind::Resources | ListKind::Templates, .. } => {
                 uris.inspect(|uris| uris.item(definition, &mut edits));
                 edits.apply(definition)
@@ -71,7 +71,7 @@ impl Exit<'_> {
                 }
                 uris.inspect(|uris| uris.app_page(definition, &mut edits));
                 if let (ListKind::Tools, Some(server)) = (kind, self.source.revision()) {
-                    translate::tool(definition, Crossing { server, client }, &mut edits);
+                    translate::tool(definition, RevisionPair { server, client }, &mut edits);
                 }
                 edits.apply(definition)
             }

@@ -45,12 +45,17 @@ pub(crate) struct Schedule {
     has_work: Notify,
     /// One for each of the catalog's lists.
     plans: Mutex<[Plan; 4]>,
-    /// When each change that has yet to be fetched was first and last announced, by the caller that it concerns.
-    announced: Mutex<HashMap<(Option<CallerId>, ListKind), [Instant; 2]>>,
+    /// The changes that have yet to be fetched, by the caller that they concern.
+    announced: Mutex<HashMap<(Option<CallerId>, ListKind), Announced>>,
     has_announced: AtomicBool,
     taken_in: Notify,
     /// For an upstream whose credential differs by caller.
     pub(super) personal: DashMap<CallerId, Arc<Attempts>, foldhash::fast::RandomState>,
+}
+
+struct Announced {
+    first: Instant,
+    last: Instant,
 }
 
 #[derive(Default)]
@@ -69,7 +74,10 @@ impl Schedule {
                 let mut announced = self.announced.lock();
                 // One notification stands for both resources and their templates.
                 for kind in ListKind::ALL.into_iter().filter(|other| other.changed() == kind.changed()) {
-                    announced.entry((caller_of(owner.as_ref()), kind)).or_insert([now; 2])[1] = now;
+                    announced
+                        .entry((caller_of(owner.as_ref()), kind))
+                        .or_insert(Announced { first: now, last: now })
+                        .last = now;
                     self.work.lock().stale.entry(owner.clone()).or_default().insert(kind);
                 }
                 self.has_announced.store(true, Relaxed);
@@ -130,7 +138,10 @@ impl Schedule {
     pub async fn caught_up(&self, caller: &CallerId, kind: ListKind) {
         let announced_at = || {
             let announced = self.announced.lock();
-            [None, Some(caller.clone())].into_iter().filter_map(|whose| Some(announced.get(&(whose, kind))?[0])).max()
+            [None, Some(caller.clone())]
+                .into_iter()
+                .filter_map(|whose| Some(announced.get(&(whose, kind))?.first))
+                .max()
         };
         let Some(until) = announced_at().map(|at| at + ANNOUNCED_PATIENCE).filter(|it| Instant::now() < *it) else {
             return;
@@ -147,7 +158,7 @@ impl Schedule {
     pub(super) fn taken_in(&self, owner: Option<&Owner>, kinds: &Kinds, started: Instant) {
         let mut announced = self.announced.lock();
         for key in kinds.iter().map(|kind| (caller_of(owner), *kind)) {
-            if announced.get(&key).is_some_and(|[_, last]| *last <= started) {
+            if announced.get(&key).is_some_and(|change| change.last <= started) {
                 announced.remove(&key);
             }
         }

@@ -115,7 +115,8 @@ impl Issuer {
     /// A failure leaves the last good keys in force.
     async fn fetch(&self, fetches: &mut Fetches) {
         let downloaded = tokio::time::timeout(FETCH_WITHIN, self.download()).await;
-        let (issuer, outcome) = (&*self.trust.issuer, downloaded.unwrap_or_else(|_| Err("it did not answer".into())));
+        let issuer = &*self.trust.issuer;
+        let outcome = downloaded.unwrap_or_else(|_| Err("it did not answer".into()));
         match &outcome {
             Ok(keys) if self.keys.load().as_ref().is_none_or(|set| set.keys != *keys) => {
                 self.keys.store(Some(KeySet::new(keys.clone())));
@@ -126,7 +127,8 @@ impl Issuer {
             }
             _ => {}
         }
-        (fetches.failure, fetches.last_ended) = (outcome.err(), Some(Instant::now()));
+        fetches.failure = outcome.err();
+        fetches.last_ended = Some(Instant::now());
     }
 
     async fn download(&self) -> Result<Vec<Key>, String> {

@@ -146,7 +146,8 @@ fn signed_payload(token: &[u8], keys: &[Key]) -> Result<Value, Flaw> {
     super::signatures::install();
     // The claims are checked by `verify`, against our own clock and with the subject at hand for the audit row.
     let mut validation = Validation::new(header.alg);
-    (validation.validate_exp, validation.validate_aud) = (false, false);
+    validation.validate_exp = false;
+    validation.validate_aud = false;
     validation.required_spec_claims.clear();
     let named = keys.iter().filter(|key| header.kid.is_none() || key.jwk.common.key_id == header.kid);
     for key in named.filter(|key| key.signs_with(header.alg)).take(MAX_TRIED) {

@@ -130,7 +130,7 @@ impl<'a> Draft<'a> {
             outcome = Outcome { kind: refusal.reason.mapping().outcome, reason, ..outcome };
         }
         let written = async {
-            let row = self.recorder.audit.enter(&intent, &outcome).ok()?;
+            let row = self.recorder.audit.reserve(&intent, &outcome).ok()?;
             let response = refusal.as_ref().map_or(response, |refusal| self.refused(refusal, Some(row.id())));
             row.record(response.answer.size() as u64).await.ok().map(|id| (response, id))
         };

@@ -49,7 +49,8 @@ impl Collector {
 #[async_trait]
 impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let (transport, timeout) = (self.transport.clone(), self.timeout);
+        let transport = self.transport.clone();
+        let timeout = self.timeout;
         self.runtime.spawn(async move { tokio::time::timeout(timeout, transport.send(request)).await }).await??
     }
 }

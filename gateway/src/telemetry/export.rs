@@ -38,7 +38,8 @@ pub(super) struct Instruments {
 
 impl Exporters {
     pub fn from_env(node: &str) -> Result<Option<Self>, TelemetryError> {
-        let (traces, metrics) = (Signal::TRACES.destination()?, Signal::METRICS.destination()?);
+        let traces = Signal::TRACES.destination()?;
+        let metrics = Signal::METRICS.destination()?;
         if traces.is_none() && metrics.is_none() {
             return Ok(None);
         }
@@ -58,7 +59,8 @@ impl Exporters {
     }
 
     pub async fn close(&self) {
-        let (traces, metrics) = (self.traces.clone(), self.metrics.clone());
+        let traces = self.traces.clone();
+        let metrics = self.metrics.clone();
         let flushed = tokio::join!(
             flush(move || traces.is_none_or(|traces| traces.shutdown().is_ok())),
             flush(move || metrics.is_none_or(|metrics| metrics.shutdown().is_ok())),

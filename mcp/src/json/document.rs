@@ -227,7 +227,7 @@ impl<'a> Node<'a> {
     /// A member that another parser could take for one of `known`, which are ASCII, while we do not: a repeat, or another
     /// letter case.
     #[inline]
-    pub fn disguised_member(self, known: &[&str]) -> Option<Node<'a>> {
+    pub fn ambiguous_member(self, known: &[&str]) -> Option<Node<'a>> {
         let mut seen = 0u64;
         self.children().find(|child| {
             let own = child.ascii_name_hash();

@@ -114,7 +114,8 @@ impl Fault {
         if possible.iter().any(|method| self.method.matches(Some(method))) {
             return Ok(());
         }
-        let (kind, possible) = (self.spec.kind, possible.join(", "));
+        let kind = self.spec.kind;
+        let possible = possible.join(", ");
         let problem = format!(
             "matches no request that `{kind}` can strike: {possible}. The gateway answers lists and handshakes itself"
         );

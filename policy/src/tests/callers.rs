@@ -134,7 +134,8 @@ fn a_look_at_the_limit_counts_nothing_and_agrees_with_the_count() {
 
 #[test]
 fn threads_share_one_limit() {
-    let (policy, now) = (Policy::new(&config([], [limited("a", "150/h")]), None), Instant::now());
+    let policy = Policy::new(&config([], [limited("a", "150/h")]), None);
+    let now = Instant::now();
     let total: usize = std::thread::scope(|scope| {
         [(); 4].map(|()| scope.spawn(|| admitted(&policy, "a", now))).map(|thread| thread.join().unwrap()).iter().sum()
     });

@@ -11,7 +11,8 @@ const CALL: Selection<'static> =
 const SECOND: Duration = Duration::from_secs(1);
 
 fn board(specs: impl IntoIterator<Item = Value>) -> (Faults, Instant) {
-    let (faults, now) = (Faults::new(), Instant::now());
+    let faults = Faults::new();
+    let now = Instant::now();
     for spec in specs {
         faults.add(serde_json::from_value(spec).unwrap(), now).unwrap();
     }
@@ -149,7 +150,9 @@ fn the_generation_follows_the_live_set() {
     let add = |ttl, count| {
         faults.add(FaultSpec { ttl: Some(ttl), count, ..FaultSpec::new(FaultKind::Timeout) }, now).unwrap()
     };
-    let (_, kept, removed) = (add(SECOND, None), add(SECOND * 9, None), add(SECOND * 9, None));
+    _ = add(SECOND, None);
+    let kept = add(SECOND * 9, None);
+    let removed = add(SECOND * 9, None);
     assert!(moved() && faults.pick(CALL, now).is_some() && !moved());
     assert!(faults.remove(&removed.id, now).is_some() && moved());
     assert!(faults.remove(&removed.id, now).is_none() && !moved());

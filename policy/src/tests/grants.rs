@@ -178,7 +178,8 @@ proptest! {
         kind in prop::sample::select(vec![READ, WRITE]),
     ) {
         let grants: Vec<_> = grants.into_iter().enumerate().map(|(n, it)| Grant { name: n.to_string().into(), ..it }).collect();
-        let (bot, call) = (caller(grants.clone()), action(kind, &name));
+        let bot = caller(grants.clone());
+        let call = action(kind, &name);
         let allows = |caller: &Caller| outcome(&caller.decide(call)).0 == "allow";
         prop_assert_eq!(allows(&bot), grants.into_iter().any(|grant| allows(&caller([grant]))));
         prop_assert_eq!(outcome(&bot.explain(call).decision), outcome(&bot.decide(call)));

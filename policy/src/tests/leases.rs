@@ -43,8 +43,10 @@ impl Bucket {
         let extra = if target.max(order.held) > share_of(budget) { widened - budget } else { 0 };
         let asked = order.need + target.saturating_sub(order.held);
         let tokens = asked.min(self.level as u32);
-        (self.level, self.spent) = (self.level - f64::from(tokens), self.spent + f64::from(tokens));
-        (self.at, self.orders) = (now, self.orders + 1);
+        self.level -= f64::from(tokens);
+        self.spent += f64::from(tokens);
+        self.at = now;
+        self.orders += 1;
         self.stocks[replica] = order.renews().then(|| order.held + tokens.saturating_sub(order.need));
         // No burst can be more than a twelfth over the limit.
         assert!(self.level + f64::from(self.stocks.iter().flatten().sum::<u32>()) < count + f64::from(budget) + 1e-6);
@@ -114,8 +116,11 @@ proptest! {
         seed: u64,
     ) {
         let rate: Rate = format!("{count}/{per}").parse().unwrap();
-        let ((mut fleet, mut now), mut dice) = (Fleet::new(rate, size), fastrand::Rng::with_seed(seed));
-        let (mut alone, mut exact, mut admitted) = (Bucket::full(rate, 1, now), 0u32, 0u32);
+        let (mut fleet, mut now) = Fleet::new(rate, size);
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut alone = Bucket::full(rate, 1, now);
+        let mut exact = 0u32;
+        let mut admitted = 0u32;
         for (load, periods, width, first) in phases {
             let pace = load * f64::from(count);
             for _ in 0..(pace * periods) as u32 {
@@ -156,7 +161,9 @@ fn bursts_that_move_between_replicas_get_their_due() {
     {
         let rate: Rate = rate.parse().unwrap();
         let (mut fleet, start) = Fleet::new(rate, 3);
-        let (mut alone, mut exact, mut admitted) = (Bucket::full(rate, 1, start), 0u32, 0u32);
+        let mut alone = Bucket::full(rate, 1, start);
+        let mut exact = 0u32;
+        let mut admitted = 0u32;
         for turn in 0..100 {
             let now = start + Duration::from_millis(every) * turn;
             exact += alone.take(burst, now);

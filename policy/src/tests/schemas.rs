@@ -252,7 +252,8 @@ proptest! {
 
     #[test]
     fn checking_text_agrees_with_checking_a_tree(schema in any_schema(), values in prop::collection::vec(any_json(), 8)) {
-        let (ours, plain) = (Schema::new(schema.to_string()), jsonschema::validator_for(&schema).unwrap());
+        let ours = Schema::new(schema.to_string());
+        let plain = jsonschema::validator_for(&schema).unwrap();
         for value in values.iter().filter(|value| !value.is_null()) {
             let result = ours.check(Some(&value.to_string()));
             prop_assert!(!matches!(result, Err(ArgumentError::Unchecked(_))));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use http::{HeaderMap, HeaderValue};
-use mcp::{Message, Method, Node, headers, mirror::Mirrors};
+use mcp::{Message, Method, Node, headers, mirror::ParamHeaders};
 use parking_lot::Mutex;
 
 /// The cache is emptied when it holds more tools than this.
@@ -11,12 +11,12 @@ const MAX_TOOLS: usize = 100_000;
 
 /// The tools that want arguments in `Mcp-Param-*`, as the lists seen so far describe them.
 #[derive(Default)]
-pub(crate) struct MirrorCache(Mutex<HashMap<String, Mirrors>>);
+pub(crate) struct MirrorCache(Mutex<HashMap<String, ParamHeaders>>);
 
 impl MirrorCache {
     /// Takes in one tool's definition.
     pub fn learn(&self, tool: Node<'_>) {
-        let mirrors = tool.get("inputSchema").and_then(|schema| Mirrors::from_schema(schema.raw()).ok());
+        let mirrors = tool.get("inputSchema").and_then(|schema| ParamHeaders::from_schema(schema.raw()).ok());
         let mut cache = self.0.lock();
         if cache.len() > MAX_TOOLS {
             cache.clear();
