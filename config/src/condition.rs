@@ -14,19 +14,12 @@ use cel::{
 const MAX_SOURCE: usize = 16 << 10;
 /// The parser stops at 96 levels of nesting, but in a debug build 30 overflow an ordinary thread's stack.
 const PARSER_STACK: usize = 64 << 20;
-/// The interpreter recurses with large frames. A run of `&&` or `||` is balanced, and so is shallow.
-const MAX_DEPTH: usize = 40;
 const MAX_ITERATIONS: u64 = 100_000;
 /// What stands before the dot in a call such as `optional.of(1)`.
 const NAMESPACES: [&str; 2] = ["optional", "strings"];
 
-static LIBRARY: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
-    let mut env = Env::stdlib();
-    // Were it to fail, conditions that use these functions would be refused.
-    let _ = env.add_extension(cel::extensions::strings);
-    env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS).with_interrupt_check_frequency(16));
-    Context::with_env(Arc::new(env))
-});
+static LIBRARY: LazyLock<Context<'static, 'static>> =
+    LazyLock::new(|| Context::with_env(Arc::new(Condition::environment())));
 
 /// A compiled CEL expression, cheap to clone.
 #[derive(Clone)]
@@ -36,6 +29,11 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// What fits on an ordinary stack, since the interpreter recurses with large frames. A run of `&&` or `||` is
+    /// balanced, and so is shallow.
+    pub const MAX_DEPTH: usize = 40;
+    /// The function that tests whether a path lies in a folder.
+    pub const WITHIN: &str = "within";
     /// What an expression can read.
     const VARIABLES: [&str; 5] = ["args", "tool", "upstream", "key", "actor"];
 
@@ -53,9 +51,15 @@ impl Condition {
         Ok(Self { source: source.into(), program: Arc::new(program) })
     }
 
-    /// The functions and types that a condition is checked against, and evaluated with.
-    pub fn library() -> &'static Context<'static, 'static> {
-        &LIBRARY
+    /// CEL's functions and limits, as a condition has them. `policy` adds [`Self::WITHIN`] to evaluate one.
+    pub fn environment() -> Env {
+        let mut env = Env::stdlib();
+        // Were it to fail, conditions that use these functions would be refused.
+        let _ = env.add_extension(cel::extensions::strings);
+        env.set_options(
+            RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS).with_interrupt_check_frequency(16),
+        );
+        env
     }
 
     /// The expressions directly inside `expression`.
@@ -105,8 +109,8 @@ fn compile(source: &str) -> Result<Program, String> {
 }
 
 fn check(expression: &mut IdedExpr, depth: usize) -> Result<(), String> {
-    if depth > MAX_DEPTH {
-        return Err(format!("a condition can be nested at most {MAX_DEPTH} deep"));
+    if depth > Condition::MAX_DEPTH {
+        return Err(format!("a condition can be nested at most {} deep", Condition::MAX_DEPTH));
     }
     if let Expr::Call(call) = &expression.expr {
         check_call(call)?;
@@ -119,6 +123,9 @@ fn check_call(call: &CallExpr) -> Result<(), String> {
     let name = call.func_name.trim_start_matches('.');
     if !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
         return Ok(());
+    }
+    if name == Condition::WITHIN {
+        return check_within(call);
     }
     let stand_in = |part: &IdedExpr| match &part.expr {
         Expr::Literal(LiteralValue::String(_)) if name == "matches" => part.clone(),
@@ -135,6 +142,20 @@ fn check_call(call: &CallExpr) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+fn check_within(call: &CallExpr) -> Result<(), String> {
+    let (Some(_), [folder]) = (&call.target, &call.args[..]) else {
+        return Err(r#"`within` takes one folder, as in args.path.within("/srv/dev")"#.into());
+    };
+    let is_usable = match &folder.expr {
+        Expr::Literal(LiteralValue::String(folder)) => {
+            !folder.is_empty() && !folder.contains('*') && !folder.split(['/', '\\']).any(|segment| segment == "..")
+        }
+        Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => false,
+        _ => true,
+    };
+    is_usable.then_some(()).ok_or_else(|| "the folder of `within` must be one path, with no `..` and no `*`".into())
 }
 
 fn try_out(expr: Expr) -> Result<(), ExecutionError> {

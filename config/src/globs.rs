@@ -4,6 +4,9 @@ use std::{fmt, sync::Arc};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+/// What stands between the words of a name.
+const SEPARATORS: [char; 3] = ['-', '_', '.'];
+
 /// A compiled list of patterns (`*`, `?`, `[a-z]`, `{a,b}`), cheap to clone. `*` also crosses `/`.
 /// The default is empty and matches nothing.
 #[derive(Clone, Default)]
@@ -18,6 +21,8 @@ enum Matcher {
     Nothing,
     Everything,
     Set(Arc<GlobSet>),
+    /// The patterns as written, and the same for a name that has been through [`fold_name`].
+    Loose(Arc<[Globs; 2]>),
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -38,6 +43,42 @@ impl Globs {
         Self::compile(patterns, true)
     }
 
+    /// The same patterns, which also match a name that differs in letter case or in `-`, `_` and `.`. This is for lists
+    /// that take something away, where `get_env` must not miss `get-env` or `getEnv`.
+    pub fn loosened(&self) -> Self {
+        if !matches!(self.matcher, Matcher::Set(_)) {
+            return self.clone();
+        }
+        // Without its punctuation, `_*` would match every name.
+        let has_letters =
+            |pattern: &&String| pattern.contains(|c| !SEPARATORS.contains(&c) && !"*?[]{,}\\".contains(c));
+        let folded = self.patterns.iter().filter(has_letters).map(|pattern| fold_pattern(pattern));
+        let folded = Self::new(folded.filter(|pattern| Self::check(pattern).is_ok())).unwrap_or_else(|_| Self::any());
+        Self { patterns: Arc::clone(&self.patterns), matcher: Matcher::Loose(Arc::new([self.clone(), folded])) }
+    }
+
+    /// Whether `pattern` is several in one string, such as `a, b` or `a|b`, and so would match none of them.
+    /// `spaces_separate` says that the names which it is for have no spaces.
+    pub(crate) fn is_list(pattern: &str, spaces_separate: bool) -> bool {
+        // A comma is part of many URIs, so there it takes a space or a second scheme to show a list.
+        let is_uri = pattern.contains([':', '/']);
+        let mut braces = 0usize;
+        tokens(pattern).any(|(token, rest)| {
+            let next_word = rest.trim_start().split([',', ';', '|', ' ']).next().unwrap_or_default();
+            let starts_uri = next_word.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '=']));
+            match token {
+                "{" => braces += 1,
+                "}" => braces = braces.saturating_sub(1),
+                "," if braces > 0 => return rest.starts_with(' '),
+                "," | ";" | "|" => return !is_uri || rest.starts_with(' ') || starts_uri,
+                " " => return if is_uri { starts_uri } else { spaces_separate },
+                "\n" | "\t" => return true,
+                _ => {}
+            }
+            false
+        })
+    }
+
     /// Whether `pattern` is sound, without the cost of compiling it.
     pub(crate) fn check(pattern: &str) -> Result<(), GlobError> {
         globset::Glob::new(pattern).map(drop).map_err(invalid)
@@ -54,6 +95,7 @@ impl Globs {
             Matcher::Nothing => false,
             Matcher::Everything => true,
             Matcher::Set(set) => set.is_match(text),
+            Matcher::Loose(forms) => forms[0].matches(text) || forms[1].matches(&fold_name(text)),
         }
     }
 
@@ -94,6 +136,38 @@ impl fmt::Debug for Globs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.patterns.fmt(f)
     }
+}
+
+fn fold_name(name: &str) -> String {
+    name.chars().filter(|c| !SEPARATORS.contains(c)).flat_map(char::to_lowercase).collect()
+}
+
+/// As [`fold_name`], but a class such as `[a-z]` keeps its hyphen.
+fn fold_pattern(pattern: &str) -> String {
+    let is_separator = |token: &str| {
+        let class = token.strip_prefix('[').and_then(|class| class.strip_suffix(']'));
+        class.or(token.strip_prefix('\\')).unwrap_or(token).chars().all(|c| SEPARATORS.contains(&c))
+    };
+    let kept = tokens(pattern).map(|(token, _)| token).filter(|token| !is_separator(token));
+    kept.flat_map(str::chars).flat_map(char::to_lowercase).collect()
+}
+
+/// Each character, escape or class of `pattern`, with the text that follows it.
+fn tokens(pattern: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut rest = pattern;
+    std::iter::from_fn(move || {
+        let mut ends = rest.char_indices().map(|(start, c)| (c, start + c.len_utf8()));
+        let (first, first_end) = ends.next()?;
+        let last = match first {
+            '\\' => ends.next(),
+            // The first member of a class may itself be `]`.
+            '[' => ends.skip(if rest[1..].starts_with(['!', '^']) { 2 } else { 1 }).find(|(c, _)| *c == ']'),
+            _ => None,
+        };
+        let (token, after) = rest.split_at(last.map_or(first_end, |(_, end)| end));
+        rest = after;
+        Some((token, after))
+    })
 }
 
 fn invalid(error: globset::Error) -> GlobError {

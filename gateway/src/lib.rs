@@ -34,7 +34,7 @@ pub use chaos::{Chaos, ChaosError};
 pub use cluster::{ClusterError, ClusterStatus, Replica};
 pub use control::{
     Control, ExplainError, Explained, Holder, ListedTool, Load, METRICS_TYPE, ManifestStatus, Reach, Reloaded,
-    Reloader, SetupError, Status, UpstreamStatus, View, explain, manifest,
+    Reloader, SetupError, Status, UpstreamStatus, View, explain, lint, manifest,
 };
 pub use listener::TlsError;
 pub use record::{ChangeLog, Operator};

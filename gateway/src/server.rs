@@ -19,7 +19,7 @@ use crate::{
     chaos::Chaos,
     client::{ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks},
     cluster::{Cluster, ClusterError, LocalState, Membership},
-    control::{Control, Reloader, SetupError},
+    control::{Control, Lints, Reloader, SetupError},
     listener::{self, Frontend, Workers},
     pipeline::{Forwarder, LegacySessions, Pipeline, Stores, Subscriber},
     record::{ChangeLog, Recorder},
@@ -110,7 +110,17 @@ impl Server {
         });
         let reloader = Arc::new(Reloader::new(watch, lock_watch, &config, chaos.clone(), lifecycle.clone()));
         let quotas = Arc::new(Quotas::new());
-        let control = Arc::new(Control { chaos, reloader, changes, snapshots, lifecycle, quotas, telemetry, cluster });
+        let control = Arc::new(Control {
+            chaos,
+            reloader,
+            changes,
+            snapshots,
+            lifecycle,
+            quotas,
+            telemetry,
+            cluster,
+            lints: Lints::default(),
+        });
         let frontend = Arc::new(frontend(&control, Arc::new(sealer)));
 
         let workers =

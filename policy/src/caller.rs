@@ -110,21 +110,27 @@ impl Caller {
     pub fn explain<'a>(&'a self, action: Action<'a>) -> Explanation<'a> {
         let verdicts: Vec<_> = self.verdicts(action).collect();
         let grants =
-            verdicts.iter().map(|(name, verdict)| Finding { grant: Name::clone(name), verdict: verdict.clone() });
+            verdicts.iter().map(|(grant, verdict)| Finding { grant: grant.name().clone(), verdict: verdict.clone() });
         Explanation { grants: grants.collect(), decision: self.conclude(action, false, verdicts.into_iter()) }
     }
 
     /// For a request that follows from a call or leads up to one, and has no arguments for a condition to read: a poll
     /// of a task, or a completion. It is allowed for whatever [`Caller::may_list`].
     pub fn decide_follow_up<'a>(&'a self, action: Action<'a>) -> Decision<'a> {
-        self.conclude(action, true, self.view.grants.iter().map(|grant| (grant.name(), grant.covers(action))))
+        self.conclude(action, true, self.view.grants.iter().map(|grant| (&**grant, grant.covers(action))))
+    }
+
+    /// What a call would get with the best of arguments, for operators. A denial is certain. Its proof is that of a
+    /// follow-up, so no call can be sent with it.
+    pub fn preview<'a>(&'a self, action: Action<'a>) -> Decision<'a> {
+        self.conclude(action, true, self.view.grants.iter().map(|grant| (&**grant, grant.preview(self, action))))
     }
 
     /// For a completion of a resource template.
     pub fn decide_template<'a>(&'a self, upstream: &'a str, uri_template: &'a str) -> Decision<'a> {
-        let action = Action { upstream, kind: Kind::Resource, name: uri_template, arguments: None };
+        let action = Action { upstream, kind: Kind::Resource, name: uri_template, arguments: None, schema: None };
         let covering = self.view.grants.iter().filter(|grant| grant.covers_template(upstream, uri_template));
-        self.conclude(action, true, covering.map(|grant| (grant.name(), Verdict::Allows)))
+        self.conclude(action, true, covering.map(|grant| (&**grant, Verdict::Allows)))
     }
 
     /// Counts one call against the rate limit.
@@ -167,8 +173,8 @@ impl Caller {
         self.view.grants.iter().any(|grant| grant.reaches(upstream))
     }
 
-    fn verdicts(&self, action: Action<'_>) -> impl Iterator<Item = (&Name, Verdict)> {
-        self.view.grants.iter().map(move |grant| (grant.name(), grant.judge(self, action)))
+    fn verdicts(&self, action: Action<'_>) -> impl Iterator<Item = (&Grant, Verdict)> {
+        self.view.grants.iter().map(move |grant| (&**grant, grant.judge(self, action)))
     }
 
     /// The first grant that allows, or else the one that came closest.
@@ -176,19 +182,37 @@ impl Caller {
         &'a self,
         action: Action<'a>,
         is_follow_up: bool,
-        verdicts: impl Iterator<Item = (&'a Name, Verdict)>,
+        verdicts: impl Iterator<Item = (&'a Grant, Verdict)>,
     ) -> Decision<'a> {
         let mut closest = None;
         let mut best = Verdict::OtherUpstream;
+        let mut messages = Vec::new();
         for (grant, verdict) in verdicts {
             if verdict == Verdict::Allows {
-                return Decision::Allow(Allowed { caller: &self.id, grant, action, is_follow_up });
+                return Decision::Allow(Allowed { caller: &self.id, grant: grant.name(), action, is_follow_up });
+            }
+            if let Some(message) = grant.message().filter(|_| verdict != Verdict::OtherUpstream) {
+                messages.push((verdict.reason(), message));
             }
             if verdict.closeness() > best.closeness() {
                 closest = Some(grant);
                 best = verdict;
             }
         }
-        Decision::Deny(best.deny(closest))
+        let denial = best.deny(closest.map(Grant::name));
+        Decision::Deny(Denial { message: join_messages(&messages, denial.reason), ..denial })
     }
+}
+
+/// The messages of all grants that refused for `reason`. The closest grant's alone would differ between a name that is
+/// withheld and one that does not exist.
+fn join_messages(messages: &[(Reason, &str)], reason: Reason) -> Option<String> {
+    const MAX_MESSAGES: usize = 3;
+    let mut chosen = Vec::new();
+    for (_, message) in messages.iter().filter(|(given_for, _)| *given_for == reason) {
+        if chosen.len() < MAX_MESSAGES && !chosen.contains(message) {
+            chosen.push(*message);
+        }
+    }
+    (!chosen.is_empty()).then(|| chosen.join(" "))
 }

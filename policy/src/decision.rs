@@ -5,6 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use config::{Access, Name};
 use serde::Serialize;
 
+use crate::Schema;
+
 /// One use of a tool, prompt or resource.
 #[derive(Debug, Clone, Copy)]
 pub struct Action<'a> {
@@ -14,6 +16,8 @@ pub struct Action<'a> {
     pub name: &'a str,
     /// Raw JSON.
     pub arguments: Option<&'a str>,
+    /// Says which arguments can meet a condition. With `None` all can, so a call that is sent on must have it.
+    pub schema: Option<&'a Schema>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +74,8 @@ pub struct Denial {
     pub grant: Option<Name>,
     /// A short clause that the caller may see. It may name an argument, but holds no value.
     pub detail: Option<String>,
+    /// What the operator tells the caller: the `message` of each grant that refused for this reason.
+    pub message: Option<String>,
     /// Set for an expired or revoked key, where there is no [`crate::Caller`] to ask. Likewise `actor`.
     pub key: Option<Name>,
     pub actor: Option<Arc<str>>,
@@ -80,7 +86,7 @@ pub struct Denial {
 /// `Reason::NotGranted.into()` answers an unknown name: the caller cannot tell it from a withheld one.
 impl From<Reason> for Denial {
     fn from(reason: Reason) -> Self {
-        Self { reason, grant: None, detail: None, key: None, actor: None, retry_after: None }
+        Self { reason, grant: None, detail: None, message: None, key: None, actor: None, retry_after: None }
     }
 }
 
@@ -145,6 +151,10 @@ pub enum Verdict {
     UnsafeUri,
     Excepted,
     ReadOnly,
+    /// No call to this tool can meet the condition, which reads an `argument` that the tool's schema does not declare.
+    UndeclaredArgument {
+        argument: String,
+    },
     ConditionFalse,
     /// `cause` may hold values from the condition or the arguments; `detail` never does.
     ConditionError {
@@ -166,20 +176,34 @@ impl Verdict {
             Self::UnsafeUri => 2,
             Self::Excepted => 3,
             Self::ReadOnly => 4,
-            Self::ConditionFalse => 5,
-            Self::ConditionError { .. } => 6,
-            Self::Ambiguous { .. } => 7,
-            Self::Allows => 8,
+            Self::UndeclaredArgument { .. } => 5,
+            Self::ConditionFalse => 6,
+            Self::ConditionError { .. } => 7,
+            Self::Ambiguous { .. } => 8,
+            Self::Allows => 9,
+        }
+    }
+
+    /// The reason of a denial in which this verdict came closest.
+    pub(crate) fn reason(&self) -> Reason {
+        match self {
+            Self::ReadOnly => Reason::ReadOnly,
+            Self::UndeclaredArgument { .. } | Self::ConditionFalse | Self::ConditionError { .. } => {
+                Reason::ConditionFailed
+            }
+            Self::Ambiguous { .. } => Reason::AmbiguousArguments,
+            _ => Reason::NotGranted,
         }
     }
 
     pub(crate) fn deny(self, grant: Option<&Name>) -> Denial {
-        let (reason, detail) = match self {
-            Self::ReadOnly => (Reason::ReadOnly, None),
-            Self::ConditionFalse => (Reason::ConditionFailed, None),
-            Self::ConditionError { detail, .. } => (Reason::ConditionFailed, detail),
-            Self::Ambiguous { cause } => (Reason::AmbiguousArguments, Some(cause)),
-            _ => (Reason::NotGranted, None),
+        let reason = self.reason();
+        let detail = match self {
+            // Naming the argument would invite the caller to add it.
+            Self::UndeclaredArgument { .. } => Some("no arguments can meet the condition for this tool".into()),
+            Self::ConditionError { detail, .. } => detail,
+            Self::Ambiguous { cause } => Some(cause),
+            _ => None,
         };
         Denial { grant: grant.cloned(), detail, ..reason.into() }
     }
@@ -193,6 +217,9 @@ impl fmt::Display for Verdict {
             Self::UnsafeUri => f.write_str("cannot tell where the URI leads: it has a `..` segment or a NUL"),
             Self::Excepted => f.write_str("leaves the name out with `except`"),
             Self::ReadOnly => f.write_str("gives read access, and this is a write tool"),
+            Self::UndeclaredArgument { argument } => {
+                write!(f, "has a condition on {argument}, which this tool does not take")
+            }
             Self::ConditionFalse => f.write_str("has a condition that is false"),
             Self::ConditionError { cause, .. } => write!(f, "has a condition that failed: {cause}"),
             Self::Ambiguous { cause } => write!(f, "has a condition, and the arguments are ambiguous: {cause}"),

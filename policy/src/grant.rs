@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use config::{Access, Name, Upstream};
+use config::{Access, Globs, Name, Upstream};
 use ring::digest;
 
 use crate::{Action, Caller, Kind, Verdict, condition::Condition, uri::Resources};
@@ -17,6 +17,8 @@ pub fn access(upstream: &Upstream, tool: &str, read_only_hint: bool, was_write_b
 #[derive(Debug)]
 pub(crate) struct Grant {
     config: Arc<config::Grant>,
+    /// `except` as it applies to tools and prompts.
+    except: Globs,
     resources: Resources,
     condition: Option<Condition>,
     pub fingerprint: u128,
@@ -25,6 +27,7 @@ pub(crate) struct Grant {
 impl Grant {
     pub fn new(config: &Arc<config::Grant>) -> Self {
         Self {
+            except: config.except.loosened(),
             resources: Resources::new(&config.resources, &config.except),
             condition: config.when.as_ref().map(Condition::new),
             // `Debug` spells out every setting, also those added later.
@@ -35,6 +38,10 @@ impl Grant {
 
     pub fn name(&self) -> &Name {
         &self.config.name
+    }
+
+    pub fn message(&self) -> Option<&str> {
+        self.config.message.as_deref()
     }
 
     pub fn is_conditional(&self) -> bool {
@@ -52,6 +59,14 @@ impl Grant {
         }
     }
 
+    /// The best verdict that any arguments might get.
+    pub fn preview(&self, caller: &Caller, action: Action<'_>) -> Verdict {
+        match (self.covers(action), &self.condition) {
+            (Verdict::Allows, Some(condition)) => condition.preview(caller, action),
+            (verdict, _) => verdict,
+        }
+    }
+
     /// The verdict, leaving the condition aside.
     pub fn covers(&self, action: Action<'_>) -> Verdict {
         if !self.reaches(action.upstream) {
@@ -64,7 +79,7 @@ impl Grant {
         };
         if !names.matches(action.name) {
             Verdict::NotCovered
-        } else if self.config.except.matches(action.name) {
+        } else if self.except.matches(action.name) {
             Verdict::Excepted
         } else if access > self.config.access {
             Verdict::ReadOnly

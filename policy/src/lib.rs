@@ -7,6 +7,7 @@
 //!
 //! - Who: `policy` compiles a configuration into a `caller` for each key, and `token` makes one for an access token.
 //! - What: a `grant`, with its `uri` patterns and its `condition`, gives a `decision`; `schema` checks the arguments.
+//!   `path` reads the paths in both. `lint` finds the names in grants that fit no tool.
 //! - How often: `limit`, and `lease` for a replica's share of a fleet's limit.
 //! - Tools: `names` says what `/mcp` calls them, and [`manifest`] locks, compares and scans their definitions.
 //! - Chaos: `faults` says which one strikes a request. The gateway acts it out.
@@ -18,9 +19,11 @@ mod faults;
 mod grant;
 mod lease;
 mod limit;
+mod lint;
 pub mod manifest;
 mod names;
 mod number;
+mod path;
 mod policy;
 mod schema;
 #[cfg(test)]
@@ -35,6 +38,7 @@ pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Find
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use lease::{Buyer, Draw, Lease, Order, Supply};
+pub use lint::{Offer, Offered, lint};
 pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
 pub use schema::{ArgumentError, Schema, SchemaError};

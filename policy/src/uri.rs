@@ -6,7 +6,10 @@ use std::sync::OnceLock;
 use config::Globs;
 use percent_encoding::percent_decode_str;
 
-use crate::Verdict;
+use crate::{
+    Verdict,
+    path::{has_parent_segment, is_padding},
+};
 
 /// No upstream decodes more often. A URI that is still encoded after that is refused.
 const MAX_DECODINGS: usize = 4;
@@ -41,10 +44,10 @@ impl Resources {
         if !self.include.matches(uri) || !(self.queries || self.include.matches(without_query(uri))) {
             return Verdict::NotCovered;
         }
-        match decode(uri) {
-            Some(decoded) if !climbs(&decoded) && self.excepts(uri, &decoded) => Verdict::Excepted,
-            Some(decoded) if !climbs(&decoded) => Verdict::Allows,
-            _ => Verdict::UnsafeUri,
+        match decode(uri).filter(|_| !has_parent_segment(uri)) {
+            Some(decoded) if self.excepts(uri, &decoded) => Verdict::Excepted,
+            Some(_) => Verdict::Allows,
+            None => Verdict::UnsafeUri,
         }
     }
 
@@ -101,15 +104,6 @@ fn decode(uri: &str) -> Option<String> {
         text = decoded.into_owned();
     }
     None
-}
-
-/// Whether any part could be taken for `..`, also in a query, where templates put paths too.
-fn climbs(decoded: &str) -> bool {
-    decoded.split(['/', '\\', ':', ';', '?', '#', '=', '&']).any(|segment| segment.trim_matches(is_padding) == "..")
-}
-
-fn is_padding(c: char) -> bool {
-    c <= ' '
 }
 
 /// Without `.` and empty segments, and with one spelling for a local file.

@@ -17,6 +17,9 @@ pub struct Status {
     pub url: String,
     /// Whether faults may be added.
     pub chaos: bool,
+    /// Patterns and argument names in the configuration that fit no known tool.
+    #[serde(default)]
+    pub unmatched: Vec<String>,
     #[serde(flatten)]
     #[schema(value_type = GatewayStatus, inline)]
     pub gateway: gateway::Status,
@@ -50,6 +53,7 @@ impl Status {
             .chain(cluster)
             .chain(rejected)
             .chain(waiting)
+            .chain(self.unmatched.iter().cloned())
             .map(audit::without_controls)
             .chain(config)
     }
@@ -76,7 +80,7 @@ impl Admin {
     pub fn status(&self) -> Status {
         let config = self.gateway.config();
         let url = config.server.public_url.as_ref().map_or_else(|| self.endpoints.mcp.clone(), ToString::to_string);
-        Status { url, chaos: config.chaos.enabled, gateway: self.gateway.status() }
+        Status { url, chaos: config.chaos.enabled, unmatched: self.gateway.lints(), gateway: self.gateway.status() }
     }
 }
 

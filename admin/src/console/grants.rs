@@ -40,6 +40,8 @@ struct Grants<'a> {
     v: &'a PageRequest,
     config: &'a Config,
     grants: Vec<&'a Grant>,
+    /// About names that fit no known tool.
+    warnings: Vec<String>,
     pager: Pager,
 }
 
@@ -54,7 +56,7 @@ pub(super) async fn list(v: SignedIn) -> PageResult {
     let mut grants: Vec<_> = config.grants.values().map(|grant| &**grant).collect();
     grants.retain(|grant| is_found(v.query.get("q"), &[&grant.name]));
     let pager = Pager::cut(&mut grants, PAGE, &v.path, &v.query, "page");
-    page(&Grants { v: &v, config: &config, grants, pager })
+    page(&Grants { v: &v, config: &config, grants, warnings: v.admin.gateway.lints(), pager })
 }
 
 #[derive(Template)]
@@ -75,7 +77,7 @@ pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment)
 
 async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
     let form = Editor::open(v, Kind::Grant, name).await?;
-    let problem = match form.submit(v, by, &["access", "when"], &LISTS).await {
+    let problem = match form.submit(v, by, &["access", "when", "message"], &LISTS).await {
         Some(Ok(saved)) => return Ok(saved),
         outcome => outcome.and_then(Result::err),
     };

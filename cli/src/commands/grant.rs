@@ -51,6 +51,9 @@ struct Edit {
     /// A CEL condition on each call
     #[arg(long, value_name = "CONDITION")]
     when: Option<String>,
+    /// What a refused agent is told that it may do
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
     #[command(flatten)]
     raw: RawSettings,
     #[command(flatten)]
@@ -61,7 +64,7 @@ impl Edit {
     fn settings(&self) -> anyhow::Result<Settings> {
         self.raw.apply_to(json!({
             "upstreams": self.upstreams, "tools": self.tools, "prompts": self.prompts, "resources": self.resources,
-            "except": self.except, "access": self.access, "when": self.when,
+            "except": self.except, "access": self.access, "when": self.when, "message": self.message,
         }))
     }
 }

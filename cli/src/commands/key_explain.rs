@@ -56,6 +56,7 @@ fn show(explained: &Explained) -> anyhow::Result<()> {
             output::labelled_lines([
                 ("Why", meaning_of(reason)),
                 ("Detail", explained.detail.clone().unwrap_or_default()),
+                ("Message", explained.message.clone().unwrap_or_default()),
             ])?;
         }
     }

@@ -37,7 +37,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 fn show(status: &Status) -> anyhow::Result<()> {
-    let Status { url, chaos, gateway } = status;
+    let Status { url, chaos, gateway, .. } = status;
     let load = &gateway.load;
     let audit = &gateway.audit;
     let state = if gateway.ready { "ready" } else { "NOT ready" };

@@ -21,7 +21,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let path = global.config_path()?;
     let loaded = if args.no_secrets { Config::load_without_upstream_secrets(path) } else { Config::load(path) };
     let loaded = loaded.and_then(|config| match gateway::manifest::read_required_lock(&config) {
-        Ok(_) => Ok(config),
+        Ok(_) => Ok(with_lints(config)),
         Err(error) => {
             let severity = config::Severity::Error;
             let message = error.to_string();
@@ -51,6 +51,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         Err(error) => return Err(error.into()),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Adds a warning for each name that fits nothing in the saved catalogs.
+fn with_lints(mut config: Config) -> Config {
+    let warning = |message| Diagnostic { severity: config::Severity::Warning, message, help: None, place: None };
+    let lints = gateway::lint(&config);
+    config.warnings.extend(lints.into_iter().map(warning));
+    config
 }
 
 fn to_json(diagnostics: &[Diagnostic]) -> Vec<Value> {

@@ -17,10 +17,12 @@ pub struct Grant {
     pub prompts: Globs,
     /// Matched against URIs.
     pub resources: Globs,
-    /// Tools, prompts and URIs left out of this grant.
+    /// Tools, prompts and URIs left out of this grant. Names are matched as by [`Globs::loosened`].
     pub except: Globs,
     pub access: Access,
     pub when: Option<Condition>,
+    /// One line that tells a refused caller what this grant lets it do.
+    pub message: Option<Arc<str>>,
 }
 
 impl Default for Grant {
@@ -34,6 +36,7 @@ impl Default for Grant {
             except: Globs::default(),
             access: Access::Read,
             when: None,
+            message: None,
         }
     }
 }

@@ -35,8 +35,22 @@ fn grant(table: &Section, upstreams: &BTreeMap<Name, Arc<Upstream>>) -> Grant {
     table.set("except", &mut grant.except, Field::globs);
     table.set("access", &mut grant.access, |field| field.choice(&[("read", Access::Read), ("write", Access::Write)]));
     grant.when = table.read("when", |field| field.parsed(Condition::new));
+    grant.message = table.read("message", message);
     refuse_prefixed_exceptions(table, upstreams);
     grant
+}
+
+/// The text on one line, however it was wrapped in the file.
+fn message(field: &Field) -> Option<Arc<str>> {
+    const MAX_CHARACTERS: usize = 500;
+    let text = field.word()?.split_whitespace().collect::<Vec<_>>().join(" ");
+    field.check(if text.chars().count() > MAX_CHARACTERS {
+        Err(format!("it can have at most {MAX_CHARACTERS} characters"))
+    } else if text.contains(char::is_control) {
+        Err("it has a control character".into())
+    } else {
+        Ok(text.into())
+    })
 }
 
 fn warn_of_unmatched(list: &Field, upstreams: &BTreeMap<Name, Arc<Upstream>>) {

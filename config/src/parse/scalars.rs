@@ -94,7 +94,22 @@ impl<'a> Field<'a> {
 
     /// The sound patterns of a list.
     pub fn patterns(&self) -> Option<Vec<&'a str>> {
-        self.list(|element| element.word().filter(|pattern| element.check(Globs::check(pattern)).is_some()))
+        self.list(Self::pattern)
+    }
+
+    fn pattern(&self) -> Option<&'a str> {
+        let pattern = self.word()?;
+        self.check(Globs::check(pattern))?;
+        // A prompt's name is often a title, and a redacted member's may be any text.
+        let spaces_separate = !matches!(self.key, "prompts" | "resources" | "redact");
+        if Globs::is_list(pattern, spaces_separate) {
+            self.error_with("has several patterns in one string, which would match none of them", || {
+                "write [\"a\", \"b\"], or \"{a,b}\" with no space; for a comma or space in a name, write `[,]` or `[ ]`"
+                    .into()
+            });
+            return None;
+        }
+        Some(pattern)
     }
 
     pub fn globs(&self) -> Option<Globs> {

@@ -45,7 +45,7 @@ fn upstream(table: &Section) -> Upstream {
     table.set("isolation", &mut upstream.isolation, |field| field.choice(&isolations));
     table.set("forward_roots", &mut upstream.forward_roots, Field::boolean);
     table.set("read_tools", &mut upstream.read_tools, Field::globs);
-    table.set("write_tools", &mut upstream.write_tools, Field::globs);
+    table.set("write_tools", &mut upstream.write_tools, |field| Some(field.globs()?.loosened()));
     table.set("aliases", &mut upstream.aliases, |field| Some(aliases(field, table.field.key)));
     table.section("capture", |table| capture(table, &mut upstream.capture));
     upstream

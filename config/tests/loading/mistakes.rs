@@ -42,6 +42,14 @@ fn each_mistake_names_its_cause() {
         (web("aliases = { x = 'z', y = 'z' }"), "also the alias of `x`"),
         (web("tls.ca = 'missing.pem'"), "cannot be read"),
         (web("[grants.g]\nupstreams = 'a'\nexcept = ['a__delete']"), "would except nothing"),
+        (web("write_tools = 'put, delete'"), "several patterns in one string"),
+        (web("capture.redact = ['ssn,iban']"), "several patterns in one string"),
+        (format!("grants.g = {{ upstreams = '*', message = '{}' }}", "a".repeat(501)), "at most 500"),
+        (r#"grants.g = { upstreams = '*', message = "a\u001b" }"#.into(), "control character"),
+        (when(r#"within(args.path, "/a")"#.into()), "takes one folder"),
+        (when(r#"args.path.within(["/a", "/b"])"#.into()), "must be one path"),
+        (when(r#"args.path.within("/a/*")"#.into()), "must be one path"),
+        (when(r#"args.path.within("../a")"#.into()), "must be one path"),
         ("grants.g.tools = ['*']".into(), "needs `upstreams`"),
         ("grants.g.upstreams = ['[a']".into(), "not a valid pattern"),
         (when("args.a >".into()), "CEL"),
@@ -144,4 +152,25 @@ fn a_child_is_not_handed_the_folder_with_our_secrets() {
         assert!(!refused("server", arg), "{arg}");
     }
     assert!(refused("/bin/sh", "exec server \"$HOME\""));
+}
+
+#[test]
+fn a_list_in_one_string_is_a_mistake() {
+    let grant = |setting: &str, pattern: &str| format!("[grants.g]\nupstreams = '*'\n{setting} = ['{pattern}']");
+    for list in ["a, b", "a,b", "a b", "a;b", "a|b", "{a, b}", "{a,b},c", "x://a, x://b", "x://a,x://b", "x://a x://b"]
+    {
+        for setting in ["except", "tools"] {
+            assert!(report(&grant(setting, list)).contains("several patterns"), "{list}");
+        }
+    }
+    for (setting, pattern) in [
+        ("except", "{a,b}_*"),
+        ("except", "a[,]b"),
+        ("except", "a[ ]b"),
+        ("except", "file:///my notes/*"),
+        ("resources", "geo:1,2"),
+        ("prompts", "Code review"),
+    ] {
+        assert_eq!(load(&grant(setting, pattern)).warnings, [], "{pattern}");
+    }
 }

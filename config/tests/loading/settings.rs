@@ -160,3 +160,16 @@ fn replicas_have_one_digest_whatever_their_addresses_and_secrets() {
         assert!(other.digest == one.digest && other.secrets_digest != one.secrets_digest, "{url}");
     }
 }
+
+#[test]
+fn a_grants_message_becomes_one_line() {
+    let config = load("[grants.g]\nupstreams = '*'\nmessage = \"\"\"\n  Write under\n  /srv/dev.\n\"\"\"");
+    assert_eq!(config.grants["g"].message.as_deref(), Some("Write under /srv/dev."));
+}
+
+#[test]
+fn write_tools_ignores_case_and_separators_and_read_tools_does_not() {
+    let config = load("upstreams.a = { url = 'http://a', write_tools = 'get_env', read_tools = 'get_env' }");
+    assert!(config.upstreams["a"].write_tools.matches("Get-Env"));
+    assert!(!config.upstreams["a"].read_tools.matches("Get-Env"));
+}

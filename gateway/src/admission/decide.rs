@@ -25,6 +25,8 @@ pub(crate) enum Usage {
     FollowUp,
     /// Completes a resource template.
     Template,
+    /// Asks, for an operator, whether any call could be allowed.
+    Preview,
 }
 
 /// What the upstream's list says of a name.
@@ -76,12 +78,16 @@ impl<'a> Resolved<'a> {
         let listing = if list.is_some() { Listing::Missing } else { Listing::NoList };
         Self {
             listing,
-            ..Self::unlisted(Action { upstream: &upstream.name, kind, name, arguments: None }, Usage::Call)
+            ..Self::unlisted(
+                Action { upstream: &upstream.name, kind, name, arguments: None, schema: None },
+                Usage::Call,
+            )
         }
     }
 
     pub fn listed(upstream: &'a str, item: &'a Item) -> Self {
-        let action = Action { upstream, kind: item.kind, name: &item.name, arguments: None };
+        let action =
+            Action { upstream, kind: item.kind, name: &item.name, arguments: None, schema: item.schema.as_ref() };
         Self { listing: Listing::Listed(item), ..Self::unlisted(action, Usage::Call) }
     }
 
@@ -129,6 +135,7 @@ pub(super) fn authorize<'a>(
     let action = resolved.action;
     let decision = match resolved.usage {
         Usage::Template => caller.decide_template(action.upstream, action.name),
+        Usage::Preview => caller.preview(action),
         // A caller past its limit is refused whatever a condition says, so none is run for it.
         Usage::Call if past_limit.is_none() => caller.decide(action),
         Usage::Call | Usage::FollowUp => caller.decide_follow_up(action),
@@ -153,8 +160,8 @@ fn defect_of(resolved: &Resolved<'_>) -> Option<Defect> {
     if resolved.arguments.is_some_and(|arguments| !arguments.is_object()) {
         return Some(Defect::ArgumentsNotAnObject);
     }
-    let schema = resolved.item()?.schema.as_ref().filter(|_| resolved.usage == Usage::Call)?;
-    match schema.check_in(resolved.arguments) {
+    let item = resolved.item().filter(|item| item.validates && resolved.usage == Usage::Call)?;
+    match item.schema.as_ref()?.check_in(resolved.arguments) {
         Err(ArgumentError::Invalid(problem)) => Some(Defect::InvalidArguments(problem)),
         Ok(()) | Err(ArgumentError::Unchecked(_)) => None,
     }

@@ -48,7 +48,7 @@ pub(crate) fn route<'a>(snapshot: &'a Snapshot, client: &Client<'_>, ask: &'a As
         Object::Resource(own) => {
             let source = find(own.as_ref().map(|own| &*own.0), &ask.name)?;
             let name = own.as_ref().map_or("", |own| &own.1);
-            let action = Action { upstream: source.name(), kind: Kind::Resource, name, arguments: None };
+            let action = Action { upstream: source.name(), kind: Kind::Resource, name, arguments: None, schema: None };
             (source, Resolved::unlisted(action, if is_completion { Usage::Template } else { Usage::Call }))
         }
         Object::Task(task) => {

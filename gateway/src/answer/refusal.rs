@@ -111,7 +111,7 @@ impl Refusal {
         const STOP: &str = "Do not retry; ask the gateway's operator for access.";
         let subject = in_quotes(subject);
         let detail = denial.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
-        let message = match denial.reason {
+        let mut message: String = match denial.reason {
             Policy::MissingKey => "No key was sent. Send one as `Authorization: Bearer <key>` or `X-Agent-Key`.".into(),
             Policy::UnknownKey => format!("The key is not known to this gateway. {STOP}"),
             Policy::ExpiredKey => format!("The key has expired. {STOP}"),
@@ -135,6 +135,9 @@ impl Refusal {
                 format!("This key is calling too fast{detail}. {NOT_RUN} {}", retry_advice(denial.retry_after))
             }
         };
+        if let Some(advice) = &denial.message {
+            message += &format!(" The gateway's operator says: {advice}");
+        }
         let refusal = Self::new(Reason::Denied(denial.reason), message);
         let mut refusal = if denial.retry_after.is_some() { refusal.retryable(denial.retry_after) } else { refusal };
         refusal.0.denial = Some(denial);

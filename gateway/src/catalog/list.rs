@@ -47,7 +47,10 @@ pub(crate) struct Item {
     pub read_only_hint: bool,
     /// Whether it is a tool that the lock does not approve.
     pub is_withheld: bool,
+    /// The arguments that a tool or a prompt takes.
     pub schema: Option<Schema>,
+    /// Whether calls are checked against `schema`. Conditions use it either way.
+    pub validates: bool,
     pub mirrors: ParamHeaders,
 }
 
@@ -157,14 +160,15 @@ impl Item {
             return Err(format!("({name:?}) repeats a member"));
         }
         let read_only_hint = root.at(&["annotations", "readOnlyHint"]).is_some_and(|hint| hint.is_true());
-        let mut schema = None;
+        let mut schema =
+            (list == ListKind::Prompts).then(|| Schema::of_prompt(root.get("arguments").map(|it| it.raw())));
         let mut mirrors = ParamHeaders::default();
         let mut approval = None;
         if list == ListKind::Tools {
             let input = root.get("inputSchema").filter(|input| input.is_object());
             let input = input.ok_or_else(|| format!("({name:?}) has no inputSchema object"))?.raw();
             mirrors = ParamHeaders::from_schema(input).map_err(|error| format!("({name:?}) is invalid: {error}"))?;
-            schema = upstream.validate.then(|| Schema::new(input));
+            schema = Some(Schema::new(input));
             approval = catalog.approved.as_ref().map(|approved| {
                 Tool::parse(definition.get()).is_ok_and(|tool| approved.get(tool.name()) == Some(&tool.digest()))
             });
@@ -181,6 +185,7 @@ impl Item {
             read_only_hint,
             is_withheld: approval == Some(false),
             schema,
+            validates: list == ListKind::Tools && upstream.validate,
             mirrors,
         })
     }

@@ -35,7 +35,13 @@ impl Task {
     /// The call that started it.
     pub fn action(&self) -> Action<'_> {
         let access = if self.writes { Access::Write } else { Access::Read };
-        Action { upstream: &self.upstream, kind: Kind::Tool { access }, name: &self.tool, arguments: None }
+        Action {
+            upstream: &self.upstream,
+            kind: Kind::Tool { access },
+            name: &self.tool,
+            arguments: None,
+            schema: None,
+        }
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Explained {
     /// Why it is not allowed, as an audit row would say.
     pub reason: Option<&'static str>,
     pub detail: Option<String>,
+    /// What the grants' `message` settings add to the refusal.
+    pub message: Option<String>,
     /// What each of the key's grants says.
     pub grants: Vec<Finding>,
 }
@@ -54,6 +56,7 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
         resolved.action.kind = Kind::Tool { access: policy::access(upstream, resolved.action.name, false, false) };
     }
     let decided = policy.refresh(caller, Timestamp::now()).and_then(|caller| decide(caller, &resolved, None));
+    let message = decided.as_ref().err().and_then(|denial| denial.message.clone());
     let (grant, reason, detail) = match decided {
         Err(denial) => (denial.grant, Some(Reason::Denied(denial.reason)), denial.detail),
         Ok(Decided { allowed, defect }) => {
@@ -82,6 +85,7 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
         grant,
         reason: reason.map(|reason| reason.mapping().name),
         detail,
+        message,
         grants: caller.explain(resolved.action).grants,
     })
 }

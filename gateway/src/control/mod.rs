@@ -2,6 +2,7 @@
 
 mod changes;
 mod explain;
+mod lint;
 pub mod manifest;
 mod metrics;
 mod reload;
@@ -12,8 +13,10 @@ use std::sync::Arc;
 
 use config::Config;
 
+pub(crate) use self::lint::Lints;
 pub use self::{
     explain::{ExplainError, Explained, explain},
+    lint::lint,
     metrics::METRICS_TYPE,
     reload::{Reloaded, Reloader, SetupError},
     status::{Load, ManifestStatus, Status, UpstreamStatus},
@@ -38,6 +41,7 @@ pub struct Control {
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) cluster: Option<Arc<Cluster>>,
+    pub(crate) lints: Lints,
 }
 
 impl Control {
@@ -96,5 +100,10 @@ impl Control {
     pub(crate) fn forget_removed_upstreams(&self) {
         let snapshot = self.snapshots.load();
         self.telemetry.meters.retain(|name| snapshot.sources.contains_key(name));
+    }
+
+    /// A warning for each name in the grants that fits nothing which the upstreams list.
+    pub fn lints(&self) -> Vec<String> {
+        self.lints.of(&self.snapshots.load_full())
     }
 }

@@ -85,7 +85,7 @@ impl View {
 
 impl Holder<'_> {
     pub fn reach(&self, tool: ListedTool<'_>) -> Reach {
-        let resolved = Resolved { usage: Usage::FollowUp, ..Resolved::listed(tool.upstream, tool.item) };
+        let resolved = Resolved { usage: Usage::Preview, ..Resolved::listed(tool.upstream, tool.item) };
         // Grants without a condition are asked first.
         let has_condition = |grant: &Name| self.config.grants.get(grant).is_some_and(|grant| grant.when.is_some());
         match (self.refusal, decide(self.caller, &resolved, None).map(|decided| decided.allowed.grant())) {

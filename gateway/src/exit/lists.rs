@@ -71,7 +71,10 @@ impl<'a> MergedList<'a> {
         shown.map(move |item| match self.kind {
             _ if item.is_withheld => (item, false),
             ListKind::Templates => (item, caller.may_list_template(upstream, &item.name)),
-            _ => (item, caller.may_list(Action { upstream, kind: item.kind, name: &item.name, arguments: None })),
+            _ => (
+                item,
+                caller.may_list(Action { upstream, kind: item.kind, name: &item.name, arguments: None, schema: None }),
+            ),
         })
     }
 

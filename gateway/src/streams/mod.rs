@@ -254,7 +254,7 @@ impl Stream {
         let is_wanted = match message.method() {
             Some(Method::ResourceUpdated) => {
                 let name = &message.param("uri")?.as_str()?;
-                may_hear(client.caller, Action { upstream, kind: Kind::Resource, name, arguments: None })
+                may_hear(client.caller, Action { upstream, kind: Kind::Resource, name, arguments: None, schema: None })
             }
             Some(Method::TaskChanged) => client.is_modern(),
             Some(Method::Log) => client.wants_log(message) && !client.is_modern(),

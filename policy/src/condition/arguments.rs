@@ -10,9 +10,13 @@ use std::{
     },
 };
 
-use cel::common::{
-    types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt, DYN_TYPE, Type},
-    value::Val,
+use cel::{
+    ExecutionError,
+    common::{
+        traits::Negator,
+        types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt, DYN_TYPE, Type},
+        value::Val,
+    },
 };
 use mcp::json::{Document, Node, unquote};
 
@@ -20,14 +24,22 @@ use super::{failed, usage::ArgumentUsage};
 use crate::{
     Verdict,
     number::{self, EXACT_LIMIT, Number},
+    schema::Declared,
     text::quoted,
 };
 
 /// How many JSON values the arguments that a condition reads may hold.
 const MAX_VALUES: usize = 100_000;
+/// How many all the arguments may hold. Each takes a place in the outline, in which ambiguous names are looked for.
+const MAX_OUTLINED_VALUES: usize = 500_000;
+
+pub(super) const TOO_LARGE: &str = "the arguments are too large for the condition";
 
 pub(super) fn parse(raw: Option<&str>) -> Result<Option<Document<&str>>, Verdict> {
     let Some(raw) = raw else { return Ok(None) };
+    if has_too_many_values(raw) {
+        return Err(unreadable(TOO_LARGE));
+    }
     match Document::whole(raw) {
         Ok(document) if document.root().is_object() => Ok(Some(document)),
         Ok(document) if document.root().is_null() => Ok(None),
@@ -35,18 +47,42 @@ pub(super) fn parse(raw: Option<&str>) -> Result<Option<Document<&str>>, Verdict
     }
 }
 
+/// Counts the commas and opening brackets outside strings, of which each value follows one.
+fn has_too_many_values(raw: &str) -> bool {
+    let precedes_value = |byte: &u8| matches!(byte, b',' | b'[' | b'{');
+    // The quick counts, which take no notice of strings, settle nearly every call.
+    if raw.len() <= MAX_OUTLINED_VALUES || raw.bytes().filter(precedes_value).count() <= MAX_OUTLINED_VALUES {
+        return false;
+    }
+    let mut bytes = raw.bytes();
+    let mut in_string = false;
+    let mut values = 0;
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            _ => values += usize::from(!in_string && precedes_value(&byte)),
+        }
+    }
+    values > MAX_OUTLINED_VALUES
+}
+
 pub(super) struct Arguments<'a> {
     pub value: CelMap<'a>,
+    /// Whether a member that the condition might read was left out, because it is not declared.
+    pub has_undeclared: bool,
     inexact: Option<Inexact>,
 }
 
 impl<'a> Arguments<'a> {
-    pub fn new(root: Option<Node<'a>>, usage: &ArgumentUsage) -> Result<Self, Verdict> {
-        root.map_or(Ok(()), |root| check_names(root, usage))?;
-        let mut builder = Builder { rounds: usage.rounds, values_left: MAX_VALUES, inexact: None };
+    /// The members of `root` that are `declared`, as far as the condition may read them.
+    pub fn new(root: Option<Node<'a>>, usage: &ArgumentUsage, declared: Declared<'_>) -> Result<Self, Verdict> {
+        let mut builder =
+            Builder { rounds: usage.rounds, values_left: MAX_VALUES, has_undeclared: false, inexact: None };
         let members = root.into_iter().flat_map(Node::children);
-        let value = builder.map(members.filter(|member| usage.all_arguments || usage.mentions(&member.name())))?;
-        Ok(Self { value, inexact: builder.inexact })
+        let read = members.filter(|member| usage.all_arguments || usage.mentions(&member.name()));
+        let value = builder.map(read, declared)?;
+        Ok(Self { value, has_undeclared: builder.has_undeclared, inexact: builder.inexact })
     }
 
     /// Whether the condition got by without looking at a value that CEL cannot hold.
@@ -64,7 +100,8 @@ fn unreadable(why: &str) -> Verdict {
     failed(why, Some(why.to_owned()))
 }
 
-fn check_names(node: Node<'_>, usage: &ArgumentUsage) -> Result<(), Verdict> {
+/// Refuses member names that the upstream's parser could read in another way than the condition does.
+pub(super) fn check_names(node: Node<'_>, usage: &ArgumentUsage) -> Result<(), Verdict> {
     let ambiguous =
         |member: Node<'_>, why| Err(Verdict::Ambiguous { cause: format!("{} {why}", quoted(&member.name())) });
     if node.is_object() {
@@ -88,24 +125,34 @@ fn check_names(node: Node<'_>, usage: &ArgumentUsage) -> Result<(), Verdict> {
 struct Builder {
     rounds: bool,
     values_left: usize,
+    has_undeclared: bool,
     inexact: Option<Inexact>,
 }
 
 impl Builder {
-    fn map<'a>(&mut self, members: impl Iterator<Item = Node<'a>>) -> Result<CelMap<'a>, Verdict> {
-        let entries = members.map(|member| Ok((CelMapKey::String(member.name().into()), self.value(member)?)));
-        entries.collect::<Result<HashMap<_, _>, _>>().map(CelMap::from)
+    fn map<'a>(
+        &mut self,
+        members: impl Iterator<Item = Node<'a>>,
+        declared: Declared<'_>,
+    ) -> Result<CelMap<'a>, Verdict> {
+        let mut entries = HashMap::new();
+        for member in members {
+            let name = member.name();
+            match declared.member(&name) {
+                Some(inner) => _ = entries.insert(CelMapKey::String(name.into()), self.value(member, inner)?),
+                None => self.has_undeclared = true,
+            }
+        }
+        Ok(CelMap::from(entries))
     }
 
-    fn value<'a>(&mut self, node: Node<'a>) -> Result<Box<dyn Val + 'a>, Verdict> {
-        self.values_left = self
-            .values_left
-            .checked_sub(1)
-            .ok_or_else(|| unreadable("the arguments are too large for the condition"))?;
+    fn value<'a>(&mut self, node: Node<'a>, declared: Declared<'_>) -> Result<Box<dyn Val + 'a>, Verdict> {
+        self.values_left = self.values_left.checked_sub(1).ok_or_else(|| unreadable(TOO_LARGE))?;
         Ok(match node.raw().as_bytes().first() {
-            Some(b'{') => Box::new(self.map(node.children())?),
+            Some(b'{') => Box::new(self.map(node.children(), declared)?),
             Some(b'[') => {
-                let elements: Result<Vec<_>, _> = node.children().map(|element| self.value(element)).collect();
+                let elements: Result<Vec<_>, _> =
+                    node.children().map(|element| self.value(element, declared.element())).collect();
                 Box::new(CelList::from(elements?))
             }
             Some(b'"') => match node.as_str() {
@@ -163,7 +210,19 @@ impl Val for Inexact {
         cel::common::value::BuiltinRef::Other
     }
 
+    // This lets the memory budget take it for a number without looking at it.
+    fn as_negator<'b, 'v>(&'b self) -> Option<&'b (dyn Negator + 'v)> {
+        Some(self)
+    }
+
     fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v> {
         Box::new(self.clone())
+    }
+}
+
+impl Negator for Inexact {
+    fn negate<'v>(&self) -> Result<Box<dyn Val + 'v>, ExecutionError> {
+        self.seen.store(true, Relaxed);
+        Ok(self.clone_as_boxed())
     }
 }

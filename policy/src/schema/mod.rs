@@ -1,6 +1,7 @@
 //! Checks a call's arguments against its tool's input schema.
 
 mod budget;
+mod declared;
 mod instance;
 mod lossy;
 mod message;
@@ -11,8 +12,10 @@ use jsonschema::{PatternOptions, ValidationError, Validator};
 use mcp::{Document, Node};
 use serde_json::Value;
 
+pub(crate) use self::declared::Declared;
 use self::{
     budget::Budget,
+    declared::Shapes,
     instance::{InPlace, Instance},
 };
 use crate::text::excerpt;
@@ -31,6 +34,7 @@ const SHALLOW: usize = 10;
 pub struct Schema {
     raw: Box<str>,
     compiled: OnceLock<Result<Box<Compiled>, SchemaError>>,
+    shapes: OnceLock<Shapes>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +58,24 @@ pub enum SchemaError {
 impl Schema {
     /// Keeps the schema's JSON text, unchecked.
     pub fn new(raw: impl Into<Box<str>>) -> Self {
-        Self { raw: raw.into(), compiled: OnceLock::new() }
+        Self { raw: raw.into(), compiled: OnceLock::new(), shapes: OnceLock::new() }
+    }
+
+    /// A schema that declares the names in a prompt's `arguments`, which is raw JSON.
+    pub fn of_prompt(arguments: Option<&str>) -> Self {
+        let arguments = arguments.and_then(|raw| Document::whole(raw).ok());
+        let names = arguments.iter().flat_map(|list| list.root().children()).filter_map(|it| it.text_of("name"));
+        let properties: Value = names.map(|name| (name, true)).collect();
+        Self::new(serde_json::json!({"properties": properties}).to_string())
+    }
+
+    /// The arguments that it declares. A schema that cannot be read declares none.
+    pub(crate) fn declared(&self) -> Declared<'_> {
+        let read = || {
+            let document = (self.raw.len() <= MAX_SCHEMA_BYTES).then(|| Document::whole(&*self.raw).ok()).flatten();
+            Shapes::of(&document.map_or(Value::Null, |document| lossy::tree(document.root())))
+        };
+        self.shapes.get_or_init(read).root()
     }
 
     /// Compiles now, to learn whether it can be done. [`Schema::check`] does so by itself.

@@ -104,6 +104,8 @@ fn inexact_values_never_slip_through() {
         ("'a' != args.s", r#"{"s":"a\ud800"}"#, FAILED),
         ("!args.s.matches('a')", r#"{"s":"a\ud800"}"#, FAILED),
         ("args.o.a == 1", r#"{"o":{"a":1,"id":1e999},"text":"\ud800"}"#, ALLOW),
+        ("args.list.map(o, o).all(o, o.a == 1)", r#"{"list":[{"a":1,"id":1e999}]}"#, ALLOW),
+        ("-args.n != 5", r#"{"n":-5.00000000000000000001}"#, FAILED),
     ]);
 }
 
@@ -129,6 +131,7 @@ fn a_condition_cannot_overflow_the_stack() {
     let sum = |terms| format!("{}1 > 0", "1 + ".repeat(terms));
     assert_eq!(judge(&sum(37), "{}"), ALLOW);
     assert_eq!(judge(&format!("{}true{}", "[1].all(x, ".repeat(8), ")".repeat(8)), "{}"), ALLOW);
+    assert_eq!(judge(&format!("key{} == 'b'", ".substring(0, 1)".repeat(38)), "{}"), ALLOW);
     assert!([90, 4000].iter().all(|terms| config::Condition::new(&sum(*terms)).is_err()));
 }
 
@@ -141,10 +144,8 @@ fn a_condition_hides_nothing_and_narrows_only_its_grant() {
 
 #[test]
 fn the_caller_learns_a_missing_name_but_no_value() {
-    let detail = |source, arguments| match caller([when("g", source)]).decide(call(arguments)) {
-        Decision::Deny(denial) => denial.detail,
-        Decision::Allow(_) => panic!("allowed"),
-    };
+    let schema = Schema::new(r#"{"properties":{"repo":{},"n":{},"token":{}}}"#);
+    let detail = |source, arguments| denial(source, Some(&schema), arguments).unwrap().detail;
     assert_eq!(detail("args.repo == 'a'", "{}").unwrap(), "the argument `repo` is missing");
     assert_eq!(detail("args.n > 'hidden'", r#"{"n":1}"#), None);
     assert_eq!(detail("{'a': true}[args.token]", r#"{"token":"hidden"}"#), None);

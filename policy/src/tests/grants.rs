@@ -41,6 +41,57 @@ fn grants_add_up_and_the_closest_is_named() {
 }
 
 #[test]
+fn except_ignores_case_and_separators() {
+    for (pattern, name, excepted) in [
+        ("get_env", "get-env", true),
+        ("get_env", "getEnv", true),
+        ("GET.ENV", "get_env", true),
+        ("getenv", "Get_Env", true),
+        ("get_env", "get_envs", false),
+        ("db_*", "DB.purge", true),
+        ("*_secret", "readSecret", true),
+        ("{get,put}_env", "PutEnv", true),
+        ("v[0-9]_run", "V1-run", true),
+        ("v[0-9]_run", "vx-run", false),
+        ("a_[_]b", "a-b", true),
+        ("get?env", "get-env", true),
+        ("_*", "_internal", true),
+        ("_*", "public", false),
+        ("{_,.}*", "public", false),
+        ("löschen", "LÖSCHEN", true),
+    ] {
+        let bot = caller([Grant { except: globs(&[pattern]), ..grant("g") }]);
+        for kind in [READ, Kind::Prompt] {
+            assert_eq!(bot.may_list(action(kind, name)), !excepted, "{pattern} against {name}");
+        }
+    }
+}
+
+#[test]
+fn a_refusal_has_the_messages_of_the_grants_that_came_as_close() {
+    let saying = |message: &str, grant| Grant { message: Some(message.into()), ..grant };
+    let only = |name, tools| Grant { tools: globs(tools), ..when(name, "false") };
+    let bot = caller([
+        saying("Elsewhere.", Grant { upstreams: globs(&["other"]), ..grant("a") }),
+        saying("Dev.", only("b", &["put", "get"])),
+        saying("Tmp.", only("c", &["put"])),
+        saying("Tmp.", Grant { except: globs(&["hidden"]), ..only("d", &["put", "hidden"]) }),
+        only("e", &["quiet"]),
+    ]);
+    let message = |action| match bot.decide(action) {
+        Decision::Deny(denial) => denial.message,
+        Decision::Allow(_) => panic!("allowed"),
+    };
+    assert_eq!(message(action(READ, "get")).unwrap(), "Dev.");
+    assert_eq!(message(action(WRITE, "get")).unwrap(), "Dev.");
+    for name in ["put", "hidden", "unknown"] {
+        assert_eq!(message(action(READ, name)).unwrap(), "Dev. Tmp.");
+    }
+    assert_eq!(message(action(READ, "quiet")), None);
+    assert_eq!(message(Action { upstream: "third", ..action(READ, "get") }), None);
+}
+
+#[test]
 fn an_explanation_has_a_verdict_for_every_grant() {
     let bot = caller([Grant { upstreams: globs(&["x"]), ..grant("a") }, grant("b"), when("c", "false")]);
     let explanation = bot.explain(action(READ, "t"));
@@ -184,6 +235,20 @@ proptest! {
         prop_assert_eq!(allows(&bot), grants.into_iter().any(|grant| allows(&caller([grant]))));
         prop_assert_eq!(outcome(&bot.explain(call).decision), outcome(&bot.decide(call)));
         prop_assert!(bot.may_list(call) || !allows(&bot));
+    }
+
+    #[test]
+    fn no_spelling_of_a_name_gets_past_except(
+        words in prop::collection::vec(("[a-z]{1,3}", "[-_.]?", "[-_.]{0,2}", any::<bool>()), 1..4),
+    ) {
+        let pattern: String = words.iter().map(|(word, separator, ..)| format!("{word}{separator}")).collect();
+        let respell = |(word, _, separator, upper): &(String, _, String, bool)| {
+            if *upper { word.to_uppercase() + separator } else { word.clone() + separator }
+        };
+        let name: String = words.iter().map(respell).collect();
+        let bot = caller([Grant { except: globs(&[&pattern]), ..grant("g") }]);
+        prop_assert!(!bot.may_list(action(READ, &name)));
+        prop_assert!(bot.may_list(action(READ, &(name + "x"))));
     }
 
     #[test]

@@ -2,10 +2,14 @@
 
 mod callers;
 mod conditions;
+mod declared;
 mod faults;
 mod grants;
 mod leases;
+mod lints;
+mod memory;
 mod names;
+mod paths;
 mod schemas;
 
 use std::sync::Arc;
@@ -13,7 +17,7 @@ use std::sync::Arc;
 use config::{Config, Globs, Grant, Key, KeyHash};
 use proptest::test_runner::{Config as Cases, RngSeed};
 
-use crate::{Access, Action, Caller, Decision, Kind, Policy};
+use crate::{Access, Action, Caller, Decision, Denial, Kind, Policy, Schema};
 
 const READ: Kind = Kind::Tool { access: Access::Read };
 const WRITE: Kind = Kind::Tool { access: Access::Write };
@@ -62,7 +66,7 @@ fn caller(grants: impl IntoIterator<Item = Grant>) -> Arc<Caller> {
 }
 
 fn action(kind: Kind, name: &str) -> Action<'_> {
-    Action { upstream: "up", kind, name, arguments: None }
+    Action { upstream: "up", kind, name, arguments: None, schema: None }
 }
 
 /// `allow` or the reason, and the grant.
@@ -70,5 +74,14 @@ fn outcome(decision: &Decision<'_>) -> (&'static str, String) {
     match decision {
         Decision::Allow(permit) => ("allow", permit.grant().to_string()),
         Decision::Deny(denial) => (denial.reason.as_str(), denial.grant.as_deref().unwrap_or_default().to_owned()),
+    }
+}
+
+/// The denial of a call to a read tool under the condition `source`, or `None` if it is allowed.
+fn denial(source: &str, schema: Option<&Schema>, arguments: &str) -> Option<Denial> {
+    let call = Action { arguments: Some(arguments), schema, ..action(READ, "search") };
+    match caller([when("g", source)]).decide(call) {
+        Decision::Allow(_) => None,
+        Decision::Deny(denial) => Some(denial),
     }
 }

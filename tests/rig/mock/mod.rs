@@ -39,11 +39,15 @@ impl Transport {
 
 /// The definition of a read-only tool that takes any arguments.
 pub fn read_tool(name: &str) -> Value {
-    json!({"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": true}})
+    json!({"name": name, "inputSchema": any_arguments(), "annotations": {"readOnlyHint": true}})
 }
 
 pub fn write_tool(name: &str) -> Value {
-    json!({"name": name, "inputSchema": {"type": "object"}})
+    json!({"name": name, "inputSchema": any_arguments()})
+}
+
+fn any_arguments() -> Value {
+    json!({"type": "object", "additionalProperties": true})
 }
 
 type Script = Arc<dyn Fn(Call) -> BoxFuture<'static, ()> + Send + Sync>;

@@ -92,7 +92,13 @@ impl<'a> Permit<'a> {
 
     /// What was allowed.
     pub fn action(&self) -> Action<'_> {
-        Action { upstream: &self.upstream, kind: self.kind, name: &self.name, arguments: self.arguments.as_deref() }
+        Action {
+            upstream: &self.upstream,
+            kind: self.kind,
+            name: &self.name,
+            arguments: self.arguments.as_deref(),
+            schema: None,
+        }
     }
 
     pub(crate) fn check_parties(&self, caller: &str, upstream: &str) -> Result<(), Failure> {

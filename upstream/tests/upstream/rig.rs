@@ -44,7 +44,7 @@ impl Rig {
     }
 
     pub fn action<'a>(&'a self, kind: Kind, name: &'a str) -> Action<'a> {
-        Action { upstream: &self.upstream.config().name, kind, name, arguments: None }
+        Action { upstream: &self.upstream.config().name, kind, name, arguments: None, schema: None }
     }
 
     /// All of a rig's permits share one audit row.

@@ -75,6 +75,8 @@ pub(super) struct Grant {
     except: Option<Names>,
     access: Option<String>,
     when: Option<String>,
+    /// Tells a refused caller what it may do.
+    message: Option<String>,
 }
 
 /// A literal, or where the value comes from.
