@@ -256,6 +256,41 @@ async fn keys_and_grants_are_made_changed_and_explained() {
 }
 
 #[tokio::test]
+async fn the_console_agrees_with_the_endpoint_on_a_condition_and_shows_slips() {
+    let taking = |name, argument: &str| json!({"name": name, "inputSchema": {"properties": {argument: {}}}});
+    let files = Mock::builder(Era::Modern).define(taking("write", "path")).define(taking("move", "source")).start();
+    let rig = Rig::builder().upstream("fs", &files).start().await;
+    let admin = Browser::sign_in(&rig, ADMIN_TOKEN).await;
+    let grant = [
+        ("name", "dev"),
+        ("upstreams", "fs"),
+        ("except", "wrte"),
+        ("access", "write"),
+        ("when", "args.path.within('/dev')"),
+        ("message", "Stay in <dev>."),
+    ];
+    admin.change("/new/grant", &grant).await;
+    let shown = admin.change("/new/key", &[("name", "bot"), ("grants", "dev")]).await;
+    let client = Client::new(Era::Modern, &rig.url("/mcp")).bearer(between(&shown, r#"id="secret">"#, "<"));
+    client.call("fs__write", json!({"path": "/dev/a"})).await.text();
+    let refusal = client.call("fs__move", json!({"path": "/dev/a"})).await;
+    assert!(refusal.body().contains("Stay in <dev>."), "{refusal:?}");
+
+    assert!(admin.page("/matrix?tool=write").await.contains("bot: allowed by dev, if its"));
+    assert!(admin.page("/matrix?tool=move").await.contains("bot: denied, condition_failed"));
+    let why = admin.page("/matrix/why?key=bot&tool=fs__move").await;
+    assert!(
+        why.contains("which this tool does not take") && why.contains("Stay in") && !why.contains("<dev>"),
+        "{why}"
+    );
+    for path in ["/", "/grants"] {
+        assert!(admin.page(path).await.contains("did you mean `write`?"), "{path}");
+    }
+    let refused = admin.submit("/new/grant", &[("name", "b"), ("upstreams", "fs"), ("except", "write, move")]).await;
+    assert!(refused.status >= 400 && refused.body().contains("several patterns in one string"), "{refused:?}");
+}
+
+#[tokio::test]
 async fn editing_a_source_keeps_what_it_hides() {
     let (crm, setup) = crm();
     let hidden = "0123456789abcdefABCDEF0123456789";

@@ -12,6 +12,7 @@ mod listener;
 mod raw;
 mod records;
 mod reload;
+mod rules;
 mod stopping;
 
 use tokio::sync::watch;
