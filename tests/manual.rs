@@ -33,11 +33,14 @@ $ echo lab-demo-token > token.txt"#,
             ("cargo test --workspace", "it is running"),
             ("cargo install --locked --path cli", "a release build takes ten minutes"),
         ],
+        // The lab server that stands in for GitHub has no tool with a `repo`.
         after: "
 $ toolweir status
 …
 github ready …
-shop ready …",
+shop ready …
+
+warning: `grants.github-read.when` reads `args.repo`, …",
         ..Adaptations::default()
     };
     walk.follow("README.md").await;
