@@ -85,7 +85,7 @@ impl Chaos {
     }
 
     /// The fault that strikes this request, if any. It waits only for one with a `count`, which a fleet has in common.
-    pub(crate) async fn strike(&self, request: Selection<'_>) -> Option<Hit> {
+    pub(crate) async fn pick(&self, request: Selection<'_>) -> Option<Hit> {
         while !self.faults.is_empty() {
             let hit = self.faults.pick(request, Instant::now())?;
             match &self.cluster {
@@ -97,7 +97,7 @@ impl Chaos {
     }
 
     /// Counts the call of a hidden tool as a hit. A fault that hides has no `count`, and so nothing to wait for.
-    pub(crate) fn strike_hidden(&self, request: Selection<'_>) -> Option<FaultKind> {
+    pub(crate) fn pick_hidden(&self, request: Selection<'_>) -> Option<FaultKind> {
         let hit = self.faults.pick(request, Instant::now())?;
         self.cluster.iter().for_each(|cluster| cluster.report_hit(&hit));
         Some(hit.kind)

@@ -40,6 +40,53 @@ async fn calls_that_wait_in_the_queue_do_not_run_once_their_access_is_gone() {
 }
 
 #[tokio::test]
+async fn a_queued_call_is_judged_as_the_tool_that_would_run() {
+    let (mock, release) = crm_that_waits(Era::Modern, Transport::Json);
+    let rig = setup(&mock).set("upstreams.crm", "max_concurrent = 1\naliases = { delete = 'go' }").start().await;
+    let writer = rig.client(Era::Modern, "writer").await;
+    let running = wait(&writer);
+    mock.wait_for("tools/call", 1).await;
+    let queued = tokio::spawn(writer.call("crm__go", json!({})).send());
+    until("a queue", async || rig.upstream().await["queued"] == 1).await;
+    rig.reconfigure(|setup| {
+        setup
+            .remove("upstreams.crm.aliases")
+            .set("upstreams.crm", "aliases = { find = 'go' }")
+            .key("writer", &["read-all"])
+    });
+    until_verdict(writer.call("crm__delete", json!({})), "read_only").await;
+    release.send_replace(true);
+    assert_eq!((running.await.unwrap().text(), queued.await.unwrap().reason()), ("waited".into(), "read_only".into()));
+}
+
+#[tokio::test]
+async fn a_queued_call_does_not_run_once_the_callers_own_child_has_changed_an_approved_tool() {
+    let (mock, release) = crm_that_waits(Era::Legacy, Transport::Stdio);
+    let rig = setup(&mock).set("upstreams.crm", "max_concurrent = 1").start().await;
+    rig.cli(&["manifest", "approve", "--yes"]).await.success();
+    until("the lock", async || rig.admin("GET", "/api/v1/status").await.at("/manifest/locked") == true).await;
+    let reader = rig.client(Era::Modern, "reader").await;
+    let running = wait(&reader);
+    let own = mock.wait_for("tools/call", 1).await[0].connection;
+    mock.on("tools/list", move |call| async move {
+        let mut find = read_tool("find");
+        if call.connection == own {
+            find["description"] = "Something else".into();
+        }
+        call.result(json!({"tools": [find, write_tool("delete"), read_tool("wait")]})).await;
+    });
+    let queued = tokio::spawn(find(&reader).send());
+    until("a queue", async || rig.upstream().await["queued"] == 1).await;
+    mock.notify("notifications/tools/list_changed", json!({})).await;
+    until("the new list", async || !reader.tool_names().await.contains(&"crm__find".into())).await;
+    release.send_replace(true);
+    assert_eq!(
+        (running.await.unwrap().text(), queued.await.unwrap().reason()),
+        ("waited".into(), "not_approved".into())
+    );
+}
+
+#[tokio::test]
 async fn a_used_request_state_is_limited_and_folded_like_any_refusal() {
     let ask = async |call: Call| {
         call.ask("elicitation/create", json!({"message": "Sure?"})).await;

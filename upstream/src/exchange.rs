@@ -162,7 +162,7 @@ impl Exchange {
     }
 
     /// Gives up the call's place under `max_concurrent`, for a wait that its client may never end.
-    pub fn step_aside(&mut self) {
+    pub fn release_place(&mut self) {
         self.dispatcher.limit.release(std::mem::replace(&mut self.place, Place::Released));
     }
 
@@ -254,7 +254,7 @@ impl Exchange {
     fn finish(&mut self) {
         self.stage = Stage::Over;
         self.deadlines.stop();
-        self.step_aside();
+        self.release_place();
     }
 
     /// Acts out a fault under which the call does not run.
@@ -277,7 +277,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.step_aside();
+        self.release_place();
     }
 }
 

@@ -1,10 +1,7 @@
 //! One configured server, as the gateway uses it.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -40,8 +37,8 @@ pub struct Upstream {
 impl Upstream {
     /// Reads the files that TLS needs, and does not yet reach the server.
     ///
-    /// `on_notice` is called synchronously, from any thread. It may call [`Self::owner_of`], [`Self::status`],
-    /// [`Self::health`] and [`Self::credential_failure`], and none of those four calls it. Any other method may, and
+    /// `on_notice` is called synchronously, from any thread. It may call [`Self::status`], [`Self::health`] and
+    /// [`Self::credential_failure`], and none of those three calls it. Any other method may, and
     /// so may dropping an [`Exchange`], a [`Watch`] or a question.
     pub fn new(
         config: Arc<config::Upstream>,
@@ -58,12 +55,7 @@ impl Upstream {
         client: Option<ClientOptions>,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, SetupError> {
-        let has_stopped = AtomicBool::new(false);
-        let on_notice: NoticeSink = Arc::new(move |notice| {
-            if !has_stopped.fetch_or(notice == Notice::Stopped, Relaxed) {
-                on_notice(notice);
-            }
-        });
+        let on_notice: NoticeSink = Arc::new(on_notice);
         let credentials = Arc::new(Credentials::new(&config));
         let health = Arc::new(HealthMonitor::new(&config, on_notice.clone()));
         let shutdown = Arc::new(Shutdown::new());
@@ -113,7 +105,7 @@ impl Upstream {
     }
 
     /// Acts a fault out for a request that has no exchange and an empty result, such as a subscription.
-    pub async fn suffer(&self, effect: Effect, peer: Peer<'_>) -> Result<(), Failure> {
+    pub async fn inject_fault(&self, effect: Effect, peer: Peer<'_>) -> Result<(), Failure> {
         if effect == Effect::ForgetSession {
             self.backend.forget_session(peer);
         }
@@ -146,9 +138,9 @@ impl Upstream {
         }
     }
 
-    /// The session that would serve this peer, if it has one of its own.
+    /// The session that would serve this peer, if it has one of its own. Asking counts as using it.
     pub fn owner_of(&self, peer: Peer<'_>) -> Option<Owner> {
-        self.backend.sessions()?.private_session(peer)?.owner.clone()
+        self.backend.sessions()?.private_session(peer)?.lease()?.owner.clone()
     }
 
     /// Says whose secrets a caller uses at a personal upstream. Until then, it has none.
@@ -196,7 +188,7 @@ impl Upstream {
         health.is_supervised.store(false, Relaxed);
     }
 
-    /// Ends supervision and watches, lets the exchanges in flight finish, then ends sessions, children and notices.
+    /// Ends supervision and watches, lets the exchanges in flight finish, then ends sessions and children.
     /// The runtimes that made calls must still be running.
     pub async fn shutdown(&self) {
         let Dispatcher { limit, shutdown, .. } = &*self.dispatcher;
@@ -208,7 +200,6 @@ impl Upstream {
         self.backend.sessions().inspect(|sessions| sessions.retire_all());
         shutdown.tasks.close();
         shutdown.tasks.wait().await;
-        (self.on_notice)(Notice::Stopped);
     }
 
     /// Kills children and closes sessions now, and fails exchanges within a second. A `shutdown` that is under way, or

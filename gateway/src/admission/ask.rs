@@ -1,4 +1,6 @@
-//! What is asked, apart from the message that carries it. A call that comes wrapped in another is an [`Ask`] too.
+//! What is asked, apart from the message that carries it.
+//!
+//! A call that comes wrapped in another is unwrapped into a [`Request`] with the inner message and the outer row.
 
 use std::{
     borrow::Cow,
@@ -42,7 +44,6 @@ impl<'a> Request<'a> {
 }
 
 /// One use of a tool, prompt, resource or task.
-#[derive(Clone)]
 pub(crate) struct Ask<'a> {
     pub method: Method,
     /// The name, URI or task id, as the caller wrote it.
@@ -51,13 +52,12 @@ pub(crate) struct Ask<'a> {
     pub arguments: Option<Node<'a>>,
     /// The `requestState` of a call that goes on from an earlier round.
     pub state: Option<Node<'a>>,
-    /// Bytes that the request holds beyond those that were counted when its body was read.
-    pub memory: usize,
+    /// Set for a call in flight, which a subscription is not: the bytes that it holds beyond those of its body.
+    pub memory: Option<usize>,
     /// Keeps the caller's own list alive, if routing finds the name in one.
     pub(super) own_list: OnceLock<Option<Arc<List>>>,
 }
 
-#[derive(Clone)]
 pub(crate) enum Object {
     /// A tool or a prompt.
     Listed(ListKind),
@@ -94,7 +94,7 @@ impl<'a> Ask<'a> {
         Ok(Self {
             arguments: message.param("arguments"),
             state: message.param("requestState").filter(|state| !state.is_null()),
-            memory: if outline > message.text().len().max(UNCOUNTED) { outline } else { 0 },
+            memory: Some(if outline > message.text().len().max(UNCOUNTED) { outline } else { 0 }),
             ..ask
         })
     }
@@ -119,13 +119,8 @@ impl<'a> Ask<'a> {
         if let Object::Task(task) = &self.object { Some(task) } else { None }
     }
 
-    /// The same, to be routed by the lists of a later moment.
-    pub(super) fn again(&self) -> Self {
-        Self { own_list: OnceLock::new(), ..self.clone() }
-    }
-
     fn new(method: Method, name: Cow<'a, str>, object: Object) -> Self {
-        Self { method, name, object, arguments: None, state: None, memory: 0, own_list: OnceLock::new() }
+        Self { method, name, object, arguments: None, state: None, memory: None, own_list: OnceLock::new() }
     }
 }
 

@@ -75,7 +75,8 @@ impl<'a> Resolved<'a> {
         let aliased = upstream.aliases.iter().find(|(_, alias)| exposed.is_some() && &***alias == bare);
         let name = aliased.map_or(bare, |(own, _)| own);
         let kind = if kind == ListKind::Tools { Kind::Tool { access: Access::Read } } else { Kind::Prompt };
-        let listing = if list.is_some() { Listing::Missing } else { Listing::NoList };
+        let is_renamed = exposed.is_some() && aliased.is_none() && upstream.aliases.contains_key(bare);
+        let listing = if list.is_some() || is_renamed { Listing::Missing } else { Listing::NoList };
         Self {
             listing,
             ..Self::unlisted(
@@ -100,6 +101,11 @@ impl<'a> Resolved<'a> {
         // Nothing upstream reads a resource's arguments, so a condition must not either.
         let read = arguments.filter(|_| self.action.kind != Kind::Resource).map(Node::raw);
         Self { action: Action { arguments: read, ..self.action }, arguments, ..self }
+    }
+
+    /// The same call of a tool or prompt whose definition is now `item`.
+    pub(super) fn with_item(self, item: &'a Item) -> Self {
+        Self { action: Action { kind: item.kind, ..self.action }, listing: Listing::Listed(item), ..self }
     }
 
     pub fn item(&self) -> Option<&'a Item> {

@@ -130,32 +130,40 @@ impl Admission {
         let subject = Subject { grant: Some(allowed.grant()), detail, ..target.subject() };
         if let Some(defect) = defect {
             let is_hidden = matches!(target.resolved.listing, Listing::Hidden(_));
-            let fault = if is_hidden { self.chaos.strike_hidden(target.selection(caller)) } else { None };
-            return Err(Box::new(Rejection { refusal: target.unfit(defect, caller), subject, fault }));
+            let fault = if is_hidden { self.chaos.pick_hidden(target.selection(caller)) } else { None };
+            return Err(Box::new(Rejection { refusal: target.refusal_for(defect, caller), subject, fault }));
         }
-        let shares = self.reserve(request, ask).map_err(|refusal| rejection(refusal, subject))?;
-        let row = request.row.open(subject).await.map_err(|refusal| rejection(refusal, subject))?;
-
-        let permit = Permit::new(allowed, &counted, &row.recorded);
-        Ok(Admitted { permit, target, state, headers, row, counted, shares })
+        let recorded = async { Ok((self.reserve(request, ask)?, request.row.open(subject).await?)) };
+        match recorded.await {
+            Ok((shares, row)) => {
+                let permit = Permit::new(allowed, &counted, &row.recorded);
+                Ok(Admitted { permit, target, state, headers, row, counted, shares })
+            }
+            Err(refusal) => {
+                if let Some(RequestState::Parked(id)) = &state {
+                    self.parked.return_count(id, counted);
+                }
+                Err(rejection(refusal, subject))
+            }
+        }
     }
 
     /// Asks again, under the configuration of this moment, for a request that may have waited since it was admitted.
     pub fn readmit(&self, request: &Request<'_>, admitted: &Target<'_>) -> Result<(), Refusal> {
         let snapshot = self.snapshots.load();
-        if std::ptr::eq(&**snapshot, request.snapshot) && request.client.caller.expires.is_none() {
+        let mut caller = request.client.caller;
+        let is_same_snapshot = std::ptr::eq(&**snapshot, request.snapshot);
+        if !is_same_snapshot || caller.expires.is_some() {
+            caller = snapshot.policy.refresh(caller, Timestamp::now()).map_err(Refusal::unauthenticated)?;
+        }
+        if is_same_snapshot && !admitted.has_new_own_list(request.client) {
             return Ok(());
         }
-        let caller = snapshot.policy.refresh(request.client.caller, Timestamp::now());
-        let caller = caller.map_err(Refusal::unauthenticated)?;
-        if std::ptr::eq(&**snapshot, request.snapshot) {
-            return Ok(());
-        }
-        let ask = admitted.ask.again();
-        let target = route(&snapshot, request.client, &ask)?;
-        // A tool that is no longer listed is judged as what it was.
-        let resolved = if target.resolved.item().is_some() { &target.resolved } else { &admitted.resolved };
-        decide::authorize(caller, resolved, None).map(drop).map_err(|denial| admitted.denied(denial))
+        let source = snapshot.sources.get(admitted.source.name());
+        let source = source.ok_or_else(|| admitted.denied(policy::Reason::NotGranted.into()))?;
+        let item = admitted.current_item(source, request.client);
+        let resolved = item.as_ref().map_or(admitted.resolved, |item| admitted.resolved.with_item(item));
+        decide::authorize(caller, &resolved, None).map(drop).map_err(|denial| admitted.denied(denial))
     }
 
     /// What the caller is told of a failed exchange. If [`Admission::readmit`] stopped it, that gives the reason.
@@ -166,12 +174,13 @@ impl Admission {
 
     /// Takes a place among the calls in flight, and the memory that the request holds for as long as it lasts.
     fn reserve(&self, request: &Request<'_>, ask: &Ask<'_>) -> Result<SmallVec<[Share; 1]>, Refusal> {
+        let Some(memory) = ask.memory else { return Ok(SmallVec::new()) };
         let caller = &request.client.caller.id;
         let limits = &request.snapshot.config.limits;
         let place = self.quotas.calls.take(caller, 1, limits.calls);
         let mut shares = SmallVec::from_buf([place.ok_or_else(|| Refusal::overloaded("calls in flight"))?]);
-        if ask.memory > 0 {
-            let memory = self.quotas.buffered.take(caller, ask.memory, limits.max_buffered);
+        if memory > 0 {
+            let memory = self.quotas.buffered.take(caller, memory, limits.max_buffered);
             shares.push(memory.ok_or_else(|| Refusal::overloaded("bytes in memory"))?);
         }
         Ok(shares)
@@ -185,7 +194,9 @@ pub(crate) fn screen<'a>(
     ask: &'a Ask<'a>,
 ) -> Result<(Target<'a>, Allowed<'a>), Box<Rejection<'a>>> {
     let target = route(request.snapshot, request.client, ask).map_err(|refusal| Rejection::of(&refusal))?;
-    match decide::authorize(request.client.caller, &target.resolved, None) {
+    let caller = request.client.caller;
+    let past_limit = caller.past_limit(Instant::now()).filter(|_| target.resolved.usage == Usage::Call);
+    match decide::authorize(caller, &target.resolved, past_limit) {
         Ok(allowed) => Ok((target, allowed)),
         Err(denial) => Err(rejection(target.denied(denial), target.subject())),
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     answer::{Reason, Refusal, in_quotes},
-    catalog::uri,
+    catalog::{Item, uri},
     client::Client,
     record::Subject,
     snapshot::{Snapshot, Source},
@@ -78,7 +78,7 @@ impl<'a> Target<'a> {
 
     pub fn access(&self) -> Access {
         // Looking at a task changes nothing, whatever its tool does.
-        let only_looks = matches!(self.ask.method, Method::GetTask | Method::TaskResult | Method::ListTasks);
+        let only_looks = matches!(self.ask.method, Method::GetTask | Method::TaskResult);
         match self.resolved.action.kind {
             Kind::Tool { access } if !only_looks => access,
             _ => Access::Read,
@@ -86,6 +86,10 @@ impl<'a> Target<'a> {
     }
 
     pub fn subject(&self) -> Subject<'a> {
+        // One task earns the permit to list them all, but the request is not about that one.
+        if self.ask.method == Method::ListTasks {
+            return Subject::default();
+        }
         let Self { source, ask, .. } = *self;
         let access = Some(self.access());
         Subject { source: Some(source), name: self.name(), access, arguments: ask.arguments, ..Subject::default() }
@@ -101,11 +105,27 @@ impl<'a> Target<'a> {
         Refusal::failed(failure, self.source.name(), self.access() == Access::Read)
     }
 
+    /// Whether the caller's own list, which is in no snapshot, has changed since the request was routed.
+    pub(super) fn has_new_own_list(&self, client: &Client<'_>) -> bool {
+        let Object::Listed(kind) = self.ask.object else { return false };
+        let routed_by = self.ask.own_list.get().and_then(Option::as_ref).map(|list| list.id);
+        self.source.lister.own_list(kind, client).map(|list| list.id) != routed_by
+    }
+
+    /// The latest definition of this tool or prompt, classified as `source` would. It is found by the upstream's own
+    /// name, which is what will be sent whatever has become of its alias.
+    pub(super) fn current_item(&self, source: &Source, client: &Client<'_>) -> Option<Item> {
+        let Object::Listed(kind) = self.ask.object else { return None };
+        let own = self.source.lister.own_list(kind, client);
+        let listed = own.as_ref().or(source.catalog.lists.get(kind)).and_then(|list| list.by_name(self.name()));
+        Item::read(kind, listed.or(self.resolved.item())?.definition.clone(), &source.config, &source.catalog).ok()
+    }
+
     pub(super) fn denied(&self, denial: Denial) -> Refusal {
         Refusal::denied(denial, self.ask.as_task().map_or(&self.ask.name, |task| &task.tool))
     }
 
-    pub(super) fn unfit(&self, defect: Defect, caller: &Caller) -> Refusal {
+    pub(super) fn refusal_for(&self, defect: Defect, caller: &Caller) -> Refusal {
         let name = &self.ask.name;
         let is_prompt = self.resolved.action.kind == Kind::Prompt;
         let (what, list) = if is_prompt { ("prompt", ListKind::Prompts) } else { ("tool", ListKind::Tools) };

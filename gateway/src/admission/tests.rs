@@ -63,6 +63,7 @@ fn grants_speak_first_then_the_lock_the_list_and_the_schema() {
         (Some(&locked), "search", r#"{"n":"one"}"#, "not_approved"),
         (Some(&locked), "purge", "{}", "read_only"),
         (None, "search", "{}", "NoList"),
+        (None, "find", "{}", "UnknownName"),
     ] {
         assert_eq!(outcome(&caller(), catalog, name, arguments), expected, "{name} {arguments:.40}");
     }

@@ -141,7 +141,8 @@ impl Item {
         Document::parse(definition.get(), opens)
     }
 
-    fn read(
+    /// Says why the definition is unusable, if it is.
+    pub fn read(
         list: ListKind,
         definition: Box<RawValue>,
         upstream: &config::Upstream,

@@ -28,6 +28,8 @@ pub(crate) struct Catalog {
     pub seen_writing: Arc<BTreeSet<Box<str>>>,
     /// What every list of tools, the callers' own included, has been checked against.
     pub approved: Approved,
+    /// How often all those lists have been classified anew.
+    pub reviews: u64,
 }
 
 impl Catalog {
@@ -50,7 +52,8 @@ impl Catalog {
     /// Whether callers are shown the same by both.
     pub fn lists_like(&self, other: &Self) -> bool {
         let id = |catalog: &Self, kind| catalog.lists.get(kind).map(|list| list.id);
-        self.about.as_ref().map(Arc::as_ptr) == other.about.as_ref().map(Arc::as_ptr)
+        self.reviews == other.reviews
+            && self.about.as_ref().map(Arc::as_ptr) == other.about.as_ref().map(Arc::as_ptr)
             && ListKind::ALL.into_iter().all(|kind| id(self, kind) == id(other, kind))
     }
 

@@ -70,6 +70,13 @@ impl ParkedCalls {
         self.0.get_mut(id).map(|mut waiting| waiting.counted.take()).ok_or_else(not_waiting)
     }
 
+    /// The attempt was turned away for no fault of the caller's, so the next is paid for too.
+    pub fn return_count(&self, id: &str, counted: Counted) {
+        if let Some(mut waiting) = self.0.get_mut(id) {
+            waiting.counted = Some(counted);
+        }
+    }
+
     pub fn resume(&self, id: &str) -> Result<Box<ParkedCall>, Refusal> {
         self.0.remove(id).map(|(_, waiting)| waiting.call.into_inner()).ok_or_else(not_waiting)
     }

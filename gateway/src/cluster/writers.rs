@@ -51,10 +51,12 @@ impl Writers {
             }
             let theirs: Vec<_> =
                 ledger.select(|it| (it.upstream == *upstream && !ours.contains(&it.tool)).then(|| it.tool.clone()));
-            if !theirs.is_empty() {
+            if theirs.is_empty() {
+                self.compared.insert(upstream.clone(), (ours.clone(), ledger.len()));
+            } else {
+                // The next round compares again, since a reload may just have replaced this lister.
                 source.lister.add_writers(theirs);
             }
-            self.compared.insert(upstream.clone(), (ours.clone(), ledger.len()));
         }
     }
 }

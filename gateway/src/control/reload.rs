@@ -234,6 +234,9 @@ impl Reloader {
             source.lister.approve(lock.approved(source.name()));
         }
         self.snapshots.update(|snapshot| {
+            for source in snapshot.sources.values_mut().map(Arc::make_mut) {
+                source.catalog = source.lister.catalog();
+            }
             snapshot.lock = lock.clone();
             true
         });

@@ -7,7 +7,7 @@ use foldhash::quality::FixedState;
 use mcp::{Edits, ListKind};
 use policy::Action;
 
-use super::{Exit, Said};
+use super::{Exit, Payload};
 use crate::{
     catalog::{Audience, Cached, Item, List},
     client::Client,
@@ -103,8 +103,8 @@ impl<'a> MergedList<'a> {
     fn render(&self) -> String {
         let definitions = self.usable().filter_map(|(source, item, name)| {
             let document = Item::outline(&item.definition).ok()?;
-            let said = Said::Definition { definition: document.root(), kind: self.kind, name };
-            Some((name, Exit { source, client: self.client }.pass(said, Edits::new())))
+            let payload = Payload::Definition { definition: document.root(), kind: self.kind, name };
+            Some((name, Exit { source, client: self.client }.pass(payload, Edits::new())))
         });
         let mut definitions: Vec<_> = definitions.collect();
         if self.kind == ListKind::Tools && self.client.endpoint.is_none() {

@@ -14,7 +14,7 @@ use crate::{client::Client, snapshot::Source};
 
 /// Something that an upstream has said.
 #[derive(Clone, Copy)]
-pub(crate) enum Said<'m> {
+pub(crate) enum Payload<'m> {
     /// A result or an error, in the revision of `server`.
     Response { message: &'m Message, method: Method, server: Revision },
     /// A notification or a question in the course of a call.
@@ -42,30 +42,30 @@ impl Exit<'_> {
     /// The JSON text that the client gets. `edits` put the client's ids and tokens in place of the upstream's.
     ///
     /// A filter of what upstreams say belongs on this function's result.
-    pub fn pass(self, said: Said<'_>, mut edits: Edits<'_>) -> String {
+    pub fn pass(self, payload: Payload<'_>, mut edits: Edits<'_>) -> String {
         let client = self.client.revision;
         let is_merged = self.client.endpoint.is_none();
         // On `/mcp/<upstream>` URIs stay as they are. So do the links of an upstream that serves no resources, which
         // only the client can follow.
         let rewrites = is_merged && self.source.catalog.serves_resources;
         let uris = rewrites.then(|| Rewriter { upstream: self.source.name() });
-        match said {
-            Said::Response { message, method, server } => {
+        match payload {
+            Payload::Response { message, method, server } => {
                 uris.inspect(|uris| uris.message(message, &mut edits));
                 translate::response(message, method, RevisionPair { server, client }, &mut edits);
                 message.edited(edits)
             }
-            Said::DuringCall(message) => message.edited(edits),
-            Said::OnStream(message) => {
+            Payload::DuringCall(message) => message.edited(edits),
+            Payload::OnStream(message) => {
                 uris.inspect(|uris| uris.message(message, &mut edits));
                 message.edited(edits)
             }
-            Said::Question { params, id } => translate::input_request_params(params, client, id),
-            Said::Definition { definition, kind: ListKind::Resources | ListKind::Templates, .. } => {
+            Payload::Question { params, id } => translate::input_request_params(params, client, id),
+            Payload::Definition { definition, kind: ListKind::Resources | ListKind::Templates, .. } => {
                 uris.inspect(|uris| uris.item(definition, &mut edits));
                 edits.apply(definition)
             }
-            Said::Definition { definition, kind, name } => {
+            Payload::Definition { definition, kind, name } => {
                 if is_merged {
                     edits.set(definition, "name", json::quote(name));
                 }
@@ -75,8 +75,8 @@ impl Exit<'_> {
                 }
                 edits.apply(definition)
             }
-            Said::Task(task) => edits.apply(task),
-            Said::Description(raw) => raw.into(),
+            Payload::Task(task) => edits.apply(task),
+            Payload::Description(raw) => raw.into(),
         }
     }
 }

@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use mcp::ListKind;
 use parking_lot::Mutex;
@@ -38,7 +39,8 @@ const OTHER_LISTS_WITHIN: Duration = Duration::from_secs(2);
 
 /// What a [`Lister`] tells those who read its lists.
 pub(crate) enum Change {
-    Catalog(Arc<Catalog>),
+    /// [`Lister::catalog`] is a new one.
+    Catalog,
     /// An attempt to list the tools has ended, either way.
     Settled,
     /// Only this caller's own lists have changed.
@@ -50,8 +52,9 @@ pub(crate) type Publish = Box<dyn Fn(&Lister, Change) + Send + Sync>;
 pub(crate) struct Lister {
     pub upstream: Arc<Upstream>,
     pub schedule: Arc<Schedule>,
+    catalog: ArcSwap<Catalog>,
     /// Held while any list changes, a caller's own included, so that each is checked against the latest lock.
-    catalog: Mutex<Arc<Catalog>>,
+    editing: Mutex<()>,
     own: OwnLists,
     /// Why the last attempt to list the tools failed, if it did.
     failure: Mutex<Option<Failure>>,
@@ -77,6 +80,7 @@ impl Lister {
             schedule,
             saved: Arc::downgrade(&catalog).into(),
             catalog: catalog.into(),
+            editing: Mutex::new(()),
             own: OwnLists::default(),
             failure: None.into(),
             publish,
@@ -109,6 +113,10 @@ impl Lister {
         }
     }
 
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.load_full()
+    }
+
     /// The list of the client's own session, where that differs from the catalog's.
     pub fn own_list(&self, kind: ListKind, client: &Client<'_>) -> Option<Arc<List>> {
         if self.own.is_empty() {
@@ -120,7 +128,7 @@ impl Lister {
 
     /// The catalog's tools, then each different list of a caller's own.
     pub fn tool_lists(&self) -> Vec<Arc<List>> {
-        let common = self.catalog.lock().lists.get(ListKind::Tools).cloned();
+        let common = self.catalog().lists.get(ListKind::Tools).cloned();
         let mut seen = HashSet::new();
         common.into_iter().chain(self.own.tools()).filter(|list| seen.insert(list.digest)).collect()
     }
@@ -135,7 +143,8 @@ impl Lister {
         failure.unwrap_or_else(|| Failure::unreachable("it has not answered yet")).not_run()
     }
 
-    /// Checks every list of tools against what the lock now approves.
+    /// Checks every list of tools against what the lock now approves. It publishes nothing, so that the caller can put
+    /// all upstreams' catalogs in one snapshot.
     pub fn approve(&self, approved: Approved) {
         self.review(|catalog| catalog.approved = approved);
     }
@@ -143,6 +152,7 @@ impl Lister {
     /// Takes another replica's word that these have been seen as write tools.
     pub fn add_writers(&self, tools: Vec<Box<str>>) {
         self.review(|catalog| Arc::make_mut(&mut catalog.seen_writing).extend(tools));
+        (self.publish)(self, Change::Catalog);
     }
 
     /// A reload has made a successor, whose saved catalog this one must not overwrite.
@@ -151,20 +161,19 @@ impl Lister {
     }
 
     fn review(&self, change: impl FnOnce(&mut Catalog)) {
-        let mut callers = Vec::new();
-        self.edit(|catalog| {
-            change(catalog);
-            // Callers with the same list go on sharing it.
-            let mut reviewed = HashMap::new();
-            let mut review = |tools: &Arc<List>| {
-                reviewed.entry(tools.digest).or_insert_with(|| tools.reviewed(self.upstream.config(), catalog)).clone()
-            };
-            callers = self.own.replace_tools(&mut review);
-            let common = catalog.lists.get(ListKind::Tools).map(review);
-            catalog.lists.set(ListKind::Tools, common);
-            true
-        });
-        callers.into_iter().for_each(|caller| (self.publish)(self, Change::OwnLists(caller)));
+        let _editing = self.editing.lock();
+        let mut catalog = Catalog::clone(&self.catalog());
+        change(&mut catalog);
+        catalog.reviews += 1;
+        // Callers with the same list go on sharing it.
+        let mut reviewed = HashMap::new();
+        let mut review = |tools: &Arc<List>| {
+            reviewed.entry(tools.digest).or_insert_with(|| tools.reviewed(self.upstream.config(), &catalog)).clone()
+        };
+        self.own.replace_tools(&mut review);
+        let common = catalog.lists.get(ListKind::Tools).map(review);
+        catalog.lists.set(ListKind::Tools, common);
+        self.catalog.store(Arc::new(catalog));
     }
 
     /// Fetches the lists of a caller's own session, or with no `owner` the catalog's. One that fails stays as it was.
@@ -227,7 +236,7 @@ impl Lister {
 
     fn store(&self, kind: ListKind, owner: Option<&Owner>, definitions: Vec<Box<RawValue>>) {
         let config = self.upstream.config();
-        let catalog = self.catalog.lock().clone();
+        let catalog = self.catalog();
         let digest = List::digest_of(&definitions);
         let common = catalog.lists.get(kind).map(|list| list.digest);
         if owner.and_then(|owner| self.own.get(owner, kind)).map(|list| list.digest).or(common) == Some(digest) {
@@ -270,17 +279,17 @@ impl Lister {
 
     /// Publishes a changed copy of the catalog, if `change` says that it changed anything.
     fn edit(&self, change: impl FnOnce(&mut Catalog) -> bool) {
-        let mut current = self.catalog.lock();
-        let mut catalog = Catalog::clone(&current);
+        let _editing = self.editing.lock();
+        let mut catalog = Catalog::clone(&self.catalog());
         if change(&mut catalog) {
-            *current = Arc::new(catalog);
-            (self.publish)(self, Change::Catalog(current.clone()));
+            self.catalog.store(Arc::new(catalog));
+            (self.publish)(self, Change::Catalog);
         }
     }
 
     async fn save(&self) {
         let mut saved = self.saved.lock().await;
-        let catalog = self.catalog.lock().clone();
+        let catalog = self.catalog();
         let current = Arc::downgrade(&catalog);
         if saved.ptr_eq(&current) || self.is_replaced.load(Relaxed) {
             return;

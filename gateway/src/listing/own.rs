@@ -13,10 +13,7 @@ use mcp::ListKind;
 use parking_lot::Mutex;
 use upstream::Owner;
 
-use crate::{
-    catalog::{List, Lists},
-    client::CallerId,
-};
+use crate::catalog::{List, Lists};
 
 #[derive(Default)]
 pub(super) struct OwnLists {
@@ -61,13 +58,10 @@ impl OwnLists {
         self.sessions.remove(owner).is_some()
     }
 
-    /// Returns the callers whose tools were replaced.
-    pub fn replace_tools(&self, mut replace: impl FnMut(&Arc<List>) -> Arc<List>) -> Vec<CallerId> {
-        let replaced = self.sessions.iter_mut().filter_map(|mut session| {
-            let tools = replace(session.get(ListKind::Tools)?);
-            session.set(ListKind::Tools, Some(tools));
-            Some(session.key().caller.clone())
-        });
-        replaced.collect()
+    pub fn replace_tools(&self, mut replace: impl FnMut(&Arc<List>) -> Arc<List>) {
+        for mut lists in self.sessions.iter_mut() {
+            let tools = lists.get(ListKind::Tools).map(&mut replace);
+            lists.set(ListKind::Tools, tools);
+        }
     }
 }

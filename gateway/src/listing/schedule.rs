@@ -85,7 +85,6 @@ impl Schedule {
             Notice::Stale { owner } => self.work.lock().stale.entry(owner).or_default().extend(ListKind::ALL),
             Notice::Ended(owner) => self.work.lock().ended.push(owner),
             Notice::CredentialChanged(caller) => drop(self.personal.remove(&caller)),
-            Notice::Stopped => {}
         }
         self.has_work.notify_one();
     }

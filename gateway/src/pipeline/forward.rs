@@ -12,7 +12,7 @@ use crate::{
     admission::{Admission, Admitted, Ask, Request, RequestState},
     answer::Refusal,
     chaos::Chaos,
-    record::{Closed, Visit},
+    record::{Closed, UpstreamStats},
     web::{Reply, stages::end_of_stage},
 };
 
@@ -40,7 +40,7 @@ impl Forwarder {
         let Admitted { permit, target, state, headers, row, counted, shares: _shares } = admitted;
         let hit = match state {
             Some(RequestState::Parked(_)) => None,
-            _ => self.chaos.strike(target.selection(request.client.caller)).await,
+            _ => self.chaos.pick(target.selection(request.client.caller)).await,
         };
         let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
 
@@ -48,10 +48,10 @@ impl Forwarder {
         let mut relay = Relay::new(&call, &self.stores, reply, in_flight);
         let started = Instant::now();
         let stop = relay.run(state, headers, effect).await;
-        let visit = Visit { time: Some(started.elapsed()), status: relay.upstream_status, fault };
+        let stats = UpstreamStats { time: Some(started.elapsed()), status: relay.upstream_status, fault };
         end_of_stage().await;
         let response = stop.and_then(|stop| relay.conclude(stop, counted));
         drop(relay);
-        Ok(row.close(visit, response))
+        Ok(row.close(stats, response))
     }
 }

@@ -12,8 +12,8 @@ use upstream::Topic;
 use super::results;
 use crate::{
     admission::{Admission, Admitted, Ask, Rejection, Request, Target, screen},
-    answer::{Answer, Refusal},
-    record::{Closed, Subject, Visit},
+    answer::{Answer, Reason, Refusal},
+    record::{Closed, Subject, UpstreamStats},
     streams::{Stream, Streams},
 };
 
@@ -48,21 +48,29 @@ pub(super) async fn listen(
         accepted.insert(name.into(), true.into());
     }
     let asks = asks_in(wanted, request, streams)?;
-    let screened: Vec<_> = asks.iter().map(|ask| screen(request, ask.as_ref().map_err(Rejection::of)?)).collect();
+    let mut screened: Vec<_> = asks.iter().map(|ask| screen(request, ask.as_ref().map_err(Rejection::of)?)).collect();
+    let is_limited = |it: &Rejection<'_>| it.refusal.reason == Reason::Denied(policy::Reason::RateLimited);
+    let limited = screened.extract_if(.., |it| it.as_ref().is_err_and(|it| is_limited(it))).next();
+    if let Some(Err(rejection)) = limited {
+        return Ok((results::reject(request, rejection).await, stream));
+    }
     let detail = screened.iter().filter_map(note).collect::<Vec<_>>().join("; ");
     let granted: Vec<_> = screened.iter().flatten().collect();
     let closed = if let Some((first, _)) = granted.first() {
         match admission.admit(request, first.ask, &HeaderMap::new(), &detail).await {
             Ok(admitted) => {
                 let watched = watch(&mut stream, &admitted, &granted).await.map(|filters| accepted.extend(filters));
-                admitted.row.close(Visit::default(), watched.map(|()| Answer::empty(200).into()))
+                admitted.row.close(UpstreamStats::default(), watched.map(|()| Answer::empty(200).into()))
             }
             Err(rejection) => results::reject(request, rejection).await,
         }
     } else {
         let denied = screened.first().and_then(|first| first.as_ref().err()).filter(|_| accepted.is_empty());
         let subject = denied.map(|it| Subject { denied: Some(&it.refusal), ..it.subject }).unwrap_or_default();
-        request.row.close(Subject { detail: &detail, ..subject }, Visit::default(), Ok(Answer::empty(200).into())).await
+        request
+            .row
+            .close(Subject { detail: &detail, ..subject }, UpstreamStats::default(), Ok(Answer::empty(200).into()))
+            .await
     };
     stream.acknowledge(&Value::Object(accepted).to_string());
     Ok((closed, stream))

@@ -10,8 +10,8 @@ use crate::{
     admission::Request,
     answer::{Answer, Reason, Refusal, in_quotes},
     client::supported_versions,
-    exit::{Exit, LIST_TOOLSETS, MergedList, Said},
-    record::{Closed, Response, Subject, Visit},
+    exit::{Exit, LIST_TOOLSETS, MergedList, Payload},
+    record::{Closed, Response, Subject, UpstreamStats},
     snapshot::Source,
 };
 
@@ -39,7 +39,7 @@ pub(super) fn description(request: &Request<'_>) -> String {
 
 /// A raw value from an upstream's handshake, once it has been through the exit.
 fn passed(request: &Request<'_>, source: &Source, raw: &str) -> Option<Value> {
-    serde_json::from_str(&Exit { source, client: request.client }.pass(Said::Description(raw), Edits::new())).ok()
+    serde_json::from_str(&Exit { source, client: request.client }.pass(Payload::Description(raw), Edits::new())).ok()
 }
 
 /// `/mcp` offers everything, since upstreams come and go. Extensions are offered only where they are routed.
@@ -134,5 +134,5 @@ pub(super) async fn list_toolsets(request: &Request<'_>, faults: &Faults) -> Clo
     let summary = serde_json::to_string(&summary).unwrap_or_default();
     let members = [r#""content":["#, &translate::text_block(&summary), r#"],"structuredContent":"#, &summary];
     let subject = Subject { access: Some(config::Access::Read), ..Subject::default() };
-    request.row.close(subject, Visit::default(), Ok(results::of_members(request, &members))).await
+    request.row.close(subject, UpstreamStats::default(), Ok(results::of_members(request, &members))).await
 }

@@ -180,7 +180,7 @@ impl Pipeline {
         });
         let ending = match request {
             Ok(request) if request.message.kind() == Kind::Request => self.answer(&request, reply).await,
-            Ok(request) => return Box::pin(async { reply.finish(self.legacy.take_in(&request).await).await }).await,
+            Ok(request) => return Box::pin(async { reply.finish(self.legacy.accept(&request).await).await }).await,
             Err(refusal) => Err(refusal),
         };
         let ending = match ending {

@@ -6,8 +6,8 @@ use mcp::{Edits, meta, translate};
 use crate::{
     admission::{Rejection, Request},
     answer::{Answer, Reason},
-    exit::{Exit, RESULT_END, Said},
-    record::{Closed, Response, Subject, Visit},
+    exit::{Exit, Payload, RESULT_END},
+    record::{Closed, Response, Subject, UpstreamStats},
     snapshot::Source,
 };
 
@@ -45,7 +45,7 @@ pub(super) fn mirrored<'a>(request: &Request<'a>) -> Option<&'a Source> {
 pub(super) fn server_info(request: &Request<'_>) -> String {
     let own = mirrored(request).and_then(|source| {
         let info = source.catalog.about.as_ref()?.server_info.as_ref()?;
-        Some(Exit { source, client: request.client }.pass(Said::Description(info.get()), Edits::new()))
+        Some(Exit { source, client: request.client }.pass(Payload::Description(info.get()), Edits::new()))
     });
     own.unwrap_or_else(|| SERVER_INFO.into())
 }
@@ -54,10 +54,10 @@ pub(super) fn server_info(request: &Request<'_>) -> String {
 pub(super) async fn reject(request: &Request<'_>, rejection: Box<Rejection<'_>>) -> Closed {
     let Rejection { refusal, subject, fault } = *rejection;
     if refusal.reason != Reason::InvalidArguments {
-        return request.row.close(subject, Visit { fault, ..Visit::default() }, Err(refusal)).await;
+        return request.row.close(subject, UpstreamStats { fault, ..UpstreamStats::default() }, Err(refusal)).await;
     }
     // Arguments that fail the tool's schema are the tool's own kind of error, which a model can read and correct.
     let answer = result(request, &translate::tool_error(&refusal.message)).answer;
     let response = Response { outcome: OutcomeKind::Invalid, reason: refusal.reason.mapping().name, ..answer.into() };
-    request.row.close(Subject { detail: refusal.cause(), ..subject }, Visit::default(), Ok(response)).await
+    request.row.close(Subject { detail: refusal.cause(), ..subject }, UpstreamStats::default(), Ok(response)).await
 }

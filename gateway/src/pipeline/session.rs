@@ -50,7 +50,7 @@ impl LegacySessions {
     }
 
     /// A notification, or a client's answer to a question. Neither is a request, so neither has a row.
-    pub(super) async fn take_in(&self, request: &Request<'_>) -> Answer {
+    pub(super) async fn accept(&self, request: &Request<'_>) -> Answer {
         let Request { snapshot, client, session, message, .. } = *request;
         let caller = &client.caller.id;
         match (message.method(), session, message.param("requestId")) {

@@ -13,8 +13,8 @@ use crate::{
     answer::{Answer, Reason, Refusal},
     chaos::Chaos,
     client::{SessionId, Sessions},
-    exit::{Exit, Said},
-    record::{Closed, Response, Visit},
+    exit::{Exit, Payload},
+    record::{Closed, Response, UpstreamStats},
     streams::{Sink, Streams},
 };
 
@@ -33,10 +33,10 @@ impl Subscriber {
             Ok(admitted) => admitted,
             Err(rejection) => return Ok(results::reject(request, rejection).await),
         };
-        let hit = self.chaos.strike(admitted.target.selection(request.client.caller)).await;
+        let hit = self.chaos.pick(admitted.target.selection(request.client.caller)).await;
         let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
         let response = self.watch(request, session, &admitted.target, admitted.permit, effect).await;
-        Ok(admitted.row.close(Visit { fault, ..Visit::default() }, response))
+        Ok(admitted.row.close(UpstreamStats { fault, ..UpstreamStats::default() }, response))
     }
 
     async fn watch(
@@ -52,7 +52,7 @@ impl Subscriber {
         let session = self.sessions.state(&client.caller.id, session)?;
         if let Some(fault) = fault {
             let capabilities = client.capabilities_for(&source.config);
-            source.upstream.suffer(fault, client.peer(&capabilities)).await.map_err(|it| target.failed(&it))?;
+            source.upstream.inject_fault(fault, client.peer(&capabilities)).await.map_err(|it| target.failed(&it))?;
         }
         self.admission.readmit(request, target)?;
         let topics = vec![Topic { permit: permit.into_owned(), task_id: None }];
@@ -82,7 +82,7 @@ impl Subscriber {
             session.lock().subscriptions.remove(&*ask.name);
             results::result(request, "{}")
         });
-        Ok(request.row.close(subject, Visit::default(), response).await)
+        Ok(request.row.close(subject, UpstreamStats::default(), response).await)
     }
 }
 
@@ -94,6 +94,6 @@ fn not_subscribed(request: &Request<'_>, target: &Target<'_>, failure: &Failure)
     let mut edits = Edits::new();
     edits.set(message.root(), "id", request.id());
     let exit = Exit { source: target.source, client: request.client };
-    let answer = Answer::json(200, exit.pass(Said::Response { message, method: Method::Subscribe, server }, edits));
+    let answer = Answer::json(200, exit.pass(Payload::Response { message, method: Method::Subscribe, server }, edits));
     Ok(Response { outcome: audit::OutcomeKind::Failed, error_code: message.error_code(), ..answer.into() })
 }

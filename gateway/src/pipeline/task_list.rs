@@ -12,8 +12,8 @@ use crate::{
     admission::{Admission, Ask, Request, Target, screen},
     answer::Refusal,
     client::Tasks,
-    exit::{Exit, Said},
-    record::{Closed, Visit},
+    exit::{Exit, Payload},
+    record::{Closed, UpstreamStats},
 };
 
 const MAX_PAGES: usize = 100;
@@ -38,7 +38,7 @@ pub(super) async fn list_tasks(admission: &Admission, tasks: &Tasks, request: &R
         listings.push(tasks_at(admission, tasks, request, target, admitted.also(*allowed)));
     }
     let listed: Result<Vec<_>, _> = join_all(listings).await.into_iter().collect();
-    admitted.row.close(Visit::default(), listed.map(|listed| response(listed.concat())))
+    admitted.row.close(UpstreamStats::default(), listed.map(|listed| response(listed.concat())))
 }
 
 async fn tasks_at(
@@ -74,7 +74,7 @@ async fn tasks_at(
         let token = tasks.legacy_token(&client.caller.id, source.name(), &id.as_str()?)?;
         let mut edits = Edits::new();
         edits.replace(id, json::quote(&token));
-        tasks.is_visible(client.caller, &token).then(|| Exit { source, client }.pass(Said::Task(task), edits))
+        tasks.is_visible(client.caller, &token).then(|| Exit { source, client }.pass(Payload::Task(task), edits))
     };
     let mut listed = Vec::new();
     let mut params = "{}".to_owned();

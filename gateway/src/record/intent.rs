@@ -70,7 +70,7 @@ impl<'a> Texts<'a> {
 }
 
 /// Adds what a refusal knows: its cause, the grant that came closest, and the name of a key that is no longer in force.
-pub(super) fn blame<'a>(intent: &mut Intent<'a>, refusal: &'a Refusal, subject: &Subject<'_>) {
+pub(super) fn add_refusal<'a>(intent: &mut Intent<'a>, refusal: &'a Refusal, subject: &Subject<'_>) {
     intent.decision = if subject.grant.is_some() { Decision::Allow } else { Decision::Deny };
     if subject.denied.is_none() || subject.detail.is_empty() {
         intent.detail = refusal.cause();

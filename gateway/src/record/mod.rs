@@ -63,7 +63,7 @@ pub(crate) struct Subject<'a> {
 
 /// What happened at the upstream, or seemed to.
 #[derive(Default)]
-pub(crate) struct Visit {
+pub(crate) struct UpstreamStats {
     pub time: Option<Duration>,
     pub status: Option<u16>,
     pub fault: Option<FaultKind>,
@@ -114,7 +114,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Writes the whole row of a request that reaches no upstream. Above a rate, such rows are folded.
-    pub async fn close(&self, subject: Subject<'_>, visit: Visit, result: Result<Response, Refusal>) -> Closed {
+    pub async fn close(&self, subject: Subject<'_>, stats: UpstreamStats, result: Result<Response, Refusal>) -> Closed {
         let (response, refusal) = match result {
             Ok(response) => (response, None),
             Err(refusal) => (Response::of(&refusal, Answer::empty(0)), Some(refusal)),
@@ -122,10 +122,10 @@ impl<'a> Draft<'a> {
         let trace = self.begin_trace(&subject);
         let texts = Texts::new(self, &subject);
         let mut intent = texts.intent(self, &subject, trace.as_deref());
-        let mut outcome = self.outcome(&response, &visit);
+        let mut outcome = self.outcome(&response, &stats);
         let mut reason = response.reason;
         if let Some(refusal) = refusal.as_ref().or(subject.denied) {
-            intent::blame(&mut intent, refusal, &subject);
+            intent::add_refusal(&mut intent, refusal, &subject);
             reason = refusal.reason.mapping().name;
             outcome = Outcome { kind: refusal.reason.mapping().outcome, reason, ..outcome };
         }
@@ -136,19 +136,19 @@ impl<'a> Draft<'a> {
         };
         let Some((response, id)) = written.await else {
             let response = self.refused(&Refusal::audit_unavailable(), None);
-            self.count(&subject, intent.decision, &self.outcome(&response, &visit), response.reason, &visit);
-            trace.as_ref().inspect(|trace| trace.end(None, &intent, &self.outcome(&response, &visit)));
+            self.count(&subject, intent.decision, &self.outcome(&response, &stats), response.reason, &stats);
+            trace.as_ref().inspect(|trace| trace.end(None, &intent, &self.outcome(&response, &stats)));
             return Closed(response);
         };
         let outcome = Outcome { total: self.arrival.started.elapsed(), ..outcome };
-        self.count(&subject, intent.decision, &outcome, reason, &visit);
+        self.count(&subject, intent.decision, &outcome, reason, &stats);
         trace.as_ref().inspect(|trace| trace.end(Some(id), &intent, &outcome));
         Closed(response)
     }
 
     /// [`Draft::close`] for a request that names nothing of an upstream's.
     pub async fn close_local(&self, result: Result<Response, Refusal>) -> Closed {
-        Box::pin(self.close(Subject::default(), Visit::default(), result)).await
+        Box::pin(self.close(Subject::default(), UpstreamStats::default(), result)).await
     }
 
     fn begin_trace(&self, subject: &Subject<'_>) -> Option<Box<Trace>> {
@@ -167,12 +167,12 @@ impl<'a> Draft<'a> {
         decision: Decision,
         outcome: &Outcome<'_>,
         reason: &'static str,
-        visit: &Visit,
+        stats: &UpstreamStats,
     ) {
         // The path is the caller's text, and counts only if it names an upstream.
         let by_path = || self.snapshot.sources.get(self.arrival.endpoint.as_deref()?).map(|source| source.name());
         let method = self.message.and_then(Message::method);
-        let labels = Labels { method, decision, outcome: outcome.kind, fault: visit.fault, reason };
+        let labels = Labels { method, decision, outcome: outcome.kind, fault: stats.fault, reason };
         let timing = outcome.upstream.map(|upstream| Timing { total: outcome.total, upstream });
         self.recorder.telemetry.meters.count(subject.source.map(Source::name).or_else(by_path), labels, timing);
     }
@@ -182,15 +182,15 @@ impl<'a> Draft<'a> {
         Response::of(refusal, refusal.answer(id, row.map(|row| row.to_string()).as_deref()))
     }
 
-    fn outcome(&self, response: &Response, visit: &Visit) -> Outcome<'static> {
+    fn outcome(&self, response: &Response, stats: &UpstreamStats) -> Outcome<'static> {
         Outcome {
             kind: response.outcome,
             reason: response.reason,
-            upstream_status: visit.status,
+            upstream_status: stats.status,
             error_code: response.error_code,
-            fault: visit.fault.map_or("", FaultKind::as_str),
+            fault: stats.fault.map_or("", FaultKind::as_str),
             total: self.arrival.started.elapsed(),
-            upstream: visit.time,
+            upstream: stats.time,
             response_bytes: response.answer.size() as u64,
             ..Outcome::default()
         }
@@ -217,19 +217,19 @@ impl OpenRow<'_> {
         self.reporter.trace.as_deref()
     }
 
-    pub fn close(mut self, mut visit: Visit, result: Result<Response, Refusal>) -> Closed {
+    pub fn close(mut self, mut stats: UpstreamStats, result: Result<Response, Refusal>) -> Closed {
         let Reporter { draft, subject, .. } = self.reporter;
         let (mut response, detail) = match result {
             Ok(response) => (response, String::new()),
             Err(refusal) => {
-                visit.status = refusal.upstream_status.or(visit.status);
+                stats.status = refusal.upstream_status.or(stats.status);
                 (draft.refused(&refusal, Some(self.recorded.id())), refusal.cause().to_owned())
             }
         };
-        let outcome = Outcome { detail: &detail, result: &response.captured, ..draft.outcome(&response, &visit) };
-        self.reporter.report(&outcome, response.reason, &visit);
+        let outcome = Outcome { detail: &detail, result: &response.captured, ..draft.outcome(&response, &stats) };
+        self.reporter.report(&outcome, response.reason, &stats);
         self.recorded.complete(&outcome);
-        if let Some((source, upstream)) = subject.source.zip(visit.time) {
+        if let Some((source, upstream)) = subject.source.zip(stats.time) {
             let timing = server_timing(source.name(), upstream, outcome.total.saturating_sub(upstream));
             response.answer = response.answer.with(SERVER_TIMING, timing);
         }
@@ -246,10 +246,10 @@ struct Reporter<'a> {
 }
 
 impl Reporter<'_> {
-    fn report(&mut self, outcome: &Outcome<'_>, reason: &'static str, visit: &Visit) {
+    fn report(&mut self, outcome: &Outcome<'_>, reason: &'static str, stats: &UpstreamStats) {
         let Some(row) = self.unreported.take() else { return };
         let Self { draft, subject, .. } = &*self;
-        draft.count(subject, Decision::Allow, outcome, reason, visit);
+        draft.count(subject, Decision::Allow, outcome, reason, stats);
         if let Some(trace) = &self.trace {
             // Spans hold nothing of the arguments, so those are not hashed again.
             let subject = Subject { arguments: None, ..*subject };
@@ -263,7 +263,11 @@ impl Drop for Reporter<'_> {
     fn drop(&mut self) {
         if self.unreported.is_some() {
             let total = self.draft.arrival.started.elapsed();
-            self.report(&Outcome { kind: OutcomeKind::Cancelled, total, ..Outcome::default() }, "", &Visit::default());
+            self.report(
+                &Outcome { kind: OutcomeKind::Cancelled, total, ..Outcome::default() },
+                "",
+                &UpstreamStats::default(),
+            );
         }
     }
 }

@@ -113,10 +113,10 @@ impl Snapshots {
     /// Where a [`Lister`] reports its changes.
     pub fn publisher(self: &Arc<Self>) -> Publish {
         let snapshots = Arc::downgrade(self);
-        Box::new(move |lister, change| snapshots.upgrade().into_iter().for_each(|it| it.take_in(lister, &change)))
+        Box::new(move |lister, change| snapshots.upgrade().into_iter().for_each(|it| it.apply(lister, &change)))
     }
 
-    fn take_in(&self, lister: &Lister, change: &Change) {
+    fn apply(&self, lister: &Lister, change: &Change) {
         if let Change::OwnLists(caller) = change {
             let watchers = self.watchers.get(caller);
             return watchers.iter().flat_map(|all| all.iter()).for_each(|watcher| watcher.signal.send_replace(()));
@@ -126,8 +126,10 @@ impl Snapshots {
             let source = snapshot.sources.get_mut(&lister.upstream.config().name);
             let Some(source) = source.filter(|source| std::ptr::eq(&*source.lister, lister)) else { return false };
             let source = Arc::make_mut(source);
-            let Change::Catalog(catalog) = change else { return source.awaited.take().is_some() };
-            source.catalog = catalog.clone();
+            if let Change::Settled = change {
+                return source.awaited.take().is_some();
+            }
+            source.catalog = lister.catalog();
             true
         });
     }
@@ -142,4 +144,61 @@ fn changed_sources(before: &Snapshot, after: &Snapshot) -> Vec<Name> {
         after.sources.iter().filter(|(name, is)| !before.sources.get(*name).is_some_and(|was| is_alike(was, is)));
     let removed = before.sources.keys().filter(|name| !after.sources.contains_key(*name));
     changed.map(|(name, _)| name).chain(removed).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use config::{Globs, Grant, Key, KeyHash, Stdio, Transport};
+    use policy::Policy;
+
+    use super::*;
+
+    /// Each key has a grant on the upstream of its own name.
+    fn policy_of(keys: &[&str]) -> Arc<Policy> {
+        let mut config = Config::default();
+        for name in keys.iter().copied().map(Name::from) {
+            let grant = Grant { name: name.clone(), upstreams: Globs::new([&*name]).unwrap(), ..Grant::default() };
+            let key =
+                Key { name: name.clone(), hash: KeyHash::of(&*name), grants: vec![name.clone()], ..Key::default() };
+            config.grants.insert(name.clone(), grant.into());
+            config.keys.insert(name, key.into());
+        }
+        Policy::new(&config, None).into()
+    }
+
+    #[test]
+    fn a_change_costs_only_the_callers_whom_it_concerns() {
+        let snapshots =
+            Arc::new(Snapshots::new(Snapshot { policy: policy_of(&["ann", "bob"]), ..Snapshot::default() }));
+        let config = Arc::new(config::Upstream::new("ann", Transport::Stdio(Stdio::default())));
+        let lister = Arc::new(Lister::new(&config, &Config::default(), Arc::default(), snapshots.publisher()).unwrap());
+        let upstream = lister.upstream.clone();
+        let source = Source {
+            config,
+            upstream,
+            lister: lister.clone(),
+            catalog: Arc::default(),
+            awaited: None,
+            in_use: Arc::default(),
+        };
+        snapshots.update(|it| it.sources.insert("ann".into(), source.into()).is_none());
+
+        let callers = ["ann", "bob"].map(|name| snapshots.load().policy.key(name).unwrap().clone());
+        let set_keys =
+            |keys| snapshots.update(|it| !Arc::ptr_eq(&std::mem::replace(&mut it.policy, policy_of(keys)), &it.policy));
+        // Who is woken, and whether the cached lists are kept.
+        let effect = |change: &dyn Fn()| {
+            let watchers = callers.each_ref().map(|caller| snapshots.watch(caller));
+            let cache = snapshots.load().merged_lists.clone();
+            change();
+            (watchers.map(|it| it.has_changed().unwrap()), Arc::ptr_eq(&cache, &snapshots.load().merged_lists))
+        };
+        assert_eq!(effect(&|| set_keys(&["ann", "bob", "cat"])), ([false, false], true));
+        assert_eq!(
+            effect(&|| snapshots.apply(&lister, &Change::OwnLists(callers[1].id.clone()))),
+            ([false, true], true)
+        );
+        assert_eq!(effect(&|| lister.add_writers(vec!["put".into()])), ([true, false], false));
+        assert_eq!(effect(&|| set_keys(&["ann"])), ([false, true], true));
+    }
 }

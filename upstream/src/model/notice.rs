@@ -22,8 +22,6 @@ pub enum Notice {
     Ended(Owner),
     /// This caller's own credential was replaced or forgotten.
     CredentialChanged(Arc<str>),
-    /// Shutdown has finished. No notice follows.
-    Stopped,
 }
 
 /// Delivers notices synchronously, so its caller must hold no lock that the receiver could need.

@@ -118,7 +118,7 @@ async fn legacy_subscriptions_are_counted_and_restored() {
 #[tokio::test]
 async fn a_modern_watch_listens_again_and_ends_at_shutdown() {
     let mock = Mock::start(Era::Modern).await;
-    let mut rig = Rig::new(mock.config());
+    let rig = Rig::new(mock.config());
     let topics = [rig.resource("ann", "x://a").await];
     let mut watch = soon(rig.upstream.watch(peer("ann"), &topics)).await.unwrap();
     mock.state.lock().held.clear();
@@ -129,7 +129,6 @@ async fn a_modern_watch_listens_again_and_ends_at_shutdown() {
     assert!(matches!(soon(watch.next()).await, Some(Event::Notification(_))));
     soon(rig.upstream.shutdown()).await;
     assert!(watch.next().await.is_none());
-    rig.notice(|notice| *notice == Notice::Stopped).await;
 }
 
 #[tokio::test]

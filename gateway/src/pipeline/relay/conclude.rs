@@ -10,7 +10,7 @@ use crate::{
     admission::{Request, RequestState},
     answer::{Answer, Refusal},
     client::{Task, Tasks, tasks},
-    exit::Said,
+    exit::Payload,
     record::Response,
     web::UNCOUNTED,
 };
@@ -53,7 +53,7 @@ impl Relay<'_, '_> {
         });
         let memory = memory.transpose()?;
         let text =
-            self.call.exit().pass(Said::Response { message: &message, method: target.ask.method, server }, edits);
+            self.call.exit().pass(Payload::Response { message: &message, method: target.ask.method, server }, edits);
         let error_code = message.error_code();
         let answer = Answer::json(http_status(error_code, client.revision), text);
         Ok(Response { answer, outcome, reason: "", error_code, captured, memory })

@@ -20,7 +20,7 @@ use crate::{
     admission::{Admission, Request, RequestState, Target},
     answer::Refusal,
     client::{InFlight, OpenQuestions, ParkedCall, ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks, questions},
-    exit::{Exit, Said},
+    exit::{Exit, Payload},
     streams::KEEP_ALIVE,
     telemetry::Trace,
     web::{Gone, Reply, stages::end_of_stage},
@@ -271,7 +271,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         }
         let about_task = notification.method() == Some(Method::TaskStatus);
         self.call.rename_tasks(&self.stores.tasks, notification, about_task, &mut edits);
-        self.tell(self.call.exit().pass(Said::DuringCall(notification), edits)).await
+        self.tell(self.call.exit().pass(Payload::DuringCall(notification), edits)).await
     }
 
     /// Puts a legacy upstream's question to a legacy client. For a modern one it comes back, to be parked.
@@ -285,7 +285,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         }
         let render = |request: &Message, mut edits: Edits<'static>| {
             call.rename_tasks(&stores.tasks, request, false, &mut edits);
-            Some(call.exit().pass(Said::DuringCall(request), edits))
+            Some(call.exit().pass(Payload::DuringCall(request), edits))
         };
         let limits = &snapshot.config.limits;
         if self.can_ask()

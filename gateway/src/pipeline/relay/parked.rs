@@ -62,7 +62,7 @@ impl Relay<'_, '_> {
         let id = self.stores.sealer.local_name();
         let response = self.input_required(parked.inputs(), Some(&RequestState::Parked(id.clone())));
         // Or one caller's abandoned calls could shut everyone out of the upstream.
-        parked.exchange.step_aside();
+        parked.exchange.release_place();
         self.stores.parked.park(id, parked, counted, Instant::now() + limits.question_timeout, share);
         Ok(response)
     }
