@@ -47,8 +47,11 @@ async fn gateway(mock: &Mock, settings: &str) -> Rig {
 /// All that a client can see of a reply, less what differs between any two.
 fn seen(reply: &Reply) -> Value {
     let mut messages = reply.messages();
-    if let Some(data) = messages.last_mut().unwrap().pointer_mut("/error/data") {
-        assert!(data["audit_id"].take().is_string());
+    let last = messages.last_mut().unwrap();
+    if let Some(data) = last.pointer_mut("/error/data") {
+        let id = data["audit_id"].take();
+        let message = last["error"]["message"].as_str().unwrap().strip_suffix(id.as_str().unwrap());
+        last["error"]["message"] = message.unwrap().into();
     }
     json!({"status": reply.status, "retry-after": reply.header("retry-after"), "messages": messages})
 }

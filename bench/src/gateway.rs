@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::client::{self, Reply};
-use crate::scenarios::{Policy, Scenario, Transport, Wire};
+use crate::scenarios::{Policy, Scenario, Setup, Transport, Wire};
 use crate::system::{self, Cores, Server};
 
 pub fn upstream_name(index: usize) -> String {
@@ -101,6 +101,9 @@ pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<
         Transport::Stdio => {
             let args = json!(["-c", cores.other.to_string(), std::env::current_exe()?, "--serve-stdio", scenario.name]);
             format!("command = 'taskset'\nargs = {args}")
+        }
+        _ if scenario.setup == Setup::Credential => {
+            format!("url = 'http://{mock}/mcp'\nheaders.Authorization = 'Bearer Zq3xV8mK2pL9wR4tY7nB1cD6fG0hJ5sA'")
         }
         _ => format!("url = 'http://{mock}/mcp'"),
     };

@@ -67,6 +67,8 @@ pub enum Setup {
     TwoThreads,
     /// One replica, and Valkey.
     Cluster,
+    /// The upstreams are given a token, which every reply is searched for.
+    Credential,
 }
 
 /// What is special about the caller's access.
@@ -200,6 +202,10 @@ pub const ALL: &[Scenario] = &[
     },
     Scenario { name: "condition", policy: Policy::Condition, ..CALL },
     Scenario { name: "jwt", policy: Policy::Token, ..CALL },
+    Scenario { name: "credential", setup: Setup::Credential, ..CALL },
+    Scenario { setup: Setup::Credential, ..large_result("result-base64-credential", Shape::Base64) },
+    Scenario { setup: Setup::Credential, ..large_result("result-json-credential", Shape::Json) },
+    Scenario { setup: Setup::Credential, ..large_result("result-python-credential", Shape::Python) },
     Scenario { name: "denied", policy: Policy::Denied, ..CALL },
     Scenario { name: "rate-limited", policy: Policy::RateLimited, ..CALL },
     Scenario { name: "read-256-callers", connections: 256, ..CALL },

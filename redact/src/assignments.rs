@@ -1,6 +1,6 @@
 //! Masks values in free text by the name that they are assigned to.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
@@ -13,6 +13,10 @@ static QUOTED_VALUE: LazyLock<Regex> = LazyLock::new(|| compile(r#"^(?:[^"\\]|\\
 
 /// `text` with `marker` in place of the value in each `name=value` and `"name": "value"` whose name `is_secret`.
 pub fn mask_assignments<'a>(text: &'a str, marker: &str, is_secret: impl Fn(&str) -> bool) -> Cow<'a, str> {
+    replace_ranges(text, &assigned_values(text, is_secret), marker)
+}
+
+pub(crate) fn assigned_values(text: &str, is_secret: impl Fn(&str) -> bool) -> Vec<Range<usize>> {
     let mut values = Vec::new();
     let mut at = 0;
     while let Some(found) = NAME.captures_at(text, at) {
@@ -26,7 +30,7 @@ pub fn mask_assignments<'a>(text: &'a str, marker: &str, is_secret: impl Fn(&str
             at += value.len();
         }
     }
-    replace_ranges(text, &values, marker)
+    values
 }
 
 #[cfg(test)]

@@ -5,19 +5,23 @@
 //! - By the name that holds it: [`names`] has the word list. [`mask_members`] and [`mask_assignments`] apply such a
 //!   test to JSON and to free text.
 //! - By its look: [`shapes`] has the token formats.
-//! - By its value, when we hold it ourselves: [`Masker`].
+//! - By its value, when we hold it ourselves: [`Masker`] for text, and [`JsonMasker`] for JSON, which must stay valid.
 //!
 //! A caller chooses what to search, how sure it must be, and which marker takes a credential's place.
 
 mod assignments;
 mod json;
+mod json_masker;
 mod masker;
 pub mod names;
+mod settings;
 pub mod shapes;
 
 pub use assignments::mask_assignments;
 pub use json::mask_members;
+pub use json_masker::JsonMasker;
 pub use masker::Masker;
+pub use settings::{credentials_in, mask_uris};
 
 fn compile(pattern: &str) -> regex::Regex {
     regex::Regex::new(pattern).expect("the built-in patterns are valid")

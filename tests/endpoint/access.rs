@@ -105,7 +105,7 @@ async fn a_rate_limit_counts_one_keys_calls_and_outlasts_a_reload() {
     let reply = find(&client).await;
     assert_eq!(
         (reply.status, reply.at("/error/code"), reply.at("/error/data/retryable")),
-        (429, json!(429), json!(true))
+        (200, json!(429), json!(true))
     );
     let wait_ms = reply.at("/error/data/retry_after_ms").as_u64().unwrap();
     assert_eq!(reply.header("retry-after"), Some(&*wait_ms.div_ceil(1000).to_string()));
@@ -113,7 +113,7 @@ async fn a_rate_limit_counts_one_keys_calls_and_outlasts_a_reload() {
 
     rig.reconfigure(|setup| setup.key("new", &["read-all"]));
     until_verdict(find(&rig.client(Era::Modern, "new").await), "ok").await;
-    assert_eq!((find(&client).await.status, client.tools().await.len()), (429, 2));
+    assert_eq!((&*find(&client).await.reason(), client.tools().await.len()), ("rate_limited", 2));
 }
 
 #[tokio::test]

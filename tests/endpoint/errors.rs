@@ -19,7 +19,7 @@ async fn misbehave(call: Call) {
 #[tokio::test]
 async fn each_failure_of_an_upstream_has_its_reason_and_is_never_sent_again() {
     let cases = [
-        ("429", 429, 429, "upstream_rate_limited", json!(429)),
+        ("429", 200, 429, "upstream_rate_limited", json!(429)),
         ("500", 200, 502, "upstream_error", json!(500)),
         ("401", 200, 502, "upstream_unauthorized", json!(401)),
         ("garbage", 200, 502, "upstream_invalid", json!(200)),
@@ -88,5 +88,41 @@ async fn a_refusal_with_no_id_to_match_is_an_http_error() {
     let elsewhere = rig.client(Era::Legacy, "reader").await.at(&rig.url("/mcp/hr"));
     for request in [elsewhere.http("GET"), elsewhere.notify("notifications/initialized", json!({}))] {
         assert_eq!(request.await.expect_status(403).reason(), "not_granted");
+    }
+}
+
+#[tokio::test]
+async fn a_legacy_session_is_told_to_wait_with_http_200_and_every_other_request_with_429() {
+    let mock = crm(Era::Modern).on_call("delete", async |call| call.head(429, &[("retry-after", "7")]).await).start();
+    let rig = setup(&mock).set("keys.reader", "rate_limit = '1/h'").start().await;
+    find(&rig.client(Era::Modern, "reader").await).await.text();
+    for (key, tool, reason) in
+        [("reader", "crm__find", "rate_limited"), ("writer", "crm__delete", "upstream_rate_limited")]
+    {
+        let call = async |era| rig.client(era, key).await.call(tool, json!({}));
+        let in_session = call(Era::Legacy).await;
+        let sessionless = in_session.clone().without("mcp-session-id");
+        for (request, status) in [(in_session, 200), (sessionless, 429), (call(Era::Modern).await, 429)] {
+            let reply = request.await;
+            assert_eq!((reply.status, reply.reason(), reply.at("/error/code")), (status, reason.into(), json!(429)));
+            assert!(reply.header("retry-after").is_some());
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_message_of_an_error_names_its_row() {
+    let mut strict = read_tool("strict");
+    strict["inputSchema"] = json!({"type": "object", "required": ["id"]});
+    let mock = crm(Era::Modern).define(strict).on_call("find", async |call| call.head(500, &[]).await).start();
+    let rig = setup(&mock).start().await;
+    for (era, tool, pointer) in [
+        (Era::Modern, "delete", "/error/message"),
+        (Era::Legacy, "find", "/error/message"),
+        (Era::Modern, "strict", "/result/content/0/text"),
+    ] {
+        let message = rig.client(era, "reader").await.call(&format!("crm__{tool}"), json!({})).await.at(pointer);
+        let id = rig.audit_row(&format!("tool={tool}")).await["id"].clone();
+        assert!(message.as_str().unwrap().ends_with(&format!(" Audit id: {}", id.as_str().unwrap())), "{message}");
     }
 }

@@ -7,6 +7,7 @@ mod catalog;
 mod crash;
 mod eras;
 mod errors;
+mod leaks;
 mod limits;
 mod listener;
 mod raw;
@@ -14,6 +15,7 @@ mod records;
 mod reload;
 mod rules;
 mod stopping;
+mod writes;
 
 use tokio::sync::watch;
 

@@ -15,7 +15,7 @@ use crate::{
     backend::{Backend, BackendConnection, InFlight},
     common::{Failure, Shutdown, within},
     guards::{
-        ConcurrencyLimit, Deadlines, HealthMonitor, Place,
+        ConcurrencyLimit, Deadlines, HealthMonitor, Place, Turn, WriteTurns,
         fault::{self, ReplyFault},
         readmit,
     },
@@ -28,6 +28,7 @@ type StillAllowed<'a> = &'a (dyn Fn() -> bool + Sync);
 pub(crate) struct Dispatcher {
     pub config: Arc<config::Upstream>,
     pub limit: ConcurrencyLimit,
+    pub writes: Option<Arc<WriteTurns>>,
     pub health: Arc<HealthMonitor>,
     pub shutdown: Arc<Shutdown>,
 }
@@ -39,12 +40,14 @@ impl Dispatcher {
         backend: &Backend,
         call: Call<'_>,
         name: Option<&str>,
+        is_write: bool,
     ) -> Result<Exchange, Failure> {
         let Call { request, edits, headers, peer, fault, still_allowed, .. } = call;
         let started = Instant::now();
         let fault = fault.filter(|effect| *effect != Effect::HideTool);
         let mut exchange = Exchange {
             place: self.take_place(peer.caller, fault.as_ref(), started).await?,
+            turn: None,
             caller: peer.caller.clone(),
             is_faulted: fault.is_some(),
             stage: Stage::Over,
@@ -66,7 +69,11 @@ impl Dispatcher {
             Some(connection) => connection,
             None => Box::pin(self.connect(backend, peer, still_allowed)).await?,
         };
-        // Waiting for a place or a child's start does not use up the time that the upstream has to answer.
+        // After the connection, so that children start side by side.
+        if let Some(writes) = self.writes.as_ref().filter(|_| is_write) {
+            exchange.turn = Some(Box::pin(writes.take(peer.caller)).await?);
+        }
+        // Waiting for a place, a turn or a child's start does not use up the time that the upstream has to answer.
         exchange.deadlines.progress(Instant::now());
         let prepared = connection.call(BackendCall { request, edits, name, headers, peer }).await;
         let mut call = prepared.map_err(|failure| exchange.fail(failure))?;
@@ -127,6 +134,7 @@ fn submit(call: &mut InFlight, caller: &Arc<str>, still_allowed: StillAllowed<'_
 /// A call in flight. It may be left unpolled, and resumed on another thread. Dropped unfinished, it cancels the call.
 pub struct Exchange {
     place: Place,
+    turn: Option<Turn>,
     caller: Arc<str>,
     /// A call under a fault bypasses the breaker, and says nothing about health.
     is_faulted: bool,
@@ -194,6 +202,7 @@ impl Exchange {
                 return Poll::Ready(Ok(event));
             }
             self.place = self.dispatcher.limit.exempt(self.place);
+            self.turn = None;
         }
     }
 
@@ -218,6 +227,11 @@ impl Exchange {
             if let Err(failure) = ready!(self.deadlines.poll_tick(cx, last_waiting)) {
                 return Poll::Ready(failure);
             }
+            // On stdio a question does not say which call it is about, so this one's may have gone out with another.
+            if let (Some(turn), Stage::Running(call)) = (&self.turn, &self.stage) {
+                let now = Instant::now();
+                call.last_waiting().filter(|last| *last >= now).inspect(|_| turn.release());
+            }
             if self.dispatcher.shutdown.aborted.is_cancelled() {
                 return Poll::Ready(Failure::stopped());
             }
@@ -225,13 +239,16 @@ impl Exchange {
     }
 
     /// Lets an event count toward health and the deadlines.
-    fn note(&mut self, event: Event) -> Result<Event, Failure> {
+    fn note(&mut self, mut event: Event) -> Result<Event, Failure> {
         if let Event::Response(_) = event {
             if !self.is_faulted {
                 self.dispatcher.health.call_answered(&self.caller);
             }
             self.finish();
             return Ok(event);
+        }
+        if let (Event::Question(question), Some(turn)) = (&mut event, &self.turn) {
+            question.responder.before_answer = Some(turn.pause());
         }
         let now = Instant::now();
         self.deadlines.check_deadline(now)?;
@@ -254,6 +271,7 @@ impl Exchange {
     fn finish(&mut self) {
         self.stage = Stage::Over;
         self.deadlines.stop();
+        self.turn = None;
         self.release_place();
     }
 

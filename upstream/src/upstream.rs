@@ -6,8 +6,8 @@ use std::{
 };
 
 use config::CallerSecrets;
-use mcp::{ListKind, Message};
-use policy::Effect;
+use mcp::{ListKind, Message, Method};
+use policy::{Access, Effect, Kind};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     common::{Failure, SetupError, Shutdown},
     credentials::{Accounts, Credentials, oauth},
     exchange::{Dispatcher, Exchange},
-    guards::{ConcurrencyLimit, Health, HealthMonitor, Permit, Status, Topic, fault},
+    guards::{ConcurrencyLimit, Health, HealthMonitor, Permit, Status, Topic, WriteTurns, fault},
     model::{Call, Description, Interest, Listing, Notice, NoticeSink, Owner, Peer, Watch},
 };
 
@@ -62,7 +62,7 @@ impl Upstream {
         let backend = Backend::new(&config, limits, client, &credentials, &health, &shutdown, &on_notice)?;
         let limit = ConcurrencyLimit::new(config.max_concurrent, config.max_queued);
         Ok(Self {
-            dispatcher: Arc::new(Dispatcher { config, limit, health, shutdown }),
+            dispatcher: Arc::new(Dispatcher { writes: WriteTurns::new(&config), config, limit, health, shutdown }),
             backend,
             credentials,
             on_notice,
@@ -81,7 +81,9 @@ impl Upstream {
     pub async fn send(self: &Arc<Self>, permit: &Permit<'_>, mut call: Call<'_>) -> Result<Exchange, Failure> {
         permit.check_parties(call.peer.caller, &self.config().name)?;
         let name = permit.bind(call.request, call.task_id, &mut call.edits)?;
-        self.dispatcher.send(&self.backend, call, name).await
+        let is_write = permit.action().kind == Kind::Tool { access: Access::Write }
+            && call.request.method() == Some(Method::CallTool);
+        self.dispatcher.send(&self.backend, call, name, is_write).await
     }
 
     /// Subscribes to resources and tasks, and returns once the upstream has accepted. If it refuses one, the failure
@@ -141,6 +143,16 @@ impl Upstream {
     /// The session that would serve this peer, if it has one of its own. Asking counts as using it.
     pub fn owner_of(&self, peer: Peer<'_>) -> Option<Owner> {
         self.backend.sessions()?.private_session(peer)?.lease()?.owner.clone()
+    }
+
+    /// Masks the credentials that this upstream is given for `caller` in a JSON text that it has sent, and counts them.
+    pub fn mask_credentials(&self, caller: &str, json: &mut String) -> usize {
+        self.credentials.mask(caller, json)
+    }
+
+    /// Whether writes have lately waited long for their turn under `concurrent_writes`.
+    pub fn have_writes_waited(&self) -> bool {
+        self.dispatcher.writes.as_ref().is_some_and(|writes| writes.have_waited_long())
     }
 
     /// Says whose secrets a caller uses at a personal upstream. Until then, it has none.

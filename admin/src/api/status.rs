@@ -47,6 +47,10 @@ impl Status {
             let names = crate::human::shortened(&names, 200);
             format!("{}: {tools} withheld until `toolweir manifest approve`: {names}", source.name)
         });
+        let slow = gateway.upstreams.iter().filter(|source| source.writes_wait).map(|source| {
+            let advice = "raise `concurrent_writes` if the server is safe with several, or name its `read_tools`";
+            format!("{}: writes wait long for their turn: {advice}", source.name)
+        });
         let cluster = gateway.cluster.iter().flat_map(cluster_warnings);
         own.into_iter()
             .flatten()
@@ -54,6 +58,7 @@ impl Status {
             .chain(rejected)
             .chain(waiting)
             .chain(self.unmatched.iter().cloned())
+            .chain(slow)
             .map(audit::without_controls)
             .chain(config)
     }

@@ -16,6 +16,8 @@ pub struct Upstream {
     pub transport: Transport,
     /// What `transport` has from secrets, variables and files, to be kept out of logs.
     pub sourced: Vec<Secret>,
+    /// Those of `sourced` that are kept as credentials: in the secret store, a file or a variable named like one.
+    pub secrets: Vec<Secret>,
     /// `None` detects the revision.
     pub protocol: Option<Revision>,
     /// How long a call may go without progress.
@@ -31,6 +33,8 @@ pub struct Upstream {
     pub max_concurrent: usize,
     /// How many calls may wait for one of the `max_concurrent` places. May be zero.
     pub max_queued: usize,
+    /// How many calls of write tools may run at once, in all its processes together. `None` sets no limit.
+    pub concurrent_writes: Option<usize>,
     pub health_interval: Duration,
     pub breaker: Breaker,
     /// Whether arguments are checked against the tool's input schema.
@@ -52,6 +56,7 @@ impl Upstream {
             name: name.into(),
             enabled: true,
             sourced: Vec::new(),
+            secrets: Vec::new(),
             protocol: None,
             timeout: Duration::from_secs(60),
             connect_timeout: Duration::from_secs(5),
@@ -64,6 +69,7 @@ impl Upstream {
             },
             max_concurrent: 1024,
             max_queued: 1024,
+            concurrent_writes: matches!(transport, Transport::Stdio(_)).then_some(1),
             health_interval: Duration::from_secs(10),
             breaker: Breaker::default(),
             validate: true,

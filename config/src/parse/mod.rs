@@ -63,8 +63,8 @@ struct Context<'a> {
     stored: OnceCell<Result<BTreeMap<String, Secret>, Error>>,
     /// The stored secrets that the file names in full.
     named_secrets: RefCell<BTreeSet<String>>,
-    /// What sources have given since this was last emptied.
-    resolved: RefCell<Vec<Secret>>,
+    /// What sources have given since this was last emptied, and whether each source is one for credentials.
+    resolved: RefCell<Vec<(Secret, bool)>>,
     /// Where literal secrets start in the text, to keep them out of the digest.
     secret_offsets: RefCell<HashSet<usize>>,
 }

@@ -4,7 +4,10 @@ use std::env::{self, VarError};
 
 use toml_edit::Value;
 
-use redact::shapes::is_plain_name;
+use redact::{
+    names::{Confidence, is_credential},
+    shapes::is_plain_name,
+};
 
 use super::{
     Secrets,
@@ -107,7 +110,8 @@ fn named<'a>(source: &Field<'a>) -> Option<Resolution<'a>> {
         "env" => from_env(source, name),
         _ => from_file(source, name)?,
     };
-    source.context.resolved.borrow_mut().extend(resolution.as_ref().ok().cloned());
+    let is_secret = source.key != "env" || is_credential(name, Confidence::Likely);
+    source.context.resolved.borrow_mut().extend(resolution.as_ref().ok().map(|value| (value.clone(), is_secret)));
     Some(resolution.and_then(|value| match value.expose() {
         "" => Err(source.unresolved(format!("names {}, which is empty", shown(name)), None)),
         _ => Ok(value),

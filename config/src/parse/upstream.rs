@@ -37,7 +37,10 @@ fn upstream(table: &Section) -> Upstream {
     let resolved = &table.field.context.resolved;
     resolved.take();
     let transport = transport::read(table, enabled);
-    let mut upstream = Upstream { enabled, sourced: resolved.take(), ..Upstream::new(table.field.key, transport) };
+    let resolved = resolved.take();
+    let secrets = resolved.iter().filter(|(_, is_secret)| *is_secret).map(|(value, _)| value.clone()).collect();
+    let sourced = resolved.into_iter().map(|(value, _)| value).collect();
+    let mut upstream = Upstream { enabled, sourced, secrets, ..Upstream::new(table.field.key, transport) };
     table.set("protocol", &mut upstream.protocol, protocol);
     resilience(table, &mut upstream);
     table.set("validate", &mut upstream.validate, Field::boolean);
@@ -66,6 +69,7 @@ fn resilience(table: &Section, upstream: &mut Upstream) {
     table.set("max_sessions", &mut upstream.max_sessions, Field::count);
     table.set("max_concurrent", &mut upstream.max_concurrent, Field::count);
     table.set("max_queued", &mut upstream.max_queued, |field| field.integer(0..=100_000_000));
+    table.set("concurrent_writes", &mut upstream.concurrent_writes, |field| field.count().map(Some));
     table.set("health_interval", &mut upstream.health_interval, Field::duration);
     table.section("breaker", |table| {
         table.set("failures", &mut upstream.breaker.failures, Field::count);

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, time::Duration};
 
 use http::header;
-use mcp::{Malformed, headers::Mismatch, rpc};
+use mcp::{Malformed, headers::Mismatch, rpc, translate};
 use policy::Denial;
 use serde_json::{Map, Value};
 use upstream::{Failure, FailureKind};
@@ -31,6 +31,8 @@ pub(crate) struct Details {
     retryable: bool,
     retry_after: Option<Duration>,
     data: Map<String, Value>,
+    /// For a refusal that is told as a tool's result: the response, up to its first block of content.
+    opening: Option<String>,
 }
 
 impl std::ops::Deref for Refusal {
@@ -55,6 +57,7 @@ impl Refusal {
             retryable: false,
             retry_after: None,
             data: Map::new(),
+            opening: None,
         }))
     }
 
@@ -177,6 +180,12 @@ impl Refusal {
         refusal
     }
 
+    /// Has it told as a failed tool's result, in a response that starts with `opening`.
+    pub fn into_tool_error(mut self, opening: String) -> Self {
+        self.0.opening = Some(opening);
+        self
+    }
+
     /// What the audit log is told.
     pub fn cause(&self) -> &str {
         self.0.cause.as_deref().unwrap_or(&self.message)
@@ -199,10 +208,16 @@ impl Refusal {
     }
 
     /// The JSON-RPC error with its HTTP status. `id` is the request's raw id, if that was readable.
-    pub fn answer(&self, id: Option<&str>, audit_id: Option<&str>) -> Answer {
+    pub fn answer(&self, id: Option<&str>, audit_id: Option<&str>, is_in_session: bool) -> Answer {
         let Mapping { name, code, status, .. } = self.reason.mapping();
         if self.reason == Reason::Cancelled {
             return Answer::empty(status);
+        }
+        // SDKs show only the message, and that is what people paste when they ask for help.
+        let message =
+            audit_id.map_or_else(|| self.message.to_string(), |id| format!("{} Audit id: {id}", self.message));
+        if let Some(opening) = &self.opening {
+            return Answer::json(200, [opening, &*translate::text_block(&message), r#"],"isError":true}}"#].concat());
         }
         // A client matches a 200 to its request by the id, and without one would wait, or take it for success.
         let status = match (status, id) {
@@ -215,8 +230,12 @@ impl Refusal {
         data.extend(audit_id.map(|id| ("audit_id".into(), id.into())));
         let wait_ms = self.retry_after.map(|wait| wait.as_micros().div_ceil(1000) as u64);
         data.extend(wait_ms.map(|wait| ("retry_after_ms".into(), wait.into())));
-        let error = rpc::error_object(code, &self.message, Some(&Value::Object(data).to_string()));
-        let answer = Answer::json(status, rpc::error(id, &error));
+        let error = rpc::error_object(code, &message, Some(&Value::Object(data).to_string()));
+        // Some SDKs end a whole session at one 429.
+        let answer = Answer::json(
+            if status == 429 && is_in_session && id.is_some() { 200 } else { status },
+            rpc::error(id, &error),
+        );
         match (status, self.reason) {
             (429 | 503, _) => answer.with(header::RETRY_AFTER, whole_seconds(self.retry_after.unwrap_or_default())),
             (401 | 403, Reason::Denied(why)) => answer.with(header::WWW_AUTHENTICATE, self.bearer_challenge(why)),

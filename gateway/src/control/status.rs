@@ -45,6 +45,9 @@ pub struct UpstreamStatus {
     /// Tools that say that they only read, and count as write all the same. By their own names and those on `/mcp`.
     #[serde(default)]
     pub overruled: Vec<String>,
+    /// Whether writes have lately waited long for their turn.
+    #[serde(default)]
+    pub writes_wait: bool,
     pub calls: usize,
     pub queued: usize,
     pub sessions: usize,
@@ -100,6 +103,7 @@ impl UpstreamStatus {
                 .flat_map(|it| [&it.name].into_iter().chain(&it.exposed))
                 .map(|it| it.to_string())
                 .collect(),
+            writes_wait: source.upstream.have_writes_waited(),
             calls: health.calls,
             queued: health.queued,
             sessions: health.sessions,

@@ -104,7 +104,7 @@ impl<'a> MergedList<'a> {
         let definitions = self.usable().filter_map(|(source, item, name)| {
             let document = Item::outline(&item.definition).ok()?;
             let payload = Payload::Definition { definition: document.root(), kind: self.kind, name };
-            Some((name, Exit { source, client: self.client }.pass(payload, Edits::new())))
+            Some((name, Exit { source, client: self.client }.pass(payload, Edits::new()).text))
         });
         let mut definitions: Vec<_> = definitions.collect();
         if self.kind == ListKind::Tools && self.client.endpoint.is_none() {

@@ -27,8 +27,15 @@ pub(crate) enum Payload<'m> {
     Definition { definition: Node<'m>, kind: ListKind, name: &'m str },
     /// One task of `tasks/list`.
     Task(Node<'m>),
-    /// Raw JSON from the handshake: its `serverInfo`, its instructions or a capability.
-    Description(&'m str),
+    /// Raw JSON that needs no adapting: a part of the handshake, or a result that the audit log keeps.
+    Raw(&'m str),
+}
+
+/// What has been through the exit.
+pub(crate) struct Passed {
+    pub text: String,
+    /// How many of the upstream's own credentials were masked in it.
+    pub masked: usize,
 }
 
 /// The way from one upstream to one client.
@@ -39,10 +46,14 @@ pub(crate) struct Exit<'a> {
 }
 
 impl Exit<'_> {
-    /// The JSON text that the client gets. `edits` put the client's ids and tokens in place of the upstream's.
-    ///
-    /// A filter of what upstreams say belongs on this function's result.
-    pub fn pass(self, payload: Payload<'_>, mut edits: Edits<'_>) -> String {
+    /// What the client gets. `edits` put the client's ids and tokens in place of the upstream's.
+    pub fn pass(self, payload: Payload<'_>, edits: Edits<'_>) -> Passed {
+        let mut text = self.adapt(payload, edits);
+        let masked = self.source.upstream.mask_credentials(&self.client.caller.id, &mut text);
+        Passed { text, masked }
+    }
+
+    fn adapt(self, payload: Payload<'_>, mut edits: Edits<'_>) -> String {
         let client = self.client.revision;
         let is_merged = self.client.endpoint.is_none();
         // On `/mcp/<upstream>` URIs stay as they are. So do the links of an upstream that serves no resources, which
@@ -76,7 +87,7 @@ impl Exit<'_> {
                 edits.apply(definition)
             }
             Payload::Task(task) => edits.apply(task),
-            Payload::Description(raw) => raw.into(),
+            Payload::Raw(raw) => raw.into(),
         }
     }
 }

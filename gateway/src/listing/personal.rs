@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use mcp::ListKind;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
-use upstream::Failure;
+use upstream::{Description, Failure};
 
 use super::Lister;
 use crate::{catalog::About, client::Client};
@@ -71,7 +71,11 @@ impl Lister {
         let peer = client.peer(&capabilities);
         let (owner, description) = self.upstream.open_for(peer).await?;
         // What it says of itself is shown to every caller, and instructions may be written for one.
-        self.describe(About { instructions: None, ..About::from(&*description) });
+        let mut description = Description { instructions: None, ..Description::clone(&description) };
+        for json in description.server_info.iter_mut().chain([&mut description.capabilities]) {
+            self.upstream.mask_credentials(&client.caller.id, json);
+        }
+        self.describe(About::from(&description));
         let listings = join_all(ListKind::ALL.map(|kind| self.upstream.list(kind, Some(&owner)))).await;
         let mut listings: Vec<_> = ListKind::ALL.into_iter().zip(listings).collect();
         // With its tools, a caller counts as having all its lists.

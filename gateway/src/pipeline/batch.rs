@@ -61,7 +61,7 @@ fn left_out(response: String) -> String {
     let message = "The request was served, but the batch's answers are too large together. Accept text/event-stream.";
     let response = Message::parse(response).ok();
     Refusal::new(Reason::TooLarge, message)
-        .answer(response.as_ref().and_then(|it| Some(it.id()?.raw())), None)
+        .answer(response.as_ref().and_then(|it| Some(it.id()?.raw())), None, true)
         .into_text()
 }
 

@@ -44,14 +44,23 @@ impl Forwarder {
         };
         let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
 
-        let call = Call { request, target: &target, permit: &permit, admission: &self.admission, trace: row.trace() };
+        let call = Call {
+            request,
+            target: &target,
+            permit: &permit,
+            admission: &self.admission,
+            trace: row.trace(),
+            masked: 0.into(),
+        };
         let mut relay = Relay::new(&call, &self.stores, reply, in_flight);
         let started = Instant::now();
         let stop = relay.run(state, headers, effect).await;
-        let stats = UpstreamStats { time: Some(started.elapsed()), status: relay.upstream_status, fault };
+        let time = Some(started.elapsed());
+        let status = relay.upstream_status;
         end_of_stage().await;
         let response = stop.and_then(|stop| relay.conclude(stop, counted));
         drop(relay);
+        let stats = UpstreamStats { time, status, fault, masked: call.masked.into_inner() };
         Ok(row.close(stats, response))
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn description(request: &Request<'_>) -> String {
 
 /// A raw value from an upstream's handshake, once it has been through the exit.
 fn passed(request: &Request<'_>, source: &Source, raw: &str) -> Option<Value> {
-    serde_json::from_str(&Exit { source, client: request.client }.pass(Payload::Description(raw), Edits::new())).ok()
+    serde_json::from_str(&Exit { source, client: request.client }.pass(Payload::Raw(raw), Edits::new()).text).ok()
 }
 
 /// `/mcp` offers everything, since upstreams come and go. Extensions are offered only where they are routed.

@@ -1,13 +1,12 @@
 //! The responses that the gateway writes itself.
 
-use audit::OutcomeKind;
-use mcp::{Edits, meta, translate};
+use mcp::{Edits, meta};
 
 use crate::{
     admission::{Rejection, Request},
     answer::{Answer, Reason},
     exit::{Exit, Payload, RESULT_END},
-    record::{Closed, Response, Subject, UpstreamStats},
+    record::{Closed, Response, UpstreamStats},
     snapshot::Source,
 };
 
@@ -45,19 +44,17 @@ pub(super) fn mirrored<'a>(request: &Request<'a>) -> Option<&'a Source> {
 pub(super) fn server_info(request: &Request<'_>) -> String {
     let own = mirrored(request).and_then(|source| {
         let info = source.catalog.about.as_ref()?.server_info.as_ref()?;
-        Some(Exit { source, client: request.client }.pass(Payload::Description(info.get()), Edits::new()))
+        Some(Exit { source, client: request.client }.pass(Payload::Raw(info.get()), Edits::new()).text)
     });
     own.unwrap_or_else(|| SERVER_INFO.into())
 }
 
 /// Records a request that was not admitted, and answers it.
 pub(super) async fn reject(request: &Request<'_>, rejection: Box<Rejection<'_>>) -> Closed {
-    let Rejection { refusal, subject, fault } = *rejection;
-    if refusal.reason != Reason::InvalidArguments {
-        return request.row.close(subject, UpstreamStats { fault, ..UpstreamStats::default() }, Err(refusal)).await;
-    }
+    let Rejection { mut refusal, subject, fault } = *rejection;
     // Arguments that fail the tool's schema are the tool's own kind of error, which a model can read and correct.
-    let answer = result(request, &translate::tool_error(&refusal.message)).answer;
-    let response = Response { outcome: OutcomeKind::Invalid, reason: refusal.reason.mapping().name, ..answer.into() };
-    request.row.close(Subject { detail: refusal.cause(), ..subject }, UpstreamStats::default(), Ok(response)).await
+    if refusal.reason == Reason::InvalidArguments {
+        refusal = refusal.into_tool_error(unclosed(request, &[r#""content":["#]));
+    }
+    request.row.close(subject, UpstreamStats { fault, ..UpstreamStats::default() }, Err(refusal)).await
 }

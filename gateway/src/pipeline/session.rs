@@ -56,7 +56,7 @@ impl LegacySessions {
         match (message.method(), session, message.param("requestId")) {
             _ if message.is_response() => {
                 if let Err(refusal) = self.questions.deliver(caller, message) {
-                    return refusal.answer(None, None);
+                    return refusal.answer(None, None, true);
                 }
             }
             (Some(Method::Cancelled), Some(session), Some(id)) => {

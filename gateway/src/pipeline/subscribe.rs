@@ -94,6 +94,7 @@ fn not_subscribed(request: &Request<'_>, target: &Target<'_>, failure: &Failure)
     let mut edits = Edits::new();
     edits.set(message.root(), "id", request.id());
     let exit = Exit { source: target.source, client: request.client };
-    let answer = Answer::json(200, exit.pass(Payload::Response { message, method: Method::Subscribe, server }, edits));
+    let answer =
+        Answer::json(200, exit.pass(Payload::Response { message, method: Method::Subscribe, server }, edits).text);
     Ok(Response { outcome: audit::OutcomeKind::Failed, error_code: message.error_code(), ..answer.into() })
 }

@@ -74,7 +74,7 @@ async fn tasks_at(
         let token = tasks.legacy_token(&client.caller.id, source.name(), &id.as_str()?)?;
         let mut edits = Edits::new();
         edits.replace(id, json::quote(&token));
-        tasks.is_visible(client.caller, &token).then(|| Exit { source, client }.pass(Payload::Task(task), edits))
+        tasks.is_visible(client.caller, &token).then(|| Exit { source, client }.pass(Payload::Task(task), edits).text)
     };
     let mut listed = Vec::new();
     let mut params = "{}".to_owned();

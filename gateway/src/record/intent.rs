@@ -6,17 +6,22 @@ use audit::{Decision, Intent};
 use compact_str::{CompactString, format_compact};
 use config::Access;
 use mcp::{Document, Message, Node, meta};
+use redact::mask_uris;
 
 use super::{Draft, Subject};
-use crate::{answer::Refusal, telemetry::Trace};
+use crate::{
+    answer::Refusal,
+    telemetry::{HIDDEN, Trace},
+};
 
 /// The fields that have to be decoded or worked out, for an [`Intent`] to borrow.
 pub(super) struct Texts<'a> {
     method: Cow<'a, str>,
     traceparent: Option<Cow<'a, str>>,
     request_id: Option<Cow<'a, str>>,
-    /// The name that was asked for, when it led to no upstream.
-    unrouted: Option<Cow<'a, str>>,
+    /// The upstream's own name, or the one that was asked for if that led to no upstream.
+    name: Cow<'a, str>,
+    detail: Cow<'a, str>,
     client: Option<CompactString>,
     session: Option<CompactString>,
     args_digest: Option<CompactString>,
@@ -24,17 +29,20 @@ pub(super) struct Texts<'a> {
 }
 
 impl<'a> Texts<'a> {
-    pub fn new(draft: &Draft<'a>, subject: &Subject<'_>) -> Self {
+    pub fn new(draft: &Draft<'a>, subject: &Subject<'a>) -> Self {
         let message = draft.message;
         let in_meta = message.and_then(|message| message.meta(meta::TRACEPARENT)?.as_str());
         let in_header = || draft.arrival.traceparent.as_ref()?.to_str().ok().map(Cow::Borrowed);
         let arguments = subject.arguments.map(Node::raw);
         let capture = subject.source.map(|source| &source.config.capture).filter(|capture| capture.arguments);
+        let unrouted = message.filter(|_| subject.name.is_empty()).and_then(|message| message.subject()?.as_str());
         Self {
             method: message.map_or(draft.verb.into(), Message::method_name),
             traceparent: in_meta.filter(|parent| trace_id(parent).is_some()).or_else(in_header),
             request_id: message.and_then(Message::id).map(|id| id.as_str().unwrap_or(id.raw().into())),
-            unrouted: message.filter(|_| subject.name.is_empty()).and_then(|message| message.subject()?.as_str()),
+            name: unrouted
+                .map_or_else(|| mask_uris(subject.name, HIDDEN), |name| mask_uris(&name, HIDDEN).into_owned().into()),
+            detail: mask_uris(subject.detail, HIDDEN),
             client: draft.client.and_then(|client| client_label(client.info.info?)),
             // Half of the random part, which alone opens nothing.
             session: draft.session.map(|id| format_compact!("{:016x}", id as u64)),
@@ -57,11 +65,11 @@ impl<'a> Texts<'a> {
             session: self.session.as_deref().unwrap_or_default(),
             method: &self.method,
             upstream: upstream.or(draft.arrival.endpoint.as_deref()).unwrap_or_default(),
-            tool: self.unrouted.as_deref().unwrap_or(subject.name),
+            tool: &self.name,
             access: subject.access.map_or("", Access::as_str),
             args_digest: self.args_digest.as_deref().unwrap_or_default(),
             grant: subject.grant.map_or("", |grant| grant),
-            detail: subject.detail,
+            detail: &self.detail,
             request_bytes: draft.size as u64,
             arguments: self.arguments.as_deref().unwrap_or_default(),
             ..Intent::default()
@@ -69,12 +77,9 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// Adds what a refusal knows: its cause, the grant that came closest, and the name of a key that is no longer in force.
+/// Adds what a refusal knows: the grant that came closest, and the name of a key that is no longer in force.
 pub(super) fn add_refusal<'a>(intent: &mut Intent<'a>, refusal: &'a Refusal, subject: &Subject<'_>) {
     intent.decision = if subject.grant.is_some() { Decision::Allow } else { Decision::Deny };
-    if subject.denied.is_none() || subject.detail.is_empty() {
-        intent.detail = refusal.cause();
-    }
     if let Some(denial) = &refusal.denial {
         intent.key = denial.key.as_deref().unwrap_or(intent.key);
         intent.actor = denial.actor.as_deref().unwrap_or(intent.actor);

@@ -20,7 +20,7 @@ use crate::{
     answer::{Answer, Reason, Refusal},
     client::{Client, SessionId, Share},
     snapshot::{Snapshot, Source},
-    telemetry::{Labels, SpanStart, Telemetry, Timing, Trace},
+    telemetry::{HIDDEN, Labels, SpanStart, Telemetry, Timing, Trace},
     web::Arrival,
 };
 
@@ -67,6 +67,8 @@ pub(crate) struct UpstreamStats {
     pub time: Option<Duration>,
     pub status: Option<u16>,
     pub fault: Option<FaultKind>,
+    /// How many times it sent back one of its own credentials.
+    pub masked: usize,
 }
 
 /// An answer, and how the row is to describe it.
@@ -120,7 +122,9 @@ impl<'a> Draft<'a> {
             Err(refusal) => (Response::of(&refusal, Answer::empty(0)), Some(refusal)),
         };
         let trace = self.begin_trace(&subject);
-        let texts = Texts::new(self, &subject);
+        let cause = refusal.as_ref().map(Refusal::cause);
+        let cause = cause.or(subject.denied.map(Refusal::cause).filter(|_| subject.detail.is_empty()));
+        let texts = Texts::new(self, &Subject { detail: cause.unwrap_or(subject.detail), ..subject });
         let mut intent = texts.intent(self, &subject, trace.as_deref());
         let mut outcome = self.outcome(&response, &stats);
         let mut reason = response.reason;
@@ -179,7 +183,7 @@ impl<'a> Draft<'a> {
 
     fn refused(&self, refusal: &Refusal, row: Option<audit::Id>) -> Response {
         let id = self.message.filter(|message| !message.is_response()).and_then(Message::id).map(Node::raw);
-        Response::of(refusal, refusal.answer(id, row.map(|row| row.to_string()).as_deref()))
+        Response::of(refusal, refusal.answer(id, row.map(|row| row.to_string()).as_deref(), self.session.is_some()))
     }
 
     fn outcome(&self, response: &Response, stats: &UpstreamStats) -> Outcome<'static> {
@@ -200,7 +204,8 @@ impl<'a> Draft<'a> {
 impl Response {
     fn of(refusal: &Refusal, answer: Answer) -> Self {
         let mapping = refusal.reason.mapping();
-        let error_code = (refusal.reason != Reason::Cancelled).then_some(mapping.code);
+        let error_code =
+            (!matches!(refusal.reason, Reason::Cancelled | Reason::InvalidArguments)).then_some(mapping.code);
         Self { outcome: mapping.outcome, reason: mapping.name, error_code, ..answer.into() }
     }
 }
@@ -219,13 +224,20 @@ impl OpenRow<'_> {
 
     pub fn close(mut self, mut stats: UpstreamStats, result: Result<Response, Refusal>) -> Closed {
         let Reporter { draft, subject, .. } = self.reporter;
-        let (mut response, detail) = match result {
+        let (mut response, mut detail) = match result {
             Ok(response) => (response, String::new()),
             Err(refusal) => {
                 stats.status = refusal.upstream_status.or(stats.status);
-                (draft.refused(&refusal, Some(self.recorded.id())), refusal.cause().to_owned())
+                (
+                    draft.refused(&refusal, Some(self.recorded.id())),
+                    redact::mask_uris(refusal.cause(), HIDDEN).into_owned(),
+                )
             }
         };
+        if stats.masked > 0 {
+            let note = format!("The upstream's own credential was masked in its reply (found: {}).", stats.masked);
+            detail = [&*detail, &note].join(" ").trim_start().into();
+        }
         let outcome = Outcome { detail: &detail, result: &response.captured, ..draft.outcome(&response, &stats) };
         self.reporter.report(&outcome, response.reason, &stats);
         self.recorded.complete(&outcome);

@@ -233,7 +233,7 @@ impl Stream {
         let mut open = std::mem::take(&mut self.questions);
         let message = match *event {
             Event::Notification(notice) if notice.method() == Some(Method::Cancelled) => {
-                open.withdraw(&upstream, &notice).map(|edits| exit.pass(Payload::OnStream(&notice), edits))
+                open.withdraw(&upstream, &notice).map(|edits| exit.pass(Payload::OnStream(&notice), edits).text)
             }
             Event::Notification(notice) => self.adapt(exit, &notice, Edits::new()),
             Event::Question(question) => questions::screen(question, &client, &source.config).await.and_then(|it| {
@@ -273,7 +273,7 @@ impl Stream {
             (Era::Legacy { .. }, Some(upstream_id)) => edits.remove(upstream_id),
             (Era::Legacy { .. }, None) => {}
         }
-        (is_wanted && tasks_known).then(|| exit.pass(Payload::OnStream(message), edits))
+        (is_wanted && tasks_known).then(|| exit.pass(Payload::OnStream(message), edits).text)
     }
 }
 

@@ -14,6 +14,9 @@ pub(crate) use self::{
     trace::{SpanStart, Trace},
 };
 
+/// What rows and spans show in place of a credential.
+pub(crate) const HIDDEN: &str = "[hidden]";
+
 pub(crate) struct Telemetry {
     pub meters: Meters,
     /// `None` unless something is exported over OTLP.

@@ -32,6 +32,20 @@ for (const [transport, start] of Object.entries(TRANSPORTS)) {
   });
 }
 
+describe("server-everything with a credential", () => {
+  const token = 'open/"sesame"+0123456789';
+  const rig = new Rig("everything", () => {
+    const child = TRANSPORTS.stdio();
+    return { ...child, settings: `${child.settings}\nenv = { API_TOKEN = ${toml(token)}, DATA = "/tmp/data" }` };
+  });
+
+  it("prints its environment without it", async (t) => {
+    const env = JSON.parse(textOf(await call(await rig.connect(t, "modern"), "get-env")));
+    assert.partialDeepStrictEqual(env, { API_TOKEN: "[hidden]", DATA: "/tmp/data" });
+    await rig.audited({ tool: "get-env" }, { detail: "The upstream's own credential was masked in its reply (found: 1)." });
+  });
+});
+
 function tools(rig: Rig, era: Era): void {
   it("lists tools", async (t) => rig.listsSameTools(await rig.connect(t, era)));
 

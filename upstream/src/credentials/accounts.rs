@@ -13,6 +13,7 @@ use arc_swap::ArcSwap;
 use config::{CallerHeader, CallerSecrets, Secret};
 use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, Method};
+use redact::{JsonMasker, credentials_in};
 use tokio::time::Instant;
 
 use crate::common::{Failure, FailureKind, Remedy, hide, masker};
@@ -32,6 +33,8 @@ pub(crate) struct Account {
     /// The caller's secret has changed since, and may now be another user's.
     is_superseded: AtomicBool,
     created: Instant,
+    /// Finds the caller's secrets, and those that they replaced, with which calls may still be in flight.
+    pub masker: JsonMasker,
 }
 
 impl Accounts {
@@ -61,10 +64,11 @@ impl Accounts {
         if self.callers.get(caller).is_some_and(|account| is_current(&account)) {
             return false;
         }
-        let mut account = self.callers.entry(caller.clone()).or_insert_with(|| self.open(key, actor));
+        let mut account = self.callers.entry(caller.clone()).or_insert_with(|| self.open(key, actor, None));
         let has_changed = !is_current(&account);
         if has_changed {
-            supersede(&mut account, self.open(key, actor));
+            let current = self.open(key, actor, Some(&account));
+            supersede(&mut account, current);
         }
         has_changed
     }
@@ -76,8 +80,8 @@ impl Accounts {
         self.secrets.store(secrets.clone());
         let mut changed = Vec::new();
         for mut account in self.callers.iter_mut() {
-            let current = self.open(&account.key, &account.actor);
-            if current.headers != account.headers {
+            if self.headers_of(account.key.as_deref(), account.actor.as_deref()) != account.headers {
+                let current = self.open(&account.key, &account.actor, Some(&account));
                 supersede(&mut account, current);
                 changed.push(account.key().clone());
             }
@@ -96,10 +100,21 @@ impl Accounts {
         forgotten
     }
 
-    fn open(&self, key: &Option<Arc<str>>, actor: &Option<Arc<str>>) -> Arc<Account> {
+    fn open(&self, key: &Option<Arc<str>>, actor: &Option<Arc<str>>, before: Option<&Account>) -> Arc<Account> {
         let headers = self.headers_of(key.as_deref(), actor.as_deref());
+        let values = headers.iter().chain(before.into_iter().flat_map(|it| &it.headers)).flat_map(HeaderMap::values);
+        let secrets = values
+            .flat_map(|value| self.headers.iter().filter_map(|it| value.to_str().ok()?.strip_prefix(&*it.prefix)));
+        let masker = JsonMasker::new(secrets.flat_map(|secret| credentials_in("", secret, true)).map(str::to_owned));
         let created = Instant::now();
-        Arc::new(Account { key: key.clone(), actor: actor.clone(), headers, is_superseded: false.into(), created })
+        Arc::new(Account {
+            masker,
+            key: key.clone(),
+            actor: actor.clone(),
+            headers,
+            is_superseded: false.into(),
+            created,
+        })
     }
 
     fn headers_of(&self, key: Option<&str>, actor: Option<&str>) -> Result<HeaderMap, String> {

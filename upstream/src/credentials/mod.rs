@@ -3,6 +3,7 @@
 mod accounts;
 mod discovery;
 mod login;
+mod masking;
 mod token_endpoint;
 mod tokens;
 mod web;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use config::Transport;
 use http::{HeaderMap, header::AUTHORIZATION};
+use redact::JsonMasker;
 
 pub(crate) use self::accounts::Accounts;
 use self::{accounts::Account, tokens::TokenSource};
@@ -36,6 +38,8 @@ pub(crate) struct Credentials {
     accounts: Option<Accounts>,
     /// Hides the secrets that the configuration holds.
     redactor: Redactor,
+    /// Finds those of them that are certain to be credentials.
+    masker: JsonMasker,
 }
 
 /// What one session presents.
@@ -58,7 +62,12 @@ impl Credentials {
             _ => Credential::Fixed,
         };
         let accounts = http.filter(|_| upstream.is_personal()).map(|http| Accounts::new(http.caller_headers.clone()));
-        Self { shared, accounts, redactor: Redactor::new(&upstream.transport, &upstream.sourced) }
+        Self {
+            shared,
+            accounts,
+            redactor: Redactor::new(&upstream.transport, &upstream.sourced),
+            masker: masking::masker_of(upstream),
+        }
     }
 
     pub fn accounts(&self) -> Option<&Accounts> {
@@ -72,6 +81,17 @@ impl Credentials {
     /// The credential for a session of `caller`, or with `None` for the gateway's own.
     pub fn of(&self, caller: Option<&str>) -> Result<Credential, Failure> {
         self.accounts().map_or_else(|| Ok(self.shared.clone()), |it| it.usable(caller).map(Credential::Personal))
+    }
+
+    /// Masks, in what the upstream has sent, the credentials that it is given for this caller. Returns how many it found.
+    pub fn mask(&self, caller: &str, json: &mut String) -> usize {
+        const MARKER: &str = "[hidden]";
+        let changing = match (self.accounts(), self.token_source()) {
+            (Some(accounts), _) => accounts.get(caller).map_or(0, |account| account.masker.mask(json, MARKER)),
+            (_, Some(source)) => source.masker.load().mask(json, MARKER),
+            _ => 0,
+        };
+        changing + self.masker.mask(json, MARKER)
     }
 
     /// The upstream's words as one short line, without any credential that it was given.

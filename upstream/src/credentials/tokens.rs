@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use config::{Flow, Login, Tokens, UpstreamOAuth};
 use futures_util::future::BoxFuture;
 use http::Uri;
@@ -68,6 +68,8 @@ pub(crate) struct TokenSource {
     state: Arc<tokio::sync::Mutex<State>>,
     /// The last few access tokens, to keep them out of logs.
     recent: Mutex<VecDeque<String>>,
+    /// Finds the present access token, and the one before, with which calls may still be in flight.
+    pub masker: ArcSwap<redact::JsonMasker>,
 }
 
 #[derive(Default)]
@@ -93,6 +95,7 @@ impl TokenSource {
             token: ArcSwapOption::empty(),
             state: Arc::default(),
             recent: Mutex::default(),
+            masker: ArcSwap::default(),
         })
     }
 
@@ -172,6 +175,7 @@ impl TokenSource {
             let mut recent = self.recent.lock();
             recent.truncate(3);
             recent.push_front(tokens.access);
+            self.masker.store(redact::JsonMasker::new(recent.iter().take(2).cloned()).into());
             self.token.store(Some(token.clone()));
             Ok(token)
         });

@@ -11,7 +11,7 @@ pub(crate) use self::{
     call::{AttemptInfo, BackendCall},
     mailbox::{Mailbox, Watchers},
     notice::NoticeSink,
-    question::{AnswerChannel, OpenQuestions},
+    question::{AnswerChannel, BeforeAnswer, OpenQuestions},
 };
 pub use self::{
     call::{Call, Event, Peer},

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     fmt,
+    pin::Pin,
     sync::{Arc, Weak},
 };
 
@@ -27,7 +28,11 @@ pub struct Responder {
     id: Option<Box<str>>,
     open: Arc<()>,
     counted_in: OpenQuestions,
+    pub(crate) before_answer: Option<BeforeAnswer>,
 }
+
+/// What must happen before an answer is sent.
+pub(crate) type BeforeAnswer = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send + Sync>>;
 
 /// The way back to the server that asked.
 pub(crate) trait AnswerChannel: Send + Sync {
@@ -54,7 +59,7 @@ impl Question {
     pub(crate) fn new(request: Message, channel: Box<dyn AnswerChannel>, counted_in: OpenQuestions) -> Self {
         counted_in.0.lock().0 += 1;
         let id = request.id().map(|id| id.raw().into());
-        Self { request, responder: Responder { channel, id, open: Arc::new(()), counted_in } }
+        Self { request, responder: Responder { channel, id, open: Arc::new(()), counted_in, before_answer: None } }
     }
 
     pub(crate) fn while_open(&self) -> Weak<()> {
@@ -74,6 +79,9 @@ impl Responder {
 
     /// Takes a raw result, or a raw error object.
     pub async fn answer(mut self, answer: Result<&str, &str>) -> Result<(), Failure> {
+        if let Some(before_answer) = self.before_answer.take() {
+            before_answer.await?;
+        }
         let id = self.id.take().unwrap_or_default();
         let response = match answer {
             Ok(result) => rpc::result(&id, result),

@@ -36,6 +36,7 @@ pub(super) struct Upstream {
     max_sessions: Option<usize>,
     max_concurrent: Option<usize>,
     max_queued: Option<usize>,
+    concurrent_writes: Option<usize>,
     #[schema(value_type = Option<Object>)]
     breaker: Untyped,
     validate: Option<bool>,
@@ -164,6 +165,8 @@ struct Health {
     not_approved: Vec<String>,
     /// Tools that say that they only read, and count as write tools all the same.
     overruled: Vec<String>,
+    /// Whether writes have lately waited long for their turn.
+    writes_wait: bool,
 }
 
 /// How a connection test went.

@@ -45,15 +45,15 @@ impl Relay<'_, '_> {
         self.call.rename_tasks(&self.stores.tasks, &message, starts_task || target.ask.as_task().is_some(), &mut edits);
         let capture = &target.source.config.capture;
         let captured = message.result().or(message.error()).filter(|_| capture.results);
-        let captured = captured.map(|body| audit::capture(body.raw(), capture)).unwrap_or_default();
+        let captured = captured.map(|body| self.call.exit().pass(Payload::Raw(body.raw()), Edits::new()).text);
+        let captured = captured.map(|body| audit::capture(&body, capture)).unwrap_or_default();
         let size = message.text().len();
         let memory = (size > UNCOUNTED).then(|| {
             let share = self.stores.quotas.buffered.take(&client.caller.id, size, snapshot.config.limits.max_buffered);
             share.ok_or_else(|| self.no_room("the gateway has no room for its answer"))
         });
         let memory = memory.transpose()?;
-        let text =
-            self.call.exit().pass(Payload::Response { message: &message, method: target.ask.method, server }, edits);
+        let text = self.call.pass(Payload::Response { message: &message, method: target.ask.method, server }, edits);
         let error_code = message.error_code();
         let answer = Answer::json(http_status(error_code, client.revision), text);
         Ok(Response { answer, outcome, reason: "", error_code, captured, memory })

@@ -117,7 +117,7 @@ impl Relay<'_, '_> {
         let mut ids = Vec::new();
         for Input { key, method, params } in inputs {
             let asked = self.stores.questions.open(&client.caller.id);
-            let params = self.call.exit().pass(Payload::Question { params, id: asked.id() }, Edits::new());
+            let params = self.call.pass(Payload::Question { params, id: asked.id() }, Edits::new());
             self.tell(rpc::request(&json::quote(asked.id()), *method, &params)).await?;
             ids.push(json::quote(asked.id()));
             answers.push(async {
@@ -190,7 +190,7 @@ impl Relay<'_, '_> {
         state: Option<&RequestState>,
     ) -> Response {
         let entry = |(key, method, params): (String, Method, &str)| {
-            let params = self.call.exit().pass(Payload::Question { params, id: &key }, Edits::new());
+            let params = self.call.pass(Payload::Question { params, id: &key }, Edits::new());
             format!(r#""{key}":{{"method":"{}","params":{params}}}"#, method.as_str())
         };
         let inputs = inputs.map(entry).collect::<Vec<_>>().join(",");

@@ -5,7 +5,14 @@ mod input;
 mod parked;
 mod progress;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::future::{OptionFuture, poll_immediate};
 use http::HeaderMap;
@@ -47,6 +54,8 @@ pub(super) struct Call<'a> {
     pub permit: &'a Permit<'a>,
     pub admission: &'a Admission,
     pub trace: Option<&'a Trace>,
+    /// How many credentials the exit has masked in what this call has sent back.
+    pub masked: AtomicUsize,
 }
 
 impl Call<'_> {
@@ -61,6 +70,14 @@ impl Call<'_> {
 
     fn exit(&self) -> Exit<'_> {
         Exit { source: self.target.source, client: self.request.client }
+    }
+
+    fn pass(&self, payload: Payload<'_>, edits: Edits<'_>) -> String {
+        let passed = self.exit().pass(payload, edits);
+        if passed.masked > 0 {
+            self.masked.fetch_add(passed.masked, Relaxed);
+        }
+        passed.text
     }
 }
 
@@ -271,7 +288,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         }
         let about_task = notification.method() == Some(Method::TaskStatus);
         self.call.rename_tasks(&self.stores.tasks, notification, about_task, &mut edits);
-        self.tell(self.call.exit().pass(Payload::DuringCall(notification), edits)).await
+        self.tell(self.call.pass(Payload::DuringCall(notification), edits)).await
     }
 
     /// Puts a legacy upstream's question to a legacy client. For a modern one it comes back, to be parked.
@@ -285,7 +302,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         }
         let render = |request: &Message, mut edits: Edits<'static>| {
             call.rename_tasks(&stores.tasks, request, false, &mut edits);
-            Some(call.exit().pass(Payload::DuringCall(request), edits))
+            Some(call.pass(Payload::DuringCall(request), edits))
         };
         let limits = &snapshot.config.limits;
         if self.can_ask()
