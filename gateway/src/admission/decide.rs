@@ -105,7 +105,11 @@ impl<'a> Resolved<'a> {
 
     /// The same call of a tool or prompt whose definition is now `item`.
     pub(super) fn with_item(self, item: &'a Item) -> Self {
-        Self { action: Action { kind: item.kind, ..self.action }, listing: Listing::Listed(item), ..self }
+        Self {
+            action: Action { kind: item.kind, schema: item.schema.as_ref(), ..self.action },
+            listing: Listing::Listed(item),
+            ..self
+        }
     }
 
     pub fn item(&self) -> Option<&'a Item> {
