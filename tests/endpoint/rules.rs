@@ -27,8 +27,9 @@ fn with_grant(mock: &Mock, settings: &str) -> Setup {
     Rig::builder().upstream("fs", mock).grant("dev", &grant).key("bot", &["dev"])
 }
 
+/// An error's message, without the id of its row.
 fn message(reply: &Reply) -> String {
-    reply.at("/error/message").as_str().unwrap().into()
+    reply.at("/error/message").as_str().unwrap().split(" Audit id: ").next().unwrap().into()
 }
 
 /// Calls a tool as `bot`, and asserts that `key explain` gives the same answer.
