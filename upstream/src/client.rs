@@ -57,7 +57,7 @@ impl Client {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, Secret::new(value.into_string().ok()?))))
             .filter(|(name, _)| !name.starts_with("TOOLWEIR_"))
             .collect();
-        let stdio = config::Stdio { command: command.into(), args, cwd: ".".into(), env };
+        let stdio = config::Stdio { command: command.into(), args, cwd: ".".into(), env, sandbox: None };
         config::Upstream::new("server", Transport::Stdio(stdio))
     }
 

@@ -66,6 +66,10 @@ pub(super) fn refuse_exec(
     if !new.child.is_empty() && (new.child != old.child || is_rewritten(&new.child)) {
         return forbidden("`command`, `args`, `cwd` and `env` cannot be set from here".into(), "edit the file");
     }
+    // Compared whole, since an empty list is the strictest rule and holds no value to compare.
+    if !new.child.is_empty() && entry.get("sandbox") != saved.get("sandbox") {
+        return forbidden("`sandbox` cannot be changed from here".into(), "edit the file");
+    }
     let mut others = draft.entries(Kind::Upstream.section()).filter(|(other, _)| *other != name);
     let is_redirected = |other: Privileges| is_rewritten(&other.addresses) || is_rewritten(&other.child);
     if let Some((other, _)) = others.find(|(_, other)| is_redirected(Privileges::of(other))) {

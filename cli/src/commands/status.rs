@@ -66,7 +66,8 @@ fn show(status: &Status) -> anyhow::Result<()> {
 }
 
 fn upstreams(upstreams: &[UpstreamStatus]) -> Table {
-    let mut table = Table::new(["UPSTREAM", "STATUS", "FOR", "PROTOCOL", "TOOLS", "CALLS", "QUEUED", "CAUSE"]);
+    let mut table =
+        Table::new(["UPSTREAM", "STATUS", "FOR", "PROTOCOL", "TOOLS", "CALLS", "QUEUED", "SANDBOX", "CAUSE"]);
     for upstream in upstreams {
         table.row([
             &*upstream.name,
@@ -76,6 +77,7 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Table {
             &upstream.tools.to_string(),
             &upstream.calls.to_string(),
             &upstream.queued.to_string(),
+            upstream.sandbox.as_deref().unwrap_or_default(),
             upstream.cause.as_deref().unwrap_or_default(),
         ]);
     }

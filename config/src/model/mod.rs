@@ -4,6 +4,7 @@
 mod access;
 mod audit;
 mod oauth;
+mod sandbox;
 mod server;
 mod upstream;
 
@@ -19,6 +20,7 @@ pub use self::{
     oauth::{
         CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, Trust, UpstreamOAuth, is_confidential, is_loopback,
     },
+    sandbox::{OwnFiles, Sandbox},
     server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls},
     upstream::{
         Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
@@ -59,6 +61,8 @@ pub struct Config {
     pub secrets_digest: Option<Secret>,
     /// The deny-list in `data_dir`.
     pub revoked: BTreeSet<KeyHash>,
+    /// What children are kept away from.
+    pub own_files: Arc<OwnFiles>,
     /// What is legal but probably a mistake, ready to print.
     pub warnings: Vec<crate::Diagnostic>,
 }

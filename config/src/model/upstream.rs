@@ -150,6 +150,8 @@ pub struct Stdio {
     pub cwd: PathBuf,
     /// The child's whole environment: clear the inherited one.
     pub env: BTreeMap<String, Secret>,
+    /// `None` runs it unconfined.
+    pub sandbox: Option<super::Sandbox>,
 }
 
 impl fmt::Debug for Stdio {
@@ -158,6 +160,7 @@ impl fmt::Debug for Stdio {
             .field("command", &self.command)
             .field("cwd", &self.cwd)
             .field("env", &self.env.keys())
+            .field("sandbox", &self.sandbox)
             .finish_non_exhaustive()
     }
 }

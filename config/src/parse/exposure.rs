@@ -1,5 +1,5 @@
 //! Refuses a child that is handed a folder with our secrets in it, as `server-filesystem .` would be.
-//! This catches a slip by the operator; it is no sandbox.
+//! This catches a slip by the operator, which matters most for a child without a sandbox.
 
 use std::path::{Path, PathBuf};
 

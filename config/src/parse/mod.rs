@@ -12,6 +12,7 @@ mod exposure;
 mod field;
 mod oauth;
 pub(crate) mod report;
+mod sandbox;
 mod scalars;
 mod server;
 mod source;
@@ -31,7 +32,7 @@ use self::{
     report::Report,
 };
 pub(crate) use self::{scalars::parse_url, transport::is_owned_header};
-use crate::{Config, DenyList, Error, Secret, files, paths, watch::Inputs};
+use crate::{Config, DenyList, Error, OwnFiles, Secret, files, paths, watch::Inputs};
 
 /// Whether a load needs what the file only points to: secrets, variables and other files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +68,8 @@ struct Context<'a> {
     resolved: RefCell<Vec<(Secret, bool)>>,
     /// Where literal secrets start in the text, to keep them out of the digest.
     secret_offsets: RefCell<HashSet<usize>>,
+    /// The sources, keys and certificates that the file names.
+    own_files: RefCell<OwnFiles>,
 }
 
 impl Context<'_> {
@@ -105,12 +108,14 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
         named_secrets: RefCell::default(),
         resolved: RefCell::default(),
         secret_offsets: RefCell::default(),
+        own_files: RefCell::default(),
     };
     let mut config = Config { path: path.into(), ..Config::default() };
     config.server.data_dir.clone_from(&context.data_dir);
     let root = Field::root(&context, document.as_item(), secrets);
     root.table(|root| read(root, &mut config));
     config.warnings = context.report.finish()?;
+    sandbox::list_own_files(&context, &mut config);
     config.digest = digest::of(&document, &context.secret_offsets.borrow(), []).into();
     config.secrets_digest = config.cluster.is_some().then(|| cluster::secrets_digest(&root, &document, &config));
 

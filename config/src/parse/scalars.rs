@@ -128,9 +128,17 @@ impl<'a> Field<'a> {
         }
         let path = this.path()?;
         self.context.inputs.borrow_mut().note(&path);
+        self.context.own_files.borrow_mut().read_only.insert(path.clone());
         if let (Secrets::Required, Err(cause)) = (self.secrets, File::open(&path)) {
             self.error(format_args!("names {}, which cannot be read: {cause}", path.display()));
         }
+        Some(path)
+    }
+
+    /// As [`Field::pem_file`], for a file that children may not read.
+    pub fn private_key_file(&self) -> Option<PathBuf> {
+        let path = self.pem_file()?;
+        self.context.own_files.borrow_mut().hidden.insert(path.clone());
         Some(path)
     }
 

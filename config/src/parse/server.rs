@@ -35,7 +35,8 @@ pub(super) fn server(table: &Section, server: &mut Server) {
 }
 
 fn tls(table: &Section) -> Option<ServerTls> {
-    let [cert, key] = ["cert", "key"].map(|key| table.require(key, &format!("\"{key}.pem\""))?.pem_file());
+    let cert = table.require("cert", "\"cert.pem\"").and_then(|field| field.pem_file());
+    let key = table.require("key", "\"key.pem\"").and_then(|field| field.private_key_file());
     Some(ServerTls { cert: cert?, key: key? })
 }
 

@@ -150,6 +150,7 @@ fn from_env<'a>(field: &Field<'a>, name: &str) -> Resolution<'a> {
 fn from_file<'a>(field: &Field<'a>, name: &str) -> Option<Resolution<'a>> {
     let path = field.path()?;
     field.context.inputs.borrow_mut().note(&path);
+    field.context.own_files.borrow_mut().hidden.insert(path.clone());
     let text = files::read_text(&path).map_err(|cause| {
         let help = format!("a relative path starts at {}", field.context.folder().display());
         field.unresolved(format!("names {}, which cannot be read: {cause}", shown(name)), Some(help))

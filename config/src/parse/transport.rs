@@ -13,12 +13,12 @@ use super::{
     Secrets, caller_headers,
     exposure::ExposureCheck,
     field::{Field, Section},
-    oauth,
+    oauth, sandbox,
 };
 use crate::{ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
 
 const HTTP_SETTINGS: [&str; 4] = ["headers", "oauth", "transport", "tls"];
-const STDIO_SETTINGS: [&str; 3] = ["args", "cwd", "env"];
+const STDIO_SETTINGS: [&str; 4] = ["args", "cwd", "env", "sandbox"];
 
 /// Headers that frame a message or carry the protocol, besides `Mcp-*`.
 const OWNED_HEADERS: [&str; 14] = [
@@ -126,7 +126,9 @@ fn header_name(written: &str, earlier: &Http) -> Result<HeaderName, &'static str
 fn tls(table: &Section) -> UpstreamTls {
     let ca = table.read("ca", Field::pem_file);
     let identity = match (table.get("cert"), table.get("key")) {
-        (Some(cert), Some(key)) => cert.pem_file().zip(key.pem_file()).map(|(cert, key)| ClientIdentity { cert, key }),
+        (Some(cert), Some(key)) => {
+            cert.pem_file().zip(key.private_key_file()).map(|(cert, key)| ClientIdentity { cert, key })
+        }
         (None, None) => None,
         _ => table.field.check(Err("`cert` and `key` go together")),
     };
@@ -139,6 +141,7 @@ fn stdio(table: &Section, command: &Field, enabled: bool) -> Stdio {
         cwd: table.read("cwd", working_folder).unwrap_or_else(|| command.context.folder().into()),
         env: environment(table.get("env")),
         args: Vec::new(),
+        sandbox: sandbox::read(table.get("sandbox")),
     };
     let exposure = enabled.then(|| ExposureCheck::new(command.context, &stdio));
     let names_a_secret = |text: &str| names::is_credential(text, Confidence::Certain);

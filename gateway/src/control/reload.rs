@@ -142,6 +142,7 @@ impl Reloader {
 
     /// Changes nothing unless everything can be changed.
     pub(crate) fn apply(&self, config: Config, at_start: bool) -> Result<(), SetupError> {
+        sandbox::protect(&config.own_files);
         let tls = config.server.tls.as_ref().map(|files| Tls::load(files, self.tls.load().as_deref())).transpose()?;
         let mut new = BTreeMap::new();
         for upstream in config.enabled_upstreams() {

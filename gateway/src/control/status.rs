@@ -51,6 +51,9 @@ pub struct UpstreamStatus {
     pub calls: usize,
     pub queued: usize,
     pub sessions: usize,
+    /// For a child process: `off`, `unavailable`, or `on` and what it limits, as in `on, no network`.
+    #[serde(default)]
+    pub sandbox: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -107,6 +110,10 @@ impl UpstreamStatus {
             calls: health.calls,
             queued: health.queued,
             sessions: health.sessions,
+            sandbox: match &source.config.transport {
+                config::Transport::Stdio(child) => Some(sandbox::describe(child)),
+                config::Transport::Http(_) => None,
+            },
         }
     }
 }

@@ -28,7 +28,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts the child with only the configured environment, and with its standard streams piped.
+    /// Starts the child in its sandbox, with only the configured environment and with its standard streams piped.
     pub fn spawn(config: &config::Stdio) -> io::Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
         let mut command = Command::new(&config.command);
         command.args(&config.args).env_clear().envs(config.env.iter().map(|(name, value)| (name, value.expose())));
@@ -36,6 +36,7 @@ impl Process {
             command.current_dir(&config.cwd);
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        sandbox::confine(command.as_std_mut(), config).map_err(io::Error::other)?;
         let mut child = command.process_group(0).kill_on_drop(true).spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let (Some(group), Some(stdin), Some(stdout), Some(stderr)) =
