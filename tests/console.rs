@@ -38,14 +38,14 @@ fn cookie_of(reply: &Reply) -> String {
     between(reply.expect_status(303).header("set-cookie").unwrap(), "", ";").into()
 }
 
-struct Browser<'a> {
+pub struct Browser<'a> {
     rig: &'a Rig,
     cookie: String,
     csrf: String,
 }
 
 impl<'a> Browser<'a> {
-    async fn sign_in(rig: &'a Rig, token: &str) -> Self {
+    pub async fn sign_in(rig: &'a Rig, token: &str) -> Self {
         let cookie = cookie_of(&post(rig, "/login", &[("token", token)]).await);
         let mut browser = Self { rig, cookie, csrf: String::new() };
         browser.csrf = between(&browser.page("/chaos").await, r#"name="csrf" value=""#, "\"").into();
@@ -56,7 +56,7 @@ impl<'a> Browser<'a> {
         Request::get(&self.rig.admin_url(path)).header("cookie", &format!("theme=dark; {}", self.cookie))
     }
 
-    async fn page(&self, path: &str) -> String {
+    pub async fn page(&self, path: &str) -> String {
         self.get(path).await.expect_status(200).body().into()
     }
 

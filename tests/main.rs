@@ -24,6 +24,7 @@ mod registry;
 mod resilience;
 mod resumption;
 mod rig;
+mod sandbox;
 mod secrets;
 mod telemetry;
 mod upstream_tls;

@@ -62,6 +62,17 @@ install_debian() {
   as_root DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >"$SCRATCH/apt.log"
 }
 
+find_chromium() {
+  command -v "${CHROMIUM:-chromium}" || command -v chromium-browser || command -v google-chrome
+}
+
+# install_chromium: sets $CHROMIUM, and installs the browser if there is none.
+install_chromium() {
+  find_chromium >/dev/null || install_debian chromium:chromium
+  CHROMIUM=$(find_chromium)
+  export CHROMIUM
+}
+
 # install_conda NAME PACKAGE=VERSION...: installs them from conda-forge into $TOOLS/NAME, and puts them on the PATH.
 install_conda() {
   local prefix=$TOOLS/$1

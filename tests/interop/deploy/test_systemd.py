@@ -3,7 +3,9 @@
 import re
 import shlex
 import socket
+import sys
 import unittest
+from pathlib import Path
 
 from stage import DEPLOY, TOOLWEIR, Process, attempt, call, folder, http, run, until
 
@@ -17,6 +19,11 @@ def setting(name):
 def system_calls(group):
     names = re.findall(r"^ +([@\w-]+)$", run("systemd-analyze", "syscall-filter", group), re.MULTILINE)
     return {each for name in names for each in (system_calls(name) if name.startswith("@") else [name])}
+
+
+def allowed_calls():
+    words = setting("SystemCallFilter").split()
+    return {each for word in words for each in (system_calls(word) if word.startswith("@") else [word])}
 
 
 class Systemd(unittest.TestCase):
@@ -61,6 +68,26 @@ class Systemd(unittest.TestCase):
         self.assertTrue((home / "state/journal").is_dir())
         used = set(re.findall(r"^\d+ +(\w+)\(", trace.read_text(), re.MULTILINE))
         self.assertIn("fdatasync", used)
-        self.assertEqual(used - system_calls(setting("SystemCallFilter")), set())
+        self.assertEqual(used - allowed_calls(), set())
         families = set(re.findall(r"socket\((AF_\w+)", trace.read_text()))
         self.assertEqual(families - set(setting("RestrictAddressFamilies").split()), set())
+
+    def test_a_child_is_confined_under_its_filter_without_capabilities_or_namespaces(self):
+        home = folder("confined")
+        config = home / "toolweir.toml"
+        (home / "child.sh").write_text(f"cat toolweir.toml > seen 2>&1\nexec {TOOLWEIR} lab --stdio\n")
+        config.write_text('[upstreams.lab]\ncommand = "sh"\nargs = ["child.sh"]\n')
+
+        def test_under(calls):
+            filtered = [sys.executable, Path(__file__).with_name("filtered.py"), ",".join(calls)]
+            unprivileged = ["setpriv", "--bounding-set=-all", "--no-new-privs"]
+            return attempt(*unprivileged, *filtered, TOOLWEIR, "-c", config, "upstream", "test", "lab")
+
+        refused = test_under({name for name in allowed_calls() if not name.startswith("landlock_")})
+        self.assertEqual(refused.returncode, 1, refused)
+        self.assertRegex(refused.stdout, "Landlock is not available.*systemd unit.*`sandbox = false`")
+        self.assertFalse((home / "seen").exists())
+
+        confined = test_under(allowed_calls())
+        self.assertEqual(confined.returncode, 0, confined)
+        self.assertIn("Permission denied", (home / "seen").read_text())

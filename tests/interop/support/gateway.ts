@@ -27,8 +27,7 @@ export const toml = (value: string | string[]): string => JSON.stringify(value);
 export const keyHash = (key: string): string => `sha256:${createHash("sha256").update(key).digest("hex")}`;
 
 /** Starts a gateway on free ports with these further tables, and waits until it is ready. */
-export async function startGateway(name: string, tables: string): Promise<Gateway> {
-  const folder = scratch(name);
+export async function startGateway(name: string, tables: string, folder = scratch(name)): Promise<Gateway> {
   const file = join(folder, "toolweir.toml");
   writeFileSync(
     file,
