@@ -7,8 +7,8 @@ use crate::{Document, Edits, Method, Node, meta, rpc};
 /// How deep a request may nest arrays and objects.
 pub const MAX_DEPTH: usize = 128;
 
-const ENVELOPE: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
-const PARAMS: &[&str] = &[
+const ENVELOPE: &[&str; 6] = &["jsonrpc", "id", "method", "params", "result", "error"];
+const PARAMS: &[&str; 11] = &[
     "name",
     "arguments",
     "_meta",
@@ -21,7 +21,7 @@ const PARAMS: &[&str] = &[
     "notifications",
     "requestId",
 ];
-const META: &[&str] = &[
+const META: &[&str; 6] = &[
     meta::PROTOCOL_VERSION,
     meta::CLIENT_CAPABILITIES,
     meta::CLIENT_INFO,

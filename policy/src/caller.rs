@@ -139,6 +139,11 @@ impl Caller {
         Ok(Counted(()))
     }
 
+    /// For a caller with no rate limit, whose calls then need no clock.
+    pub fn unlimited(&self) -> Option<Counted> {
+        self.limiter.is_none().then_some(Counted(()))
+    }
+
     /// The denial that [`Caller::count`] would give, without counting anything.
     pub fn past_limit(&self, now: Instant) -> Option<Denial> {
         self.limiter.as_ref()?.peek(now).map(|wait| self.limited(wait))

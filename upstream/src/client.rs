@@ -168,7 +168,7 @@ impl Client {
             task_id: None,
             still_allowed: &|| true,
         };
-        self.upstream.dispatcher.send(&self.upstream.backend, call, None, false).await
+        self.upstream.dispatcher.send(&self.upstream.backend, None, call).await
     }
 
     /// Ends the session or the child.

@@ -8,14 +8,14 @@ use std::{
 };
 
 use mcp::{Message, Method, Revision, rpc, translate};
-use policy::Effect;
+use policy::{Access, Effect, Kind};
 use tokio::time::Instant;
 
 use crate::{
     backend::{Backend, BackendConnection, InFlight},
     common::{Failure, Shutdown, within},
     guards::{
-        ConcurrencyLimit, Deadlines, HealthMonitor, Place, Turn, WriteTurns,
+        ConcurrencyLimit, Deadlines, HealthMonitor, Permit, Place, Turn, WriteTurns,
         fault::{self, ReplyFault},
         readmit,
     },
@@ -34,15 +34,20 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Takes a call past the breaker, the limit, its fault and the health check to `backend`.
+    /// Takes a call past its permit, the breaker, the limits, its fault and the health check to `backend`. Only a
+    /// command's own client has no permit.
     pub async fn send(
         self: &Arc<Self>,
         backend: &Backend,
+        permit: Option<&Permit<'_>>,
         call: Call<'_>,
-        name: Option<&str>,
-        is_write: bool,
     ) -> Result<Exchange, Failure> {
-        let Call { request, edits, headers, peer, fault, still_allowed, .. } = call;
+        let Call { request, mut edits, headers, peer, fault, task_id, still_allowed } = call;
+        let mut name = None;
+        if let Some(permit) = permit {
+            permit.check_parties(peer.caller, &self.config.name)?;
+            name = permit.bind(request, task_id, &mut edits)?;
+        }
         let started = Instant::now();
         let fault = fault.filter(|effect| *effect != Effect::HideTool);
         let mut exchange = Exchange {
@@ -70,7 +75,10 @@ impl Dispatcher {
             None => Box::pin(self.connect(backend, peer, still_allowed)).await?,
         };
         // After the connection, so that children start side by side.
-        if let Some(writes) = self.writes.as_ref().filter(|_| is_write) {
+        if let Some(writes) = &self.writes
+            && request.method() == Some(Method::CallTool)
+            && permit.is_some_and(|permit| permit.action().kind == Kind::Tool { access: Access::Write })
+        {
             exchange.turn = Some(Box::pin(writes.take(peer.caller)).await?);
         }
         // Waiting for a place, a turn or a child's start does not use up the time that the upstream has to answer.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use config::CallerSecrets;
-use mcp::{ListKind, Message, Method};
-use policy::{Access, Effect, Kind};
+use mcp::{ListKind, Message};
+use policy::Effect;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -78,12 +78,12 @@ impl Upstream {
     ///
     /// Waits for a place, a session and a connection, but not for any answer. The request leaves at the latest when the
     /// exchange is first polled. A request that the [`Permit`] does not cover fails as not permitted.
-    pub async fn send(self: &Arc<Self>, permit: &Permit<'_>, mut call: Call<'_>) -> Result<Exchange, Failure> {
-        permit.check_parties(call.peer.caller, &self.config().name)?;
-        let name = permit.bind(call.request, call.task_id, &mut call.edits)?;
-        let is_write = permit.action().kind == Kind::Tool { access: Access::Write }
-            && call.request.method() == Some(Method::CallTool);
-        self.dispatcher.send(&self.backend, call, name, is_write).await
+    pub fn send<'a>(
+        &'a self,
+        permit: &'a Permit<'_>,
+        call: Call<'a>,
+    ) -> impl Future<Output = Result<Exchange, Failure>> + 'a {
+        self.dispatcher.send(&self.backend, Some(permit), call)
     }
 
     /// Subscribes to resources and tasks, and returns once the upstream has accepted. If it refuses one, the failure

@@ -104,8 +104,8 @@ impl Admission {
             Ok((state, counted)) => (Ok(state), counted),
             Err(refusal) => (Err(refusal), None),
         };
-        let is_limited = counted.is_none() && caller.lease().is_some();
-        let past_limit = if is_limited { caller.past_limit(Instant::now()) } else { None };
+        let counted = counted.or_else(|| caller.unlimited());
+        let past_limit = if counted.is_none() { caller.past_limit(Instant::now()) } else { None };
 
         let Decided { allowed, defect } = match decide(caller, &target.resolved, past_limit) {
             Ok(decided) => decided,

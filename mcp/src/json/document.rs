@@ -109,15 +109,20 @@ impl<'a> Node<'a> {
         Cow::Borrowed(quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default())
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_named(self, name: &str) -> bool {
         let IndexedValue { name: quoted, encoding, .. } = *self.indexed();
         let inside = self.text.as_bytes().get(quoted.start as usize + 1..(quoted.end as usize).saturating_sub(1));
         match encoding {
-            // A name that is too long to be this one, even with every byte escaped, is not read.
-            NameEncoding::Escaped => quoted.range().len() <= name.len() * r"\u0000".len() + 2 && self.name() == name,
+            NameEncoding::Escaped => self.has_escaped_name(name),
             _ => inside == Some(name.as_bytes()),
         }
+    }
+
+    /// A name that is too long to be this one, even with every byte escaped, is not read.
+    #[cold]
+    fn has_escaped_name(self, name: &str) -> bool {
+        self.indexed().name.range().len() <= name.len() * r"\u0000".len() + 2 && self.name() == name
     }
 
     /// An object's members or an array's elements.
@@ -226,22 +231,27 @@ impl<'a> Node<'a> {
 
     /// A member that another parser could take for one of `known`, which are ASCII, while we do not: a repeat, or another
     /// letter case.
-    #[inline]
-    pub fn ambiguous_member(self, known: &[&str]) -> Option<Node<'a>> {
+    #[inline(always)]
+    pub fn ambiguous_member<const N: usize>(self, known: &[&str; N]) -> Option<Node<'a>> {
+        // The names are constants, so their hashes are worked out by the compiler.
+        self.ambiguous_among(known, &known.map(|name| name_hash(name.as_bytes())))
+    }
+
+    fn ambiguous_among(self, known: &[&str], hashes: &[u16]) -> Option<Node<'a>> {
         let mut seen = 0u64;
         self.children().find(|child| {
             let own = child.ascii_name_hash();
             let written = LazyCell::new(|| child.name());
-            let may_match = |name: &str| own.is_none_or(|own| own == name_hash(name.as_bytes()));
-            let mut alike = known.iter().enumerate().filter(|(_, name)| may_match(name));
-            alike.any(|(index, name)| {
-                if !child.is_named(name) {
-                    return same_folded(name, &written);
+            let alike = hashes.iter().enumerate().filter(|(_, hash)| own.is_none_or(|own| own == **hash));
+            let verdict = alike.map(|(index, _)| index).find_map(|index| {
+                if !child.is_named(known[index]) {
+                    return same_folded(known[index], &written).then_some(true);
                 }
                 let repeated = seen & (1 << index) != 0;
                 seen |= 1 << index;
-                repeated
-            })
+                Some(repeated)
+            });
+            verdict == Some(true)
         })
     }
 }
