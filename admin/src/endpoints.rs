@@ -3,7 +3,9 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
+    os::unix::fs::MetadataExt,
     path::Path,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -41,5 +43,19 @@ impl Endpoints {
         file.lock()?;
         fs::rename(draft, path)?;
         Ok(file)
+    }
+
+    /// Holds `published`, and publishes again whenever `data_dir` has lost it. It never returns.
+    pub(crate) async fn keep_published(&self, data_dir: &Path, mut published: Option<File>) {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let id = |found: io::Result<fs::Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
+            let held = published.as_ref().and_then(|file| id(file.metadata()));
+            let is_in_place = held.is_some() && held == id(data_dir.join(FILE_NAME).metadata());
+            // A file that is locked and not ours belongs to a gateway that has taken the folder over.
+            if !is_in_place && !matches!(Self::find(data_dir), Ok(Some(_))) {
+                published = self.publish(data_dir).ok();
+            }
+        }
     }
 }

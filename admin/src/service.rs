@@ -55,8 +55,12 @@ impl Service {
 
     /// As [`Server::run`]. The admin API answers until the gateway has stopped.
     pub async fn run(self, stop: impl AsyncFnMut()) {
-        self.server.run(stop).await;
-        drop((self.published, self.running));
+        let data_dir = self.admin.gateway.config().server.data_dir.clone();
+        tokio::select! {
+            () = self.server.run(stop) => {}
+            () = self.admin.endpoints.keep_published(&data_dir, self.published) => {}
+        }
+        drop(self.running);
     }
 }
 

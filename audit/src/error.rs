@@ -22,6 +22,16 @@ pub enum Error {
     Sqlite(rusqlite::Error),
     #[error("the audit database is damaged: {0}")]
     Damaged(&'static str),
+    #[error("{} was removed or emptied: put it back, or restart the gateway to begin a new one", .0.display())]
+    DatabaseRemoved(PathBuf),
+    #[error("another program has changed {}, which is checked before it is used again", .0.display())]
+    DatabaseChanged(PathBuf),
+    #[error(
+        "{} was overwritten, and {cause}: remove it with its -wal and -shm files, then put a backup in its place or \
+         restart the gateway",
+        path.display()
+    )]
+    DatabaseOverwritten { path: PathBuf, cause: &'static str },
     #[error("ClickHouse: {0}")]
     ClickHouse(String),
     #[error("the query was interrupted")]
@@ -55,6 +65,8 @@ pub enum Unavailable {
     DiskFull,
     #[error("the audit journal has reached `audit.max_journal`")]
     BacklogFull,
+    #[error("the audit journal was removed and cannot be put back")]
+    Removed,
     #[error("the audit log is closed")]
     Closed,
 }

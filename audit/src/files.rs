@@ -1,13 +1,23 @@
 //! Private files, atomic replacement and locks.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, DirBuilder, File, Metadata, OpenOptions, TryLockError},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
     path::Path,
 };
 
 use crate::{Result, error::PathContext};
+
+/// Which file a path or a descriptor leads to: its device and inode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
+    }
+}
 
 /// Creates a folder and its parents, with mode 0700.
 pub fn create_dir(path: &Path) -> Result<()> {

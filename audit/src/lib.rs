@@ -6,6 +6,7 @@
 //! - Writing: `log` takes the intent and outcome of `event` and appends them to the `journal`. `fold` bounds a flood of
 //!   refusals, and `capture` redacts payloads.
 //! - Shipping: `shipper` joins each intent with its outcome, and stores the row once in `sqlite` or `clickhouse`.
+//!   The journal and `sqlite` watch their files, and count those that are removed or overwritten in `incidents`.
 //! - Reading: `store` puts a `query` to either of them, and `render` writes the answer as JSON Lines or CSV.
 //! - Underneath: `row` is the published form and `record` the borrowed one, with `id`, `wire` and `files`.
 
@@ -16,6 +17,7 @@ mod event;
 mod files;
 mod fold;
 mod id;
+mod incidents;
 mod journal;
 mod log;
 mod query;

@@ -20,6 +20,7 @@ use crate::{
     files,
     fold::{Folds, Placement},
     id::now_micros,
+    incidents::Incidents,
     journal::{Journal, JournalDir, Part, Syncer, Ticket, WriteBuffer},
     record::Record,
     row::Number,
@@ -52,7 +53,6 @@ struct Threads {
     syncer: JoinHandle<()>,
     shipper: JoinHandle<()>,
     stop_shipper: watch::Sender<bool>,
-    _lock: File,
 }
 
 /// The log's backlog and health.
@@ -73,6 +73,11 @@ pub struct Status {
     pub refusing: Option<Unavailable>,
     /// Stretches of journal that could not be read and were set aside, since the start.
     pub damaged: u64,
+    /// Times that the journal or the database was found removed or overwritten, since the start.
+    #[serde(default)]
+    pub incidents: u64,
+    /// What happened the last time.
+    pub last_incident: Option<String>,
 }
 
 impl Log {
@@ -86,8 +91,9 @@ impl Log {
             .as_ref()
             .map_or_else(|| load_or_create_secret(data_dir), |it| Ok(it.expose().into()))?;
         let digest_key = blake3::derive_key("toolweir audit args_digest 1", secret.trim_ascii());
-        let sink = Sink::new(config, data_dir)?;
-        let journal = Arc::new(Journal::open(folder)?);
+        let incidents = Incidents::default();
+        let sink = Sink::new(config, data_dir, incidents.clone())?;
+        let journal = Arc::new(Journal::open(folder, lock, incidents)?);
         let folds = Arc::new(Mutex::new(Folds::new(config.fold_above)));
         let health = Arc::default();
         let (stop_shipper, stopping) = watch::channel(false);
@@ -95,7 +101,7 @@ impl Log {
         let syncer = Syncer::new(journal.clone(), folds.clone(), config.max_journal);
         let syncer =
             thread::Builder::new().name("audit-sync".into()).spawn(|| syncer.run()).at("start syncing", data_dir)?;
-        let threads = Mutex::new(Some(Threads { syncer, shipper, stop_shipper, _lock: lock }));
+        let threads = Mutex::new(Some(Threads { syncer, shipper, stop_shipper }));
         Ok(Self(Arc::new(Shared { journal, folds, health, config: config.clone(), digest_key, threads })))
     }
 
@@ -163,6 +169,8 @@ impl Log {
             store_error: health.error.clone(),
             refusing: journal.refusal(),
             damaged: health.damaged,
+            incidents: journal.incidents.count(),
+            last_incident: journal.incidents.latest(),
         }
     }
 
@@ -222,6 +230,7 @@ impl Shared {
         if threads.shipper.join().and(synced).is_err() {
             tracing::error!("an audit thread panicked");
         }
+        self.journal.files.lock().unlock();
     }
 }
 

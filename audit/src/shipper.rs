@@ -6,7 +6,7 @@
 use std::{
     fs::File,
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -19,9 +19,10 @@ use tokio::{
 };
 
 use crate::{
-    Result, clickhouse,
+    Result, Unavailable, clickhouse,
     error::PathContext,
     files,
+    incidents::Incidents,
     journal::{Batch, Journal, JournalDir, Position, ReadLimit, Reader},
     sqlite,
 };
@@ -47,10 +48,10 @@ pub enum Sink {
 
 impl Sink {
     /// Chooses the store that `config` names, without touching the network.
-    pub fn new(config: &config::Audit, data_dir: &Path) -> Result<Self> {
+    pub fn new(config: &config::Audit, data_dir: &Path, incidents: Incidents) -> Result<Self> {
         Ok(match &config.clickhouse {
             Some(server) => Self::ClickHouse(clickhouse::Writer::new(server, config.retention)?.into()),
-            None => Self::Sqlite(sqlite::Writer::new(data_dir, config.retention)?.into()),
+            None => Self::Sqlite(sqlite::Writer::new(data_dir, config.retention, incidents)?.into()),
         })
     }
 
@@ -58,6 +59,14 @@ impl Sink {
         match self {
             Self::Sqlite(writer) => writer.insert(batch),
             Self::ClickHouse(writer) => writer.insert(batch).await,
+        }
+    }
+
+    /// Fails if the store's files were removed or overwritten. A server has none to look at.
+    fn check_files(&mut self) -> Result<()> {
+        match self {
+            Self::Sqlite(writer) => writer.check_files(),
+            Self::ClickHouse(_) => Ok(()),
         }
     }
 
@@ -79,7 +88,7 @@ pub struct Shipper {
     journal: Option<Arc<Journal>>,
     /// Whether the reader has moved on since the checkpoint was saved.
     unsaved: bool,
-    _lock: File,
+    lock: File,
 }
 
 impl Shipper {
@@ -90,19 +99,22 @@ impl Shipper {
         health: Arc<Mutex<Health>>,
     ) -> Result<Option<Self>> {
         let Some(lock) = files::try_lock(&folder.ship_lock())? else { return Ok(None) };
-        Ok(Some(Self {
-            folder: folder.clone(),
-            reader: Reader::open(folder)?,
-            health,
-            journal,
-            unsaved: false,
-            _lock: lock,
-        }))
+        let reader = Reader::open(folder)?;
+        if let Some(journal) = &journal {
+            journal.files.lock().add_inherited(reader.checkpoint.position, journal.start)?;
+        }
+        Ok(Some(Self { folder: folder.clone(), reader, health, journal, unsaved: false, lock }))
     }
 
     /// Ships one batch. Returns whether there was one.
     pub async fn step(&mut self, sink: &mut Sink, read_limit: ReadLimit) -> Result<bool> {
+        if self.is_folder_lost() {
+            return Ok(false);
+        }
         let Some(batch) = self.reader.peek(read_limit)? else { return Ok(false) };
+        if self.skips_records(&batch) {
+            return Ok(false);
+        }
         if let Some(source) = &batch.source {
             if self.is_inherited(&batch) {
                 // A gateway that was killed leaves records that a power cut could still take back.
@@ -120,17 +132,39 @@ impl Shipper {
         if let Some(journal) = &self.journal {
             let (rows, bytes) = batch.size();
             journal.shipped.add(rows, bytes);
+            journal.files.lock().release_before(self.reader.checkpoint.position);
         }
         Ok(true)
     }
 
     /// Saves the checkpoint, which frees the segments behind it.
     pub fn save_checkpoint(&mut self) -> Result<()> {
-        if self.unsaved {
+        if self.unsaved && !self.is_folder_lost() {
             self.reader.checkpoint.save(&self.folder)?;
             self.unsaved = false;
         }
         Ok(())
+    }
+
+    /// Takes the lock and writes the checkpoint again, after the syncer has put the folder back.
+    fn restore_files(&mut self) -> Result<()> {
+        // A lock that is still in place is ours, and cannot be taken twice.
+        if let Some(lock) = files::try_lock(&self.folder.ship_lock())? {
+            self.lock = lock;
+        }
+        self.unsaved = true;
+        self.save_checkpoint()
+    }
+
+    /// Whether the folder is missing, or another gateway's by now.
+    fn is_folder_lost(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| journal.refuses(Unavailable::Removed))
+    }
+
+    /// Whether a segment before `batch` was removed, and has not been put back yet.
+    fn skips_records(&self, batch: &Batch) -> bool {
+        let (Some(journal), Some(source)) = (&self.journal, &batch.source) else { return false };
+        journal.files.lock().has_records_between(self.reader.checkpoint.position, source.segment.number)
     }
 
     async fn drain(&mut self, sink: &mut Sink, read_limit: ReadLimit) -> Result<()> {
@@ -180,7 +214,8 @@ pub async fn catch_up(config: &config::Audit, data_dir: &Path) -> Result<()> {
             None => sleep(Duration::from_millis(20)).await,
         }
     };
-    shipper.drain(&mut Sink::new(config, data_dir)?, ReadLimit::Stopped(last.number)).await?;
+    let mut sink = Sink::new(config, data_dir, Incidents::default())?;
+    shipper.drain(&mut sink, ReadLimit::Stopped(last.number)).await?;
     shipper.save_checkpoint()
 }
 
@@ -192,7 +227,7 @@ pub fn spawn(
     mut stopping: watch::Receiver<bool>,
 ) -> Result<JoinHandle<()>> {
     let folder = journal.folder.clone();
-    let mut service = Service { journal, sink, health, shipper: None, maintain_at: Instant::now() };
+    let mut service = Service { journal, sink, health, shipper: None, maintain_at: Instant::now(), repairs: 0 };
     let work = move || match runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             runtime.block_on(async {
@@ -220,6 +255,8 @@ struct Service {
     health: Arc<Mutex<Health>>,
     shipper: Option<Shipper>,
     maintain_at: Instant,
+    /// The last of [`Journal::repairs`] that the shipper has followed.
+    repairs: u64,
 }
 
 impl Service {
@@ -232,7 +269,7 @@ impl Service {
         }
     }
 
-    /// Ships what there is, and waits until there is more.
+    /// Ships what there is, and waits a little for more.
     async fn round(&mut self) -> Result<()> {
         let mut durable = self.journal.durable.subscribe();
         let until = durable.borrow().until;
@@ -240,12 +277,14 @@ impl Service {
         if self.maintain_at <= Instant::now() {
             self.maintain_at = Instant::now() + self.sink.maintain().await?;
         }
+        self.sink.check_files()?;
         self.report(None);
         timeout_at(self.maintain_at, sleep(BATCH_INTERVAL)).await.ok();
         tokio::task::yield_now().await;
         if durable.borrow().until == until {
             self.shipper.as_mut().map_or(Ok(()), Shipper::save_checkpoint)?;
-            timeout_at(self.maintain_at, durable.wait_for(|durable| durable.until != until)).await.ok();
+            let next_check = self.maintain_at.min(Instant::now() + BATCH_INTERVAL);
+            timeout_at(next_check, durable.wait_for(|durable| durable.until != until)).await.ok();
         }
         Ok(())
     }
@@ -261,32 +300,35 @@ impl Service {
     }
 
     async fn ship(&mut self, read_limit: ReadLimit) -> Result<()> {
+        self.follow_repairs().await?;
         loop {
             if let Some(shipper) = &mut self.shipper {
                 return shipper.drain(&mut self.sink, read_limit).await;
             }
             self.shipper = Shipper::open(&self.journal.folder, Some(self.journal.clone()), self.health.clone())?;
-            match self.shipper {
-                Some(_) => self.count_inherited().await?,
+            match &self.shipper {
+                // Replaces the estimate that was made at the start, from file sizes alone.
+                Some(shipper) => {
+                    let (rows, bytes) = count_backlog(shipper.reader.fork(), self.journal.start).await?;
+                    self.journal.inherited.set(rows, bytes);
+                }
                 // A command is shipping what the last run left.
                 None => sleep(BATCH_INTERVAL).await,
             }
         }
     }
 
-    /// Replaces the estimate that was made at the start, from file sizes alone.
-    async fn count_inherited(&self) -> Result<()> {
-        let mut reader = Reader::open(&self.journal.folder)?;
-        let mut rows = 0;
-        let mut bytes = 0;
-        while let Some(batch) = reader.peek(ReadLimit::Running(self.journal.start))? {
-            let (batch_rows, batch_bytes) = batch.size();
-            rows += batch_rows;
-            bytes += batch_bytes;
-            reader.advance(&batch);
-            tokio::task::yield_now().await;
-        }
-        self.journal.inherited.set(rows + reader.checkpoint.running.len() as u64, bytes);
+    /// Does the shipper's part after the syncer has put files back, and takes what was lost off the backlog.
+    async fn follow_repairs(&mut self) -> Result<()> {
+        let repairs = self.journal.repairs.load(Ordering::Relaxed);
+        let Some(shipper) = self.shipper.as_mut().filter(|_| repairs != self.repairs) else { return Ok(()) };
+        shipper.restore_files()?;
+        let (end, written_rows, written_bytes) = self.journal.totals();
+        let (rows, bytes) = count_backlog(shipper.reader.fork(), end).await?;
+        // The backlog is counted afresh from here: what waits now, and what is written from now on.
+        self.journal.shipped.set(written_rows, written_bytes);
+        self.journal.inherited.set(rows, bytes);
+        self.repairs = repairs;
         Ok(())
     }
 
@@ -299,4 +341,18 @@ impl Service {
         }
         health.error = error;
     }
+}
+
+/// The rows and bytes between `reader` and `until`, with the calls that are still running there.
+async fn count_backlog(mut reader: Reader, until: Position) -> Result<(u64, u64)> {
+    let mut rows = 0;
+    let mut bytes = 0;
+    while let Some(batch) = reader.peek(ReadLimit::Running(until))? {
+        let (batch_rows, batch_bytes) = batch.size();
+        rows += batch_rows;
+        bytes += batch_bytes;
+        reader.advance(&batch);
+        tokio::task::yield_now().await;
+    }
+    Ok((rows + reader.checkpoint.running.len() as u64, bytes))
 }

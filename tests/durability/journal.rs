@@ -18,7 +18,7 @@ fn files(rig: &Rig, extension: &str) -> Vec<PathBuf> {
 }
 
 /// Starts a gateway whose records stay in the journal until the file is dropped, as they do while a command ships.
-async fn start_without_shipping(setup: Setup) -> (Rig, File) {
+pub(super) async fn start_without_shipping(setup: Setup) -> (Rig, File) {
     let mut rig = setup.stopped();
     fs::create_dir_all(journal(&rig)).unwrap();
     let lock = File::create(journal(&rig).join("ship.lock")).unwrap();

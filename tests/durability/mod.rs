@@ -2,6 +2,7 @@
 
 mod clickhouse;
 mod journal;
+mod removal;
 
 use std::{cell::RefCell, collections::BTreeSet};
 

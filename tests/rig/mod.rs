@@ -91,6 +91,15 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
+/// Copies the files under `from` to the same places under `to`. Those that exist are overwritten in place.
+pub fn copy_files(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::copy(file, copy).unwrap();
+    }
+}
+
 /// Polls until `probe` gives a value: `eventually("a row", async || rows().await.pop()).await`.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     within(what, async {

@@ -35,6 +35,7 @@ impl Status {
             audit.store_error.as_ref().map(|error| format!("rows are not reaching the store: {error}")),
             audit.disk_low.then(|| "the disk is nearly full: add space, or set `audit.retention`".into()),
             (audit.damaged > 0).then(|| "part of the audit journal was damaged and set aside: see the log".into()),
+            audit.last_incident.as_ref().map(|what| format!("earlier, {what}")),
             gateway.manifest.error.as_ref().map(|error| format!("every tool is withheld: {error}")),
         ];
         let config =

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod frame;
+mod open_files;
 mod reader;
 mod segment;
 mod syncer;

@@ -153,6 +153,11 @@ impl Reader {
         Ok(Self { folder: folder.clone(), checkpoint: Checkpoint::load(folder)? })
     }
 
+    /// A second cursor at the same place.
+    pub fn fork(&self) -> Self {
+        Self { folder: self.folder.clone(), checkpoint: self.checkpoint.clone() }
+    }
+
     /// The next batch, which stays the next until [`Reader::advance`].
     pub fn peek(&mut self, read_limit: ReadLimit) -> Result<Option<Batch>> {
         let limit = read_limit.limit();

@@ -64,6 +64,10 @@ impl JournalDir {
         &self.0
     }
 
+    pub fn data_dir(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
     /// The lock file that the running gateway holds.
     pub fn write_lock(&self) -> PathBuf {
         self.0.join("write.lock")

@@ -1,4 +1,4 @@
-//! The thread that syncs the journal, starts new segments and decides when calls are refused.
+//! The thread that syncs the journal, starts new segments, puts removed ones back and decides when calls are refused.
 
 use std::{
     fs::File,
@@ -10,16 +10,24 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Journal, Part, Position, frame, segment::Segment, writer::Durable};
+use super::{
+    Journal, Part, Position, frame,
+    segment::Segment,
+    writer::{Durable, SyncerRequests},
+};
 use crate::{Result, Unavailable, error::PathContext, files, fold::Folds};
 
 /// Half of the 100 ms within which every record is synced. The other half is the disk's.
 const TICK: Duration = Duration::from_millis(50);
 /// Ticks with nothing to do before the thread sleeps. Callers have to wake it only then.
 const IDLE_TICKS_BEFORE_SLEEP: u32 = 40;
+/// How often a sleeping thread looks for its files. One that is awake does so at every tick.
+const IDLE_CHECK: Duration = Duration::from_millis(250);
 const SEGMENT_BYTES: u64 = if cfg!(test) { 16 << 10 } else { 16 << 20 };
 /// A segment also ends at this age, and when traffic stops, so that shipped records do not outlive their retention.
 const SEGMENT_AGE: Duration = Duration::from_mins(10);
+/// With this many segments waiting for the store, only a full one ends, since each is held open.
+const FEW_SEGMENTS: usize = 8;
 /// Calls are refused with this much disk left, which is kept for outcomes and for shipping.
 const RESERVE: u64 = 32 << 20;
 
@@ -87,9 +95,7 @@ impl Syncer {
             next_tick = now + TICK;
             quiet_ticks = if self.tick() { 0 } else { quiet_ticks + 1 };
             if quiet_ticks >= IDLE_TICKS_BEFORE_SLEEP {
-                self.rotate(true);
-                self.sync();
-                self.sleep();
+                self.idle();
                 next_tick = Instant::now() + TICK;
                 quiet_ticks = 0;
                 self.folded_at = Instant::now();
@@ -104,6 +110,7 @@ impl Syncer {
             self.close_folds();
         }
         let before = self.journal.durable.borrow().until;
+        self.check_files();
         let flushed = self.journal.flush().is_ok();
         let rotated = self.rotate(self.rotated_at.elapsed() >= SEGMENT_AGE);
         if self.sync() && flushed && rotated && self.journal.set_refusing(Unavailable::WriteFailed, false) {
@@ -113,7 +120,20 @@ impl Syncer {
         self.journal.durable.borrow().until != before || self.journal.refusal().is_some()
     }
 
-    fn sleep(&self) {
+    /// Returns when there is work.
+    fn idle(&mut self) {
+        loop {
+            self.check_files();
+            self.rotate(true);
+            self.sync();
+            if !self.sleep() {
+                return;
+            }
+        }
+    }
+
+    /// Sleeps for [`IDLE_CHECK`] at most. Returns whether there is still no work.
+    fn sleep(&self) -> bool {
         let journal = &self.journal;
         let signal = &self.journal.signal;
         // Whoever adds work after this store wakes the thread; work added before it is seen below.
@@ -121,19 +141,25 @@ impl Syncer {
         let idle =
             journal.write_buffers.iter().all(|write_buffer| write_buffer.is_empty()) && self.folds.lock().is_empty();
         let end = journal.active.lock().end;
+        let mut timed_out = false;
         if idle && journal.refusal().is_none() && end == journal.durable.borrow().until {
-            signal.wake.wait_while(&mut signal.requests.lock(), |requests| {
+            let is_undisturbed = |requests: &mut SyncerRequests| {
                 signal.asleep.load(Ordering::SeqCst) && !requests.sync && !requests.stop
-            });
+            };
+            timed_out = signal.wake.wait_while_for(&mut signal.requests.lock(), is_undisturbed, IDLE_CHECK).timed_out();
         }
         signal.asleep.store(false, Ordering::SeqCst);
+        timed_out
     }
 
     fn finish(mut self) {
         self.close_folds();
         let flushed = self.journal.flush().is_ok();
         self.journal.set_refusing(Unavailable::Closed, true);
-        if !(self.sync() && flushed) {
+        // This is the last chance to put the journal back, so a missing `data_dir` is no longer waited for.
+        _ = files::create_dir(self.journal.folder.data_dir());
+        self.check_files();
+        if !(self.sync() && flushed) || self.journal.refuses(Unavailable::Removed) {
             tracing::error!("the audit journal closed with records that could not be written");
         }
         self.journal.durable.send_modify(|durable| durable.stalled = true);
@@ -151,29 +177,72 @@ impl Syncer {
         let end = self.journal.active.lock().end;
         // A file may also have stopped growing because of a limit on its size.
         let stuck = self.journal.refuses(Unavailable::WriteFailed) && end.offset() > SEGMENT_BYTES / 256;
-        let forced = force && end.offset() > frame::header().len() as u64;
-        if end.offset() < SEGMENT_BYTES && !stuck && !forced {
+        let forced = force
+            && end.offset() > frame::header().len() as u64
+            && self.journal.files.lock().unshipped_segments() < FEW_SEGMENTS;
+        let is_due = end.offset() >= SEGMENT_BYTES || stuck || forced;
+        if !is_due || self.journal.refuses(Unavailable::Removed) {
             return true;
         }
-        let number = end.segment() + 1;
-        let (file, length) = match self.journal.folder.create(Segment { number, run: self.journal.run }) {
-            Ok((file, length)) => (Arc::new(file), length),
-            Err(error) => return self.fail(&error),
-        };
+        self.start_segment().map_or_else(|error| self.fail(&error), |()| true)
+    }
+
+    fn start_segment(&mut self) -> Result<()> {
+        let number = self.journal.active.lock().end.segment() + 1;
+        let segment = Segment { number, run: self.journal.run };
+        let (file, length) = self.journal.folder.create(segment)?;
+        let file = Arc::new(file);
         let mut active = self.journal.active.lock();
-        if let Err(error) = active.truncate_torn_write().at("truncate a segment in", self.journal.folder.path()) {
-            return self.fail(&error);
-        }
+        active.truncate_torn_write().at("truncate a segment in", self.journal.folder.path())?;
+        let old_end = active.end;
         if let Some(old) = self.unsynced.last_mut() {
-            old.until = active.end;
+            old.until = old_end;
         }
         active.file = file.clone();
         active.end = Position::new(number, length);
         active.bytes += length;
-        self.unsynced.push(Unsynced { file, from: 0, until: active.end });
+        drop(active);
+        self.journal.files.lock().add_active(segment, &file, old_end.offset());
+        self.unsynced.push(Unsynced { file, from: 0, until: Position::new(number, length) });
         self.folder_synced = false;
         self.rotated_at = Instant::now();
-        true
+        Ok(())
+    }
+
+    /// Puts back what someone has removed from the journal's folder. Calls are refused while that fails.
+    fn check_files(&mut self) {
+        let active_length = self.journal.active.lock().end.offset();
+        if self.journal.files.lock().check(active_length) && !self.journal.refuses(Unavailable::Removed) {
+            return;
+        }
+        match self.repair() {
+            Ok(lost_bytes) => {
+                let folder = self.journal.folder.path().display();
+                let outcome = match lost_bytes {
+                    0 => "its files were put back".into(),
+                    _ => format!("{lost_bytes} bytes of its backlog are lost"),
+                };
+                self.journal.incidents.report(format!("{folder} was removed or overwritten while in use; {outcome}"));
+                self.journal.repairs.fetch_add(1, Ordering::Relaxed);
+                self.journal.set_refusing(Unavailable::Removed, false);
+            }
+            Err(error) => {
+                if self.journal.set_refusing(Unavailable::Removed, true) {
+                    tracing::error!(%error, "{}; calls are refused until that changes", Unavailable::Removed);
+                }
+            }
+        }
+    }
+
+    /// Returns how many bytes could not be put back.
+    fn repair(&mut self) -> Result<u64> {
+        self.journal.files.lock().relock(self.journal.start, self.journal.run)?;
+        let is_active_intact = self.journal.files.lock().is_active_intact();
+        if !is_active_intact {
+            // Calls go on in the new segment while the old one is copied.
+            self.start_segment()?;
+        }
+        self.journal.files.lock().restore()
     }
 
     /// Returns whether all that was written is on disk.

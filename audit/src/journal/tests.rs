@@ -35,11 +35,13 @@ impl Run {
         let config = config::Audit::default();
         let folder = JournalDir::new(dir);
         files::create_dir(folder.path()).unwrap();
-        let journal = Arc::new(Journal::open(folder.clone()).unwrap());
+        let lock = files::try_lock(&folder.write_lock()).unwrap().unwrap();
+        let journal = Arc::new(Journal::open(folder.clone(), lock, Default::default()).unwrap());
+        let sink = Sink::new(&config, dir, journal.incidents.clone()).unwrap();
         let syncer = Syncer::new(journal.clone(), Arc::new(Folds::new(config.fold_above).into()), u64::MAX);
         let health = Arc::<Mutex<Health>>::default();
         let shipper = Shipper::open(&folder, Some(journal.clone()), health.clone()).unwrap().unwrap();
-        Self { journal, syncer, shipper, sink: Sink::new(&config, dir).unwrap(), health }
+        Self { journal, syncer, shipper, sink, health }
     }
 
     fn end(&self) -> Position {
@@ -228,6 +230,75 @@ async fn a_failed_write_that_cannot_be_truncated_doubles_no_row() {
         drop(run);
         assert_eq!((stored(dir.path()).await.len(), refusal), (2, (!heals).then_some(Unavailable::WriteFailed)));
     }
+}
+
+#[tokio::test]
+async fn the_shipper_waits_for_a_removed_segment_to_be_put_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut run = Run::start(dir.path());
+    for _ in 0..22 {
+        run.write(Part::Whole, Id::generate(), 950);
+        run.syncer.tick();
+    }
+    let folder = run.journal.folder.clone();
+    fs::remove_file(folder.file(folder.segments().unwrap()[1])).unwrap();
+    while run.ship().await {}
+    assert_eq!(run.journal.backlog().0, 13);
+    run.syncer.tick();
+    while run.ship().await {}
+    assert_eq!((run.journal.backlog(), run.journal.incidents.count()), ((0, 0), 1));
+    drop(run);
+    assert_eq!(stored(dir.path()).await.len(), 22);
+}
+
+#[tokio::test]
+async fn a_truncated_segment_counts_as_damage_and_later_rows_ship() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut run = Run::start(dir.path());
+    let places = [(); 3].map(|()| run.write(Part::Whole, Id::generate(), 10));
+    run.file(places[0].start).set_len(places[0].end.offset()).unwrap();
+    run.syncer.tick();
+    run.write(Part::Whole, Id::generate(), 10);
+    run.syncer.tick();
+    while run.ship().await {}
+    assert_eq!((run.health.lock().damaged, run.journal.incidents.count()), (1, 1));
+    drop(run);
+    assert_eq!(stored(dir.path()).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_backlog_too_long_to_hold_open_says_what_it_lost() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut run = Run::start(dir.path());
+    // Each fills a segment.
+    for _ in 0..70 {
+        run.write(Part::Whole, Id::generate(), 9000);
+        run.syncer.tick();
+    }
+    fs::remove_dir_all(run.journal.folder.path()).unwrap();
+    run.syncer.tick();
+    assert!(run.journal.incidents.latest().unwrap().ends_with("bytes of its backlog are lost"));
+    run.write(Part::Whole, Id::generate(), 10);
+    run.syncer.tick();
+    while run.ship().await {}
+    drop(run);
+    assert_eq!(stored(dir.path()).await.len(), 64 + 1);
+}
+
+#[test]
+fn calls_are_refused_while_another_gateway_has_the_folder() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut run = Run::start(dir.path());
+    run.write(Part::Whole, Id::generate(), 10);
+    fs::remove_dir_all(run.journal.folder.path()).unwrap();
+    let other = Run::start(dir.path());
+    run.syncer.tick();
+    assert_eq!(run.journal.refusal(), Some(Unavailable::Removed));
+    drop(other);
+    run.syncer.tick();
+    assert_eq!(run.journal.refusal(), None);
+    let runs: Vec<_> = run.journal.folder.segments().unwrap().iter().map(|segment| segment.run).collect();
+    assert_eq!(runs, [run.journal.run; 2]);
 }
 
 #[test]

@@ -16,8 +16,8 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
-use super::{Checkpoint, JournalDir, Part, Position, frame, segment::Segment};
-use crate::{Result, Unavailable, id, record::Record};
+use super::{Checkpoint, JournalDir, Part, Position, frame, open_files::OpenFiles, segment::Segment};
+use crate::{Result, Unavailable, id, incidents::Incidents, record::Record};
 
 /// Threads beyond this many share write buffers.
 const WRITE_BUFFERS: usize = 64;
@@ -32,6 +32,11 @@ pub struct Journal {
     pub start: Position,
     pub(super) write_buffers: [Arc<WriteBuffer>; WRITE_BUFFERS],
     pub(super) active: Mutex<ActiveSegment>,
+    /// Never locked on a call's path.
+    pub files: Mutex<OpenFiles>,
+    /// How often the syncer has put files back. The shipper then does the same for its own.
+    pub repairs: AtomicU64,
+    pub incidents: Incidents,
     pub(super) signal: Arc<SyncerSignal>,
     /// Published by the syncer. The shipper and the calls that need the disk wait on it.
     pub durable: watch::Sender<Durable>,
@@ -99,8 +104,9 @@ impl Counters {
 }
 
 impl Journal {
-    /// Starts a new run in a new segment. The caller holds the folder's write lock.
-    pub fn open(folder: JournalDir) -> Result<Self> {
+    /// Starts a new run in a new segment. `lock` is the folder's write lock.
+    pub fn open(folder: JournalDir, lock: File, incidents: Incidents) -> Result<Self> {
+        let mut files = OpenFiles::new(&folder, lock)?;
         let Checkpoint { position: shipped, running, .. } = Checkpoint::load(&folder)?;
         let inherited = Counters::default();
         inherited.add(running.len() as u64, 0);
@@ -115,7 +121,9 @@ impl Journal {
         }
         // Stores keep it as a signed number.
         let run = id::random() >> 1;
-        let (file, length) = folder.create(Segment { number: last + 1, run })?;
+        let segment = Segment { number: last + 1, run };
+        let (file, length) = folder.create(segment)?;
+        files.add_active(segment, &file, 0);
         let signal = Arc::new(SyncerSignal::default());
         Ok(Self {
             folder,
@@ -131,6 +139,9 @@ impl Journal {
                 rows: 0,
                 torn: false,
             }),
+            files: Mutex::new(files),
+            repairs: AtomicU64::new(0),
+            incidents,
             signal,
             durable: watch::Sender::new(Durable { until: Position::new(last + 1, 0), stalled: false }),
             refusals: AtomicU8::new(0),
@@ -206,6 +217,12 @@ impl Journal {
         self.refuses(Unavailable::Closed) && self.active.lock().end == position
     }
 
+    /// Where the journal ends, with the rows and bytes that this run has written up to there.
+    pub fn totals(&self) -> (Position, u64, u64) {
+        let active = self.active.lock();
+        (active.end, active.rows, active.bytes)
+    }
+
     /// Rows and bytes not yet shipped. A row counts from its intent until the store has it.
     pub fn backlog(&self) -> (u64, u64) {
         let active = self.active.lock();
@@ -220,11 +237,11 @@ impl Journal {
 
     /// The most serious reason to refuse calls, if there is one.
     pub fn refusal(&self) -> Option<Unavailable> {
-        use Unavailable::{BacklogFull, Closed, DiskFull, WriteFailed};
-        [Closed, WriteFailed, DiskFull, BacklogFull].into_iter().find(|reason| self.refuses(*reason))
+        use Unavailable::{BacklogFull, Closed, DiskFull, Removed, WriteFailed};
+        [Closed, Removed, WriteFailed, DiskFull, BacklogFull].into_iter().find(|reason| self.refuses(*reason))
     }
 
-    pub(super) fn refuses(&self, reason: Unavailable) -> bool {
+    pub fn refuses(&self, reason: Unavailable) -> bool {
         self.refusals.load(Ordering::Relaxed) & 1 << reason as u8 != 0
     }
 

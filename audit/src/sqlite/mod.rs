@@ -5,7 +5,9 @@
 //! columns of small integers. Queries scan those columns, and fetch only the rows that they return.
 
 mod block;
+mod connector;
 mod dimension;
+mod integrity;
 mod read;
 mod retention;
 mod scan;

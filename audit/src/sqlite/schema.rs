@@ -65,7 +65,7 @@ pub fn open_to_read(path: &Path) -> Result<Option<Connection>> {
     Ok((version(&db, path)? > 0).then_some(db))
 }
 
-/// Opens the database, and creates the file and its tables if need be.
+/// Opens the database, and creates the file and its tables if need be. Checkpoints are left to the caller.
 pub fn open_to_write(path: &Path) -> Result<Connection> {
     if !path.exists() {
         // SQLite would let everyone read it. Only a new file is opened: closing one drops this process's locks on it.
@@ -80,6 +80,7 @@ pub fn open_to_write(path: &Path) -> Result<Connection> {
     db.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432; PRAGMA cache_size = -4096;",
     )?;
+    db.execute_batch("PRAGMA wal_autocheckpoint = 0;")?;
     Ok(db)
 }
 

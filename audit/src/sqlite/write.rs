@@ -1,14 +1,12 @@
 //! Storing batches.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
-use rusqlite::{Connection, OptionalExtension, Statement, Transaction, TransactionBehavior};
+use rusqlite::{OptionalExtension, Statement, Transaction, TransactionBehavior};
 
 use super::{
     block::{BLOCK_ROWS, Columns},
+    connector::{Connector, GuardedConnection},
     dimension::{Dimension, Interner},
     retention,
     schema::{self, INLINE, column_list, record_columns, unsigned},
@@ -16,6 +14,7 @@ use super::{
 use crate::{
     Error, Result,
     id::now_micros,
+    incidents::Incidents,
     journal::{Batch, Position},
     record::Record,
     row::Number,
@@ -27,7 +26,7 @@ const PARAMETERS: usize = 6 + Number::ALL.len() + INLINE.len();
 
 /// The writing side of the SQLite store. It connects on first use, and again after any error.
 pub struct Writer {
-    path: PathBuf,
+    connector: Connector,
     retention: Option<Duration>,
     open: Option<OpenDatabase>,
     /// Whether rows have gone since unused names were last removed.
@@ -36,18 +35,18 @@ pub struct Writer {
 
 /// The connection, and what mirrors the database. All of it is dropped when a transaction fails.
 struct OpenDatabase {
-    db: Connection,
+    connection: GuardedConnection,
     interners: [Interner; 3],
     last_block: Columns,
 }
 
 impl Writer {
     /// Refuses a newer database at once. Any other trouble only delays shipping.
-    pub fn new(data_dir: &Path, retention: Option<Duration>) -> Result<Self> {
+    pub fn new(data_dir: &Path, retention: Option<Duration>, incidents: Incidents) -> Result<Self> {
         let path = schema::path(data_dir);
         match schema::open_to_read(&path) {
             Err(newer @ Error::Newer { .. }) => Err(newer),
-            _ => Ok(Self { path, retention, open: None, needs_reclaim: false }),
+            _ => Ok(Self { connector: Connector::new(path, incidents), retention, open: None, needs_reclaim: false }),
         }
     }
 
@@ -70,23 +69,46 @@ impl Writer {
         Ok((retention / 20).clamp(Duration::from_secs(1), Duration::from_hours(1)))
     }
 
+    /// Fails if the database was removed or overwritten, for as long as no sound one is in its place.
+    pub fn check_files(&mut self) -> Result<()> {
+        self.open = Some(self.take_database()?);
+        Ok(())
+    }
+
+    fn take_database(&mut self) -> Result<OpenDatabase> {
+        let Some(open) = self.open.take() else { return OpenDatabase::new(self.connector.connect()?) };
+        self.connector.check(&open.connection)?;
+        Ok(open)
+    }
+
     fn with_database<T>(&mut self, work: impl FnOnce(&mut OpenDatabase) -> Result<T>) -> Result<T> {
-        let mut open = self.open.take().map_or_else(|| OpenDatabase::new(&self.path), Ok)?;
-        let result = work(&mut open)?;
+        let mut open = self.take_database()?;
+        let result = work(&mut open);
+        self.connector.confirm(&mut open.connection)?;
+        let result = result?;
+        open.connection.checkpoint_if_due();
         self.open = Some(open);
         Ok(result)
     }
 }
 
+impl Drop for Writer {
+    /// Closing writes to the database, which must first be known to be the same one.
+    fn drop(&mut self) {
+        if let Some(open) = &self.open {
+            _ = self.connector.check(&open.connection);
+        }
+    }
+}
+
 impl OpenDatabase {
-    fn new(path: &Path) -> Result<Self> {
-        let db = schema::open_to_write(path)?;
-        let last_block = Columns::of_rows(&db, schema::next_seq(&db)? / BLOCK_ROWS)?;
-        Ok(Self { db, interners: Dimension::ALL.map(Interner::new), last_block })
+    fn new(connection: GuardedConnection) -> Result<Self> {
+        let last_block = Columns::of_rows(&connection.db, schema::next_seq(&connection.db)? / BLOCK_ROWS)?;
+        Ok(Self { connection, interners: Dimension::ALL.map(Interner::new), last_block })
     }
 
     fn insert(&mut self, batch: &Batch) -> Result<()> {
-        let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
+        let db = Transaction::new_unchecked(&self.connection.db, TransactionBehavior::Immediate)?;
         let stored = db
             .prepare_cached("SELECT position FROM runs WHERE id = ?")?
             .query_one([batch.run as i64], |row| unsigned(row, 0).map(Position))
@@ -119,7 +141,7 @@ impl OpenDatabase {
 
     /// Removes some of the rows from before `cutoff`. Returns whether there were any.
     fn expire(&mut self, cutoff: u64) -> Result<bool> {
-        let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
+        let db = Transaction::new_unchecked(&self.connection.db, TransactionBehavior::Immediate)?;
         let removed = retention::expire_some(&db, cutoff, &mut self.last_block)?;
         db.commit()?;
         Ok(removed)
@@ -127,11 +149,11 @@ impl OpenDatabase {
 
     /// Removes unused names and shrinks the file. Returns whether the space is back with the file system.
     fn reclaim_space(&mut self) -> Result<bool> {
-        let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
+        let db = Transaction::new_unchecked(&self.connection.db, TransactionBehavior::Immediate)?;
         self.interners.iter_mut().for_each(Interner::clear_cache);
         retention::remove_unused_names(&db)?;
         db.commit()?;
-        retention::shrink(&self.db)
+        self.connection.checkpoint(retention::shrink)
     }
 }
 

@@ -111,6 +111,8 @@ impl Page {
         self.flag("toolweir_audit_refusing", "Whether calls cannot be recorded.", audit.refusing.is_some());
         self.family("toolweir_audit_damaged_total", "counter", "Stretches of journal that were set aside.");
         self.sample("", &[], audit.damaged as f64);
+        self.family("toolweir_audit_incidents_total", "counter", "Times that its files were removed or overwritten.");
+        self.sample("", &[], audit.incidents as f64);
     }
 
     fn gateway(&mut self, status: &Status) {

@@ -26,6 +26,7 @@ tests:
       - { series: 'toolweir_audit_store_up{job="toolweir",instance="storeless"}', values: 0x20 }
       - { series: 'toolweir_audit_disk_low{job="toolweir",instance="full"}', values: 1x20 }
       - { series: 'toolweir_audit_damaged_total{job="toolweir",instance="damaged"}', values: 1x20 }
+      - { series: 'toolweir_audit_incidents_total{job="toolweir",instance="removed"}', values: 1x20 }
       - { series: 'toolweir_cluster_connected{job="toolweir",instance="alone"}', values: 0x20 }
       - { series: 'toolweir_cluster_replicas{job="toolweir",instance="alone"}', values: 0x20 }
       - { series: 'toolweir_cluster_connected{job="toolweir",instance="healthy"}', values: 1x20 }
@@ -65,6 +66,7 @@ tests:
           - { labels: '{alertname="ToolweirAuditStoreDown",instance="storeless"}', value: 1 }
           - { labels: '{alertname="ToolweirAuditDiskLow",instance="full"}', value: 1 }
           - { labels: '{alertname="ToolweirAuditJournalDamaged",instance="damaged"}', value: 1 }
+          - { labels: '{alertname="ToolweirAuditFilesRemoved",instance="removed"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamDown",upstream="down"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamFailing",upstream="flaky"}', value: 1 }
           - { labels: '{alertname="ToolweirClusterDisconnected",instance="alone"}', value: 1 }

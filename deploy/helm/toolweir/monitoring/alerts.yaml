@@ -52,7 +52,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses calls because it cannot record them."
-          description: Its disk is full or failing, or its journal has reached audit.max_journal.
+          description: Its disk is full or failing, its data_dir is gone, or its journal has reached audit.max_journal.
       - alert: ToolweirAuditJournalFilling
         expr: toolweir_audit_backlog_bytes / toolweir_audit_backlog_limit_bytes > 0.5
         for: 1m
@@ -81,6 +81,12 @@ groups:
         annotations:
           summary: "Part of the journal of {{ $labels.instance }} could not be read."
           description: The bytes are kept in journal/*.damaged. Check the disk.
+      - alert: ToolweirAuditFilesRemoved
+        expr: toolweir_audit_incidents_total > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Audit files of {{ $labels.instance }} were removed or overwritten while it ran."
+          description: "`toolweir status` and the log say which, and whether rows were lost."
 
   - name: toolweir-upstreams
     rules:
