@@ -111,9 +111,12 @@ impl Syncer {
         }
         let before = self.journal.durable.borrow().until;
         self.check_files();
+        // A write that fails after the flush is not cured by this tick.
+        let was_failing = self.journal.refuses(Unavailable::WriteFailed);
         let flushed = self.journal.flush().is_ok();
         let rotated = self.rotate(self.rotated_at.elapsed() >= SEGMENT_AGE);
-        if self.sync() && flushed && rotated && self.journal.set_refusing(Unavailable::WriteFailed, false) {
+        let is_sound = self.sync() && flushed && rotated;
+        if is_sound && was_failing && self.journal.set_refusing(Unavailable::WriteFailed, false) {
             tracing::info!("the audit journal can be written again");
         }
         self.check_capacity();
