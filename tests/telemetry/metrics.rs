@@ -140,3 +140,20 @@ async fn server_timing_names_the_upstream_and_agrees_with_the_row() {
         assert_eq!(client.call("crm__delete", json!({})).await.header("server-timing"), None);
     }
 }
+
+#[tokio::test]
+async fn on_loopback_only_the_gateways_own_names_get_the_metrics() {
+    let names = "public_url = 'https://mcp.example.com/mcp'\nallowed_hosts = ['inner']";
+    let rig = Rig::builder().set("server", names).start().await;
+    for (host, status) in [
+        ("localhost:8801", 200),
+        ("[::1]:8801", 200),
+        ("MCP.example.com", 200),
+        ("inner:8801", 200),
+        ("rebound.example:8801", 403),
+        ("localhost.rebound.example", 403),
+    ] {
+        let reply = Request::get(&rig.admin_url("/metrics")).header("host", host).await;
+        assert_eq!((reply.status, reply.body().contains("toolweir_ready")), (status, status == 200), "{host}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State, response::IntoResponse};
-use http::header;
+use http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -103,6 +103,13 @@ pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'stati
     admin.gateway.is_ready().then_some("ok\n").ok_or_else(not_ready)
 }
 
-pub(super) async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, gateway::METRICS_TYPE)], admin.gateway.metrics())
+/// It needs no token, so on loopback it checks `Host`: a foreign name is a web page that has pointed its domain at us.
+pub(super) async fn metrics(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> Result<impl IntoResponse, Problem> {
+    let config = admin.gateway.config();
+    let is_known = |host: &http::HeaderValue| host.to_str().is_ok_and(|host| config.server.is_known_host(host));
+    if config.admin.listen.ip().to_canonical().is_loopback() && !headers.get_all(header::HOST).iter().all(is_known) {
+        let detail = "this `Host` is not the gateway's: ask for localhost, or add the name to `server.allowed_hosts`";
+        return Err(Problem::new(StatusCode::FORBIDDEN, detail));
+    }
+    Ok(([(header::CONTENT_TYPE, gateway::METRICS_TYPE)], admin.gateway.metrics()))
 }

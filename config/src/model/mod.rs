@@ -21,7 +21,7 @@ pub use self::{
         CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, Trust, UpstreamOAuth, is_confidential, is_loopback,
     },
     sandbox::{OwnFiles, Sandbox},
-    server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls},
+    server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls, is_loopback_host},
     upstream::{
         Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
     },

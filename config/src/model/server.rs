@@ -1,7 +1,7 @@
 //! `[server]`, `[limits]`, `[log]` and `[admin]`.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
 };
@@ -46,6 +46,33 @@ impl Default for Server {
             shutdown_timeout: Duration::from_secs(30),
         }
     }
+}
+
+impl Server {
+    /// Whether a request's `Host` is loopback, the host of `public_url`, or among `allowed_hosts`.
+    pub fn is_known_host(&self, authority: &str) -> bool {
+        let host = without_port(authority);
+        let is_allowed = |allowed: &String| {
+            allowed == "*" || allowed.eq_ignore_ascii_case(authority) || allowed.eq_ignore_ascii_case(host)
+        };
+        let public = self.public_url.as_ref().and_then(Uri::host);
+        is_loopback_host(authority)
+            || public.is_some_and(|public| public.eq_ignore_ascii_case(host))
+            || self.allowed_hosts.iter().any(is_allowed)
+    }
+}
+
+/// Whether `host` or `host:port` is `localhost` or a loopback address.
+pub fn is_loopback_host(authority: &str) -> bool {
+    let host = without_port(authority);
+    host == "127.0.0.1"
+        || host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+fn without_port(authority: &str) -> &str {
+    let split = authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    split.map_or(authority, |(host, _)| host)
 }
 
 /// The PEM files of the listener's certificate and key.

@@ -170,26 +170,9 @@ fn is_listed(allowed: &[String], value: &str) -> bool {
     allowed.iter().any(|allowed| allowed == "*" || allowed.eq_ignore_ascii_case(value))
 }
 
-fn without_port(authority: &str) -> &str {
-    let split = authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
-    split.map_or(authority, |(host, _)| host)
-}
-
-fn is_loopback(host: &str) -> bool {
-    host == "127.0.0.1"
-        || host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
 /// On loopback, a foreign name is a web page that has pointed its own domain at us. Elsewhere we cannot know our names.
 fn is_our_host(authority: &str, server: &Server) -> bool {
-    let host = without_port(authority);
-    let public = server.public_url.as_ref().and_then(|url| url.host());
-    is_loopback(host)
-        || (server.allowed_hosts.is_empty() && !server.listen.ip().is_loopback())
-        || public.is_some_and(|public| public.eq_ignore_ascii_case(host))
-        || is_listed(&server.allowed_hosts, authority)
-        || is_listed(&server.allowed_hosts, host)
+    server.is_known_host(authority) || (server.allowed_hosts.is_empty() && !server.listen.ip().is_loopback())
 }
 
 fn is_our_origin(origin: &HeaderValue, server: &Server) -> bool {
@@ -198,6 +181,6 @@ fn is_our_origin(origin: &HeaderValue, server: &Server) -> bool {
     };
     let is_public =
         |url: &http::Uri| url.scheme_str() == Some(scheme) && url.authority().is_some_and(|own| own == authority);
-    (server.listen.ip().is_loopback() && is_loopback(without_port(authority)))
+    (server.listen.ip().is_loopback() && config::is_loopback_host(authority))
         || server.public_url.as_ref().is_some_and(is_public)
 }
