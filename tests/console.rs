@@ -309,6 +309,34 @@ async fn editing_a_source_keeps_what_it_hides() {
 }
 
 #[tokio::test]
+async fn the_wizard_stores_a_token_in_a_url_or_an_argument_as_a_secret() {
+    let (crm, setup) = crm();
+    let rig = setup.set("upstreams.child", "enabled = false\ncommand = 'none'").start().await;
+    let admin = Browser::sign_in(&rig, ADMIN_TOKEN).await;
+    let [in_url, first, second] = ["url", "first", "second"].map(|name| format!("{name}0123456789abcdefABCDEF"));
+    let url = format!("{}?token={in_url}", crm.url());
+    let source = |action| [("name", "wiki"), ("kind", "http"), ("url", url.as_str()), ("action", action)];
+    assert!(admin.submit("/new/source", &source("test")).await.body().contains("It works"));
+    assert!(!rig.dir().join(".toolweir/secrets.json").exists());
+    admin.change("/new/source", &source("save")).await;
+    let form = admin.page("/sources/wiki/edit").await;
+    let shown = between(&form, r#"name="url" value=""#, "\"");
+    assert_eq!(shown, crm.url().replace("/mcp", "…"));
+    admin.change("/sources/wiki/edit", &[("url", shown), ("timeout", "9s"), ("action", "save")]).await;
+
+    // The second token takes the line that the first had, and must not take its secret.
+    for args in [format!("--api-key\n{first}\nplain"), format!("--password\n{second}\n--api-key\n…\nplain")] {
+        admin.change("/sources/child/edit", &[("command", "none"), ("args", &args), ("action", "save")]).await;
+    }
+    let file = rig.config_text();
+    assert!(![&in_url, &first, &second].iter().any(|token| file.contains(*token)) && file.contains("plain"), "{file}");
+    let stored = std::fs::read_to_string(rig.dir().join(".toolweir/secrets.json")).unwrap();
+    let expected = json!({"wiki-url": format!("/mcp?token={in_url}"), "child-arg2": first, "child-arg3": second});
+    assert_eq!(stored.parse::<Value>().unwrap()["entries"], expected);
+    assert!(file.find("child-arg3") < file.find("child-arg2"), "{file}");
+}
+
+#[tokio::test]
 async fn an_edit_keeps_order_and_hidden_arguments_and_obeys_allow_exec() {
     let (_crm, setup) = crm();
     let [first, second] = ["first", "second"].map(|name| format!("{name}0123456789abcdefABCDEF"));

@@ -105,6 +105,7 @@ pub(super) fn shown(value: &Value) -> String {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         Value::Array(list) => list.iter().map(shown).collect::<Vec<_>>().join("\n"),
+        _ if value["secret"].is_string() => format!("{}…", value["prefix"].as_str().unwrap_or_default()),
         _ => value["shown"].as_str().map_or_else(|| value.to_string(), String::from),
     }
 }

@@ -1,6 +1,7 @@
 //! The form that adds a source or edits one, and tests it before it is saved.
 
 use askama::Template;
+use config::clients::ValueContext;
 use policy::manifest::visible;
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ use crate::{
     auth::Administrator,
     extract::Segment,
     human,
-    registry::{self, Kind, Probe, Settings, Stage, patched, stored},
+    registry::{self, Kind, Probe, Settings, Stage, literal_or_stored, patched, stored},
 };
 
 const AUTHORIZATION: &str = "Authorization";
@@ -99,10 +100,37 @@ fn patch(form: &Editor) -> Result<Settings, Problem> {
         (false, true) => form.patch(&["timeout"], &["url"]),
         (false, false) => form.patch(&["url", "timeout"], &[]),
     }?;
+    store_credentials(form, &mut patch);
     let mut table: Settings = form.values.all("remove").map(|name| (name.into(), Value::Null)).collect();
     table.extend(if is_stdio(form) { variable(form)? } else { header(form) });
     patch.extend((!table.is_empty()).then(|| (table_of(form).into(), table.into())));
     Ok(patch)
+}
+
+/// Sends what looks like a credential in a URL or an argument to the secret store, as `toolweir upstream add` does.
+fn store_credentials(form: &Editor, patch: &mut Settings) {
+    for (setting, stem) in [("url", "url"), ("args", "arg")] {
+        let Some(typed) = patch.get_mut(setting) else { continue };
+        let mut taken = registry::secrets_named_in(typed);
+        let is_list = typed.is_array();
+        let values = match typed {
+            Value::Array(list) => list.as_mut_slice(),
+            one => std::slice::from_mut(one),
+        };
+        let mut before = String::new();
+        for (value, place) in values.iter_mut().zip(1..) {
+            let text = value.as_str().map(String::from);
+            if let Some(text) = &text {
+                let context = if setting == "url" { ValueContext::Url } else { ValueContext::ArgumentAfter(&before) };
+                let labels = (place..).map(|number| if is_list { format!("{stem}{number}") } else { stem.into() });
+                let mut sources = labels.map(|label| literal_or_stored(form.name(), &label, context, text));
+                // A stored value that has moved to another line keeps its name.
+                let is_free = |source: &Value| source["secret"].as_str().is_none_or(|name| taken.insert(name.into()));
+                *value = sources.find(is_free).unwrap_or_default();
+            }
+            before = text.unwrap_or_default();
+        }
+    }
 }
 
 fn header(form: &Editor) -> Option<(String, Value)> {

@@ -25,7 +25,6 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 pub use upstream::{Probe, Stage, Timings};
 
-pub(crate) use self::live::{change, check_is_alone, test};
 pub use self::{
     change::{Applied, Change},
     discover::{Discovered, discover},
@@ -33,6 +32,10 @@ pub use self::{
     login::Login,
     secrets::{literal_or_stored, stored},
     shape::patched,
+};
+pub(crate) use self::{
+    live::{change, check_is_alone, test},
+    secrets::named_in as secrets_named_in,
 };
 use crate::{Problem, problem::blocking};
 

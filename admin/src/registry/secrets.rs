@@ -158,7 +158,7 @@ pub(super) fn require_stored(entry: &Settings, incoming: &IncomingSecrets, store
 }
 
 /// The stored secrets that `value` names, at any depth.
-pub(super) fn named_in(value: &Value) -> BTreeSet<String> {
+pub(crate) fn named_in(value: &Value) -> BTreeSet<String> {
     let within: Vec<_> = match value {
         Value::Object(members) => members.values().collect(),
         Value::Array(list) => list.iter().collect(),
