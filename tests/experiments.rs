@@ -12,6 +12,14 @@ fn start(rig: &Rig, options: &[&str]) -> Process {
     Process::spawn(rig.command(&[&["fault", "run", "experiment.toml"], options].concat()))
 }
 
+/// Starts the experiment with SIGHUP as `disposition` says, whatever the tests themselves were started with.
+fn start_with_hangup(rig: &Rig, disposition: &str) -> Process {
+    let mut command = std::process::Command::new("env");
+    command.args([disposition, env!("CARGO_BIN_EXE_toolweir"), "fault", "run", "experiment.toml"]);
+    command.current_dir(rig.dir()).env_clear();
+    Process::spawn(command)
+}
+
 /// Writes one new record after another. A good agent waits when told to, and repeats only what is safe to repeat.
 async fn agent(client: Client, is_good: bool) {
     for record in 0.. {
@@ -78,6 +86,18 @@ async fn passing_the_threshold_aborts_and_removes_the_experiments_own_faults() {
     assert_eq!(rig.faults().await.iter().map(|fault| &fault["id"]).collect::<Vec<_>>(), [&other["id"]]);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn under_nohup_an_experiment_outlives_its_terminal() {
+    let mock = Mock::builder(Era::Modern).write_tool("save").start();
+    let rig = rig_with_experiment(&mock, "[[phase]]\nname = 'calm'\nduration = '2s'").await;
+    let run = start_with_hangup(&rig, "--ignore-signal=HUP");
+    run.wait_for_log("[1/1] calm").await;
+    run.signal(Signal::HUP);
+    assert_eq!(run.exited().await.code(), Some(0));
+}
+
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_signal_cleans_up_and_the_ttl_covers_a_kill() {
     let mock = Mock::builder(Era::Modern).write_tool("save").start();
@@ -86,8 +106,8 @@ async fn a_signal_cleans_up_and_the_ttl_covers_a_kill() {
         "[[phase]]\nname = 'outage'\nduration = '1h'\nfault = [{ kind = 'drop', ttl = '9h' }]",
     )
     .await;
-    for signal in [Signal::INT, Signal::TERM] {
-        let run = start(&rig, &[]);
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT] {
+        let run = start_with_hangup(&rig, "--default-signal=HUP");
         run.wait_for_log("[1/1] outage").await;
         assert_eq!(config::parse_duration(rig.faults().await[0]["ttl"].as_str().unwrap()).unwrap().as_secs(), 3605);
         run.signal(signal);

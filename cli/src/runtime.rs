@@ -24,9 +24,13 @@ impl StopSignals {
         Ok(Self(vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
-    /// Also catches SIGHUP (a closed terminal) and SIGQUIT, for a command that must clean up after itself.
+    /// Also catches SIGHUP (a closed terminal) and SIGQUIT, for a command that must clean up after itself. Under
+    /// `nohup`, SIGHUP stays ignored.
     pub fn or_hangup(mut self) -> io::Result<Self> {
-        self.0.extend([signal(SignalKind::hangup())?, signal(SignalKind::quit())?]);
+        if !is_ignored(SignalKind::hangup()) {
+            self.0.push(signal(SignalKind::hangup())?);
+        }
+        self.0.push(signal(SignalKind::quit())?);
         Ok(self)
     }
 
@@ -34,4 +38,11 @@ impl StopSignals {
     pub async fn requested(&mut self) {
         select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
+}
+
+/// Whether this process was started with `kind` ignored. Only Linux says.
+fn is_ignored(kind: SignalKind) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (kind.as_raw_value() - 1)) != 0)
 }

@@ -32,7 +32,8 @@ pub async fn run(admin: &admin::Client, args: Args) -> anyhow::Result<ExitCode> 
             output::note(describe(progress, experiment.phases.len()));
         }
     };
-    let report = experiment::run(&experiment, admin, StopSignals::new()?.requested(), show).await?;
+    let mut stop = StopSignals::new()?.or_hangup()?;
+    let report = experiment::run(&experiment, admin, stop.requested(), show).await?;
     output::ignore_closed_pipe(if args.json { output::json(&report) } else { print(&report) })?;
     warn(&experiment, &report);
     let (remark, code) = match report.ending {
