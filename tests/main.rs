@@ -27,5 +27,6 @@ mod rig;
 mod sandbox;
 mod secrets;
 mod telemetry;
+mod upgrade;
 mod upstream_tls;
 mod wire_cases;
