@@ -10,6 +10,7 @@ use std::{
 };
 
 use axum::Router;
+use config::DescriptorLimit;
 use gateway::Control;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,7 +20,6 @@ use tokio::{
 };
 use tower_service::Service;
 
-const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD: usize = 64 << 10;
 
 /// The other end of a connection. Every request carries it as an extension.
@@ -31,19 +31,25 @@ pub(crate) struct Peer {
 
 pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Control>, router: Router) {
     let mut open: Vec<(Arc<Peer>, AbortHandle)> = Vec::new();
+    let mut is_failing = false;
     loop {
         let (socket, address) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
-                tracing::warn!(%error, "the admin API cannot accept a connection");
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!(%error, "the admin API cannot accept a connection");
+                }
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             }
         };
+        is_failing = false;
         open.retain(|(_, task)| !task.is_finished());
-        if open.len() >= MAX_CONNECTIONS {
+        if open.len() >= DescriptorLimit::current().admin_connections() {
             let oldest_anonymous = open.iter().position(|(peer, _)| !peer.is_authenticated.load(Relaxed));
             open.remove(oldest_anonymous.unwrap_or(0)).1.abort();
+            // The socket closes when its task is next polled.
+            tokio::task::yield_now().await;
         }
         let peer = Arc::new(Peer { address: address.ip().to_canonical(), is_authenticated: false.into() });
         let header_timeout = gateway.config().limits.header_timeout;

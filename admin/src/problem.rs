@@ -87,7 +87,7 @@ impl From<audit::Error> for Problem {
 
 impl From<config::Error> for Problem {
     fn from(error: config::Error) -> Self {
-        use config::Error::{Exists, Invalid, Io, Missing, NotFound, ReadOnly, Refused};
+        use config::Error::{BeingWritten, Exists, Invalid, Io, Missing, NotFound, ReadOnly, Refused};
         match &error {
             // A mistake with a position was in the file before; an edit's own mistakes have none.
             Invalid(mistakes) if mistakes.iter().any(|mistake| mistake.place.is_some()) => {
@@ -98,7 +98,7 @@ impl From<config::Error> for Problem {
             }
             Refused(_) => Self::bad_request(error),
             Missing(_) => Self::not_found(error),
-            ReadOnly(_) | Exists(_) => Self::conflict(error),
+            ReadOnly(_) | BeingWritten(_) | Exists(_) => Self::conflict(error),
             NotFound | Io { .. } => Self::internal(error),
         }
     }

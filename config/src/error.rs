@@ -16,6 +16,8 @@ pub enum Error {
     NotFound,
     #[error("{} is read-only, so nothing was changed", .0.display())]
     ReadOnly(PathBuf),
+    #[error("{} is still open for writing in another program", .0.display())]
+    BeingWritten(PathBuf),
     /// What an edit would create is already there.
     #[error("{0}")]
     Exists(String),

@@ -7,7 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::Error;
+use rustix::fs::{Access, AtFlags, CWD};
+
+use crate::{Error, writers};
 
 pub(crate) const BOM: char = '\u{feff}';
 
@@ -81,9 +83,14 @@ pub(crate) struct Locked {
 }
 
 impl Locked {
-    /// Locks a file that must exist, waiting for any other writer.
+    /// Locks a file that must exist, waiting for any other toolweir process. It fails if another program is writing
+    /// the file, since an edit would replace it with the half that is there.
     pub fn existing(path: &Path) -> Result<Self, Error> {
-        Self::open(path, false).map_err(write_error(path))
+        let locked = Self::open(path, false).map_err(write_error(path))?;
+        if writers::stays_open(|| writers::is_open_for_writing(path)) {
+            return Err(Error::BeingWritten(path.into()));
+        }
+        Ok(locked)
     }
 
     /// Locks a file, which is made empty and with mode 0600 if it is missing.
@@ -103,8 +110,11 @@ impl Locked {
 
     fn open(path: &Path, create: bool) -> io::Result<Self> {
         loop {
-            let file = OpenOptions::new().write(true).create(create).truncate(false).mode(0o600).open(path)?;
-            file.lock()?;
+            if create && !path.exists() {
+                OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+            }
+            rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
+            let file = lock(path)?;
             let path = path.canonicalize()?;
             let held = file.metadata()?;
             // The system lets root write to any file, but the mode still says what its owner wants.
@@ -144,6 +154,19 @@ impl Locked {
     fn give_to_owner(&self, file: &File) {
         let _ = fchown(file, None, Some(self.owner.gid()));
         let _ = fchown(file, Some(self.owner.uid()), None);
+    }
+}
+
+/// Locks through a descriptor for reading where it can, so that those who follow the file do not wait for us.
+fn lock(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    match file.lock() {
+        // NFS gives an exclusive lock only to a writer.
+        Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
+            let file = OpenOptions::new().write(true).open(path)?;
+            file.lock().map(|()| file)
+        }
+        locked => locked.map(|()| file),
     }
 }
 

@@ -3,15 +3,16 @@
 //! Every crate but `mcp` and `redact` builds on this one, which knows nothing about requests.
 //!
 //! - Reading: `locate` finds the file, `parse` turns it into the [`Config`] of `model`, `watch` notices changes, and
-//!   `partial` gets what it can from a broken one.
+//!   `partial` gets what it can from a broken one. `writers` tells whether a file is still being written.
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
 //! - Kept beside it: `secret_store`, `deny_list` and `login_store` in `data_dir` (all on `store`), and `lock_file`.
-//! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`.
+//! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`. `descriptors` shares out the open files.
 //! - [`clients`] imports and writes the server lists of agent clients.
 
 pub mod clients;
 mod condition;
 mod deny_list;
+mod descriptors;
 mod edit;
 mod entry;
 mod error;
@@ -31,9 +32,11 @@ mod secret_store;
 mod store;
 mod units;
 mod watch;
+mod writers;
 
 pub use condition::Condition;
 pub use deny_list::DenyList;
+pub use descriptors::DescriptorLimit;
 pub use edit::{Draft, LockedEdit, ValidatedEdit, edit, init, preview};
 pub use entry::{Settings, parse_setting};
 pub use error::{Diagnostic, Error, Excerpt, Location, Severity, closest, did_you_mean, name_hint};
@@ -51,3 +54,4 @@ pub use secret::Secret;
 pub use secret_store::SecretStore;
 pub use units::{Rate, format_duration, parse_duration, parse_expiry, parse_time};
 pub use watch::Watch;
+pub use writers::{is_open_for_writing, once_written};

@@ -80,7 +80,7 @@ impl Server {
     /// `config` is what `watch` has loaded. The current runtime does the upkeep, and requests get threads of their own.
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
         let mut lock_watch = Watch::new(LockFile::beside(&config.path).path());
-        lock_watch.mark();
+        config::once_written(|| lock_watch.mark())?;
         let lock = Arc::new(Lock::at_start(&config)?);
         let (listener, address) = bind(config.server.listen, "server.listen")?;
         listener::raise_descriptor_limit();

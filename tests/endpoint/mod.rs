@@ -5,6 +5,7 @@ mod admission;
 mod bad_input;
 mod catalog;
 mod crash;
+mod descriptors;
 mod eras;
 mod errors;
 mod leaks;
@@ -13,8 +14,10 @@ mod listener;
 mod raw;
 mod records;
 mod reload;
+mod revocation;
 mod rules;
 mod stopping;
+mod unfinished;
 mod writes;
 
 use tokio::sync::watch;

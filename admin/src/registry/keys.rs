@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use config::{DenyList, Draft, KeyHash, PartialConfig, Secret};
+use config::{DenyList, Draft, KeyHash, PartialConfig, Secret, Secrets};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -13,11 +13,15 @@ use crate::Problem;
 pub const DEFAULT_OVERLAP: Duration = Duration::from_hours(24);
 
 const HASHES: [&str; 2] = ["hash", "previous_hash"];
+/// The setting that lists an entry's revoked hashes. Readers get `status` in its place.
+const REVOKED: &str = "revoked";
 
 /// Prepares a key's entry for a reader: adds its `status`, and drops what may be the key itself.
 pub(super) fn show(key: &mut Settings, revoked: &BTreeSet<KeyHash>) {
     let expires = key.get("expires").and_then(Value::as_str).and_then(|time| config::parse_time(time).ok());
-    let status = if hash_in(key, "hash").is_some_and(|hash| revoked.contains(&hash)) {
+    let marked = marked_in(key);
+    key.remove(REVOKED);
+    let status = if hash_in(key, "hash").is_some_and(|hash| revoked.contains(&hash) || marked.contains(&hash)) {
         "revoked"
     } else if expires.is_some_and(|time| time <= Timestamp::now()) {
         "expired"
@@ -37,6 +41,24 @@ fn hash_in(key: &Settings, setting: &str) -> Option<KeyHash> {
     key.get(setting)?.as_str()?.parse().ok()
 }
 
+fn marked_in(key: &Settings) -> BTreeSet<KeyHash> {
+    let marks = match key.get(REVOKED) {
+        Some(Value::Array(list)) => list.iter().collect(),
+        one => Vec::from_iter(one),
+    };
+    marks.into_iter().filter_map(|mark| mark.as_str()?.parse().ok()).collect()
+}
+
+/// Marks those of the entry's own hashes that are among `revoked`, or were marked before.
+fn mark(key: &mut Settings, revoked: &[KeyHash]) {
+    let marked = marked_in(key);
+    let own = HASHES.into_iter().filter_map(|setting| hash_in(key, setting));
+    let marks: Vec<_> =
+        own.filter(|hash| revoked.contains(hash) || marked.contains(hash)).map(|hash| hash.to_string()).collect();
+    key.remove(REVOKED);
+    key.extend((!marks.is_empty()).then(|| (REVOKED.into(), marks.into())));
+}
+
 pub(super) fn generate_unless_given(key: &mut Settings) -> Result<Option<Secret>, Problem> {
     key.get("hash").is_none_or(Value::is_null).then(|| generate(key)).transpose()
 }
@@ -48,7 +70,7 @@ fn generate(key: &mut Settings) -> Result<Secret, Problem> {
 }
 
 /// Prepares a key's entry for the file. Its hashes stay as saved, so that an entry which was read before a rotation
-/// cannot undo it.
+/// or a revocation cannot undo it.
 pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem> {
     key.remove("status");
     key.remove("key");
@@ -64,7 +86,7 @@ pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem
     if key.contains_key("hash") && hash_in(key, "hash") != hash_in(saved, "hash") {
         return Err(Problem::conflict("`hash` is not the key's: leave it out, and rotate the key to replace it"));
     }
-    for setting in HASHES.into_iter().chain(["previous_expires"]) {
+    for setting in HASHES.into_iter().chain(["previous_expires", REVOKED]) {
         key.remove(setting);
         key.extend(saved.get(setting).map(|value| (setting.into(), value.clone())));
     }
@@ -79,7 +101,9 @@ pub(super) fn rotate(key: &mut Settings, overlap: Duration) -> Result<Secret, Pr
         let until = until.map_err(|_| Problem::bad_request("`overlap` is too long"))?;
         key.extend([("previous_hash".into(), old), ("previous_expires".into(), until.to_string().into())]);
     }
-    generate(key)
+    let secret = generate(key)?;
+    mark(key, &[]);
+    Ok(secret)
 }
 
 impl Registry {
@@ -93,25 +117,57 @@ impl Registry {
         Ok((ConfigEntry(entry), secret))
     }
 
-    /// Puts a key on the deny-list. `name` is its name or its hash.
+    /// Puts a key on the deny-list, and marks its entry if it can. `name` is its name or its hash.
     pub(super) fn revoke(&self, name: &str) -> Result<Applied, Problem> {
         let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| PartialConfig::read(&self.path)?.key_hashes(name));
         if hashes.is_err() && name.starts_with("tw_") {
             return Err(Problem::bad_request("give the key's name or hash, not the key itself"));
         }
+        let hashes = hashes?;
         let deny_list = DenyList::new(&self.data_dir);
         let mut newly = false;
-        for hash in hashes? {
+        for &hash in &hashes {
             let failed = |error| Problem::internal(format_args!("the key is NOT revoked: {error}"));
             newly |= deny_list.revoke(hash, name).map_err(failed)?;
+        }
+        let mut warnings = Vec::from_iter((!newly).then(|| format!("the key `{name}` was already revoked")));
+        match self.mark_revoked(&hashes) {
+            // A file that is deployed read-only is no surprise.
+            Ok(()) | Err(config::Error::ReadOnly(_)) => {}
+            Err(error) => {
+                let cause =
+                    if let config::Error::Invalid(_) = error { "it is invalid".into() } else { error.to_string() };
+                warnings.push(format!("the key is on the deny-list, but the file could not be marked: {cause}"));
+            }
         }
         let bare =
             |_| ConfigEntry([("name".into(), name.into()), ("status".into(), "revoked".into())].into_iter().collect());
         Ok(Applied {
             entry: self.get(Kind::Key, name).unwrap_or_else(bare),
-            warnings: Vec::from_iter((!newly).then(|| format!("the key `{name}` was already revoked"))),
+            warnings,
             summary: format!("revoked key {name}"),
             key: None,
         })
+    }
+
+    /// Notes a revocation in the entries that have these hashes, where it outlasts the loss of `data_dir`.
+    fn mark_revoked(&self, hashes: &[KeyHash]) -> Result<(), config::Error> {
+        let section = Kind::Key.section();
+        let changed_entries = |draft: &Draft| -> Vec<(String, Settings)> {
+            let changed = draft.entries(section).filter_map(|(name, before)| {
+                let mut key = before.clone();
+                mark(&mut key, hashes);
+                (!marked_in(&key).is_subset(&marked_in(&before))).then(|| (name.into(), key))
+            });
+            changed.collect()
+        };
+        let draft = Draft::read(&self.path)?;
+        // A replica's file must stay the same as the others', and the cluster keeps its revocations anyway.
+        if draft.document.contains_key("cluster") || changed_entries(&draft).is_empty() {
+            return Ok(());
+        }
+        let edit =
+            |draft: &mut Draft| changed_entries(draft).iter().try_for_each(|(name, key)| draft.set(section, name, key));
+        config::edit(&self.path, Secrets::Optional, edit).map(drop)
     }
 }

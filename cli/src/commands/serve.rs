@@ -14,7 +14,7 @@ pub struct Args {}
 
 pub fn run(Args {}: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let mut watch = config::Watch::new(global.config_path()?);
-    let config = watch.load()?;
+    let config = config::once_written(|| watch.load())?;
     logging::start(config.log);
     block_on(async {
         let mut stop = StopSignals::new()?;

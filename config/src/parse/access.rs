@@ -1,7 +1,7 @@
 //! `[grants.*]`, `[keys.*]` and `[anonymous]`.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -87,13 +87,21 @@ fn refuse_prefixed_exceptions(table: &Section, upstreams: &BTreeMap<Name, Arc<Up
     }
 }
 
-pub(super) fn keys(field: &Field, grants: &Grants) -> BTreeMap<Name, Arc<Key>> {
+/// Reads the keys, and adds the hashes that their entries mark to `revoked`.
+pub(super) fn keys(field: &Field, grants: &Grants, revoked: &mut BTreeSet<KeyHash>) -> BTreeMap<Name, Arc<Key>> {
     let mut owners = HashMap::new();
     let read = |entry: Field| {
-        let key = entry.table(|table| key(table, grants, &mut owners))?;
+        let key = entry.table(|table| {
+            revoked.extend(table.read("revoked", hashes).unwrap_or_default());
+            key(table, grants, &mut owners)
+        })?;
         Some((key.name.clone(), Arc::new(key)))
     };
     field.members().filter_map(read).collect()
+}
+
+fn hashes(list: &Field) -> Option<Vec<KeyHash>> {
+    list.list(|field| field.hidden().parsed(str::parse))
 }
 
 fn key(table: &Section, grants: &Grants, owners: &mut HashMap<KeyHash, Name>) -> Key {

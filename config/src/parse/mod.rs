@@ -121,7 +121,7 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
 
     let deny_list = DenyList::new(&context.data_dir);
     context.inputs.borrow_mut().note(&deny_list.path());
-    config.revoked = deny_list.read()?;
+    config.revoked.extend(deny_list.read()?);
     Ok(config)
 }
 
@@ -136,7 +136,7 @@ fn read(root: &Section, config: &mut Config) {
     server::check_listeners(root, config);
     root.set("upstreams", &mut config.upstreams, |field| Some(upstream::all(field)));
     root.set("grants", &mut config.grants, |field| Some(access::grants(field, &config.upstreams)));
-    root.set("keys", &mut config.keys, |field| Some(access::keys(field, &config.grants)));
+    root.set("keys", &mut config.keys, |field| Some(access::keys(field, &config.grants, &mut config.revoked)));
     config.anonymous = root.section("anonymous", |table| access::anonymous(table, config));
     config.oauth = root.section("oauth", |table| oauth::oauth(table, config));
     root.section("chaos", |table| table.set("enabled", &mut config.chaos.enabled, Field::boolean));

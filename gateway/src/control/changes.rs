@@ -4,26 +4,25 @@ use std::collections::BTreeMap;
 
 use config::Config;
 
-/// Keeps the settings that only a restart can change.
-pub(super) fn keep_fixed(mut config: Config, running: &Config) -> Config {
-    fn keep<T: PartialEq + Clone>(name: &str, wanted: &mut T, running: &T) {
-        if wanted != running {
-            tracing::warn!("{name} has changed, which takes effect at the next start");
-            *wanted = running.clone();
-        }
+/// Keeps the settings that only a restart can change, and returns the names of those that differed.
+pub(super) fn keep_fixed(config: &mut Config, running: &Config) -> Vec<&'static str> {
+    fn keep<T: PartialEq + Clone>(name: &'static str, wanted: &mut T, running: &T) -> Option<&'static str> {
+        (std::mem::replace(wanted, running.clone()) != *running).then_some(name)
     }
     // The default of `allow_exec` follows the address in the file, which may not be the one that is listened on.
     config.admin.allow_exec &= running.admin.allow_exec || config.admin.listen == running.admin.listen;
-    keep("server.listen", &mut config.server.listen, &running.server.listen);
-    keep("server.threads", &mut config.server.threads, &running.server.threads);
-    keep("server.data_dir", &mut config.server.data_dir, &running.server.data_dir);
-    keep("admin.listen", &mut config.admin.listen, &running.admin.listen);
-    keep("[log]", &mut config.log, &running.log);
     // It is `cluster.secret`, and a change to that is no change to [audit].
     config.audit.digest_secret.clone_from(&running.audit.digest_secret);
-    keep("[audit]", &mut config.audit, &running.audit);
-    keep("[cluster]", &mut config.cluster, &running.cluster);
-    config
+    let kept = [
+        keep("server.listen", &mut config.server.listen, &running.server.listen),
+        keep("server.threads", &mut config.server.threads, &running.server.threads),
+        keep("server.data_dir", &mut config.server.data_dir, &running.server.data_dir),
+        keep("admin.listen", &mut config.admin.listen, &running.admin.listen),
+        keep("[log]", &mut config.log, &running.log),
+        keep("[audit]", &mut config.audit, &running.audit),
+        keep("[cluster]", &mut config.cluster, &running.cluster),
+    ];
+    kept.into_iter().flatten().collect()
 }
 
 /// Names only: a value could be a secret.
@@ -74,9 +73,12 @@ mod tests {
         let mut public = Config::default();
         public.admin.listen = ([0, 0, 0, 0], 8801).into();
         public.admin.allow_exec = false;
-        assert_eq!(keep_fixed(Config::default(), &public).admin, public.admin);
+        let mut moved = Config::default();
+        assert!(keep_fixed(&mut moved, &public).contains(&"admin.listen"));
+        assert_eq!(moved.admin, public.admin);
         let mut allowed = public.clone();
         allowed.admin.allow_exec = true;
-        assert!(keep_fixed(allowed, &public).admin.allow_exec);
+        keep_fixed(&mut allowed, &public);
+        assert!(allowed.admin.allow_exec);
     }
 }

@@ -71,6 +71,8 @@ struct Files {
     lock: Watch,
     /// The settings under which `toolweir.lock` was last read.
     lock_settings: config::Manifest,
+    /// Whether `toolweir.lock` was open for writing when it was last due to be read.
+    is_lock_unfinished: bool,
 }
 
 impl Reloader {
@@ -83,7 +85,7 @@ impl Reloader {
         lifecycle: Arc<Lifecycle>,
     ) -> Self {
         Self {
-            files: Files { config: watch, lock, lock_settings: config.manifest }.into(),
+            files: Files { config: watch, lock, lock_settings: config.manifest, is_lock_unfinished: false }.into(),
             error: None.into(),
             runtime: Handle::current(),
             started: Vec::new().into(),
@@ -153,6 +155,9 @@ impl Reloader {
             changed => self.tls.store(changed.flatten().map(Arc::new)),
         }
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for (name, source) in &new {
+            source.catalog.lists.get(mcp::ListKind::Tools).inspect(|tools| tools.log_withheld(name));
+        }
         if !config.chaos.enabled {
             self.chaos.end(None);
         }
@@ -203,11 +208,12 @@ impl Reloader {
             return None;
         }
         let before = self.snapshots.config();
-        let applied =
-            watch.load().map_err(SetupError::from).and_then(|config| self.apply(keep_fixed(config, &before), false));
-        let error = applied.err().map(|error| error.to_string());
+        let error = self.try_load(watch, &before).err().map(|error| error.to_string());
         if let Some(error) = &error {
-            tracing::error!("the configuration was not reloaded, and the last good one stays in force\n{error}");
+            watch.retry_later();
+            if self.error().as_ref() != Some(error) {
+                tracing::error!("the configuration was not reloaded, and the last good one stays in force\n{error}");
+            }
             // A key can be revoked whatever state the file is in.
             let revoked = watch.revoked().unwrap_or_else(|_| before.revoked.clone());
             if revoked != before.revoked {
@@ -219,6 +225,15 @@ impl Reloader {
         changes.inspect(|changes| tracing::info!("configuration reloaded: {changes}"))
     }
 
+    /// Logs nothing unless it succeeds, since a failure is retried again and again.
+    fn try_load(&self, watch: &mut Watch, running: &Config) -> Result<(), SetupError> {
+        let mut config = watch.load()?;
+        let kept = keep_fixed(&mut config, running);
+        self.apply(config, false)?;
+        kept.iter().for_each(|name| tracing::warn!("{name} has changed, which takes effect at the next start"));
+        Ok(())
+    }
+
     /// Reads the lock again if it or its settings have changed, and says what that did.
     fn follow_lock(&self, files: &mut Files) -> Option<String> {
         let before = self.snapshots.load_full();
@@ -226,8 +241,19 @@ impl Reloader {
         if std::mem::replace(&mut files.lock_settings, settings) == settings && !files.lock.changed() {
             return None;
         }
-        files.lock.mark();
+        let marked = files.lock.mark();
+        let was_unfinished = std::mem::replace(&mut files.is_lock_unfinished, marked.is_err());
+        if let Err(error) = marked {
+            if !was_unfinished {
+                tracing::error!("the lock was not reloaded, and the last one stays in force: {error}");
+            }
+            files.lock.retry_later();
+            return None;
+        }
         let lock = Arc::new(before.lock.after(&before.config));
+        if lock.error.is_some() {
+            files.lock.retry_later();
+        }
         if lock == before.lock {
             return None;
         }
@@ -266,7 +292,6 @@ impl Reloader {
             Some(before) => before.catalog.reindexed(upstream),
             None => Catalog::load(&config.server.data_dir, upstream, current.lock.approved(&upstream.name)),
         };
-        catalog.lists.get(mcp::ListKind::Tools).inspect(|tools| tools.log_withheld(&upstream.name));
         let catalog = Arc::new(if upstream.is_personal() { catalog.impersonal() } else { catalog });
         let (by_lists, by_calls) = match catalog.about {
             Some(_) => (FRESH_LIST, FRESH_LIST),

@@ -16,6 +16,7 @@ use std::{
     time::Duration,
 };
 
+use config::DescriptorLimit;
 use tokio::{net::TcpListener, sync::mpsc};
 
 pub use self::tls::TlsError;
@@ -77,15 +78,19 @@ impl Workers {
             tokio::time::sleep(closing::LAST_HANDSHAKES).await;
             outcome
         });
+        let mut is_failing = false;
         let outcome = loop {
             let next = tokio::select! {
                 next = listener.accept() => next.and_then(|(socket, peer)| Ok((socket.into_std()?, peer))),
                 outcome = &mut stop => break outcome,
             };
+            let was_failing = std::mem::replace(&mut is_failing, next.is_err());
             match next {
                 Ok(connection) => deal(connection).await,
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
+                    if !was_failing {
+                        tracing::warn!(%error, "cannot accept a connection");
+                    }
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
@@ -110,7 +115,7 @@ impl Drop for Workers {
     }
 }
 
-/// Counts the connection against `limits.connections`, or turns it away.
+/// Counts the connection against `limits.connections` and the limit on open files, or turns it away.
 fn take_place(frontend: &Frontend, socket: std::net::TcpStream, peer: SocketAddr) -> Option<Accepted> {
     const FULL: &[u8] =
         b"HTTP/1.1 503 Too Many Connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
@@ -121,7 +126,8 @@ fn take_place(frontend: &Frontend, socket: std::net::TcpStream, peer: SocketAddr
     // Behind a proxy, or on loopback, one address stands for many callers.
     let shared = peer.is_loopback() || config.server.trusted_proxies.iter().any(|net| net.contains(&peer));
     let own_limit = if shared { limit } else { limit.div_ceil(2) };
-    let Some(share) = frontend.quotas.connections.take_up_to(&network_of(peer), 1, limit, own_limit) else {
+    let take = || frontend.quotas.connections.take_up_to(&network_of(peer), 1, limit, own_limit);
+    let Some(share) = DescriptorLimit::current().admits_caller(&socket).then(take).flatten() else {
         let _ = io::Write::write(&mut &socket, FULL);
         return None;
     };

@@ -293,10 +293,13 @@ impl TokenSource {
         loop {
             tokio::time::sleep(FOLLOW_INTERVAL).await;
             let stamp = path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
-            if std::mem::replace(&mut seen, stamp) != stamp
-                && let Ok(id) = self.login_id().await
-                && id != followed
-            {
+            if stamp == seen || config::is_open_for_writing(&path) {
+                continue;
+            }
+            // A file that cannot be read now is tried again in the next round.
+            let Ok(id) = self.login_id().await else { continue };
+            seen = stamp;
+            if id != followed {
                 let mut state = self.state.lock().await;
                 *state = State::default();
                 followed = id;

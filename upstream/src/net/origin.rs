@@ -11,6 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use config::DescriptorLimit;
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, header, uri::Scheme};
 use http_body_util::Full;
 use hyper_rustls::HttpsConnector;
@@ -124,7 +125,14 @@ impl Origin {
     async fn connect(&self) -> Result<Box<Connection>, Failure> {
         // Node and uvicorn, which stand bare behind plain HTTP, close after 5 s; load balancers after 60 s.
         let keep = Duration::from_secs(if self.tls.is_some() { 50 } else { 4 });
-        let attempt = async { Ok::<_, BoxError>(Connection::new(self.dial().await?, self.id, keep).await?) };
+        let attempt = async {
+            let descriptors = DescriptorLimit::current();
+            descriptors.check_upstream_room()?;
+            let socket = self.dial().await?;
+            // Many may have passed the first check while their names were being looked up.
+            descriptors.check_upstream_room()?;
+            Ok::<_, BoxError>(Connection::new(socket, self.id, keep).await?)
+        };
         let cause = match tokio::time::timeout(self.connect_timeout, attempt).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) => chain(&*error),

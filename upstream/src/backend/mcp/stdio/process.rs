@@ -32,6 +32,7 @@ impl Process {
     pub fn spawn(config: &config::Stdio) -> io::Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
         let mut command = Command::new(&config.command);
         command.args(&config.args).env_clear().envs(config.env.iter().map(|(name, value)| (name, value.expose())));
+        config::DescriptorLimit::current().check_upstream_room()?;
         if !config.cwd.as_os_str().is_empty() {
             command.current_dir(&config.cwd);
         }
