@@ -17,7 +17,8 @@ x-gateway: &gateway
   stop_grace_period: 45s
   ulimits:
     nofile: 262144
-  tmpfs: [/tmp]
+  # npx and uvx run programs from HOME, and Docker mounts a tmpfs with noexec unless told otherwise.
+  tmpfs: ["/tmp:exec"]
   environment:
     HOME: /tmp
     TOOLWEIR_ADMIN_TOKEN: ${TOOLWEIR_ADMIN_TOKEN:?run ./make-env}

@@ -127,6 +127,7 @@ class Mount:
     source: Path
     target: str
     read_only: bool = True
+    executable: bool = True
 
 
 def volume(target: str) -> Mount:
@@ -136,10 +137,12 @@ def volume(target: str) -> Mount:
     return Mount(source, target, read_only=False)
 
 
-def tmpfs(target: str) -> Mount:
+def tmpfs(setting: str) -> Mount:
+    """`setting` is a path, with any options after a colon. As in Docker, programs run from it only with `exec`."""
+    target, _, options = setting.partition(":")
     source = folder("tmp")
     source.chmod(0o1777)
-    return Mount(source, target, read_only=False)
+    return Mount(source, target, read_only=False, executable="exec" in options.split(","))
 
 
 class Container:
@@ -155,7 +158,7 @@ class Container:
             (target if mount.source.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
             target.touch()
         for mount in [Mount(self.root, ""), *system, *mounts]:
-            mode = "ro" if mount.read_only else "rw"
+            mode = ("ro" if mount.read_only else "rw") + (",exec" if mount.executable else ",noexec")
             run("mount", "--bind", mount.source, f"{self.root}{mount.target}")
             run("mount", "-o", f"remount,bind,{mode}", f"{self.root}{mount.target}")
 

@@ -70,6 +70,16 @@ class Compose(unittest.TestCase):
         build = project["gateway-1"]["build"]
         self.assertTrue(Path(build["context"], build["dockerfile"]).is_file())
 
+    def test_a_child_can_install_and_run_a_program_in_its_home(self) -> None:
+        run(self.home / "compose/make-env")
+        service = json.loads(read_project(self.home).stdout)["services"]["gateway-1"]
+        container = Container("home", [tmpfs(it) for it in service["tmpfs"]], service["environment"])
+        written = container.attempt("sh", "-c", 'printf "#!/bin/sh\\necho ran" > "$HOME/server"')
+        self.assertEqual(written.returncode, 0, written)
+        # The image has no chmod.
+        Path(f"{container.root}{service['environment']['HOME']}/server").chmod(0o755)
+        self.assertEqual(container.attempt("sh", "-c", '"$HOME/server"').stdout, "ran\n")
+
     def test_the_alerts_fire_when_they_should(self):
         run("promtool", "check", "rules", ALERTS)
         cases = ROOT / "tests/interop/deploy/alerts.test.yaml"

@@ -38,6 +38,13 @@ class Systemd(unittest.TestCase):
         run("systemd-sysusers", f"--root={root}", DEPLOY / "systemd/toolweir.sysusers")
         self.assertIn(f"{setting('User')}:", (root / "etc/passwd").read_text())
 
+    def test_a_child_may_list_the_network_interfaces(self) -> None:
+        trace = folder("node") / "trace"
+        run("strace", "-f", "-e", "trace=socket", "-o", trace, "node", "-e", "os.networkInterfaces()")
+        families = set(re.findall(r"socket\((AF_\w+)", trace.read_text()))
+        self.assertIn("AF_NETLINK", families)
+        self.assertLessEqual(families, set(setting("RestrictAddressFamilies").split()))
+
     def test_its_command_keeps_within_its_filters_with_a_child(self):
         home = folder("service")
         config, trace = home / "toolweir.toml", home / "trace"
