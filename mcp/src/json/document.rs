@@ -143,7 +143,8 @@ impl<'a> Node<'a> {
     }
 
     /// The first member called `name`. `None` too if this is not an opened object.
-    #[inline]
+    // Inlined, the name is a constant, and so are its hash and the length to compare.
+    #[inline(always)]
     pub fn get(self, name: &str) -> Option<Node<'a>> {
         let wanted = name_hash(name.as_bytes());
         self.children().find(|child| child.indexed().name_hash == wanted && child.is_named(name))
@@ -231,9 +232,8 @@ impl<'a> Node<'a> {
 
     /// A member that another parser could take for one of `known`, which are ASCII, while we do not: a repeat, or another
     /// letter case.
-    #[inline(always)]
+    #[inline]
     pub fn ambiguous_member<const N: usize>(self, known: &[&str; N]) -> Option<Node<'a>> {
-        // The names are constants, so their hashes are worked out by the compiler.
         self.ambiguous_among(known, &known.map(|name| name_hash(name.as_bytes())))
     }
 
