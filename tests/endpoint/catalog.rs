@@ -84,15 +84,27 @@ async fn a_write_tool_stays_one_until_the_operator_agrees() {
 }
 
 #[tokio::test]
-async fn a_damaged_catalog_or_definition_costs_only_itself() {
+async fn a_damaged_catalog_fails_closed_and_a_bad_definition_costs_only_itself() {
     let mock = crm(Era::Modern).define(json!({"name": "no_schema"})).define(json!(7)).tool("files.read").start();
     let mut rig = setup(&mock).stopped();
     std::fs::create_dir_all(rig.dir().join(".toolweir/catalog")).unwrap();
     std::fs::write(rig.dir().join(".toolweir/catalog/crm.json"), "{\"format\":").unwrap();
+    // The lost file may have said that any of these tools writes, and a restart does not forget that.
+    for _ in 0..2 {
+        rig.restart().await;
+        rig.upstream_becomes("ready").await;
+        assert_eq!(find(&rig.client(Era::Modern, "reader").await).await.reason(), "read_only");
+        let status = rig.cli(&["status"]).await;
+        assert!((status.stdout + &status.stderr).contains("saved catalog was damaged"));
+        let saved = || std::fs::read_to_string(rig.dir().join(".toolweir/catalog/crm.json")).unwrap();
+        until("the save", async || saved().contains("files.read")).await;
+        rig.signal(Signal::TERM);
+        rig.exited().await;
+    }
     rig.restart().await;
-    let client = rig.client(Era::Modern, "reader").await;
+    let client = rig.client(Era::Modern, "writer").await;
     let names = client.tool_names().await;
-    assert!(matches!(&names[..], [odd, find, _] if odd.starts_with("crm__files_read_") && find == "crm__find"));
-    client.call(&names[0], json!({})).await.result();
+    assert!(matches!(&names[..], [_, odd, find, _] if odd.starts_with("crm__files_read_") && find == "crm__find"));
+    client.call(&names[1], json!({})).await.result();
     assert_eq!(mock.calls()[0].params()["name"], "files.read");
 }

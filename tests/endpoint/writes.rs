@@ -26,6 +26,7 @@ fn delete(client: &Client) -> tokio::task::JoinHandle<Reply> {
 async fn one_write_runs_at_a_time_unless_the_setting_says_otherwise() {
     for (transport, setting, at_once) in [
         (Transport::Stdio, "", 1),
+        (Transport::Stdio, "max_concurrent = 2", 1),
         (Transport::Stdio, "isolation = 'shared'", 1),
         (Transport::Stdio, "concurrent_writes = 2", 2),
         (Transport::Json, "", 3),
@@ -86,4 +87,24 @@ async fn a_write_that_gets_no_turn_in_time_does_not_run() {
     assert!(refused.reason() == "overloaded" && refused.body().contains("did not run"), "{refused:?}");
     assert!(row_of(&rig, &refused).await["detail"].as_str().unwrap().contains("concurrent_writes"));
     assert_eq!(mock.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_write_keeps_its_turn_through_a_reload_and_for_a_while_after_its_caller_has_gone() {
+    let (mock, release) = slow_writer(Transport::Stdio);
+    let rig = setup(&mock).key("second", &["write-all"]).start().await;
+    let first = delete(&rig.client(Era::Modern, "writer").await);
+    mock.wait_for("tools/call", 1).await;
+    rig.reconfigure(|setup| setup.set("upstreams.crm", "timeout = '50s'"));
+    rig.wait_for_log("changed upstream crm").await;
+    let second = delete(&rig.client(Era::Modern, "second").await);
+    until("the wait", async || rig.upstream().await["writes_wait"] == true).await;
+    assert_eq!(mock.calls().len(), 1);
+
+    let gone = std::time::Instant::now();
+    first.abort();
+    mock.wait_for("tools/call", 2).await;
+    assert!(gone.elapsed().as_secs() >= 5);
+    release.send_replace(true);
+    assert_eq!(second.await.unwrap().text(), "deleted");
 }

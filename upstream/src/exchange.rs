@@ -3,17 +3,20 @@
 use std::{
     fmt,
     future::poll_fn,
+    pin::pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
+use arc_swap::ArcSwapOption;
+use futures_util::FutureExt;
 use mcp::{Message, Method, Revision, rpc, translate};
 use policy::{Access, Effect, Kind};
 use tokio::time::Instant;
 
 use crate::{
     backend::{Backend, BackendConnection, InFlight},
-    common::{Failure, Shutdown, within},
+    common::{Failure, FailureKind, Shutdown, within},
     guards::{
         ConcurrencyLimit, Deadlines, HealthMonitor, Permit, Place, Turn, WriteTurns,
         fault::{self, ReplyFault},
@@ -28,7 +31,7 @@ type StillAllowed<'a> = &'a (dyn Fn() -> bool + Sync);
 pub(crate) struct Dispatcher {
     pub config: Arc<config::Upstream>,
     pub limit: ConcurrencyLimit,
-    pub writes: Option<Arc<WriteTurns>>,
+    pub writes: ArcSwapOption<WriteTurns>,
     pub health: Arc<HealthMonitor>,
     pub shutdown: Arc<Shutdown>,
 }
@@ -75,11 +78,11 @@ impl Dispatcher {
             None => Box::pin(self.connect(backend, peer, still_allowed)).await?,
         };
         // After the connection, so that children start side by side.
-        if let Some(writes) = &self.writes
-            && request.method() == Some(Method::CallTool)
+        if request.method() == Some(Method::CallTool)
             && permit.is_some_and(|permit| permit.action().kind == Kind::Tool { access: Access::Write })
+            && let Some(writes) = self.writes.load_full()
         {
-            exchange.turn = Some(Box::pin(writes.take(peer.caller)).await?);
+            Box::pin(self.take_turn(writes, &mut exchange)).await?;
         }
         // Waiting for a place, a turn or a child's start does not use up the time that the upstream has to answer.
         exchange.deadlines.progress(Instant::now());
@@ -101,6 +104,23 @@ impl Dispatcher {
             Some(place) => Ok(place),
             None => Box::pin(self.queue(caller)).await,
         }
+    }
+
+    /// A write that waits for its turn holds no place meanwhile, or writes could keep reads out.
+    async fn take_turn(&self, writes: Arc<WriteTurns>, exchange: &mut Exchange) -> Result<(), Failure> {
+        let mut turn = pin!(writes.take(&exchange.caller, self.config.timeout.min(self.config.deadline)));
+        if let Some(turn) = turn.as_mut().now_or_never() {
+            exchange.turn = Some(turn?);
+            return Ok(());
+        }
+        exchange.place = self.limit.exempt(exchange.place);
+        exchange.turn = Some(turn.await?);
+        let place = match self.limit.try_acquire() {
+            Some(place) => place,
+            None => self.queue(&exchange.caller).await?,
+        };
+        self.limit.release(std::mem::replace(&mut exchange.place, place));
+        Ok(())
     }
 
     async fn queue(&self, caller: &Arc<str>) -> Result<Place, Failure> {
@@ -272,8 +292,17 @@ impl Exchange {
         }
         self.attempt.status = failure.status.or(self.status());
         self.reply_fault = None;
+        if failure.kind == FailureKind::Timeout {
+            self.abandon_turn();
+        }
         self.finish();
         failure
+    }
+
+    fn abandon_turn(&mut self) {
+        if let (Some(turn), Stage::Running(_)) = (self.turn.take(), &self.stage) {
+            turn.abandon();
+        }
     }
 
     fn finish(&mut self) {
@@ -303,6 +332,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        self.abandon_turn();
         self.release_place();
     }
 }

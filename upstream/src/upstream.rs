@@ -62,7 +62,13 @@ impl Upstream {
         let backend = Backend::new(&config, limits, client, &credentials, &health, &shutdown, &on_notice)?;
         let limit = ConcurrencyLimit::new(config.max_concurrent, config.max_queued);
         Ok(Self {
-            dispatcher: Arc::new(Dispatcher { writes: WriteTurns::new(&config), config, limit, health, shutdown }),
+            dispatcher: Arc::new(Dispatcher {
+                writes: WriteTurns::new(&config).into(),
+                config,
+                limit,
+                health,
+                shutdown,
+            }),
             backend,
             credentials,
             on_notice,
@@ -152,7 +158,14 @@ impl Upstream {
 
     /// Whether writes have lately waited long for their turn under `concurrent_writes`.
     pub fn have_writes_waited(&self) -> bool {
-        self.dispatcher.writes.as_ref().is_some_and(|writes| writes.have_waited_long())
+        self.dispatcher.writes.load().as_ref().is_some_and(|writes| writes.have_waited_long())
+    }
+
+    /// Has its writes take turns with those of the upstream that it replaces, whose calls may still be running.
+    pub fn share_turns_with(&self, replaced: &Self) {
+        if self.config().concurrent_writes == replaced.config().concurrent_writes {
+            self.dispatcher.writes.store(replaced.dispatcher.writes.load_full());
+        }
     }
 
     /// Says whose secrets a caller uses at a personal upstream. Until then, it has none.

@@ -52,6 +52,10 @@ impl Status {
             let advice = "raise `concurrent_writes` if the server is safe with several, or name its `read_tools`";
             format!("{}: writes wait long for their turn: {advice}", source.name)
         });
+        let damaged = gateway.upstreams.iter().filter(|source| source.hints_distrusted).map(|source| {
+            let advice = "review them with `toolweir manifest approve`, or name its `read_tools`";
+            format!("{}: its saved catalog was damaged, so its tools count as write tools: {advice}", source.name)
+        });
         let cluster = gateway.cluster.iter().flat_map(cluster_warnings);
         own.into_iter()
             .flatten()
@@ -60,6 +64,7 @@ impl Status {
             .chain(waiting)
             .chain(self.unmatched.iter().cloned())
             .chain(slow)
+            .chain(damaged)
             .map(audit::without_controls)
             .chain(config)
     }

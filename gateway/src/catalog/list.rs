@@ -174,7 +174,8 @@ impl Item {
                 Tool::parse(definition.get()).is_ok_and(|tool| approved.get(tool.name()) == Some(&tool.digest()))
             });
             // Approving a definition accepts what it says of itself.
-            let was_write = approval != Some(true) && catalog.seen_writing.contains(&name);
+            let was_write =
+                approval != Some(true) && (catalog.has_lost_history || catalog.seen_writing.contains(&name));
             kind = Kind::Tool { access: policy::access(upstream, &name, read_only_hint, was_write) };
         }
         Ok(Self {

@@ -26,6 +26,8 @@ pub(crate) struct Catalog {
     pub lists: Lists,
     /// Tools that have been seen without `readOnlyHint`. Gaining it later does not make them read tools.
     pub seen_writing: Arc<BTreeSet<Box<str>>>,
+    /// Set once a saved catalog could not be read. Any tool may then have been seen writing.
+    pub has_lost_history: bool,
     /// What every list of tools, the callers' own included, has been checked against.
     pub approved: Approved,
     /// How often all those lists have been classified anew.
@@ -59,7 +61,12 @@ impl Catalog {
 
     /// Without what was learned under a credential that all callers shared.
     pub fn impersonal(self) -> Self {
-        Self { seen_writing: self.seen_writing, approved: self.approved, ..Self::default() }
+        Self {
+            seen_writing: self.seen_writing,
+            has_lost_history: self.has_lost_history,
+            approved: self.approved,
+            ..Self::default()
+        }
     }
 }
 

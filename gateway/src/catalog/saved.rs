@@ -19,6 +19,8 @@ const FORMAT: u32 = 1;
 struct Saved {
     format: u32,
     seen_writing: Arc<BTreeSet<Box<str>>>,
+    #[serde(default)]
+    has_lost_history: bool,
     about: Option<Arc<About>>,
     /// In the order of [`ListKind::ALL`].
     lists: [Option<Vec<Box<RawValue>>>; 4],
@@ -30,13 +32,19 @@ impl Saved {
         Self {
             format: FORMAT,
             seen_writing: catalog.seen_writing.clone(),
+            has_lost_history: catalog.has_lost_history,
             about: catalog.about.clone(),
             lists: ListKind::ALL.map(|kind| catalog.lists.get(kind).map(definitions)),
         }
     }
 
     fn index(self, upstream: &config::Upstream, approved: Approved) -> Catalog {
-        let mut catalog = Catalog { seen_writing: self.seen_writing, approved, ..Catalog::default() };
+        let mut catalog = Catalog {
+            seen_writing: self.seen_writing,
+            has_lost_history: self.has_lost_history,
+            approved,
+            ..Catalog::default()
+        };
         self.about.into_iter().for_each(|about| catalog.set_about(about));
         for (kind, items) in ListKind::ALL.into_iter().zip(self.lists) {
             let list = items.map(|items| Arc::new(List::new(kind, items, upstream, &catalog)));
@@ -62,8 +70,8 @@ impl Catalog {
             Ok(saved) => saved.index(upstream, approved),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self { approved, ..Self::default() },
             Err(error) => {
-                tracing::warn!(%error, path = %path.display(), "cannot read a saved catalog; starting without it");
-                Self { approved, ..Self::default() }
+                tracing::warn!(%error, path = %path.display(), "cannot read a saved catalog; its upstream's read-only hints are not trusted");
+                Self { approved, has_lost_history: true, ..Self::default() }
             }
         }
     }

@@ -301,6 +301,9 @@ impl Reloader {
         let awaited = Awaited { by_lists: if at_start { now + by_lists } else { now }, by_calls: now + by_calls };
         let lister = Lister::new(upstream, config, catalog.clone(), self.snapshots.publisher());
         let lister = lister.map_err(|cause| SetupError::Upstream { name: upstream.name.clone(), cause })?;
+        if let Some(replaced) = current.sources.get(&upstream.name) {
+            lister.upstream.share_turns_with(&replaced.upstream);
+        }
         if let Some(cluster) = &self.cluster {
             lister.upstream.join(cluster.clone());
         }

@@ -48,6 +48,9 @@ pub struct UpstreamStatus {
     /// Whether writes have lately waited long for their turn.
     #[serde(default)]
     pub writes_wait: bool,
+    /// Whether its saved catalog was damaged, so that no read-only hint is trusted.
+    #[serde(default)]
+    pub hints_distrusted: bool,
     pub calls: usize,
     pub queued: usize,
     pub sessions: usize,
@@ -107,6 +110,7 @@ impl UpstreamStatus {
                 .map(|it| it.to_string())
                 .collect(),
             writes_wait: source.upstream.have_writes_waited(),
+            hints_distrusted: source.catalog.has_lost_history && source.catalog.approved.is_none(),
             calls: health.calls,
             queued: health.queued,
             sessions: health.sessions,

@@ -105,7 +105,7 @@ impl Accounts {
         let values = headers.iter().chain(before.into_iter().flat_map(|it| &it.headers)).flat_map(HeaderMap::values);
         let secrets = values
             .flat_map(|value| self.headers.iter().filter_map(|it| value.to_str().ok()?.strip_prefix(&*it.prefix)));
-        let masker = JsonMasker::new(secrets.flat_map(|secret| credentials_in("", secret, true)).map(str::to_owned));
+        let masker = JsonMasker::new(secrets.flat_map(|secret| credentials_in("", secret, true)));
         let created = Instant::now();
         Arc::new(Account {
             masker,

@@ -7,10 +7,11 @@ use redact::{JsonMasker, credentials_in};
 
 /// Finds the credentials that every session of this upstream is given.
 pub(super) fn masker_of(upstream: &Upstream) -> JsonMasker {
+    let cwd = if let Transport::Stdio(stdio) = &upstream.transport { &*stdio.cwd } else { Path::new("/") };
     let mut found = Vec::new();
     let mut add = |name: &str, value: &str, is_secret: bool| {
-        if !is_path(value) {
-            found.extend(credentials_in(name, value, is_secret).into_iter().map(str::to_owned));
+        if !is_path(value, cwd) {
+            found.extend(credentials_in(name, value, is_secret));
         }
     };
     upstream.secrets.iter().for_each(|secret| add("", secret.expose(), true));
@@ -36,6 +37,9 @@ pub(super) fn masker_of(upstream: &Upstream) -> JsonMasker {
                     None => {}
                 }
                 add(option, argument, false);
+                if matches!(option, "-u" | "--user") {
+                    argument.split_once(':').inspect(|(_, password)| add("password", password, false));
+                }
             }
         }
     }
@@ -43,8 +47,8 @@ pub(super) fn masker_of(upstream: &Upstream) -> JsonMasker {
 }
 
 /// A key in Base64 may start with a slash too, so the path, or its folder, must exist.
-fn is_path(value: &str) -> bool {
-    let path = Path::new(value);
-    let is_in_folder = path.parent().is_some_and(|folder| folder != Path::new("/") && folder.is_dir());
-    value.starts_with("~/") || value.starts_with("./") || path.is_absolute() && (is_in_folder || path.exists())
+fn is_path(value: &str, cwd: &Path) -> bool {
+    let path = cwd.join(value);
+    let is_in_folder = path.parent().is_some_and(|folder| folder != Path::new("/") && folder != cwd && folder.is_dir());
+    value.starts_with("~/") || value.starts_with("./") || is_in_folder || value.contains(['/', '.']) && path.exists()
 }

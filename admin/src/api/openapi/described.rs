@@ -167,6 +167,8 @@ struct Health {
     overruled: Vec<String>,
     /// Whether writes have lately waited long for their turn.
     writes_wait: bool,
+    /// Whether its saved catalog was damaged, so that no read-only hint is trusted.
+    hints_distrusted: bool,
 }
 
 /// How a connection test went.
