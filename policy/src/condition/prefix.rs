@@ -29,7 +29,7 @@ pub(super) fn add_guards(expression: &mut IdedExpr) {
     let Expr::Call(call) = &mut expression.expr else { return };
     let text = match (call.func_name.as_str(), &mut call.args[..]) {
         ("startsWith", _) => call.target.as_deref_mut(),
-        ("matches", [pattern]) if string_literal(pattern).is_none_or(|it| is_anchored(it) || it.contains('/')) => {
+        ("matches", [pattern]) if string_literal(pattern).is_none_or(|it| is_anchored(it) || it.starts_with('/')) => {
             call.target.as_deref_mut()
         }
         ("substring", [start, _]) if is_zero(start) => call.target.as_deref_mut(),
