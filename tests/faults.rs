@@ -303,7 +303,7 @@ async fn a_drop_for_everyone_shows_as_an_outage() {
 async fn a_hidden_tool_leaves_and_returns_with_list_changed() {
     for (era, transport) in [(Era::Legacy, Transport::Json), (Era::Modern, Transport::Stdio)] {
         let mock = Mock::builder(Era::Modern).transport(transport).tool("echo").tool("find").start();
-        let rig = gateway(&mock, "").await;
+        let rig = gateway(&mock, "isolation = 'shared'").await;
         let reader = rig.client(era, "reader").await;
         let writer = rig.client(era, "writer").await;
         let lists_it = async |client: &Client| client.tool_names().await.contains(&"crm__find".into());

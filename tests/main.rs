@@ -26,6 +26,7 @@ mod resumption;
 mod rig;
 mod sandbox;
 mod secrets;
+mod servers;
 mod telemetry;
 mod upgrade;
 mod upstream_tls;

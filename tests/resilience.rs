@@ -210,7 +210,8 @@ async fn children_and_their_own_children_never_outlive_the_gateway() {
         let strays = std::fs::read_to_string(folder.path().join("strays")).unwrap();
         let pids: Vec<_> =
             strays.lines().map(String::from).chain(mock.children().iter().map(|child| child.pid.to_string())).collect();
-        assert!(pids.len() == 4 && pids.iter().all(|pid| is_alive(pid)), "{pids:?}");
+        // The first stray and the first child are those of the process that was only listed.
+        assert_eq!(pids.iter().map(|pid| is_alive(pid)).collect::<Vec<_>>(), [false, true, false, true], "{pids:?}");
         match signal {
             Some(signal) => rig.signal(signal),
             None => rig.reconfigure(|setup| setup.remove("upstreams.crm")),

@@ -196,7 +196,7 @@ async fn removing_an_upstream_ends_its_grandchildren() {
     let pid_file = tempfile::NamedTempFile::new().unwrap();
     let args = [&wrapper[..], &[pid_file.path().display().to_string()], &mock.command()].concat();
     let setup = Rig::builder().set("upstreams.u", &format!("command = 'sh'\nargs = {}", json!(args)));
-    let rig = setup.standard_keys().start().await;
+    let rig = setup.set("upstreams.u", "isolation = 'shared'").standard_keys().start().await;
     mock.wait_for("tools/list", 1).await;
     let pid = std::fs::read_to_string(pid_file.path()).unwrap();
     // Reaping an orphan is init's job, so a zombie counts as ended.

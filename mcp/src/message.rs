@@ -50,6 +50,8 @@ pub enum Malformed {
     TooDeep,
     #[error("the member {0:?} is repeated or spelled in another letter case, so two parsers could read it differently")]
     Ambiguous(String),
+    #[error(r#"the message is not JSON-RPC 2.0: "jsonrpc" must be "2.0""#)]
+    NoVersion,
     #[error("the message is not JSON-RPC 2.0: {0}")]
     NotJsonRpc(&'static str),
 }
@@ -59,7 +61,7 @@ impl Malformed {
     pub fn code(&self) -> i64 {
         match self {
             Self::NotUtf8 | Self::NotJson(_) => rpc::PARSE_ERROR,
-            Self::TooDeep | Self::Ambiguous(_) | Self::NotJsonRpc(_) => rpc::INVALID_REQUEST,
+            Self::TooDeep | Self::Ambiguous(_) | Self::NoVersion | Self::NotJsonRpc(_) => rpc::INVALID_REQUEST,
         }
     }
 
@@ -95,12 +97,17 @@ fn should_open(depth: usize, name: &str) -> bool {
 impl Message {
     /// Like [`Message::parse`], for bytes that are not yet known to be UTF-8. They are not copied.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Malformed> {
-        // The standard library's check is a fifth of the cost of relaying a large result that is not all ASCII.
-        simdutf8::basic::from_utf8(&bytes).map_err(|_| Malformed::NotUtf8)?;
-        #[allow(unsafe_code)]
-        // SAFETY: the line above found the bytes to be UTF-8.
-        let text = unsafe { String::from_utf8_unchecked(bytes) };
-        Self::parse(text)
+        Self::parse(into_text(bytes).map_err(|_| Malformed::NotUtf8)?)
+    }
+
+    /// Like [`Message::from_bytes`], but decodes as a browser does: a byte order mark is dropped, and what is not UTF-8
+    /// becomes U+FFFD.
+    pub fn from_bytes_lossy(mut bytes: Vec<u8>) -> Result<Self, Malformed> {
+        const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+        if bytes.starts_with(BYTE_ORDER_MARK) {
+            bytes.drain(..BYTE_ORDER_MARK.len());
+        }
+        Self::parse(into_text(bytes).unwrap_or_else(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     /// Checks the JSON and the envelope. See also [`Message::check_unambiguous`].
@@ -111,6 +118,9 @@ impl Message {
             return Err(Malformed::NotJsonRpc("it is not an object"));
         }
         Malformed::if_ambiguous(root.ambiguous_member(ENVELOPE))?;
+        if root.text_of("jsonrpc").as_deref() != Some("2.0") {
+            return Err(Malformed::NoVersion);
+        }
         let kind = classify(root).map_err(Malformed::NotJsonRpc)?;
         let method = root.text_of("method").and_then(|name| Method::parse(&name));
         let id = root.get("id").filter(|id| !id.is_null()).map(Node::position);
@@ -227,10 +237,18 @@ impl Message {
     }
 }
 
-fn classify(root: Node<'_>) -> Result<Kind, &'static str> {
-    if root.text_of("jsonrpc").as_deref() != Some("2.0") {
-        return Err(r#""jsonrpc" must be "2.0""#);
+/// Gives the bytes back if they are not UTF-8.
+fn into_text(bytes: Vec<u8>) -> Result<String, Vec<u8>> {
+    // The standard library's check is a fifth of the cost of relaying a large result that is not all ASCII.
+    if simdutf8::basic::from_utf8(&bytes).is_err() {
+        return Err(bytes);
     }
+    #[allow(unsafe_code)]
+    // SAFETY: the check above found the bytes to be UTF-8.
+    Ok(unsafe { String::from_utf8_unchecked(bytes) })
+}
+
+fn classify(root: Node<'_>) -> Result<Kind, &'static str> {
     // Some serializers write the absent half of a response as null.
     let present = |name| root.get(name).filter(|member| !member.is_null());
     let id = root.get("id");
@@ -247,6 +265,8 @@ fn classify(root: Node<'_>) -> Result<Kind, &'static str> {
     };
     match id.filter(|id| !id.is_null()) {
         Some(id) if rpc::is_id(id) => Ok(kind),
+        // Some serializers read every number as a float, and write it back as one.
+        Some(id) if kind != Kind::Request && id.raw().ends_with(".0") => Ok(kind),
         None if kind == Kind::Error => Ok(kind),
         _ => Err(r#""id" must be a string or an integer"#),
     }

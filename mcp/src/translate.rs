@@ -166,8 +166,8 @@ pub fn tool_error(text: &str) -> String {
 }
 
 /// Fits a tool's definition, with its schemas opened, to the client's revision.
-pub fn tool(definition: Node<'_>, RevisionPair { server, client }: RevisionPair, edits: &mut Edits<'_>) {
-    if server.is_modern() && !client.is_modern() {
+pub fn tool(definition: Node<'_>, client: Revision, edits: &mut Edits<'_>) {
+    if !client.is_modern() {
         let output = definition.get("outputSchema");
         if let Some(schema) = output.filter(|schema| schema.text_of("type").as_deref() != Some("object")) {
             edits.remove(schema);

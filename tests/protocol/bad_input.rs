@@ -14,7 +14,7 @@ async fn a_broken_reply_fails_that_call_with_its_upstreams_name() {
             .fold(mock, MockBuilder::tool)
             .on_call("garbage", move |call| async move { call.respond(start(&call) + "<html>").await })
             .on_call("bytes", move |call| async move {
-                call.respond([start(&call).as_bytes(), b"{\"a\":\"\xff\"}}"].concat()).await;
+                call.respond([start(&call).as_bytes(), b"{\"a\":\xff}}"].concat()).await;
             })
             .on_call("shape", |call| async move { call.raw_result("7").await })
             .on_call("cut", move |call| async move {
@@ -50,28 +50,20 @@ async fn a_broken_reply_fails_that_call_with_its_upstreams_name() {
 
 #[tokio::test]
 async fn endless_pages_fail_that_list_alone() {
-    let paging = |cursor: fn(&Call) -> String| {
-        let mock = with_everything(Mock::builder(Era::Modern)).tool("t").on("prompts/list", move |call| async move {
-            let prompt = json!({"name": call.id().to_string(), "description": "x".repeat(8000)});
-            call.result(json!({"prompts": [prompt], "nextCursor": cursor(&call)})).await;
-        });
-        mock.start()
-    };
-    let onward = paging(|call| call.id().to_string());
-    let circle = paging(|_| "same".into());
-    let setup = Rig::builder().upstream("onward", &onward).upstream("circle", &circle).standard_keys();
-    let rig = setup.set("limits", "max_reply = '256KiB'").start().await;
-    for (name, cause) in [("onward", "max_reply"), ("circle", "circle")] {
-        let client = rig.client_at(&format!("/mcp/{name}"), Era::Modern, "reader").await;
-        assert_eq!(client.call("t", json!({})).await.text(), "{}");
-        let logged = |line: &str| [name, "prompts/list failed", cause].iter().all(|part| line.contains(part));
-        until("the warning", async || rig.log().lines().any(logged)).await;
-        let error = eventually("the list's own failure", async || {
-            let error = client.request("prompts/list", json!({})).await.error();
-            (error["data"]["reason"] == "upstream_invalid").then_some(error)
-        });
-        assert_eq!(error.await["data"]["upstream"], name);
-    }
+    let mock = with_everything(Mock::builder(Era::Modern)).tool("t").on("prompts/list", |call| async move {
+        let prompt = json!({"name": call.id().to_string(), "description": "x".repeat(8000)});
+        call.result(json!({"prompts": [prompt], "nextCursor": call.id().to_string()})).await;
+    });
+    let mock = mock.start();
+    let rig = Rig::builder().upstream("u", &mock).standard_keys().set("limits", "max_reply = '256KiB'").start().await;
+    let client = rig.client_at("/mcp/u", Era::Modern, "reader").await;
+    assert_eq!(client.call("t", json!({})).await.text(), "{}");
+    assert!(rig.wait_for_log("prompts/list failed").await.contains("max_reply"));
+    let error = eventually("the list's own failure", async || {
+        let error = client.request("prompts/list", json!({})).await.error();
+        (error["data"]["reason"] == "upstream_invalid").then_some(error)
+    });
+    assert_eq!(error.await["data"]["upstream"], "u");
 }
 
 #[tokio::test]

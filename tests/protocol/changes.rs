@@ -11,7 +11,9 @@ fn server(mock: MockBuilder, _: Era) -> MockBuilder {
 
 #[tokio::test]
 async fn clients_hear_when_an_upstreams_lists_change() {
-    let (rig, upstreams) = fleet(server, |setup| setup).await;
+    // Otherwise no process would be running to announce anything.
+    let shared = |setup: Setup, name| setup.set(&format!("upstreams.{name}"), "isolation = 'shared'");
+    let (rig, upstreams) = fleet(server, |setup| ["stdio", "legacy-stdio"].into_iter().fold(setup, shared)).await;
     for (era, up) in pairs(&upstreams) {
         let client = rig.client(era, "reader").await;
         let name = format!("{era:?}");

@@ -127,7 +127,8 @@ impl Dispatcher {
         self.health.require_up()?;
         let wait = tokio::time::timeout(self.config.timeout.min(self.config.deadline), self.limit.acquire(caller));
         let cause = "the call waited too long in the queue";
-        wait.await.unwrap_or_else(|_| Err(Failure::overloaded("it has too many calls in flight", cause)))
+        let summary = "it has too many calls in flight; raising `max_concurrent` makes room";
+        wait.await.unwrap_or_else(|_| Err(Failure::overloaded(summary, cause)))
     }
 
     async fn connect<'b>(

@@ -139,6 +139,22 @@ impl Upstream {
         listing
     }
 
+    /// Spares a server that was last found to be legacy the probe for its era, which some log at length. It is probed
+    /// again if it refuses the handshake, or no longer gives this raw `serverInfo`.
+    pub fn recall_legacy(&self, server_info: Option<String>) {
+        self.backend.sessions().inspect(|sessions| sessions.connector.recall_legacy(server_info));
+    }
+
+    /// Whether listing without an owner would start a process. That may have to wait until a caller's has ended.
+    pub fn is_dormant(&self) -> bool {
+        self.backend.sessions().is_some_and(SessionPool::is_dormant)
+    }
+
+    /// The sessions that callers have to themselves.
+    pub fn owners(&self) -> Vec<Owner> {
+        self.backend.sessions().map(SessionPool::owners).unwrap_or_default()
+    }
+
     /// Passes a notification to the caller's own legacy session, if it has one.
     pub async fn notify(&self, peer: Peer<'_>, notification: &Message) {
         if let Some(sessions) = self.backend.sessions() {
@@ -201,7 +217,9 @@ impl Upstream {
         let Dispatcher { limit, health, .. } = &*self.dispatcher;
         let sessions = self.backend.sessions().map_or(0, SessionPool::callers_sessions);
         let revision = self.backend.revision();
-        Health { revision, calls: limit.in_flight(), queued: limit.queued(), sessions, ..health.report() }
+        let report = health.report();
+        let cause = report.cause.or_else(|| self.backend.sessions()?.obstacle()).or_else(|| limit.obstacle());
+        Health { cause, revision, calls: limit.in_flight(), queued: limit.queued(), sessions, ..report }
     }
 
     /// Keeps the upstream connected and checked, and expires what is idle. Runs until shutdown.

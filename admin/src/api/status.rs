@@ -42,6 +42,11 @@ impl Status {
             gateway.config_error.as_ref().map(|error| format!("the configuration file is not in force\n{error}"));
         let upstreams = gateway.upstreams.iter();
         let rejected = upstreams.flat_map(|source| source.rejected.iter().map(|why| format!("{}: {why}", source.name)));
+        let mended = gateway.upstreams.iter().filter(|source| !source.mended.is_empty()).map(|source| {
+            let definitions = crate::human::count(source.mended.len(), "invalid definition");
+            let places = source.mended.join("; ");
+            format!("{}: {definitions} mended: {}", source.name, crate::human::shortened(&places, 200))
+        });
         let waiting = gateway.upstreams.iter().filter(|source| !source.not_approved.is_empty()).map(|source| {
             let names = Vec::from_iter(source.not_approved.iter().map(String::as_str)).join(", ");
             let tools = crate::human::count(source.not_approved.len(), "tool");
@@ -61,6 +66,7 @@ impl Status {
             .flatten()
             .chain(cluster)
             .chain(rejected)
+            .chain(mended)
             .chain(waiting)
             .chain(self.unmatched.iter().cloned())
             .chain(slow)

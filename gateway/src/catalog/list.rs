@@ -9,14 +9,18 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet, quality::FixedState};
-use mcp::{Document, ListKind, mirror::ParamHeaders};
+use mcp::{Document, ListKind, Node, mirror::ParamHeaders};
 use policy::{
     Kind, Schema,
     manifest::{Tool, redact, visible},
 };
 use serde_json::value::RawValue;
 
-use super::{Approved, Catalog, uri};
+use super::{
+    Approved, Catalog,
+    mend::{Mended, mend},
+    uri,
+};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
@@ -40,7 +44,9 @@ pub(crate) struct Item {
     pub name: Box<str>,
     /// Its name or URI on `/mcp`. `None` if it collides with another's.
     pub exposed: Option<Box<str>>,
+    /// As the upstream wrote it, which is what the lock approves.
     pub definition: Box<RawValue>,
+    mended: Option<Box<Mended>>,
     /// Tells one definition from another, for streams that announce changes.
     pub digest: u64,
     pub kind: Kind,
@@ -110,6 +116,12 @@ impl List {
         Arc::new(Self { rejected: self.rejected.clone(), digest: self.digest, ..list })
     }
 
+    /// What was mended, and where.
+    pub fn mended(&self) -> impl Iterator<Item = String> {
+        let report = |item: &Item| Some(format!("{:?} at {}", item.name, item.mended.as_ref()?.places));
+        self.items.iter().filter_map(report).map(|report| redact(&report).into())
+    }
+
     /// The names of the tools that wait for approval, safe to show.
     pub fn withheld(&self) -> impl Iterator<Item = String> {
         self.items.iter().filter(|item| item.is_withheld).map(|item| visible(&redact(&item.name)).into_owned())
@@ -135,10 +147,15 @@ fn basis(items: &[Item], catalog: &Catalog) -> (Approved, usize) {
 }
 
 impl Item {
+    /// The definition that clients are given.
+    pub fn served(&self) -> &str {
+        self.mended.as_ref().map_or(self.definition.get(), |mended| &mended.text)
+    }
+
     /// Opens what lists rewrite and what classifies a tool.
-    pub fn outline(definition: &RawValue) -> serde_json::Result<Document<&str>> {
+    pub fn outline(definition: &str) -> serde_json::Result<Document<&str>> {
         let opens = |depth, name: &str| depth < 3 && matches!(name, "annotations" | "outputSchema" | "_meta" | "ui");
-        Document::parse(definition.get(), opens)
+        Document::parse(definition, opens)
     }
 
     /// Says why the definition is unusable, if it is.
@@ -148,7 +165,7 @@ impl Item {
         upstream: &config::Upstream,
         catalog: &Catalog,
     ) -> Result<Self, String> {
-        let document = Self::outline(&definition).map_err(|error| format!("is unreadable: {error}"))?;
+        let document = Self::outline(definition.get()).map_err(|error| format!("is unreadable: {error}"))?;
         let root = document.root();
         let (key, mut kind) = match list {
             ListKind::Tools | ListKind::Prompts => ("name", Kind::Prompt),
@@ -161,13 +178,14 @@ impl Item {
             return Err(format!("({name:?}) repeats a member"));
         }
         let read_only_hint = root.at(&["annotations", "readOnlyHint"]).is_some_and(|hint| hint.is_true());
-        let mut schema =
-            (list == ListKind::Prompts).then(|| Schema::of_prompt(root.get("arguments").map(|it| it.raw())));
+        let mended = mend(list, definition.get()).map_err(|why| format!("({name:?}) {why}"))?.map(Box::new);
+        let served = mended.as_ref().and_then(|mended| Document::shallow(&*mended.text).ok());
+        let member = |name| served.as_ref().map_or(root, Document::root).get(name).map(Node::raw);
+        let mut schema = (list == ListKind::Prompts).then(|| Schema::of_prompt(member("arguments")));
         let mut mirrors = ParamHeaders::default();
         let mut approval = None;
         if list == ListKind::Tools {
-            let input = root.get("inputSchema").filter(|input| input.is_object());
-            let input = input.ok_or_else(|| format!("({name:?}) has no inputSchema object"))?.raw();
+            let input = member("inputSchema").unwrap_or("{}");
             mirrors = ParamHeaders::from_schema(input).map_err(|error| format!("({name:?}) is invalid: {error}"))?;
             schema = Some(Schema::new(input));
             approval = catalog.approved.as_ref().map(|approved| {
@@ -183,6 +201,7 @@ impl Item {
             exposed: None,
             digest: FixedState::default().hash_one(definition.get()),
             definition,
+            mended,
             kind,
             read_only_hint,
             is_withheld: approval == Some(false),

@@ -3,6 +3,7 @@
 mod cache;
 mod list;
 pub(crate) mod lock;
+mod mend;
 mod saved;
 pub(crate) mod uri;
 
@@ -77,6 +78,9 @@ pub(crate) struct About {
     pub capabilities: Box<RawValue>,
     pub server_info: Option<Box<RawValue>>,
     pub instructions: Option<String>,
+    /// Whether `protocol` chose the revision, which then says nothing of what else the upstream speaks.
+    #[serde(default)]
+    pub is_pinned: bool,
 }
 
 impl From<&upstream::Description> for About {
@@ -87,6 +91,7 @@ impl From<&upstream::Description> for About {
             capabilities: raw(&description.capabilities).unwrap_or_default(),
             server_info: description.server_info.as_ref().and_then(raw),
             instructions: description.instructions.clone(),
+            is_pinned: false,
         }
     }
 }

@@ -39,6 +39,9 @@ pub struct UpstreamStatus {
     pub tools: usize,
     /// Definitions that are not served, each with its reason.
     pub rejected: Vec<String>,
+    /// Definitions that are served with a defect mended, each with the place.
+    #[serde(default)]
+    pub mended: Vec<String>,
     /// The tools that wait for approval.
     #[serde(default)]
     pub not_approved: BTreeSet<String>,
@@ -103,7 +106,8 @@ impl UpstreamStatus {
             cause: health.cause,
             protocol: health.revision,
             tools: source.catalog.lists.get(ListKind::Tools).map_or(0, |tools| tools.items.len()),
-            rejected: lists.flat_map(|list| list.rejected.clone()).collect(),
+            rejected: lists.clone().flat_map(|list| list.rejected.clone()).collect(),
+            mended: lists.flat_map(|list| list.mended()).collect(),
             not_approved: tool_lists.iter().flat_map(|list| list.withheld()).collect(),
             overruled: overruled
                 .flat_map(|it| [&it.name].into_iter().chain(&it.exposed))

@@ -102,7 +102,7 @@ impl<'a> MergedList<'a> {
 
     fn render(&self) -> String {
         let definitions = self.usable().filter_map(|(source, item, name)| {
-            let document = Item::outline(&item.definition).ok()?;
+            let document = Item::outline(item.served()).ok()?;
             let payload = Payload::Definition { definition: document.root(), kind: self.kind, name };
             Some((name, Exit { source, client: self.client }.pass(payload, Edits::new()).text))
         });

@@ -81,8 +81,8 @@ impl Exit<'_> {
                     edits.set(definition, "name", json::quote(name));
                 }
                 uris.inspect(|uris| uris.app_page(definition, &mut edits));
-                if let (ListKind::Tools, Some(server)) = (kind, self.source.revision()) {
-                    translate::tool(definition, RevisionPair { server, client }, &mut edits);
+                if kind == ListKind::Tools {
+                    translate::tool(definition, client, &mut edits);
                 }
                 edits.apply(definition)
             }

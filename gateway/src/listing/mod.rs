@@ -75,8 +75,12 @@ impl Lister {
     ) -> Result<Self, SetupError> {
         let schedule = Arc::new(Schedule::default());
         let notified = schedule.clone();
+        let upstream = Upstream::new(upstream.clone(), &config.limits, move |notice| notified.note(notice))?;
+        if let Some(about) = catalog.about.as_ref().filter(|about| !about.revision.is_modern() && !about.is_pinned) {
+            upstream.recall_legacy(about.server_info.as_ref().map(|info| info.get().into()));
+        }
         Ok(Self {
-            upstream: Upstream::new(upstream.clone(), &config.limits, move |notice| notified.note(notice))?,
+            upstream,
             schedule,
             saved: Arc::downgrade(&catalog).into(),
             catalog: catalog.into(),
@@ -226,6 +230,7 @@ impl Lister {
     }
 
     fn describe(&self, about: About) {
+        let about = About { is_pinned: self.upstream.config().protocol.is_some(), ..about };
         let text = |about: &About| serde_json::to_string(about).ok();
         self.edit(|catalog| {
             let has_changed = catalog.about.as_deref().and_then(text) != text(&about);
@@ -245,6 +250,7 @@ impl Lister {
         let index = || {
             let list = List::new(kind, definitions, config, &catalog);
             list.rejected.iter().take(20).for_each(|why| tracing::warn!(upstream = &*config.name, "left out: {why}"));
+            list.mended().take(20).for_each(|what| tracing::warn!(upstream = &*config.name, "mended: {what}"));
             list.log_withheld(&config.name);
             Arc::new(list)
         };

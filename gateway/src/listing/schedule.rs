@@ -28,6 +28,8 @@ const POLL: Duration = Duration::from_secs(30);
 const POLL_ANNOUNCED: Duration = Duration::from_mins(10);
 /// How long after a change is announced a client's list may wait for it, however slow the server is.
 const ANNOUNCED_PATIENCE: Duration = Duration::from_millis(250);
+/// How old the catalog of an upstream with no running process must be for a client's list to have it fetched again.
+const DORMANT_FRESH: Duration = Duration::from_mins(5);
 
 pub(super) type Kinds = BTreeSet<ListKind>;
 
@@ -48,6 +50,8 @@ pub(crate) struct Schedule {
     /// The changes that have yet to be fetched, by the caller that they concern.
     announced: Mutex<HashMap<(Option<CallerId>, ListKind), Announced>>,
     has_announced: AtomicBool,
+    /// Whether the catalog is due, but takes a new process and so waits until a client asks for a list.
+    awaits_demand: AtomicBool,
     taken_in: Notify,
     /// For an upstream whose credential differs by caller.
     pub(super) personal: DashMap<CallerId, Arc<Attempts>, foldhash::fast::RandomState>,
@@ -61,6 +65,8 @@ struct Announced {
 #[derive(Default)]
 struct Plan {
     due: Option<Instant>,
+    /// When the last fetch ended, and how long the next was to wait.
+    last: Option<(Instant, Duration)>,
     backoff: Backoff,
     /// Why the last fetch failed, if it did.
     failure: Option<Failure>,
@@ -96,12 +102,36 @@ impl Schedule {
         let mut work = std::mem::take(&mut *self.work.lock());
         // An upstream that is down sends a notice when it is back.
         let is_ready = upstream.status() == Status::Ready;
+        let is_dormant = upstream.is_dormant();
         for (kind, plan) in ListKind::ALL.into_iter().zip(&mut *self.plans.lock()) {
-            if plan.due.take_if(|due| *due <= Instant::now()).is_some() && is_ready {
-                work.stale.entry(None).or_default().insert(kind);
+            if plan.due.take_if(|due| *due <= Instant::now()).is_none() || !is_ready {
+                continue;
             }
+            // Without its tools an upstream counts as down, which is worth a process to end.
+            let is_urgent = kind == ListKind::Tools && plan.failure.is_some();
+            let Some((fetched, pause)) = plan.last.filter(|_| is_dormant && !is_urgent) else {
+                work.stale.entry(None).or_default().insert(kind);
+                continue;
+            };
+            // The callers' own processes are asked instead, each for its own caller.
+            for owner in upstream.owners() {
+                work.stale.entry(Some(owner)).or_default().insert(kind);
+            }
+            plan.due = Some(Instant::now() + pause.clamp(POLL, DORMANT_FRESH));
+            self.awaits_demand.fetch_or(fetched.elapsed() >= DORMANT_FRESH, Relaxed);
         }
         work
+    }
+
+    pub fn awaits_demand(&self) -> bool {
+        self.awaits_demand.load(Relaxed)
+    }
+
+    /// A client has asked for a list. It is answered from the catalog, and hears of any change that a fetch finds.
+    pub fn note_demand(&self) {
+        if self.awaits_demand.swap(false, Relaxed) {
+            self.note(Notice::Stale { owner: None });
+        }
     }
 
     /// Decides from the outcome of a fetch when the catalog's list is fetched again.
@@ -120,6 +150,8 @@ impl Schedule {
             Err(_) => Some(plan.backoff.next(POLL)),
         };
         plan.due = pause.map(|pause| Instant::now() + pause);
+        plan.last = pause.map(|pause| (Instant::now(), pause));
+        self.awaits_demand.store(false, Relaxed);
         plan.failure = outcome.as_ref().err().cloned();
         self.has_work.notify_one();
     }

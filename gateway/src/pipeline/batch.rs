@@ -39,6 +39,7 @@ pub(super) async fn gather(
     while let Some(part) = produced.recv().await {
         match part {
             Part::Event(event) => reply.queue(&event),
+            Part::KeepAlive => reply.keep_alive().await?,
             Part::Response(response) if !can_stream && held + response.len() > max_reply.max(MAX_HELD) => {
                 responses.push(left_out(response));
             }

@@ -1,6 +1,6 @@
 //! A request that goes to an upstream, from its admission to its answer.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use mcp::Method;
 
@@ -53,9 +53,8 @@ impl Forwarder {
             masked: 0.into(),
         };
         let mut relay = Relay::new(&call, &self.stores, reply, in_flight);
-        let started = Instant::now();
         let stop = relay.run(state, headers, effect).await;
-        let time = Some(started.elapsed());
+        let time = Some(relay.started.elapsed());
         let status = relay.upstream_status;
         end_of_stage().await;
         let response = stop.and_then(|stop| relay.conclude(stop, counted));

@@ -75,6 +75,8 @@ pub(super) fn list(request: &Request<'_>, kind: ListKind) -> Result<Response, Re
         return Err(Refusal::invalid_param("cursor", "left out: the list is one page"));
     }
     let merged = MergedList::new(snapshot, client, kind);
+    let sources = snapshot.sources.values().filter(|source| source.lister.schedule.awaits_demand());
+    sources.filter(|it| it.serves(client.caller, client.endpoint)).for_each(|it| it.lister.schedule.note_demand());
     if let Some(source) = client.endpoint.and_then(|name| snapshot.sources.get(name)) {
         // An empty list would say that there is nothing, when the truth is that we do not know.
         let Some(list) = merged.part_of(source) else {

@@ -162,7 +162,9 @@ impl Pipeline {
         {
             let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
             if let Ok((client, _)) = envelope.read_client(&identity, Ok(message), reply.headers()) {
-                Box::pin(freshness::wait(&self.snapshots, client, message)).await;
+                let lists = Box::pin(freshness::wait(&self.snapshots, client, message));
+                // Only a call waits long, and a handshake's answer needs headers that a stream would have sent.
+                if message.subject().is_some() { Box::pin(reply.keep_alive_during(lists)).await } else { lists.await }
             }
             snapshot = self.snapshots.load_full();
         }

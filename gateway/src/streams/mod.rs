@@ -27,11 +27,8 @@ use crate::{
     },
     exit::{Exit, MergedList, Payload},
     snapshot::{Lifecycle, Phase, Snapshot},
-    web::{Gone, Reply},
+    web::{Gone, KEEP_ALIVE, Reply},
 };
-
-/// How long a stream may be silent.
-pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// Opens streams.
 pub(crate) struct Streams {

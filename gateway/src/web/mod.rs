@@ -10,5 +10,5 @@ pub(crate) use self::{
     activity::{Activity, ConnectionState},
     body::{UNCOUNTED, read_body},
     head::{Arrival, Peer},
-    reply::{Gone, HttpReply, Part, Reply},
+    reply::{Gone, HttpReply, KEEP_ALIVE, Part, Reply},
 };

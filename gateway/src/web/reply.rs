@@ -1,5 +1,7 @@
 //! The way back to a client. A reply is plain JSON unless something must precede the response; then it becomes a stream.
 
+use std::{pin::pin, time::Duration};
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 use mcp::{headers, sse};
@@ -12,6 +14,9 @@ use super::{
     head::{Accepts, Arrival, Peer},
 };
 use crate::answer::Answer;
+
+/// How long a client that takes a stream is left without a byte. Proxies give up after as little as 15 s.
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// The client has gone.
 #[derive(Debug)]
@@ -150,6 +155,7 @@ impl<'a> HttpReply<'a> {
 pub(crate) enum Part {
     Event(String),
     Response(String),
+    KeepAlive,
 }
 
 /// The reply to one JSON-RPC message.
@@ -202,7 +208,16 @@ impl Reply<'_> {
     pub async fn keep_alive(&mut self) -> Result<(), Gone> {
         match self {
             Self::Whole(reply) => reply.keep_alive().await,
-            Self::InBatch { .. } => Ok(()),
+            Self::InBatch { parts, .. } => parts.send(Part::KeepAlive).await.map_err(|_| Gone),
+        }
+    }
+
+    /// Keeps the connection alive while `work` runs. That makes the reply a stream, with status 200, if it takes long.
+    pub async fn keep_alive_during(&mut self, work: impl Future<Output = ()>) {
+        let mut work = pin!(work);
+        while tokio::time::timeout(KEEP_ALIVE, &mut work).await.is_err() {
+            // A client that has gone is noticed by whoever answers it.
+            _ = self.keep_alive().await;
         }
     }
 

@@ -278,13 +278,18 @@ impl Mock {
     /// Waits until someone listens, then notifies every GET stream, legacy child and `subscriptions/listen`, whatever
     /// they asked for.
     pub async fn notify(&self, method: &str, params: Value) {
+        self.broadcast(json!({"jsonrpc": "2.0", "method": method, "params": params})).await;
+    }
+
+    /// As [`Mock::notify`], with any message.
+    pub async fn broadcast(&self, message: Value) {
         let listeners = eventually("a listener at the mock", async || {
             let mut state = self.server.state.lock();
             state.listeners.retain(|listener| !listener.out.is_closed());
             Some(state.listeners.clone()).filter(|listeners| !listeners.is_empty())
         });
         for listener in listeners.await {
-            let mut message = json!({"jsonrpc": "2.0", "method": method, "params": params});
+            let mut message = message.clone();
             if let Some(id) = listener.subscription {
                 message["params"]["_meta"][meta_key("subscriptionId")] = id;
             }

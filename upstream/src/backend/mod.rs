@@ -48,6 +48,7 @@ impl Backend {
             on_notice: on_notice.clone(),
             watchers: Arc::default(),
             callers_sessions: 0.into(),
+            observed: Default::default(),
         };
         SessionPool::new(context).map(Self::Mcp)
     }

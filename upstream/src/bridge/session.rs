@@ -90,7 +90,7 @@ impl Bridge {
     pub(super) async fn initialize(&self, request: &Outgoing) {
         let _handshake = self.handshake.lock().await;
         let session = Session::new(&self.origin, Some(request.clone()));
-        let sent = self.post(&session, request).await.inspect(|reply| session.route.adopt_session_id(reply));
+        let sent = self.post(&session, request).await.inspect(|reply| session.route.adopt_session(reply));
         // The session is in place before the response, since the server may first ask something of the client.
         let previous = std::mem::replace(&mut *self.session.lock(), session.clone());
         match self.relay(&session, request, sent).await.and_then(|response| session.negotiate(response)) {
@@ -128,7 +128,7 @@ impl Bridge {
         let request = old.initialize.as_ref()?;
         let session = Session::new(&self.origin, Some(request.clone()));
         let reply = self.post(&session, request).await.ok()?;
-        session.route.adopt_session_id(&reply);
+        session.route.adopt_session(&reply);
         session.negotiate(read_reply(&session, request, reply, &mut request.ids.clone(), |_| {}).await.ok()??)?;
         session.route.post(session.revision(), rpc::notification(Method::Initialized, "{}").into()).await.ok()?;
         let settings = old.settings.lock().clone();

@@ -44,7 +44,7 @@ impl Status {
 pub struct Health {
     pub status: Status,
     pub since: SystemTime,
-    /// Why it is down, for operators.
+    /// Why it is down, or else why it turns some callers away. For operators.
     pub cause: Option<String>,
     /// The revision that the last handshake agreed on.
     pub revision: Option<mcp::Revision>,

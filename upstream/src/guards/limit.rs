@@ -16,6 +16,8 @@ use tokio::sync::oneshot;
 
 use crate::common::Failure;
 
+const QUEUE_FULL: &str = "it has too many calls in flight; raising `max_concurrent` or `max_queued` makes room";
+
 pub(crate) struct ConcurrencyLimit {
     max_running: usize,
     max_queued: usize,
@@ -54,12 +56,18 @@ impl ConcurrencyLimit {
         self.queued.load(SeqCst)
     }
 
+    /// Why a further call would be refused, for operators.
+    pub fn obstacle(&self) -> Option<String> {
+        let is_full = self.running.load(SeqCst) >= self.max_running && self.queued() >= self.max_queued;
+        is_full.then(|| QUEUE_FULL.into())
+    }
+
     pub fn try_acquire(&self) -> Option<Place> {
         (self.queued() == 0 && self.take_place()).then_some(Place::Running)
     }
 
     pub async fn acquire(&self, caller: &Arc<str>) -> Result<Place, Failure> {
-        let full = || Failure::overloaded("it has too many calls in flight", "see max_concurrent and max_queued");
+        let full = || Failure::overloaded(QUEUE_FULL, "");
         let mut waiter = Waiter { limit: self, caller, turn: self.join(caller).ok_or_else(full)? };
         (&mut waiter.turn).await.map(|()| Place::Running).map_err(|_| full())
     }

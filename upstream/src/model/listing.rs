@@ -31,7 +31,7 @@ pub struct Listing {
     pub items: Vec<Box<RawValue>>,
     /// The shortest of the pages' cache hints.
     pub ttl: Option<Duration>,
-    /// Whether the server's capabilities name the list. If not, it was not asked for and is empty.
+    /// Whether the server's capabilities name the list, or it has tools although they do not. If not, it is empty.
     pub is_advertised: bool,
     /// Whether the server will announce changes to the list.
     pub is_announced: bool,

@@ -23,7 +23,7 @@ pub(crate) struct Reply {
     connection: Option<Box<Connection>>,
     stage: Stage,
     status: Option<StatusCode>,
-    /// Kept only where they matter: on a failure, or with a session id.
+    /// Kept only where they matter: on a failure, or with a session id or a cookie.
     headers: Option<Box<HeaderMap>>,
     limit: usize,
     share: Reservation,
@@ -77,6 +77,11 @@ impl Reply {
 
     pub fn header(&self, name: &http::HeaderName) -> Option<&HeaderValue> {
         self.headers.as_ref()?.get(name)
+    }
+
+    /// The values of its `Set-Cookie` headers.
+    pub fn cookies(&self) -> impl Iterator<Item = &HeaderValue> {
+        self.headers.iter().flat_map(|headers| headers.get_all(header::SET_COOKIE))
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -144,7 +149,8 @@ impl Reply {
         } else {
             Stage::Whole { body, bytes: Vec::new() }
         };
-        if !parts.status.is_success() || parts.headers.contains_key(headers::SESSION_ID) {
+        let matters = |name: &http::HeaderName| name == header::SET_COOKIE || name == headers::SESSION_ID;
+        if !parts.status.is_success() || parts.headers.keys().any(matters) {
             self.headers = Some(Box::new(parts.headers));
         }
         self.token.iter().filter(|_| parts.status != StatusCode::UNAUTHORIZED).for_each(|token| token.note_accepted());

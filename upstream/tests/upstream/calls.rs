@@ -59,7 +59,8 @@ async fn names_each_failure_and_sends_nothing_twice() {
     for era in ERAS {
         let mock = Mock::start(era).await;
         let rig = Rig::new(mock.config());
-        for (tool, kind, may_have_run) in cases {
+        // After a 202, a legacy server's response may still come on its GET stream.
+        for (tool, kind, may_have_run) in cases.into_iter().filter(|case| case.0 != "202" || era == Era::Modern) {
             let before = mock.count("tools/call");
             let failure = rig.call("ann", tool).await.unwrap_err();
             assert_eq!((failure.kind, failure.may_have_run), (kind, may_have_run), "{tool}");
@@ -166,7 +167,8 @@ async fn lists_every_page_of_what_is_advertised() {
     assert!(tools.is_advertised && tools.is_announced);
     let prompts = rig.upstream.list(ListKind::Prompts, None).await.unwrap();
     assert!(prompts.items.is_empty() && !prompts.is_advertised);
-    assert_eq!(rig.upstream.list(ListKind::Resources, None).await.unwrap_err().kind, FailureKind::Invalid);
+    assert!(rig.upstream.list(ListKind::Resources, None).await.unwrap().items.is_empty());
+    assert_eq!(mock.count("resources/list"), 2, "a cursor is followed once");
 }
 
 #[tokio::test]

@@ -158,6 +158,8 @@ struct Health {
     tools: usize,
     /// Definitions that are not served, each with its reason.
     rejected: Vec<String>,
+    /// Definitions that are served with a defect mended, each with the place.
+    mended: Vec<String>,
     calls: usize,
     queued: usize,
     sessions: usize,

@@ -6,11 +6,13 @@ mod parked;
 mod progress;
 
 use std::{
-    pin::pin,
+    future::poll_fn,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
@@ -28,13 +30,11 @@ use crate::{
     answer::Refusal,
     client::{InFlight, OpenQuestions, ParkedCall, ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks, questions},
     exit::{Exit, Payload},
-    streams::KEEP_ALIVE,
     telemetry::Trace,
-    web::{Gone, Reply, stages::end_of_stage},
+    web::{Gone, KEEP_ALIVE, Reply, stages::end_of_stage},
 };
 
-/// A call that may stay silent for longer than proxies usually allow is kept alive with comments.
-const PROXIES_WAIT: Duration = Duration::from_secs(60);
+const TICK: Duration = Duration::from_secs(1);
 
 /// Where a call keeps what outlasts one of its requests.
 #[derive(Clone)]
@@ -91,7 +91,18 @@ pub(super) enum Stop {
     Asking(Box<ParkedCall>),
 }
 
+/// When a wait starts the call's ticks, if they are not running yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StartTicks {
+    /// As soon as it has to wait at all.
+    AtOnce,
+    /// Once the call has lasted a tick. That spares a quick call the timer, and suits only work that wakes its task
+    /// regularly, as an exchange does to check its deadlines.
+    WhenSlow,
+}
+
 pub(super) struct Relay<'a, 'h> {
+    pub started: Instant,
     call: &'a Call<'a>,
     stores: &'a Stores,
     reply: &'a mut Reply<'h>,
@@ -105,7 +116,9 @@ pub(super) struct Relay<'a, 'h> {
     /// Whether anything has gone to the client ahead of the response.
     has_told: bool,
     questions: OpenQuestions,
-    /// Once a second, on a call that streams or may take long.
+    /// Whether a wait has found its work unfinished before.
+    has_waited: bool,
+    /// Once a second, on a call that streams or takes long.
     ticks: Option<Interval>,
     quiet_ticks: u64,
 }
@@ -118,6 +131,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         in_flight: Option<InFlight<'a>>,
     ) -> Self {
         Self {
+            started: Instant::now(),
             call,
             stores,
             reply,
@@ -128,6 +142,7 @@ impl<'a, 'h> Relay<'a, 'h> {
             client_gone: false,
             has_told: false,
             questions: OpenQuestions::default(),
+            has_waited: false,
             ticks: None,
             quiet_ticks: 0,
         }
@@ -184,7 +199,7 @@ impl<'a, 'h> Relay<'a, 'h> {
     async fn follow(&mut self, mut exchange: Exchange) -> Result<Stop, Refusal> {
         let call = self.call;
         loop {
-            let event = self.wait(pin!(exchange.next(&|| call.is_still_allowed()))).await;
+            let event = self.wait_with(StartTicks::WhenSlow, pin!(exchange.next(&|| call.is_still_allowed()))).await;
             self.upstream_status = exchange.status();
             match event.and_then(|event| event.map_err(|failure| call.failed(&failure))) {
                 Ok(Event::Response(response)) => return Ok(Stop::Answered { response, server: exchange.revision() }),
@@ -210,7 +225,15 @@ impl<'a, 'h> Relay<'a, 'h> {
     }
 
     /// Runs `work` until it is done or the client no longer wants it.
-    async fn wait<T>(&mut self, mut work: std::pin::Pin<&mut impl Future<Output = T>>) -> Result<T, Refusal> {
+    fn wait<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> impl Future<Output = Result<T, Refusal>> {
+        self.wait_with(StartTicks::AtOnce, work)
+    }
+
+    async fn wait_with<T>(
+        &mut self,
+        start: StartTicks,
+        mut work: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<T, Refusal> {
         if self.reply.has_queued() {
             // More of the same burst goes out in the same write.
             if let Some(done) = poll_immediate(work.as_mut()).await {
@@ -219,32 +242,51 @@ impl<'a, 'h> Relay<'a, 'h> {
             let flushed = Box::pin(self.reply.flush()).await;
             self.note_sent(flushed)?;
         }
-        if self.ticks.is_none() && (self.has_told || self.call.target.source.config.timeout > PROXIES_WAIT) {
-            let mut ticks = tokio::time::interval_at(Instant::now() + Duration::from_secs(1), Duration::from_secs(1));
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            self.ticks = Some(ticks);
-        }
         loop {
+            let lacks_ticks = self.ticks.is_none();
+            let mut needs_ticks = || {
+                let is_repeat = std::mem::replace(&mut self.has_waited, true);
+                start == StartTicks::AtOnce || self.has_told || (is_repeat && self.started.elapsed() >= TICK)
+            };
+            let done_or_slow = poll_fn(|cx| match work.as_mut().poll(cx) {
+                Poll::Pending if lacks_ticks && needs_ticks() => Poll::Ready(None),
+                polled => polled.map(Some),
+            });
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(self.in_flight.as_mut().map(InFlight::cancelled)) => {
                     return Err(Refusal::cancelled());
                 }
                 Some(_) = OptionFuture::from(self.ticks.as_mut().map(Interval::tick)) => Box::pin(self.tick()).await?,
-                done = work.as_mut() => return Ok(done),
+                done = done_or_slow => match done {
+                    Some(done) => return Ok(done),
+                    None => self.start_ticks(),
+                },
                 () = self.reply.gone(), if !self.client_gone => self.note_sent(Err(Gone))?,
             }
         }
     }
 
-    /// A revoked key's stream ends.
+    fn start_ticks(&mut self) {
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.ticks = Some(ticks);
+        if !self.has_told {
+            self.quiet_ticks = self.started.elapsed().as_secs();
+        }
+    }
+
+    /// Ends a revoked key's stream, and keeps a silent call's connection alive.
     async fn tick(&mut self) -> Result<(), Refusal> {
-        let policy = self.call.admission.snapshots.load().policy.clone();
-        policy.refresh(self.call.request.client.caller, Timestamp::now()).map_err(Refusal::unauthenticated)?;
+        if self.has_told {
+            let policy = self.call.admission.snapshots.load().policy.clone();
+            policy.refresh(self.call.request.client.caller, Timestamp::now()).map_err(Refusal::unauthenticated)?;
+        }
         self.quiet_ticks += 1;
         if self.quiet_ticks < KEEP_ALIVE.as_secs() || self.client_gone {
             return Ok(());
         }
+        self.has_told = self.reply.can_stream();
         let sent = self.reply.keep_alive().await;
         self.note_sent(sent)
     }

@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::{
+    copies::Registration,
     session::Session,
     stdio::{ChildLogger, Outbox, Process, Stderr, StderrTail},
 };
@@ -24,6 +25,7 @@ pub(crate) fn start_child(
     session: &Arc<Session>,
     outbox: Arc<Outbox>,
     config: &config::Stdio,
+    registration: Registration,
 ) -> Result<StderrTail, Failure> {
     let (mut process, stdin, stdout, stderr) = Process::spawn(config).map_err(|error| {
         let missing = if config.cwd.as_os_str().is_empty() || config.cwd.is_dir() { "" } else { " (check its cwd)" };
@@ -41,6 +43,9 @@ pub(crate) fn start_child(
         if let Some(failure) = failure {
             let failure = match failure {
                 Some(failure) => failure,
+                None if session.revision().is_some() => {
+                    registration.copies.explain(Failure::lost(exit_cause(&mut process, &mut stderr).await))
+                }
                 None => Failure::lost(exit_cause(&mut process, &mut stderr).await),
             };
             if session.revision().is_some() {
@@ -50,6 +55,7 @@ pub(crate) fn start_child(
         }
         session.close(Failure::stopped(), &[]);
         process.end(&session.context.shutdown.aborted).await;
+        drop(registration);
     });
     Ok(tail)
 }

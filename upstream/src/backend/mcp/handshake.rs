@@ -1,71 +1,37 @@
 //! Finds out what a server speaks, and opens a session with it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    fmt::Display,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use config::{HttpTransport, Transport};
 use mcp::{Revision, rpc};
-use parking_lot::Mutex;
 
 use super::{
     child::start_child,
+    connector::{Connector, Dialect},
     http::Route,
-    session::{ClientIdentity, Lease, Link, Session, SessionContext},
-    stdio::{Outbox, StderrTail},
+    session::{ClientIdentity, Lease, Link, Session, SessionContext, step_down},
+    stdio::Outbox,
 };
 use crate::{
-    common::{Failure, FailureKind, SetupError, within},
+    common::{Failure, FailureKind, within},
     model::Description,
     net::Origin,
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
-/// A 5xx, a dropped connection or silence says nothing about the era, unless that is all the probe ever gets.
-const INCONCLUSIVE_PROBES: u32 = 3;
+/// The limit for a second probe, which goes to a server that has just answered something else.
+const SECOND_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Dialect {
-    Modern,
-    Legacy,
-    OldSse,
-}
-
-/// Opens sessions with one server, and remembers what it speaks.
-pub(crate) struct Connector {
-    pub context: Arc<SessionContext>,
-    /// One for each URL; none for a child process.
-    pub origins: Vec<Arc<Origin>>,
-    /// The standard error of the child that was started last.
-    pub last_child: Mutex<Option<StderrTail>>,
-    detected: Mutex<Detected>,
-}
-
-/// What the last handshake found, which the next one tries first.
-#[derive(Default)]
-struct Detected {
-    dialect: Option<Dialect>,
-    revision: Option<Revision>,
-    inconclusive: u32,
-}
-
-impl Connector {
-    pub fn new(context: Arc<SessionContext>) -> Result<Self, SetupError> {
-        let origins = match &context.config.transport {
-            Transport::Http(http) => Origin::all(http, context.config.connect_timeout)?,
-            Transport::Stdio(_) => Vec::new(),
-        };
-        Ok(Self { context, origins, last_child: Mutex::default(), detected: Mutex::default() })
-    }
-
-    pub fn revision(&self) -> Option<Revision> {
-        self.detected.lock().revision
-    }
-
-    /// Returns whether to try the older dialects all the same.
-    fn note_inconclusive(&self) -> bool {
-        let mut detected = self.detected.lock();
-        detected.inconclusive = detected.inconclusive.saturating_add(1);
-        detected.inconclusive >= INCONCLUSIVE_PROBES
-    }
+/// What a new session is carried by.
+#[derive(Clone, Copy)]
+enum Carrier<'a> {
+    Http(&'a Arc<Origin>),
+    OldSse(&'a Arc<Origin>),
+    Child(&'a config::Stdio),
 }
 
 pub(crate) struct Handshake<'a> {
@@ -98,20 +64,35 @@ impl Drop for Candidate {
 
 impl Handshake<'_> {
     pub async fn run(&self) -> Result<Lease, Failure> {
-        let candidate = match &self.connector.context.config.transport {
-            Transport::Http(http) => self.over_http(http.transport).await?,
-            Transport::Stdio(command) => self.with_child(command).await?,
-        };
+        let mut candidate = self.connect().await?;
+        if self.connector.forget_if_changed(&candidate.session) {
+            drop(candidate);
+            candidate = self.connect().await?;
+        }
         candidate.session.start_listening().await;
         let session = candidate.accept();
-        let dialect = match session.link {
+        let mut detected = self.connector.detected.lock();
+        detected.revision = session.revision();
+        detected.dialect = Some(match session.link {
             Link::OldSse(_) => Dialect::OldSse,
             _ if session.is_modern() => Dialect::Modern,
             _ => Dialect::Legacy,
-        };
-        *self.connector.detected.lock() =
-            Detected { dialect: Some(dialect), revision: session.revision(), inconclusive: 0 };
+        });
         Ok(session)
+    }
+
+    async fn connect(&self) -> Result<Candidate, Failure> {
+        let copies = &self.connector.copies;
+        match &self.connector.context.config.transport {
+            Transport::Http(http) => self.over_http(http.transport).await,
+            Transport::Stdio(command) => match self.with_child(command).await {
+                Ok(candidate) => {
+                    copies.clear_conflict();
+                    Ok(candidate)
+                }
+                Err(failure) => Err(copies.explain(failure.into_outage())),
+            },
+        }
     }
 
     /// Whether a session can be opened at this URL. It is closed again.
@@ -154,7 +135,7 @@ impl Handshake<'_> {
     }
 
     async fn at_origin(&self, origin: &Arc<Origin>, transport: HttpTransport) -> Result<Candidate, Failure> {
-        let config = &self.connector.context.config;
+        let SessionContext { config, credentials, .. } = &*self.connector.context;
         let pinned_modern = config.protocol.map(Revision::is_modern);
         let mut dialects = vec![Dialect::Modern, Dialect::Legacy, Dialect::OldSse];
         dialects.retain(|dialect| match dialect {
@@ -165,101 +146,190 @@ impl Handshake<'_> {
         let known = self.connector.detected.lock().dialect;
         dialects.sort_by_key(|dialect| Some(*dialect) != known);
 
-        let mut refusals: Vec<(Dialect, Failure)> = Vec::new();
+        let mut failures: Vec<(Dialect, Failure)> = Vec::new();
         for dialect in dialects {
-            let failure = match self.try_dialect(origin, dialect).await {
+            let outcome = match dialect {
+                Dialect::Modern => self.probe(origin, PROBE_TIMEOUT).await,
+                Dialect::Legacy => self.initialize(Carrier::Http(origin)).await,
+                Dialect::OldSse => self.initialize(Carrier::OldSse(origin)).await,
+            };
+            // A probe that met only a 5xx or silence may have come while the server was waking up.
+            let is_awake = outcome.as_ref().err().is_none_or(Failure::is_refusal);
+            if dialect == Dialect::Legacy
+                && is_awake
+                && failures.iter().any(|(tried, failure)| *tried == Dialect::Modern && is_inconclusive(failure))
+                && let Ok(modern) = self.probe(origin, SECOND_PROBE_TIMEOUT).await
+            {
+                return Ok(modern);
+            }
+            let failure = match outcome {
                 Ok(candidate) => return Ok(candidate),
                 Err(failure) => failure,
             };
             let go_on = match failure.kind {
-                _ if failure.is_refusal() => true,
-                FailureKind::Invalid => true,
-                FailureKind::Error | FailureKind::Lost | FailureKind::Timeout => match dialect {
-                    Dialect::Modern => self.connector.note_inconclusive(),
-                    Dialect::Legacy => false,
-                    Dialect::OldSse => true,
-                },
+                FailureKind::Error | FailureKind::Invalid | FailureKind::Lost => true,
+                FailureKind::Timeout => dialect != Dialect::Legacy || known == Some(Dialect::Legacy),
+                // Some servers, and filters in front of them, answer so to any request outside a session.
+                FailureKind::Unauthorized => {
+                    let asks_for_token = failure.status == Some(401) && credentials.token_source().is_some();
+                    dialect == Dialect::Modern && known != Some(Dialect::Modern) && !asks_for_token
+                }
                 _ => false,
             };
             if !go_on {
                 return Err(failure);
             }
-            refusals.push((dialect, failure));
+            failures.push((dialect, failure));
         }
-        self.after_refusals(origin, refusals)
+        self.after_failures(origin, failures, known)
     }
 
-    fn after_refusals(&self, origin: &Arc<Origin>, refusals: Vec<(Dialect, Failure)>) -> Result<Candidate, Failure> {
+    fn after_failures(
+        &self,
+        origin: &Arc<Origin>,
+        failures: Vec<(Dialect, Failure)>,
+        known: Option<Dialect>,
+    ) -> Result<Candidate, Failure> {
+        let is_in_trouble =
+            failures.iter().any(|(tried, failure)| *tried == Dialect::Legacy && is_inconclusive(failure));
         let lacks_only_discover = |(dialect, failure): &(Dialect, Failure)| {
             *dialect == Dialect::Modern
                 && failure.code() == Some(rpc::METHOD_NOT_FOUND)
-                && (failure.status == Some(404) || refusals.len() == 1)
+                && (failure.status == Some(404) || failures.len() == 1)
         };
-        if refusals.iter().any(lacks_only_discover) {
+        if !is_in_trouble && failures.iter().any(lacks_only_discover) {
             let candidate = self.candidate(Link::Http(self.route(origin)?));
             candidate.session.agree(Description::assumed());
             return Ok(candidate);
         }
-        // The answer to `initialize` is the one most likely to say what is wrong.
-        let most_useful = refusals.into_iter().min_by_key(|(dialect, _)| (*dialect != Dialect::Legacy, *dialect as u8));
-        Err(most_useful
+        // Most telling is a refused credential, then what the server last spoke, then its answer to `initialize`.
+        let most_telling = failures.into_iter().min_by_key(|(dialect, failure)| {
+            (failure.kind != FailureKind::Unauthorized, Some(*dialect) != known, *dialect != Dialect::Legacy)
+        });
+        Err(most_telling
             .map_or_else(|| Failure::unreachable("`protocol` and `transport` exclude each other"), |it| it.1))
     }
 
-    async fn try_dialect(&self, origin: &Arc<Origin>, dialect: Dialect) -> Result<Candidate, Failure> {
-        let route = self.route(origin)?;
-        let timeout = self.connector.context.config.timeout;
-        let candidate =
-            self.candidate(if dialect == Dialect::OldSse { Link::OldSse(route) } else { Link::Http(route) });
-        let session = &candidate.session;
-        if dialect == Dialect::Modern {
-            session.agree(within(timeout.min(PROBE_TIMEOUT), session.discover()).await?);
-            return Ok(candidate);
-        }
-        if dialect == Dialect::OldSse {
-            within(timeout.min(PROBE_TIMEOUT), session.open_old_sse()).await?;
-        }
-        session.confirm(within(timeout, session.initialize()).await?).await?;
+    async fn probe(&self, origin: &Arc<Origin>, limit: Duration) -> Result<Candidate, Failure> {
+        let candidate = self.open(Carrier::Http(origin)).await?;
+        let limit = self.connector.context.config.timeout.min(limit);
+        candidate.session.agree(within(limit, candidate.session.discover()).await?);
         Ok(candidate)
+    }
+
+    /// The legacy handshake. If the server refuses the revision, older ones are offered, each on a new session.
+    async fn initialize(&self, carrier: Carrier<'_>) -> Result<Candidate, Failure> {
+        let Connector { context, detected, .. } = self.connector;
+        let config = &context.config;
+        let limit = if matches!(carrier, Carrier::Child(_)) { config.start_timeout } else { config.timeout };
+        let mut offer = config.protocol.or(detected.lock().offer).unwrap_or(Revision::LEGACY);
+        let mut first_refusal = None;
+        loop {
+            let candidate = self.open(carrier).await?;
+            let failure = match within(limit, candidate.session.initialize(offer)).await {
+                Ok(description) => {
+                    candidate.session.confirm(description).await?;
+                    detected.lock().offer = Some(offer);
+                    return Ok(candidate);
+                }
+                Err(failure) if failure.is_refusal() => failure,
+                Err(failure) => return Err(failure),
+            };
+            let older = step_down(offer, &failure).filter(|_| config.protocol.is_none());
+            let refusal = first_refusal.take().unwrap_or(failure);
+            let Some(older) = older else {
+                detected.lock().offer = None;
+                return Err(refusal);
+            };
+            if matches!(carrier, Carrier::Child(_)) {
+                self.log_restart(&refusal);
+            }
+            first_refusal = Some(refusal);
+            offer = older;
+        }
     }
 
     async fn with_child(&self, command: &config::Stdio) -> Result<Candidate, Failure> {
-        let config = &self.connector.context.config;
-        let known = self.connector.detected.lock().dialect.map(|dialect| dialect == Dialect::Modern);
-        let modern = match config.protocol.map(Revision::is_modern).or(known) {
-            Some(modern) => modern,
-            None => {
-                let candidate = self.spawn(command)?;
-                match within(config.start_timeout, candidate.session.detect()).await {
-                    Ok(Some(description)) => return candidate.session.confirm(description).await.map(|()| candidate),
-                    Ok(None) => true,
-                    // Some legacy servers exit or jam on the probe.
-                    Err(_) => false,
-                }
+        let Connector { context, detected, .. } = self.connector;
+        if let Some(pinned) = context.config.protocol {
+            return self.with_child_of_era(command, pinned.is_modern()).await;
+        }
+        let known = detected.lock().dialect;
+        if let Some(known) = known {
+            let failure = match self.with_child_of_era(command, known == Dialect::Modern).await {
+                Ok(candidate) => return Ok(candidate),
+                Err(failure) => failure,
+            };
+            // A caller's copy can also fail for what is the caller's own, or because another copy is running.
+            if !failure.is_refusal() && self.caller.is_some() {
+                return Err(failure);
+            }
+            detected.lock().dialect = None;
+            self.log_restart(&failure);
+        }
+        let candidate = self.open(Carrier::Child(command)).await?;
+        let is_modern = match within(context.config.start_timeout, candidate.session.detect()).await {
+            Ok(Some(description)) => return candidate.session.confirm(description).await.map(|()| candidate),
+            Ok(None) => {
+                self.log_restart(&"it accepted the handshakes of both eras");
+                true
+            }
+            // Some legacy servers exit or jam on the probe.
+            Err(failure) => {
+                self.log_restart(&failure);
+                false
             }
         };
-        let candidate = self.spawn(command)?;
-        let session = &candidate.session;
-        let handshake = async { if modern { session.discover().await } else { session.initialize().await } };
-        let description = match within(config.start_timeout, handshake).await {
-            Err(failure) if config.protocol.is_some() && modern && failure.code() == Some(rpc::METHOD_NOT_FOUND) => {
+        drop(candidate);
+        self.with_child_of_era(command, is_modern).await
+    }
+
+    async fn with_child_of_era(&self, command: &config::Stdio, is_modern: bool) -> Result<Candidate, Failure> {
+        if !is_modern {
+            return self.initialize(Carrier::Child(command)).await;
+        }
+        let config = &self.connector.context.config;
+        let candidate = self.open(Carrier::Child(command)).await?;
+        let description = match within(config.start_timeout, candidate.session.discover()).await {
+            Err(failure) if config.protocol.is_some() && failure.code() == Some(rpc::METHOD_NOT_FOUND) => {
                 Description::assumed()
-            }
-            Err(failure) if config.protocol.is_none() && known.is_some() && failure.is_refusal() => {
-                self.connector.detected.lock().dialect = None;
-                drop(candidate);
-                return Box::pin(self.with_child(command)).await;
             }
             outcome => outcome?,
         };
-        session.confirm(description).await?;
+        candidate.session.agree(description);
         Ok(candidate)
     }
 
-    fn spawn(&self, command: &config::Stdio) -> Result<Candidate, Failure> {
-        let outbox = Arc::new(Outbox::default());
-        let candidate = self.candidate(Link::Child(outbox.clone()));
-        *self.connector.last_child.lock() = Some(start_child(&candidate.session, outbox, command)?);
-        Ok(candidate)
+    fn log_restart(&self, cause: &dyn Display) {
+        let SessionContext { config, health, .. } = &*self.connector.context;
+        if !health.is_muted.load(Relaxed) {
+            tracing::info!(upstream = &*config.name, %cause, "restarting a child process to try another handshake");
+        }
     }
+
+    /// A session that is ready for its first request.
+    async fn open(&self, carrier: Carrier<'_>) -> Result<Candidate, Failure> {
+        match carrier {
+            Carrier::Http(origin) => Ok(self.candidate(Link::Http(self.route(origin)?))),
+            Carrier::OldSse(origin) => {
+                let candidate = self.candidate(Link::OldSse(self.route(origin)?));
+                let limit = self.connector.context.config.timeout.min(PROBE_TIMEOUT);
+                within(limit, candidate.session.open_old_sse()).await?;
+                Ok(candidate)
+            }
+            Carrier::Child(command) => {
+                let outbox = Arc::new(Outbox::default());
+                let candidate = self.candidate(Link::Child(outbox.clone()));
+                let registration = self.connector.copies.register(&candidate.session).await;
+                let stderr = start_child(&candidate.session, outbox, command, registration)?;
+                *self.connector.last_child.lock() = Some(stderr);
+                Ok(candidate)
+            }
+        }
+    }
+}
+
+/// A 5xx, a dropped connection or silence says nothing about what the server speaks.
+fn is_inconclusive(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::Error | FailureKind::Lost | FailureKind::Timeout) && !failure.is_refusal()
 }

@@ -2,11 +2,14 @@
 //!
 //! - `recovery` has the rules for resending. `http` and `stdio` carry messages to a server and to a child process.
 //! - A `session` is one conversation over either, and routes what the server sends. `child` feeds it a child's output.
+//! - `copies` decides when a child may start, and `connector` remembers what the server speaks.
 //! - `handshake` opens a session, `table` holds it, and `pool` decides who shares which.
 //! - `call`, `list`, `watch` and `supervise` are what the seam asks for.
 
 mod call;
 mod child;
+mod connector;
+mod copies;
 mod handshake;
 mod http;
 mod list;

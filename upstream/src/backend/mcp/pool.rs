@@ -2,28 +2,31 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU8, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
 };
 
 use mcp::{Message, Method};
 
 use super::{
-    handshake::Connector,
+    connector::Connector,
     recovery::is_session_lost,
     session::{CheckOutcome, Lease, Session, SessionContext},
-    table::{SessionKey, Slot, Table},
+    table::{SessionKey, Slot, Table, no_room},
 };
 use crate::{
     common::{Failure, FailureKind, Remedy, SetupError},
-    model::{Notice, Peer},
+    model::{Notice, Owner, Peer},
 };
 
 pub(crate) struct SessionPool {
     pub context: Arc<SessionContext>,
     pub connector: Arc<Connector>,
-    /// The gateway's own connection. It serves lists and health checks, and every caller who needs none to itself.
+    /// The gateway's own connection. It serves lists and health checks, and every caller who needs none to itself. A
+    /// process that serves no callers runs only while it is listed.
     pub own: Arc<Slot>,
     pub table: Table,
+    /// Set when a caller's process fails to start with no other running, until the gateway has tried one of its own.
+    pub is_start_in_doubt: AtomicBool,
     isolation: AtomicU8,
 }
 
@@ -42,6 +45,7 @@ impl SessionPool {
             connector: Arc::new(Connector::new(context.clone())?),
             own: Slot::new(None, context.own_identity()),
             table: Table::default(),
+            is_start_in_doubt: false.into(),
             isolation: if is_personal { isolation::BY_CALLER_AND_CAPABILITIES } else { isolation::NONE }.into(),
             context,
         }))
@@ -58,7 +62,9 @@ impl SessionPool {
         let pool = self.clone();
         let report = move |outcome: Result<&Lease, &Failure>| {
             outcome.iter().for_each(|own| pool.isolation.store(pool.isolation_for(own), Relaxed));
-            if !pool.context.health.set_outage(outcome.err().cloned()) && outcome.is_ok() {
+            // A process that is started on demand is listed by whoever started it.
+            let is_reconnect = !pool.context.lists_on_demand() || pool.own.has_crashed();
+            if !pool.context.health.set_outage(outcome.err().cloned()) && outcome.is_ok() && is_reconnect {
                 (pool.context.on_notice)(Notice::Stale { owner: None });
             }
         };
@@ -93,11 +99,13 @@ impl SessionPool {
                 own => (peer.caller, (!own.is_modern()).then_some(peer.client.capabilities)),
             },
         };
-        let slot = self.table.slot(key, peer.client, self.callers_sessions(), self.context.config.max_sessions)?;
-        let context = self.context.clone();
+        let slot = self.table.slot(key, peer.client, self.callers_sessions(), &self.context.config)?;
+        let pool = self.clone();
         let report = move |outcome: Result<&Lease, &Failure>| {
             if let Err(failure) = outcome {
+                let context = &pool.context;
                 tracing::warn!(upstream = &*context.config.name, cause = %failure, "a caller's session did not open");
+                pool.is_start_in_doubt.store(!pool.connector.copies.has_callers(), Relaxed);
                 context.health.request_check();
             }
         };
@@ -127,6 +135,28 @@ impl SessionPool {
     /// How many sessions or children callers have to themselves.
     pub fn callers_sessions(&self) -> usize {
         self.context.callers_sessions.load(Relaxed)
+    }
+
+    /// Whether listing from the gateway's own connection would take a new process.
+    pub fn is_dormant(&self) -> bool {
+        self.context.lists_on_demand() && self.own.session().is_none()
+    }
+
+    /// Whether the gateway's `own` process was ended for a caller's to start.
+    pub fn has_made_way(&self, own: &Session) -> bool {
+        let is_stopping = self.context.shutdown.stopping.is_cancelled();
+        self.context.lists_on_demand() && own.is_closed() && !own.has_crashed() && !is_stopping
+    }
+
+    pub fn owners(&self) -> Vec<Owner> {
+        self.table.sessions().iter().filter_map(|session| session.owner.clone()).collect()
+    }
+
+    /// Why a caller that has no session yet would not get one, for operators.
+    pub fn obstacle(&self) -> Option<String> {
+        let config = &self.context.config;
+        let is_full = self.callers_sessions() >= config.max_sessions;
+        if is_full { Some(no_room(config)) } else { self.connector.copies.conflict() }
     }
 
     pub fn retire_those_of(&self, caller: &str) {

@@ -1,6 +1,9 @@
-//! Keeps our own connection open, checks on it, and ends callers' idle sessions.
+//! Keeps our own connection open while it is needed, checks on it, and ends callers' idle sessions.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -16,6 +19,8 @@ use crate::{
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a process that serves no calls is kept after its handshake. Some servers add tools once they have loaded.
+const LISTING_LIFETIME: Duration = Duration::from_secs(10);
 /// However many calls fail, checks come no closer than this.
 const CHECK_GAP: Duration = Duration::from_millis(200);
 
@@ -26,6 +31,10 @@ pub(crate) async fn supervise(pool: &Arc<SessionPool>) {
         loop {
             sleep(SWEEP_INTERVAL).await;
             pool.table.sweep(config.idle_timeout);
+            if pool.context.lists_on_demand() {
+                pool.own.retire_after(LISTING_LIFETIME.min(config.idle_timeout));
+                pool.connector.copies.observe();
+            }
         }
     };
     let check = async {
@@ -64,6 +73,14 @@ impl Supervisor<'_> {
                     self.leave_failed_urls(&session);
                     let checks = async { _ = tokio::join!(self.keep_checking(&session), self.move_back(&session)) };
                     session.until_withdrawn(checks).await;
+                    if self.pool.context.lists_on_demand() {
+                        session.closed().await;
+                        if !session.has_crashed() {
+                            self.until_start_in_doubt().await;
+                            backoff.reset();
+                            continue;
+                        }
+                    }
                     backoff.after(connected.elapsed(), self.longest_pause(session.router.failure().as_ref()))
                 }
                 Err(failure) => match failure.kind {
@@ -76,6 +93,13 @@ impl Supervisor<'_> {
             };
             self.health.wait_for_check(pause).await;
             sleep_until(self.pool.own.not_before().unwrap_or(started)).await;
+        }
+    }
+
+    /// Waits, with no process of our own, until there is reason to check that the server still starts.
+    async fn until_start_in_doubt(&self) {
+        while self.health.is_up() && !self.pool.is_start_in_doubt.swap(false, Relaxed) {
+            self.health.wait_for_check(self.config.health_interval).await;
         }
     }
 
@@ -132,7 +156,13 @@ impl Supervisor<'_> {
                 continue;
             }
             let failure = match session.check().await {
-                CheckOutcome::SessionLost => return session.lose(),
+                CheckOutcome::SessionLost => {
+                    tracing::info!(
+                        upstream = &*self.config.name,
+                        "reconnecting, as the server has forgotten the session"
+                    );
+                    return session.lose();
+                }
                 CheckOutcome::Failed(failure) => failure,
                 CheckOutcome::Healthy => {
                     self.health.set_outage(None);
@@ -149,8 +179,9 @@ impl Supervisor<'_> {
             let is_certain =
                 failures > 1 || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Unauthorized);
             if is_certain && !(self.origins.is_empty() && session.router.has_requests()) {
-                tracing::debug!(upstream = &*self.config.name, cause = %failure, "a health check failed");
                 if self.origins.len() != 1 {
+                    let remedy = if self.origins.is_empty() { "restarting a child process" } else { "reconnecting" };
+                    tracing::warn!(upstream = &*self.config.name, cause = %failure, "{remedy} after failed health checks");
                     return session.abandon(&failure.into_outage());
                 }
                 // The session is kept: it may hold state, and the trouble may be the network's.

@@ -19,11 +19,12 @@ use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    handshake::{Connector, Handshake},
+    connector::Connector,
+    handshake::Handshake,
     session::{ClientIdentity, Lease, Session},
 };
 use crate::{
-    common::{Backoff, Failure, STABLE, Shutdown},
+    common::{Backoff, Failure, FailureKind, STABLE, Shutdown},
     model::Owner,
 };
 
@@ -93,11 +94,23 @@ impl Slot {
         opening.await
     }
 
+    /// Whether its last session was a child that crashed.
+    pub fn has_crashed(&self) -> bool {
+        self.current.load().as_ref().is_some_and(|last| last.has_crashed())
+    }
+
+    /// Retires a session that has been open for `lifetime`, unless it is in use.
+    pub fn retire_after(&self, lifetime: Duration) {
+        let is_due = self.state.lock().opened.is_some_and(|opened| opened.elapsed() >= lifetime);
+        if let Some(session) = self.session().filter(|session| is_due && !session.is_busy()) {
+            session.retire();
+        }
+    }
+
     /// A child that keeps crashing soon after its start is restarted ever more slowly.
     fn restart_pause(&self, state: &mut State) -> Duration {
-        let crashed = self.current.load().as_ref().is_some_and(|last| last.has_crashed());
         match state.opened.take() {
-            Some(opened) if crashed && opened.elapsed() < STABLE => state.backoff.next(LONGEST_PAUSE),
+            Some(opened) if self.has_crashed() && opened.elapsed() < STABLE => state.backoff.next(LONGEST_PAUSE),
             Some(_) => {
                 state.backoff.reset();
                 Duration::ZERO
@@ -179,6 +192,18 @@ impl Slot {
     }
 }
 
+const NO_ROOM_FOR_CALLER: &str = "this caller has half of its `max_sessions`, one for each set of client capabilities; \
+                                  raising `max_sessions` makes room";
+
+/// Says that every place is taken, and what makes room.
+pub(crate) fn no_room(config: &config::Upstream) -> String {
+    let places = if matches!(config.transport, config::Transport::Stdio(_)) { "processes" } else { "sessions" };
+    format!(
+        "all of its {places} are taken (`max_sessions` is {}); raising that or lowering `idle_timeout` makes room",
+        config.max_sessions
+    )
+}
+
 /// Callers' own sessions.
 #[derive(Default)]
 pub(crate) struct Table {
@@ -186,6 +211,8 @@ pub(crate) struct Table {
     /// Held to fill a slot, so that two cannot take the last place.
     admission: Mutex<()>,
     slots: AtomicUsize,
+    /// When the session that has been idle longest will end, as of the last sweep.
+    next_expiry: Mutex<Option<Instant>>,
 }
 
 /// A legacy session fixes the client's capabilities, so a caller has one for each set. `None` matches any.
@@ -215,14 +242,15 @@ impl Table {
         find()
     }
 
-    /// Finds or makes the slot. One caller may take half of the `most` places, of which `open` hold a session.
+    /// Finds or makes the slot. One caller may take half of the `max_sessions` places, of which `open` hold a session.
     pub fn slot(
         &self,
         key: SessionKey<'_>,
         client: ClientInfo<'_>,
         open: usize,
-        most: usize,
+        config: &config::Upstream,
     ) -> Result<Arc<Slot>, Failure> {
+        let most = config.max_sessions;
         let _admission = self.admission.lock();
         if let Some(slot) = self.with(key, Arc::clone) {
             return Ok(slot);
@@ -237,7 +265,10 @@ impl Table {
             self.retain_among(&mut held, Slot::is_filled);
         }
         if is_full() || held.len() >= most.div_ceil(2) {
-            return Err(Failure::overloaded("it has no room for another session", "see max_sessions"));
+            let summary = if is_full() { no_room(config) } else { NO_ROOM_FOR_CALLER.into() };
+            let wait = self.next_expiry.lock().map(|at| at.saturating_duration_since(Instant::now()));
+            let retry_after = Some(wait.unwrap_or(config.idle_timeout));
+            return Err(Failure { retry_after, ..Failure::new(FailureKind::Overloaded, summary, "") });
         }
         let slot = Slot::new(Some(key.0.clone()), ClientIdentity::new(client));
         held.push(slot.clone());
@@ -248,7 +279,14 @@ impl Table {
     pub fn sweep(&self, idle: Duration) {
         let now = Instant::now();
         let mut expired = Vec::new();
-        self.retain(|slot| slot.sweep(idle, now, &mut expired));
+        let mut longest_idle = None;
+        self.retain(|slot| {
+            let is_kept = slot.sweep(idle, now, &mut expired);
+            let idle_since = slot.session().and(slot.state.lock().idle_since);
+            longest_idle = longest_idle.into_iter().chain(idle_since).min();
+            is_kept
+        });
+        *self.next_expiry.lock() = longest_idle.map(|since| since + idle);
         // Closing sends a notice, which must not happen under the map's locks.
         expired.iter().for_each(Session::retire);
     }

@@ -1,5 +1,6 @@
 //! MCP's HTTP transports, which the bridge uses too.
 
+mod cookies;
 mod get_stream;
 mod mirrors;
 mod resumption;

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Method, Uri, header};
 use mcp::{Revision, headers};
 use url::Url;
 
+use super::cookies::CookieJar;
 use crate::{
     backend::mcp::recovery::{blames_request, with_resends},
     common::{Failure, Remedy, ReplyLimits},
@@ -31,6 +32,7 @@ pub(crate) struct Route {
     pub quirks: HttpQuirks,
     pub origin: Arc<Origin>,
     pub session_id: OnceLock<HeaderValue>,
+    pub cookies: CookieJar,
     /// The path and query.
     target: ArcSwap<Uri>,
     limits: ReplyLimits,
@@ -40,7 +42,15 @@ pub(crate) struct Route {
 impl Route {
     pub fn new(origin: Arc<Origin>, limits: ReplyLimits, credential: Credential) -> Self {
         let target = ArcSwap::from_pointee(origin.target());
-        Self { quirks: HttpQuirks::default(), origin, session_id: OnceLock::new(), target, limits, credential }
+        Self {
+            quirks: HttpQuirks::default(),
+            origin,
+            session_id: OnceLock::new(),
+            cookies: CookieJar::default(),
+            target,
+            limits,
+            credential,
+        }
     }
 
     /// Sends further requests to `reference`. Another origin is refused, since our credential would go there.
@@ -52,8 +62,27 @@ impl Route {
         Some(())
     }
 
-    /// Takes the session id, if any, from the reply to `initialize`.
-    pub fn adopt_session_id(&self, reply: &Reply) {
+    /// Moves to where a redirect points. Returns whether it did.
+    fn follow(&self, redirect: &Reply) -> bool {
+        redirect.header(&header::LOCATION).and_then(|to| self.move_to(to.as_bytes())).is_some()
+    }
+
+    /// Whether the server can tell this session from others, by an id or by a cookie.
+    pub fn is_stateful(&self) -> bool {
+        self.session_id.get().is_some() || self.cookies.is_used()
+    }
+
+    /// Takes the cookies from a reply after the handshake. A route without state takes none: all callers may share it,
+    /// and one caller's cookie would go out with the others' calls.
+    pub fn update_cookies(&self, reply: &Reply) {
+        if self.is_stateful() {
+            self.cookies.store(reply);
+        }
+    }
+
+    /// Takes the session id and the cookies, if any, from the reply to `initialize`.
+    pub fn adopt_session(&self, reply: &Reply) {
+        self.cookies.store(reply);
         let Some(id) = reply.header(&headers::SESSION_ID) else { return };
         // A copy lets go of the connection's read buffer.
         let mut id = HeaderValue::from_bytes(id.as_bytes()).unwrap_or_else(|_| id.clone());
@@ -89,6 +118,7 @@ impl Route {
     /// The request is written when the reply is first polled.
     pub async fn start(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Reply, Failure> {
         let token = self.credential.present(&method, &mut headers).await?;
+        self.cookies.present(&mut headers);
         let mut reply =
             self.origin.request(method, Uri::clone(&self.target.load()), headers, body, self.limits).await?;
         reply.token = token;
@@ -100,9 +130,7 @@ impl Route {
         let status = reply.status().map_or(0, |status| status.as_u16());
         let mut failure = Failure::from_status(status, reply.retry_after());
         match status {
-            307 | 308 if reply.header(&header::LOCATION).and_then(|to| self.move_to(to.as_bytes())).is_some() => {
-                failure.remedy = Remedy::Resend;
-            }
+            307 | 308 if self.follow(reply) => failure.remedy = Remedy::Resend,
             300..400 => failure.cause = "only a 307 or 308 within the same origin is followed".into(),
             401 => failure = self.credential.rejected(reply.token.as_ref(), failure),
             404 if self.session_id.get().is_some() => failure.remedy = Remedy::Renew,
@@ -122,8 +150,24 @@ impl Route {
         if let Some(event) = &from.event {
             headers.insert(headers::LAST_EVENT_ID, event.clone());
         }
-        let reply = self.fetch(Method::GET, headers, Bytes::new()).await?;
-        if reply.is_stream() { Ok(reply) } else { Err(Failure::invalid("it answered a GET with no event stream")) }
+        self.fetch(Method::GET, headers, Bytes::new()).await.and_then(require_stream)
+    }
+
+    /// Opens the stream that is the whole of an HTTP+SSE session. As a GET, it follows any redirect within the origin.
+    pub async fn open_old_sse(&self) -> Result<Reply, Failure> {
+        with_resends(|| async {
+            let mut reply = self.start(Method::GET, self.headers(None, headers::EVENT_STREAM), Bytes::new()).await?;
+            let status = reply.head().await?;
+            self.cookies.store(&reply);
+            match status.as_u16() {
+                200..=299 => require_stream(reply),
+                301..=303 if self.follow(&reply) => {
+                    Err(Failure::from_status(status.as_u16(), None).with_remedy(Remedy::Resend))
+                }
+                _ => Err(self.failure_of(&reply)),
+            }
+        })
+        .await
     }
 
     pub async fn end_session(&self, revision: Option<Revision>) -> Result<(), Failure> {
@@ -157,6 +201,12 @@ impl Route {
 
     /// Waits for the head of `reply`, and fails unless its status is 2xx.
     async fn success(&self, reply: &mut Reply) -> Result<(), Failure> {
-        if reply.head().await?.is_success() { Ok(()) } else { Err(self.failure_of(reply)) }
+        let status = reply.head().await?;
+        self.update_cookies(reply);
+        if status.is_success() { Ok(()) } else { Err(self.failure_of(reply)) }
     }
+}
+
+fn require_stream(reply: Reply) -> Result<Reply, Failure> {
+    if reply.is_stream() { Ok(reply) } else { Err(Failure::invalid("it answered a GET with no event stream")) }
 }

@@ -1,8 +1,11 @@
 //! What all sessions with one server have in common, and how they introduce themselves.
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize},
+};
 
-use config::Isolation;
+use config::{Isolation, Transport};
 use mcp::{ClientInfo, LogLevel, Message};
 
 use crate::{
@@ -66,11 +69,28 @@ pub(crate) struct SessionContext {
     pub watchers: Arc<Watchers>,
     /// How many sessions have an owner and are not withdrawn.
     pub callers_sessions: AtomicUsize,
+    pub observed: Observed,
+}
+
+/// What the server has shown of the parts of the protocol that servers often leave out.
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// It has answered `ping`, or in the modern era `server/discover`, as a health check.
+    pub answers_check: AtomicBool,
+    /// It has failed that check and never passed it, so a list is asked for instead.
+    pub is_checked_by_list: AtomicBool,
+    /// It has listed tools that its capabilities do not name.
+    pub has_unadvertised_tools: AtomicBool,
 }
 
 impl SessionContext {
     pub fn isolates_callers(&self) -> bool {
         self.client.is_none() && self.config.isolation == Isolation::Caller
+    }
+
+    /// Whether the gateway's own connection is a process that serves no calls, and so runs only to be listed.
+    pub fn lists_on_demand(&self) -> bool {
+        self.isolates_callers() && matches!(self.config.transport, Transport::Stdio(_))
     }
 
     /// See [`ClientOptions::inspects`].

@@ -10,9 +10,10 @@ use crate::{
     model::{Event, Notice, OpenQuestions, Question},
 };
 
-/// An id or progress token that could be one of ours.
+/// An id or progress token that could be one of ours. Some servers give `7` back as `"7"` or `7.0`.
 pub(crate) fn minted(value: Option<Node<'_>>) -> Option<u64> {
-    value?.as_i64()?.try_into().ok()
+    let raw = value?.raw();
+    raw.parse().or_else(|_| raw.strip_suffix(".0").unwrap_or(raw).trim_matches('"').parse()).ok()
 }
 
 /// The messages of a batch.
@@ -26,7 +27,7 @@ impl Session {
         let outcome = if Message::is_batch(bytes) {
             unbatch(bytes).map(|batch| batch.into_iter().for_each(|message| self.receive(message)))
         } else {
-            Message::from_bytes(bytes.to_vec()).map(|message| self.receive(message))
+            Message::from_bytes_lossy(bytes.to_vec()).map(|message| self.receive(message))
         };
         outcome.map_or_else(|malformed| self.fail_addressee(bytes, &malformed), |()| true)
     }

@@ -32,17 +32,38 @@ impl Description {
     }
 }
 
+/// The revision that a server means by `name`. 2024-10-07 is what the first SDKs called 2024-11-05.
+fn revision_named(name: &str) -> Option<Revision> {
+    if name == "2024-10-07" { Some(Revision::V2024_11_05) } else { name.parse().ok() }
+}
+
+/// The revision to offer next to a server that has refused `initialize` for `offered`. `None` if there is none left, or
+/// if the refusal seems to be about something else.
+pub(crate) fn step_down(offered: Revision, refusal: &Failure) -> Option<Revision> {
+    let mut older = Revision::ALL.into_iter().filter(|revision| *revision < offered);
+    let error = refusal.reply.as_deref().and_then(Message::error);
+    let listed = |name| error?.at(&["data", name]).filter(|supported| supported.is_array());
+    if let Some(supported) = listed("supported").or_else(|| listed("supportedVersions")) {
+        return older.rfind(|revision| supported.raw().contains(revision.as_str()));
+    }
+    let message = error.and_then(|error| error.text_of("message")).unwrap_or_default().to_ascii_lowercase();
+    let may_be_about_revision = refusal.status == Some(400)
+        || matches!(refusal.code(), Some(rpc::INVALID_PARAMS | rpc::UNSUPPORTED_VERSION))
+        || message.contains("version");
+    older.next_back().filter(|_| may_be_about_revision)
+}
+
 impl Session {
     /// Asks a child in both eras. `None` if it accepted both, which leaves it in neither for sure.
     pub(crate) async fn detect(self: &Arc<Self>) -> Result<Option<Description>, Failure> {
         let mut discover = pin!(self.discover());
         match tokio::time::timeout(DISCOVER_WAIT, &mut discover).await {
             Ok(Ok(description)) => return Ok(Some(description)),
-            Ok(Err(_)) => return self.initialize().await.map(Some),
+            Ok(Err(_)) => return self.initialize(Revision::LEGACY).await.map(Some),
             Err(_) => {}
         }
         // It is either slow to start, and will answer both in order, or ignores what it does not know.
-        let mut initialize = pin!(self.initialize());
+        let mut initialize = pin!(self.initialize(Revision::LEGACY));
         tokio::select! {
             biased;
             discovered = &mut discover => match (discovered, initialize.await) {
@@ -52,7 +73,10 @@ impl Session {
             },
             initialized = &mut initialize => match initialized {
                 Ok(legacy) => Ok(Some(legacy)),
-                Err(_) => discover.await.map(Some),
+                Err(failure) => match tokio::time::timeout(DISCOVER_WAIT, discover).await {
+                    Ok(Ok(modern)) => Ok(Some(modern)),
+                    _ => Err(failure),
+                },
             },
         }
     }
@@ -81,15 +105,14 @@ impl Session {
         Ok(Description::read(Revision::MODERN, result.ok_or_else(unsupported)?, inspects))
     }
 
-    pub(crate) async fn initialize(self: &Arc<Self>) -> Result<Description, Failure> {
-        let wanted = self.context.config.protocol.unwrap_or(Revision::LEGACY);
+    pub(crate) async fn initialize(self: &Arc<Self>, wanted: Revision) -> Result<Description, Failure> {
         let ClientIdentity { capabilities, info } = &self.identity;
         let params = format!(r#"{{"protocolVersion":"{wanted}","capabilities":{capabilities},"clientInfo":{info}}}"#);
         let response = self.run(self.internal_request(Method::Initialize, &params)).await?;
         let result = response.result().ok_or_else(Failure::stopped)?;
         let offered = result.text_of("protocolVersion").unwrap_or_default();
         let inspects = self.context.inspects();
-        let revision = offered.parse().ok().or(inspects.then_some(wanted)).ok_or_else(|| {
+        let revision = revision_named(&offered).or(inspects.then_some(wanted)).ok_or_else(|| {
             Failure::invalid(format!(
                 "it offers the unknown revision {:?}",
                 self.context.credentials.clean(offered.as_bytes())
@@ -108,8 +131,8 @@ impl Session {
             return Ok(());
         }
         match self.post(rpc::notification(Method::Initialized, "{}")).await {
-            // A server without sessions has no use for it.
-            Err(failure) if failure.is_refusal() && !self.is_stateful() => Ok(()),
+            // Many servers have no use for it. One that has will say so at the next request.
+            Err(failure) if failure.kind == FailureKind::Error => Ok(()),
             outcome => outcome,
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use http::HeaderMap;
 use mcp::{
-    ClientInfo, Edits, LogLevel, Message, Method, Revision, rpc,
+    ClientInfo, Edits, ListKind, LogLevel, Message, Method, Revision, rpc,
     translate::{self, Outbound},
 };
 
@@ -80,14 +80,48 @@ impl Session {
         }
     }
 
+    /// A server that has never passed the usual check may simply lack it, and is judged by a list instead.
     pub async fn check(self: &Arc<Self>) -> CheckOutcome {
-        let method = if self.is_modern() { Method::Discover } else { Method::Ping };
+        let observed = &self.context.observed;
+        if !observed.is_checked_by_list.load(Relaxed) {
+            // A child may exit on the request, which also drops this future.
+            let is_risky = self.route().is_none() && !observed.answers_check.load(Relaxed);
+            observed.is_checked_by_list.store(is_risky, Relaxed);
+            let outcome = self.check_with(if self.is_modern() { Method::Discover } else { Method::Ping }).await;
+            match &outcome {
+                CheckOutcome::Healthy => {
+                    observed.answers_check.store(true, Relaxed);
+                    observed.is_checked_by_list.store(false, Relaxed);
+                }
+                CheckOutcome::Failed(failure)
+                    if failure.kind == FailureKind::Unreachable || failure.status == Some(401) =>
+                {
+                    return outcome;
+                }
+                _ => {}
+            }
+            if observed.answers_check.load(Relaxed) {
+                return outcome;
+            }
+        }
+        let is_advertised = |kind: &ListKind| self.description().is_some_and(|it| it.has(&[kind.capability()]));
+        let list = ListKind::ALL.into_iter().find(is_advertised).unwrap_or(ListKind::Tools);
+        let outcome = self.check_with(list.method()).await;
+        if matches!(outcome, CheckOutcome::Healthy) {
+            observed.is_checked_by_list.store(true, Relaxed);
+        }
+        outcome
+    }
+
+    async fn check_with(self: &Arc<Self>, method: Method) -> CheckOutcome {
         let limit = self.context.config.timeout.min(CHECK_TIMEOUT);
         let Err(failure) = within(limit, self.run(self.internal_request(method, "{}"))).await else {
             return CheckOutcome::Healthy;
         };
         match failure.kind {
             _ if check_shows_session_lost(&failure) => CheckOutcome::SessionLost,
+            // Another request has found it lost, which closed it under this one.
+            _ if self.route().is_some() && self.lost.load(Relaxed) => CheckOutcome::SessionLost,
             // A server that turns the check down has still answered it.
             _ if failure.is_refusal() => CheckOutcome::Healthy,
             FailureKind::RateLimited { .. } | FailureKind::Overloaded => CheckOutcome::Healthy,

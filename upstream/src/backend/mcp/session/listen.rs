@@ -16,7 +16,7 @@ use crate::{
     backend::mcp::http::{GetStream, OpenError, Route},
     common::{Backoff, Failure, FailureKind},
     model::{Event, Notice},
-    net::{Reply, StreamPosition},
+    net::Reply,
 };
 
 /// A server drops what it has no stream for, so the first call waits this long for ours to open.
@@ -46,9 +46,13 @@ impl Session {
     /// Opens the one stream of HTTP+SSE, and learns from it where to POST.
     pub async fn open_old_sse(self: &Arc<Self>) -> Result<(), Failure> {
         let route = self.route().ok_or_else(Failure::stopped)?;
-        let mut stream = route.open_stream(None, &StreamPosition::default()).await?;
-        let first = stream.next().await?.filter(|event| event.name.as_deref() == Some("endpoint"));
-        let endpoint = first.ok_or_else(|| Failure::invalid("the stream did not open with an endpoint"))?;
+        let mut stream = route.open_old_sse().await?;
+        let endpoint = loop {
+            let event = stream.next().await?.ok_or_else(|| Failure::invalid("the stream named no endpoint"))?;
+            if event.name.as_deref() == Some("endpoint") {
+                break event;
+            }
+        };
         route.move_to(&endpoint.data).ok_or_else(|| Failure::invalid("the stream's endpoint is on another origin"))?;
         let session = self.clone();
         self.context.shutdown.spawn(async move {

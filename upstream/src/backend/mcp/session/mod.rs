@@ -29,6 +29,7 @@ pub use self::context::ClientOptions;
 pub(crate) use self::{
     context::{ClientIdentity, SessionContext, result_of},
     inbound::minted,
+    initialize::step_down,
     internal::{CheckOutcome, InternalRequest},
     request::PendingRequest,
     router::Role,
@@ -69,6 +70,8 @@ pub(crate) struct Session {
     log_level_turn: tokio::sync::Mutex<()>,
     /// Whether a GET stream can bring messages about calls.
     has_stream: AtomicBool,
+    /// Whether the server has answered a request with 202, and so sends its responses on that stream.
+    answers_on_stream: AtomicBool,
     /// Whether a modern server has accepted our listening for list changes.
     hears_lists: AtomicBool,
     leases: AtomicUsize,
@@ -106,6 +109,7 @@ impl Session {
             log_level: u8::MAX.into(),
             log_level_turn: ().into(),
             has_stream: false.into(),
+            answers_on_stream: false.into(),
             hears_lists: false.into(),
             leases: 0.into(),
             used: true.into(),
@@ -140,7 +144,7 @@ impl Session {
     /// Whether the server can keep one user's state in it.
     pub fn is_stateful(&self) -> bool {
         match &self.link {
-            Link::Http(route) => route.session_id.get().is_some(),
+            Link::Http(route) => route.is_stateful(),
             Link::OldSse(_) | Link::Child(_) => true,
         }
     }
@@ -174,6 +178,10 @@ impl Session {
 
     pub fn is_withdrawn(&self) -> bool {
         self.withdrawn.load(SeqCst)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.on_closed.is_cancelled()
     }
 
     pub async fn withdrawn(&self) {
@@ -237,7 +245,8 @@ impl Session {
         if let (Some(owner), Some(_)) = (&self.owner, self.revision()) {
             (self.context.on_notice)(Notice::Ended(owner.clone()));
         }
-        if matches!(self.link, Link::Http(_)) && self.is_stateful() && !self.lost.load(Relaxed) {
+        let has_id = matches!(&self.link, Link::Http(route) if route.session_id.get().is_some());
+        if has_id && !self.lost.load(Relaxed) {
             self.in_background(|session| async move {
                 let Some(route) = session.route() else { return Ok(()) };
                 route.end_session(session.revision()).await
@@ -257,9 +266,12 @@ impl Session {
 
     /// As `post`, for those who cannot wait. The session stays open until the message has gone.
     fn post_later(self: &Arc<Self>, message: String) {
+        if self.is_closed() {
+            return;
+        }
         if let Link::Child(outbox) = &self.link {
             _ = outbox.push(message.as_bytes(), None);
-        } else if !self.on_closed.is_cancelled() {
+        } else {
             let lease = Lease::new(self.clone());
             self.in_background(|_| async move { lease.post(message).await });
         }

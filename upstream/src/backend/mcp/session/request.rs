@@ -10,8 +10,8 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::HeaderMap;
-use mcp::{Kind, Message, Method, Revision, meta, rpc};
+use http::{HeaderMap, StatusCode};
+use mcp::{Kind, Malformed, Message, Method, Revision, meta, rpc};
 use tokio::time::Instant;
 
 use super::{
@@ -39,6 +39,10 @@ fn mint_id() -> u64 {
     let id = if last.is_multiple_of(BLOCK) { NEXT_BLOCK.fetch_add(BLOCK, Relaxed) } else { last } + 1;
     LAST.set(id);
     id
+}
+
+fn starts_like_object(bytes: &[u8]) -> bool {
+    bytes.trim_ascii_start().starts_with(b"{")
 }
 
 /// A request and its reply. Dropped before its response, it cancels the request.
@@ -114,9 +118,11 @@ impl PendingRequest {
         }
         self.has_inbox = match (&session.link, self.role) {
             (Link::Http(_), Role::Call { wants_progress, .. }) => {
-                session.has_stream.load(Relaxed) && (wants_progress || session.is_private())
+                session.has_stream.load(Relaxed)
+                    && (wants_progress || session.is_private() || session.answers_on_stream.load(Relaxed))
             }
-            (Link::Http(_), Role::Internal | Role::Listen) => false,
+            (Link::Http(_), Role::Internal) => session.has_stream.load(Relaxed),
+            (Link::Http(_), Role::Listen) => false,
             (Link::OldSse(_) | Link::Child(_), _) => true,
         };
         if self.has_inbox {
@@ -202,7 +208,13 @@ impl PendingRequest {
         }
         let (Some(reply), Some(route)) = (&mut self.reply, self.lease.route()) else { return Poll::Pending };
         let status = ready!(reply.poll_head(cx))?;
-        self.status = Some(status.as_u16());
+        if self.status.replace(status.as_u16()).is_none() {
+            match self.revision {
+                None if status.is_success() => route.adopt_session(reply),
+                None => route.cookies.store(reply),
+                Some(_) => route.update_cookies(reply),
+            }
+        }
         if !status.is_success() {
             let error = ready!(reply.poll_error(cx));
             reply.release();
@@ -214,13 +226,16 @@ impl PendingRequest {
             self.reply = None;
             return Poll::Pending;
         }
-        if self.revision.is_none() {
-            route.adopt_session_id(reply);
-        }
         let was_stream = reply.is_stream();
+        let may_be_deferred = status == StatusCode::ACCEPTED && !was_stream && self.lease.has_stream.load(Relaxed);
         Poll::Ready(match ready!(reply.poll_next(cx)) {
-            Ok(Some(event)) if event.name.is_none() => self.parse(event.data),
-            Ok(Some(_)) => Ok(None),
+            Ok(Some(event)) if event.name.is_some() => Ok(None),
+            Ok(body) if may_be_deferred && !body.as_ref().is_some_and(|body| starts_like_object(&body.data)) => {
+                // The inbox has yet to be polled if it is opened only now.
+                cx.waker().wake_by_ref();
+                self.await_on_stream().map(|()| None)
+            }
+            Ok(Some(event)) => self.parse(event.data, was_stream),
             Ok(None) if was_stream => self.resume(Failure::lost("the stream ended without a response")),
             Ok(None) => Err(Failure::invalid(format!("HTTP {} with an empty body", status.as_u16()))),
             Err(failure) if failure.kind == FailureKind::Lost => self.resume(failure),
@@ -228,13 +243,28 @@ impl PendingRequest {
         })
     }
 
-    fn parse(&mut self, bytes: Vec<u8>) -> Result<Option<Message>, Failure> {
+    /// Expects the response on the session's GET stream, since the server has only acknowledged the POST.
+    fn await_on_stream(&mut self) -> Result<(), Failure> {
+        self.reply = None;
+        self.lease.answers_on_stream.store(true, Relaxed);
+        if !std::mem::replace(&mut self.has_inbox, true) {
+            self.lease.router.open(self.id, self.role)?;
+        }
+        Ok(())
+    }
+
+    fn parse(&mut self, bytes: Vec<u8>, is_event: bool) -> Result<Option<Message>, Failure> {
+        let is_object = starts_like_object(&bytes);
         let parsed = if Message::is_batch(&bytes) {
             unbatch(&bytes).map(|batch| self.extras().backlog.extend(batch)).map(|()| None)
         } else {
-            Message::from_bytes(bytes).map(Some)
+            Message::from_bytes_lossy(bytes).map(Some)
         };
-        parsed.map_err(|malformed| Failure::invalid(malformed.to_string()))
+        parsed.or_else(|malformed| match malformed {
+            // Streams also carry such events as `ping`, `[DONE]` and `{}`, which are not even broken messages.
+            _ if is_event && (!is_object || matches!(malformed, Malformed::NoVersion)) => Ok(None),
+            _ => Err(Failure::invalid(malformed.to_string())),
+        })
     }
 
     /// Tells a JSON-RPC error that answers the request from an HTTP error that is about our connection.
