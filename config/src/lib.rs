@@ -7,6 +7,7 @@
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
 //! - Kept beside it: `secret_store`, `deny_list` and `login_store` in `data_dir` (all on `store`), and `lock_file`.
 //! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`. `descriptors` shares out the open files.
+//! - `inherited` has the variables that a child gets.
 //! - [`clients`] imports and writes the server lists of agent clients.
 
 pub mod clients;
@@ -18,6 +19,7 @@ mod entry;
 mod error;
 mod files;
 mod globs;
+mod inherited;
 mod key;
 mod locate;
 mod lock_file;
@@ -42,6 +44,7 @@ pub use entry::{Settings, parse_setting};
 pub use error::{Diagnostic, Error, Excerpt, Location, Severity, closest, did_you_mean, name_hint};
 pub use files::{create_data_dir, read_file, read_text};
 pub use globs::{GlobError, Globs};
+pub use inherited::{CA_VARIABLES, is_inherited};
 pub use key::{KeyHash, generate as generate_secret, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;

@@ -2,6 +2,7 @@
 
 mod cookies;
 mod definitions;
+mod environment;
 mod handshakes;
 mod lists;
 mod processes;

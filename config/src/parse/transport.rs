@@ -15,7 +15,7 @@ use super::{
     field::{Field, Section},
     oauth, sandbox,
 };
-use crate::{ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, paths};
+use crate::{ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, inherited, paths};
 
 const HTTP_SETTINGS: [&str; 4] = ["headers", "oauth", "transport", "tls"];
 const STDIO_SETTINGS: [&str; 4] = ["args", "cwd", "env", "sandbox"];
@@ -37,9 +37,6 @@ const OWNED_HEADERS: [&str; 14] = [
     "transfer-encoding",
     "upgrade",
 ];
-
-/// What every child inherits, besides `LC_*`.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TMP", "TEMP"];
 
 pub(super) fn read(table: &Section, enabled: bool) -> Transport {
     let refuse = |settings: &[&'static str], owner: &str| {
@@ -184,10 +181,7 @@ fn working_folder(field: &Field) -> Option<PathBuf> {
 }
 
 fn environment(own: Option<Field>) -> BTreeMap<String, Secret> {
-    let mut variables: BTreeMap<_, _> = env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, Secret::new(value.into_string().ok()?))))
-        .filter(|(name, _)| INHERITED.contains(&name.as_str()) || name.starts_with("LC_"))
-        .collect();
+    let mut variables = inherited::variables();
     for entry in own.iter().flat_map(Field::members).map(|entry| entry.hidden()) {
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
             entry.error("is not a variable's name");
@@ -198,10 +192,15 @@ fn environment(own: Option<Field>) -> BTreeMap<String, Secret> {
         } else {
             entry.secret().and_then(|value| without_nul(&entry, value))
         };
-        match value {
-            Some(value) => variables.insert(entry.key.into(), value),
-            None => variables.remove(entry.key),
-        };
+        // An inherited `https_proxy` would overrule the `HTTPS_PROXY` that is set here.
+        let is_configured = |name: &str| own.iter().flat_map(Field::members).any(|other| other.key == name);
+        let twin = inherited::other_spelling(entry.key).filter(|it| variables.contains_key(it) && !is_configured(it));
+        for name in twin.into_iter().chain([entry.key.to_owned()]) {
+            match &value {
+                Some(value) => variables.insert(name, value.clone()),
+                None => variables.remove(&name),
+            };
+        }
     }
     variables
 }

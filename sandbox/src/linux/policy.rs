@@ -66,7 +66,8 @@ impl Policy {
             read.iter().try_for_each(|path| policy.check_rule("read", path))?;
             // What the child can change, it can already read, and could turn into a link to anywhere.
             let program = program_files(child).into_iter().filter(|path| policy.writable_link(path).is_none());
-            let listed = read.iter().cloned().chain(SYSTEM.map(PathBuf::from)).chain(program);
+            let certificates = root_certificates(child).filter(|path| policy.check_rule("read", path).is_ok());
+            let listed = read.iter().cloned().chain(SYSTEM.map(PathBuf::from)).chain(program).chain(certificates);
             policy.readable = [real_paths(listed), policy.writable.clone()].concat();
         }
         Ok(policy)
@@ -133,6 +134,12 @@ fn is_within(path: &Path, roots: &[PathBuf]) -> bool {
 
 fn real_paths(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     paths.filter_map(|path| Some(resolve(&path, true, &mut ()).ok()?.path)).collect()
+}
+
+/// The files and folders that the child's variables tell it to trust.
+fn root_certificates(child: &config::Stdio) -> impl Iterator<Item = PathBuf> {
+    let values = config::CA_VARIABLES.into_iter().filter_map(|name| child.env.get(name));
+    values.flat_map(|value| env::split_paths(value.expose())).filter(|path| path.is_absolute())
 }
 
 /// The child's program, and the libraries that were installed with it.

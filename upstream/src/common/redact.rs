@@ -38,8 +38,10 @@ impl Redactor {
                 }
             }
             Transport::Stdio(stdio) => {
-                let values = stdio.env.iter().filter(|(name, _)| !is_ambient(name)).map(|(_, value)| value.expose());
-                secrets.extend(values.flat_map(str::lines));
+                let variables = stdio.env.iter().map(|(name, value)| (name, value.expose()));
+                for (_, value) in variables.filter(|(name, value)| !config::is_inherited(name, value)) {
+                    secrets.extend(value.lines().chain(credentials_in_argument("", value)));
+                }
                 let before = std::iter::once("").chain(stdio.args.iter().map(String::as_str));
                 secrets.extend(before.zip(&stdio.args).flat_map(|(before, arg)| credentials_in_argument(before, arg)));
             }
@@ -57,11 +59,6 @@ impl Redactor {
 
 fn value_of(pair: &str) -> &str {
     pair.split_once('=').map_or(pair, |(_, value)| value)
-}
-
-fn is_ambient(variable: &str) -> bool {
-    matches!(variable, "PATH" | "HOME" | "USER" | "LOGNAME" | "LANG" | "LANGUAGE" | "TMPDIR" | "TMP" | "TEMP" | "TZ")
-        || variable.starts_with("LC_")
 }
 
 #[cfg(test)]
