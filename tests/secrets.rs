@@ -186,3 +186,18 @@ async fn a_refused_clickhouse_password_is_not_repeated() {
     assert!(heard.lock().contains("marker-password"));
     said.holds_none_of(&rig, &[]).await;
 }
+
+#[tokio::test]
+async fn blanks_around_a_secret_do_not_reach_the_child() {
+    let script = "printf '[%s]' \"$PIPED\" \"$FILED\" \"$SET\" > seen";
+    let sources = "env = { PIPED = { secret = 'piped' }, FILED = { file = 'token.txt' }, SET = { env = 'PADDED' } }";
+    let child = format!("command = 'sh'\nargs = ['-c', {}]\ncwd = 'work'\n{sources}", json!(script));
+    let setup = Rig::builder().set("upstreams.child", &child).env("PADDED", "three ");
+    let rig = setup.file("token.txt", "\u{feff} one two \t\r\n\r\n").stopped();
+    std::fs::create_dir(rig.dir().join("work")).unwrap();
+    let mut store = rig.command(&["secret", "set", "piped"]);
+    store.stdin(std::fs::File::open(rig.dir().join("token.txt")).unwrap());
+    run(store).await.success();
+    rig.cli(&["upstream", "test", "child"]).await;
+    assert_eq!(std::fs::read_to_string(rig.dir().join("work/seen")).unwrap(), "[one two][one two][three]");
+}

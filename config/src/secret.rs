@@ -12,9 +12,9 @@ impl Secret {
         Self(value.into().into())
     }
 
-    /// What a file or a pipe holds, less the byte-order mark and last line break that tools add.
+    /// What a file or a pipe holds, less the byte-order mark and the blanks that tools and people leave around it.
     pub fn from_text(text: &str) -> Self {
-        Self::new(text.trim_start_matches(crate::files::BOM).trim_end_matches(['\r', '\n']))
+        Self::new(text.trim_start_matches(crate::files::BOM).trim())
     }
 
     /// The text in the clear. Keep it out of logs and messages.

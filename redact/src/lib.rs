@@ -4,7 +4,7 @@
 //!
 //! - By the name that holds it: [`names`] has the word list. [`mask_members`] and [`mask_assignments`] apply such a
 //!   test to JSON and to free text.
-//! - By its look: [`shapes`] has the token formats.
+//! - By its look: [`shapes`] has the token formats, and [`words`] tells a generated string from a name.
 //! - By its value, when we hold it ourselves: [`Masker`] for text, and [`JsonMasker`] for JSON, which must stay valid.
 //!
 //! A caller chooses what to search, how sure it must be, and which marker takes a credential's place.
@@ -16,6 +16,7 @@ mod masker;
 pub mod names;
 mod settings;
 pub mod shapes;
+pub mod words;
 
 pub use assignments::mask_assignments;
 pub use json::mask_members;

@@ -53,6 +53,17 @@ pub fn is_credential(name: &str, least: Confidence) -> bool {
     rows.any(|(_, position, words)| words.iter().any(|word| position.has(&name, word)))
 }
 
+/// Whether a setting called `name` is likely to hold a credential itself. `TOKEN_FILE`, `--auth-type`, `--no-auth` and
+/// `MAX_TOKENS` only say something about one.
+pub fn holds_credential(name: &str) -> bool {
+    const FIRST: [&str; 5] = ["no", "max", "use", "enable", "disable"];
+    const LAST: [&str; 9] = ["file", "path", "dir", "type", "mode", "method", "enabled", "limit", "timeout"];
+    let lower = name.to_lowercase();
+    let words: Vec<_> = lower.split(['-', '_']).filter(|word| !word.is_empty()).collect();
+    let is_about_one = matches!(words[..], [first, .., last] if FIRST.contains(&first) || LAST.contains(&last));
+    !is_about_one && is_credential(name, Confidence::Likely)
+}
+
 /// The [`Confidence::Certain`] names as glob patterns, for a caller that compiles them into one matcher with its own.
 pub fn certain_globs() -> impl Iterator<Item = String> {
     let rows = WORDS.iter().filter(|(confidence, ..)| *confidence == Confidence::Certain);

@@ -11,7 +11,8 @@ use crate::{
     mask_assignments,
     masker::replace_ranges,
     names::{self, Confidence},
-    shapes::{self, AUTH_SCHEMES, has_opaque_word},
+    shapes::{self, AUTH_SCHEMES},
+    words::has_opaque_word,
 };
 
 /// The parts of a header's, a variable's or an option's `value` that are credentials. `is_secret` says that the

@@ -9,7 +9,7 @@ use regex::Regex;
 
 use crate::{
     compile,
-    names::{self, Confidence, LABELS},
+    names::{self, LABELS},
 };
 
 /// The words that stand before a credential in an `Authorization` header, in lower case.
@@ -87,7 +87,7 @@ pub fn assigns_credential(text: &str) -> bool {
             return true;
         }
         let assigns = piece.ends_with(['=', ':', '"', '\'']) || word.starts_with('-') && piece.ends_with(' ');
-        if assigns && names::is_credential(word, Confidence::Likely) {
+        if assigns && names::holds_credential(word) {
             name = word;
         } else if piece.ends_with('&') {
             name = "";
@@ -98,32 +98,25 @@ pub fn assigns_credential(text: &str) -> bool {
 
 /// Whether `text` has a user part, as in `postgres://user:password@host` or `user:password@host`.
 pub fn has_password(text: &str) -> bool {
+    if text.contains("://") {
+        return url_password(text).is_some();
+    }
     text.rsplit_once('@').is_some_and(|(before, _)| {
-        before.contains("://") || before.contains(':') && !before.contains('/') && !before.ends_with(':')
+        before.contains(':') && !before.contains('/') && !before.ends_with(':') && !before.starts_with("npm:")
     })
-}
-
-/// Whether `text` has a word of at least `shortest` bytes that is no [plain name](is_plain_name).
-pub fn has_opaque_word(text: &str, shortest: usize) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-+".contains(c));
-    words.any(|word| word.len() >= shortest && !is_plain_name(word))
 }
 
 /// The password in `scheme://user:password@host`, or the user if there is no password.
 pub fn url_password(text: &str) -> Option<&str> {
-    let (_, rest) = text.split_once("://")?;
+    let (scheme, rest) = text.split_once("://")?;
     let (user, _) = rest.rsplit_once('@')?;
-    user.rsplit(':').next()
-}
-
-/// Whether `text` reads as words: each is short, in one letter case, and has at most two digits, at its end.
-pub fn is_plain_name(text: &str) -> bool {
-    text.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| {
-        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        let one_case =
-            letters.bytes().all(|b| b.is_ascii_lowercase()) || letters.bytes().all(|b| b.is_ascii_uppercase());
-        word.len() <= 16 && word.len() - letters.len() <= 2 && one_case
-    })
+    // People leave a `/` in a password unescaped, so an `@` is in the path only if no `:` but a port's comes before it.
+    let is_in_path = user.split_once('/').is_some_and(|(host, path)| {
+        let is_port = |port: &str| scheme.contains("http") && port.parse::<u16>().is_ok();
+        let is_host = host.split_once(':').is_none_or(|(_, port)| is_port(port));
+        is_host && !path.contains(':') && (!host.contains('@') || host.starts_with("git@"))
+    });
+    user.rsplit(':').next().filter(|_| !is_in_path && user != "git")
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use toml_edit::Value;
 
 use redact::{
     names::{Confidence, is_credential},
-    shapes::is_plain_name,
+    words::is_plain_name,
 };
 
 use super::{
