@@ -15,6 +15,7 @@ mod durability;
 mod endpoint;
 mod experiments;
 mod faults;
+mod import;
 mod lab;
 mod manifest;
 mod manual;

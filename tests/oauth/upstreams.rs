@@ -152,6 +152,26 @@ async fn an_imported_server_needs_only_a_sign_in() {
 }
 
 #[tokio::test]
+async fn an_imported_oauth_client_signs_in_at_the_redirect_uri_that_it_is_registered_with() {
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let issuer = Issuer::start(&crm).await;
+    let entry = json!({"httpUrl": format!("{}/mcp", issuer.url), "oauth": {"clientId": "mine", "scopes": ["crm"]}});
+    let list = json!({"mcpServers": {"crm": entry}}).to_string();
+    let rig = Rig::builder().standard_keys().file("settings.json", list).start().await;
+    rig.cli(&["upstream", "import", "settings.json"]).await.success();
+    rig.wait_for_log("added upstream crm").await;
+    let command = Process::spawn(rig.command(&["upstream", "login", "crm"]));
+    let query = command.wait_for_log("/authorize?").await;
+    assert!(query.contains("client_id=mine"), "{query}");
+    let page = command.log().lines().find(|line| line.contains(&query)).unwrap().to_owned();
+    let back = Request::get(&page).await.header("location").unwrap().to_owned();
+    assert!(back.starts_with("http://localhost:") && back.contains("/oauth/callback?"), "{back}");
+    Request::get(&back.replace("localhost", "127.0.0.1")).await.expect_status(200);
+    assert!(command.exited().await.success(), "{}", command.log());
+    until_status(&rig, "ready").await;
+}
+
+#[tokio::test]
 async fn the_lab_takes_client_credentials_that_no_client_file_gets() {
     let scratch = tempfile::tempdir().unwrap();
     let lab = Process::spawn(toolweir(scratch.path(), &["lab", "--listen", "127.0.0.1:0"]));

@@ -68,14 +68,13 @@ impl Client {
 
     /// Where the client looks for its servers. A project's file is relative to the project.
     pub fn file(self, scope: Scope) -> Option<PathBuf> {
-        let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = |below: &str| Some(env::home_dir()?.join(below));
         let xdg = crate::locate::config_home;
         let apps = || if cfg!(target_os = "macos") { home("Library/Application Support") } else { xdg() };
         let path = match (self, scope) {
             (Self::ClaudeCode, Scope::Project) => ".mcp.json".into(),
             (Self::ClaudeCode, Scope::User) => {
-                variable("CLAUDE_CONFIG_DIR").or_else(env::home_dir)?.join(".claude.json")
+                folder_in("CLAUDE_CONFIG_DIR").or_else(env::home_dir)?.join(".claude.json")
             }
             (Self::ClaudeDesktop, Scope::Project) => return None,
             (Self::ClaudeDesktop, Scope::User) => apps()?.join("Claude/claude_desktop_config.json"),
@@ -84,11 +83,13 @@ impl Client {
             (Self::VsCode, Scope::Project) => ".vscode/mcp.json".into(),
             (Self::VsCode, Scope::User) => apps()?.join("Code/User/mcp.json"),
             (Self::Codex, Scope::Project) => ".codex/config.toml".into(),
-            (Self::Codex, Scope::User) => variable("CODEX_HOME").or_else(|| home(".codex"))?.join("config.toml"),
+            (Self::Codex, Scope::User) => folder_in("CODEX_HOME").or_else(|| home(".codex"))?.join("config.toml"),
             (Self::OpenCode, Scope::Project) => opencode_file(Path::new("")),
             (Self::OpenCode, Scope::User) => opencode_file(&xdg()?.join("opencode")),
             (Self::Gemini, Scope::Project) => ".gemini/settings.json".into(),
-            (Self::Gemini, Scope::User) => home(".gemini/settings.json")?,
+            (Self::Gemini, Scope::User) => {
+                folder_in("GEMINI_CLI_HOME").or_else(env::home_dir)?.join(".gemini/settings.json")
+            }
         };
         Some(path)
     }
@@ -102,6 +103,16 @@ impl Client {
             _ => "mcpServers",
         }
     }
+}
+
+/// The folder that the variable `name` gives, if that is absolute.
+fn folder_in(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// Where Claude Code keeps its user's settings.
+fn claude_folder() -> Option<PathBuf> {
+    folder_in("CLAUDE_CONFIG_DIR").or_else(|| Some(env::home_dir()?.join(".claude")))
 }
 
 fn opencode_file(folder: &Path) -> PathBuf {

@@ -10,7 +10,7 @@ pub(super) enum Part {
         default: Option<String>,
     },
     File(PathBuf),
-    /// What VS Code would ask its user for, by id.
+    /// A value that the user must supply, by id: what VS Code would ask for, or a reference that cannot be resolved.
     Input(String),
 }
 

@@ -48,8 +48,8 @@ pub struct UpstreamOAuth {
     /// `None` takes those that the upstream names.
     pub scopes: Option<Vec<String>>,
     pub resource: Option<String>,
-    /// Zero takes any free port.
-    pub redirect_port: u16,
+    /// Where the browser comes back to, on loopback. Without a port, any free one is taken.
+    pub redirect_uri: Uri,
     /// A PEM file of certificates to trust for the authorization server.
     pub ca: Option<PathBuf>,
     pub logins: LoginStore,

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use http::header::AUTHORIZATION;
+use http::{Uri, header::AUTHORIZATION};
 
 use super::{
     access::listed_grants,
     field::{Field, Section},
 };
-use crate::{Config, Flow, Http, LoginStore, Name, OAuth, Trust, UpstreamOAuth, is_confidential};
+use crate::{Config, Flow, Http, LoginStore, Name, OAuth, Trust, UpstreamOAuth, is_confidential, is_loopback};
 
 pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
     let grants = |list: &Field| listed_grants(&list.elements(), &config.grants);
@@ -68,27 +68,30 @@ fn leeway(field: &Field) -> Option<Duration> {
 }
 
 /// Reads an upstream's `oauth` table. `http` is the rest of the upstream's settings.
-pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http) -> UpstreamOAuth {
+pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled: bool) -> UpstreamOAuth {
     let has = |key| table.field.child(key).is_some();
     let flows = [("client_credentials", Flow::ClientCredentials), ("authorization_code", Flow::AuthorizationCode)];
     let usual = if has("client_secret") { Flow::ClientCredentials } else { Flow::AuthorizationCode };
     let flow = table.read("flow", |field| field.choice(&flows)).unwrap_or(usual);
     let is_unattended = flow == Flow::ClientCredentials;
+    // A disabled upstream may lack the issuer, as an import leaves it. Its secret is then not loaded.
+    let knows_issuer = has("issuer") || has("token_url");
     let mistakes = [
         (is_unattended && !has("client_secret"), "needs a `client_secret` for client credentials"),
         (has("client_secret") && !has("client_id"), "needs the `client_id` that goes with its `client_secret`"),
         (
-            has("client_secret") && !has("issuer") && !has("token_url"),
+            enabled && has("client_secret") && !knows_issuer,
             "needs an `issuer`: without it, the upstream could say where the `client_secret` goes",
         ),
         (!is_unattended && has("token_url"), "has a `token_url`, which is only for client credentials; set `issuer`"),
+        (has("redirect_port") && has("redirect_uri"), "has both `redirect_port` and `redirect_uri`; remove one"),
         (http.headers.contains_key(AUTHORIZATION), "sets Authorization, and so does `headers`; remove one"),
         (!http.caller_headers.is_empty(), "is one credential for all callers, and `headers` has one for each"),
     ];
     mistakes.iter().filter(|(made, _)| *made).for_each(|(_, message)| table.field.error(message));
     require_confidential(table.field, http);
     let client_id = table.read("client_id", Field::sourced).map(|id| id.expose().to_owned());
-    let client_secret = table.read("client_secret", Field::secret);
+    let client_secret = table.read("client_secret", Field::secret).filter(|_| knows_issuer);
     UpstreamOAuth {
         flow,
         is_incomplete: has("client_id") != client_id.is_some() || has("client_secret") != client_secret.is_some(),
@@ -101,10 +104,23 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http) -> Upstr
             Some(lines.into_iter().flat_map(Vec::into_iter).collect())
         }),
         resource: table.read("resource", word),
-        redirect_port: table.read("redirect_port", |field| field.integer(0..=65535)).unwrap_or(0),
+        redirect_uri: redirect_uri(table),
         ca: table.read("ca", Field::pem_file),
         logins: LoginStore::new(&table.field.context.data_dir, upstream),
     }
+}
+
+fn redirect_uri(table: &Section) -> Uri {
+    let whole = table.read("redirect_uri", |field| field.parsed(parse_redirect_uri));
+    let port: u16 = table.read("redirect_port", |field| field.integer(0..=65535)).unwrap_or(0);
+    whole.or_else(|| format!("http://127.0.0.1:{port}/callback").parse().ok()).unwrap_or_default()
+}
+
+/// A URI at which `upstream login` can listen.
+pub(crate) fn parse_redirect_uri(text: &str) -> Result<Uri, &'static str> {
+    let uri = super::parse_url(text)?;
+    let is_local = uri.scheme_str() == Some("http") && is_loopback(&uri) && uri.query().is_none();
+    if is_local { Ok(uri) } else { Err("it must be an http URL on this machine, without a query") }
 }
 
 pub(super) fn require_confidential(field: &Field, http: &Http) {

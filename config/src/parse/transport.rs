@@ -47,7 +47,7 @@ pub(super) fn read(table: &Section, enabled: bool) -> Transport {
     match (table.get("url"), table.get("command")) {
         (Some(url), None) => {
             refuse(&STDIO_SETTINGS, "command");
-            Transport::Http(http(table, &url))
+            Transport::Http(http(table, &url, enabled))
         }
         (None, Some(command)) => {
             refuse(&HTTP_SETTINGS, "url");
@@ -61,13 +61,13 @@ pub(super) fn read(table: &Section, enabled: bool) -> Transport {
     }
 }
 
-fn http(table: &Section, urls: &Field) -> Http {
+fn http(table: &Section, urls: &Field, enabled: bool) -> Http {
     if urls.elements().is_empty() {
         urls.error("is an empty list");
     }
     let mut http = Http { urls: urls.list(url).unwrap_or_default(), ..Http::default() };
     table.get("headers").inspect(|field| headers(field, &mut http));
-    http.oauth = table.section("oauth", |oauth| Box::new(oauth::of_upstream(oauth, table.field.key, &http)));
+    http.oauth = table.section("oauth", |oauth| Box::new(oauth::of_upstream(oauth, table.field.key, &http, enabled)));
     let transports =
         [("auto", HttpTransport::Auto), ("streamable", HttpTransport::Streamable), ("sse", HttpTransport::Sse)];
     table.set("transport", &mut http.transport, |field| field.choice(&transports));

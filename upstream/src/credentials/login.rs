@@ -1,6 +1,9 @@
 //! Signing in to an upstream: the authorization code flow with PKCE, and a redirect to loopback.
 
-use std::{convert::Infallible, net::Ipv4Addr};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use bytes::Bytes;
 use config::{Flow, Login, Secret, Transport, UpstreamOAuth};
@@ -22,8 +25,6 @@ use super::{
     token_endpoint::{Grant, TokenEndpoint},
     web::{OAuthError, Response, Web, unexpected, without_query},
 };
-
-const CALLBACK: &str = "/callback";
 
 type Parameters = HashMap<String, String>;
 
@@ -57,9 +58,7 @@ impl SignIn {
         let page = web.permit(page.ok_or_else(|| OAuthError::refused("the issuer has no page for signing in"))?)?;
         let page = AuthUrl::new(page.to_string()).map_err(OAuthError::refused)?;
 
-        let unbound = |cause| OAuthError::refused(format_args!("cannot listen on `redirect_port`: {cause}"));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, oauth.redirect_port)).await.map_err(unbound)?;
-        let redirect_uri = format!("http://{}{CALLBACK}", listener.local_addr().map_err(unbound)?);
+        let (listener, redirect_uri) = listen(&oauth.redirect_uri).await?;
         let mut endpoint = TokenEndpoint {
             url: issuer.token_url()?,
             resource: target.resource,
@@ -137,7 +136,8 @@ impl SignIn {
         loop {
             tokio::select! {
                 accepted = self.listener.accept() => {
-                    visits.spawn(visit(accepted.map_err(OAuthError::refused)?.0, self.state.clone()));
+                    let (socket, _) = accepted.map_err(OAuthError::refused)?;
+                    visits.spawn(visit(socket, self.oauth.redirect_uri.clone(), self.state.clone()));
                 }
                 Some(visited) = visits.join_next() => if let Ok(Some(parameters)) = visited {
                     return Ok(parameters);
@@ -147,13 +147,23 @@ impl SignIn {
     }
 }
 
-async fn visit(socket: TcpStream, state: String) -> Option<Parameters> {
+/// Listens at `uri`, and returns it with the port that was taken.
+async fn listen(uri: &Uri) -> Result<(TcpListener, String), OAuthError> {
+    let host = uri.host().unwrap_or_default();
+    let address: IpAddr = host.trim_matches(['[', ']']).parse().unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let unbound = |cause| OAuthError::refused(format_args!("cannot listen for the browser at {uri}: {cause}"));
+    let listener = TcpListener::bind((address, uri.port_u16().unwrap_or(0))).await.map_err(unbound)?;
+    let port = listener.local_addr().map_err(unbound)?.port();
+    Ok((listener, format!("http://{host}:{port}{}", uri.path())))
+}
+
+async fn visit(socket: TcpStream, redirect_uri: Uri, state: String) -> Option<Parameters> {
     let found = Mutex::new(None);
     let answer = |request: Request<_>| {
         let query = request.uri().query().unwrap_or_default();
         let parameters: Parameters = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let is_ours = parameters.get("state").is_some_and(|given| Secret::new(&*state).is(given.as_bytes()));
-        let (status, text) = if is_ours && request.uri().path() == CALLBACK {
+        let (status, text) = if is_ours && request.uri().path() == redirect_uri.path() {
             *found.lock() = Some(parameters);
             (http::StatusCode::OK, "toolweir has the answer. Close this tab and return to the terminal.\n")
         } else {

@@ -1,31 +1,38 @@
 //! Reading one entry of a client's list. No message here quotes a value.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::{ServerList, expand::Expander, list::ListedServer};
+use super::{
+    ServerList,
+    disabled::limits_tools,
+    expand::{Expander, Place},
+    list::ListedServer,
+    oauth::{self, OAuthClient},
+};
 use crate::{
     clients::{
         Client,
         sensitive::ValueContext,
         template::{Server, Template},
     },
-    files, parse, paths,
+    files, is_confidential, parse, paths,
 };
 
-const TOOL_FILTERS: [&str; 5] = ["includeTools", "excludeTools", "enabled_tools", "disabled_tools", "disabledTools"];
+/// The members that list the only tools that are on. An empty one turns all of them off.
+const ALLOW_LISTS: [&str; 3] = ["includeTools", "enabled_tools", "tools"];
+const DENY_LISTS: [&str; 3] = ["excludeTools", "disabled_tools", "disabledTools"];
+/// Programs that take a script as an argument.
+const INTERPRETERS: [&str; 7] = ["sh", "bash", "dash", "zsh", "node", "python", "python3"];
 
 /// An entry in toolweir's terms.
 #[derive(PartialEq)]
 pub(super) struct Candidate {
     pub server: Server,
+    pub oauth: Option<OAuthClient>,
     pub timeouts: Vec<(&'static str, Duration)>,
     /// Why it must be imported as disabled, if it must.
     pub disabled_reason: Option<String>,
@@ -36,14 +43,18 @@ struct Reader<'a> {
     /// The members that nothing has read yet.
     rest: Map<String, Value>,
     notes: &'a mut Vec<String>,
+    /// The first reason found why the server could not work as it is written.
+    unusable: Option<String>,
 }
 
 pub(super) fn read(list: &ServerList, server: &ListedServer, notes: &mut Vec<String>) -> Result<Candidate, String> {
     let mut rest = server.entry.as_object().ok_or("it is not an object")?.clone();
     rest.retain(|_, value| !value.is_null());
-    let mut reader = Reader { expander: Expander { list, server }, rest, notes };
-    let candidate =
-        Candidate { server: reader.server()?, timeouts: reader.timeouts(), disabled_reason: reader.disabled_reason() };
+    let mut reader = Reader { expander: Expander { list, server }, rest, notes, unusable: None };
+    let server = reader.server()?;
+    let oauth = reader.oauth(&server);
+    let timeouts = reader.timeouts();
+    let disabled_reason = reader.disabled_reason().or(reader.unusable.take());
     let is_blank = |value: &Value| {
         value == false || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
     };
@@ -52,7 +63,7 @@ pub(super) fn read(list: &ServerList, server: &ListedServer, notes: &mut Vec<Str
     if !lost.is_empty() {
         reader.notes.push(format!("not carried over: {}", lost.join(", ")));
     }
-    Ok(candidate)
+    Ok(Candidate { server, oauth, timeouts, disabled_reason })
 }
 
 impl Reader<'_> {
@@ -78,8 +89,16 @@ impl Reader<'_> {
     fn pairs(&mut self, keys: &[&str]) -> Result<BTreeMap<String, Template>, String> {
         let Some(value) = self.take(keys) else { return Ok(BTreeMap::new()) };
         let members = value.as_object().ok_or_else(|| format!("`{}` is not an object", keys[0]))?;
-        let pair = |(name, value): (&String, _)| Ok((name.clone(), self.expander.template(&scalar(value, keys[0])?)?));
-        members.iter().filter(|(_, value)| !value.is_null()).map(pair).collect()
+        let mut pairs = BTreeMap::new();
+        for (name, value) in members.iter().filter(|(_, value)| !value.is_null()) {
+            pairs.insert(name.clone(), self.expander.template(&scalar(value, keys[0])?, Place::Value, self.notes));
+        }
+        Ok(pairs)
+    }
+
+    /// `text` with its references expanded now. `None` if one cannot be, which disables the entry.
+    fn fixed(&mut self, text: &str, setting: &str) -> Option<String> {
+        self.expander.fixed(text, setting).map_err(|reason| self.unusable.get_or_insert(reason)).ok()
     }
 
     fn server(&mut self) -> Result<Server, String> {
@@ -95,7 +114,7 @@ impl Reader<'_> {
     }
 
     fn http(&mut self, url: &str, sse: bool) -> Result<Server, String> {
-        let mut url = self.expander.template(url)?;
+        let mut url = self.expander.template(url, Place::Value, self.notes);
         let mut headers = self.pairs(&["headers", "http_headers"])?;
         for (name, variable) in self.pairs(&["env_http_headers"])? {
             headers.insert(name, Template::variable("", &variable.literal_text()));
@@ -120,24 +139,47 @@ impl Reader<'_> {
     fn stdio(&mut self) -> Result<Server, String> {
         let workspace = &self.expander.server.workspace;
         let cwd = match self.text(&["cwd"])? {
-            Some(cwd) => paths::resolve(workspace, Path::new(&self.expander.fixed(&cwd, "cwd")?)),
+            Some(cwd) => paths::resolve(workspace, Path::new(&self.fixed(&cwd, "cwd").unwrap_or(cwd))),
             None => workspace.clone(),
         };
         let mut words = self.command(&cwd)?;
         words.extend(self.words("args")?);
         let (command, args) = words.split_first().ok_or("it has neither a `command` nor a `url`")?;
-        let mut command = self.expander.fixed(command, "command")?;
+        let expanded = self.fixed(command, "command");
+        let is_path = expanded.as_ref().is_some_and(|command| command.contains('/'));
+        let mut command = expanded.unwrap_or_else(|| command.clone());
         if command.contains(char::is_whitespace) && ValueContext::ArgumentAfter("").hides(&Template::text(&command)) {
             return Err("`command` holds more than a program's name; put the rest in `args`".into());
         }
-        if command.contains('/') {
+        if is_path {
             command = paths::resolve(&cwd, Path::new(&command)).to_string_lossy().into();
         }
         let mut env = self.env_file(workspace)?;
         env.extend(self.words("env_vars")?.into_iter().map(|name| (name.clone(), Template::variable("", &name))));
         env.extend(self.pairs(&["env", "environment"])?);
-        let args = args.iter().map(|arg| self.expander.template(arg)).collect::<Result<_, _>>()?;
-        Ok(Server::Stdio { command, args, env: env.into_iter().collect(), cwd: Some(cwd) })
+        let mut templates = Vec::new();
+        for (index, arg) in args.iter().enumerate() {
+            let place = if takes_script(&words[..=index]) { Place::Script } else { Place::Argument };
+            let template = self.expander.template(arg, place, self.notes);
+            if place == Place::Script {
+                for name in self.expander.inherited_by(&template.literal_text()) {
+                    env.entry(name.into()).or_insert_with(|| Template::variable("", name));
+                }
+            }
+            templates.push(template);
+        }
+        Ok(Server::Stdio { command, args: templates, env: env.into_iter().collect(), cwd: Some(cwd) })
+    }
+
+    /// An `Authorization` header wins over OAuth, as in the clients. No token is sent over plain HTTP.
+    fn oauth(&mut self, server: &Server) -> Option<OAuthClient> {
+        let Server::Http { url, headers, .. } = server else { return None };
+        let is_authorized = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let url = url.literal().and_then(|url| parse::parse_url(url).ok());
+        if is_authorized || url.is_some_and(|url| !is_confidential(&url)) {
+            return None;
+        }
+        oauth::take(&mut self.rest, &self.expander, self.notes)
     }
 
     /// The program and any arguments in `command`. OpenCode writes a list, and Cursor lets a whole command line stand
@@ -154,7 +196,8 @@ impl Reader<'_> {
 
     fn env_file(&mut self, workspace: &Path) -> Result<BTreeMap<String, Template>, String> {
         let Some(name) = self.text(&["envFile"])? else { return Ok(BTreeMap::new()) };
-        let path: PathBuf = paths::resolve(workspace, Path::new(&self.expander.fixed(&name, "envFile")?));
+        let Some(name) = self.fixed(&name, "envFile") else { return Ok(BTreeMap::new()) };
+        let path = paths::resolve(workspace, Path::new(&name));
         let text = files::read_text(&path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
         self.notes.push(format!("copied the variables in {}; later changes there are not followed", path.display()));
         let lines = text.lines().filter_map(env_line);
@@ -185,14 +228,23 @@ impl Reader<'_> {
         let is = |value: Option<Value>, word: &str| {
             value.and_then(|value| scalar(&value, "").ok()).is_some_and(|text| text.eq_ignore_ascii_case(word))
         };
-        if is(disabled, "true") || is(enabled, "false") || self.expander.server.is_excluded {
+        if is(disabled, "true") || is(enabled, "false") {
             return Some("it is disabled in the client".into());
         }
-        // Enabled as it is, it would offer the very tools that its owner turned off.
-        let limits = |key: &&str| self.rest.get(*key).and_then(Value::as_array).is_some_and(|tools| !tools.is_empty());
-        let filter = TOOL_FILTERS.into_iter().find(limits)?;
-        Some(format!("`{filter}` limits its tools: say the same with `tools` or `except` in the grants"))
+        let list = |key: &str| self.rest.get(key).and_then(Value::as_array);
+        let allows_some =
+            ALLOW_LISTS.into_iter().find(|key| list(key).is_some_and(|tools| !tools.contains(&"*".into())));
+        let denies_some = DENY_LISTS.into_iter().find(|key| list(key).is_some_and(|tools| !tools.is_empty()));
+        let filter = allows_some.or(denies_some).map(|key| limits_tools(&format!("`{key}`")));
+        self.expander.server.disabled_reason.clone().or(filter)
     }
+}
+
+/// Whether the argument after `words` is a script, as after `sh -c` or `docker run image node -e`.
+fn takes_script(words: &[String]) -> bool {
+    let Some((option, earlier)) = words.split_last() else { return false };
+    let is_interpreter = |word: &String| INTERPRETERS.iter().any(|name| Path::new(word).ends_with(name));
+    matches!(&**option, "-c" | "-lc" | "-ic" | "-ec" | "-e" | "--eval") && earlier.iter().any(is_interpreter)
 }
 
 fn scalar(value: &Value, key: &str) -> Result<String, String> {

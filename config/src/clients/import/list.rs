@@ -8,6 +8,7 @@ use std::{
 use serde_json::Value;
 use toml_edit::DocumentMut;
 
+use super::disabled::Settings;
 use crate::{
     Draft, Error,
     clients::{Client, jsonc},
@@ -35,8 +36,8 @@ pub(super) struct ListedServer {
     pub workspace: PathBuf,
     /// Whether the file keeps it for one project among others.
     pub is_per_project: bool,
-    /// Whether a list elsewhere in the file turns it off.
-    pub is_excluded: bool,
+    /// Why the client's settings outside the entry turn it off, if they do.
+    pub disabled_reason: Option<String>,
 }
 
 impl ServerList {
@@ -44,7 +45,11 @@ impl ServerList {
     /// given.
     pub fn read(path: &Path, client: Option<Client>) -> Result<Self, Error> {
         let path = paths::absolute(path)?;
-        let text = files::read_file(&path)?;
+        let mut text = files::read_file(&path)?;
+        // READMEs often give a member without the object around it.
+        if text.trim_start().starts_with('"') {
+            text = format!("{{{text}\n}}");
+        }
         let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
             || text.lines().any(|line| line.trim_start().starts_with("[mcp_servers"));
         let root = if client.map_or(is_toml, |client| client == Client::Codex) {
@@ -52,7 +57,7 @@ impl ServerList {
         } else {
             jsonc::parse(&path, &text)?.to_serde_value().unwrap_or_default()
         };
-        let servers = find(&root, &workspace(&path)?);
+        let mut servers = find(&root, &workspace(&path)?);
         if !(1..=MAX_SERVERS).contains(&servers.len()) {
             let count = if servers.is_empty() {
                 "no MCP servers under `mcpServers`, `servers`, `mcp` or `mcp_servers`".into()
@@ -62,6 +67,12 @@ impl ServerList {
             return Err(Error::Refused(format!("{} lists {count}", path.display())));
         }
         let client = client.unwrap_or_else(|| detect(&path, &root, &servers));
+        for group in servers.chunk_by_mut(|one, other| one.workspace == other.workspace) {
+            let settings = Settings::read(client, &group[0].workspace, &path, &text);
+            for server in group {
+                server.disabled_reason = settings.disabled_reason(&server.name);
+            }
+        }
         let inputs = root.get("inputs").unwrap_or(&root["mcp"]["inputs"]).clone();
         Ok(Self { client, path, servers, inputs })
     }
@@ -97,34 +108,30 @@ fn workspace(path: &Path) -> Result<PathBuf, Error> {
 fn find(root: &Value, workspace: &Path) -> Vec<ListedServer> {
     let is_server =
         |entry: &Value| ["command", "url", "httpUrl"].iter().any(|key| entry[key].is_string() || entry[key].is_array());
-    let has = |list: &Value, name: &str| list.as_array().map(|names| names.iter().any(|listed| listed == name));
     let mut servers = Vec::new();
-    let mut add = |list: &Value, holder: &Value, project: Option<&str>, only_sound: bool| {
+    let mut add = |list: &Value, project: Option<&str>, only_sound: bool| {
         for (name, entry) in list
             .as_object()
             .into_iter()
             .flatten()
             .filter(|(_, entry)| !only_sound || is_server(entry) || entry.get("enabled").is_some())
         {
-            let is_excluded = has(&holder["disabledMcpServers"], name) == Some(true)
-                || has(&holder["mcp"]["excluded"], name) == Some(true)
-                || has(&holder["mcp"]["allowed"], name) == Some(false);
             let workspace = project.map_or(workspace, Path::new).into();
             servers.push(ListedServer {
                 name: name.clone(),
                 entry: entry.clone(),
                 workspace,
                 is_per_project: project.is_some(),
-                is_excluded,
+                disabled_reason: None,
             });
         }
     };
     let nested = Some(&root["mcp"]["servers"]).filter(|nested| !is_server(nested));
     for list in ["mcpServers", "servers", "mcp_servers", "mcp.servers"].iter().map(|key| &root[key]).chain(nested) {
-        add(list, root, None, false);
+        add(list, None, false);
     }
     // These two also hold other settings. A plugin's `.mcp.json` is a bare list.
-    add(&root["mcp"], root, None, true);
+    add(&root["mcp"], None, true);
     let bare: Value = root
         .as_object()
         .into_iter()
@@ -133,10 +140,10 @@ fn find(root: &Value, workspace: &Path) -> Vec<ListedServer> {
         .map(|(name, entry)| (name.clone(), entry.clone()))
         .collect();
     if ["mcpServers", "servers", "mcp_servers", "mcp", "projects"].iter().all(|key| root.get(key).is_none()) {
-        add(&bare, root, None, true);
+        add(&bare, None, true);
     }
     for (folder, project) in root["projects"].as_object().into_iter().flatten() {
-        add(&project["mcpServers"], project, Some(folder), false);
+        add(&project["mcpServers"], Some(folder), false);
     }
     servers
 }
@@ -145,13 +152,17 @@ fn detect(path: &Path, root: &Value, servers: &[ListedServer]) -> Client {
     let any = |test: fn(&Value) -> bool| servers.iter().any(|server| test(&server.entry));
     if root.get("mcp_servers").is_some() {
         Client::Codex
-    } else if any(|entry| entry["command"].is_array() || entry["type"] == "remote") {
+    } else if path.file_stem().is_some_and(|stem| stem == "opencode")
+        || any(|entry| entry["command"].is_array() || entry["type"] == "remote")
+    {
         Client::OpenCode
     } else if root.get("servers").or(root["mcp"].get("servers")).or(root.get("mcp.servers")).is_some() {
         Client::VsCode
     } else if path.ends_with("claude_desktop_config.json") {
         Client::ClaudeDesktop
-    } else if path.ends_with("settings.json") || any(|entry| entry.get("httpUrl").or(entry.get("trust")).is_some()) {
+    } else if ["settings.json", "gemini-extension.json"].iter().any(|name| path.ends_with(name))
+        || any(|entry| entry.get("httpUrl").or(entry.get("trust")).is_some())
+    {
         Client::Gemini
     } else if paths::folder_of(path).ends_with(".cursor") {
         Client::Cursor

@@ -1,8 +1,10 @@
 //! Turning a client's servers into upstreams. Each entry stands or falls alone, and inline tokens go to the secret store.
 
+mod disabled;
 mod entry;
 mod expand;
 mod list;
+mod oauth;
 mod table;
 
 use std::{
@@ -164,6 +166,9 @@ impl<'a> Importer<'a> {
             report.outcome = Outcome::Disabled;
             report.notes.insert(0, reason);
         }
+        if candidate.oauth.is_some() {
+            report.notes.push(format!("sign in with `toolweir upstream login {name}`"));
+        }
         report.upstream = Some(name.clone());
         report.secrets = secrets.keys().cloned().collect();
         self.stored.extend(secrets.clone());
@@ -211,7 +216,7 @@ impl<'a> Importer<'a> {
                 .iter()
                 .filter(|(name, value)| value.as_variable() == Some(("", name)) && env::var_os(name).is_none());
             notes.extend(unset.map(|(name, _)| format!("{name} is not set here; set it where the gateway runs")));
-            if let Some(cwd) = cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
+            if let Some(cwd) = cwd.as_ref().filter(|cwd| !cwd.is_dir() && candidate.disabled_reason.is_none()) {
                 return Ok(Some(format!("its folder {} does not exist", cwd.display())));
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toml_edit::{Array, InlineTable, Item, Table, Value, value};
 
-use super::entry::Candidate;
+use super::{entry::Candidate, oauth::OAuthClient};
 use crate::{
     Secret,
     clients::{
@@ -39,6 +39,7 @@ impl<'a> Writer<'a> {
                     table["transport"] = value("sse");
                 }
                 self.pairs(&mut table, "headers", headers);
+                table.extend(candidate.oauth.iter().map(|client| ("oauth", Item::Table(self.oauth(client)))));
             }
             Server::Stdio { command, args, env, cwd } => {
                 table["command"] = value(command);
@@ -55,6 +56,24 @@ impl<'a> Writer<'a> {
         }
         table.extend(candidate.timeouts.iter().map(|(setting, limit)| (*setting, format_duration(*limit))));
         table.extend((!enabled).then_some(("enabled", false)));
+        table
+    }
+
+    fn oauth(&mut self, client: &OAuthClient) -> Table {
+        let mut table = Table::new();
+        table.set_dotted(true);
+        if let Some(id) = &client.id {
+            table["client_id"] = value(self.value(id, ValueContext::Public, "client-id"));
+        }
+        if let Some(secret) = &client.secret {
+            table["client_secret"] = value(self.value(secret, ValueContext::Named("secret"), "client-secret"));
+            // A secret alone would select client credentials.
+            table["flow"] = value("authorization_code");
+        }
+        table.extend(client.issuer.iter().map(|issuer| ("issuer", issuer)));
+        table.extend((!client.scopes.is_empty()).then(|| ("scopes", client.scopes.iter().collect::<Array>())));
+        table.extend(client.resource.iter().map(|resource| ("resource", resource)));
+        table.extend(client.redirect_uri.iter().map(|uri| ("redirect_uri", uri)));
         table
     }
 
