@@ -1,6 +1,7 @@
 //! OpenTelemetry, as a collector and an upstream see it.
 
 use opentelemetry_proto::tonic::{
+    common::v1::any_value::Value::IntValue,
     metrics::v1::metric::Data,
     trace::v1::{Span, span::SpanKind, status::StatusCode},
 };
@@ -26,7 +27,8 @@ async fn stop(rig: &Rig) {
 /// The server span of the request with this id, and its children.
 fn spans_of(collector: &Collector, id: &str) -> (Span, Vec<Span>) {
     let spans = &collector.received.lock().spans;
-    let server = spans.iter().find(|span| texts(&span.attributes).get("jsonrpc.request.id") == Some(&id));
+    let mut servers = spans.iter().filter(|span| span.kind() == SpanKind::Server);
+    let server = servers.find(|span| texts(&span.attributes).get("jsonrpc.request.id") == Some(&id));
     let server = server.unwrap_or_else(|| panic!("no span for {id} in {spans:?}"));
     (server.clone(), spans.iter().filter(|span| span.parent_span_id == server.span_id).cloned().collect())
 }
@@ -80,6 +82,7 @@ async fn a_trace_runs_from_the_caller_through_both_spans_to_the_upstream() {
             assert!(server.start_time_unix_nano <= exchange.start_time_unix_nano);
             assert!(exchange.end_time_unix_nano <= server.end_time_unix_nano);
             assert_has(exchange, &[("gen_ai.tool.name", "find"), ("toolweir.upstream", "crm")]);
+            assert_has(exchange, &[("jsonrpc.request.id", &crm.calls()[at].id().to_string())]);
             assert_has(&server, &[("mcp.method.name", "tools/call"), ("gen_ai.operation.name", "execute_tool")]);
             assert_has(&server, &[("mcp.protocol.version", client_era.revision()), ("toolweir.key", "reader")]);
             assert_has(&server, &[("toolweir.audit_id", rows[at]["id"].as_str().unwrap())]);
@@ -89,6 +92,31 @@ async fn a_trace_runs_from_the_caller_through_both_spans_to_the_upstream() {
         assert!(unsampled.contains(TRACE) && unsampled.ends_with("-00"), "{unsampled}");
         assert_eq!(collector.received.lock().spans.iter().filter(|span| span.name.contains("find")).count(), 6);
     }
+}
+
+#[tokio::test]
+async fn a_client_span_names_the_server_that_was_reached() {
+    let collector = Collector::start("http", None).await;
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let urls = format!("url = ['http://localhost:1/mcp', '{}']", crm.url());
+    let rig = exporting(&crm, &collector.url).set("upstreams.crm", &urls).start().await;
+    rig.client(Era::Modern, "reader").await.call("crm__find", json!({})).id("call").await.result();
+    stop(&rig).await;
+    let (_, exchanges) = spans_of(&collector, "call");
+    assert_has(&exchanges[0], &[("server.address", "127.0.0.1")]);
+    let port = exchanges[0].attributes.iter().find(|attribute| attribute.key == "server.port").unwrap();
+    assert_eq!(port.value.as_ref().unwrap().value, Some(IntValue(crm.address().port().into())));
+}
+
+#[tokio::test]
+async fn a_timeout_of_zero_is_no_limit() {
+    let collector = Collector::start("http", None).await;
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let rig = exporting(&crm, &collector.url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "0").start().await;
+    rig.client(Era::Modern, "reader").await.call("crm__find", json!({})).id("call").await.result();
+    stop(&rig).await;
+    assert_eq!(spans_of(&collector, "call").1.len(), 1);
+    assert!(!collector.received.lock().metrics.is_empty());
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ impl Dispatcher {
             is_faulted: fault.is_some(),
             stage: Stage::Over,
             deadlines: Deadlines::new(&self.config, started),
-            attempt: AttemptInfo { id: 0, revision: Revision::MODERN, status: None },
+            attempt: AttemptInfo { id: 0, revision: Revision::MODERN, status: None, url_index: None },
             reply_fault: None,
             dispatcher: self.clone(),
         };
@@ -196,6 +196,11 @@ impl Exchange {
     /// The id, and progress token, under which the upstream knows the request.
     pub fn id(&self) -> u64 {
         self.attempt.id
+    }
+
+    /// Which of the upstream's URLs the request went to. `None` for a child, and before one is chosen.
+    pub fn url_index(&self) -> Option<usize> {
+        self.attempt.url_index
     }
 
     /// Gives up the call's place under `max_concurrent`, for a wait that its client may never end.

@@ -6,6 +6,8 @@ use config::{ClientIdentity, UpstreamTls};
 use http::Uri;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// What a timeout of 0 stands for. The SDK would take zero as a deadline that has already passed.
+const NO_TIMEOUT: Duration = Duration::MAX;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TelemetryError {
@@ -118,8 +120,11 @@ impl Signal {
 
     fn timeout(self) -> Result<Duration, TelemetryError> {
         let Some(timeout) = self.option("TIMEOUT") else { return Ok(DEFAULT_TIMEOUT) };
-        let millis = timeout.value.parse().ok().filter(|millis| *millis > 0);
-        millis.map(Duration::from_millis).ok_or_else(|| timeout.must_be("a positive number of milliseconds"))
+        match timeout.value.parse() {
+            Ok(0) => Ok(NO_TIMEOUT),
+            Ok(millis) => Ok(Duration::from_millis(millis)),
+            Err(_) => Err(timeout.must_be("a number of milliseconds, or 0 for no limit")),
+        }
     }
 
     fn tls(self) -> Result<UpstreamTls, TelemetryError> {

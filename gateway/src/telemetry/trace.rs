@@ -8,7 +8,7 @@ use std::{
 };
 
 use audit::{Intent, Outcome, OutcomeKind};
-use http::HeaderValue;
+use http::{HeaderValue, Uri};
 use mcp::{Edits, Message, Method, json, meta};
 use opentelemetry::{
     Context, KeyValue,
@@ -46,6 +46,8 @@ pub(crate) struct Trace {
     context: Context,
     server: Operation,
     client: Option<Operation>,
+    /// The upstream's URLs. A child has none.
+    urls: Vec<Uri>,
     /// From the HTTP request, when that is where the parent came from.
     tracestate: Option<String>,
     exchange: Mutex<Option<Exchange>>,
@@ -62,6 +64,10 @@ struct Operation {
 struct Exchange {
     span: Option<Span>,
     started: Instant,
+    /// The id under which the upstream knows the request.
+    request_id: Option<u64>,
+    /// Which of the upstream's URLs the request went to. The first stands for them all until one is reached.
+    url_index: usize,
 }
 
 impl Trace {
@@ -89,6 +95,10 @@ impl Trace {
             context,
             server,
             client: Operation::client(opening),
+            urls: match opening.target.map(|(upstream, _)| &upstream.transport) {
+                Some(config::Transport::Http(http)) => http.urls.clone(),
+                _ => Vec::new(),
+            },
             tracestate: tracestate.filter(|state| !state.is_empty()),
             exchange: Mutex::default(),
         }
@@ -108,12 +118,20 @@ impl Trace {
             edits.set_meta(params, meta::TRACEPARENT, traceparent);
             self.tracestate.iter().for_each(|state| edits.set_meta(params, TRACESTATE, json::quote(state)));
         }
-        *self.exchange.lock() = Some(Exchange { span, started: Instant::now() });
+        *self.exchange.lock() = Some(Exchange { span, started: Instant::now(), request_id: None, url_index: 0 });
+    }
+
+    /// Notes how the exchange in progress was last sent. An id of 0 means that it was not.
+    pub fn attempted(&self, request_id: u64, url_index: Option<usize>) {
+        if let Some(exchange) = &mut *self.exchange.lock() {
+            exchange.request_id = Some(request_id).filter(|id| *id > 0);
+            exchange.url_index = url_index.unwrap_or(0);
+        }
     }
 
     /// Ends the exchange in progress, if there is one.
     pub fn received(&self, outcome: &Outcome<'_>) {
-        let Some((Exchange { span, started }, client)) = self.exchange.lock().take().zip(self.client.as_ref()) else {
+        let Some((exchange, client)) = self.exchange.lock().take().zip(self.client.as_ref()) else {
             return;
         };
         // With a reason the gateway made the error code up, and the upstream never sent it.
@@ -122,13 +140,15 @@ impl Trace {
             reason => vec![KeyValue::new("error.type", reason.to_owned())],
         };
         if let Some(histogram) = &self.instruments.client_duration {
-            histogram.record(started.elapsed().as_secs_f64(), &[&client.bounded[..], &error].concat());
+            histogram.record(exchange.started.elapsed().as_secs_f64(), &[&client.bounded[..], &error].concat());
         }
-        if let Some(mut span) = span.filter(Span::is_recording) {
+        if let Some(mut span) = exchange.span.filter(Span::is_recording) {
             span.set_status(status_of(&error, outcome));
             span.set_attributes(error.into_iter().chain(texts([("toolweir.fault", outcome.fault)])));
             let status = outcome.upstream_status.map(i64::from);
             span.set_attributes(status.map(|status| KeyValue::new("http.response.status_code", status)));
+            span.set_attributes(exchange.request_id.map(|id| KeyValue::new("jsonrpc.request.id", id.to_string())));
+            span.set_attributes(self.urls.get(exchange.url_index).into_iter().flat_map(server_of));
         }
     }
 
@@ -202,6 +222,13 @@ impl Operation {
         let attributes = self.bounded.iter().chain(&self.others).cloned();
         SpanBuilder::from_name(self.name.clone()).with_kind(kind).with_attributes(attributes)
     }
+}
+
+/// The host and port of `url`. Its path and query may hold a token.
+fn server_of(url: &Uri) -> [KeyValue; 2] {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
+    [KeyValue::new("server.address", host.to_owned()), KeyValue::new("server.port", i64::from(port))]
 }
 
 fn text_of(header: &Option<HeaderValue>) -> Option<Cow<'_, str>> {

@@ -47,6 +47,8 @@ pub(crate) struct AttemptInfo {
     pub id: u64,
     pub revision: Revision,
     pub status: Option<u16>,
+    /// Which of the upstream's URLs it went to.
+    pub url_index: Option<usize>,
 }
 
 /// A message from an upstream, in its own bytes.

@@ -36,6 +36,8 @@ pub(crate) struct Origin {
     /// Names its connections in the pools. No two upstreams share any: they may differ in their TLS identity.
     id: u64,
     pub url: Uri,
+    /// The place of `url` among the upstream's URLs.
+    pub index: usize,
     /// The URL without the path and query, where a token may be.
     pub label: String,
     /// What every request carries.
@@ -53,7 +55,7 @@ impl Origin {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let is_secure = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
         let tls = http.urls.iter().any(is_secure).then(|| ReloadingTls::load(&http.tls)).transpose()?;
-        let origin = |url: &Uri| {
+        let origin = |(index, url): (usize, &Uri)| {
             let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
             let host = url.authority()?.as_str().rsplit('@').next()?;
             let mut headers = HeaderMap::new();
@@ -64,6 +66,7 @@ impl Origin {
             Some(Arc::new(Self {
                 id: NEXT_ID.fetch_add(1, Relaxed),
                 url: url.clone(),
+                index,
                 label: format!("{scheme}://{host}"),
                 headers,
                 tls: tls.clone().filter(|_| is_secure(url)),
@@ -71,7 +74,7 @@ impl Origin {
                 failed_at: Mutex::new(None),
             }))
         };
-        let origins: Option<Vec<_>> = http.urls.iter().map(origin).collect();
+        let origins: Option<Vec<_>> = http.urls.iter().enumerate().map(origin).collect();
         origins.filter(|origins| !origins.is_empty()).ok_or(SetupError::Url)
     }
 

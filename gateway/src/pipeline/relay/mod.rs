@@ -201,6 +201,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         loop {
             let event = self.wait_with(StartTicks::WhenSlow, pin!(exchange.next(&|| call.is_still_allowed()))).await;
             self.upstream_status = exchange.status();
+            call.trace.inspect(|trace| trace.attempted(exchange.id(), exchange.url_index()));
             match event.and_then(|event| event.map_err(|failure| call.failed(&failure))) {
                 Ok(Event::Response(response)) => return Ok(Stop::Answered { response, server: exchange.revision() }),
                 Ok(Event::Notification(notification)) => Box::pin(self.notify(&notification)).await?,

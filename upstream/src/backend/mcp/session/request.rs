@@ -96,7 +96,8 @@ impl PendingRequest {
     }
 
     pub fn info(&self) -> AttemptInfo {
-        AttemptInfo { id: self.id, revision: self.revision.unwrap_or(Revision::LEGACY), status: self.status }
+        let url_index = self.lease.route().map(|route| route.origin.index);
+        AttemptInfo { id: self.id, revision: self.revision.unwrap_or(Revision::LEGACY), status: self.status, url_index }
     }
 
     /// Waits for a token and a connection, or for room in a child's input. Nothing is sent before [`Self::submit`].
