@@ -78,7 +78,8 @@ impl Address {
         let settings = AsyncConnectionConfig::new().set_response_timeout(Some(PATIENCE));
         let (connection, driver) =
             MultiplexedConnection::new_with_config(self.info.redis_settings(), stream, settings).await?;
-        let prefix = format!("toolweir:{}:", self.cipher.name(b"fleet"));
+        // The braces are a hash tag. In cluster mode, a script may only use keys that have the same one.
+        let prefix = format!("toolweir:{{{}}}:", self.cipher.name(b"fleet"));
         let cipher = self.cipher.clone();
         Ok((Valkey { connection, prefix, cipher, since: Instant::now() }, Box::pin(driver)))
     }

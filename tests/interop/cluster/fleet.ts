@@ -35,7 +35,16 @@ const answers = (url: string): Promise<boolean> =>
 export class Valkey {
   service: Service | undefined;
   readonly folder = scratch("valkey");
+  readonly #inClusterMode: boolean;
+  /** Managed services have only database 0 in cluster mode. */
+  readonly #database: string;
   #ports = { plain: 0, tls: 0 };
+
+  /** In cluster mode it is the only shard. */
+  constructor({ inClusterMode = false }: { inClusterMode?: boolean } = {}) {
+    this.#inClusterMode = inClusterMode;
+    this.#database = inClusterMode ? "0" : "3";
+  }
 
   async start(): Promise<this> {
     const [cert, key] = [join(this.folder, "cert.pem"), join(this.folder, "key.pem")];
@@ -55,10 +64,15 @@ export class Valkey {
       "tls-cert-file": cert,
       "tls-key-file": key,
       "tls-auth-clients": "no",
+      ...(this.#inClusterMode && { "cluster-enabled": "yes", "cluster-port": await freePort() }),
     };
     const args = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
     this.service = new Service("valkey-server", args);
     await waitFor("Valkey", async () => (await this.ask("PING").catch(String)) === "PONG");
+    if (this.#inClusterMode) {
+      await this.ask("CLUSTER", "ADDSLOTSRANGE", "0", "16383");
+      await waitFor("the shard", async () => (await this.ask("CLUSTER", "INFO")).includes("cluster_state:ok"));
+    }
     return this;
   }
 
@@ -68,12 +82,12 @@ export class Valkey {
 
   url(scheme: string): string {
     const port = scheme === "rediss" ? this.#ports.tls : this.#ports.plain;
-    return `${scheme}://:${encodeURIComponent(PASSWORD)}@127.0.0.1:${port}/3`;
+    return `${scheme}://:${encodeURIComponent(PASSWORD)}@127.0.0.1:${port}/${this.#database}`;
   }
 
   async ask(...command: string[]): Promise<string> {
-    const args = ["-p", String(this.#ports.plain), "-n", "3", "--no-auth-warning", "-a", PASSWORD, ...command];
-    return (await run("valkey-cli", args)).stdout.trim();
+    const args = ["-p", String(this.#ports.plain), "-n", this.#database, "--no-auth-warning", "-a", PASSWORD];
+    return (await run("valkey-cli", [...args, ...command])).stdout.trim();
   }
 
   /** How many orders the buckets have filled: nothing else runs this command. */
