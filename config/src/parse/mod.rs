@@ -31,8 +31,8 @@ use self::{
     field::{Field, Section},
     report::Report,
 };
-use crate::{Config, DenyList, Error, OwnFiles, Secret, files, paths, watch::Inputs};
 pub(crate) use self::{oauth::parse_redirect_uri, scalars::parse_url, transport::is_owned_header};
+use crate::{Config, DenyList, Error, OwnFiles, Secret, files, paths, watch::Inputs};
 
 /// Whether a load needs what the file only points to: secrets, variables and other files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
