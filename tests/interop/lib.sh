@@ -73,6 +73,17 @@ install_chromium() {
   export CHROMIUM
 }
 
+# install_npm FOLDER: installs the packages that FOLDER/package-lock.json pins into $TOOLS/FOLDER.
+install_npm() {
+  local prefix=$TOOLS/$1
+  cmp -s "$1/package-lock.json" "$prefix/node_modules/.installed" && return
+  echo "Installing the npm packages of $1"
+  mkdir -p "$prefix"
+  cp "$1/package.json" "$1/package-lock.json" .npmrc "$prefix"
+  (cd "$prefix" && npm ci --loglevel=error)
+  cp "$1/package-lock.json" "$prefix/node_modules/.installed"
+}
+
 # install_conda NAME PACKAGE=VERSION...: installs them from conda-forge into $TOOLS/NAME, and puts them on the PATH.
 install_conda() {
   local prefix=$TOOLS/$1

@@ -5,12 +5,7 @@ self=$(realpath "$0")
 source "$(dirname "$0")/../lib.sh"
 
 agents=$TOOLS/clients
-if ! cmp -s clients/package-lock.json "$agents/node_modules/.installed"; then
-  mkdir -p "$agents"
-  cp clients/package.json clients/package-lock.json .npmrc "$agents"
-  (cd "$agents" && npm ci --loglevel=error)
-  cp clients/package-lock.json "$agents/node_modules/.installed"
-fi
+install_npm clients
 
 # From here on there is only a loopback of our own, and whatever a client leaves running ends with the step.
 [[ ${1:-} == offline ]] || exec unshare --map-root-user --net --pid --fork --kill-child --mount-proc bash "$self" offline

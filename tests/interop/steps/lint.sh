@@ -3,7 +3,7 @@
 source "$(dirname "$0")/../lib.sh"
 
 shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" "$ROOT"/bench/{console,run} run ./*.sh steps/*.sh \
-  deploy/copy-context "$ROOT"/deploy/{archive,compose/make-env}
+  deploy/copy-context published/{install.sh,bin/npx} "$ROOT"/deploy/{archive,compose/make-env}
 
 tsc
 biome ci --error-on-warnings --colors=off
