@@ -12,7 +12,7 @@ use crate::{
     masker::replace_ranges,
     names::{self, Confidence},
     shapes::{self, AUTH_SCHEMES},
-    words::has_opaque_word,
+    words::{has_opaque_word, is_plain_name},
 };
 
 /// The parts of a header's, a variable's or an option's `value` that are credentials. `is_secret` says that the
@@ -106,7 +106,7 @@ fn without_scheme(value: &str) -> &str {
 /// A short word such as `postgres`, or a small number, would be found all over, and its places would give it away.
 fn is_ordinary(value: &str) -> bool {
     value.len() < 6
-        || value.len() <= 8 && value.bytes().all(|byte| byte.is_ascii_alphabetic()) && shapes::is_plain_name(value)
+        || value.len() <= 8 && value.bytes().all(|byte| byte.is_ascii_alphabetic()) && is_plain_name(value)
         || value.len() < 8 && value.bytes().all(|byte| byte.is_ascii_digit())
         || value.starts_with("-----")
 }
