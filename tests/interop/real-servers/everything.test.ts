@@ -42,7 +42,10 @@ describe("server-everything with a credential", () => {
   it("prints its environment without it", async (t) => {
     const env = JSON.parse(textOf(await call(await rig.connect(t, "modern"), "get-env")));
     assert.partialDeepStrictEqual(env, { API_TOKEN: "[hidden]", DATA: "/tmp/data" });
-    await rig.audited({ tool: "get-env" }, { detail: "The upstream's own credential was masked in its reply (found: 1)." });
+    await rig.audited(
+      { tool: "get-env" },
+      { detail: "The upstream's own credential was masked in its reply (found: 1)." },
+    );
   });
 });
 
