@@ -25,15 +25,18 @@ install_npm_packages() {
   cp package-lock.json "$TOOLS/node_modules/.installed"
 }
 
+# install_python_packages ENVIRONMENT REQUIREMENTS
 install_python_packages() {
-  cmp -s requirements.txt "$TOOLS/venv/.installed" && return
-  echo "Installing Python packages"
-  [[ -x $TOOLS/venv/bin/pip ]] || python3 -m venv "$TOOLS/venv"
-  "$TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check --requirement requirements.txt
-  cp requirements.txt "$TOOLS/venv/.installed"
+  local venv=$TOOLS/$1
+  cmp -s "$2" "$venv/.installed" && return
+  echo "Installing the Python packages of $2"
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
+  cp "$2" "$venv/.installed"
 }
 
 mkdir -p "$TOOLS"
 install_node
 install_npm_packages
-install_python_packages
+install_python_packages venv requirements.txt
+install_python_packages venv-mcp1 requirements-mcp1.txt
