@@ -20,7 +20,7 @@ pub struct Login {
     pub id: String,
     /// The only URLs that may be sent its tokens.
     pub servers: Vec<String>,
-    pub resource: String,
+    pub resource: Option<String>,
     pub issuer: String,
     pub token_url: String,
     pub client_id: String,

@@ -18,7 +18,8 @@ pub use self::{
     access::{Access, Anonymous, Grant, Key},
     audit::{Audit, AuditSync, ClickHouse},
     oauth::{
-        CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, Trust, UpstreamOAuth, is_confidential, is_loopback,
+        CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, ResourceIndicator, Trust, UpstreamOAuth,
+        is_confidential, is_loopback, is_same_issuer,
     },
     sandbox::{OwnFiles, Sandbox},
     server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls, is_loopback_host},

@@ -47,7 +47,9 @@ pub struct UpstreamOAuth {
     pub token_url: Option<String>,
     /// `None` takes those that the upstream names.
     pub scopes: Option<Vec<String>>,
-    pub resource: Option<String>,
+    pub resource: ResourceIndicator,
+    /// Added to the authorization request, or to a request for client credentials.
+    pub params: BTreeMap<String, String>,
     /// Where the browser comes back to, on loopback. Without a port, any free one is taken.
     pub redirect_uri: Uri,
     /// A PEM file of certificates to trust for the authorization server.
@@ -55,6 +57,15 @@ pub struct UpstreamOAuth {
     pub logins: LoginStore,
     /// The client's id or secret is configured but was left out, after a load that did not require secrets.
     pub is_incomplete: bool,
+}
+
+/// What is sent as `resource` (RFC 8707).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ResourceIndicator {
+    /// What the upstream's metadata says, or else its URL.
+    Discovered,
+    Named(String),
+    Omitted,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,6 +110,11 @@ impl CallerHeader {
             name
         }))
     }
+}
+
+/// Issuers are compared exactly but for a last `/`, which some write in one place and not in another.
+pub fn is_same_issuer(one: &str, other: &str) -> bool {
+    one.strip_suffix('/').unwrap_or(one) == other.strip_suffix('/').unwrap_or(other)
 }
 
 /// Whether a URL leads to this machine.

@@ -8,7 +8,9 @@ use super::{
     access::listed_grants,
     field::{Field, Section},
 };
-use crate::{Config, Flow, Http, LoginStore, Name, OAuth, Trust, UpstreamOAuth, is_confidential, is_loopback};
+use crate::{
+    Config, Flow, Http, LoginStore, Name, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback,
+};
 
 pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
     let grants = |list: &Field| listed_grants(&list.elements(), &config.grants);
@@ -76,6 +78,7 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
     let is_unattended = flow == Flow::ClientCredentials;
     // A disabled upstream may lack the issuer, as an import leaves it. Its secret is then not loaded.
     let knows_issuer = has("issuer") || has("token_url");
+    let resource = table.read("resource", resource).unwrap_or(ResourceIndicator::Discovered);
     let mistakes = [
         (is_unattended && !has("client_secret"), "needs a `client_secret` for client credentials"),
         (has("client_secret") && !has("client_id"), "needs the `client_id` that goes with its `client_secret`"),
@@ -84,7 +87,12 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
             "needs an `issuer`: without it, the upstream could say where the `client_secret` goes",
         ),
         (!is_unattended && has("token_url"), "has a `token_url`, which is only for client credentials; set `issuer`"),
+        (
+            is_unattended && resource == ResourceIndicator::Omitted && !has("token_url") && !has("scopes"),
+            "needs `scopes`: without them or a `resource`, the upstream could ask for another server's token",
+        ),
         (has("redirect_port") && has("redirect_uri"), "has both `redirect_port` and `redirect_uri`; remove one"),
+        (has("redirect_host") && has("redirect_uri"), "has both `redirect_host` and `redirect_uri`; remove one"),
         (http.headers.contains_key(AUTHORIZATION), "sets Authorization, and so does `headers`; remove one"),
         (!http.caller_headers.is_empty(), "is one credential for all callers, and `headers` has one for each"),
     ];
@@ -103,17 +111,51 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
             let lines = list.list(|field| field.check(field.text()?.split_whitespace().map(scope).collect()))?;
             Some(lines.into_iter().flat_map(Vec::into_iter).collect())
         }),
-        resource: table.read("resource", word),
+        resource,
+        params: table.read("params", params).unwrap_or_default(),
         redirect_uri: redirect_uri(table),
         ca: table.read("ca", Field::pem_file),
         logins: LoginStore::new(&table.field.context.data_dir, upstream),
     }
 }
 
+fn resource(field: &Field) -> Option<ResourceIndicator> {
+    match field.value.and_then(|value| value.as_bool()) {
+        Some(true) => Some(ResourceIndicator::Discovered),
+        Some(false) => Some(ResourceIndicator::Omitted),
+        None => word(field).map(ResourceIndicator::Named),
+    }
+}
+
+/// Parameters that an issuer wants beside the standard ones, which cannot be replaced.
+fn params(table: &Field) -> Option<BTreeMap<String, String>> {
+    let param = |field: Field| {
+        let name = field.key;
+        let conflict = match name {
+            "scope" => "use the setting `scopes`",
+            "resource" | "client_id" | "client_secret" | "redirect_uri" => "use the setting of that name",
+            "response_type"
+            | "response_mode"
+            | "state"
+            | "nonce"
+            | "code_challenge"
+            | "code_challenge_method"
+            | "grant_type"
+            | "request"
+            | "request_uri" => "the flow itself decides this parameter",
+            _ => return Some((name.into(), field.text()?.into())),
+        };
+        field.hidden().check(Err(conflict))
+    };
+    Some(table.members().filter_map(param).collect())
+}
+
 fn redirect_uri(table: &Section) -> Uri {
     let whole = table.read("redirect_uri", |field| field.parsed(parse_redirect_uri));
     let port: u16 = table.read("redirect_port", |field| field.integer(0..=65535)).unwrap_or(0);
-    whole.or_else(|| format!("http://127.0.0.1:{port}/callback").parse().ok()).unwrap_or_default()
+    let hosts = ["127.0.0.1", "localhost"].map(|host| (host, host));
+    let host = table.read("redirect_host", |field| field.choice(&hosts)).unwrap_or("127.0.0.1");
+    whole.or_else(|| format!("http://{host}:{port}/callback").parse().ok()).unwrap_or_default()
 }
 
 /// A URI at which `upstream login` can listen.
@@ -133,7 +175,7 @@ fn word(field: &Field) -> Option<String> {
     field.word().map(String::from)
 }
 
-/// An authorization server's URL. It is kept as written, since an issuer is compared exactly.
+/// An authorization server's URL. It is kept as written, since issuers are compared as text.
 fn endpoint(field: &Field) -> Option<String> {
     let text = field.word()?;
     let is_safe = is_confidential(&field.url(text)?);

@@ -1,6 +1,7 @@
 //! Finds a server's authorization server (RFC 9728), and that server's endpoints (RFC 8414, OpenID Connect).
 
 use bytes::Bytes;
+use config::ResourceIndicator;
 use http::{HeaderMap, HeaderValue, Method, Uri, header};
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -10,11 +11,13 @@ use super::web::{OAuthError, Web, without_query};
 pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 
 /// What an authorization server publishes about itself.
-#[derive(Deserialize, Default)]
+#[derive(Clone, Deserialize, Default)]
 #[serde(default)]
 pub struct IssuerMetadata {
     pub issuer: String,
     pub jwks_uri: Option<String>,
+    pub userinfo_endpoint: Option<String>,
+    pub revocation_endpoint: Option<String>,
     pub(super) authorization_endpoint: Option<String>,
     pub(super) token_endpoint: Option<String>,
     pub(super) registration_endpoint: Option<String>,
@@ -51,7 +54,7 @@ struct ResourceMetadata {
 /// What to ask for, and whom.
 pub(super) struct Target {
     pub issuer: String,
-    pub resource: String,
+    pub resource: Option<String>,
     pub scopes: Vec<String>,
 }
 
@@ -66,9 +69,11 @@ impl Web {
         ];
         urls.dedup();
         let metadata: IssuerMetadata = self.first_of(urls).await?;
-        if metadata.issuer != issuer {
+        if !config::is_same_issuer(&metadata.issuer, issuer) {
             let found = metadata.issuer;
-            return Err(OAuthError::refused(format_args!("the issuer calls itself {found:?}, not {issuer:?}")));
+            let message =
+                format!("the issuer calls itself {found:?}, not {issuer:?}; if that is right, set it as `issuer`");
+            return Err(OAuthError::refused(message));
         }
         Ok(metadata)
     }
@@ -85,10 +90,11 @@ impl Web {
         let covers =
             |named: &String| format!("{own}/").starts_with(&format!("{}/", without_query(named).trim_end_matches('/')));
         let resource = match (&oauth.resource, metadata.resource) {
-            (Some(resource), _) => resource.clone(),
-            (None, Some(named)) if covers(&named) => named,
-            (None, None) => own,
-            (None, Some(named)) => {
+            (ResourceIndicator::Omitted, _) => None,
+            (ResourceIndicator::Named(resource), _) => Some(resource.clone()),
+            (ResourceIndicator::Discovered, Some(named)) if covers(&named) => Some(named),
+            (ResourceIndicator::Discovered, None) => Some(own),
+            (ResourceIndicator::Discovered, Some(named)) => {
                 let message = format!("the upstream calls itself {named:?}; if that is right, set it as `resource`");
                 return Err(OAuthError::refused(message));
             }
@@ -131,7 +137,7 @@ impl Web {
                 Err(error) => errors.push(error),
             }
         }
-        let telling = errors.into_iter().min_by_key(|error| matches!(error, OAuthError::Refused(_)));
+        let telling = errors.into_iter().min_by_key(|error| !error.may_pass());
         Err(telling.unwrap_or_else(|| OAuthError::refused("there is no metadata")))
     }
 }

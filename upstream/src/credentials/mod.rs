@@ -1,6 +1,7 @@
 //! Credentials that are more than a fixed header: OAuth tokens, which change, and headers that differ by caller.
 
 mod accounts;
+mod code_flow;
 mod discovery;
 mod login;
 mod masking;
@@ -22,8 +23,13 @@ use crate::{
 };
 
 /// The client's side of OAuth.
+///
+/// A sign-in goes: [`CodeFlow::discover`](oauth::CodeFlow::discover) or `for_provider`, `register`, `begin`, the
+/// browser's round trip, [`Pending::finish`](oauth::Pending::finish), and later
+/// [`Configured::refresh`](oauth::Configured::refresh).
 pub mod oauth {
     pub use super::{
+        code_flow::{CONSENT, Callback, Client, CodeFlow, Configured, Granted, Pending, random_state},
         discovery::{IssuerMetadata, RESOURCE_METADATA},
         login::SignIn,
         tokens::Fleet,

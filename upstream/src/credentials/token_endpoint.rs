@@ -1,25 +1,50 @@
 //! Requests to a token endpoint. The `oauth2` crate writes them, and our own HTTP client carries them.
 
-use std::time::{Duration, SystemTime};
-
-use config::{Login, Secret, Tokens};
-use futures_util::future::BoxFuture;
-use http::{HeaderValue, header};
-use oauth2::{
-    AsyncHttpClient, AuthType, AuthorizationCode, ClientId, ClientSecret, HttpRequest, HttpResponse, PkceCodeVerifier,
-    RedirectUrl, RefreshToken, RequestTokenError, Scope, TokenResponse, TokenUrl,
-    basic::{BasicClient, BasicTokenType},
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
 };
+
+use bytes::Bytes;
+use config::{Secret, Tokens};
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Method, header};
+use oauth2::{
+    AsyncHttpClient, AuthType, AuthorizationCode, ClientId, ClientSecret, ExtraTokenFields, HttpRequest, HttpResponse,
+    PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError, Scope, StandardRevocableToken,
+    StandardTokenResponse, TokenResponse, TokenUrl,
+    basic::{BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse, BasicTokenType},
+};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use url::{Url, form_urlencoded};
 
 use super::web::{OAuthError, Response, Web, unexpected};
 use crate::common::{hide, masker};
+
+/// A token that is said to last longer than this, ten years, counts as one without an end.
+const LONGEST_LIFE: Duration = Duration::from_hours(10 * 365 * 24);
+
+type Client = oauth2::Client<
+    BasicErrorResponse,
+    StandardTokenResponse<OpenId, BasicTokenType>,
+    BasicTokenIntrospectionResponse,
+    StandardRevocableToken,
+    BasicRevocationErrorResponse,
+>;
+
+#[derive(Debug, Serialize, Deserialize)]
+struct OpenId {
+    id_token: Option<String>,
+}
+
+impl ExtraTokenFields for OpenId {}
 
 /// A token endpoint, and who we are to it.
 #[derive(Clone)]
 pub(super) struct TokenEndpoint {
     pub url: String,
-    pub resource: String,
+    pub resource: Option<String>,
     pub client_id: String,
     pub client_secret: Option<Secret>,
     pub secret_in_body: bool,
@@ -27,64 +52,51 @@ pub(super) struct TokenEndpoint {
 
 /// What is exchanged for tokens.
 pub(super) enum Grant<'a> {
-    ClientCredentials { scope: &'a str },
+    ClientCredentials { scope: &'a str, params: &'a BTreeMap<String, String> },
     Code { code: &'a str, verifier: &'a PkceCodeVerifier, redirect_uri: &'a str },
     Refresh(&'a str),
 }
 
 impl TokenEndpoint {
-    pub fn of(login: &Login, oauth: &config::UpstreamOAuth) -> Self {
-        let is_ours =
-            oauth.client_id.as_ref() == Some(&login.client_id) && oauth.issuer.as_ref() == Some(&login.issuer);
-        Self {
-            url: login.token_url.clone(),
-            resource: login.resource.clone(),
-            client_id: login.client_id.clone(),
-            client_secret: login
-                .client_secret
-                .clone()
-                .map(Secret::new)
-                .or(oauth.client_secret.clone().filter(|_| is_ours)),
-            secret_in_body: login.secret_in_body,
-        }
-    }
-
-    pub fn client(&self) -> BasicClient {
-        let client = BasicClient::new(ClientId::new(self.client_id.clone())).set_auth_type(if self.secret_in_body {
-            AuthType::RequestBody
-        } else {
-            AuthType::BasicAuth
-        });
+    fn client(&self) -> Client {
+        let auth_type = if self.secret_in_body { AuthType::RequestBody } else { AuthType::BasicAuth };
+        let client = Client::new(ClientId::new(self.client_id.clone())).set_auth_type(auth_type);
         match &self.client_secret {
             Some(secret) => client.set_client_secret(ClientSecret::new(secret.expose().into())),
             None => client,
         }
     }
 
-    pub async fn request(&self, web: &Web, grant: Grant<'_>) -> Result<Tokens, OAuthError> {
+    /// Returns the ID token too, if there is one.
+    pub async fn request(&self, web: &Web, grant: Grant<'_>) -> Result<(Tokens, Option<String>), OAuthError> {
         let client = self.client().set_token_uri(TokenUrl::new(self.url.clone()).map_err(OAuthError::refused)?);
-        let mut secrets: Vec<&str> = self.client_secret.iter().map(Secret::expose).collect();
+        let secrets = self.client_secret.iter().map(Secret::expose).collect();
+        let mut http = HttpAdapter { web, endpoint: self, secrets };
         let obtained = SystemTime::now();
         let answer = match grant {
-            Grant::ClientCredentials { scope } => {
+            Grant::ClientCredentials { scope, params } => {
                 let scopes = scope.split_whitespace().map(|scope| Scope::new(scope.into())).collect::<Vec<_>>();
                 let request = client.exchange_client_credentials().add_scopes(scopes);
-                request.add_extra_param("resource", &self.resource).request_async(&HttpAdapter { web, secrets }).await
+                params
+                    .iter()
+                    .fold(request, |request, (name, value)| request.add_extra_param(name, value))
+                    .request_async(&http)
+                    .await
             }
             Grant::Code { code, verifier, redirect_uri } => {
-                secrets.extend([code, verifier.secret()]);
+                http.secrets.extend([code, verifier.secret()]);
                 let client =
                     client.set_redirect_uri(RedirectUrl::new(redirect_uri.into()).map_err(OAuthError::refused)?);
                 let request = client
                     .exchange_code(AuthorizationCode::new(code.into()))
                     .set_pkce_verifier(PkceCodeVerifier::new(verifier.secret().clone()));
-                request.add_extra_param("resource", &self.resource).request_async(&HttpAdapter { web, secrets }).await
+                request.request_async(&http).await
             }
             Grant::Refresh(token) => {
-                secrets.push(token);
+                http.secrets.push(token);
                 let token = RefreshToken::new(token.into());
                 let request = client.exchange_refresh_token(&token);
-                request.add_extra_param("resource", &self.resource).request_async(&HttpAdapter { web, secrets }).await
+                request.request_async(&http).await
             }
         };
         let answer = answer.map_err(|error| match error {
@@ -92,21 +104,21 @@ impl TokenEndpoint {
             // The other kinds may hold the answer itself.
             _ => OAuthError::refused("the issuer's answer is not a token response"),
         })?;
-        if *answer.token_type() != BasicTokenType::Bearer {
-            return Err(OAuthError::refused("the issuer gave a token that is not a bearer token"));
-        }
-        Ok(Tokens {
+        let life = answer.expires_in().filter(|life| !life.is_zero() && *life <= LONGEST_LIFE);
+        let tokens = Tokens {
             access: answer.access_token().secret().clone(),
             refresh: answer.refresh_token().map(|token| token.secret().clone()),
             obtained,
-            expires: answer.expires_in().filter(|it| *it > Duration::ZERO).and_then(|it| obtained.checked_add(it)),
-        })
+            expires: life.map(|life| obtained + life),
+        };
+        Ok((tokens, answer.extra_fields().id_token.clone()))
     }
 }
 
 /// Carries one request. It reports refusals itself, since the crate's errors lose the HTTP status.
 struct HttpAdapter<'a> {
     web: &'a Web,
+    endpoint: &'a TokenEndpoint,
     /// What the request holds, and an issuer may quote.
     secrets: Vec<&'a str>,
 }
@@ -122,36 +134,92 @@ impl<'c> AsyncHttpClient<'c> for HttpAdapter<'_> {
                 value.set_sensitive(true);
                 Some(value.to_str().ok()?.strip_prefix("Basic ")?.to_owned())
             });
-            let url = head.uri.to_string();
-            let Response { status, json, .. } = self.web.send(head.method, &url, head.headers, body.into()).await?;
+            let TokenEndpoint { url, resource, client_id, .. } = self.endpoint;
+            let body = with_field(&body, "resource", resource.as_deref());
+            let mut answer = self.post(&head.headers, &body).await?;
+            // The Python SDK 1.x wants the id in the body even beside HTTP Basic, and Okta refuses just that.
+            let doubts_client = matches!(
+                text(&answer.json, "error"),
+                Some("invalid_client" | "unauthorized_client" | "invalid_request")
+            );
+            if basic.is_some() && doubts_client {
+                let second = self.post(&head.headers, &with_field(&body, "client_id", Some(client_id))).await?;
+                if text(&second.json, "error") != Some("invalid_request") {
+                    answer = second;
+                }
+            }
+            let Response { status, json, .. } = answer;
             if status.is_success() && text(&json, "access_token").is_some() {
-                return Ok(HttpResponse::new(normalized(&json).to_string().into()));
+                return Ok(HttpResponse::new(normalized(&json)?.to_string().into()));
             }
             let said = ["error", "error_description"].into_iter().filter_map(|name| text(&json, name));
             let said: String = said.flat_map(|it| [": ", it]).collect();
-            Err(unexpected(&url, status, &hide(&said, &masker(self.secrets.iter().copied().chain(basic.as_deref())))))
+            let said = hide(&said, &masker(self.secrets.iter().copied().chain(basic.as_deref())));
+            let error = classified(unexpected(url, status, &said), text(&json, "error").unwrap_or_default());
+            Err(with_resource_advice(error, resource))
         })
     }
 }
 
-/// Some issuers leave out `token_type`, or write `expires_in` as text or with a fraction.
-fn normalized(answer: &Value) -> Value {
-    let seconds = answer["expires_in"].as_f64().or_else(|| text(answer, "expires_in")?.parse().ok());
-    json!({
+impl HttpAdapter<'_> {
+    /// Follows one redirect that keeps the method and the origin, as a router sends for a missing last `/`.
+    async fn post(&self, headers: &HeaderMap, body: &Bytes) -> Result<Response, OAuthError> {
+        let send = async |url: &str| self.web.send(Method::POST, url, headers.clone(), body.clone()).await;
+        let answer = send(&self.endpoint.url).await?;
+        let moved = || {
+            let location = answer.location.as_ref().filter(|_| matches!(answer.status.as_u16(), 307 | 308))?;
+            let from = Url::parse(&self.endpoint.url).ok()?;
+            from.join(location).ok().filter(|to| to.origin() == from.origin())
+        };
+        match moved() {
+            Some(url) => send(url.as_str()).await,
+            None => Ok(answer),
+        }
+    }
+}
+
+fn with_field(form: &[u8], name: &str, value: Option<&str>) -> Bytes {
+    let mut form = form_urlencoded::Serializer::for_suffix(String::from_utf8_lossy(form).into_owned(), 0);
+    form.extend_pairs(value.map(|value| (name, value))).finish().into()
+}
+
+/// Sorts a refusal by its code. GitHub and Slack have codes of their own.
+fn classified(error: OAuthError, code: &str) -> OAuthError {
+    let OAuthError::Refused(words) = error else { return error };
+    match code {
+        "invalid_grant" | "bad_refresh_token" | "invalid_refresh_token" => OAuthError::InvalidGrant(words),
+        "invalid_client" | "unauthorized_client" | "incorrect_client_credentials" => OAuthError::InvalidClient(words),
+        "temporarily_unavailable" | "server_error" => OAuthError::Unavailable(words),
+        _ => OAuthError::Refused(words),
+    }
+}
+
+/// Names the setting that helps when the issuer objects to the `resource` that was sent. The numbers are Entra ID's.
+pub(super) fn with_resource_advice(error: OAuthError, resource: &Option<String>) -> OAuthError {
+    let objects = |words: &str| ["invalid_target", "AADSTS9010010", "AADSTS901002"].iter().any(|it| words.contains(it));
+    match error {
+        OAuthError::Refused(words) if resource.is_some() && objects(&words) => {
+            OAuthError::Refused(format!("{words}; if the issuer takes no `resource`, set `oauth.resource = false`"))
+        }
+        error => error,
+    }
+}
+
+/// Some issuers leave out `token_type` or have their own (Slack's is `user`), or write `expires_in` as text or with a fraction.
+fn normalized(answer: &Value) -> Result<Value, OAuthError> {
+    if text(answer, "token_type").is_some_and(|kind| ["dpop", "mac"].iter().any(|it| kind.eq_ignore_ascii_case(it))) {
+        return Err(OAuthError::refused("the issuer gave a token that is not a bearer token"));
+    }
+    let seconds = answer["expires_in"].as_f64().or_else(|| text(answer, "expires_in")?.trim().parse().ok());
+    Ok(json!({
         "access_token": answer["access_token"],
-        "token_type": text(answer, "token_type").unwrap_or("bearer"),
+        "token_type": "bearer",
         "refresh_token": text(answer, "refresh_token"),
+        "id_token": text(answer, "id_token"),
         "expires_in": seconds.map(|seconds| seconds.ceil() as u64),
-    })
+    }))
 }
 
 fn text<'a>(answer: &'a Value, name: &str) -> Option<&'a str> {
     answer[name].as_str().filter(|text| !text.is_empty())
-}
-
-pub(super) fn bearer(token: &str) -> Result<HeaderValue, OAuthError> {
-    let value = HeaderValue::try_from(format!("Bearer {token}"));
-    let mut value = value.map_err(|_| OAuthError::refused("the token holds a control character"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }

@@ -14,9 +14,10 @@ use parking_lot::Mutex;
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{
-    login::{blocking, servers},
-    token_endpoint::{Grant, TokenEndpoint, bearer},
-    web::{OAuthError, Web},
+    code_flow::{Configured, servers},
+    login::blocking,
+    token_endpoint::{Grant, TokenEndpoint},
+    web::{OAuthError, bearer},
 };
 use crate::{
     common::{Failure, FailureKind, Remedy},
@@ -61,7 +62,7 @@ pub(crate) struct TokenSource {
     name: Arc<str>,
     urls: Vec<Uri>,
     oauth: UpstreamOAuth,
-    web: Web,
+    configured: Configured,
     pub fleet: OnceLock<Arc<dyn Fleet>>,
     token: ArcSwapOption<Token>,
     /// Held during a renewal.
@@ -90,7 +91,7 @@ impl TokenSource {
             name: name.clone(),
             urls: http.urls.clone(),
             oauth: oauth.clone(),
-            web: Web::for_upstream(http, oauth),
+            configured: Configured::for_upstream(http, oauth),
             fleet: OnceLock::new(),
             token: ArcSwapOption::empty(),
             state: Arc::default(),
@@ -131,7 +132,7 @@ impl TokenSource {
             OAuthError::Unavailable(cause) => {
                 Failure::new(FailureKind::Unreachable, "the gateway could not get a token for it", cause)
             }
-            OAuthError::Refused(cause) => self.unauthorized(&cause),
+            refusal => self.unauthorized(&refusal.to_string()),
         })
     }
 
@@ -181,7 +182,7 @@ impl TokenSource {
         });
         state.failed = outcome.as_ref().err().map(|error| {
             tracing::debug!(upstream = &*self.name, cause = %error, "no new access token");
-            let pause = if matches!(error, OAuthError::Refused(_)) { AFTER_REFUSAL } else { AFTER_OUTAGE };
+            let pause = if error.may_pass() { AFTER_OUTAGE } else { AFTER_REFUSAL };
             (error.clone(), Instant::now() + pause)
         });
         outcome
@@ -192,20 +193,19 @@ impl TokenSource {
             Some(discovered) => discovered,
             None => self.discover().await?,
         };
-        let tokens = endpoint.request(&self.web, Grant::ClientCredentials { scope: &scope }).await?;
+        let grant = Grant::ClientCredentials { scope: &scope, params: &self.oauth.params };
+        let (tokens, _) = endpoint.request(&self.configured.web, grant).await?;
         state.discovered = Some((endpoint, scope));
         Ok(tokens)
     }
 
     async fn discover(&self) -> Result<(TokenEndpoint, String), OAuthError> {
-        let oauth = &self.oauth;
+        let (oauth, web) = (&self.oauth, &self.configured.web);
         let url = self.urls.first().cloned().unwrap_or_default();
-        let target = self.web.target(&url, oauth).await?;
+        let target = web.target(&url, oauth).await?;
         let (url, secret_in_body) = match &oauth.token_url {
             Some(url) => (url.clone(), false),
-            None => {
-                self.web.issuer(&target.issuer).await.and_then(|it| Ok((it.token_url()?, it.wants_secret_in_body())))?
-            }
+            None => web.issuer(&target.issuer).await.and_then(|it| Ok((it.token_url()?, it.wants_secret_in_body())))?,
         };
         let client_id = oauth.client_id.clone().unwrap_or_default();
         let client_secret = oauth.client_secret.clone();
@@ -262,7 +262,7 @@ impl TokenSource {
         let login =
             blocking(move || logins.read()).await?.ok_or_else(|| OAuthError::refused("nobody has signed in"))?;
         let is_for_this = servers(&self.urls).iter().all(|server| login.servers.contains(server))
-            && self.oauth.issuer.as_ref().is_none_or(|issuer| *issuer == login.issuer);
+            && self.oauth.issuer.as_ref().is_none_or(|issuer| config::is_same_issuer(issuer, &login.issuer));
         is_for_this
             .then_some(login)
             .ok_or_else(|| OAuthError::refused("the stored sign-in is for another URL or issuer"))
@@ -273,13 +273,12 @@ impl TokenSource {
         if let Some((_, error)) = state.revoked.as_ref().filter(|(revoked, _)| revoked == refresh) {
             return Err(error.clone());
         }
-        let grant = Grant::Refresh(refresh);
-        let tokens = TokenEndpoint::of(login, &self.oauth).request(&self.web, grant).await.inspect_err(|error| {
-            if matches!(error, OAuthError::Refused(words) if words.contains("invalid_grant")) {
+        let granted = self.configured.refresh(login).await.inspect_err(|error| {
+            if matches!(error, OAuthError::InvalidGrant(_)) {
                 state.revoked = Some((refresh.clone(), error.clone()));
             }
         })?;
-        Ok(Tokens { refresh: tokens.refresh.or_else(|| Some(refresh.clone())), ..tokens })
+        Ok(granted.login.tokens)
     }
 
     /// Calls `on_change` whenever someone signs in or out.

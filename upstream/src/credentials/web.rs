@@ -14,6 +14,7 @@ use crate::{
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+const BOM: &[u8] = "\u{feff}".as_bytes();
 const LIMITS: ReplyLimits = ReplyLimits { each: 1 << 20, together: usize::MAX / 2 };
 
 /// Why a step of OAuth failed, in words that hold no secret.
@@ -22,12 +23,23 @@ pub enum OAuthError {
     /// Trying again may help.
     #[error("{0}")]
     Unavailable(String),
-    /// Someone has to act.
+    /// The code or refresh token is dead, and only a new sign-in helps.
+    #[error("{0}")]
+    InvalidGrant(String),
+    /// The issuer does not accept the client. One that registered itself has to register anew.
+    #[error("{0}")]
+    InvalidClient(String),
+    /// Any other refusal: someone has to act.
     #[error("{0}")]
     Refused(String),
 }
 
 impl OAuthError {
+    /// Whether it is an outage, and no refusal.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+
     /// The message may quote a server.
     pub(super) fn refused(message: impl fmt::Display) -> Self {
         Self::Refused(Redactor::default().clean(message.to_string().as_bytes()))
@@ -52,6 +64,7 @@ pub struct Web {
 pub(super) struct Response {
     pub status: StatusCode,
     pub challenge: Option<String>,
+    pub location: Option<String>,
     /// Null unless the body is JSON.
     pub json: Value,
 }
@@ -83,7 +96,16 @@ impl Web {
 
     /// The JSON object at a URL.
     pub async fn document(&self, url: &str) -> Result<Value, OAuthError> {
-        let Response { status, json, .. } = self.send(Method::GET, url, HeaderMap::new(), Bytes::new()).await?;
+        self.get(url, HeaderMap::new()).await
+    }
+
+    /// The JSON object at a URL that wants an access token, such as a `userinfo_endpoint`.
+    pub async fn document_with_token(&self, url: &str, token: &str) -> Result<Value, OAuthError> {
+        self.get(url, HeaderMap::from_iter([(header::AUTHORIZATION, bearer(token)?)])).await
+    }
+
+    async fn get(&self, url: &str, headers: HeaderMap) -> Result<Value, OAuthError> {
+        let Response { status, json, .. } = self.send(Method::GET, url, headers, Bytes::new()).await?;
         match status {
             StatusCode::OK if json.is_object() => Ok(json),
             StatusCode::OK => Err(OAuthError::refused(format_args!("{} gave no JSON object", without_query(url)))),
@@ -110,11 +132,12 @@ impl Web {
         let exchange = async {
             let mut reply = origin.request(method, origin.target(), headers, body, LIMITS).await?;
             let status = reply.head().await?;
-            let challenge =
-                reply.header(&header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok()).map(String::from);
+            let [challenge, location] = [header::WWW_AUTHENTICATE, header::LOCATION]
+                .map(|name| reply.header(&name).and_then(|value| value.to_str().ok()).map(String::from));
             let body = if reply.is_stream() { None } else { reply.next().await? };
-            let json = body.and_then(|body| serde_json::from_slice(&body.data).ok()).unwrap_or_default();
-            Ok::<_, Failure>(Response { status, challenge, json })
+            let parse = |text: &[u8]| serde_json::from_slice(text.strip_prefix(BOM).unwrap_or(text)).ok();
+            let json = body.and_then(|body| parse(&body.data)).unwrap_or_default();
+            Ok::<_, Failure>(Response { status, challenge, location, json })
         };
         let failed = |failure| OAuthError::Unavailable(format!("{}: {failure}", without_query(url)));
         within(ANSWER_WITHIN, exchange).await.map_err(failed)
@@ -126,6 +149,13 @@ pub(super) fn unexpected(url: &str, status: StatusCode, detail: &str) -> OAuthEr
         OAuthError::refused(format_args!("{} answered with HTTP {}{detail}", without_query(url), status.as_u16()));
     let will_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
     if will_pass { OAuthError::Unavailable(error.into()) } else { error }
+}
+
+pub(super) fn bearer(token: &str) -> Result<HeaderValue, OAuthError> {
+    let value = HeaderValue::try_from(format!("Bearer {token}"));
+    let mut value = value.map_err(|_| OAuthError::refused("the token holds a control character"))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 pub(super) fn without_query(url: &str) -> &str {
