@@ -50,6 +50,8 @@ pub enum StartError {
     Telemetry(#[from] TelemetryError),
     #[error("[cluster]: {0}")]
     Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Store(#[from] store::Error),
     #[error("cannot start the gateway's threads: {0}")]
     Threads(io::Error),
 }
@@ -89,6 +91,7 @@ impl Server {
         config::create_data_dir(&config.server.data_dir)?;
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
         let secret = config.sealing_secret()?;
+        let store = store::Store::new(&config)?;
         let cluster = config.cluster.as_ref().map(|cluster| Cluster::new(cluster, &config.server.data_dir));
         let (cluster, driver) = cluster.transpose()?.unzip();
         let sealer = Sealer::new(secret.expose().as_bytes(), cluster.as_ref().map_or("", |cluster| &cluster.instance));
@@ -108,12 +111,14 @@ impl Server {
             cluster: cluster.clone(),
             changes: changes.clone(),
         });
-        let reloader = Arc::new(Reloader::new(watch, lock_watch, &config, chaos.clone(), lifecycle.clone()));
+        let reloader =
+            Arc::new(Reloader::new(watch, lock_watch, &config, chaos.clone(), lifecycle.clone(), store.clone()));
         let quotas = Arc::new(Quotas::new());
         let control = Arc::new(Control {
             chaos,
             reloader,
             changes,
+            store,
             snapshots,
             lifecycle,
             quotas,

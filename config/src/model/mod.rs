@@ -4,6 +4,7 @@
 mod access;
 mod audit;
 mod oauth;
+mod people;
 mod sandbox;
 mod server;
 mod upstream;
@@ -21,6 +22,7 @@ pub use self::{
         CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, ResourceIndicator, Trust, UpstreamOAuth,
         is_confidential, is_loopback, is_same_issuer,
     },
+    people::{Members, SignIn},
     sandbox::{OwnFiles, Sandbox},
     server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls, is_loopback_host},
     upstream::{
@@ -58,6 +60,7 @@ pub struct Config {
     pub audit: Audit,
     /// `None` for a gateway that runs alone.
     pub cluster: Option<Cluster>,
+    pub store: Store,
     /// In a cluster, changes with the secrets that replicas must agree on. It could be used to guess them.
     pub secrets_digest: Option<Secret>,
     /// The deny-list in `data_dir`.
@@ -73,6 +76,16 @@ impl Config {
     pub fn enabled_upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
         self.upstreams.values().filter(|upstream| upstream.enabled)
     }
+
+    /// How people sign in, if the gateway is an authorization server.
+    pub fn sign_in(&self) -> Option<&Arc<SignIn>> {
+        self.oauth.as_ref()?.sign_in.as_ref()
+    }
+
+    /// The first setting that keeps state in the [`Store`]. With none, and no `store.url`, the store is never opened.
+    pub fn store_user(&self) -> Option<String> {
+        self.sign_in().map(|_| "oauth.client_id".into())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -82,6 +95,21 @@ pub struct Cluster {
     pub secret: Secret,
     /// A PEM file of certificates to trust.
     pub ca: Option<PathBuf>,
+}
+
+/// Where people's sign-ins and accounts are kept.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct Store {
+    /// The URL of PostgreSQL, which may hold a password. `None` is SQLite in `data_dir`.
+    pub url: Option<Secret>,
+    /// Encrypts what is written. `None` takes [`Config::sealing_secret`].
+    pub key: Option<Secret>,
+    /// These only decrypt.
+    pub previous_keys: Vec<Secret>,
+    /// A PEM file of certificates to trust.
+    pub ca: Option<PathBuf>,
+    /// The URL or a key is configured but was left out, after a load that did not require secrets.
+    pub is_incomplete: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]

@@ -17,6 +17,8 @@ pub struct OAuth {
     pub groups: BTreeMap<String, Vec<Name>>,
     /// Counted for each subject apart.
     pub rate_limit: Option<Rate>,
+    /// `None` leaves signing in to the provider alone.
+    pub sign_in: Option<Arc<super::SignIn>>,
 }
 
 /// Which tokens are valid, and how they are read.
@@ -24,7 +26,7 @@ pub struct OAuth {
 pub struct Trust {
     /// The `iss` claim, exactly as tokens spell it.
     pub issuer: String,
-    /// The accepted `aud` claims: at least one, and none ends in `/`.
+    /// The accepted `aud` claims, of which none ends in `/`.
     pub audiences: Vec<String>,
     pub jwks_url: Option<String>,
     pub jwks_refresh: Duration,

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{Cluster, Config, Secret};
 
-/// Callers hold tokens that are sealed with the secret, so they can try guesses offline.
+/// Whoever holds something that was sealed with a secret can try guesses offline.
 const SHORTEST_SECRET: usize = 16;
 /// What replicas on one host cannot have in common.
 const OWN_SETTINGS: [(&str, &str); 5] =
@@ -17,15 +17,8 @@ pub(super) fn cluster(table: &Section, root: &Field, config: &Config) -> Cluster
         let url = Secret::new(field.secret()?.expose().trim());
         field.hidden().check(check_url(url.expose()).map(|()| url))
     });
-    let secret = table.require("secret", "{ env = \"TOOLWEIR_CLUSTER_SECRET\" }").and_then(|field| {
-        let secret = field.secret()?;
-        if secret.expose().len() < SHORTEST_SECRET {
-            field.hidden().error_with("is short enough to guess", || {
-                format!("use at least {SHORTEST_SECRET} random characters, as from `openssl rand -hex 32`")
-            });
-        }
-        Some(secret)
-    });
+    let secret =
+        table.require("secret", "{ env = \"TOOLWEIR_CLUSTER_SECRET\" }").and_then(|field| strong_secret(&field));
     if root.child("admin").and_then(|admin| admin.child("token")).is_none() {
         table.field.error_with("needs `admin.token`: each replica would generate a different one", || {
             "add token = { env = \"TOOLWEIR_ADMIN_TOKEN\" } under [admin], with the same value on every replica".into()
@@ -38,6 +31,16 @@ pub(super) fn cluster(table: &Section, root: &Field, config: &Config) -> Cluster
     }
     own_settings(root).for_each(|field| field.keep_out_of_digest());
     Cluster { url: url.unwrap_or_default(), secret: secret.unwrap_or_default(), ca: table.read("ca", Field::pem_file) }
+}
+
+pub(super) fn strong_secret(field: &Field) -> Option<Secret> {
+    let secret = field.secret()?;
+    if secret.expose().len() < SHORTEST_SECRET {
+        field.hidden().error_with("is short enough to guess", || {
+            format!("use at least {SHORTEST_SECRET} random characters, as from `openssl rand -hex 32`")
+        });
+    }
+    Some(secret)
 }
 
 fn own_settings<'a>(root: &Field<'a>) -> impl Iterator<Item = Field<'a>> {

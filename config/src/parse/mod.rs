@@ -11,11 +11,13 @@ mod digest;
 mod exposure;
 mod field;
 mod oauth;
+mod people;
 pub(crate) mod report;
 mod sandbox;
 mod scalars;
 mod server;
 mod source;
+mod store;
 mod transport;
 mod upstream;
 
@@ -143,6 +145,8 @@ fn read(root: &Section, config: &mut Config) {
     root.section("manifest", |table| table.set("required", &mut config.manifest.required, Field::boolean));
     root.section("audit", |table| audit::audit(table, &mut config.audit));
     config.cluster = root.section("cluster", |table| cluster::cluster(table, root.field, config));
+    config.store = root.section("store", store::store).unwrap_or_default();
+    store::check_shared(root.field, config);
     config.audit.digest_secret = config.cluster.as_ref().map(|cluster| cluster.secret.clone());
     config.caller_secrets = caller_headers::secrets(root, config);
 }

@@ -17,6 +17,7 @@ pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
     let mapping = |field: &Field| -> Option<BTreeMap<String, Vec<Name>>> {
         Some(field.members().map(|entry| (entry.key.into(), grants(&entry))).collect())
     };
+    let groups = table.read("groups", mapping).unwrap_or_default();
     let oauth = OAuth {
         trust: Arc::new(trust(table, config)),
         grants: table.get("grants").map(|list| grants(&list)).unwrap_or_default(),
@@ -26,7 +27,8 @@ pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
                 mapping(field)
             })
             .unwrap_or_default(),
-        groups: table.read("groups", mapping).unwrap_or_default(),
+        sign_in: super::people::sign_in(table, &groups, config).map(Arc::new),
+        groups,
         rate_limit: table.read("rate_limit", Field::rate),
     };
     if oauth.grants.is_empty() && oauth.scopes.is_empty() && oauth.groups.is_empty() {
@@ -40,7 +42,7 @@ pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
 fn trust(table: &Section, config: &Config) -> Trust {
     let audiences = table.read("audience", |list| list.list(word));
     let audiences = audiences.unwrap_or_else(|| config.server.public_url.iter().map(ToString::to_string).collect());
-    if audiences.is_empty() {
+    if audiences.is_empty() && table.field.child("client_id").is_none() {
         table.field.error_with("needs to know which tokens are meant for this gateway", || {
             "set `server.public_url` to the URL that clients use for /mcp, or set `audience`".into()
         });
@@ -182,7 +184,7 @@ fn endpoint(field: &Field) -> Option<String> {
     field.check(is_safe.then(|| text.into()).ok_or("it must be https, unless it is on this machine"))
 }
 
-fn scope(text: &str) -> Result<String, &'static str> {
+pub(super) fn scope(text: &str) -> Result<String, &'static str> {
     let is_sound = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte));
     is_sound.then(|| text.into()).ok_or("a scope is printable ASCII without spaces, quotes or backslashes")
 }

@@ -4,7 +4,6 @@
 //! each topic, and puts back what Valkey lacks. One thread runs the `rounds` that keep the two alike, and restocks the
 //! leases on which calls draw for their rate `limits`. Without Valkey every call goes on as on a lone gateway.
 
-mod cipher;
 mod faults;
 mod ledger;
 mod limits;

@@ -8,13 +8,14 @@ use redis::{
     ScriptInvocation, aio::MultiplexedConnection,
 };
 use rustls::pki_types::ServerName;
+use store::Cipher;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
 use tokio_rustls::TlsConnector;
 
-use super::{PATIENCE, cipher::Cipher};
+use super::PATIENCE;
 
 /// No record is larger, and the scripts pass on nothing that is.
 pub(super) const MAX_RECORD: usize = 128 << 10;

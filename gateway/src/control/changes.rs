@@ -21,6 +21,7 @@ pub(super) fn keep_fixed(config: &mut Config, running: &Config) -> Vec<&'static 
         keep("[log]", &mut config.log, &running.log),
         keep("[audit]", &mut config.audit, &running.audit),
         keep("[cluster]", &mut config.cluster, &running.cluster),
+        keep("[store]", &mut config.store, &running.store),
     ];
     kept.into_iter().flatten().collect()
 }

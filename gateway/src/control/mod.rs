@@ -36,6 +36,7 @@ pub struct Control {
     pub chaos: Arc<Chaos>,
     pub reloader: Arc<Reloader>,
     pub changes: ChangeLog,
+    pub store: store::Store,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) quotas: Arc<Quotas>,

@@ -11,6 +11,7 @@ use config::{Config, Name, Watch};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use policy::Policy;
+use store::Store;
 use tokio::{runtime::Handle, task::JoinError};
 use upstream::Upstream;
 
@@ -64,6 +65,7 @@ pub struct Reloader {
     changes: ChangeLog,
     chaos: Arc<Chaos>,
     lifecycle: Arc<Lifecycle>,
+    store: Store,
 }
 
 struct Files {
@@ -83,6 +85,7 @@ impl Reloader {
         config: &Config,
         chaos: Arc<Chaos>,
         lifecycle: Arc<Lifecycle>,
+        store: Store,
     ) -> Self {
         Self {
             files: Files { config: watch, lock, lock_settings: config.manifest, is_lock_unfinished: false }.into(),
@@ -95,6 +98,7 @@ impl Reloader {
             changes: chaos.changes.clone(),
             chaos,
             lifecycle,
+            store,
         }
     }
 
@@ -153,6 +157,9 @@ impl Reloader {
         match tls {
             Some(None) => {}
             changed => self.tls.store(changed.flatten().map(Arc::new)),
+        }
+        if config.store.url.is_some() || config.store_user().is_some() {
+            self.store.follow();
         }
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         for (name, source) in &new {

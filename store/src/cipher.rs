@@ -1,4 +1,4 @@
-//! Keeps what lies in Valkey from whoever lacks the cluster's secret.
+//! Keeps what lies in a database or in Valkey from whoever lacks the secret.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use ring::{
@@ -8,7 +8,8 @@ use ring::{
 
 const SALT: usize = 24;
 
-pub(super) struct Cipher {
+/// Authenticated encryption, and names that give nothing away, under one secret.
+pub struct Cipher {
     naming: [u8; 32],
     sealing: [u8; 32],
 }
@@ -32,7 +33,7 @@ impl Cipher {
         Some([&salt[..], &text].concat())
     }
 
-    /// `None` unless a replica of this fleet sealed it, for this topic.
+    /// `None` unless it was sealed under this secret, for this topic.
     pub fn open<'a>(&self, topic: &str, sealed: &'a mut [u8]) -> Option<&'a [u8]> {
         let (salt, text) = sealed.split_first_chunk_mut()?;
         let (key, nonce) = self.key(salt)?;
