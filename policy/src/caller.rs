@@ -97,6 +97,11 @@ impl Caller {
         }
     }
 
+    /// The subject of a caller who signed in, or holds a personal key. An operator's key is nobody, whatever its `actor`.
+    pub fn person(&self) -> Option<&Arc<str>> {
+        self.bearer.as_ref().map(|bearer| &bearer.claims.subject)
+    }
+
     pub fn view(&self) -> ViewId {
         self.view.id
     }
