@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-const HIDDEN: &str = "\"[redacted]\"";
+const REDACTED: &str = "\"[redacted]\"";
 /// Strings within strings that are searched. Deeper ones are hidden whole.
 const MAX_QUOTING: u32 = 8;
 
@@ -27,7 +27,7 @@ fn mask(mut rest: &str, is_secret: &impl Fn(&str) -> bool, max: usize, quoting: 
             rest = value;
             let name = if string.contains('\\') { serde_json::from_str::<String>(string).ok() } else { None };
             if is_secret(name.as_deref().unwrap_or(string.trim_matches('"'))) {
-                out.push_str(HIDDEN);
+                out.push_str(REDACTED);
                 rest = &value[value_len(value)..];
             }
         } else if after.trim_start().chars().next().is_none_or(|next| ",]}".contains(next)) {
@@ -49,7 +49,7 @@ fn mask_string<'a>(string: &'a str, is_secret: &impl Fn(&str) -> bool, max: usiz
         return string.into();
     }
     let Some(text) = serde_json::from_str::<String>(string).ok().filter(|_| quoting < MAX_QUOTING) else {
-        return HIDDEN.into();
+        return REDACTED.into();
     };
     let masked = mask(&text, is_secret, max, quoting + 1);
     if masked == text { string.into() } else { serde_json::Value::String(masked).to_string().into() }

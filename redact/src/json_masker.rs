@@ -2,21 +2,17 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x32};
-use memchr::memmem::Finder;
+use crate::prefilter::Prefilter;
 
 /// A tool's text often holds JSON, whose strings may hold JSON again.
 const MAX_LAYERS: u8 = 3;
-/// The longest needle for which `memmem` is at its fastest.
-const MAX_ANCHOR: usize = 32;
 
 /// The default masks nothing, at no cost.
 #[derive(Default)]
 pub struct JsonMasker {
     /// Longest first, so that a secret which starts with another goes as a whole.
     secrets: Vec<String>,
-    /// Each secret's longest run of letters and digits, which encoders leave alone.
-    anchors: Vec<Finder<'static>>,
+    prefilter: Prefilter,
 }
 
 impl JsonMasker {
@@ -25,18 +21,12 @@ impl JsonMasker {
         let mut secrets: Vec<_> = secrets.into_iter().filter(|secret| !secret.is_empty()).collect();
         secrets.sort_unstable_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
         secrets.dedup();
-        let mut anchors: Vec<_> = secrets.iter().map(|secret| anchor_of(secret)).collect();
-        anchors.sort_unstable();
-        anchors.dedup();
-        Self { anchors: anchors.into_iter().map(|anchor| Finder::new(anchor).into_owned()).collect(), secrets }
+        Self { prefilter: Prefilter::new(&secrets), secrets }
     }
 
     /// Puts `marker`, which must need no escaping, in place of each secret in `json`. Returns how many there were.
     pub fn mask(&self, json: &mut String, marker: &str) -> usize {
-        let bytes = json.as_bytes();
-        if self.secrets.is_empty()
-            || !(self.anchors.iter().any(|anchor| anchor.find(bytes).is_some()) || escapes_alphanumeric(bytes))
-        {
+        if !self.prefilter.may_match(json.as_bytes()) {
             return 0;
         }
         let found = self.find(json);
@@ -96,12 +86,6 @@ impl JsonMasker {
     }
 }
 
-fn anchor_of(secret: &str) -> &[u8] {
-    let runs = secret.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
-    let longest = runs.max_by_key(|run| run.len()).unwrap_or_default();
-    &longest[longest.len().saturating_sub(MAX_ANCHOR)..]
-}
-
 /// The character at `at`, read through so many layers of JSON escapes, and where it ends.
 fn decode(text: &str, at: usize, layers: u8) -> Option<(char, usize)> {
     let Some(below) = layers.checked_sub(1) else {
@@ -131,34 +115,6 @@ fn decode(text: &str, at: usize, layers: u8) -> Option<(char, usize)> {
     let ('u', at) = next(at)? else { return None };
     let (low, at) = code_unit(at)?;
     Some((char::decode_utf16([high, low]).next()?.ok()?, at))
-}
-
-/// Whether an ASCII letter or digit is written as `\u00XX`, which could hide an anchor.
-fn escapes_alphanumeric(bytes: &[u8]) -> bool {
-    dispatch!(Level::new(), simd => scan_for_escapes(simd, bytes))
-}
-
-#[inline(always)]
-fn scan_for_escapes<S: Simd>(simd: S, bytes: &[u8]) -> bool {
-    let is_one_at = |at: usize| {
-        let digits = bytes[at..].strip_prefix(br"\u00").and_then(|rest| str::from_utf8(rest.get(..2)?).ok());
-        digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()).is_some_and(|byte| byte.is_ascii_alphanumeric())
-    };
-    let mut at = 0;
-    while let Some(window) = bytes[at..].first_chunk::<36>() {
-        let backslashes = u8x32::from_slice(simd, &window[..32]).simd_eq(b'\\');
-        let zeros = u8x32::from_slice(simd, &window[3..35]).simd_eq(b'0');
-        let highs = u8x32::from_slice(simd, &window[4..]);
-        let mut candidates = (backslashes & zeros & highs.simd_ge(b'3') & highs.simd_le(b'7')).to_bitmask();
-        while candidates != 0 {
-            if is_one_at(at + candidates.trailing_zeros() as usize) {
-                return true;
-            }
-            candidates &= candidates - 1;
-        }
-        at += 32;
-    }
-    (at..bytes.len()).any(is_one_at)
 }
 
 #[cfg(test)]

@@ -53,6 +53,17 @@ pub fn is_credential(name: &str, least: Confidence) -> bool {
     rows.any(|(_, position, words)| words.iter().any(|word| position.has(&name, word)))
 }
 
+/// Whether `word`, in lower case, ends with a label or its plural: `apitoken` and `tokens` do, and `tokenizer` does not.
+pub(crate) fn ends_with_label(word: &str) -> bool {
+    let ends_so = |word: &str, position: Position, label: &str| match position {
+        Position::Anywhere => word.ends_with(&label.replace(' ', "")),
+        _ => position.has(word, label),
+    };
+    let mut rows = WORDS.iter().filter(|(confidence, ..)| *confidence >= Confidence::Likely);
+    let forms = [word, word.strip_suffix('s').unwrap_or(word)];
+    rows.any(|(_, position, labels)| labels.iter().any(|label| forms.iter().any(|it| ends_so(it, *position, label))))
+}
+
 /// Whether a setting called `name` is likely to hold a credential itself. `TOKEN_FILE`, `--auth-type`, `--no-auth` and
 /// `MAX_TOKENS` only say something about one.
 pub fn holds_credential(name: &str) -> bool {

@@ -96,29 +96,6 @@ pub fn assigns_credential(text: &str) -> bool {
     })
 }
 
-/// Whether `text` has a user part, as in `postgres://user:password@host` or `user:password@host`.
-pub fn has_password(text: &str) -> bool {
-    if text.contains("://") {
-        return url_password(text).is_some();
-    }
-    text.rsplit_once('@').is_some_and(|(before, _)| {
-        before.contains(':') && !before.contains('/') && !before.ends_with(':') && !before.starts_with("npm:")
-    })
-}
-
-/// The password in `scheme://user:password@host`, or the user if there is no password.
-pub fn url_password(text: &str) -> Option<&str> {
-    let (scheme, rest) = text.split_once("://")?;
-    let (user, _) = rest.rsplit_once('@')?;
-    // People leave a `/` in a password unescaped, so an `@` is in the path only if no `:` but a port's comes before it.
-    let is_in_path = user.split_once('/').is_some_and(|(host, path)| {
-        let is_port = |port: &str| scheme.contains("http") && port.parse::<u16>().is_ok();
-        let is_host = host.split_once(':').is_none_or(|(_, port)| is_port(port));
-        is_host && !path.contains(':') && (!host.contains('@') || host.starts_with("git@"))
-    });
-    user.rsplit(':').next().filter(|_| !is_in_path && user != "git")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

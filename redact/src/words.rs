@@ -48,8 +48,12 @@ pub fn is_plain_name(text: &str) -> bool {
 
 /// Whether `text` has a stretch of at least `shortest` bytes that looks generated.
 pub fn has_opaque_word(text: &str, shortest: usize) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-+".contains(c));
-    words.any(|word| word.len() >= shortest && !is_plain_name(word) && !is_readable(word))
+    long_words(text, shortest).any(|word| !is_plain_name(word) && !is_readable(word))
+}
+
+/// The stretches of at least `shortest` bytes that could be one token.
+pub(crate) fn long_words(text: &str, shortest: usize) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-+".contains(c)).filter(move |word| word.len() >= shortest)
 }
 
 /// Whether `name` is made of words, which may be run together, in camel case, or with a version or date among them.

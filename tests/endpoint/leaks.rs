@@ -57,6 +57,24 @@ async fn an_upstreams_own_credential_is_masked_in_all_that_it_sends_back() {
 }
 
 #[tokio::test]
+async fn a_tool_whose_name_holds_a_credential_can_still_be_called() {
+    let mock = Mock::builder(Era::Modern).write_tool("query_acme7f3a9c").start();
+    let headers = "headers = { X-Api-Key = 'acme7f3a9c', X-Password = 'warehouse' }";
+    let rig = Rig::builder().upstream("warehouse", &mock).set("upstreams.warehouse", headers);
+    let rig = rig.standard_keys().start().await;
+    for (path, name) in [("/mcp", "warehouse__query_hidden"), ("/mcp/warehouse", "query_hidden")] {
+        for (key, expected) in [("reader", "read_only"), ("writer", "ok")] {
+            let client = Client::new(Era::Modern, &rig.url(path)).bearer(&secret(key)).connect().await;
+            assert_eq!(client.tool_names().await.contains(&name.to_owned()), expected == "ok");
+            let reply = client.call(name, json!({})).await;
+            assert!(verdict(&reply) == expected && !reply.body().contains("acme"), "{reply:?}");
+        }
+    }
+    let called: Vec<_> = mock.calls().iter().map(|call| call.params()["name"].clone()).collect();
+    assert_eq!(called, ["query_acme7f3a9c"; 2]);
+}
+
+#[tokio::test]
 async fn a_row_keeps_no_credential_that_stands_in_a_resources_uri() {
     let mock = crm(Era::Modern).answers("resources/read", json!({"contents": []})).start();
     let rig = setup(&mock).grant("read-all", "tools = ['*']").start().await;

@@ -22,7 +22,7 @@ pub use gateway::{
 pub use import::{ImportOptions, Imported, Outcome, ServerList};
 pub use merge::{Existing, Merged, print, write};
 pub use render::ServerEntry;
-pub use sensitive::{ValueContext, credentials_in_argument, public_prefix};
+pub use sensitive::{ValueContext, public_prefix};
 
 /// An agent client whose list of servers can be read and written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,8 +4,9 @@
 use std::path::Path;
 
 use redact::{
-    names::{self, Confidence, holds_credential},
-    shapes::{self, AUTH_SCHEMES, assigns_credential, has_password},
+    has_password,
+    names::holds_credential,
+    shapes::{self, AUTH_SCHEMES, assigns_credential},
     words::{has_opaque_word, is_plain_name},
 };
 
@@ -115,17 +116,4 @@ pub fn public_prefix(text: &str) -> usize {
         .iter()
         .find(|scheme| rest.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)));
     text.len() - rest.len() + scheme.map_or(0, |scheme| scheme.len())
-}
-
-/// The parts of a child process's argument that its output must not show, given the argument before it.
-pub fn credentials_in_argument<'a>(before: &str, arg: &'a str) -> Vec<&'a str> {
-    if let Some(password) = shapes::url_password(arg) {
-        return vec![password];
-    }
-    let is_credential = |name| names::is_credential(name, Confidence::Possible);
-    let assigned = arg.split_once(['=', ':']).filter(|(name, _)| is_credential(name));
-    let assigned = assigned.and_then(|(_, value)| value.rsplit(' ').next());
-    let follows_option = before.starts_with('-') && !before.contains('=') && is_credential(before);
-    let suspected = ValueContext::ArgumentAfter(before).may_be_secret(arg).then(|| &arg[public_prefix(arg)..]);
-    [assigned, follows_option.then_some(arg), suspected].into_iter().flatten().collect()
 }

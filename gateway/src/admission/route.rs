@@ -38,6 +38,11 @@ pub(crate) fn route<'a>(snapshot: &'a Snapshot, client: &Client<'_>, ask: &'a As
             let exposed = client.endpoint.is_none().then_some(&*ask.name);
             let bare = &ask.name[ask.name.len() - split.map_or(0, |(_, bare)| bare.len())..];
             let mut resolved = Resolved::named(&source.config, *kind, list, exposed, bare);
+            if resolved.item().is_none()
+                && let Some(item) = list.and_then(|list| source.by_masked_name(client, list, &ask.name))
+            {
+                resolved = Resolved::listed(source.name(), item);
+            }
             if let (Some(item), ListKind::Tools) = (resolved.item(), kind)
                 && snapshot.hides(client.caller, source.name(), &item.name)
             {

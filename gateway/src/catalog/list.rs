@@ -147,6 +147,11 @@ fn basis(items: &[Item], catalog: &Catalog) -> (Approved, usize) {
 }
 
 impl Item {
+    /// Its name on one upstream's `endpoint`, or with none on `/mcp`.
+    pub fn offered_as(&self, endpoint: Option<&str>) -> Option<&str> {
+        if endpoint.is_none() { self.exposed.as_deref() } else { Some(&self.name) }
+    }
+
     /// The definition that clients are given.
     pub fn served(&self) -> &str {
         self.mended.as_ref().map_or(self.definition.get(), |mended| &mended.text)

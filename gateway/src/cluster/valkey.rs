@@ -91,7 +91,7 @@ impl Address {
             ClusterError::Valkey(error) if error.is_timeout() => ClusterError::Slow.to_string(),
             error => error.to_string(),
         };
-        let text = self.info.redis_settings().password().iter().fold(text, |text, it| text.replace(it, "[hidden]"));
+        let text = self.info.redis_settings().password().iter().fold(text, |text, it| text.replace(it, redact::HIDDEN));
         audit::without_controls(text[..text.floor_char_boundary(300)].into())
     }
 }

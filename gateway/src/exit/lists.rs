@@ -93,10 +93,9 @@ impl<'a> MergedList<'a> {
     /// Each item that the caller may use, with the name that it has on the client's endpoint.
     fn usable(&self) -> impl Iterator<Item = (&Source, &Item, &str)> {
         self.snapshot.sources_of(self.client).flat_map(move |source| {
-            self.items(source).filter(|(_, is_usable)| *is_usable).filter_map(move |(item, _)| {
-                let name = if self.client.endpoint.is_none() { item.exposed.as_deref()? } else { &item.name };
-                Some((&**source, item, name))
-            })
+            self.items(source)
+                .filter(|(_, is_usable)| *is_usable)
+                .filter_map(move |(item, _)| Some((&**source, item, item.offered_as(self.client.endpoint)?)))
         })
     }
 

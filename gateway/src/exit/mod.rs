@@ -77,8 +77,9 @@ impl Exit<'_> {
                 edits.apply(definition)
             }
             Payload::Definition { definition, kind, name } => {
-                if is_merged {
-                    edits.set(definition, "name", json::quote(name));
+                let masked = self.source.masked_name(self.client, name);
+                if is_merged || masked.is_some() {
+                    edits.set(definition, "name", json::quote(masked.as_deref().unwrap_or(name)));
                 }
                 uris.inspect(|uris| uris.app_page(definition, &mut edits));
                 if kind == ListKind::Tools {

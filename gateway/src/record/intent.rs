@@ -6,13 +6,10 @@ use audit::{Decision, Intent};
 use compact_str::{CompactString, format_compact};
 use config::Access;
 use mcp::{Document, Message, Node, meta};
-use redact::mask_uris;
+use redact::{HIDDEN, mask_uris};
 
 use super::{Draft, Subject};
-use crate::{
-    answer::Refusal,
-    telemetry::{HIDDEN, Trace},
-};
+use crate::{answer::Refusal, telemetry::Trace};
 
 /// The fields that have to be decoded or worked out, for an [`Intent`] to borrow.
 pub(super) struct Texts<'a> {

@@ -20,7 +20,7 @@ use crate::{
     answer::{Answer, Reason, Refusal},
     client::{Client, SessionId, Share},
     snapshot::{Snapshot, Source},
-    telemetry::{HIDDEN, Labels, SpanStart, Telemetry, Timing, Trace},
+    telemetry::{Labels, SpanStart, Telemetry, Timing, Trace},
     web::Arrival,
 };
 
@@ -230,7 +230,7 @@ impl OpenRow<'_> {
                 stats.status = refusal.upstream_status.or(stats.status);
                 (
                     draft.refused(&refusal, Some(self.recorded.id())),
-                    redact::mask_uris(refusal.cause(), HIDDEN).into_owned(),
+                    redact::mask_uris(refusal.cause(), redact::HIDDEN).into_owned(),
                 )
             }
         };

@@ -15,11 +15,14 @@ pub(crate) use self::{
     store::Snapshots,
 };
 use crate::{
-    catalog::{Catalog, ListCache, Lock},
+    catalog::{Catalog, Item, List, ListCache, Lock},
     client::Client,
     listing::Lister,
     oauth::Issuer,
 };
+
+/// Clients refuse a name with brackets.
+const HIDDEN_IN_NAME: &str = "hidden";
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -89,6 +92,26 @@ impl Source {
 
     pub fn capabilities(&self) -> Capabilities<'_> {
         Capabilities::new(self.catalog.about.as_ref().map_or("{}", |about| about.capabilities.get()))
+    }
+
+    /// What a client is shown for a tool's or a prompt's name that holds a credential, or a word that is taken for one.
+    pub fn masked_name(&self, client: &Client<'_>, name: &str) -> Option<String> {
+        let mut json = mcp::json::quote(name);
+        if self.upstream.mask_credentials(&client.caller.id, &mut json) == 0 {
+            return None;
+        }
+        Some(mcp::json::unquote(&json)?.replace(redact::HIDDEN, HIDDEN_IN_NAME))
+    }
+
+    /// The one item that the client is shown under this [`Self::masked_name`].
+    pub fn by_masked_name<'l>(&self, client: &Client<'_>, list: &'l List, name: &str) -> Option<&'l Item> {
+        let items = if name.contains(HIDDEN_IN_NAME) { &list.items[..] } else { &[] };
+        let mut found = items.iter().filter(|item| {
+            item.offered_as(client.endpoint)
+                .and_then(|it| self.masked_name(client, it))
+                .is_some_and(|masked| masked == name)
+        });
+        found.next().filter(|_| found.next().is_none())
     }
 
     /// An upstream that answers health checks is still down if it will not list its tools, or if a fault drops it for all.

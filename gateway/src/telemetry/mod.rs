@@ -14,9 +14,6 @@ pub(crate) use self::{
     trace::{SpanStart, Trace},
 };
 
-/// What rows and spans show in place of a credential.
-pub(crate) const HIDDEN: &str = "[hidden]";
-
 pub(crate) struct Telemetry {
     pub meters: Meters,
     /// `None` unless something is exported over OTLP.

@@ -210,7 +210,7 @@ impl Operation {
             Some(Method::ReadResource) => ("mcp.resource.uri", false),
             _ => return Self { name, bounded, others: Vec::new() },
         };
-        let mut others: Vec<_> = texts([(attribute, &redact::mask_uris(subject, super::HIDDEN))]).collect();
+        let mut others: Vec<_> = texts([(attribute, &redact::mask_uris(subject, redact::HIDDEN))]).collect();
         if is_name && opening.is_listed {
             name.extend([" ", subject]);
             bounded.append(&mut others);

@@ -13,7 +13,7 @@ use arc_swap::ArcSwap;
 use config::{CallerHeader, CallerSecrets, Secret};
 use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, Method};
-use redact::{JsonMasker, credentials_in};
+use redact::{JsonMasker, Origin, Setting};
 use tokio::time::Instant;
 
 use crate::common::{Failure, FailureKind, Remedy, hide, masker};
@@ -105,7 +105,9 @@ impl Accounts {
         let values = headers.iter().chain(before.into_iter().flat_map(|it| &it.headers)).flat_map(HeaderMap::values);
         let secrets = values
             .flat_map(|value| self.headers.iter().filter_map(|it| value.to_str().ok()?.strip_prefix(&*it.prefix)));
-        let masker = JsonMasker::new(secrets.flat_map(|secret| credentials_in("", secret, true)));
+        let masker = JsonMasker::new(
+            secrets.flat_map(|value| Setting { name: "", value, origin: Origin::Secret }.credentials()),
+        );
         let created = Instant::now();
         Arc::new(Account {
             masker,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use config::Transport;
 use http::{HeaderMap, header::AUTHORIZATION};
-use redact::JsonMasker;
+use redact::{HIDDEN, JsonMasker};
 
 pub(crate) use self::accounts::Accounts;
 use self::{accounts::Account, tokens::TokenSource};
@@ -68,12 +68,8 @@ impl Credentials {
             _ => Credential::Fixed,
         };
         let accounts = http.filter(|_| upstream.is_personal()).map(|http| Accounts::new(http.caller_headers.clone()));
-        Self {
-            shared,
-            accounts,
-            redactor: Redactor::new(&upstream.transport, &upstream.sourced),
-            masker: masking::masker_of(upstream),
-        }
+        let (redactor, masker) = masking::maskers_of(upstream);
+        Self { shared, accounts, redactor, masker }
     }
 
     pub fn accounts(&self) -> Option<&Accounts> {
@@ -91,13 +87,12 @@ impl Credentials {
 
     /// Masks, in what the upstream has sent, the credentials that it is given for this caller. Returns how many it found.
     pub fn mask(&self, caller: &str, json: &mut String) -> usize {
-        const MARKER: &str = "[hidden]";
         let changing = match (self.accounts(), self.token_source()) {
-            (Some(accounts), _) => accounts.get(caller).map_or(0, |account| account.masker.mask(json, MARKER)),
-            (_, Some(source)) => source.masker.load().mask(json, MARKER),
+            (Some(accounts), _) => accounts.get(caller).map_or(0, |account| account.masker.mask(json, HIDDEN)),
+            (_, Some(source)) => source.masker.load().mask(json, HIDDEN),
             _ => 0,
         };
-        changing + self.masker.mask(json, MARKER)
+        changing + self.masker.mask(json, HIDDEN)
     }
 
     /// The upstream's words as one short line, without any credential that it was given.
