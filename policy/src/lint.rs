@@ -1,7 +1,7 @@
 //! Finds the patterns and argument names in a configuration that fit nothing which the upstreams list. Such a slip
 //! either refuses what was meant to be allowed or, in `except` and `write_tools`, allows what was meant to be refused.
 
-use config::{Config, Globs, Grant};
+use config::{Access, Config, Globs, Grant};
 
 use crate::{
     Schema,
@@ -12,6 +12,8 @@ use crate::{
 
 /// Nobody reads a longer report.
 const MAX_WARNINGS: usize = 100;
+/// How many tools one warning names.
+const MAX_NAMES: usize = 10;
 /// A pattern that stands for more alternatives than this is checked as a whole.
 const MAX_ALTERNATIVES: usize = 64;
 
@@ -32,6 +34,7 @@ pub struct Offered<'a> {
     /// Its name on `/mcp`.
     pub exposed: Option<&'a str>,
     pub schema: Option<&'a Schema>,
+    pub access: Access,
 }
 
 /// One sentence for each slip, with the likely name if there is one.
@@ -75,8 +78,10 @@ fn lint_grant(grant: &Grant, offers: &[Offer<'_>]) -> Vec<String> {
     let except = grant.except.loosened();
     let covered_tools = tools.iter().filter(|tool| grant.tools.matches(tool.name));
     let covered = covered_tools.chain(prompts.iter().filter(|prompt| grant.prompts.matches(prompt.name)));
-    let schemas: Vec<_> = covered.filter(|item| !except.matches(item.name)).filter_map(|item| item.schema).collect();
+    let covered: Vec<_> = covered.filter(|item| !except.matches(item.name)).collect();
+    let schemas: Vec<_> = covered.iter().filter_map(|item| item.schema).collect();
     references.arguments.iter().for_each(|path| report.argument(path, &schemas));
+    report.untested(&references, covered.into_iter().filter(|item| item.access <= grant.access));
     report.warnings
 }
 
@@ -130,6 +135,23 @@ impl Report {
             let names = containers.into_iter().flat_map(|container| container.names());
             let problem = format!("reads {}, which no tool or prompt of this grant takes", quoted(&path.to_string()));
             self.add("when", &problem, config::closest(path.name().unwrap_or_default(), names));
+        }
+    }
+
+    /// `!has(args.path) || args.path.within(…)` reads as if it confined every tool.
+    fn untested<'a>(&mut self, references: &References, items: impl Iterator<Item = &'a Offered<'a>>) {
+        let Some(path) = references.optional.iter().find(|path| references.prefixed.includes(path)) else { return };
+        let unnamed = items.filter(|item| !references.tools.iter().any(|name| name == item.name));
+        let missed = unnamed.filter(|item| item.schema.is_some_and(|it| references.prefixed.miss(it.declared())));
+        let names: Vec<_> = missed.take(MAX_NAMES).map(|item| quoted(&visible(&redact(item.name)))).collect();
+        if !names.is_empty() {
+            self.warnings.push(format!(
+                "`{}.when` confines {}, and so nothing in calls to {}; test their own arguments, name them with \
+                 `tool in […]`, or leave them out with `except`",
+                self.table,
+                quoted(&path.to_string()),
+                names.join(", ")
+            ));
         }
     }
 

@@ -67,6 +67,36 @@ pub(crate) fn is_within(path: &str, folder: &str) -> Result<bool, Unclear> {
     if as_written == loosely { Ok(as_written) } else { Err(Unclear::Spelling) }
 }
 
+/// Whether `text` starts with `prefix`. If that is an absolute path, false is certain too, so a condition may negate it.
+pub(crate) fn starts_with(text: &str, prefix: &str) -> Result<bool, Unclear> {
+    if text.starts_with(prefix) || !prefix.starts_with('/') {
+        return Ok(text.starts_with(prefix));
+    }
+    // `/name` alone may as well be a command in a chat, which prose is tested against.
+    let is_surely_path = prefix[1..].contains('/');
+    if text.len().max(prefix.len()) > MAX_PATH_BYTES {
+        return if is_surely_path || text.starts_with('/') { Err(Unclear::TooLong) } else { Ok(false) };
+    }
+    let reading = |path: &str| without_idle_segments(&loose(path).replace('\\', "/"));
+    if reading(text).starts_with(&reading(prefix)) {
+        return Err(Unclear::Spelling);
+    }
+    if is_surely_path && !text.starts_with('/') { Err(Unclear::OtherRoot) } else { Ok(false) }
+}
+
+/// Whether `text` may have an empty or `.` segment, which leads nowhere.
+pub(crate) fn has_idle_segment(text: &str) -> bool {
+    let rest = if text.starts_with('/') { text } else { split_root(text).1 };
+    rest.starts_with("./") || rest.contains("/./") || rest.contains("//")
+}
+
+/// `text` as a file system reads it: `/srv//./hr` is `/srv/hr`. A URL keeps the slashes after its scheme.
+pub(crate) fn without_idle_segments(text: &str) -> String {
+    let (root, rest) = if text.starts_with('/') { ("/", text) } else { split_root(text) };
+    let segments = rest.split_inclusive('/').filter(|segment| !matches!(*segment, "/" | "./"));
+    std::iter::once(root).chain(segments).collect()
+}
+
 fn starts_with_segments(path: &str, folder: &str, separators: &[char]) -> Result<bool, Unclear> {
     let (path_root, path) = split_root(path);
     let (folder_root, folder) = split_root(folder);

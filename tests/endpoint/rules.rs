@@ -91,6 +91,22 @@ async fn an_argument_that_the_tool_does_not_take_meets_no_condition() {
 }
 
 #[tokio::test]
+async fn an_excluded_folder_is_reached_by_no_other_spelling_or_tool() {
+    let mock = files();
+    let rig = with_grant(&mock, r#"when = '!has(args.path) || !args.path.startsWith("/srv/hr")'"#).start().await;
+    for (tool, arguments, expected) in [
+        ("fs__write_file", json!({"path": "/srv//dev/x"}), "ok"),
+        ("fs__get-env", json!({}), "ok"),
+        ("fs__write_file", json!({"path": "/srv//hr/x"}), "condition_failed"),
+        ("fs__write_file", json!({"path": "/srv/./hr"}), "condition_failed"),
+        ("fs__move_file", json!({"source": "/srv/hr/x", "destination": "/srv/dev/x"}), "condition_failed"),
+    ] {
+        assert_eq!(verdict(&call_and_explain(&rig, tool, arguments).await), expected);
+    }
+    assert!(rig.cli(&["validate"]).await.stderr.contains("and so nothing in calls to `move_file`;"));
+}
+
+#[tokio::test]
 async fn except_holds_for_another_spelling_and_a_list_in_one_string_is_a_mistake() {
     let mock = files();
     let rig = with_grant(&mock, "except = ['get_env', 'Move.*']").start().await;

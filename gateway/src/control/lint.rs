@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use config::Config;
 use mcp::ListKind;
 use parking_lot::Mutex;
-use policy::{Offer, Offered};
+use policy::{Access, Kind, Offer, Offered};
 
 use crate::{
     catalog::{Catalog, List},
@@ -74,6 +74,9 @@ fn warnings(config: &Config, known: &[Known<'_>]) -> Vec<String> {
 fn offered<'a>(lists: impl Iterator<Item = &'a Arc<List>>) -> Vec<Offered<'a>> {
     let items = lists.flat_map(|list| &list.items);
     items
-        .map(|item| Offered { name: &item.name, exposed: item.exposed.as_deref(), schema: item.schema.as_ref() })
+        .map(|item| {
+            let access = if let Kind::Tool { access } = item.kind { access } else { Access::Read };
+            Offered { name: &item.name, exposed: item.exposed.as_deref(), schema: item.schema.as_ref(), access }
+        })
         .collect()
 }

@@ -6,7 +6,10 @@ use cel::{
 };
 use config::Condition;
 
-use super::{references::ArgumentPath, syntax::is_variable};
+use super::{
+    references::{ArgumentPath, TestedArguments},
+    syntax::{is_presence_test, is_variable},
+};
 use crate::schema::Declared;
 
 pub(super) enum Formula {
@@ -47,9 +50,16 @@ impl Formula {
 
     /// Whether declared arguments might give the result `wanted`. False is certain, and true is not.
     ///
+    /// A tool that takes none of the `locations` has its paths under other names, so their absence proves nothing.
     /// `evaluate` gives the result of an expression that reads no argument.
-    pub fn can_be(&self, wanted: bool, declared: Declared<'_>, evaluate: &dyn Fn(&IdedExpr) -> Option<bool>) -> bool {
-        let can_be = |formula: &Self, wanted| formula.can_be(wanted, declared, evaluate);
+    pub fn can_be(
+        &self,
+        wanted: bool,
+        declared: Declared<'_>,
+        locations: &TestedArguments,
+        evaluate: &dyn Fn(&IdedExpr) -> Option<bool>,
+    ) -> bool {
+        let can_be = |formula: &Self, wanted| formula.can_be(wanted, declared, locations, evaluate);
         match (self, wanted) {
             (Self::Not(operand), _) => can_be(operand, !wanted),
             (Self::And(operands), true) | (Self::Or(operands), false) => operands.iter().all(|it| can_be(it, wanted)),
@@ -58,6 +68,7 @@ impl Formula {
                 let [test, yes, no] = &**parts;
                 (can_be(yes, wanted) && can_be(test, true)) || (can_be(no, wanted) && can_be(test, false))
             }
+            (Self::Presence(path), _) if locations.includes(path) && locations.miss(declared) => false,
             (Self::Presence(path), _) => !wanted || path.is_declared(declared),
             (Self::Fixed(expression), _) => evaluate(expression) == Some(wanted),
             (Self::Test(required), _) => required.iter().all(|path| path.is_declared(declared)),
@@ -67,14 +78,6 @@ impl Formula {
 
 fn reads_arguments(expression: &mut IdedExpr) -> bool {
     is_variable(expression, "args") || Condition::children(expression).into_iter().any(reads_arguments)
-}
-
-fn is_presence_test(expression: &IdedExpr) -> bool {
-    match &expression.expr {
-        Expr::Select(select) => select.test,
-        Expr::Call(call) => call.func_name == operators::IN,
-        _ => false,
-    }
 }
 
 /// The arguments that `expression` is sure to read, and fails without.

@@ -51,7 +51,7 @@ const FREE: [&str; 17] = [
     "or",
     "orValue",
     "size",
-    "startsWith",
+    super::prefix::STARTS_WITH,
     "type",
     "uint",
     "value",

@@ -29,7 +29,7 @@ use cel::{
     context::VariableResolver,
 };
 
-pub(crate) use self::references::{ArgumentPath, References};
+pub(crate) use self::references::{ArgumentPath, References, TestedArguments};
 use self::{arguments::Arguments, formula::Formula, patterns::Patterns, usage::ArgumentUsage};
 use crate::{
     Action, Caller, Schema, Verdict,
@@ -58,6 +58,8 @@ pub(crate) struct Condition {
     usage: ArgumentUsage,
     /// The arguments that it names.
     paths: Vec<ArgumentPath>,
+    /// Those of them that it tests as paths in a file system.
+    locations: TestedArguments,
     formula: Formula,
     patterns: Patterns,
 }
@@ -66,14 +68,14 @@ impl Condition {
     pub fn new(config: &config::Condition) -> Self {
         let mut expression = config.program.expression().clone();
         let usage = ArgumentUsage::of(&mut expression);
-        let paths = References::of(config).arguments;
+        let References { arguments: paths, locations, .. } = References::of(config);
         let formula = Formula::of(&mut expression);
         syntax::normalize(&mut expression);
         prefix::add_guards(&mut expression);
         let patterns = Patterns::extract(&mut expression);
         memory::add_charges(&mut expression);
         let is_deep = syntax::depth(&mut expression) > config::Condition::MAX_DEPTH;
-        Self { source: Arc::clone(&config.source), expression, is_deep, usage, paths, formula, patterns }
+        Self { source: Arc::clone(&config.source), expression, is_deep, usage, paths, locations, formula, patterns }
     }
 
     /// Evaluates the condition for one action. An error, or a panic in the interpreter, denies it.
@@ -81,6 +83,9 @@ impl Condition {
         self.contained(|| match self.run(caller, action).unwrap_or_else(|refusal| refusal) {
             refusal @ (Verdict::ConditionFalse | Verdict::ConditionError { .. }) => {
                 self.undeclared(action).filter(|_| !self.can_hold(caller, action)).unwrap_or(refusal)
+            }
+            Verdict::Allows if self.locations.miss(declared_by(action)) && !self.can_hold(caller, action) => {
+                self.undeclared(action).unwrap_or(Verdict::ConditionFalse)
             }
             verdict => verdict,
         })
@@ -155,8 +160,11 @@ impl Condition {
         if let Some(deadline) = &deadline {
             scope.set_interrupt(deadline);
         }
-        memory::reset();
-        scope.resolve(expression)
+        let evaluate = || {
+            memory::reset();
+            scope.resolve(expression)
+        };
+        prefix::in_both_readings(evaluate, |result| matches!(result, Ok(Value::Bool(true))))
     }
 
     /// Whether any arguments that the tool declares might meet the condition.
@@ -168,7 +176,7 @@ impl Condition {
             Ok(Value::Bool(result)) => Some(result),
             _ => None,
         };
-        self.formula.can_be(true, declared_by(action), &evaluate)
+        self.formula.can_be(true, declared_by(action), &self.locations, &evaluate)
     }
 
     /// The verdict that names an argument which the condition reads and the tool does not declare, if there is one.

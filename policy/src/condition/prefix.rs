@@ -1,5 +1,9 @@
 //! Tests of how a text starts. `/srv/dev/../hr` starts with `/srv/dev/` and lies elsewhere, so the text of such a test
 //! goes through a guard that fails on a `..` segment. It fails rather than answer false, which `!` would turn to true.
+//!
+//! `/srv//hr` does not start with `/srv/hr` and lies there, so a condition must also hold with such a text tidied.
+
+use std::cell::Cell;
 
 use cel::{
     DeclarationError, Env, ExecutionError, IdedExpr,
@@ -16,19 +20,52 @@ use crate::path::{self, Unclear};
 
 /// No source text can name a function that starts with `@`.
 const GUARD: &str = "@prefix";
+pub(super) const STARTS_WITH: &str = "@startsWith";
 
-/// Adds `within` and the guard.
+thread_local! {
+    /// Whether the guard takes empty and `.` segments out of a text, and whether it has met any.
+    static TIDIES: Cell<bool> = const { Cell::new(false) };
+    static HAS_MET_UNTIDY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `evaluate` on the texts as they are written, and if that `allows` and some are untidy, again on tidied ones.
+pub(super) fn in_both_readings<T>(evaluate: impl Fn() -> T, allows: impl Fn(&T) -> bool) -> T {
+    TIDIES.set(false);
+    HAS_MET_UNTIDY.set(false);
+    let as_written = evaluate();
+    if !HAS_MET_UNTIDY.get() || !allows(&as_written) {
+        return as_written;
+    }
+    TIDIES.set(true);
+    evaluate()
+}
+
+/// Adds `within`, the guard, and a `startsWith` that knows paths.
 pub(super) fn register(env: &mut Env) -> Result<(), DeclarationError> {
     env.add_overload(GUARD, GUARD, vec![DYN_TYPE], guard)?;
-    env.add_member_overload(Condition::WITHIN, Condition::WITHIN, STRING_TYPE, vec![STRING_TYPE], within)
+    env.add_member_overload(STARTS_WITH, STARTS_WITH, STRING_TYPE, vec![STRING_TYPE], |operands| {
+        test(&operands, path::starts_with)
+    })?;
+    env.add_member_overload(Condition::WITHIN, Condition::WITHIN, STRING_TYPE, vec![STRING_TYPE], |operands| {
+        test(&operands, path::is_within)
+    })
 }
 
 /// Puts the guard before every prefix test in `expression`.
 pub(super) fn add_guards(expression: &mut IdedExpr) {
     Condition::children(expression).into_iter().for_each(add_guards);
     let Expr::Call(call) = &mut expression.expr else { return };
+    if call.func_name == "startsWith" {
+        call.func_name = STARTS_WITH.into();
+    }
     let text = match (call.func_name.as_str(), &mut call.args[..]) {
-        ("startsWith", _) => call.target.as_deref_mut(),
+        (STARTS_WITH, [prefix]) => {
+            // So that `./docs/` still fits a text that has lost its `./`.
+            if string_literal(prefix).is_none_or(path::has_idle_segment) {
+                wrap(prefix, GUARD);
+            }
+            call.target.as_deref_mut()
+        }
         ("matches", [pattern]) if string_literal(pattern).is_none_or(|it| is_anchored(it) || it.starts_with('/')) => {
             call.target.as_deref_mut()
         }
@@ -78,18 +115,29 @@ fn is_anchored(pattern: &str) -> bool {
 
 fn guard<'b, 'v>(mut operands: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, ExecutionError> {
     let value = operands.pop().ok_or_else(|| ExecutionError::invalid_argument_count(1, 0))?;
-    if value.downcast_ref::<CelString<'_>>().is_some_and(|text| path::has_parent_segment(text)) {
-        return Err(ExecutionError::function_error("a prefix test", Unclear::ParentSegment.as_str()));
+    let Some(text) = value.downcast_ref::<CelString<'_>>() else { return Ok(value) };
+    if path::has_parent_segment(text) {
+        return Err(failure(Unclear::ParentSegment));
+    }
+    if path::has_idle_segment(text) {
+        HAS_MET_UNTIDY.set(true);
+        if TIDIES.get() {
+            return Ok(CowVal::owned(CelString::from(path::without_idle_segments(text))));
+        }
     }
     Ok(value)
 }
 
-fn within<'b, 'v>(operands: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, ExecutionError> {
+fn test<'b, 'v>(
+    operands: &[CowVal<'b, 'v>],
+    holds: fn(&str, &str) -> Result<bool, Unclear>,
+) -> Result<CowVal<'b, 'v>, ExecutionError> {
     let text = |index: usize| operands.get(index)?.downcast_ref::<CelString<'_>>();
-    let (path, folder) =
+    let (path, start) =
         text(0).zip(text(1)).ok_or_else(|| ExecutionError::invalid_argument_count(2, operands.len()))?;
-    match path::is_within(path, folder) {
-        Ok(inside) => Ok(CowVal::owned(CelBool::from(inside))),
-        Err(unclear) => Err(ExecutionError::function_error(Condition::WITHIN, unclear.as_str())),
-    }
+    holds(path, start).map(|answer| CowVal::owned(CelBool::from(answer))).map_err(failure)
+}
+
+fn failure(unclear: Unclear) -> ExecutionError {
+    ExecutionError::function_error("a prefix test", unclear.as_str())
 }

@@ -4,11 +4,11 @@ use std::fmt;
 
 use cel::{
     IdedExpr,
-    common::ast::{Expr, LiteralValue, operators},
+    common::ast::{CallExpr, Expr, LiteralValue, operators},
 };
 use config::Condition;
 
-use super::syntax::{is_variable, string_literal};
+use super::syntax::{is_presence_test, is_variable, string_literal};
 use crate::schema::Declared;
 
 /// The way from `args` to one value, such as `args.edits[].path`.
@@ -89,18 +89,63 @@ impl fmt::Display for ArgumentPath {
     }
 }
 
+/// The top-level arguments that a condition puts to one kind of test.
+#[derive(Debug, Default)]
+pub(crate) struct TestedArguments(Vec<ArgumentPath>);
+
+impl TestedArguments {
+    /// Notes those that stand in the operand of each test that `is_test` picks, or that a loop brings there.
+    fn collect(&mut self, expression: &mut IdedExpr, is_test: fn(&CallExpr) -> bool) -> bool {
+        let mut has_test = false;
+        for child in Condition::children(expression) {
+            has_test |= self.collect(child, is_test);
+        }
+        let operand = match &mut expression.expr {
+            Expr::Call(call) if is_test(call) => call.target.as_deref_mut(),
+            Expr::Comprehension(comprehension) if has_test => Some(&mut comprehension.iter_range),
+            _ => None,
+        };
+        let Some(operand) = operand else { return has_test };
+        let mut read = References::default();
+        read.visit(operand, &[]);
+        self.0.extend(read.arguments.into_iter().filter(|path| path.0.len() == 1));
+        true
+    }
+
+    pub fn includes(&self, path: &ArgumentPath) -> bool {
+        self.0.contains(path)
+    }
+
+    /// Whether a tool takes arguments, and none of these.
+    pub fn miss(&self, root: Declared<'_>) -> bool {
+        !self.0.is_empty() && !self.0.iter().any(|path| path.is_declared(root)) && root.names().next().is_some()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct References {
     /// Each ends in a member, and comes after the paths of the members that hold it.
     pub arguments: Vec<ArgumentPath>,
     /// The strings that `tool` is compared with.
     pub tools: Vec<String>,
+    /// The arguments that it asks about with `has` or `in`.
+    pub optional: Vec<ArgumentPath>,
+    /// What `within` or `startsWith` tests.
+    pub prefixed: TestedArguments,
+    /// Those of them that are surely paths.
+    pub locations: TestedArguments,
 }
 
 impl References {
     pub fn of(condition: &Condition) -> Self {
         let mut references = Self::default();
-        references.visit(&mut condition.program.expression().clone(), &[]);
+        let expression = &mut condition.program.expression().clone();
+        references.visit(expression, &[]);
+        references.prefixed.collect(expression, |call| [Condition::WITHIN, "startsWith"].contains(&&*call.func_name));
+        references.locations.collect(expression, |call| {
+            let is_absolute = call.args.first().and_then(string_literal).is_some_and(|start| start.starts_with('/'));
+            call.func_name == Condition::WITHIN || call.func_name == "startsWith" && is_absolute
+        });
         references
     }
 
@@ -116,6 +161,7 @@ impl References {
         }
         Condition::children(expression).into_iter().for_each(|child| self.visit(child, scope));
         let path = ArgumentPath::of(expression, scope);
+        self.optional.extend(path.clone().filter(|_| is_presence_test(expression)));
         self.arguments.extend(path.filter(|path| path.name().is_some() && !self.arguments.contains(path)));
         self.tools.extend(compared_with_tool(expression).iter().filter_map(string_literal).map(String::from));
     }

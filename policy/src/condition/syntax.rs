@@ -4,7 +4,7 @@ use std::mem;
 
 use cel::{
     IdedExpr,
-    common::ast::{CallExpr, Expr, LiteralValue},
+    common::ast::{CallExpr, Expr, LiteralValue, operators},
 };
 use config::Condition;
 
@@ -37,6 +37,14 @@ pub(super) fn string_literal(expression: &IdedExpr) -> Option<&str> {
 
 pub(super) fn is_variable(expression: &IdedExpr, variable: &str) -> bool {
     matches!(&expression.expr, Expr::Ident(name) if name == variable)
+}
+
+pub(super) fn is_presence_test(expression: &IdedExpr) -> bool {
+    match &expression.expr {
+        Expr::Select(select) => select.test,
+        Expr::Call(call) => call.func_name == operators::IN,
+        _ => false,
+    }
 }
 
 pub(super) fn depth(expression: &mut IdedExpr) -> usize {

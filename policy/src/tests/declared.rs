@@ -111,6 +111,25 @@ fn a_preview_denies_what_no_arguments_can_meet() {
     }
 }
 
+#[test]
+fn a_missing_path_proves_nothing_of_a_tool_that_takes_other_arguments() {
+    let optional = "(!has(args.path) || args.path.within('/a'))";
+    let both = format!("{optional} && (!has(args.to) || [args.from, args.to].all(p, p.startsWith('/a/')))");
+    for (source, names, is_allowed) in [
+        (optional, &["from", "to"][..], false),
+        ("has(args.path) ? args.path.startsWith('/a/') : true", &["from", "to"], false),
+        (&format!("{optional} && (!has(args.limit) || args.limit < 9)"), &["from", "limit"], false),
+        (optional, &["path", "from"], true),
+        (optional, &[], true),
+        (&both, &["from", "to"], true),
+        (&format!("key == 'bot' || {optional}"), &["from"], true),
+        ("!has(args.limit) || args.limit < 9", &["from"], true),
+        ("!has(args.branch) || args.branch.startsWith('fix/')", &["from"], true),
+    ] {
+        assert_eq!(denial(source, Some(&schema_of(names)), "{}").is_none(), is_allowed, "{source} on {names:?}");
+    }
+}
+
 fn any_condition() -> impl Strategy<Value = String> {
     let tests =
         ["args.N == 1", "has(args.N)", "'N' in args", "size(args) == 1", "tool == 't'", "[args.N].all(x, x > 0)"];

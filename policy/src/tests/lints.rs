@@ -6,7 +6,12 @@ fn warnings(grant: Grant, upstream: config::Upstream, all_listed: bool) -> Vec<S
     let schema = Schema::new(r#"{"properties":{"path":{},"edits":{"items":{"properties":{"oldText":{}}}},"tags":{}}}"#);
     let other = Schema::new(r#"{"properties":{"source":{}}}"#);
     let prompt = Schema::of_prompt(Some(r#"[{"name":"city"}]"#));
-    let item = |name, exposed, schema| Offered { name, exposed: Some(exposed), schema: Some(schema) };
+    let item = |name, exposed, schema| Offered {
+        name,
+        exposed: Some(exposed),
+        schema: Some(schema),
+        access: config::Access::Read,
+    };
     let tools = vec![item("write_file", "up__write_file", &schema), item("get-env", "up__env", &other)];
     let upstream = config::Upstream { name: "up".into(), ..upstream };
     let second = config::Upstream { name: "up2".into(), ..Default::default() };
@@ -73,4 +78,15 @@ fn an_upstreams_own_patterns_are_checked_too() {
         warnings(grant("g"), upstream, true),
         ["`upstreams.up.write_tools` has `get_enw`, which matches no known tool; did you mean `get-env`?"]
     );
+}
+
+#[test]
+fn an_optional_prefix_test_is_reported_with_the_tools_that_it_misses() {
+    let found = |source| warnings(when("g", source), Default::default(), true);
+    for source in ["!has(args.path) || args.path.within('/a')", "!('path' in args) || args.path.startsWith('acme/')"] {
+        let [warning] = &found(source)[..] else { panic!("{source}") };
+        assert!(warning.contains("`args.path`, and so nothing in calls to `get-env`, `weather`;"), "{warning}");
+    }
+    assert!(found("tool in ['get-env', 'weather'] || !has(args.path) || args.path.within('/a')").is_empty());
+    assert!(found("!has(args.path) || size(args.path) < 100").is_empty());
 }

@@ -66,6 +66,36 @@ fn no_prefix_test_passes_a_parent_segment() {
 }
 
 #[test]
+fn no_spelling_of_a_folder_passes_a_test_that_excludes_it() {
+    for source in [
+        "!args.path.startsWith('/srv/hr')",
+        "args.paths.filter(p, p.startsWith('/srv/' + 'hr')).size() == 0",
+        "!args.path.matches('^/srv/hr')",
+        "args.path.indexOf('/srv/hr') != 0",
+        "args.path.substring(0, 7) != '/srv/hr'",
+        "args.path.split('/')[2] != 'hr'",
+    ] {
+        for path in ["/srv/hr/x", "/srv//hr/x", "/srv/./hr", "//srv/hr", "/././/srv/hr"] {
+            assert!(!allows(source, path), "{source} on {path}");
+        }
+        assert!(allows(source, "/srv//dev/./x"), "{source}");
+    }
+    for path in ["/srv/HR/x", "/srv/%68r", r"/srv\hr", " /srv/hr", "hr/x", "~/x", "file:///srv/hr"] {
+        assert!(!allows("!args.path.startsWith('/srv/hr')", path), "{path}");
+    }
+    assert!(!allows("!args.path.startsWith('secrets/')", ".//secrets/x"));
+    for (source, text) in [
+        ("args.path.startsWith('./docs/')", "./docs//a"),
+        ("args.path.startsWith('// note')", "// note"),
+        ("args.path.startsWith('https://a.test/')", "https://a.test/?next=https://b.test"),
+        ("args.path.matches('^[A-Za-z0-9/]+$')", "/9j//4A"),
+        ("!args.path.startsWith('/giphy')", "hello"),
+    ] {
+        assert!(allows(source, text), "{source}");
+    }
+}
+
+#[test]
 fn other_tests_still_read_a_text_with_a_parent_segment() {
     for source in [
         "args.path.contains('..') && args.path.endsWith('b')",
