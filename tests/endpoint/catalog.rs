@@ -76,7 +76,9 @@ async fn a_write_tool_stays_one_until_the_operator_agrees() {
 
     rig.signal(Signal::TERM);
     rig.exited().await;
+    std::fs::remove_dir_all(rig.dir().join(".toolweir/catalog")).unwrap();
     rig.restart().await;
+    rig.upstream_becomes("ready").await;
     let delete = rig.client(Era::Modern, "reader").await.call("crm__delete", json!({}));
     assert_eq!(delete.clone().await.reason(), "read_only");
     rig.reconfigure(|setup| setup.set("upstreams.crm", "read_tools = ['delete']"));

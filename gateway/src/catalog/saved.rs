@@ -1,4 +1,6 @@
 //! The catalog on disk, so that an upstream that is down keeps its tools across a restart, and a write tool stays one.
+//!
+//! `catalog/` looks like a cache that is safe to delete, so what has been seen writing is also kept in `write-tools/`.
 
 use std::{
     collections::BTreeSet,
@@ -14,8 +16,10 @@ use serde_json::value::RawValue;
 use super::{About, Approved, Catalog, List};
 
 const FORMAT: u32 = 1;
+const CATALOGS: &str = "catalog";
+const HISTORIES: &str = "write-tools";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Saved {
     format: u32,
     seen_writing: Arc<BTreeSet<Box<str>>>,
@@ -38,6 +42,35 @@ impl Saved {
         }
     }
 
+    /// Empty if there is no file. One that cannot be read may have named any tool as a write tool.
+    fn read(path: &Path) -> Self {
+        let read = || -> io::Result<Self> {
+            let saved: Self = serde_json::from_slice(&std::fs::read(path)?)?;
+            if saved.format > FORMAT { Err(io::Error::other("it was written by a newer toolweir")) } else { Ok(saved) }
+        };
+        read().unwrap_or_else(|error| {
+            let has_lost_history = error.kind() != io::ErrorKind::NotFound;
+            if has_lost_history {
+                tracing::warn!(%error, path = %path.display(), "cannot read a saved catalog; its upstream's read-only hints are not trusted");
+            }
+            Self { has_lost_history, ..Self::default() }
+        })
+    }
+
+    fn write(&self, path: &Path) -> io::Result<()> {
+        let bytes = serde_json::to_vec(self)?;
+        if std::fs::read(path).is_ok_and(|old| old == bytes) {
+            return Ok(());
+        }
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        io::Write::write_all(&mut file, &bytes)?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        Ok(())
+    }
+
     fn index(self, upstream: &config::Upstream, approved: Approved) -> Catalog {
         let mut catalog = Catalog {
             seen_writing: self.seen_writing,
@@ -54,26 +87,17 @@ impl Saved {
     }
 }
 
-fn path(data_dir: &Path, upstream: &str) -> PathBuf {
-    data_dir.join("catalog").join(format!("{upstream}.json"))
+fn path(data_dir: &Path, folder: &str, upstream: &str) -> PathBuf {
+    data_dir.join(folder).join(format!("{upstream}.json"))
 }
 
 impl Catalog {
     /// What the upstream was last known to offer; empty if it never was.
     pub fn load(data_dir: &Path, upstream: &config::Upstream, approved: Approved) -> Self {
-        let path = path(data_dir, &upstream.name);
-        let read = || -> io::Result<Saved> {
-            let saved: Saved = serde_json::from_slice(&std::fs::read(&path)?)?;
-            if saved.format > FORMAT { Err(io::Error::other("it was written by a newer toolweir")) } else { Ok(saved) }
-        };
-        match read() {
-            Ok(saved) => saved.index(upstream, approved),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Self { approved, ..Self::default() },
-            Err(error) => {
-                tracing::warn!(%error, path = %path.display(), "cannot read a saved catalog; its upstream's read-only hints are not trusted");
-                Self { approved, has_lost_history: true, ..Self::default() }
-            }
-        }
+        let [mut saved, history] = [CATALOGS, HISTORIES].map(|it| Saved::read(&path(data_dir, it, &upstream.name)));
+        Arc::make_mut(&mut saved.seen_writing).extend(history.seen_writing.iter().cloned());
+        saved.has_lost_history |= history.has_lost_history;
+        saved.index(upstream, approved)
     }
 
     /// The same definitions under changed settings.
@@ -82,13 +106,10 @@ impl Catalog {
     }
 
     pub fn save(&self, data_dir: &Path, upstream: &str) -> io::Result<()> {
-        let path = path(data_dir, upstream);
-        let folder = path.parent().unwrap_or(data_dir);
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        io::Write::write_all(&mut file, &serde_json::to_vec(&Saved::of(self))?)?;
-        file.as_file().sync_data()?;
-        file.persist(path)?;
-        Ok(())
+        let saved = Saved::of(self);
+        let history =
+            Saved { seen_writing: saved.seen_writing.clone(), about: None, lists: Default::default(), ..saved };
+        history.write(&path(data_dir, HISTORIES, upstream))?;
+        saved.write(&path(data_dir, CATALOGS, upstream))
     }
 }

@@ -82,7 +82,8 @@ impl Lister {
         Ok(Self {
             upstream,
             schedule,
-            saved: Arc::downgrade(&catalog).into(),
+            // One of its two files may be missing, so a catalog that knows of write tools is saved once in any case.
+            saved: if catalog.seen_writing.is_empty() { Arc::downgrade(&catalog) } else { Weak::new() }.into(),
             catalog: catalog.into(),
             editing: Mutex::new(()),
             own: OwnLists::default(),
