@@ -108,3 +108,64 @@ async fn a_write_keeps_its_turn_through_a_reload_and_for_a_while_after_its_calle
     release.send_replace(true);
     assert_eq!(second.await.unwrap().text(), "deleted");
 }
+
+#[tokio::test]
+async fn a_write_whose_question_gets_no_answer_goes_on_in_turn() {
+    let (mock, release) = slow_writer(Transport::Stdio);
+    let rig = setup(&mock).key("second", &["write-all"]).start().await;
+    let asked = Client::new(Era::Legacy, &rig.url("/mcp")).bearer(&secret("writer"));
+    let asked = asked.capabilities(json!({"elicitation": {}})).connect().await;
+    rig.reconfigure(|setup| setup.set("limits", "question_timeout = '3s'"));
+    rig.wait_for_log("limits").await;
+    let mut first = asked.call("crm__delete", json!({"ask": true})).stream().await;
+    first.next().await;
+    let second = delete(&rig.client(Era::Modern, "second").await);
+    mock.wait_for("tools/call", 2).await;
+
+    until("the refusal to wait", async || rig.upstream().await["writes_wait"] == true).await;
+    let is_refused = || mock.seen("*").iter().any(|seen| seen.json.get("error").is_some());
+    assert!(!is_refused());
+    release.send_replace(true);
+    assert_eq!(second.await.unwrap().text(), "deleted");
+    until("the refusal", async || is_refused()).await;
+}
+
+#[tokio::test]
+async fn a_write_that_goes_on_as_a_task_keeps_its_turn_while_it_works() {
+    for era in Era::BOTH {
+        let (set_status, status) = watch::channel("working");
+        let task = json!({"taskId": "own-id", "status": "working"});
+        let modern = json!({"resultType": "task", "taskId": "own-id", "status": "working"});
+        let mock = crm(era).transport(Transport::Stdio).write_tool("job").answers("tasks/update", json!({}));
+        let mock = mock.on_call("job", move |call| {
+            let started = if era == Era::Modern { modern.clone() } else { json!({"task": task}) };
+            async move { call.result(started).await }
+        });
+        let mock = mock.on("tasks/get", move |call| {
+            let status = *status.borrow();
+            async move { call.result(json!({"taskId": "own-id", "status": status})).await }
+        });
+        let mock = mock.start();
+        let rig = setup(&mock).key("second", &["write-all"]).start().await;
+        let client = Client::new(era, &rig.url("/mcp")).bearer(&secret("writer"));
+        let client = client.capabilities(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}})).connect().await;
+        let other = rig.client(Era::Modern, "second").await;
+        let started = client.request("tools/call", json!({"name": "crm__job", "task": {}})).await.result();
+        assert!(mock.seen("tasks/get").is_empty());
+
+        let waits_until = async |status| {
+            let (calls, polls) = (mock.calls().len(), mock.seen("tasks/get").len());
+            let write = delete(&other);
+            mock.wait_for("tasks/get", polls + 3).await;
+            assert_eq!(mock.calls().len(), calls);
+            set_status.send_replace(status);
+            assert_eq!(verdict(&write.await.unwrap()), "ok");
+        };
+        if era == Era::Modern {
+            waits_until("input_required").await;
+            set_status.send_replace("working");
+            client.request("tasks/update", json!({"taskId": started["taskId"], "inputResponses": {}})).await.result();
+        }
+        waits_until("completed").await;
+    }
+}

@@ -83,6 +83,13 @@ impl Dispatcher {
             && let Some(writes) = self.writes.load_full()
         {
             Box::pin(self.take_turn(writes, &mut exchange)).await?;
+        } else if let Some(turn) = task_id.and_then(|id| self.writes.load().as_ref()?.of_task(peer.caller, id)) {
+            // The task goes on to write once it has its input: from this request, or from an answer in its course.
+            match request.method() {
+                Some(Method::UpdateTask) => Box::pin(turn.resume()).await?,
+                Some(Method::TaskResult) => exchange.turn = Some(turn),
+                _ => {}
+            }
         }
         // Waiting for a place, a turn or a child's start does not use up the time that the upstream has to answer.
         exchange.deadlines.progress(Instant::now());
@@ -160,10 +167,17 @@ fn submit(call: &mut InFlight, caller: &Arc<str>, still_allowed: StillAllowed<'_
     Ok(())
 }
 
+/// The upstream's id of the task that stands in for a call's result, in either era.
+fn task_started_by(response: &Message) -> Option<String> {
+    let result = response.result()?;
+    let task = if result.text_of("resultType").is_some_and(|it| it == "task") { result } else { result.get("task")? };
+    Some(task.text_of("taskId")?.into())
+}
+
 /// A call in flight. It may be left unpolled, and resumed on another thread. Dropped unfinished, it cancels the call.
 pub struct Exchange {
     place: Place,
-    turn: Option<Turn>,
+    turn: Option<Arc<Turn>>,
     caller: Arc<str>,
     /// A call under a fault bypasses the breaker, and says nothing about health.
     is_faulted: bool,
@@ -274,7 +288,13 @@ impl Exchange {
 
     /// Lets an event count toward health and the deadlines.
     fn note(&mut self, mut event: Event) -> Result<Event, Failure> {
-        if let Event::Response(_) = event {
+        if let Event::Response(response) = &event {
+            if let (Some(turn), Stage::Running(call)) = (self.turn.take(), &self.stage)
+                && let Some(id) = task_started_by(response)
+            {
+                let probe = call.task_probe(&id);
+                turn.keep_for_task(id, self.dispatcher.config.deadline, move || probe.clone().state());
+            }
             if !self.is_faulted {
                 self.dispatcher.health.call_answered(&self.caller);
             }

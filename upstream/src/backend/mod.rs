@@ -14,7 +14,7 @@ use std::{
 use ::mcp::{ListKind, Revision};
 use tokio::time::Instant;
 
-use self::mcp::{ClientOptions, Lease, McpCall, SessionContext, SessionPool};
+use self::mcp::{ClientOptions, Lease, McpCall, SessionContext, SessionPool, TaskProbe};
 use crate::{
     common::{Failure, ReplyLimits, SetupError, Shutdown},
     credentials::Credentials,
@@ -163,6 +163,12 @@ impl InFlight {
     pub fn attempt(&self) -> AttemptInfo {
         let Self::Mcp(call) = self;
         call.info
+    }
+
+    /// The means to ask about a task that this call has started.
+    pub fn task_probe(&self, id: &str) -> TaskProbe {
+        let Self::Mcp(call) = self;
+        call.task_probe(id)
     }
 
     /// The last time at which the server was waiting for the client's answer to a question.

@@ -14,7 +14,7 @@ pub(crate) use self::{
     health::HealthMonitor,
     limit::{ConcurrencyLimit, Place},
     permit::readmit,
-    writes::{Turn, WriteTurns},
+    writes::{TaskState, Turn, WriteTurns},
 };
 pub use self::{
     health::{Health, Status},

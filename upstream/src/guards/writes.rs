@@ -1,9 +1,14 @@
 //! Writes take turns. An upstream's processes often keep their data in one file, and know nothing of each other.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::limit::{ConcurrencyLimit, Place};
 use crate::{common::Failure, model::BeforeAnswer};
@@ -13,23 +18,41 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 const REPORTED_FOR: Duration = Duration::from_mins(10);
 /// A server may finish a write that was cancelled, and does not say when it has.
 const AFTER_CANCEL: Duration = Duration::from_secs(5);
+/// How often a task is asked whether it still works, while another write waits for it.
+const TASK_POLL: Duration = Duration::from_millis(100);
 
 pub(crate) struct WriteTurns {
     limit: ConcurrencyLimit,
     last_long_wait: Mutex<Option<Instant>>,
+    /// The turns of writes that go on as tasks, by caller and by the upstream's id of the task.
+    tasks: Mutex<HashMap<TaskKey, Weak<Turn>>>,
+}
+
+type TaskKey = (Arc<str>, String);
+
+/// What an upstream says of a task.
+pub(crate) enum TaskState {
+    Working,
+    WaitingForInput,
+    Over,
 }
 
 impl WriteTurns {
     /// `None` for an upstream whose writes need not take turns.
     pub fn new(config: &config::Upstream) -> Option<Arc<Self>> {
         let limit = ConcurrencyLimit::new(config.concurrent_writes?, config.max_queued);
-        Some(Arc::new(Self { limit, last_long_wait: None.into() }))
+        Some(Arc::new(Self { limit, last_long_wait: None.into(), tasks: Mutex::default() }))
     }
 
-    pub async fn take(self: &Arc<Self>, caller: &Arc<str>, patience: Duration) -> Result<Turn, Failure> {
+    pub async fn take(self: &Arc<Self>, caller: &Arc<str>, patience: Duration) -> Result<Arc<Turn>, Failure> {
         self.acquire(caller, patience).await?;
         let state = Mutex::new(TurnState { is_held: true, is_over: false, open_questions: 0 });
-        Ok(Turn(Arc::new(Holder { turns: self.clone(), caller: caller.clone(), patience, state })))
+        let holder = Holder { turns: self.clone(), caller: caller.clone(), patience, state, resuming: ().into() };
+        Ok(Arc::new(Turn(Arc::new(holder))))
+    }
+
+    pub fn of_task(&self, caller: &Arc<str>, id: &str) -> Option<Arc<Turn>> {
+        self.tasks.lock().get(&(caller.clone(), id.into()))?.upgrade()
     }
 
     pub fn have_waited_long(&self) -> bool {
@@ -60,6 +83,8 @@ struct Holder {
     caller: Arc<str>,
     patience: Duration,
     state: Mutex<TurnState>,
+    /// Locked while the write waits for a new turn.
+    resuming: tokio::sync::Mutex<()>,
 }
 
 struct TurnState {
@@ -77,13 +102,50 @@ impl Turn {
     }
 
     /// Ends the turn of a write that was given up while it ran, once that has had some time to finish.
-    pub fn abandon(self) {
+    pub fn abandon(self: Arc<Self>) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
-                tokio::time::sleep(AFTER_CANCEL.min(self.0.patience / 2)).await;
-                drop(self);
+                let grace = AFTER_CANCEL.min(self.0.patience / 2);
+                sleep(grace).await;
+                // The refusal of its question has not been sent yet, and the server may write once that comes.
+                if self.0.resuming.try_lock().is_err() {
+                    drop(self.0.resuming.lock().await);
+                    sleep(grace).await;
+                }
             });
         }
+    }
+
+    /// Keeps the turn for the task that the write has started, for `at_most`. The upstream is asked for the task's
+    /// `state` only while another write waits.
+    pub fn keep_for_task<F>(self: Arc<Self>, id: String, at_most: Duration, state: impl Fn() -> F + Send + 'static)
+    where
+        F: Future<Output = TaskState> + Send,
+    {
+        let holder = self.0.clone();
+        let key = (holder.caller.clone(), id);
+        holder.turns.tasks.lock().insert(key, Arc::downgrade(&self));
+        let follow = async move {
+            loop {
+                sleep(TASK_POLL).await;
+                if self.0.turns.limit.queued() > 0 && self.0.state.lock().is_held {
+                    match state().await {
+                        TaskState::Working => {}
+                        TaskState::WaitingForInput => self.release(),
+                        TaskState::Over => return self.release(),
+                    }
+                }
+            }
+        };
+        tokio::spawn(async move {
+            _ = timeout(at_most, follow).await;
+            holder.turns.tasks.lock().retain(|_, turn| turn.strong_count() > 0);
+        });
+    }
+
+    /// Waits for a new turn if the write has given up its own.
+    pub async fn resume(&self) -> Result<(), Failure> {
+        self.0.resume().await
     }
 
     /// Gives up the turn while a person is asked. The call goes on to write once its last question is answered, so
@@ -95,19 +157,26 @@ impl Turn {
         Box::pin(async move {
             let holder = question.0.clone();
             drop(question);
-            let needs_turn = || {
-                let state = holder.state.lock();
-                !state.is_held && !state.is_over && state.open_questions == 0
-            };
-            if needs_turn() {
-                let place = holder.turns.acquire(&holder.caller, holder.patience).await?;
-                let mut state = holder.state.lock();
-                if state.is_over || std::mem::replace(&mut state.is_held, true) {
-                    holder.turns.limit.release(place);
-                }
-            }
-            Ok(())
+            holder.resume().await
         })
+    }
+}
+
+impl Holder {
+    async fn resume(&self) -> Result<(), Failure> {
+        let _resuming = self.resuming.lock().await;
+        let needs_turn = || {
+            let state = self.state.lock();
+            !state.is_held && !state.is_over && state.open_questions == 0
+        };
+        if needs_turn() {
+            let place = self.turns.acquire(&self.caller, self.patience).await?;
+            let mut state = self.state.lock();
+            if state.is_over || std::mem::replace(&mut state.is_held, true) {
+                self.turns.limit.release(place);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use mcp::{Message, rpc};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{runtime::Handle, time::Instant};
 
 use crate::common::Failure;
 
@@ -23,7 +23,7 @@ pub struct Question {
 
 /// Answers one question. While it lives, the idle timeout of the call waits. Dropped unanswered, it sends an error.
 pub struct Responder {
-    channel: Box<dyn AnswerChannel>,
+    channel: Arc<dyn AnswerChannel>,
     /// The question's raw id. `None` once answered.
     id: Option<Box<str>>,
     open: Arc<()>,
@@ -56,7 +56,7 @@ impl OpenQuestions {
 }
 
 impl Question {
-    pub(crate) fn new(request: Message, channel: Box<dyn AnswerChannel>, counted_in: OpenQuestions) -> Self {
+    pub(crate) fn new(request: Message, channel: Arc<dyn AnswerChannel>, counted_in: OpenQuestions) -> Self {
         counted_in.0.lock().0 += 1;
         let id = request.id().map(|id| id.raw().into());
         Self { request, responder: Responder { channel, id, open: Arc::new(()), counted_in, before_answer: None } }
@@ -95,7 +95,15 @@ impl Drop for Responder {
     fn drop(&mut self) {
         if let Some(id) = &self.id {
             let error = rpc::error_object(rpc::INTERNAL_ERROR, "No client is there to answer this request.", None);
-            self.channel.send_in_background(rpc::error(Some(id), &error));
+            let (channel, response) = (self.channel.clone(), rpc::error(Some(id), &error));
+            // A server may go on after an error as after an answer.
+            match self.before_answer.take().zip(Handle::try_current().ok()) {
+                Some((before_answer, runtime)) => drop(runtime.spawn(async move {
+                    _ = before_answer.await;
+                    channel.send_in_background(response);
+                })),
+                None => channel.send_in_background(response),
+            }
         }
         let mut count = self.counted_in.0.lock();
         *count = (count.0 - 1, Some(Instant::now()));

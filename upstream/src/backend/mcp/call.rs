@@ -1,7 +1,7 @@
 //! Sending a caller's request, and sending it again when it certainly did not run.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, ready},
 };
 
@@ -18,6 +18,7 @@ use super::{
     pool::SessionPool,
     recovery::MAX_RESENDS,
     session::{Lease, PendingRequest, Role, minted},
+    task::TaskProbe,
 };
 use crate::{
     common::{Failure, FailureKind, Remedy},
@@ -86,6 +87,12 @@ impl McpCall {
             State::Failed => Err(Failure::stopped()),
         };
         Poll::Ready(retried.map(|()| None).or_else(|failure| self.response_in(failure).map(Some)))
+    }
+
+    pub fn task_probe(&self, id: &str) -> TaskProbe {
+        let session =
+            if let State::Attempting(it) = &self.state { Arc::downgrade(&it.request.lease) } else { Weak::new() };
+        TaskProbe::new(session, id)
     }
 
     pub fn last_waiting(&self) -> Option<Instant> {

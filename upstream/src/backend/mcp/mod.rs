@@ -19,8 +19,10 @@ mod session;
 mod stdio;
 mod supervise;
 mod table;
+mod task;
 mod watch;
 
+pub(crate) use self::task::TaskProbe;
 pub(crate) use self::{
     call::McpCall,
     http::{GetStream, MirrorCache, OpenError, Resumption, Route, add_modern_headers},

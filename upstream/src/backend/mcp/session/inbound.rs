@@ -103,7 +103,7 @@ impl Session {
             self.post_later(rpc::result(request.id()?.raw(), "{}"));
             return None;
         }
-        Some(Question::new(request, Box::new(Lease::new(self.clone())), open.clone()))
+        Some(Question::new(request, Arc::new(Lease::new(self.clone())), open.clone()))
     }
 
     /// Acts on a notification that is about the server and not about a call, and gives any other back.

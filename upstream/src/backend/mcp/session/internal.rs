@@ -64,7 +64,7 @@ impl Session {
     }
 
     /// As `ask`, without a time limit.
-    pub(super) async fn run(self: &Arc<Self>, internal: InternalRequest<'_>) -> Result<Message, Failure> {
+    pub async fn run(self: &Arc<Self>, internal: InternalRequest<'_>) -> Result<Message, Failure> {
         with_resends(|| self.run_once(internal)).await
     }
 
