@@ -77,7 +77,11 @@ async fn init_writes_a_valid_file_where_commands_find_it_and_never_overwrites() 
     home.write("# mine\n");
     home.refuses("init -c toolweir.toml", "already exists").await;
     assert_eq!(home.read(), "# mine\n");
-    assert!(home.run("validate").await.success().contains("0 grants"));
+    assert!(home.run("validate -c toolweir.toml").await.success().contains("0 grants"));
+    // A child of the gateway could have put this one here.
+    for command in ["serve", "validate", "key list"] {
+        home.refuses(command, "name one with -c").await;
+    }
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ struct Cli {
 /// Options that every command takes.
 #[derive(clap::Args)]
 pub struct Global {
-    /// The configuration file [default: ./toolweir.toml, else the one in your configuration folder]
+    /// The configuration file [default: ./toolweir.toml, or the one in your configuration folder]
     #[arg(short, long, global = true, value_name = "FILE", display_order = 100)]
     pub config: Option<PathBuf>,
 }

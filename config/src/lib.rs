@@ -5,7 +5,7 @@
 //! - Reading: `locate` finds the file, `parse` turns it into the [`Config`] of `model`, `watch` notices changes, and
 //!   `partial` gets what it can from a broken one. `writers` tells whether a file is still being written.
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
-//! - Kept beside it: `secret_store`, `deny_list` and `login_store` in `data_dir` (all on `store`), and `lock_file`.
+//! - Kept beside it: `secret_store`, `deny_list`, `login_store` and `imported` in `data_dir` (all on `store`), and `lock_file`.
 //! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`. `descriptors` shares out the open files.
 //! - `inherited` has the variables that a child gets.
 //! - [`clients`] imports and writes the server lists of agent clients.
@@ -19,6 +19,7 @@ mod entry;
 mod error;
 mod files;
 mod globs;
+mod imported;
 mod inherited;
 mod key;
 mod locate;

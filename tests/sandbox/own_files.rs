@@ -148,6 +148,24 @@ async fn a_private_key_is_hidden_and_certificates_and_the_binary_are_read_only()
 }
 
 #[tokio::test]
+async fn a_file_that_was_imported_is_hidden_for_as_long_as_it_holds_a_secret() {
+    let server = json!({"command": "true", "disabled": true, "env": {"TOKEN": "hush-one"}, "envFile": "vars"});
+    let mut rig = setup().file("vars", "PASSWORD=hush-two").stopped();
+    write(&rig, "mcp.json", &json!({"mcpServers": {"crm": server}}).to_string());
+    rig.cli(&["upstream", "import", "mcp.json"]).await.success();
+    rig.restart().await;
+    Shell::of(&rig, "shell").await.is_denied(&["cat mcp.json", "cat vars"]).await;
+
+    rig.signal(Signal::TERM);
+    rig.exited().await;
+    write(&rig, "mcp.json", "{}");
+    rig.restart().await;
+    let shell = Shell::of(&rig, "shell").await;
+    assert_eq!(shell.succeeds("cat mcp.json").await, "{}");
+    shell.is_denied(&["cat vars"]).await;
+}
+
+#[tokio::test]
 async fn a_child_without_a_sandbox_reads_the_configuration() {
     let rig = setup().set("upstreams.shell", "sandbox = false").start().await;
     assert_eq!(Shell::of(&rig, "shell").await.succeeds("cat toolweir.toml").await, rig.config_text().trim());

@@ -117,7 +117,7 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
     let root = Field::root(&context, document.as_item(), secrets);
     root.table(|root| read(root, &mut config));
     config.warnings = context.report.finish()?;
-    sandbox::list_own_files(&context, &mut config);
+    sandbox::list_own_files(&context, secrets, &mut config)?;
     config.digest = digest::of(&document, &context.secret_offsets.borrow(), []).into();
     config.secrets_digest = config.cluster.is_some().then(|| cluster::secrets_digest(&root, &document, &config));
 

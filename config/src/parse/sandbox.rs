@@ -6,7 +6,7 @@ use super::{
     Context, Secrets,
     field::{Field, Section},
 };
-use crate::{Config, LockFile, Sandbox, Transport};
+use crate::{Config, Error, LockFile, Sandbox, Transport, imported::ImportedFiles};
 
 /// `None` for `sandbox = false`.
 pub(super) fn read(field: Option<Field>) -> Option<Sandbox> {
@@ -41,9 +41,12 @@ fn readable_path(field: &Field) -> Option<PathBuf> {
 }
 
 /// Gives `config` and each of its sandboxes the list of the gateway's files, which is complete only once all is read.
-pub(super) fn list_own_files(context: &Context, config: &mut Config) {
+pub(super) fn list_own_files(context: &Context, secrets: Secrets, config: &mut Config) -> Result<(), Error> {
     let mut files = context.own_files.take();
     files.hidden.extend([context.path.into(), context.data_dir.clone()]);
+    if secrets == Secrets::Required {
+        files.hidden.extend(ImportedFiles::new(&context.data_dir).with_secrets(|| context.stored().as_ref().ok())?);
+    }
     files.read_only.insert(LockFile::beside(context.path).path().into());
     config.own_files = Arc::new(files);
     for upstream in config.upstreams.values_mut() {
@@ -53,4 +56,5 @@ pub(super) fn list_own_files(context: &Context, config: &mut Config) {
             sandbox.own_files = config.own_files.clone();
         }
     }
+    Ok(())
 }

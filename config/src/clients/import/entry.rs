@@ -1,6 +1,10 @@
 //! Reading one entry of a client's list. No message here quotes a value.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
@@ -36,6 +40,8 @@ pub(super) struct Candidate {
     pub timeouts: Vec<(&'static str, Duration)>,
     /// Why it must be imported as disabled, if it must.
     pub disabled_reason: Option<String>,
+    /// The file that its variables were copied from.
+    pub env_file: Option<PathBuf>,
 }
 
 struct Reader<'a> {
@@ -45,12 +51,13 @@ struct Reader<'a> {
     notes: &'a mut Vec<String>,
     /// The first reason found why the server could not work as it is written.
     unusable: Option<String>,
+    env_file: Option<PathBuf>,
 }
 
 pub(super) fn read(list: &ServerList, server: &ListedServer, notes: &mut Vec<String>) -> Result<Candidate, String> {
     let mut rest = server.entry.as_object().ok_or("it is not an object")?.clone();
     rest.retain(|_, value| !value.is_null());
-    let mut reader = Reader { expander: Expander { list, server }, rest, notes, unusable: None };
+    let mut reader = Reader { expander: Expander { list, server }, rest, notes, unusable: None, env_file: None };
     let server = reader.server()?;
     let oauth = reader.oauth(&server);
     let timeouts = reader.timeouts();
@@ -63,7 +70,7 @@ pub(super) fn read(list: &ServerList, server: &ListedServer, notes: &mut Vec<Str
     if !lost.is_empty() {
         reader.notes.push(format!("not carried over: {}", lost.join(", ")));
     }
-    Ok(Candidate { server, oauth, timeouts, disabled_reason })
+    Ok(Candidate { server, oauth, timeouts, disabled_reason, env_file: reader.env_file })
 }
 
 impl Reader<'_> {
@@ -200,6 +207,7 @@ impl Reader<'_> {
         let path = paths::resolve(workspace, Path::new(&name));
         let text = files::read_text(&path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
         self.notes.push(format!("copied the variables in {}; later changes there are not followed", path.display()));
+        self.env_file = Some(path);
         let lines = text.lines().filter_map(env_line);
         Ok(lines.map(|(name, value)| (name.into(), Template::text(value))).collect())
     }

@@ -24,8 +24,8 @@ use super::{
     template::{Server, Template},
 };
 use crate::{
-    Config, Diagnostic, Draft, Error, Secret, SecretStore, Secrets, is_loopback, is_reserved, legal_name, names, parse,
-    watch::Inputs,
+    Config, Diagnostic, Draft, Error, Secret, SecretStore, Secrets, imported::ImportedFiles, is_loopback, is_reserved,
+    legal_name, names, parse, watch::Inputs,
 };
 
 /// Leaves room in an upstream's name for a number.
@@ -82,7 +82,13 @@ impl ServerList {
                 self.servers.iter().filter(|server| options.only.is_empty() || options.only.contains(&server.name));
             report = chosen.map(|server| importer.add(self, server)).collect();
             // Secrets are stored before the file, so that a running gateway never meets a reference to nothing.
-            if options.dry_run || importer.new.is_empty() { Ok(()) } else { store.set_all(&importer.new) }
+            if options.dry_run || importer.new.is_empty() {
+                return Ok(());
+            }
+            let env_files = importer.done.iter().filter_map(|(.., candidate)| candidate.env_file.clone());
+            let files: Vec<_> = env_files.chain([self.path.clone()]).collect();
+            ImportedFiles::new(&config.server.data_dir).add(&files, importer.new.keys())?;
+            store.set_all(&importer.new)
         };
         if options.dry_run {
             crate::preview(path, Secrets::Optional, change)?;
