@@ -1,16 +1,14 @@
 // An inner gateway accepts the provider's tokens. Outer gateways get tokens from the provider to reach it.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
 import { after, it, type TestContext } from "node:test";
 import { type Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { newClient } from "../support/client.ts";
 import { type Gateway, startGateway } from "../support/gateway.ts";
-import { INTEROP, setting, startNodeServer, waitFor } from "../support/process.ts";
-import { ALGORITHMS, AUDIENCE, browse, ROBOT, startIssuer } from "./provider.ts";
+import { INTEROP, startNodeServer, waitFor } from "../support/process.ts";
+import { ALGORITHMS, AUDIENCE, login, ROBOT, startIssuer } from "./provider.ts";
 
 const TOOL = "fixture__test_simple_text";
 const GRANT = `[grants.all]\nupstreams = ["*"]\naccess = "write"`;
@@ -100,13 +98,7 @@ it("signs in, refreshes, and asks for a new sign-in once that is revoked", async
   assert.match(await call(), /has to sign in/);
   const saved = once(issuer.provider, "grant.saved");
 
-  const args = ["upstream", "login", "inner", "-c", gateway.file];
-  const login = spawn(setting("TOOLWEIR"), args, { stdio: ["ignore", "pipe", "inherit"] });
-  t.after(() => login.kill());
-  const exit = once(login, "exit");
-  for await (const url of createInterface(login.stdout)) await browse(url, "ann");
-  assert.deepEqual(await exit, [0, null]);
-
+  await login(gateway.file, "inner", "ann");
   await waitFor("the sign-in to be taken up", async () => (await call()) === "ok");
   await audited("ann");
   // The provider rotates refresh tokens, and revokes the grant if one is used twice.

@@ -1,10 +1,14 @@
 // oidc-provider on loopback, and a stand-in for its user's browser.
 
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
 import { generateKeyPairSync } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
+import { createInterface } from "node:readline";
 import Provider from "oidc-provider";
+import { setting } from "../support/process.ts";
 
 export const ROBOT = { id: "robot", secret: "s3cret with+odd:characters" };
 export const ALGORITHMS = ["RS256", "RS512", "PS256", "ES256", "ES384", "EdDSA"] as const;
@@ -60,8 +64,21 @@ export async function startIssuer(): Promise<Issuer> {
   return { url, provider, stop: () => server.close().closeAllConnections() };
 }
 
+/** Runs `toolweir upstream login`, and signs in at the URL that it prints. */
+export async function login(file: string, upstream: string, user: string, password = "any"): Promise<void> {
+  const args = ["upstream", "login", upstream, "-c", file];
+  const command = spawn(setting("TOOLWEIR"), args, { stdio: ["ignore", "pipe", "inherit"] });
+  const exit = once(command, "exit");
+  try {
+    for await (const url of createInterface(command.stdout)) await browse(url, user, password);
+    assert.deepEqual(await exit, [0, null]);
+  } finally {
+    command.kill();
+  }
+}
+
 /** Follows redirects and submits the provider's forms, until a page has none. */
-export async function browse(start: string, user: string): Promise<void> {
+export async function browse(start: string, user: string, password = "any"): Promise<void> {
   const cookies = new Map<string, string>();
   let url = start;
   let form: URLSearchParams | null = null;
@@ -81,8 +98,8 @@ export async function browse(start: string, user: string): Promise<void> {
     const next = response.headers.get("location") ?? /<form[^>]* action="([^"]+)"/.exec(page)?.[1];
     if (response.status >= 400) throw new Error(`${url}: ${response.status} ${page}`);
     if (!next) return;
-    const prompt = /name="prompt" value="(\w+)"/.exec(page)?.[1];
-    form = prompt ? new URLSearchParams({ prompt, login: user, password: "any" }) : null;
+    const prompt = /name="prompt" value="(\w+)"/.exec(page)?.[1] ?? "";
+    form = response.headers.has("location") ? null : new URLSearchParams({ prompt, login: user, password });
     url = new URL(next, url).href;
   }
   throw new Error("the sign-in goes in circles");
