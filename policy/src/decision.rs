@@ -97,7 +97,7 @@ pub enum Reason {
     ExpiredKey,
     RevokedKey,
     InvalidToken,
-    /// A valid token that has no grant at all.
+    /// A valid token that has no grant at all, or lacks a scope that would allow the call.
     InsufficientScope,
     NotGranted,
     ReadOnly,

@@ -5,7 +5,8 @@
 //! A call meets [`Policy::authenticate`], [`Caller::decide`], [`Caller::count`] and [`Schema::check`],
 //! and then [`Faults::pick`].
 //!
-//! - Who: `policy` compiles a configuration into a `caller` for each key, and `token` makes one for an access token.
+//! - Who: `policy` compiles a configuration into a `caller` for each key, and `token` makes one for an access token
+//!   and its `scopes`.
 //! - What: a `grant`, with its `uri` patterns and its `condition`, gives a `decision`; `schema` checks the arguments.
 //!   `path` reads the paths in both. `lint` finds the names in grants that fit no tool.
 //! - How often: `limit`, and `lease` for a replica's share of a fleet's limit.
@@ -26,6 +27,7 @@ mod number;
 mod path;
 mod policy;
 mod schema;
+mod scopes;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -42,4 +44,5 @@ pub use lint::{Offer, Offered, lint};
 pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
 pub use schema::{ArgumentError, Schema, SchemaError};
+pub use scopes::Wish;
 pub use token::Claims;

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use crate::{
-    Caller, Denial, Reason,
+    Caller, Denial, Reason, Wish,
     caller::{Credential, View},
     grant::Grant,
     limit::Limiter,
@@ -70,6 +70,13 @@ impl Policy {
         }
         let current = self.verify(caller.credential, now)?;
         if current.id == caller.id { Ok(current) } else { Err(Reason::UnknownKey.into()) }
+    }
+
+    /// The scopes to ask for, if one that the caller's token lacks would grant the wish. A token without any scope did
+    /// not get its access that way, and is not sent for one.
+    pub fn scopes_granting(&self, caller: &Caller, wish: Wish<'_>) -> Option<Vec<&str>> {
+        let claimed = Some(&caller.bearer.as_ref()?.claims.scopes).filter(|scopes| !scopes.is_empty())?;
+        self.tokens.scopes.granting(wish, caller, claimed)
     }
 
     /// A key by name, even if expired or revoked ([`Policy::refresh`] tells). Not for the request path.

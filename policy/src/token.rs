@@ -15,6 +15,7 @@ use crate::{
     caller::View,
     grant::{Grant, fingerprint},
     limit::Limiter,
+    scopes::Scopes,
 };
 
 /// What a verified token says.
@@ -43,6 +44,7 @@ pub(crate) struct Bearer {
 pub(crate) struct Tokens {
     oauth: Option<OAuth>,
     grants: BTreeMap<Name, Arc<Grant>>,
+    pub scopes: Scopes,
     /// Goes up with each reload that changes what a token gets.
     edition: u64,
     limiters: Arc<Mutex<Limiters>>,
@@ -62,6 +64,7 @@ impl Tokens {
             edition: previous.map_or(0, |before| before.edition + u64::from(has_changed(before))),
             limiters: previous.map(|before| before.limiters.clone()).unwrap_or_default(),
             oauth: config.oauth.clone(),
+            scopes: config.oauth.as_ref().map(|oauth| Scopes::new(oauth, &grants)).unwrap_or_default(),
             grants,
         }
     }
@@ -70,7 +73,7 @@ impl Tokens {
         let oauth = self.oauth.as_ref().filter(|oauth| oauth.trust == claims.trust);
         let oauth =
             oauth.ok_or_else(|| claims.refuse(Reason::InvalidToken, "the gateway's OAuth settings have changed"))?;
-        let scoped = claims.scopes.iter().filter_map(|scope| oauth.scopes.get(scope));
+        let scoped = self.scopes.among(&claims.scopes).filter_map(|scope| oauth.scopes.get(&scope.name));
         let grouped = claims.groups.iter().filter_map(|group| oauth.groups.get(group));
         let names = scoped.chain(grouped).chain([&oauth.grants]).flatten();
         let grants: BTreeMap<_, _> = names.filter_map(|name| self.grants.get_key_value(name)).collect();

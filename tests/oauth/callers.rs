@@ -77,6 +77,75 @@ async fn scopes_and_groups_give_grants_and_flawed_tokens_give_nothing() {
 }
 
 #[tokio::test]
+async fn tokens_are_read_as_real_providers_write_them() {
+    let (_crm, issuer, setup) = set_up().await;
+    let scopes = "'api://app/use' = ['read-all']\n'https://other.example/admin' = ['write-all']
+        'api://one/both' = ['read-all']\n'api://two/both' = ['read-all']";
+    let rig = setup.set("oauth.scopes", scopes).start().await;
+    let entra = |scp| issuer.jwt(json!({"scope": null, "scp": scp}));
+    let accepted = [
+        ("Entra ID", entra("openid use")),
+        ("Google", issuer.jwt(json!({"iss": format!("{}/", issuer.url)}))),
+        ("Clerk", issuer.signed(1, json!({"alg": "EdDSA", "kid": "1", "oiat": 1_760_000_000, "x": {}}), json!({}))),
+    ];
+    for (provider, token) in accepted {
+        assert_eq!(find(&rig, &token).await.status, 200, "{provider}");
+    }
+    let reply = find(&rig, &entra("admin both")).await;
+    assert!(reply.expect_status(403).header("www-authenticate").unwrap().contains("api://app/use"));
+    find(&rig, &issuer.jwt(json!({"iss": format!("{}//", issuer.url)}))).await.expect_status(401);
+    let critical = json!({"alg": "EdDSA", "kid": "1", "crit": ["x"], "x": 1});
+    find(&rig, &issuer.signed(1, critical, json!({}))).await.expect_status(401);
+
+    let cognito = |client| issuer.jwt(json!({"aud": null, "client_id": client}));
+    find(&rig, &cognito("robot")).await.expect_status(401);
+    let settings = format!("issuer = '{}/'\naudience = 'robot'\nclaims.audience = 'client_id'", issuer.url);
+    rig.reconfigure(|setup| setup.set("oauth", &settings));
+    until("the claim to count", async || find(&rig, &cognito("robot")).await.status == 200).await;
+    find(&rig, &cognito("other")).await.expect_status(401);
+    find(&rig, &issuer.jwt(json!({"aud": "robot"}))).await.expect_status(401);
+}
+
+#[tokio::test]
+async fn a_call_that_another_scope_allows_is_challenged_and_nothing_hidden_shows() {
+    let (crm, issuer, setup) = set_up().await;
+    let setup = setup
+        .grant("notes", "upstreams = ['notes']")
+        .grant("bos", "upstreams = ['crm']\naccess = 'write'\nwhen = 'actor == \"bo\"'")
+        .set("oauth", "groups.staff = ['notes']")
+        .set("oauth.scopes", "write = ['write-all']\nnotes = ['notes']\nbos = ['bos']");
+    let rig = setup.start().await;
+    let call = async |claims, path: &str, name: &str| {
+        let reply = holding(&rig, &issuer.jwt(claims)).at(&rig.url(path)).call(name, json!({})).await;
+        (reply.status, reply.reason(), reply.header("www-authenticate").map(String::from))
+    };
+    let challenged = |path: &str, scope: &str| {
+        let url = format!("https://gateway.example/.well-known/oauth-protected-resource{path}");
+        let challenge = format!(r#"Bearer error="insufficient_scope", resource_metadata="{url}", scope="{scope}""#);
+        (403, "insufficient_scope".to_owned(), Some(challenge))
+    };
+    assert_eq!(call(json!({}), "/mcp", "crm__delete").await, challenged("/mcp", "read write"));
+    let row = rig.audit_row("reason=insufficient_scope").await;
+    assert_eq!([&row["actor"], &row["tool"], &row["decision"]], ["ann", "delete", "deny"]);
+    assert_eq!(call(json!({"sub": "bo"}), "/mcp/crm", "delete").await, challenged("/mcp/crm", "bos read write"));
+    assert_eq!(call(json!({"scope": "bos"}), "/mcp", "crm__delete").await, challenged("/mcp", "bos write"));
+
+    // What exists gets the same answer as what does not.
+    let outsider = || json!({"scope": "notes"});
+    for name in ["crm__find", "crm__delete", "crm__nothing", "nowhere__find"] {
+        assert_eq!(call(outsider(), "/mcp", name).await, challenged("/mcp", "notes read write"), "{name}");
+    }
+    assert_eq!(call(outsider(), "/mcp/crm", "find").await, challenged("/mcp/crm", "bos notes read write"));
+    assert_eq!(call(outsider(), "/mcp/nowhere", "find").await, challenged("/mcp/nowhere", "notes read write"));
+
+    let unscoped = json!({"scope": null, "realm": {"roles": ["staff"]}});
+    assert_eq!(call(unscoped, "/mcp", "crm__find").await, (200, "not_granted".into(), None));
+    assert_eq!(holding(&rig, &secret("reader")).call("crm__delete", json!({})).await.reason(), "read_only");
+    assert!(crm.calls().is_empty());
+    holding(&rig, &issuer.jwt(json!({"scope": "read write"}))).call("crm__delete", json!({})).await.result();
+}
+
+#[tokio::test]
 async fn clients_are_told_where_to_get_a_token() {
     let (_crm, issuer, setup) = set_up().await;
     let rig = setup.start().await;

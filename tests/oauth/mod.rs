@@ -3,6 +3,7 @@
 mod callers;
 pub mod issuer;
 mod personal;
+mod providers;
 mod upstreams;
 
 use crate::rig::*;
@@ -24,6 +25,15 @@ async fn unsafe_settings_are_refused() {
         ("[upstreams.crm]\nurl = 'http://crm.example/mcp'\noauth = {}".into(), "plain HTTP"),
         (format!("{crm}oauth = {{ client_id = 'a', client_secret = 'b' }}"), "needs an `issuer`"),
         (format!("{crm}oauth = {{}}\nheaders.Authorization = 'x'"), "remove one"),
+        (format!("{crm}oauth.params.redirect_uri = 'https://other.example'"), "the setting of that name"),
+        (format!("{crm}oauth.params.code_challenge_method = 'plain'"), "the flow itself decides"),
+        (format!("{crm}oauth.redirect_host = 'other.example'"), "localhost"),
+        (
+            format!(
+                "{crm}oauth = {{ issuer = 'https://id.example', client_id = 'a', client_secret = 'b', resource = false }}"
+            ),
+            "needs `scopes`",
+        ),
         (format!("{crm}{own} = '{{actor}}'"), "the start of a name"),
         (
             format!("{crm}{own} = 'crm-{{actor}}'\nheaders.X-Admin.secret = 'crm-admin-{{actor}}'"),

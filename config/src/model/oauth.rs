@@ -24,7 +24,7 @@ pub struct OAuth {
 /// Which tokens are valid, and how they are read.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Trust {
-    /// The `iss` claim, exactly as tokens spell it.
+    /// The `iss` claim, give or take a last `/`.
     pub issuer: String,
     /// The accepted `aud` claims, of which none ends in `/`.
     pub audiences: Vec<String>,
@@ -33,6 +33,7 @@ pub struct Trust {
     pub ca: Option<PathBuf>,
     pub leeway: Duration,
     pub subject_claim: String,
+    pub audience_claim: String,
     /// The claims that may hold scopes. The first that a token has counts.
     pub scope_claims: Vec<String>,
     pub group_claim: String,

@@ -55,11 +55,13 @@ fn trust(table: &Section, config: &Config) -> Trust {
         ca: table.read("ca", Field::pem_file),
         leeway: table.read("leeway", leeway).unwrap_or(Duration::from_secs(10)),
         subject_claim: "sub".into(),
+        audience_claim: "aud".into(),
         scope_claims: vec!["scope".into(), "scp".into()],
         group_claim: "groups".into(),
     };
     table.section("claims", |table| {
         table.set("subject", &mut trust.subject_claim, word);
+        table.set("audience", &mut trust.audience_claim, word);
         table.set("scopes", &mut trust.scope_claims, |list| list.list(word));
         table.set("groups", &mut trust.group_claim, word);
     });

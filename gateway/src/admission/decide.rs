@@ -7,7 +7,7 @@ use policy::{Action, Allowed, ArgumentError, Caller, Decision, Denial, Kind, Rea
 use crate::catalog::{Item, List};
 
 /// A call that a condition refuses counts against the rate limit if its arguments are longer than this.
-const COSTLY_ARGUMENTS: usize = 4096;
+pub(super) const COSTLY_ARGUMENTS: usize = 4096;
 
 /// What is asked, in the upstream's own terms.
 #[derive(Clone, Copy)]

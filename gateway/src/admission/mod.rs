@@ -9,6 +9,7 @@ mod authenticate;
 mod decide;
 mod route;
 mod state;
+pub(crate) mod step_up;
 #[cfg(test)]
 mod tests;
 
@@ -96,7 +97,10 @@ impl Admission {
         detail: &'a str,
     ) -> Result<Admitted<'a>, Box<Rejection<'a>>> {
         let caller = request.client.caller;
-        let target = route(request.snapshot, request.client, ask).map_err(|refusal| Rejection::of(&refusal))?;
+        let step_up =
+            |refusal, resolved| step_up::for_call(refusal, request.snapshot, request.client, ask, resolved, headers);
+        let target =
+            route(request.snapshot, request.client, ask).map_err(|refusal| Rejection::of(&step_up(refusal, None)))?;
         let deny = |refusal| rejection(refusal, target.subject());
 
         // A parked call was counted when it began, so the limit does not stand in the way of its end.
@@ -113,7 +117,7 @@ impl Admission {
                 if target.resolved.was_costly(&denial) {
                     let _ = Box::pin(cluster::count(self.cluster.as_deref(), caller)).await;
                 }
-                return Err(deny(target.denied(denial)));
+                return Err(deny(step_up(target.denied(denial), Some(&target.resolved))));
             }
         };
 

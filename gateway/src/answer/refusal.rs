@@ -75,7 +75,18 @@ impl Refusal {
 
     /// Adds the parameters of `WWW-Authenticate` that say where to get a token.
     pub fn challenging(mut self, parameters: String) -> Self {
-        self.0.challenge = Some(parameters);
+        self.0.challenge = Some(parameters).filter(|parameters| !parameters.is_empty());
+        self
+    }
+
+    /// Says in place of this denial which scopes would lift it. What the operator has to say is kept.
+    pub fn for_want_of(mut self, scopes: &[&str]) -> Self {
+        let scopes = scopes.join(" ");
+        let advice = self.denial.as_ref().and_then(|denial| denial.message.as_deref()).map(operator_says);
+        let advice = advice.unwrap_or_default();
+        self.0.reason = Reason::Denied(policy::Reason::InsufficientScope);
+        self.0.message =
+            format!("The access token's scopes do not allow this. {NOT_RUN} Get one with \"{scopes}\".{advice}").into();
         self
     }
 
@@ -138,9 +149,7 @@ impl Refusal {
                 format!("This key is calling too fast{detail}. {NOT_RUN} {}", retry_advice(denial.retry_after))
             }
         };
-        if let Some(advice) = &denial.message {
-            message += &format!(" The gateway's operator says: {advice}");
-        }
+        message.extend(denial.message.as_deref().map(operator_says));
         let refusal = Self::new(Reason::Denied(denial.reason), message);
         let mut refusal = if denial.retry_after.is_some() { refusal.retryable(denial.retry_after) } else { refusal };
         refusal.0.denial = Some(denial);
@@ -255,6 +264,10 @@ impl From<Mismatch> for Refusal {
     fn from(mismatch: Mismatch) -> Self {
         Self::new(Reason::HeaderMismatch, format!("The request was refused: {mismatch}."))
     }
+}
+
+fn operator_says(advice: &str) -> String {
+    format!(" The gateway's operator says: {advice}")
 }
 
 /// Clients do not wait for `Retry-After`, but they show the message to their model.

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use config::Trust;
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::{
-    Algorithm, AlgorithmFamily, DecodingKey, Validation,
-    errors::ErrorKind,
+    Algorithm, AlgorithmFamily, DecodingKey,
     jwk::{Jwk, PublicKeyUse},
 };
 use policy::{Claims, Denial, Reason};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 const MAX_TOKEN: usize = 32 << 10;
@@ -106,7 +106,7 @@ pub(super) fn verify(
     now: Timestamp,
 ) -> Result<(Claims, Endpoints), Flaw> {
     let payload = signed_payload(token, keys)?;
-    if payload["iss"] != trust.issuer {
+    if !payload["iss"].as_str().is_some_and(|iss| config::is_same_issuer(iss, &trust.issuer)) {
         return Err(Flaw::Unverified("it is from another issuer"));
     }
     let subject = claim(&payload, &trust.subject_claim).and_then(Value::as_str);
@@ -122,7 +122,7 @@ pub(super) fn verify(
         scopes: scopes.flat_map(str::split_whitespace).map(String::from).collect(),
         groups: texts(claim(&payload, &trust.group_claim)).map(String::from).collect(),
     };
-    let endpoints = Endpoints::of(payload.get("aud"), trust);
+    let endpoints = Endpoints::of(claim(&payload, &trust.audience_claim), trust);
     let has_begun = time("nbf").and_then(|nbf| nbf.checked_sub(trust.leeway).ok()).is_some_and(|nbf| nbf <= now);
     let flaws = [
         (!endpoints.include(endpoint), "it is meant for another audience"),
@@ -136,27 +136,41 @@ pub(super) fn verify(
     }
 }
 
+/// What we read of a token's header. jsonwebtoken's own type fails on any other member that is not text, as Clerk has.
+#[derive(Deserialize)]
+struct Header {
+    alg: Algorithm,
+    kid: Option<String>,
+    crit: Option<Value>,
+}
+
+fn decoded<T: DeserializeOwned>(part: &str) -> Option<T> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok()
+}
+
 fn signed_payload(token: &[u8], keys: &[Key]) -> Result<Value, Flaw> {
     if token.len() > MAX_TOKEN {
         return Err(Flaw::Unverified("it is larger than 32 KiB"));
     }
-    let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none());
-    let header = header.filter(|header| !AlgorithmFamily::Hmac.algorithms().contains(&header.alg));
-    let header = header.ok_or(Flaw::Unverified("it is not a JWT signed with RSA, P-256, P-384 or Ed25519"))?;
+    let split = || {
+        let (signed, signature) = str::from_utf8(token).ok()?.rsplit_once('.')?;
+        let (header, payload) = signed.split_once('.')?;
+        let header: Header = decoded(header)?;
+        let is_known = header.crit.is_none() && !AlgorithmFamily::Hmac.algorithms().contains(&header.alg);
+        is_known.then_some((header, payload, signed, signature))
+    };
+    let (header, payload, signed, signature) =
+        split().ok_or(Flaw::Unverified("it is not a JWT signed with RSA, P-256, P-384 or Ed25519"))?;
     super::signatures::install();
-    // The claims are checked by `verify`, against our own clock and with the subject at hand for the audit row.
-    let mut validation = Validation::new(header.alg);
-    validation.validate_exp = false;
-    validation.validate_aud = false;
-    validation.required_spec_claims.clear();
+    const MALFORMED: Flaw = Flaw::Unverified("it is malformed");
     let named = keys.iter().filter(|key| header.kid.is_none() || key.jwk.common.key_id == header.kid);
     for key in named.filter(|key| key.signs_with(header.alg)).take(MAX_TRIED) {
-        match jsonwebtoken::decode(token, &key.decoding, &validation).map_err(|error| error.into_kind()) {
-            Ok(data) => return Ok(data.claims),
+        match jsonwebtoken::crypto::verify(signature, signed.as_bytes(), &key.decoding, header.alg) {
+            Ok(true) => return decoded(payload).ok_or(MALFORMED),
             // Without a `kid`, a new key looks no different from a forgery.
-            Err(ErrorKind::InvalidSignature) if header.kid.is_none() => {}
-            Err(ErrorKind::InvalidSignature) => return Err(Flaw::Unverified("its signature is wrong")),
-            Err(_) => return Err(Flaw::Unverified("it is malformed")),
+            Ok(false) if header.kid.is_none() => {}
+            Ok(false) => return Err(Flaw::Unverified("its signature is wrong")),
+            Err(_) => return Err(MALFORMED),
         }
     }
     Err(Flaw::UnknownKey)

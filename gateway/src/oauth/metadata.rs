@@ -1,7 +1,7 @@
 //! Protected resource metadata (RFC 9728), and the challenges that point to it.
 
 use config::{Config, OAuth};
-use http::{Method, header};
+use http::{HeaderMap, Method, header, uri::Authority};
 use pingora_http::RequestHeader;
 use serde_json::json;
 use upstream::oauth::RESOURCE_METADATA;
@@ -18,19 +18,23 @@ struct Resource {
 }
 
 impl Resource {
-    fn new(config: &Config, head: &RequestHeader, endpoint: Option<&str>) -> Option<Self> {
+    fn new(config: &Config, host: Option<Authority>, endpoint: Option<&str>) -> Option<Self> {
         let origin = match &config.server.public_url {
             Some(url) => format!("{}://{}", url.scheme_str()?, url.authority()?),
-            None => {
-                let named = || head.headers.get(header::HOST)?.to_str().ok()?.parse().ok();
-                let host: http::uri::Authority = head.uri.authority().cloned().or_else(named)?;
-                format!("{}://{host}", if config.server.tls.is_some() { "https" } else { "http" })
-            }
+            None => format!("{}://{}", if config.server.tls.is_some() { "https" } else { "http" }, host?),
         };
         let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         let path = [Some(public_path(config)), endpoint].into_iter().flatten().collect::<Vec<_>>().join("/");
         endpoint.is_none_or(is_name).then_some(Self { origin, path })
     }
+}
+
+pub(crate) fn host_of(headers: &HeaderMap) -> Option<Authority> {
+    headers.get(header::HOST)?.to_str().ok()?.parse().ok()
+}
+
+fn authority(head: &RequestHeader) -> Option<Authority> {
+    head.uri.authority().cloned().or_else(|| host_of(&head.headers))
 }
 
 fn public_path(config: &Config) -> &str {
@@ -49,7 +53,7 @@ pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> 
         None | Some("") if path.is_empty() || path == base => Some(None),
         rest => rest?.strip_prefix('/').map(Some),
     })?;
-    let Resource { origin, path } = Resource::new(config, head, endpoint)?;
+    let Resource { origin, path } = Resource::new(config, authority(head), endpoint)?;
     let mut document = json!({
         "resource": origin + &path,
         "authorization_servers": [oauth.trust.issuer],
@@ -69,12 +73,13 @@ pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> 
 /// Adds to a refusal of the caller's credential where to get a better one.
 pub(crate) fn challenge(refusal: Refusal, config: &Config, arrival: &Arrival<'_>, head: &RequestHeader) -> Refusal {
     let (Some(oauth), Reason::Denied(_)) = (&config.oauth, refusal.reason) else { return refusal };
-    let Some(Resource { origin, path }) = Resource::new(config, head, arrival.endpoint.as_deref()) else {
-        return refusal;
-    };
-    let mut parameters = format!(r#"resource_metadata="{origin}{RESOURCE_METADATA}{path}""#);
-    if !oauth.scopes.is_empty() {
-        parameters += &format!(r#", scope="{}""#, scopes(oauth).join(" "));
-    }
-    refusal.challenging(parameters)
+    refusal.challenging(parameters(config, authority(head), arrival.endpoint.as_deref(), &scopes(oauth)))
+}
+
+/// The parameters of `WWW-Authenticate` that say where to get a token, and with which scopes.
+pub(crate) fn parameters(config: &Config, host: Option<Authority>, endpoint: Option<&str>, scopes: &[&str]) -> String {
+    let metadata = Resource::new(config, host, endpoint)
+        .map(|Resource { origin, path }| format!(r#"resource_metadata="{origin}{RESOURCE_METADATA}{path}""#));
+    let scope = (!scopes.is_empty()).then(|| format!(r#"scope="{}""#, scopes.join(" ")));
+    metadata.into_iter().chain(scope).collect::<Vec<_>>().join(", ")
 }

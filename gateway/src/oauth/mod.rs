@@ -7,5 +7,5 @@ mod signatures;
 
 pub(crate) use self::{
     issuer::Issuer,
-    metadata::{challenge, metadata},
+    metadata::{challenge, host_of, metadata, parameters},
 };

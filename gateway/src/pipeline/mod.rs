@@ -22,7 +22,7 @@ use policy::Caller;
 
 pub(crate) use self::{forward::Forwarder, relay::Stores, session::LegacySessions, subscribe::Subscriber};
 use crate::{
-    admission::{Request, authenticate},
+    admission::{Request, authenticate, step_up},
     answer::{Answer, Reason, Refusal},
     client::{Client, Era, Quotas, Session, Sessions},
     record::{Closed, Draft, Recorder},
@@ -112,7 +112,7 @@ impl Pipeline {
             if verb == http::Method::DELETE {
                 return Ok((self.legacy.end(caller, session), None));
             }
-            check_endpoint(&snapshot, client)?;
+            check_endpoint(&snapshot, client, reply.headers())?;
             reply.can_stream().then_some(()).ok_or_else(Refusal::needs_stream)?;
             let stream =
                 self.subscriber.streams.legacy(&snapshot, client, self.legacy.sessions.state(caller, session)?)?;
@@ -176,7 +176,7 @@ impl Pipeline {
             ..self.draft(&snapshot, envelope.arrival, &identity, &client)
         };
         let request = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
-            check_endpoint(&snapshot, client)?;
+            check_endpoint(&snapshot, client, reply.headers())?;
             let message = message.as_ref().map_err(Refusal::clone)?;
             Ok(Request { snapshot: &snapshot, client, session: *session, message, row: &row })
         });
@@ -302,10 +302,10 @@ fn exists_in(method: Method, revision: Revision) -> bool {
 }
 
 /// An upstream that does not exist looks like one that is not granted.
-fn check_endpoint(snapshot: &Snapshot, client: &Client<'_>) -> Result<(), Refusal> {
+fn check_endpoint(snapshot: &Snapshot, client: &Client<'_>, headers: &HeaderMap) -> Result<(), Refusal> {
     match client.endpoint {
         Some(name) if !(snapshot.sources.contains_key(name) && client.caller.reaches(name)) => {
-            Err(Refusal::not_granted(name))
+            Err(step_up::challenge(Refusal::not_granted(name), snapshot, client, policy::Wish::Reach(name), headers))
         }
         _ => Ok(()),
     }

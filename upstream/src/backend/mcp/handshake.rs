@@ -104,6 +104,7 @@ impl Handshake<'_> {
     fn route(&self, origin: &Arc<Origin>) -> Result<Route, Failure> {
         let SessionContext { limits, credentials, client, .. } = &*self.connector.context;
         let mut route = Route::new(origin.clone(), *limits, credentials.of(self.caller.map(|caller| &**caller))?);
+        route.credentials = Some(credentials.clone());
         route.quirks = client.as_ref().map(|client| client.quirks.clone()).unwrap_or_default();
         Ok(route)
     }

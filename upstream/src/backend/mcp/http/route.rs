@@ -15,7 +15,7 @@ use super::cookies::CookieJar;
 use crate::{
     backend::mcp::recovery::{blames_request, with_resends},
     common::{Failure, Remedy, ReplyLimits},
-    credentials::Credential,
+    credentials::{Credential, Credentials},
     net::{Origin, Reply, StreamPosition},
 };
 
@@ -37,6 +37,8 @@ pub(crate) struct Route {
     target: ArcSwap<Uri>,
     limits: ReplyLimits,
     credential: Credential,
+    /// Keeps secrets out of the server's challenge. Without it, the challenge is not quoted.
+    pub credentials: Option<Arc<Credentials>>,
 }
 
 impl Route {
@@ -50,6 +52,7 @@ impl Route {
             target,
             limits,
             credential,
+            credentials: None,
         }
     }
 
@@ -136,6 +139,14 @@ impl Route {
             404 if self.session_id.get().is_some() => failure.remedy = Remedy::Renew,
             400 | 404 | 405 => failure.remedy = Remedy::Verify,
             _ => {}
+        }
+        // It says why, as in which scope is missing.
+        if let (401 | 403, Some(credentials)) = (status, &self.credentials)
+            && let Some(challenge) = reply.header(&header::WWW_AUTHENTICATE)
+        {
+            let said =
+                format!("it answered HTTP {status} with the challenge `{}`", credentials.clean(challenge.as_bytes()));
+            failure.cause = if failure.cause.is_empty() { said } else { format!("{}; {said}", failure.cause) };
         }
         failure
     }
