@@ -143,15 +143,23 @@ impl Report {
         let Some(path) = references.optional.iter().find(|path| references.prefixed.includes(path)) else { return };
         let unnamed = items.filter(|item| !references.tools.iter().any(|name| name == item.name));
         let missed = unnamed.filter(|item| item.schema.is_some_and(|it| references.prefixed.miss(it.declared())));
-        let names: Vec<_> = missed.take(MAX_NAMES).map(|item| quoted(&visible(&redact(item.name)))).collect();
-        if !names.is_empty() {
-            self.warnings.push(format!(
-                "`{}.when` confines {}, and so nothing in calls to {}; test their own arguments, name them with \
-                 `tool in […]`, or leave them out with `except`",
-                self.table,
-                quoted(&path.to_string()),
-                names.join(", ")
-            ));
+        let (refused, allowed): (Vec<&Offered<'_>>, _) =
+            missed.partition(|item| item.schema.is_some_and(|it| references.locations.miss(it.declared())));
+        for (items, effect, remedy) in [
+            (refused, "refuses", "allow them with `tool in […]`"),
+            (allowed, "does not confine", "say that you mean it with `tool in […]`"),
+        ] {
+            let shown = items.iter().take(MAX_NAMES).map(|item| quoted(&visible(&redact(item.name))));
+            let more = items.len().checked_sub(MAX_NAMES).filter(|more| *more > 0).map(|more| format!("{more} more"));
+            let names = shown.chain(more).collect::<Vec<_>>().join(", ");
+            if !names.is_empty() {
+                self.warnings.push(format!(
+                    "`{}.when` {effect} the tools that take no {}: {names}; test their own arguments, {remedy}, or \
+                     leave them out with `except`",
+                    self.table,
+                    quoted(&path.to_string()),
+                ));
+            }
         }
     }
 

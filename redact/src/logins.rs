@@ -37,7 +37,7 @@ fn ends_of_user_part(rest: &str, is_web: bool) -> [Option<usize>; 2] {
     let may_go_on = match (authority.split_once(':'), strict) {
         (None, _) => false,
         (Some(_), Some(at)) => !authority[at..].contains(['.', ':']),
-        (Some((host, port)), None) => !host.starts_with('[') && !(is_web && port.parse::<u16>().is_ok()),
+        (Some((host, port)), None) => !(host.starts_with('[') || is_web && port.parse::<u16>().is_ok()),
     };
     [strict, rest.rfind('@').filter(|at| may_go_on && Some(*at) != strict)]
 }

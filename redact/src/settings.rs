@@ -11,7 +11,7 @@ use crate::{
     masker::replace_ranges,
     names::{self, Confidence},
     shapes::{self, AUTH_SCHEMES},
-    words::{has_opaque_word, is_plain_name, long_words},
+    words::{has_opaque_word, is_plain_name, is_word, long_words},
 };
 
 /// A value that a server is given.
@@ -188,7 +188,7 @@ fn without_scheme(value: &str) -> &str {
 /// A short word such as `postgres`, or a small number, would be found all over, and its places would give it away.
 fn is_ordinary(value: &str) -> bool {
     value.len() < 6
-        || value.len() <= 8 && value.bytes().all(|byte| byte.is_ascii_alphabetic()) && is_plain_name(value)
+        || value.len() <= 8 && is_word(value)
         || value.len() < 8 && value.bytes().all(|byte| byte.is_ascii_digit())
         || value.starts_with("-----")
 }
@@ -216,6 +216,7 @@ mod tests {
             ("DATABASE_URL", "postgres://analytics@db/shop", None),
             ("--from", "git+https://github.com/acme/server@v0.1.4", None),
             ("SECRET", "https://x.test/modelcontextprotocol/typescript-sdk", None),
+            ("DB_PASSWORD", "xkqplmzr", Some("xkqplmzr")),
             ("API_TOKENS_2", "correct-horse", Some("correct-horse")),
             ("PASSWORD", "[correct\"horse", Some("[correct\"horse")),
             ("DATABASE_URL", "postgres://me:open/sesame@db/shop", Some("open/sesame")),

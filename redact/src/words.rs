@@ -46,6 +46,11 @@ pub fn is_plain_name(text: &str) -> bool {
     })
 }
 
+/// Whether `text` is one word, in one letter case, that is spelled as words are.
+pub(crate) fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphabetic()) && is_plain_name(text) && rare_pairs(text) <= 1
+}
+
 /// Whether `text` has a stretch of at least `shortest` bytes that looks generated.
 pub fn has_opaque_word(text: &str, shortest: usize) -> bool {
     long_words(text, shortest).any(|word| !is_plain_name(word) && !is_readable(word))

@@ -103,7 +103,7 @@ async fn an_excluded_folder_is_reached_by_no_other_spelling_or_tool() {
     ] {
         assert_eq!(verdict(&call_and_explain(&rig, tool, arguments).await), expected);
     }
-    assert!(rig.cli(&["validate"]).await.stderr.contains("and so nothing in calls to `move_file`;"));
+    assert!(rig.cli(&["validate"]).await.stderr.contains("refuses the tools that take no `args.path`: `move_file`;"));
 }
 
 #[tokio::test]

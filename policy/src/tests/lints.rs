@@ -83,9 +83,13 @@ fn an_upstreams_own_patterns_are_checked_too() {
 #[test]
 fn an_optional_prefix_test_is_reported_with_the_tools_that_it_misses() {
     let found = |source| warnings(when("g", source), Default::default(), true);
-    for source in ["!has(args.path) || args.path.within('/a')", "!('path' in args) || args.path.startsWith('acme/')"] {
+    for (source, effect) in [
+        ("!has(args.path) || args.path.within('/a')", "refuses"),
+        ("!('path' in args) || args.path.startsWith('acme/')", "does not confine"),
+    ] {
         let [warning] = &found(source)[..] else { panic!("{source}") };
-        assert!(warning.contains("`args.path`, and so nothing in calls to `get-env`, `weather`;"), "{warning}");
+        let expected = format!("{effect} the tools that take no `args.path`: `get-env`, `weather`;");
+        assert!(warning.contains(&expected), "{warning}");
     }
     assert!(found("tool in ['get-env', 'weather'] || !has(args.path) || args.path.within('/a')").is_empty());
     assert!(found("!has(args.path) || size(args.path) < 100").is_empty());
