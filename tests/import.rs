@@ -150,8 +150,21 @@ async fn each_clients_oauth_settings_are_carried_over() {
     let codex = "[mcp_servers.a]\nurl = 'https://mcp.example/mcp'\nscopes = ['read']\noauth_resource = 'urn:a'\n\
         oauth = { client_id = 'id', callback_port = 5555 }";
     let import = Import::of(Rig::builder(), &[("work/.codex/config.toml", codex)]).await;
-    let expected = json!({"client_id": "id", "scopes": ["read"], "resource": "urn:a", "redirect_uri": "http://127.0.0.1:5555/callback"});
+    let redirect_uri = "http://127.0.0.1:5555/callback/sbdHoh2_jPSJ";
+    let expected = json!({"client_id": "id", "scopes": ["read"], "resource": "urn:a", "redirect_uri": redirect_uri});
     assert_eq!(import.written()["oauth"], expected);
+
+    // The first is what Codex 0.177.4 was seen to send.
+    for (url, more, redirect_uri) in [
+        ("http://127.0.0.1:9100/mcp", "", "http://127.0.0.1:5555/callback/f_KOALGLBly0"),
+        ("https://MCP.example:443/mcp", "", redirect_uri),
+        ("https://mcp.example/mcp", ", callback_url = 'http://127.0.0.1/back'", "http://127.0.0.1:5555/back"),
+    ] {
+        let codex =
+            format!("[mcp_servers.a]\nurl = '{url}'\noauth = {{ client_id = 'id', callback_port = 5555{more} }}");
+        let import = Import::of(Rig::builder(), &[("work/.codex/config.toml", &codex)]).await;
+        assert_eq!(import.written()["oauth"]["redirect_uri"], redirect_uri);
+    }
 }
 
 #[tokio::test]

@@ -183,10 +183,10 @@ impl Reader<'_> {
         let Server::Http { url, headers, .. } = server else { return None };
         let is_authorized = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
         let url = url.literal().and_then(|url| parse::parse_url(url).ok());
-        if is_authorized || url.is_some_and(|url| !is_confidential(&url)) {
+        if is_authorized || url.as_ref().is_some_and(|url| !is_confidential(url)) {
             return None;
         }
-        oauth::take(&mut self.rest, &self.expander, self.notes)
+        oauth::take(&mut self.rest, url.as_ref(), &self.expander, self.notes)
     }
 
     /// The program and any arguments in `command`. OpenCode writes a list, and Cursor lets a whole command line stand

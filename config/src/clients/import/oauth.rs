@@ -1,5 +1,8 @@
 //! The OAuth client that an entry names. Every agent client spells these settings in its own way.
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use http::Uri;
+use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value};
 
 use super::expand::{Expander, Place};
@@ -22,6 +25,7 @@ pub(super) struct OAuthClient {
 /// Takes the OAuth settings out of `entry`. `None` if they say nothing that a sign-in could not find out by itself.
 pub(super) fn take(
     entry: &mut Map<String, Value>,
+    url: Option<&Uri>,
     expander: &Expander,
     notes: &mut Vec<String>,
 ) -> Option<OAuthClient> {
@@ -46,8 +50,11 @@ pub(super) fn take(
     let mut redirect_uri = read(&["redirectUri", "redirect_uri", "callback_url"]);
     if redirect_uri.take_if(|uri| parse::parse_redirect_uri(uri).is_err()).is_some() {
         notes.push("its redirect URI is not http on this machine: register one that is as `oauth.redirect_uri`".into());
+    } else if let Some((uri, port)) = redirect_uri.as_mut().zip(port) {
+        // Codex saves its `callback_url` without the port, and adds that when it signs in.
+        *uri = uri.replacen("http://127.0.0.1/", &format!("http://127.0.0.1:{port}/"), 1);
     } else if redirect_uri.is_none() && (id.is_some() || port.is_some()) {
-        redirect_uri = Some(usual_redirect_uri(expander.list.client, port));
+        redirect_uri = Some(usual_redirect_uri(expander.list.client, url, port));
     }
     let member = member.unwrap_or("oauth");
     entry.extend(settings.into_iter().map(|(key, value)| (format!("{member}.{key}"), value)));
@@ -83,7 +90,7 @@ fn issuer_of(url: &str) -> Option<String> {
 
 /// The redirect URI that `client` sends, and that its OAuth client is therefore registered with. One without a port
 /// takes any.
-fn usual_redirect_uri(client: Client, port: Option<u16>) -> String {
+fn usual_redirect_uri(client: Client, server: Option<&Uri>, port: Option<u16>) -> String {
     let (host, usual_port, path) = match client {
         Client::ClaudeCode | Client::ClaudeDesktop => ("localhost", None, "/callback"),
         Client::Cursor => ("localhost", Some(8787), "/callback"),
@@ -93,5 +100,17 @@ fn usual_redirect_uri(client: Client, port: Option<u16>) -> String {
         Client::Gemini => ("localhost", None, "/oauth/callback"),
     };
     let port = port.or(usual_port).map(|port| format!(":{port}")).unwrap_or_default();
-    format!("http://{host}{port}{path}")
+    let suffix = server.filter(|_| client == Client::Codex).map(codex_callback_id).unwrap_or_default();
+    format!("http://{host}{port}{path}{suffix}")
+}
+
+/// Codex gives each server a path of its own, from a hash of the server's URL as a browser would write it.
+fn codex_callback_id(server: &Uri) -> String {
+    let scheme = server.scheme_str().unwrap_or_default();
+    let host = server.host().unwrap_or_default().to_lowercase();
+    let port = server.port_u16().filter(|port| !matches!((scheme, port), ("https", 443) | ("http", 80)));
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    let query = server.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let hash = digest(&SHA256, format!("{scheme}://{host}{port}{}{query}", server.path()).as_bytes());
+    format!("/{}", URL_SAFE_NO_PAD.encode(&hash.as_ref()[..9]))
 }
