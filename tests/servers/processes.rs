@@ -111,6 +111,26 @@ async fn a_callers_process_is_polled_for_that_caller_in_place_of_our_own() {
     assert_eq!(mock.children().len(), 2);
 }
 
+#[tokio::test]
+async fn an_old_catalog_is_fetched_again_by_a_new_process_once_a_client_asks_for_a_list() {
+    let page = |tool| json!({"tools": [read_tool(tool)], "ttlMs": 2000});
+    let mock = legacy(Transport::Stdio).describe("capabilities", json!({"tools": {}}));
+    let mock = mock.answers("tools/list", page("t")).start();
+    let rig = setup(&mock).set("upstreams.u", "idle_timeout = '1s'").start().await;
+    rig.upstream_becomes("ready").await;
+    until("the listing process to end", async || running(&mock) == 0).await;
+    mock.on("tools/list", move |call| async move { call.result(page("new")).await });
+    let started = mock.children().len();
+    sleep_ms(3000).await;
+    assert_eq!(mock.children().len(), started, "age alone starts no process");
+
+    let reader = rig.client(Era::Modern, "reader").await;
+    assert_eq!(reader.tool_names().await, ["list_toolsets", "u__t"], "the list does not wait for a process");
+    while_polling(async || reader.tool_names().await == ["list_toolsets", "u__new"]).await;
+    until("that process to end too", async || running(&mock) == 0).await;
+    assert_eq!(rig.upstream().await["status"], "ready");
+}
+
 /// As [`until`], but asks seldom enough for a wait of half a minute.
 async fn while_polling(condition: impl AsyncFn() -> bool) {
     until("the next poll", async || {

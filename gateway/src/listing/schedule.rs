@@ -29,6 +29,7 @@ const POLL_ANNOUNCED: Duration = Duration::from_mins(10);
 /// How long after a change is announced a client's list may wait for it, however slow the server is.
 const ANNOUNCED_PATIENCE: Duration = Duration::from_millis(250);
 /// How old the catalog of an upstream with no running process must be for a client's list to have it fetched again.
+/// A shorter `idle_timeout` takes its place, as callers then get fresh processes that much sooner.
 const DORMANT_FRESH: Duration = Duration::from_mins(5);
 
 pub(super) type Kinds = BTreeSet<ListKind>;
@@ -118,7 +119,8 @@ impl Schedule {
                 work.stale.entry(Some(owner)).or_default().insert(kind);
             }
             plan.due = Some(Instant::now() + pause.clamp(POLL, DORMANT_FRESH));
-            self.awaits_demand.fetch_or(fetched.elapsed() >= DORMANT_FRESH, Relaxed);
+            self.awaits_demand
+                .fetch_or(fetched.elapsed() >= DORMANT_FRESH.min(upstream.config().idle_timeout), Relaxed);
         }
         work
     }
