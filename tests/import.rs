@@ -85,6 +85,15 @@ async fn ordinary_text_stays_in_the_file_and_is_shown() {
 }
 
 #[tokio::test]
+async fn a_project_keeps_the_path_by_which_it_was_opened() {
+    let import = Import::one("work/.mcp.json", json!({"command": "x", "args": ["${workspaceFolder}"]})).await;
+    let link = import.rig.dir().join("link");
+    std::os::unix::fs::symlink("work", &link).unwrap();
+    import.rig.cli(&["upstream", "import", "--overwrite", &link.join(".mcp.json").to_string_lossy()]).await.success();
+    assert_eq!(import.written()["args"], json!([link]));
+}
+
+#[tokio::test]
 async fn credentials_are_found_without_a_telling_name() {
     let args = [
         "qzkvxwjdhfgbnmtrplcsy",
@@ -136,6 +145,7 @@ async fn each_clients_oauth_settings_are_carried_over() {
             json!({"client_id": id, "client_secret": {"secret": "a-client-secret"}, "flow": "authorization_code",
                 "issuer": "https://id.example", "redirect_uri": "http://localhost:7777/back"}),
         ),
+        ("work/.mcp.json", json!({"oauth": {"callbackPort": 0}}), Value::Null),
         ("work/opencode.json", json!({"oauth": false}), Value::Null),
         ("work/opencode.json", json!({"oauth": {}}), Value::Null),
         ("work/.mcp.json", json!({"oauth": {"clientId": id}, "headers": {"Authorization": "Bearer x"}}), Value::Null),

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use serde_json::Value;
@@ -102,7 +102,9 @@ fn workspace(path: &Path) -> Result<PathBuf, Error> {
     if is_users || !path.is_file() || path.starts_with("/dev") {
         return env::current_dir().map_err(Error::io("read", Path::new(".")));
     }
-    Ok(paths::real(folder))
+    // An editor names a project as it was opened, links and all, and so do the paths that its agent sends to a server.
+    let has_dots = folder.components().any(|part| part == Component::ParentDir);
+    Ok(if has_dots { paths::real(folder) } else { folder.into() })
 }
 
 fn find(root: &Value, workspace: &Path) -> Vec<ListedServer> {

@@ -46,7 +46,9 @@ pub(super) fn take(
     let issuer = read(&["issuer"]).or_else(|| issuer_of(&read(&["authServerMetadataUrl"])?));
     let scopes = read(&["scopes", "scope"]).unwrap_or_default();
     let resource = read(&["oauth_resource"]);
-    let port = read(&["callbackPort", "callback_port"]).and_then(|port| port.parse().ok());
+    let port = read(&["callbackPort", "callback_port"]).map(|port| port.parse::<u16>());
+    notes.extend(matches!(port, Some(Err(_))).then(|| "left out its callback port, which is not a port".into()));
+    let port = port.and_then(Result::ok).filter(|port| *port != 0);
     let mut redirect_uri = read(&["redirectUri", "redirect_uri", "callback_url"]);
     if redirect_uri.take_if(|uri| parse::parse_redirect_uri(uri).is_err()).is_some() {
         notes.push("its redirect URI is not http on this machine: register one that is as `oauth.redirect_uri`".into());
