@@ -42,6 +42,7 @@ async function compare(test: TestContext, server: Server, index: number): Promis
     calls: steps.flatMap((step) => ("tool" in step ? [{ name: step.tool, arguments: step.with }] : [])),
     prompts: steps.flatMap((step) => ("prompt" in step ? [{ name: step.prompt, arguments: step.with }] : [])),
     reads: steps.flatMap((step) => ("read" in step ? [step.read] : [])),
+    probes: !server.crashesOnProbe,
   };
   const name = server.package.replace(/^@/, "").replace("/", "-");
   const records = scratch(`${name}-seen`);
@@ -62,6 +63,9 @@ async function compare(test: TestContext, server: Server, index: number): Promis
     // Two equal failures would prove nothing.
     for (const [at, step] of steps.entries()) assert.match(JSON.stringify(direct.results[at]), step.gives);
     const through = await observe(client, "gateway", { url: `${gateway.endpoint}/${upstream}`, key: key(client) });
+    // The catalog is what a client is shown until its first call, whatever its capabilities.
+    if (client === "python")
+      through.tools = through.tools.filter(({ name }) => !server.askingTools?.includes(`${name}`));
     found.push(...differences(direct, through, client));
   }
   assert.ok(found.length === 0, [...found.slice(0, 12), `All that was seen is in ${records}`].join("\n"));
@@ -101,7 +105,7 @@ async function importInto(gateway: Gateway, file: string): Promise<string> {
  * server's is, so a result may gain the members that the modern era gives every result.
  */
 function comparable(seen: Observation): Observation {
-  for (const list of [seen.tools, seen.prompts, seen.resources, seen.templates]) {
+  for (const list of [seen.tools, seen.toolsAfterwards, seen.prompts, seen.resources, seen.templates]) {
     const id = (item: Record<string, unknown>): string => String(item.uri ?? item.uriTemplate ?? item.name);
     list.sort((one, other) => id(one).localeCompare(id(other)));
   }

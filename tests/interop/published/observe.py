@@ -10,7 +10,7 @@ import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import METHOD_NOT_FOUND, ErrorData
+from mcp.types import METHOD_NOT_FOUND
 from pydantic import BaseModel
 
 Json = dict[str, Any]
@@ -18,20 +18,13 @@ Json = dict[str, Any]
 PATIENCE = 300
 
 
-async def decline(context: object, params: object) -> ErrorData:
-    """No step asks a question, but a client declares only the capabilities for which it has a callback."""
-    return ErrorData(code=METHOD_NOT_FOUND, message="nobody is here to answer")
-
-
 @asynccontextmanager
-async def connect(target: Json) -> AsyncIterator[Client]:
+async def connect(target: Json, probes: bool) -> AsyncIterator[Client]:
     headers = {"Authorization": f"Bearer {target.get('key')}"}
     async with httpx2.AsyncClient(headers=headers, timeout=PATIENCE, trust_env=False) as http:
         url = target.get("url")
         server = streamable_http_client(url, http_client=http) if url else StdioServerParameters(**target)
-        async with Client(
-            server, read_timeout_seconds=PATIENCE, sampling_callback=decline, elicitation_callback=decline
-        ) as client:
+        async with Client(server, read_timeout_seconds=PATIENCE, mode="auto" if probes else "legacy") as client:
             yield client
 
 
@@ -50,7 +43,7 @@ async def items(listing: Awaitable[BaseModel], member: str) -> list[Json]:
 
 
 async def observe(plan: Json) -> Json:
-    async with connect(plan["target"]) as client:
+    async with connect(plan["target"], plan["probes"]) as client:
         offers = client.server_capabilities
         seen: Json = {
             "instructions": client.instructions,
@@ -62,7 +55,8 @@ async def observe(plan: Json) -> Json:
         results: list[BaseModel] = [await client.call_tool(**call) for call in plan["calls"]]
         results += [await client.get_prompt(**prompt) for prompt in plan["prompts"]]
         results += [await client.read_resource(uri) for uri in plan["reads"]]
-        return seen | {"results": [as_sent(result) for result in results]}
+        afterwards = as_sent(await client.list_tools(cache_mode="bypass"))["tools"]
+        return seen | {"results": [as_sent(result) for result in results], "toolsAfterwards": afterwards}
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ export interface Plan {
   calls: { name: string; arguments: Json }[];
   prompts: { name: string; arguments: Record<string, string> }[];
   reads: string[];
+  /** Whether the Python client opens with `server/discover`. */
+  probes: boolean;
 }
 
 export interface Observation {
@@ -26,6 +28,8 @@ export interface Observation {
   templates: Json[];
   /** Those of the calls, then of the prompts, then of the reads. */
   results: Json[];
+  /** The list of tools once the client has a process of its own. */
+  toolsAfterwards: Json[];
 }
 
 export const CLIENTS: Record<string, (plan: Plan) => Promise<Observation>> = { typescript, python };
@@ -33,7 +37,7 @@ export const CLIENTS: Record<string, (plan: Plan) => Promise<Observation>> = { t
 /** Long enough for a server to start on a busy machine. */
 const PATIENCE = { timeout: 300_000 };
 
-/** The gateway lists tools as a client with these would, and a server may offer fewer to a client without them. */
+/** Those that the gateway declares when it makes its catalog. The Python client declares none. */
 const CAPABILITIES = { sampling: {}, elicitation: { form: {}, url: {} } };
 
 /** It opens with `initialize`, as it does by default. */
@@ -57,10 +61,12 @@ async function typescript({ target, calls, prompts, reads }: Plan): Promise<Obse
         ? await orNone(client.listResourceTemplates().then((list) => list.resourceTemplates))
         : [],
       results: [],
+      toolsAfterwards: [],
     };
     for (const call of calls) seen.results.push(await client.callTool(call, PATIENCE));
     for (const prompt of prompts) seen.results.push(await client.getPrompt(prompt));
     for (const uri of reads) seen.results.push(await client.readResource({ uri }));
+    seen.toolsAfterwards = (await client.listTools(undefined, { cacheMode: "bypass" })).tools;
     return JSON.parse(JSON.stringify(seen));
   } finally {
     await client.close();

@@ -2,6 +2,7 @@
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
+import { homedir } from "node:os";
 import { join } from "node:path";
 import { INSTALLED } from "./client-file.ts";
 
@@ -19,6 +20,10 @@ export interface Server {
   sdk: string;
   /** Picks the client file, where the README's first one names a folder for the reader to replace. */
   block?: RegExp;
+  /** Whether it crashes on `server/discover`, so that the Python client works with it only when told not to probe. */
+  crashesOnProbe?: boolean;
+  /** The tools that it lists only to a client that takes questions, as the gateway does when it makes its catalog. */
+  askingTools?: string[];
   /** Fills the empty folder in which it runs. */
   prepare?(project: string): void;
   /** They must give the same whenever they are run from the start. */
@@ -33,6 +38,7 @@ const NPM: Omit<Server, "registry">[] = [
   {
     package: "@modelcontextprotocol/server-everything",
     sdk: "TypeScript 1.32",
+    askingTools: ["trigger-elicitation-request", "trigger-sampling-request", "trigger-url-elicitation"],
     steps: () => [
       call("echo", { message: 'a "quoted"\nline 🙂' }, /Echo: a/),
       call("get-tiny-image", {}, /image\/png/),
@@ -216,11 +222,14 @@ const PYPI: Omit<Server, "registry">[] = [
   {
     package: "mcp-server-duckdb",
     sdk: "Python 1.9",
+    // Its entry has a `~`, which DuckDB expands and the server does not, so the server makes this folder in the wrong place.
+    prepare: () => mkdirSync(join(homedir(), "mcp-server-duckdb/data"), { recursive: true }),
     steps: () => [call("query", { query: "select 6 * 7" }, /42/)],
   },
   {
     package: "mcp-text-editor",
     sdk: "Python 1.1",
+    crashesOnProbe: true,
     prepare: writeNote,
     steps: (project) => [
       call(

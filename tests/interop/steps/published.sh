@@ -1,5 +1,4 @@
 #!/usr/bin/env bash
-# Runs only when named, since its servers are a large download.
 # Published servers give the official TypeScript and Python clients the same through the gateway as directly.
 # ONLY selects servers by a pattern in their names. Needs Linux, with `unshare` and `ip`.
 self=$(realpath "$0")
