@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Document, Edits, Method, Node, meta, rpc};
+use crate::{Document, Edits, Method, Node, json, meta, rpc};
 
 /// How deep a request may nest arrays and objects.
 pub const MAX_DEPTH: usize = 128;
@@ -54,6 +54,8 @@ pub enum Malformed {
     NoVersion,
     #[error("the message is not JSON-RPC 2.0: {0}")]
     NotJsonRpc(&'static str),
+    #[error(r#"the message is not JSON-RPC 2.0: "params" must be an object"#)]
+    BadParams,
 }
 
 impl Malformed {
@@ -61,7 +63,9 @@ impl Malformed {
     pub fn code(&self) -> i64 {
         match self {
             Self::NotUtf8 | Self::NotJson(_) => rpc::PARSE_ERROR,
-            Self::TooDeep | Self::Ambiguous(_) | Self::NoVersion | Self::NotJsonRpc(_) => rpc::INVALID_REQUEST,
+            Self::TooDeep | Self::Ambiguous(_) | Self::NoVersion | Self::NotJsonRpc(_) | Self::BadParams => {
+                rpc::INVALID_REQUEST
+            }
         }
     }
 
@@ -101,18 +105,25 @@ impl Message {
     }
 
     /// Like [`Message::from_bytes`], but decodes as a browser does: a byte order mark is dropped, and what is not UTF-8
-    /// becomes U+FFFD.
+    /// becomes U+FFFD. `NaN` and `Infinity`, which Python's parser takes, become `null`.
     pub fn from_bytes_lossy(mut bytes: Vec<u8>) -> Result<Self, Malformed> {
         const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
         if bytes.starts_with(BYTE_ORDER_MARK) {
             bytes.drain(..BYTE_ORDER_MARK.len());
         }
-        Self::parse(into_text(bytes).unwrap_or_else(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        let text = into_text(bytes).unwrap_or_else(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        match Document::parse_or_return(text, should_open) {
+            Ok(document) => Self::from_document(document),
+            Err((error, text)) => Self::parse(json::nullify_non_finite(&text).ok_or(error)?),
+        }
     }
 
     /// Checks the JSON and the envelope. See also [`Message::check_unambiguous`].
     pub fn parse(text: impl Into<String>) -> Result<Self, Malformed> {
-        let document = Document::parse(text.into(), should_open)?;
+        Self::from_document(Document::parse(text.into(), should_open)?)
+    }
+
+    fn from_document(document: Document) -> Result<Self, Malformed> {
         let root = document.root();
         if !root.is_object() {
             return Err(Malformed::NotJsonRpc("it is not an object"));
@@ -121,7 +132,7 @@ impl Message {
         if root.text_of("jsonrpc").as_deref() != Some("2.0") {
             return Err(Malformed::NoVersion);
         }
-        let kind = classify(root).map_err(Malformed::NotJsonRpc)?;
+        let kind = classify(root)?;
         let method = root.text_of("method").and_then(|name| Method::parse(&name));
         let id = root.get("id").filter(|id| !id.is_null()).map(Node::position);
         let params = root.get("params").filter(|params| params.is_object());
@@ -248,26 +259,27 @@ fn into_text(bytes: Vec<u8>) -> Result<String, Vec<u8>> {
     Ok(unsafe { String::from_utf8_unchecked(bytes) })
 }
 
-fn classify(root: Node<'_>) -> Result<Kind, &'static str> {
+fn classify(root: Node<'_>) -> Result<Kind, Malformed> {
+    let invalid = |why| Err(Malformed::NotJsonRpc(why));
     // Some serializers write the absent half of a response as null.
     let present = |name| root.get(name).filter(|member| !member.is_null());
     let id = root.get("id");
     let kind = match (root.get("method"), present("result"), present("error")) {
-        (Some(method), None, None) if method.as_str().is_none() => return Err(r#""method" must be a string"#),
+        (Some(method), None, None) if method.as_str().is_none() => return invalid(r#""method" must be a string"#),
         (Some(_), None, None) if present("params").is_some_and(|params| !params.is_object()) => {
-            return Err(r#""params" must be an object"#);
+            return Err(Malformed::BadParams);
         }
         (Some(_), None, None) if id.is_none() => return Ok(Kind::Notification),
         (Some(_), None, None) => Kind::Request,
         (None, Some(result), None) if result.is_object() => Kind::Result,
         (None, None, Some(error)) if error.get("code").and_then(Node::as_i64).is_some() => Kind::Error,
-        _ => return Err(r#"it needs exactly one of "method", a "result" object and an "error" with a code"#),
+        _ => return invalid(r#"it needs exactly one of "method", a "result" object and an "error" with a code"#),
     };
     match id.filter(|id| !id.is_null()) {
         Some(id) if rpc::is_id(id) => Ok(kind),
         // Some serializers read every number as a float, and write it back as one.
         Some(id) if kind != Kind::Request && id.raw().ends_with(".0") => Ok(kind),
         None if kind == Kind::Error => Ok(kind),
-        _ => Err(r#""id" must be a string or an integer"#),
+        _ => invalid(r#""id" must be a string or an integer"#),
     }
 }

@@ -108,6 +108,10 @@ fn complete_for_modern(result: Node<'_>, method: Method, edits: &mut Edits<'_>) 
     let kind = result.get("resultType");
     if kind.is_none() {
         edits.set(result, "resultType", COMPLETE);
+        // The TypeScript client does without it from a legacy server, and not from a modern one.
+        if method == Method::CallTool && result.get("content").is_none() {
+            edits.set(result, "content", "[]");
+        }
     }
     if method == Method::ReadResource && kind.is_none_or(|kind| kind.raw() == COMPLETE) {
         if result.get("ttlMs").is_none() {

@@ -114,11 +114,49 @@ async fn a_refused_revision_is_followed_by_older_ones() {
 }
 
 #[tokio::test]
+async fn a_server_that_fails_on_newer_capabilities_is_listed_without_any() {
+    for (transport, status) in [(Transport::Stdio, None), (Transport::Json, Some(400)), (Transport::Json, Some(500))] {
+        let mock = legacy(transport).on("initialize", move |call| async move {
+            match status {
+                _ if call.params()["capabilities"]["elicitation"].is_null() => call.default().await,
+                Some(status) => call.head(status, &[]).await,
+                None => call.error(-32603, r#"Unrecognized field "form""#).await,
+            }
+        });
+        let mock = mock.start();
+        let rig = assert_works(&mock).await;
+        assert!(!rig.log().contains("an upstream is down"));
+        rig.cli(&["upstream", "test", "u"]).await.success();
+        rig.cli(&["manifest", "scan"]).await.success();
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_allows_one_session_has_its_callers_told_of_isolation() {
+    let mock = legacy(Transport::Json).start();
+    let rig = setup(&mock).start().await;
+    rig.upstream_becomes("ready").await;
+    mock.on("initialize", |call| async move { call.error(-32600, "Server already initialized").await });
+    let refused = call_as(&rig, "reader").await.error();
+    assert!(refused["message"].as_str().unwrap().contains(r#"`isolation = "shared"`"#), "{refused}");
+}
+
+#[tokio::test]
+async fn a_banner_may_lack_its_line_break() {
+    let mock = legacy(Transport::Stdio).on("initialize", |call| async move {
+        call.raw("\x1b[2Jready> ").await;
+        call.default().await;
+    });
+    assert_works(&mock.start()).await;
+}
+
+#[tokio::test]
 async fn a_pinned_revision_is_not_stepped_down_from() {
     let mock = legacy(Transport::Json).on("initialize", |call| async move { call.head(400, &[]).await }).start();
     let rig = setup(&mock).set("upstreams.u", "protocol = '2025-06-18'\ntransport = 'streamable'").stopped();
     assert_ne!(rig.cli(&["upstream", "test", "u"]).await.code, 0);
-    assert_eq!(mock.seen("initialize").len(), 1);
+    let offered: Vec<_> = mock.seen("initialize").iter().map(|seen| seen.params()["protocolVersion"].clone()).collect();
+    assert_eq!(offered, ["2025-06-18"; 2], "with our capabilities, and without");
 }
 
 #[tokio::test]

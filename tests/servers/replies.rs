@@ -1,7 +1,10 @@
 //! Replies that are not quite JSON-RPC, or do not come where they should.
 
+use std::io::Write;
+
 use axum::response::{Redirect, sse};
 use axum::routing::{get, post};
+use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, stream};
 
 use super::*;
@@ -35,9 +38,46 @@ async fn a_byte_order_mark_and_bytes_that_are_not_utf8_are_read_past() {
 async fn events_that_are_no_messages_are_skipped() {
     let mock = legacy(Transport::Sse).on("tools/call", |call| async move {
         call.raw("data: ping\n\ndata: {}\n\ndata: [DONE]\n\n").await;
+        call.notify("notifications/message", json!([])).await;
         call.default().await;
     });
     assert_works(&mock.start()).await;
+}
+
+#[tokio::test]
+async fn an_error_about_a_notification_does_not_fail_the_call_in_flight() {
+    let mock = legacy(Transport::Stdio).on("tools/call", |call| async move {
+        call.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32601, "message": "no such method"}})).await;
+        call.default().await;
+    });
+    assert_works(&mock.start()).await;
+}
+
+#[tokio::test]
+async fn numbers_that_json_lacks_become_null_and_a_modern_client_always_gets_content() {
+    for transport in Transport::CURRENT {
+        let result = r#"{"structuredContent":{"mean":NaN,"range":[-Infinity,Infinity],"note":"NaN"}}"#;
+        let mock = legacy(transport).on("tools/call", move |call| async move { call.raw_result(result).await }).start();
+        let result = call_as(&setup(&mock).start().await, "reader").await.json()["result"].clone();
+        assert_eq!(result["structuredContent"], json!({"mean": null, "range": [null, null], "note": "NaN"}));
+        assert_eq!(result["content"], json!([]));
+    }
+}
+
+#[tokio::test]
+async fn a_body_may_be_compressed_unasked_and_counts_at_its_full_size() {
+    let mock = legacy(Transport::Json).on("tools/call", |call| async move {
+        let text = "x".repeat(call.arguments()["size"].as_u64().unwrap() as usize);
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(response(&call.id().to_string(), &text).as_bytes()).unwrap();
+        call.head(200, &[("content-type", "application/json"), ("content-encoding", "gzip")]).await;
+        call.raw(gzip.finish().unwrap()).await;
+    });
+    let mock = mock.start();
+    let rig = setup(&mock).set("limits", "max_reply = '1MiB'").start().await;
+    let client = rig.client(Era::Modern, "reader").await;
+    assert_eq!(client.call("u__t", json!({"size": 3})).await.text(), "xxx");
+    assert!(client.call("u__t", json!({"size": 2 << 20})).await.body().contains("over the limit of 1048576 bytes"));
 }
 
 #[tokio::test]

@@ -18,7 +18,15 @@ pub struct Document<Text = String> {
 impl<Text: AsRef<str>> Document<Text> {
     /// Checks all of `text`. The root is always opened, and below it whatever `open` chooses.
     pub fn parse(text: Text, open: Open) -> serde_json::Result<Self> {
-        Ok(Self { outline: outline(text.as_ref(), Some(open))?, text })
+        Self::parse_or_return(text, open).map_err(|(error, _)| error)
+    }
+
+    /// As `parse`, but gives the text back if it is not JSON.
+    pub(crate) fn parse_or_return(text: Text, open: Open) -> Result<Self, (serde_json::Error, Text)> {
+        match outline(text.as_ref(), Some(open)) {
+            Ok(outline) => Ok(Self { text, outline }),
+            Err(error) => Err((error, text)),
+        }
     }
 
     /// Parses `text` and opens every container in it.

@@ -2,6 +2,7 @@
 
 mod document;
 mod edits;
+mod non_finite;
 mod outline;
 mod strings;
 
@@ -9,6 +10,7 @@ use std::borrow::Cow;
 
 pub use document::{Children, Document, Node};
 pub use edits::Edits;
+pub(crate) use non_finite::nullify_non_finite;
 pub use outline::Open;
 
 /// `text` as a JSON string.

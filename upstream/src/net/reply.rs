@@ -2,11 +2,13 @@
 
 use std::{
     future::poll_fn,
+    io::Read,
     sync::Arc,
     task::{Context, Poll, ready},
     time::{Duration, SystemTime},
 };
 
+use flate2::read::GzDecoder;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use hyper::body::{Body, Incoming};
 use mcp::{Kind, Message, headers, sse};
@@ -17,6 +19,9 @@ use super::{
     token::Token,
 };
 use crate::common::{Failure, Remedy, ReplyLimits, Reservation, chain};
+
+/// No JSON text starts so.
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// Dropping it closes the connection, unless the reply was read to its end.
 pub(crate) struct Reply {
@@ -177,9 +182,12 @@ impl Reply {
                     bytes.reserve(announced);
                     bytes.extend_from_slice(&data);
                 }
-                let data = std::mem::take(bytes);
+                let mut data = std::mem::take(bytes);
                 self.stage = Stage::Ended;
                 self.release();
+                if data.starts_with(GZIP_MAGIC) {
+                    data = self.decompress(&data)?;
+                }
                 Poll::Ready(Ok((!data.is_empty()).then_some(sse::Event { name: None, data })))
             }
             Stage::Events { body, decoder } => loop {
@@ -199,6 +207,17 @@ impl Reply {
             },
             Stage::Head { .. } | Stage::Ended => Poll::Ready(Ok(None)),
         }
+    }
+
+    /// We ask for no compression, but the official clients do, so a server may count on it.
+    fn decompress(&mut self, gzip: &[u8]) -> Result<Vec<u8>, Failure> {
+        let mut data = Vec::new();
+        let mut decoder = GzDecoder::new(gzip).take((self.limit as u64).saturating_add(1));
+        decoder.read_to_end(&mut data).map_err(|error| Failure::invalid(format!("its gzip is damaged: {error}")))?;
+        if data.len() > self.limit {
+            return Err(Failure::too_large(self.limit));
+        }
+        self.share.grow(data.len()).map(|()| data)
     }
 
     /// We have what we came for: the connection goes back to the pool, where the rest of the reply is discarded.

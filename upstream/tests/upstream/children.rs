@@ -114,10 +114,10 @@ async fn a_crash_loses_one_callers_calls_and_the_child_comes_back() {
 #[tokio::test]
 async fn a_broken_answer_fails_its_call_without_waiting() {
     let cases = r#"*'"name":"scalar"'*) reply $id 5;;
-        *'"name":"nan"'*) reply $id '{"x":NaN}';;
+        *'"name":"garbled"'*) reply $id '{"x":None}';;
         *'"name":"endless"'*) while :; do printf '%09999d' 0; done;;"#;
     let rig = Rig::new(server("", cases));
-    for tool in ["scalar", "nan", "endless"] {
+    for tool in ["scalar", "garbled", "endless"] {
         assert_eq!(rig.call("ann", tool).await.unwrap_err().kind, FailureKind::Invalid, "{tool}");
     }
     pid(&rig, "ann").await;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp::LineDecoder;
+use mcp::{LineDecoder, Message};
 use tokio::{
     io::AsyncReadExt,
     process::{ChildStdin, ChildStdout},
@@ -105,6 +105,9 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             if !line.trim_ascii().is_empty() && !session.receive_bytes(line) {
                 logger.log(line);
+                if session.revision().is_none() {
+                    receive_after_banner(session, line);
+                }
             }
         }
         // A child that writes without a break must not keep its readers from running.
@@ -113,6 +116,14 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
         }
     }
     Ok(())
+}
+
+/// A banner or a prompt without a line break runs into the first response.
+fn receive_after_banner(session: &Arc<Session>, line: &[u8]) {
+    let rest = &line[line.iter().position(|byte| *byte == b'{').unwrap_or_default()..];
+    if Message::from_bytes(rest.to_vec()).is_ok_and(|message| message.is_response()) {
+        session.receive_bytes(rest);
+    }
 }
 
 async fn exit_cause(process: &mut Process, stderr: &mut Stderr) -> String {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use config::{HttpTransport, Transport};
-use mcp::{Revision, rpc};
+use mcp::{ClientInfo, Revision, rpc};
 
 use super::{
     child::start_child,
@@ -25,6 +25,9 @@ use crate::{
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 /// The limit for a second probe, which goes to a server that has just answered something else.
 const SECOND_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+const ONE_SESSION: &str =
+    r#"it refused a session beside the gateway's own; if it allows only one, it needs `isolation = "shared"`"#;
 
 /// What a new session is carried by.
 #[derive(Clone, Copy)]
@@ -84,7 +87,7 @@ impl Handshake<'_> {
     async fn connect(&self) -> Result<Candidate, Failure> {
         let copies = &self.connector.copies;
         match &self.connector.context.config.transport {
-            Transport::Http(http) => self.over_http(http.transport).await,
+            Transport::Http(http) => self.over_http(http.transport).await.map_err(|it| self.explain_refusal(it)),
             Transport::Stdio(command) => match self.with_child(command).await {
                 Ok(candidate) => {
                     copies.clear_conflict();
@@ -93,6 +96,15 @@ impl Handshake<'_> {
                 Err(failure) => Err(copies.explain(failure.into_outage())),
             },
         }
+    }
+
+    /// Names `isolation` where a caller is refused by a server that has accepted the gateway itself.
+    fn explain_refusal(&self, failure: Failure) -> Failure {
+        let is_second = self.caller.is_some() && !self.connector.context.config.is_personal();
+        if is_second && failure.is_refusal() && matches!(failure.status, None | Some(400 | 409)) {
+            return Failure { summary: ONE_SESSION.into(), ..failure.into_outage() };
+        }
+        failure
     }
 
     /// Whether a session can be opened at this URL. It is closed again.
@@ -218,8 +230,29 @@ impl Handshake<'_> {
         Ok(candidate)
     }
 
-    /// The legacy handshake. If the server refuses the revision, older ones are offered, each on a new session.
+    /// The legacy handshake. Some servers, as on older Java SDKs, fail on a capability that is newer than they are. Our
+    /// own connection then does without any, as the official clients do by default.
     async fn initialize(&self, carrier: Carrier<'_>) -> Result<Candidate, Failure> {
+        let failure = match self.negotiate(carrier).await {
+            Ok(candidate) => return Ok(candidate),
+            Err(failure) => failure,
+        };
+        let plain = ClientIdentity::new(ClientInfo::default());
+        let is_ours = self.caller.is_none() && self.connector.context.client.is_none();
+        let may_be_about_capabilities = failure.kind == FailureKind::Error
+            && matches!(failure.status, None | Some(400 | 422 | 500))
+            && !matches!(failure.code(), Some(rpc::METHOD_NOT_FOUND | rpc::UNSUPPORTED_VERSION));
+        if !is_ours || !may_be_about_capabilities || self.identity.capabilities == plain.capabilities {
+            return Err(failure);
+        }
+        if matches!(carrier, Carrier::Child(_)) {
+            self.log_restart(&failure);
+        }
+        Handshake { identity: &plain, ..*self }.negotiate(carrier).await.map_err(|_| failure)
+    }
+
+    /// If the server refuses the revision, older ones are offered, each on a new session.
+    async fn negotiate(&self, carrier: Carrier<'_>) -> Result<Candidate, Failure> {
         let Connector { context, detected, .. } = self.connector;
         let config = &context.config;
         let limit = if matches!(carrier, Carrier::Child(_)) { config.start_timeout } else { config.timeout };

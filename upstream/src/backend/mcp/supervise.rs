@@ -156,6 +156,8 @@ impl Supervisor<'_> {
                 continue;
             }
             let failure = match session.check().await {
+                // A process that has been listed is ended just as its first check is due.
+                CheckOutcome::SessionLost if session.is_withdrawn() => return,
                 CheckOutcome::SessionLost => {
                     tracing::info!(
                         upstream = &*self.config.name,

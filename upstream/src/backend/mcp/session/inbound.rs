@@ -57,7 +57,7 @@ impl Session {
         match (message.kind(), minted(message.id())) {
             (Kind::Result | Kind::Error, Some(id)) => _ = self.router.deliver(id, Event::Response(message), limit),
             // The server could not read a request. Its words go to no caller, as we cannot be sure whose that was.
-            (Kind::Error, None) if message.id().is_none() && self.is_private() => {
+            (Kind::Error, None) if message.id().is_none() && self.is_private() && self.is_about_request(&message) => {
                 if let Some(id) = self.router.only_request() {
                     let failure = Failure::new(FailureKind::Error, "it could not read the request", "");
                     self.router.fail(id, explain(failure, message, &self.context.credentials));
@@ -71,6 +71,11 @@ impl Session {
             }
             (Kind::Notification, _) => self.receive_notification(message),
         }
+    }
+
+    /// Many servers answer a notification with an error that has no id, and the next request is in flight by then.
+    fn is_about_request(&self, error: &Message) -> bool {
+        self.revision().is_none() || error.error_code() == Some(rpc::PARSE_ERROR)
     }
 
     fn receive_notification(self: &Arc<Self>, message: Message) {

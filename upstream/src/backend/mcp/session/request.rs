@@ -262,8 +262,11 @@ impl PendingRequest {
             Message::from_bytes_lossy(bytes).map(Some)
         };
         parsed.or_else(|malformed| match malformed {
-            // Streams also carry such events as `ping`, `[DONE]` and `{}`, which are not even broken messages.
-            _ if is_event && (!is_object || matches!(malformed, Malformed::NoVersion)) => Ok(None),
+            // Streams also carry such events as `ping`, `[DONE]` and `{}`, and notifications with the `"params": []`
+            // that PHP writes for none. None of those is a broken response.
+            _ if is_event && (!is_object || matches!(malformed, Malformed::NoVersion | Malformed::BadParams)) => {
+                Ok(None)
+            }
             _ => Err(Failure::invalid(malformed.to_string())),
         })
     }
