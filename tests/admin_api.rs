@@ -27,6 +27,58 @@ fn assert_problem(reply: &Reply, status: u16, detail: &str) {
 }
 
 #[tokio::test]
+async fn the_listener_speaks_tls_and_commands_follow_its_certificate() {
+    let (old, new) = (Authority::new(), Authority::new());
+    // It is for a name, as real ones are, while commands go to an address.
+    let identity = old.issue(&["localhost"]);
+    let (_crm, setup) = crm();
+    let setup = setup.set("admin", "tls = { cert = 'cert.pem', key = 'key.pem' }");
+    let mut rig = setup.file("cert.pem", format!("\u{feff}{}", identity.cert)).file("key.pem", identity.key).stopped();
+    rig.spawn().await;
+    let address = rig.admin_url("").strip_prefix("https://").unwrap().to_owned();
+    let commands_work = async || until("the commands", async || rig.cli(&["status"]).await.code == 0).await;
+    commands_work().await;
+    rig.cli(&["ready"]).await.success();
+    assert!(Request::get(&format!("http://{address}/healthz")).try_send().await.is_err());
+
+    let mut stream = old.connect(&address, &["h2", "http/1.1"]).await.unwrap();
+    let body = format!("token={ADMIN_TOKEN}");
+    let head =
+        format!("POST /login HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: {}", body.len());
+    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 303") && answer.contains("; Secure"), "{answer}");
+
+    let remote = async |authority: &Authority| {
+        std::fs::write(rig.dir().join("ca.pem"), authority.pem()).unwrap();
+        let mut command = rig.command(&["status", "--admin-url", &rig.admin_url("").replace("127.0.0.1", "localhost")]);
+        command.env("TOOLWEIR_ADMIN_TOKEN", ADMIN_TOKEN).env("SSL_CERT_FILE", "ca.pem");
+        run(command).await.code
+    };
+    assert_eq!((remote(&old).await, remote(&new).await), (0, 1));
+
+    let identity = new.issue(&["localhost"]);
+    rig.reconfigure(|setup| setup.file("cert.pem", identity.cert));
+    rig.wait_for_log("admin.tls: the certificate and key cannot be used").await;
+    assert_eq!(remote(&old).await, 0);
+    rig.reconfigure(|setup| setup.file("key.pem", identity.key));
+    until("the new certificate", async || new.connect(&address, &[]).await.is_ok()).await;
+    commands_work().await;
+
+    // Only the published certificate is trusted.
+    let published = rig.dir().join(".toolweir/endpoints.json");
+    let mut endpoints: Value = serde_json::from_slice(&std::fs::read(&published).unwrap()).unwrap();
+    endpoints["admin_certificate"] = format!("sha256:{}", "0".repeat(64)).into();
+    std::fs::write(&published, endpoints.to_string()).unwrap();
+    assert!(rig.cli(&["status"]).await.stderr.contains("certificate"));
+
+    rig.reconfigure(|setup| setup.remove("admin.tls"));
+    commands_work().await;
+    Request::get(&format!("http://{address}/healthz")).await.expect_status(200);
+}
+
+#[tokio::test]
 async fn tokens_guard_the_api_and_follow_reloads() {
     let (_crm, setup) = crm();
     let rig = setup.start().await;

@@ -54,6 +54,7 @@ async fn a_replica_serves_without_valkey_and_says_so() {
         let body = if path == "manifest" { json!({"items": []}) } else { json!({}) };
         let refusal = rig.admin(method, &format!("/api/v1/{path}")).json(&body).await;
         assert!(refusal.expect_status(409).body().contains("one replica of a cluster"), "{path}");
+        assert_eq!(refusal.body().contains("`store.url`"), path != "manifest");
     }
     assert_eq!(rig.config_text(), before);
     let revoked = rig.admin("POST", "/api/v1/keys/reader/revoke").await;
@@ -108,6 +109,36 @@ async fn sealed_state_opens_on_every_replica_and_a_misdirected_answer_is_told_wh
     assert_eq!(resume(&stranger).await.reason(), "invalid_state");
     assert_eq!(resume(&one).await.text(), "accept");
     assert_eq!(crm.calls().len(), 4);
+}
+
+#[tokio::test]
+async fn a_gateway_that_has_not_read_its_store_calls_no_key_unknown() {
+    let closing = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("url = 'postgres://me:{PASSWORD}@{}/db'", closing.local_addr().unwrap());
+    tokio::spawn(async move { while closing.accept().await.is_ok() {} });
+    let (_crm, setup) = crate::admin_api::crm();
+    let mut rig = setup.set("store", &url).stopped();
+    rig.spawn().await;
+    let call = |key| Client::new(Era::Modern, &rig.url("/mcp")).bearer(&secret(key)).call("crm__find", json!({}));
+    assert_eq!(call("reader").await.text(), "{}");
+    assert_eq!(call("stored").await.expect_status(503).reason(), "store_unavailable");
+    Request::get(&rig.admin_url("/readyz")).await.expect_status(503);
+    rig.admin("GET", "/api/v1/keys").await.expect_status(503);
+    assert!(Request::get(&rig.admin_url("/metrics")).await.body().contains("\ntoolweir_store_up 0\n"));
+    let mut shown = crate::console::Browser::sign_in(&rig, ADMIN_TOKEN).await.page("/").await;
+    assert!(shown.contains("the store is out of reach"));
+    for command in [&["status"][..], &["store", "status"]] {
+        let output = rig.cli(command).await;
+        assert!(output.code == 1 && output.stdout.contains("warning: the store is out of reach"), "{output:?}");
+        shown += &output.stdout;
+    }
+    assert!(!(shown + &rig.log()).contains(PASSWORD));
+    rig.cli(&["key", "revoke", "reader"]).await.success();
+    assert_eq!(call("reader").await.reason(), "revoked_key");
+
+    rig.reconfigure(|setup| setup.set("store", "url = 'postgres://db/toolweir?sslrootcert=ca.pem'"));
+    let invalid = rig.cli(&["validate"]).await;
+    assert!(invalid.code == 2 && invalid.stderr.contains("`store.ca`"), "{invalid:?}");
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ pub mod row_text;
 mod service;
 mod state;
 
-pub use api::{FaultStatus, List, Status};
+pub use api::{FaultStatus, List, Status, store_warnings};
 pub use client::{Client, ClientError};
 pub use endpoints::Endpoints;
 pub use problem::Problem;

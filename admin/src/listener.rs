@@ -11,10 +11,11 @@ use std::{
 
 use axum::Router;
 use config::DescriptorLimit;
-use gateway::Control;
+use gateway::{Control, Tls};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     task::AbortHandle,
 };
@@ -25,6 +26,7 @@ const MAX_HEAD: usize = 64 << 10;
 /// The other end of a connection. Every request carries it as an extension.
 pub(crate) struct Peer {
     pub address: IpAddr,
+    pub has_tls: bool,
     /// Whether it has shown a valid token.
     pub is_authenticated: AtomicBool,
 }
@@ -51,15 +53,40 @@ pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Control>, router: 
             // The socket closes when its task is next polled.
             tokio::task::yield_now().await;
         }
-        let peer = Arc::new(Peer { address: address.ip().to_canonical(), is_authenticated: false.into() });
+        let tls = gateway.admin_tls().borrow().clone();
+        let peer = Arc::new(Peer {
+            address: address.ip().to_canonical(),
+            has_tls: tls.is_some(),
+            is_authenticated: false.into(),
+        });
         let header_timeout = gateway.config().limits.header_timeout;
-        let task = tokio::spawn(serve_connection(socket, peer.clone(), router.clone(), header_timeout));
+        let task = tokio::spawn(serve_connection(socket, tls, peer.clone(), router.clone(), header_timeout));
         open.push((peer, task.abort_handle()));
     }
 }
 
-async fn serve_connection(socket: TcpStream, peer: Arc<Peer>, router: Router, header_timeout: Duration) {
+async fn serve_connection(
+    socket: TcpStream,
+    tls: Option<Arc<Tls>>,
+    peer: Arc<Peer>,
+    router: Router,
+    header_timeout: Duration,
+) {
     let _ = socket.set_nodelay(true);
+    let Some(tls) = tls else { return serve_requests(socket, peer, router, header_timeout).await };
+    match tokio::time::timeout(header_timeout, tls.acceptor.accept(socket)).await {
+        Ok(Ok(stream)) => serve_requests(stream, peer, router, header_timeout).await,
+        Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake with the admin listener failed"),
+        Err(_) => {}
+    }
+}
+
+async fn serve_requests(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Arc<Peer>,
+    router: Router,
+    header_timeout: Duration,
+) {
     let answer = service_fn(move |mut request: http::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
         router.clone().call(request)

@@ -104,6 +104,16 @@ impl From<config::Error> for Problem {
     }
 }
 
+impl From<store::Error> for Problem {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::Unfit(_) => Self::bad_request(error),
+            store::Error::Unreadable => Self::conflict(error),
+            store::Error::Settings(_) | store::Error::Unavailable(_) => Self::unavailable(error),
+        }
+    }
+}
+
 impl From<gateway::manifest::LockError> for Problem {
     fn from(error: gateway::manifest::LockError) -> Self {
         Self::conflict(error)

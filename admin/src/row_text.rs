@@ -107,6 +107,7 @@ pub(crate) fn meaning(reason: &str) -> Option<&'static str> {
         "missing_key" => "the request carried no key",
         "unknown_key" => "the key is not in the configuration",
         "expired_key" => "the key has expired",
+        "store_unavailable" => "the gateway could not read its store, which may hold the credential",
         "revoked_key" => "the key was revoked",
         "not_granted" => "none of the key's grants covers this name",
         "read_only" => "this is a write tool, and the key may only read",

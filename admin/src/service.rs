@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, sync::Arc, thread};
 
-use config::{Config, Watch, clients::reachable};
+use config::{Config, Watch};
 use gateway::{Control, Server, StartError};
 use tokio::{net::TcpListener, sync::oneshot};
 
@@ -17,7 +17,7 @@ pub struct Service {
     admin: Arc<Admin>,
     /// Dropping it ends the admin thread.
     running: oneshot::Sender<()>,
-    published: Option<File>,
+    published: Option<(Endpoints, File)>,
 }
 
 impl Service {
@@ -25,16 +25,15 @@ impl Service {
     pub fn start(watch: Watch, config: Config) -> Result<Self, StartError> {
         let (listener, address) = gateway::bind(config.admin.listen, "admin.listen")?;
         config.admin_token()?;
-        let settings = config.server.clone();
+        let data_dir = config.server.data_dir.clone();
+        let scheme = if config.admin.tls.is_some() { "https" } else { "http" };
         let server = Server::start(watch, config)?;
-        let endpoints =
-            Endpoints { mcp: settings.endpoint_at(server.address()), admin: format!("http://{}", reachable(address)) };
-        let admin = Arc::new(Admin::new(server.control().clone(), endpoints)?);
+        let admin = Arc::new(Admin::new(server.control().clone(), (server.address(), address))?);
         let running = spawn(listener, admin.clone()).map_err(StartError::Threads)?;
-        let published = admin.endpoints.publish(&settings.data_dir);
+        let published = admin.endpoints().publish(&data_dir);
         let published = published.inspect_err(|error| tracing::warn!(%error, "commands will need --admin-url")).ok();
         tracing::info!("MCP endpoint: {}", server.url());
-        tracing::info!("admin API: http://{address}");
+        tracing::info!("admin API: {scheme}://{address}");
         Ok(Self { server, admin, running, published })
     }
 
@@ -44,8 +43,8 @@ impl Service {
     }
 
     /// The URLs of both listeners, with the ports that they got.
-    pub fn endpoints(&self) -> &Endpoints {
-        &self.admin.endpoints
+    pub fn endpoints(&self) -> Endpoints {
+        self.admin.endpoints()
     }
 
     /// A URL that signs its first visitor in to the console as admin, if one comes within 15 minutes.
@@ -58,7 +57,7 @@ impl Service {
         let data_dir = self.admin.gateway.config().server.data_dir.clone();
         tokio::select! {
             () = self.server.run(stop) => {}
-            () = self.admin.endpoints.keep_published(&data_dir, self.published) => {}
+            () = Endpoints::keep_published(&self.admin, &data_dir, self.published) => {}
         }
         drop(self.running);
     }

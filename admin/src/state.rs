@@ -1,7 +1,8 @@
 //! What the API and the console share.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
+use config::clients::reachable;
 use gateway::{Control, StartError};
 
 use crate::{
@@ -14,19 +15,36 @@ use crate::{
 pub(crate) struct Admin {
     pub gateway: Arc<Control>,
     pub store: audit::Store,
-    pub endpoints: Endpoints,
+    /// Where the MCP listener and the admin listener are bound.
+    bound: (SocketAddr, SocketAddr),
     pub tokens: AdminTokenCache,
     pub wrong_tokens: WrongTokenCounter,
     pub console: Console,
 }
 
 impl Admin {
-    pub fn new(gateway: Arc<Control>, endpoints: Endpoints) -> Result<Self, StartError> {
+    pub fn new(gateway: Arc<Control>, bound: (SocketAddr, SocketAddr)) -> Result<Self, StartError> {
         let config = gateway.config();
         let store = audit::Store::open(&config.audit, &config.server.data_dir)?;
         let tokens = AdminTokenCache::new(config)?;
         let wrong_tokens = WrongTokenCounter::default();
-        Ok(Self { gateway, store, endpoints, tokens, wrong_tokens, console: Console::default() })
+        Ok(Self { gateway, store, bound, tokens, wrong_tokens, console: Console::default() })
+    }
+
+    /// The URLs of both listeners, which follow their TLS settings.
+    pub fn endpoints(&self) -> Endpoints {
+        let (mcp, admin) = self.bound;
+        let admin_certificate = self.gateway.admin_tls().borrow().as_ref().map(|tls| tls.fingerprint.to_string());
+        Endpoints {
+            mcp: self.gateway.config().server.endpoint_at(mcp),
+            admin: format!("{}://{}", if admin_certificate.is_some() { "https" } else { "http" }, reachable(admin)),
+            admin_certificate,
+        }
+    }
+
+    /// The console's origin, as browsers see it.
+    pub fn console_url(&self) -> String {
+        self.gateway.config().admin.public_url.clone().unwrap_or_else(|| self.endpoints().admin)
     }
 
     pub fn registry(&self) -> Registry {

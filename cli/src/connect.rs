@@ -32,12 +32,12 @@ impl AdminArgs {
             return Ok(client);
         }
         let path = global.config_path()?;
-        let url = endpoints(&path)?.admin;
+        let endpoints = endpoints(&path)?;
         let token = match &self.token_file {
             Some(file) => read_secret(file)?,
             None => configured_token(&path).or_else(|error| variable(TOKEN_VARIABLE).ok_or(error))?,
         };
-        Ok(Client::new(&url, &token)?)
+        Ok(Client::local(&endpoints, &token)?)
     }
 
     /// A client of `--admin-url`, if that is given. The configuration's own token is never sent there.

@@ -123,11 +123,7 @@ impl Draft {
 
     fn load(&self, path: &Path, text: &str, secrets: Secrets) -> Result<Config, Error> {
         SecretStore::check(&self.secrets)?;
-        let mut loaded = parse::text(path, text, secrets, &mut Inputs::with_secrets(self.secrets.clone()));
-        if let Err(Error::Invalid(mistakes)) = &mut loaded {
-            mistakes.iter_mut().for_each(|mistake| mistake.place = None);
-        }
-        loaded
+        parse::text(path, text, secrets, &mut Inputs::with_secrets(self.secrets.clone())).map_err(Error::without_places)
     }
 
     /// An upstream with all its secrets, whatever the rest of the file lacks. It must be enabled.

@@ -35,6 +35,14 @@ impl Error {
     pub(crate) fn io(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.into(), cause }
     }
+
+    /// For mistakes in a text that nobody can open.
+    pub(crate) fn without_places(mut self) -> Self {
+        if let Self::Invalid(mistakes) = &mut self {
+            mistakes.iter_mut().for_each(|mistake| mistake.place = None);
+        }
+        self
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,6 +6,7 @@
 //!   `partial` gets what it can from a broken one. `writers` tells whether a file is still being written.
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
 //! - Kept beside it: `secret_store`, `deny_list`, `login_store` and `imported` in `data_dir` (all on `store`), and `lock_file`.
+//! - `stored_keys` joins the keys in the replicas' database to the file's.
 //! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`. `descriptors` shares out the open files.
 //! - `inherited` has the variables that a child gets.
 //! - [`clients`] imports and writes the server lists of agent clients.
@@ -33,6 +34,7 @@ mod paths;
 mod secret;
 mod secret_store;
 mod store;
+mod stored_keys;
 mod units;
 mod watch;
 mod writers;
@@ -56,6 +58,7 @@ pub use parse::{Secrets, report::Report};
 pub use partial::PartialConfig;
 pub use secret::Secret;
 pub use secret_store::SecretStore;
+pub use stored_keys::{StoredKey, StoredKeys};
 pub use units::{Rate, format_duration, parse_duration, parse_expiry, parse_time};
 pub use watch::Watch;
 pub use writers::{is_open_for_writing, once_written};

@@ -42,6 +42,11 @@ impl PartialConfig {
         Ok(paths::resolve(paths::folder_of(&self.path), &written))
     }
 
+    /// Whether it sets `store.url`, so that the store may hold keys too.
+    pub fn has_store_url(&self) -> bool {
+        self.pieces.iter().any(|piece| piece.get("store").and_then(|store| store.get("url")).is_some())
+    }
+
     /// The hashes of the key `name`: several after a rotation, or if a broken file defines it more than once.
     pub fn key_hashes(&self, name: &str) -> Result<Vec<KeyHash>, Error> {
         let tables = || self.pieces.iter().filter_map(|piece| piece.get("keys")?.as_table_like());
@@ -64,7 +69,7 @@ fn sound_lines(text: &str) -> Vec<Item> {
     for line in text.lines() {
         if line.trim_start().starts_with('[') {
             header = line.split_inclusive(']').next().unwrap_or(line);
-        } else if header.len() <= LONGEST_HEADER && (line.contains("hash") || line.contains("data_dir")) {
+        } else if header.len() <= LONGEST_HEADER && ["hash", "data_dir", "url"].iter().any(|it| line.contains(it)) {
             pieces.extend(Document::parse(format!("{header}\n{line}")).map(Document::into_item));
         }
     }

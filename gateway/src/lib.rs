@@ -34,9 +34,9 @@ pub use chaos::{Chaos, ChaosError};
 pub use cluster::{ClusterError, ClusterStatus, Replica};
 pub use control::{
     Control, ExplainError, Explained, Holder, ListedTool, Load, METRICS_TYPE, ManifestStatus, Reach, Reloaded,
-    Reloader, SetupError, Status, UpstreamStatus, View, explain, lint, manifest,
+    Reloader, SetupError, Status, UpstreamStatus, View, explain, lint, manifest, stored_keys,
 };
-pub use listener::TlsError;
+pub use listener::{Tls, TlsError};
 pub use record::{ChangeLog, Operator};
 pub use server::{Server, StartError, bind};
 pub use telemetry::TelemetryError;

@@ -131,6 +131,7 @@ impl Server {
         let workers =
             Workers::start(&frontend, config.server.threads, driver.is_some()).map_err(StartError::Threads)?;
         control.reloader.apply(config, true)?;
+        control.reloader.follow_stored_keys();
         let reloader = control.reloader.clone();
         let local = LocalState {
             snapshots: control.snapshots.clone(),
@@ -163,6 +164,10 @@ impl Server {
         // Connections wait in the backlog, or a key that was revoked while this replica was down would work for a moment.
         if let Some(cluster) = &control.cluster {
             cluster.joined().await;
+        }
+        // If the store is down, the file's keys are served meanwhile.
+        if control.config().lacks_stored_keys() && control.store.catch_up().await.is_ok() {
+            control.reloader.clone().take_up_stored_keys().await;
         }
         let stores = &frontend.pipeline.forwarder.stores;
         let upkeep = tokio::spawn(upkeep(control.clone(), stores.clone()));

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use config::UpstreamTls;
+use config::{KeyHash, UpstreamTls};
 use hyper::body::Body;
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
@@ -10,7 +10,10 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 
-use crate::tls::{TlsError, client_config, trusting_nobody};
+use crate::{
+    pinned::trusting_only,
+    tls::{TlsError, client_config, trusting_nobody},
+};
 
 /// Connects to an `http` or `https` URL directly, with no proxy.
 pub type Connector = HttpsConnector<HttpConnector>;
@@ -34,9 +37,15 @@ impl Options<'_> {
     where
         B: Body<Data: Send> + Send,
     {
-        let mut pool = legacy::Client::builder(TokioExecutor::new());
-        pool.pool_timer(TokioTimer::new()).pool_idle_timeout(idle_timeout);
-        Ok(pool.build(self.connector("http/1.1")?))
+        Ok(pooled(self.connector("http/1.1")?, idle_timeout))
+    }
+
+    /// As [`Options::client`], but in place of `tls` it trusts the one certificate with this SHA-256.
+    pub fn pinned_client<B>(self, fingerprint: KeyHash, idle_timeout: Duration) -> Result<Client<B>, TlsError>
+    where
+        B: Body<Data: Send> + Send,
+    {
+        Ok(pooled((tcp_connector(self.connect_timeout), trusting_only(fingerprint)?).into(), idle_timeout))
     }
 
     /// A connector that offers the protocol `alpn`, such as `h2`, in its TLS handshakes.
@@ -48,6 +57,11 @@ impl Options<'_> {
         tls.alpn_protocols = vec![alpn.into()];
         Ok(HttpsConnector::from((tcp_connector(self.connect_timeout), tls)))
     }
+}
+
+fn pooled<B: Body<Data: Send> + Send>(connector: Connector, idle_timeout: Duration) -> Client<B> {
+    let mut pool = legacy::Client::builder(TokioExecutor::new());
+    pool.pool_timer(TokioTimer::new()).pool_idle_timeout(idle_timeout).build(connector)
 }
 
 /// Opens the TCP connection for a URL of any scheme, with Nagle's algorithm off. The timeout is shared out among a

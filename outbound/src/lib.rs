@@ -7,6 +7,7 @@
 //! - [`tcp_connector`], [`client_config`] and [`ReloadingTls`] are the parts, for a tunnel or another protocol.
 
 mod client;
+mod pinned;
 mod reloading;
 mod tls;
 

@@ -97,6 +97,13 @@ install_conda() {
   PATH=$prefix/bin:$PATH
 }
 
+# install_postgres: puts PostgreSQL's server programs on the PATH. Debian keeps them off it.
+install_postgres() {
+  local folder
+  command -v initdb >/dev/null || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_debian initdb:postgresql
+  for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
+}
+
 # install_clickhouse: sets $CLICKHOUSE_PYTHON, which can run clickhouse_server.py.
 # It has its own environment because it is large, and needs none of the packages that it asks for.
 install_clickhouse() {

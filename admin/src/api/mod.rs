@@ -16,7 +16,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub(crate) use self::export::export;
-pub use self::{faults::FaultStatus, status::Status};
+pub use self::{
+    faults::FaultStatus,
+    status::{Status, store_warnings},
+};
 use crate::{Problem, auth, state::Admin};
 
 pub(crate) const NO_ROUTE: &str = "there is nothing at this path: the API is under /api/v1/";

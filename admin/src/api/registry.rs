@@ -61,8 +61,8 @@ async fn read(
 
 /// As in the console, a viewer sees who may call what, but no key's hash and no upstream's settings.
 fn filter_for_role(role: Role, kind: Kind) -> Result<fn(ConfigEntry) -> ConfigEntry, Problem> {
-    const VIEWER_KEY_SETTINGS: [&str; 7] =
-        ["name", "status", "actor", "grants", "expires", "rate_limit", "previous_expires"];
+    const VIEWER_KEY_SETTINGS: [&str; 8] =
+        ["name", "status", "kept_in", "actor", "grants", "expires", "rate_limit", "previous_expires"];
     match (role, kind) {
         (Role::Admin, _) | (_, Kind::Grant) => Ok(|entry| entry),
         (Role::Viewer, Kind::Key) => Ok(|mut key| {

@@ -64,7 +64,9 @@ impl Status {
         let cluster = gateway.cluster.iter().flat_map(cluster_warnings);
         own.into_iter()
             .flatten()
+            .chain(gateway.store.iter().flat_map(store_warnings))
             .chain(cluster)
+            .chain(gateway.stored_key_problems.iter().cloned())
             .chain(rejected)
             .chain(mended)
             .chain(waiting)
@@ -74,6 +76,24 @@ impl Status {
             .map(audit::without_controls)
             .chain(config)
     }
+}
+
+/// What is wrong with the store, one message each.
+pub fn store_warnings(store: &store::Status) -> impl Iterator<Item = String> + use<> {
+    let down = store.error.as_ref().map(|cause| {
+        format!(
+            "the store is out of reach ({cause}). Calls go on with what was last read from it; nobody can sign in, and \
+             no stored key can change, until it is back"
+        )
+    });
+    let unreadable = (store.unreadable > 0).then(|| {
+        format!(
+            "the store has {} that no configured key opens: add the old key to `store.previous_keys`, or run \
+             `toolweir store rekey --discard-unreadable`",
+            crate::human::count(store.unreadable, "record")
+        )
+    });
+    down.into_iter().chain(unreadable)
 }
 
 fn cluster_warnings(cluster: &gateway::ClusterStatus) -> impl Iterator<Item = String> {
@@ -96,7 +116,7 @@ impl Admin {
     /// The gateway's status, with its endpoint's URL and whether chaos mode is on.
     pub fn status(&self) -> Status {
         let config = self.gateway.config();
-        let url = config.server.public_url.as_ref().map_or_else(|| self.endpoints.mcp.clone(), ToString::to_string);
+        let url = config.server.public_url.as_ref().map_or_else(|| self.endpoints().mcp, ToString::to_string);
         Status { url, chaos: config.chaos.enabled, unmatched: self.gateway.lints(), gateway: self.gateway.status() }
     }
 }
@@ -117,7 +137,10 @@ pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'stati
 /// It needs no token, so on loopback it checks `Host`: a foreign name is a web page that has pointed its domain at us.
 pub(super) async fn metrics(State(admin): State<Arc<Admin>>, headers: HeaderMap) -> Result<impl IntoResponse, Problem> {
     let config = admin.gateway.config();
-    let is_known = |host: &http::HeaderValue| host.to_str().is_ok_and(|host| config.server.is_known_host(host));
+    let public = config.admin.public_url.as_deref().and_then(|url| url.split_once("://")).map(|(_, host)| host);
+    let is_known = |host: &http::HeaderValue| {
+        host.to_str().is_ok_and(|host| config.server.is_known_host(host) || Some(host) == public)
+    };
     if config.admin.listen.ip().to_canonical().is_loopback() && !headers.get_all(header::HOST).iter().all(is_known) {
         let detail = "this `Host` is not the gateway's: ask for localhost, or add the name to `server.allowed_hosts`";
         return Err(Problem::new(StatusCode::FORBIDDEN, detail));

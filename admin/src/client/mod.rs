@@ -6,14 +6,14 @@ use std::{error::Error, time::Duration};
 
 use audit::{Id, Page, Query, Row, Stats, StatsQuery, Tail};
 use bytes::Bytes;
-use config::{Secret, UpstreamTls};
+use config::{KeyHash, Secret, UpstreamTls};
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use policy::FaultSpec;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::{FaultStatus, List, Problem, Status};
+use crate::{Endpoints, FaultStatus, List, Problem, Status};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the time after which the listener closes an idle connection.
@@ -45,6 +45,17 @@ pub struct Client {
 impl Client {
     /// `url` is where the admin listener is reached, with the path that a proxy puts before it, if any.
     pub fn new(url: &str, token: &Secret) -> Result<Self, ClientError> {
+        Self::trusting(url, None, token)
+    }
+
+    /// A client of the gateway on this machine. Its certificate is seldom for its address, so the very one that it has
+    /// published is trusted.
+    pub fn local(endpoints: &Endpoints, token: &Secret) -> Result<Self, ClientError> {
+        let fingerprint = endpoints.admin_certificate.as_deref().and_then(|hash| hash.parse().ok());
+        Self::trusting(&endpoints.admin, fingerprint, token)
+    }
+
+    fn trusting(url: &str, fingerprint: Option<KeyHash>, token: &Secret) -> Result<Self, ClientError> {
         let usable = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
         let base = Url::parse(url.trim()).ok().filter(usable).ok_or_else(|| {
             ClientError::Setup("the admin URL must look like http://127.0.0.1:8801, with no password".into())
@@ -55,7 +66,9 @@ impl Client {
         let system_roots = UpstreamTls::default();
         let tls = (base.scheme() == "https").then_some(&system_roots);
         let options = outbound::Options { tls, connect_timeout: Some(CONNECT_TIMEOUT) };
-        let http = options.client(IDLE_TIMEOUT).map_err(|error| ClientError::Setup(error.to_string()))?;
+        let http =
+            fingerprint.map_or_else(|| options.client(IDLE_TIMEOUT), |it| options.pinned_client(it, IDLE_TIMEOUT));
+        let http = http.map_err(|error| ClientError::Setup(error.to_string()))?;
         Ok(Self { http, base, authorization })
     }
 

@@ -40,7 +40,7 @@ impl Admin {
     pub fn sign_in_link(&self) -> Result<Secret, Problem> {
         let token = self.gateway.config().admin_token().map_err(Problem::internal)?;
         let code = self.console.sessions.make_link(token, Instant::now()).map_err(Problem::internal)?;
-        Ok(Secret::new(format!("{}/login/{}", self.endpoints.admin, code.expose())))
+        Ok(Secret::new(format!("{}/login/{}", self.console_url(), code.expose())))
     }
 }
 
@@ -71,17 +71,18 @@ pub(super) async fn sign_in(
         let problem = Problem::new(StatusCode::UNAUTHORIZED, "That is neither the admin nor the viewer token.");
         return form(next, Some(&problem));
     };
-    start_session(&admin, role, Secret::new(token), &headers, next)
+    start_session(&admin, role, Secret::new(token), &peer, &headers, next)
 }
 
 pub(super) async fn follow_link(
     State(admin): State<Arc<Admin>>,
+    Extension(peer): Extension<Arc<Peer>>,
     Segment(code): Segment,
     headers: HeaderMap,
 ) -> PageResult {
     let token = admin.console.sessions.use_link(&code, Instant::now());
     match token.and_then(|token| Some((admin.role_of(token.expose().as_bytes())?, token))) {
-        Some((role, token)) => start_session(&admin, role, token, &headers, "/?range=5m"),
+        Some((role, token)) => start_session(&admin, role, token, &peer, &headers, "/?range=5m"),
         None => {
             let detail = "That link has been used or has expired. Sign in with a token.";
             form("", Some(&Problem::new(StatusCode::UNAUTHORIZED, detail)))
@@ -89,24 +90,24 @@ pub(super) async fn follow_link(
     }
 }
 
-pub(super) async fn sign_out(v: SignedIn, headers: HeaderMap) -> PageResult {
+pub(super) async fn sign_out(v: SignedIn, Extension(peer): Extension<Arc<Peer>>, headers: HeaderMap) -> PageResult {
     v.sign_out();
-    Ok(([(header::SET_COOKIE, cookie(&headers, "", 0))], Redirect::to("/login")).into_response())
+    Ok(([(header::SET_COOKIE, cookie(&peer, &headers, "", 0))], Redirect::to("/login")).into_response())
 }
 
-fn start_session(admin: &Admin, role: Role, token: Secret, headers: &HeaderMap, next: &str) -> PageResult {
+fn start_session(admin: &Admin, role: Role, token: Secret, peer: &Peer, headers: &HeaderMap, next: &str) -> PageResult {
     let value = admin.console.sessions.open(role, token, Instant::now()).map_err(Problem::internal)?;
     let is_local = next.starts_with('/')
         && !next.starts_with("//")
         && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    let cookie = cookie(headers, value.expose(), LIFETIME.as_secs());
+    let cookie = cookie(peer, headers, value.expose(), LIFETIME.as_secs());
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to(if is_local { next } else { "/" })).into_response())
 }
 
 /// The `Set-Cookie` value of a session. It is `SameSite=Lax`, so that a link in a ticket opens signed in; no `GET`
 /// changes anything.
-fn cookie(headers: &HeaderMap, value: &str, seconds: u64) -> String {
+fn cookie(peer: &Peer, headers: &HeaderMap, value: &str, seconds: u64) -> String {
     let says_https = |name| page_request::text(headers, name).is_some_and(|text| text.starts_with("https"));
-    let secure = if says_https("origin") || says_https("x-forwarded-proto") { "; Secure" } else { "" };
+    let secure = if peer.has_tls || says_https("origin") || says_https("x-forwarded-proto") { "; Secure" } else { "" };
     format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", page_request::cookie_name(headers))
 }

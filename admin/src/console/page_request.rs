@@ -65,9 +65,12 @@ impl PageRequest {
 
     /// Whether this page offers edits that a replica refuses.
     pub fn edits_are_refused(&self) -> bool {
+        let config = self.admin.gateway.config();
+        let is_about_keys = self.path.starts_with("/keys") || ["/new/key", "/matrix"].contains(&&*self.path);
         self.is_admin()
             && ["sources", "keys"].contains(&self.section())
-            && self.admin.gateway.config().cluster.is_some()
+            && config.cluster.is_some()
+            && !(is_about_keys && config.store.url.is_some())
     }
 
     pub fn live_faults(&self) -> usize {

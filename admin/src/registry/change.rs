@@ -148,7 +148,7 @@ impl Registry {
         Ok(draft.resolve_upstream(&self.path, name, &settings)?)
     }
 
-    fn draft(
+    pub(super) fn draft(
         &self,
         draft: &mut Draft,
         renderer: &EntryRenderer,

@@ -41,6 +41,11 @@ fn hash_in(key: &Settings, setting: &str) -> Option<KeyHash> {
     key.get(setting)?.as_str()?.parse().ok()
 }
 
+/// The key's hash, and that of the key which it replaced.
+pub(super) fn hashes_in(key: &Settings) -> impl Iterator<Item = KeyHash> {
+    HASHES.into_iter().filter_map(|setting| hash_in(key, setting))
+}
+
 fn marked_in(key: &Settings) -> BTreeSet<KeyHash> {
     let marks = match key.get(REVOKED) {
         Some(Value::Array(list)) => list.iter().collect(),
@@ -50,11 +55,12 @@ fn marked_in(key: &Settings) -> BTreeSet<KeyHash> {
 }
 
 /// Marks those of the entry's own hashes that are among `revoked`, or were marked before.
-fn mark(key: &mut Settings, revoked: &[KeyHash]) {
+pub(super) fn mark(key: &mut Settings, revoked: &[KeyHash]) {
     let marked = marked_in(key);
-    let own = HASHES.into_iter().filter_map(|setting| hash_in(key, setting));
-    let marks: Vec<_> =
-        own.filter(|hash| revoked.contains(hash) || marked.contains(hash)).map(|hash| hash.to_string()).collect();
+    let marks: Vec<_> = hashes_in(key)
+        .filter(|hash| revoked.contains(hash) || marked.contains(hash))
+        .map(|hash| hash.to_string())
+        .collect();
     key.remove(REVOKED);
     key.extend((!marks.is_empty()).then(|| (REVOKED.into(), marks.into())));
 }
@@ -73,6 +79,7 @@ fn generate(key: &mut Settings) -> Result<Secret, Problem> {
 /// or a revocation cannot undo it.
 pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem> {
     key.remove("status");
+    key.remove("kept_in");
     key.remove("key");
     if let Some(Value::String(expires)) = key.get_mut("expires")
         && config::parse_time(expires).is_err()
@@ -119,7 +126,7 @@ impl Registry {
 
     /// Puts a key on the deny-list, and marks its entry if it can. `name` is its name or its hash.
     pub(super) fn revoke(&self, name: &str) -> Result<Applied, Problem> {
-        let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| PartialConfig::read(&self.path)?.key_hashes(name));
+        let hashes = name.parse().map(|hash| vec![hash]).or_else(|_| self.hashes_of(name));
         if hashes.is_err() && name.starts_with("tw_") {
             return Err(Problem::bad_request("give the key's name or hash, not the key itself"));
         }
@@ -148,6 +155,19 @@ impl Registry {
             summary: format!("revoked key {name}"),
             key: None,
         })
+    }
+
+    /// Those of every key of this name, in the file and in the store.
+    fn hashes_of(&self, name: &str) -> Result<Vec<KeyHash>, Problem> {
+        let in_file = PartialConfig::read(&self.path).and_then(|file| file.key_hashes(name));
+        let stored = self.stored_keys().map(|mut keys| {
+            keys.find(|(stored, _)| *stored == name).map(|(_, key)| Vec::from_iter(hashes_in(key))).unwrap_or_default()
+        });
+        match (in_file, stored) {
+            (Ok(in_file), stored) => Ok([in_file, stored.unwrap_or_default()].concat()),
+            (Err(error), Ok(stored)) if stored.is_empty() => Err(error.into()),
+            (Err(_), stored) => stored,
+        }
     }
 
     /// Notes a revocation in the entries that have these hashes, where it outlasts the loss of `data_dir`.

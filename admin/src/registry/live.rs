@@ -5,15 +5,16 @@ use std::sync::Arc;
 use config::Config;
 use gateway::{Control, Operator};
 
-use super::{Applied, Change, Probe, Registry, Settings};
+use super::{Applied, Change, Kind, Probe, Registry, Settings, stored_keys};
 use crate::Problem;
 
 /// Makes the change, and returns once it is in force and audited. It goes through even if the caller stops waiting.
 pub(crate) async fn change(gateway: &Arc<Control>, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
     // A leaked key must be stopped whatever else is wrong.
     let is_revocation = matches!(change, Change::Revoke { .. });
-    if !is_revocation {
-        check_is_alone(gateway, "toolweir.toml")?;
+    let is_for_store = stored_keys::takes(&gateway.config(), &change);
+    if !is_revocation && !is_for_store {
+        check_is_alone(gateway, "toolweir.toml").map_err(|refusal| advise(refusal, &gateway.config(), &change))?;
     }
     if gateway.changes.is_refusing() && !is_revocation {
         return Err(Problem::unavailable("the audit log cannot record the change, so nothing was changed"));
@@ -24,25 +25,61 @@ pub(crate) async fn change(gateway: &Arc<Control>, by: Operator<'_>, change: Cha
     let task = async move {
         let method = change.method();
         let upstream = change.upstream().to_owned();
-        let edit = move |config: &Config| Registry::of(config).apply(change);
-        let (applied, reloaded) = gateway.reloader.reload_after(edit).await.map_err(Problem::internal)?;
-        let applied = applied?;
-        let has_spread = gateway.spread().await;
-        // More than one entry changes when they share a secret, or when someone has edited the file at that moment.
-        let others = reloaded.changes.filter(|changes| changes.contains(", ")).map(|all| format!(" (in all: {all})"));
-        let detail = applied.summary.clone() + &others.unwrap_or_default();
+        let Made { applied, detail, shortfall } = if is_for_store {
+            let applied = stored_keys::apply(&gateway, change).await?;
+            Made { detail: applied.summary.clone(), applied, shortfall: None }
+        } else {
+            change_file(&gateway, change).await?
+        };
         let by = Operator { actor: &actor, address: &address };
         let recorded = gateway.changes.record(by, &method, &upstream, &detail).await;
         recorded.map_err(|error| Problem::unavailable(format!("the change is made, but was not recorded: {error}")))?;
-        match reloaded.error.filter(|_| !is_revocation) {
-            None if !has_spread => Err(Problem::unavailable(
-                "the key is revoked on this replica only, until Valkey is back: revoke it on each of the others now",
-            )),
-            Some(error) => Err(Problem::unavailable(format!("the change is saved, but not in force: {error}"))),
-            None => Ok(applied),
-        }
+        shortfall.map_or(Ok(applied), |shortfall| Err(Problem::unavailable(shortfall)))
     };
     tokio::spawn(task).await.map_err(Problem::internal)?
+}
+
+/// A change that is yet to be audited.
+struct Made {
+    applied: Applied,
+    /// For its row.
+    detail: String,
+    /// Why it is not in force everywhere.
+    shortfall: Option<String>,
+}
+
+async fn change_file(gateway: &Arc<Control>, change: Change) -> Result<Made, Problem> {
+    let revoked = matches!(change, Change::Revoke { .. }).then(|| change.name().to_owned());
+    let edit = move |config: &Arc<Config>| Registry::of(config).apply(change);
+    let (applied, reloaded) = gateway.reloader.reload_after(edit).await.map_err(Problem::internal)?;
+    let mut applied = applied?;
+    // More than one entry changes when they share a secret, or when someone has edited the file at that moment.
+    let others = reloaded.changes.filter(|changes| changes.contains(", ")).map(|all| format!(" (in all: {all})"));
+    let detail = applied.summary.clone() + &others.unwrap_or_default();
+    let Some(name) = revoked else {
+        let shortfall = reloaded.error.map(|error| format!("the change is saved, but not in force: {error}"));
+        return Ok(Made { applied, detail, shortfall });
+    };
+    let (is_marked, has_spread) = tokio::join!(stored_keys::mark_revoked(gateway, &name), gateway.spread());
+    let is_marked = is_marked.unwrap_or_else(|problem| {
+        applied.warnings.push(format!("the key is on the deny-list, but the store could not be marked: {problem}"));
+        false
+    });
+    let shortfall = (!has_spread && !is_marked).then(|| {
+        "the key is revoked on this replica only, until Valkey is back: revoke it on each of the others now".into()
+    });
+    Ok(Made { applied, detail, shortfall })
+}
+
+/// Adds to a replica's refusal to change a key how it could be done.
+fn advise(mut refusal: Problem, config: &Config, change: &Change) -> Problem {
+    if change.kind() == Kind::Key {
+        refusal.detail += match config.store.url {
+            Some(_) => ", which has this key. Only keys that are kept in the store can be changed from here",
+            None => ", or set `store.url`: replicas create and change keys in a PostgreSQL database that they share",
+        };
+    }
+    refusal
 }
 
 /// Tests an upstream's connection. Unsaved settings can run a command or send a secret somewhere new, so their test is

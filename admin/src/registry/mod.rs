@@ -1,7 +1,7 @@
 //! Upstreams, keys and grants: reading, changing and testing the file's entries as JSON.
 //!
 //! The admin API, the console and the commands all come here. A [`Registry`] works on the file alone; `live` also
-//! puts the change in force and audits it.
+//! puts the change in force and audits it, and has `stored_keys` make those that belong in the store.
 
 mod change;
 mod discover;
@@ -11,10 +11,12 @@ mod live;
 mod login;
 mod secrets;
 mod shape;
+mod stored_keys;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 pub use config::Settings;
@@ -63,7 +65,7 @@ impl Kind {
     }
 }
 
-/// An entry's table with its `name`, and a key's `status`. It holds no secret: a stored one reads
+/// An entry's table with its `name`, and a key's `status` and `kept_in`. It holds no secret: a stored one reads
 /// `{"secret": name, "configured": bool}`, and a literal `{"hidden": pointer, "configured": true, "shown": text}`.
 /// Both can be written back as they are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +108,8 @@ pub struct Registry {
     allow_exec: bool,
     secrets: Secrets,
     limits: config::Limits,
+    /// The configuration in force, for a gateway whose store may hold keys too.
+    with_store: Option<Arc<Config>>,
 }
 
 impl Registry {
@@ -119,17 +123,19 @@ impl Registry {
             allow_exec: true,
             secrets: Secrets::Optional,
             limits: Default::default(),
+            with_store: None,
         })
     }
 
     /// Opens the file of the gateway that runs on `config`, under its `admin.allow_exec`.
-    pub(crate) fn of(config: &Config) -> Self {
+    pub(crate) fn of(config: &Arc<Config>) -> Self {
         Self {
             path: config.path.clone(),
             data_dir: config.server.data_dir.clone(),
             allow_exec: config.admin.allow_exec,
             secrets: Secrets::Required,
             limits: config.limits,
+            with_store: config.store.url.is_some().then(|| config.clone()),
         }
     }
 
@@ -139,13 +145,23 @@ impl Registry {
         let renderer = self.renderer(kind)?;
         let mut entries: Vec<_> =
             draft.entries(kind.section()).map(|(name, saved)| renderer.show(name, saved)).collect();
+        if kind == Kind::Key {
+            entries.extend(self.stored_keys()?.map(|(name, saved)| self.show_stored(&renderer, name, saved.clone())));
+        }
         entries.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(entries)
     }
 
     /// One entry. If there is none, the problem suggests a similar name.
     pub fn get(&self, kind: Kind, name: &str) -> Result<ConfigEntry, Problem> {
-        Ok(self.renderer(kind)?.show(name, saved(&Draft::read(&self.path)?, kind, name)?))
+        let renderer = self.renderer(kind)?;
+        match saved(&Draft::read(&self.path)?, kind, name) {
+            Err(missing) if kind == Kind::Key => {
+                let (_, saved) = self.stored_keys()?.find(|(stored, _)| *stored == name).ok_or(missing)?;
+                Ok(self.show_stored(&renderer, name, saved.clone()))
+            }
+            saved => Ok(renderer.show(name, saved?)),
+        }
     }
 
     /// Tests the saved upstream, even if it is disabled, or else `unsaved` in its place. Nothing is written.
@@ -169,10 +185,14 @@ impl Registry {
     }
 
     fn renderer(&self, kind: Kind) -> Result<EntryRenderer, Problem> {
-        let mut renderer = EntryRenderer { kind, stored: BTreeMap::new(), revoked: BTreeSet::new() };
+        let mut renderer = EntryRenderer { kind, stored: BTreeMap::new(), revoked: BTreeSet::new(), kept_in: None };
         match kind {
             Kind::Upstream => renderer.stored = SecretStore::new(&self.data_dir).read()?,
-            Kind::Key => renderer.revoked = DenyList::new(&self.data_dir).read()?,
+            Kind::Key => {
+                renderer.revoked = DenyList::new(&self.data_dir).read()?;
+                renderer.revoked.extend(self.with_store.iter().flat_map(|config| &config.revoked));
+                renderer.kept_in = self.with_store.is_some().then_some("file");
+            }
             Kind::Grant => {}
         }
         Ok(renderer)
@@ -184,6 +204,8 @@ struct EntryRenderer {
     kind: Kind,
     stored: BTreeMap<String, Secret>,
     revoked: BTreeSet<KeyHash>,
+    /// Where these keys are, if they could be in either the file or the store.
+    kept_in: Option<&'static str>,
 }
 
 impl EntryRenderer {
@@ -193,6 +215,7 @@ impl EntryRenderer {
             Kind::Key => keys::show(&mut settings, &self.revoked),
             Kind::Grant => {}
         }
+        settings.extend(self.kept_in.map(|place| ("kept_in".into(), place.into())));
         settings.insert("name".into(), name.into());
         ConfigEntry(settings)
     }

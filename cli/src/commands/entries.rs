@@ -1,6 +1,7 @@
 //! What `upstream`, `key` and `grant` share: the file, or a gateway elsewhere, and how entries are shown.
 
 use admin::registry::{Applied, Change, ConfigEntry, Kind, Probe, Registry, Settings, patched};
+use config::PartialConfig;
 use serde_json::{Value, json};
 
 use crate::{
@@ -61,10 +62,27 @@ enum Backend {
 }
 
 impl Target {
-    fn backend(&self, global: &Global) -> anyhow::Result<Backend> {
-        Ok(match self.admin.remote()? {
-            Some(client) => Backend::Remote(client),
-            None => Backend::File(Registry::at(&global.config_path()?)?),
+    fn backend(&self, global: &Global, kind: Kind) -> anyhow::Result<Backend> {
+        if let Some(client) = self.admin.remote()? {
+            return Ok(Backend::Remote(client));
+        }
+        let path = global.config_path()?;
+        // Keys may then be in the store. The gateway knows both kinds, and records who changes them.
+        if kind == Kind::Key && PartialConfig::read(&path)?.has_store_url() {
+            match self.admin.client(global) {
+                Ok(client) => return Ok(Backend::Remote(client)),
+                Err(error) => {
+                    output::note(format_args!("note: this reaches only the file's keys, not the store's: {error:#}"))
+                }
+            }
+        }
+        Ok(Backend::File(Registry::at(&path)?))
+    }
+
+    pub fn entries(&self, global: &Global, kind: Kind) -> anyhow::Result<Vec<ConfigEntry>> {
+        Ok(match self.backend(global, kind)? {
+            Backend::File(registry) => registry.list(kind)?,
+            Backend::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
         })
     }
 
@@ -79,10 +97,15 @@ impl Target {
         header: [&str; N],
         row: impl Fn(&ConfigEntry) -> [String; N],
     ) -> anyhow::Result<()> {
-        let entries = match self.backend(global)? {
-            Backend::File(registry) => registry.list(kind)?,
-            Backend::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
-        };
+        self.print(self.entries(global, kind)?, &header, |entry| row(entry).into())
+    }
+
+    pub fn print(
+        &self,
+        entries: Vec<ConfigEntry>,
+        header: &[&str],
+        row: impl Fn(&ConfigEntry) -> Vec<String>,
+    ) -> anyhow::Result<()> {
         if self.json {
             return output::json(&admin::List::from_iter(entries));
         }
@@ -93,7 +116,7 @@ impl Target {
 
     /// Applies a change and prints its warnings. Reporting the change itself is left to the caller.
     pub fn apply(&self, global: &Global, change: Change) -> anyhow::Result<Applied> {
-        let applied = match self.backend(global)? {
+        let applied = match self.backend(global, change.kind())? {
             Backend::File(registry) => registry.apply(change)?,
             Backend::Remote(client) => block_on(async { Ok(client.change(change).await?) })?,
         };
@@ -112,7 +135,7 @@ impl Target {
 
 impl Named {
     pub fn show(&self, global: &Global, kind: Kind) -> anyhow::Result<()> {
-        let entry = match self.target.backend(global)? {
+        let entry = match self.target.backend(global, kind)? {
             Backend::File(registry) => registry.get(kind, &self.name)?,
             Backend::Remote(client) => block_on(async { Ok(client.entry(kind, &self.name).await?) })?,
         };
@@ -137,7 +160,7 @@ impl Named {
     }
 
     pub async fn test(&self, global: &Global) -> anyhow::Result<Probe> {
-        Ok(match self.target.backend(global)? {
+        Ok(match self.target.backend(global, Kind::Upstream)? {
             Backend::File(registry) => registry.test(&self.name, None).await?,
             Backend::Remote(client) => client.test_upstream(&self.name).await?,
         })

@@ -54,7 +54,7 @@ enum Action {
     Explain(super::key_explain::Args),
     /// Refuse a key, given by name or as sha256:…, even if the configuration is read-only or invalid
     Revoke(Named),
-    /// Remove a key's entry from the file
+    /// Remove a key's entry from the file or the store
     Remove(Named),
 }
 
@@ -90,11 +90,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     match args.action {
         Action::Create { options, print: true, named } => print_entry(&options, &named, global),
         Action::Create { options, named, .. } => create(&options, &named, global),
-        Action::List(target) => {
-            target.list(global, Kind::Key, ["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE"], |key| {
-                ["name", "status", "grants", "actor", "expires", "rate_limit"].map(|name| cell(key.get(name), ","))
-            })
-        }
+        Action::List(target) => list(&target, global),
         Action::Show(named) => named.show(global, Kind::Key),
         Action::Update { options, raw, named } => {
             named.patch(global, Kind::Key, raw.apply_to(options.settings().into())?)
@@ -105,6 +101,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         Action::Remove(named) => named.remove(global, Kind::Key),
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn list(target: &Target, global: &Global) -> anyhow::Result<()> {
+    const HEADER: [&str; 7] = ["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE", "WHERE"];
+    const SETTINGS: [&str; 7] = ["name", "status", "grants", "actor", "expires", "rate_limit", "kept_in"];
+    let keys = target.entries(global, Kind::Key)?;
+    let columns = HEADER.len() - usize::from(keys.iter().all(|key| key.get("kept_in").is_null()));
+    target.print(keys, &HEADER[..columns], |key| SETTINGS[..columns].iter().map(|it| cell(key.get(it), ",")).collect())
 }
 
 fn create(options: &KeyOptions, named: &Named, global: &Global) -> anyhow::Result<()> {

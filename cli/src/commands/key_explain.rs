@@ -3,14 +3,17 @@
 use std::{path::Path, process::ExitCode};
 
 use admin::row_text::meaning_of;
-use config::Config;
+use anyhow::Context;
+use config::{Config, PartialConfig};
 use gateway::Explained;
 use policy::Verdict;
 use serde_json::value::RawValue;
+use store::Store;
 
 use crate::{
     arguments,
     output::{self, Colour, Table, plain},
+    runtime::block_on,
 };
 
 #[derive(clap::Args)]
@@ -28,7 +31,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
-    let config = Config::load_without_upstream_secrets(path)?;
+    let mut config = Config::load_without_upstream_secrets(path)?;
+    if !config.keys.contains_key(&*args.key) && PartialConfig::read(path)?.has_store_url() {
+        let store = Store::new(&config);
+        let join = async { Ok(gateway::stored_keys::join(&mut config, &store?).await?) };
+        block_on(join).context("the file has no key of that name, and the store's keys cannot be read")?;
+    }
     let explained = gateway::explain(&config, &args.key, &args.tool, args.args.as_deref().map(RawValue::get))?;
     output::ignore_closed_pipe(if args.json { output::json(&explained) } else { show(&explained) })?;
     if explained.listed.is_none() {

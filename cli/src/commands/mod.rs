@@ -19,6 +19,7 @@ mod ready;
 mod secret;
 mod serve;
 mod status;
+mod store;
 mod tools;
 mod upstream;
 mod validate;
@@ -57,6 +58,8 @@ pub enum Command {
     Grant(grant::Args),
     /// Keep upstreams' credentials out of the configuration file
     Secret(secret::Args),
+    /// Check the database of people and keys, and change the key that encrypts it
+    Store(store::Args),
     /// Approve, compare and scan the upstreams' tool definitions
     Manifest(manifest::Args),
     /// Serve small MCP servers for demos and tests
@@ -88,6 +91,7 @@ impl Command {
             Self::Key(args) => key::run(args, global),
             Self::Grant(args) => grant::run(args, global),
             Self::Secret(args) => secret::run(args, global),
+            Self::Store(args) => store::run(args, global),
             Self::Manifest(args) => manifest::run(args, global),
             Self::Lab(args) => lab::run(args),
             Self::Completions(args) => completions::run(args),

@@ -9,8 +9,8 @@ use crate::{Global, connect, output, runtime::block_on};
 
 pub fn run(global: &Global) -> ExitCode {
     let asked = block_on(async {
-        let url = connect::endpoints(&global.config_path()?)?.admin;
-        Ok(Client::new(&url, &Secret::default())?.ready().await?)
+        let endpoints = connect::endpoints(&global.config_path()?)?;
+        Ok(Client::local(&endpoints, &Secret::default())?.ready().await?)
     });
     // Docker reserves the exit code 2, so every failure is 1.
     asked.inspect_err(|error| output::note(format_args!("{error:#}"))).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

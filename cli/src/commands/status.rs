@@ -50,6 +50,7 @@ fn show(status: &Status) -> anyhow::Result<()> {
         ("Config", gateway.config_digest.to_string()),
         ("Load", load.map(|(count, what)| human::count(count, what)).join(", ")),
         ("Audit", format!("{}, {} waiting{free}", audit.store, human::count(audit.backlog_rows as usize, "record"))),
+        ("Store", gateway.store.as_ref().map(super::store::summary).unwrap_or_default()),
         ("Chaos", if *chaos { format!("on, {faults}") } else { "off".into() }),
     ])?;
     if gateway.upstreams.is_empty() {

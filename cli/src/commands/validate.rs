@@ -20,13 +20,12 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let path = global.config_path()?;
     let loaded = if args.no_secrets { Config::load_without_upstream_secrets(path) } else { Config::load(path) };
-    let loaded = loaded.and_then(|config| match gateway::manifest::read_required_lock(&config) {
-        Ok(_) => Ok(with_lints(config)),
-        Err(error) => {
-            let severity = config::Severity::Error;
-            let message = error.to_string();
-            Err(Error::Invalid(vec![Diagnostic { severity, message, help: None, place: None }]))
-        }
+    let loaded = loaded.and_then(|config| {
+        let lock = gateway::manifest::read_required_lock(&config).err().map(|error| error.to_string());
+        let store = store::Store::check(&config).err().map(|error| error.to_string());
+        let mistake = |message| Diagnostic { severity: config::Severity::Error, message, help: None, place: None };
+        let mistakes: Vec<_> = lock.into_iter().chain(store).map(mistake).collect();
+        if mistakes.is_empty() { Ok(with_lints(config)) } else { Err(Error::Invalid(mistakes)) }
     });
     match loaded {
         Ok(config) if args.json => output::json(

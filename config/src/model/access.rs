@@ -71,6 +71,15 @@ pub struct Key {
     pub rate_limit: Option<Rate>,
     /// The key that a rotation replaced, and until when it works.
     pub previous: Option<(KeyHash, Timestamp)>,
+    /// Whether it comes from the store, and not from the file.
+    pub is_stored: bool,
+}
+
+impl Key {
+    /// Its hash, and that of the key which it replaced.
+    pub fn hashes(&self) -> impl Iterator<Item = KeyHash> + use<> {
+        [self.hash].into_iter().chain(self.previous.map(|(hash, _)| hash))
+    }
 }
 
 /// What a request with no credential at all may do.

@@ -29,7 +29,7 @@ pub use self::{
         Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
     },
 };
-use crate::{KeyHash, Secret};
+use crate::{KeyHash, Secret, StoredKeys};
 
 /// The name of an upstream, a grant or a key.
 pub type Name = Arc<str>;
@@ -48,7 +48,12 @@ pub struct Config {
     /// Disabled upstreams too: see [`Config::enabled_upstreams`].
     pub upstreams: BTreeMap<Name, Arc<Upstream>>,
     pub grants: BTreeMap<Name, Arc<Grant>>,
+    /// The file's, and after [`Config::join_stored_keys`] the store's too.
     pub keys: BTreeMap<Name, Arc<Key>>,
+    /// `None` until a gateway has read them, which it does only with `store.url`.
+    pub stored_keys: Option<Arc<StoredKeys>>,
+    /// Why some of those are not in force, or only in part.
+    pub stored_key_problems: Vec<String>,
     /// `None` refuses requests that carry no credential.
     pub anonymous: Option<Anonymous>,
     /// `None` accepts no access tokens.

@@ -75,7 +75,7 @@ fn without_port(authority: &str) -> &str {
     split.map_or(authority, |(host, _)| host)
 }
 
-/// The PEM files of the listener's certificate and key.
+/// The PEM files of a listener's certificate and key.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ServerTls {
     pub cert: PathBuf,
@@ -148,6 +148,9 @@ pub enum LogLevel {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Admin {
     pub listen: SocketAddr,
+    pub tls: Option<ServerTls>,
+    /// The console's origin as browsers see it, with no `/` at its end. `None` is the listener's loopback address.
+    pub public_url: Option<String>,
     /// The token that the file sets. [`crate::Config::admin_token`] gives the one in force.
     pub token: Option<Secret>,
     /// Why a configured `token` is `None`, after a load that did not require secrets.
@@ -162,6 +165,8 @@ impl Default for Admin {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8801).into(),
+            tls: None,
+            public_url: None,
             token: None,
             unresolved_token: None,
             viewer_token: None,

@@ -87,24 +87,24 @@ fn refuse_prefixed_exceptions(table: &Section, upstreams: &BTreeMap<Name, Arc<Up
     }
 }
 
-/// Reads the keys, and adds the hashes that their entries mark to `revoked`.
 pub(super) fn keys(field: &Field, grants: &Grants, revoked: &mut BTreeSet<KeyHash>) -> BTreeMap<Name, Arc<Key>> {
     let mut owners = HashMap::new();
-    let read = |entry: Field| {
-        let key = entry.table(|table| {
-            revoked.extend(table.read("revoked", hashes).unwrap_or_default());
-            key(table, grants, &mut owners)
-        })?;
-        Some((key.name.clone(), Arc::new(key)))
-    };
-    field.members().filter_map(read).collect()
+    let keys = field.members().filter_map(|entry| entry.table(|table| key(table, Some(grants), &mut owners, revoked)));
+    keys.map(|key| (key.name.clone(), Arc::new(key))).collect()
 }
 
 fn hashes(list: &Field) -> Option<Vec<KeyHash>> {
     list.list(|field| field.hidden().parsed(str::parse))
 }
 
-fn key(table: &Section, grants: &Grants, owners: &mut HashMap<KeyHash, Name>) -> Key {
+/// Reads a key, and adds the hashes that its entry marks to `revoked`. Without `grants`, it may name any.
+pub(super) fn key(
+    table: &Section,
+    grants: Option<&Grants>,
+    owners: &mut HashMap<KeyHash, Name>,
+    revoked: &mut BTreeSet<KeyHash>,
+) -> Key {
+    revoked.extend(table.read("revoked", hashes).unwrap_or_default());
     let name = entry_name(table.field);
     if name.eq_ignore_ascii_case("anonymous") {
         table.field.error("has the name that stands for callers with no key");
@@ -131,10 +131,14 @@ fn key(table: &Section, grants: &Grants, owners: &mut HashMap<KeyHash, Name>) ->
     Key {
         hash: hash.unwrap_or_default(),
         actor: table.read("actor", Field::word).map(Arc::from),
-        grants: grant_names(table, grants),
+        grants: match grants {
+            Some(grants) => grant_names(table, grants),
+            None => table.read("grants", |list| list.list(|name| name.word().map(Name::from))).unwrap_or_default(),
+        },
         expires: table.get("expires").and_then(read_time),
         previous,
         rate_limit: table.read("rate_limit", Field::rate),
+        is_stored: false,
         name,
     }
 }

@@ -34,7 +34,9 @@ use self::{
     report::Report,
 };
 pub(crate) use self::{oauth::parse_redirect_uri, scalars::parse_url, transport::is_owned_header};
-use crate::{Config, DenyList, Error, OwnFiles, Secret, files, paths, watch::Inputs};
+use crate::{
+    Config, DenyList, Diagnostic, Draft, Error, Key, KeyHash, OwnFiles, Secret, Settings, files, paths, watch::Inputs,
+};
 
 /// Whether a load needs what the file only points to: secrets, variables and other files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +76,21 @@ struct Context<'a> {
     own_files: RefCell<OwnFiles>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    fn new(path: &'a Path, text: &'a str, inputs: &'a mut Inputs, data_dir: PathBuf) -> Self {
+        Self {
+            path,
+            report: Report::new(path, text),
+            inputs: RefCell::new(inputs),
+            data_dir,
+            stored: OnceCell::new(),
+            named_secrets: RefCell::default(),
+            resolved: RefCell::default(),
+            secret_offsets: RefCell::default(),
+            own_files: RefCell::default(),
+        }
+    }
+
     fn stored(&self) -> &Result<BTreeMap<String, Secret>, Error> {
         self.stored.get_or_init(|| {
             let store = crate::SecretStore::new(&self.data_dir);
@@ -101,17 +117,7 @@ pub(crate) fn syntax<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>
 pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Inputs) -> Result<Config, Error> {
     let text = text.trim_start_matches(files::BOM);
     let document = syntax(path, text)?;
-    let context = Context {
-        path,
-        report: Report::new(path, text),
-        inputs: RefCell::new(inputs),
-        data_dir: server::data_dir(document.as_item(), path),
-        stored: OnceCell::new(),
-        named_secrets: RefCell::default(),
-        resolved: RefCell::default(),
-        secret_offsets: RefCell::default(),
-        own_files: RefCell::default(),
-    };
+    let context = Context::new(path, text, inputs, server::data_dir(document.as_item(), path));
     let mut config = Config { path: path.into(), ..Config::default() };
     config.server.data_dir.clone_from(&context.data_dir);
     let root = Field::root(&context, document.as_item(), secrets);
@@ -125,6 +131,30 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
     context.inputs.borrow_mut().note(&deny_list.path());
     config.revoked.extend(deny_list.read()?);
     Ok(config)
+}
+
+/// Reads a key that is not in the file, as if it were, and returns it with its warnings. Its grants and hashes must fit
+/// those of `beside`, if that is given.
+pub(crate) fn lone_key(
+    name: &str,
+    settings: &Settings,
+    beside: Option<&Config>,
+    revoked: &mut BTreeSet<KeyHash>,
+) -> Result<(Key, Vec<Diagnostic>), Error> {
+    let mut draft = Draft::default();
+    draft.set("keys", name, settings)?;
+    let (path, text) = (Path::new(""), draft.document.to_string());
+    let document = syntax(path, &text)?;
+    let mut inputs = Inputs::default();
+    let context = Context::new(path, &text, &mut inputs, PathBuf::new());
+    let others = beside.iter().flat_map(|config| config.keys.values()).filter(|other| *other.name != *name);
+    let mut owners = others.flat_map(|other| other.hashes().map(|hash| (hash, other.name.clone()))).collect();
+    let grants = beside.map(|config| &config.grants);
+    let entry =
+        Field::root(&context, document.as_item(), Secrets::Optional).child("keys").and_then(|it| it.child(name));
+    let key = entry.and_then(|entry| entry.table(|table| access::key(table, grants, &mut owners, revoked)));
+    let warnings = context.report.finish().map_err(Error::without_places)?;
+    Ok((key.ok_or_else(|| Error::Refused("a key must be a table".into()))?, warnings))
 }
 
 /// Each part comes after those that it refers to.

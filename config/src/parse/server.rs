@@ -13,7 +13,9 @@ use super::{
     field::{Field, Section},
     scalars::parse_url,
 };
-use crate::{Admin, Config, Limits, Log, LogFormat, LogLevel, Secret, Server, ServerTls, Severity, paths};
+use crate::{
+    Admin, Config, Limits, Log, LogFormat, LogLevel, Secret, Server, ServerTls, Severity, is_confidential, paths,
+};
 
 /// Reads `server.data_dir` ahead of the rest, since the secret store is in it.
 pub(super) fn data_dir(root: &Item, file: &Path) -> PathBuf {
@@ -70,6 +72,8 @@ pub(super) fn log(table: &Section, log: &mut Log) {
 
 pub(super) fn admin(table: &Section, admin: &mut Admin) {
     table.set("listen", &mut admin.listen, |field| field.parsed(parse_listen));
+    admin.tls = table.section("tls", tls).flatten();
+    admin.public_url = table.read("public_url", console_origin);
     if let Some(field) = table.get("token") {
         field.keep_out_of_digest();
         match field.resolve() {
@@ -83,8 +87,18 @@ pub(super) fn admin(table: &Section, admin: &mut Admin) {
         let distinct = admin.token.as_ref() != Some(&token);
         field.hidden().check(distinct.then_some(token).ok_or("it is the same as `token`, which can change everything"))
     });
-    admin.allow_exec &= admin.listen.ip().is_loopback();
+    admin.allow_exec &= admin.listen.ip().is_loopback() && admin.public_url.is_none();
     table.set("allow_exec", &mut admin.allow_exec, Field::boolean);
+}
+
+fn console_origin(field: &Field) -> Option<String> {
+    let text = field.text()?.trim();
+    let origin = match (is_confidential(&field.url(text)?), parse_origin(text)) {
+        (false, _) => Err("it must be https, or on loopback, since administrators' cookies go to it"),
+        (true, Err(_)) => Err("the console is served at the root of its host, so it takes no path"),
+        (true, origin) => origin,
+    };
+    field.hidden().check(origin)
 }
 
 fn check_token(field: &Field, token: Secret) -> Option<Secret> {

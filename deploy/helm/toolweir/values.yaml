@@ -71,7 +71,7 @@ ingress:
   # These are added to the chart's own, and win over them.
   annotations: {}
 
-# The admin port speaks plain HTTP and serves /metrics without a token. Probes and `kubectl port-forward` always reach it.
+# The admin port speaks plain HTTP (unless settings.admin.tls is set) and serves /metrics without a token. Probes and `kubectl port-forward` always reach it.
 networkPolicy:
   enabled: true
   adminFrom:

@@ -52,6 +52,9 @@ fn recognize<'a>(snapshot: &Snapshot, arrival: &'a Arrival<'_>) -> Result<Creden
         (Err(denial), Some((issuer, token))) if denial.reason == policy::Reason::UnknownKey => {
             Ok(Credential::NewToken(issuer.clone(), token))
         }
+        (Err(denial), None) if denial.reason == policy::Reason::UnknownKey && snapshot.config.lacks_stored_keys() => {
+            Err(Refusal::store_unavailable())
+        }
         (Err(denial), _) => Err(Refusal::unauthenticated(denial)),
     }
 }

@@ -28,6 +28,7 @@ pub(crate) enum Reason {
     Upstream(FailureKind),
     AuditUnavailable,
     IssuerUnreachable,
+    StoreUnavailable,
     Cancelled,
 }
 
@@ -54,6 +55,7 @@ impl Reason {
             Self::Denied(why @ Policy::InvalidToken) => (why.as_str(), 401, 401, Refused),
             Self::Denied(why @ Policy::InsufficientScope) => (why.as_str(), 403, 403, Refused),
             Self::IssuerUnreachable => ("issuer_unreachable", 503, 503, Refused),
+            Self::StoreUnavailable => ("store_unavailable", 503, 503, Refused),
             Self::Denied(why @ Policy::RateLimited) => (why.as_str(), 429, 429, Refused),
             Self::ForeignOrigin => ("foreign_origin", 403, 403, Refused),
             Self::NotAcceptable => ("not_acceptable", 406, 406, Invalid),

@@ -96,6 +96,13 @@ impl Refusal {
         Self::new(Reason::IssuerUnreachable, message).retryable(Some(Duration::from_secs(5))).because(cause)
     }
 
+    /// Not a 401 either: the credential may be one that the store holds.
+    pub fn store_unavailable() -> Self {
+        let message =
+            format!("The gateway cannot read its store to check the credential. {NOT_RUN} Retry in a moment.");
+        Self::new(Reason::StoreUnavailable, message).retryable(Some(Duration::from_secs(5)))
+    }
+
     pub fn cancelled() -> Self {
         Self::new(Reason::Cancelled, "The caller cancelled the request or hung up.")
     }

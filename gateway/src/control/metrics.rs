@@ -25,6 +25,7 @@ pub(super) fn page(status: &Status, mut tallies: Tallies, started: SystemTime) -
     page.audit(&status.audit);
     page.gateway(status);
     status.cluster.iter().for_each(|cluster| page.cluster(cluster));
+    status.store.iter().for_each(|store| page.store(store, status.stored_key_problems.len()));
     page.process(started.duration_since(SystemTime::UNIX_EPOCH).ok().map(|since| since.as_secs_f64()));
     page.text
 }
@@ -137,6 +138,17 @@ impl Page {
         self.flag("toolweir_cluster_connected", "Whether Valkey answers in time.", cluster.connected);
         self.gauge("toolweir_cluster_replicas", "Replicas that are heard from, this one included.", replicas);
         self.gauge("toolweir_cluster_config_skew", "Replicas whose configuration differs from this one's.", skewed);
+    }
+
+    fn store(&mut self, store: &store::Status, key_problems: usize) {
+        self.flag("toolweir_store_up", "Whether the store's database answers.", store.error.is_none());
+        self.gauge("toolweir_store_records", "The store's records that are kept in memory.", store.records as f64);
+        self.gauge("toolweir_store_unreadable_records", "Those that no configured key opens.", store.unreadable as f64);
+        self.gauge(
+            "toolweir_store_key_problems",
+            "Stored keys that are not in force, or only in part.",
+            key_problems as f64,
+        );
     }
 
     fn process(&mut self, started: Option<f64>) {

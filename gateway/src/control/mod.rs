@@ -7,11 +7,13 @@ pub mod manifest;
 mod metrics;
 mod reload;
 mod status;
+pub mod stored_keys;
 mod view;
 
 use std::sync::Arc;
 
 use config::Config;
+use tokio::sync::watch;
 
 pub(crate) use self::lint::Lints;
 pub use self::{
@@ -26,6 +28,7 @@ use crate::{
     chaos::Chaos,
     client::Quotas,
     cluster::Cluster,
+    listener::Tls,
     record::ChangeLog,
     snapshot::{Lifecycle, Snapshots},
     telemetry::Telemetry,
@@ -56,6 +59,11 @@ impl Control {
         View(self.snapshots.load_full())
     }
 
+    /// The admin listener's certificate, which follows its files.
+    pub fn admin_tls(&self) -> watch::Receiver<Option<Arc<Tls>>> {
+        self.reloader.admin_tls.subscribe()
+    }
+
     /// What `/readyz` says.
     pub fn is_ready(&self) -> bool {
         self.lifecycle.is_ready()
@@ -75,6 +83,8 @@ impl Control {
             faults: self.chaos.list().len(),
             audit: self.changes.audit.status(),
             cluster: self.cluster.as_ref().map(|cluster| cluster.status(&snapshot, &self.lifecycle)),
+            store: self.store.status(),
+            stored_key_problems: snapshot.config.stored_key_problems.clone(),
         }
     }
 

@@ -12,10 +12,13 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use policy::Policy;
 use store::Store;
-use tokio::{runtime::Handle, task::JoinError};
+use tokio::{runtime::Handle, sync::watch, task::JoinError};
 use upstream::Upstream;
 
-use super::changes::{describe_changes, keep_fixed};
+use super::{
+    changes::{describe_changes, keep_fixed},
+    stored_keys,
+};
 use crate::{
     catalog::Catalog,
     chaos::Chaos,
@@ -38,8 +41,8 @@ const FIRST_CALL: Duration = Duration::from_secs(30);
 pub enum SetupError {
     #[error(transparent)]
     Config(#[from] config::Error),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
+    #[error("{setting}: {cause}")]
+    Tls { setting: &'static str, cause: TlsError },
     #[error("upstreams.{name}: {cause}")]
     Upstream { name: Name, cause: upstream::SetupError },
 }
@@ -60,6 +63,7 @@ pub struct Reloader {
     /// Every upstream that may still have a call or a child, replaced ones included.
     started: Mutex<Vec<Weak<Upstream>>>,
     pub(crate) tls: Arc<ArcSwapOption<Tls>>,
+    pub(super) admin_tls: watch::Sender<Option<Arc<Tls>>>,
     snapshots: Arc<Snapshots>,
     cluster: Option<Arc<Cluster>>,
     changes: ChangeLog,
@@ -93,6 +97,7 @@ impl Reloader {
             runtime: Handle::current(),
             started: Vec::new().into(),
             tls: Arc::default(),
+            admin_tls: watch::Sender::new(None),
             snapshots: chaos.snapshots.clone(),
             cluster: chaos.cluster.clone(),
             changes: chaos.changes.clone(),
@@ -118,7 +123,7 @@ impl Reloader {
     /// recorded for it: that is for the caller, who knows whose change it is.
     pub async fn reload_after<T: Send + 'static, E: Send + 'static>(
         self: &Arc<Self>,
-        edit: impl FnOnce(&Config) -> Result<T, E> + Send + 'static,
+        edit: impl FnOnce(&Arc<Config>) -> Result<T, E> + Send + 'static,
     ) -> Result<(Result<T, E>, Reloaded), JoinError> {
         let this = self.clone();
         let work = move || {
@@ -146,18 +151,46 @@ impl Reloader {
         describe_changes(&before, &self.snapshots.config()).inspect(|it| tracing::info!("another replica has {it}"));
     }
 
+    /// From now on, keeps the store's keys in force. Call it once the first configuration is.
+    pub(crate) fn follow_stored_keys(self: &Arc<Self>) {
+        if self.snapshots.config().store.url.is_some() {
+            self.store.watch(self, |this, changes| {
+                if stored_keys::are_among(changes) {
+                    this.runtime.spawn(this.clone().take_up_stored_keys());
+                }
+            });
+            self.runtime.spawn(self.clone().take_up_stored_keys());
+        }
+    }
+
+    /// Returns once the keys that the store was last seen to hold are in force.
+    pub async fn take_up_stored_keys(self: Arc<Self>) {
+        let work = move || {
+            let _no_reload = self.files.lock();
+            let before = self.snapshots.config();
+            let Ok(keys) = stored_keys::read(&self.store, before.stored_keys.as_deref()) else { return };
+            if before.stored_keys.as_deref() != Some(&keys) {
+                self.put_in_force(Config { stored_keys: Some(keys.into()), ..Config::clone(&before) }, None);
+                describe_changes(&before, &self.snapshots.config())
+                    .inspect(|it| tracing::info!("from the store: {it}"));
+            }
+        };
+        _ = tokio::task::spawn_blocking(work).await;
+    }
+
     /// Changes nothing unless everything can be changed.
     pub(crate) fn apply(&self, config: Config, at_start: bool) -> Result<(), SetupError> {
         sandbox::protect(&config.own_files);
-        let tls = config.server.tls.as_ref().map(|files| Tls::load(files, self.tls.load().as_deref())).transpose()?;
+        let tls = Tls::load(config.server.tls.as_ref(), &["h2", "http/1.1"], self.tls.load_full())
+            .map_err(|cause| SetupError::Tls { setting: "server.tls", cause })?;
+        let admin_tls = Tls::load(config.admin.tls.as_ref(), &["http/1.1"], self.admin_tls.borrow().clone())
+            .map_err(|cause| SetupError::Tls { setting: "admin.tls", cause })?;
         let mut new = BTreeMap::new();
         for upstream in config.enabled_upstreams() {
             new.extend(self.prepare(upstream, &config, at_start)?.map(|source| (upstream.name.clone(), source)));
         }
-        match tls {
-            Some(None) => {}
-            changed => self.tls.store(changed.flatten().map(Arc::new)),
-        }
+        self.tls.store(tls);
+        self.admin_tls.send_replace(admin_tls);
         if config.store.url.is_some() || config.store_user().is_some() {
             self.store.follow();
         }
@@ -223,7 +256,7 @@ impl Reloader {
             }
             // A key can be revoked whatever state the file is in.
             let revoked = watch.revoked().unwrap_or_else(|_| before.revoked.clone());
-            if revoked != before.revoked {
+            if !revoked.is_subset(&before.revoked) {
                 self.put_in_force(Config { revoked, ..Config::clone(&before) }, None);
             }
         }
@@ -236,6 +269,7 @@ impl Reloader {
     fn try_load(&self, watch: &mut Watch, running: &Config) -> Result<(), SetupError> {
         let mut config = watch.load()?;
         let kept = keep_fixed(&mut config, running);
+        config.stored_keys.clone_from(&running.stored_keys);
         self.apply(config, false)?;
         kept.iter().for_each(|name| tracing::warn!("{name} has changed, which takes effect at the next start"));
         Ok(())
@@ -326,6 +360,10 @@ impl Reloader {
 
     /// `new` are the sources to add or to put in place of those that run. With `None`, all stay as they are.
     fn put_in_force(&self, mut config: Config, new: Option<&BTreeMap<Name, Arc<Source>>>) {
+        config.join_stored_keys();
+        let reported = self.snapshots.config();
+        let problems = config.stored_key_problems.iter().filter(|it| !reported.stored_key_problems.contains(it));
+        problems.for_each(|problem| tracing::warn!("{problem}"));
         config.revoked.extend(self.cluster.iter().flat_map(|cluster| cluster.revoked()));
         let policy = Policy::new(&config, Some(&self.snapshots.load().policy));
         let issuer = Issuer::of(&config, self.snapshots.load().issuer.as_ref(), &self.runtime);

@@ -27,6 +27,12 @@ pub struct Status {
     /// `None` for a gateway that runs alone.
     #[serde(default)]
     pub cluster: Option<ClusterStatus>,
+    /// `None` unless the configuration uses the store.
+    #[serde(default)]
+    pub store: Option<store::Status>,
+    /// The store's keys that are not in force, or only in part, each with the reason.
+    #[serde(default)]
+    pub stored_key_problems: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -54,7 +54,7 @@ impl Connection {
         socket.set_nodelay(true)?;
         let socket = TcpStream::from_std(socket)?;
         Ok(match self.frontend.tls.load_full() {
-            Some(tls) => Box::new(ClientSocket::new(tls.acceptor().accept(socket).await?, self.activity())),
+            Some(tls) => Box::new(ClientSocket::new(tls.acceptor.accept(socket).await?, self.activity())),
             None => Box::new(ClientSocket::new(socket, self.activity())),
         })
     }

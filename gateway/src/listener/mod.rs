@@ -19,9 +19,9 @@ use std::{
 use config::DescriptorLimit;
 use tokio::{net::TcpListener, sync::mpsc};
 
-pub use self::tls::TlsError;
+pub(crate) use self::frontend::Frontend;
+pub use self::tls::{Tls, TlsError};
 use self::{connection::Connection, deadlines::Deadlines};
-pub(crate) use self::{frontend::Frontend, tls::Tls};
 use crate::{client::Share, snapshot::Phase, web::stages};
 
 pub(crate) const BACKLOG: u32 = 4096;

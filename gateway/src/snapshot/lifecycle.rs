@@ -56,6 +56,7 @@ impl Lifecycle {
         let mut awaited = snapshot.sources.values().filter_map(|source| source.awaited);
         let is_starting = awaited.any(|awaited| Instant::now() < awaited.by_lists);
         let has_joined = self.joined.as_ref().is_none_or(|joined| *joined.borrow());
-        self.phase() == Phase::Serving && !is_starting && has_joined && !self.audit.is_refusing()
+        let knows_keys = !snapshot.config.lacks_stored_keys();
+        self.phase() == Phase::Serving && !is_starting && has_joined && knows_keys && !self.audit.is_refusing()
     }
 }

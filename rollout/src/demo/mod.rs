@@ -77,8 +77,8 @@ impl Demo {
         let defaults = Config::default();
         let service = serve(&path, &settings, defaults.server.listen, defaults.admin.listen)
             .or_else(|_| serve(&path, &settings, ANY_PORT, ANY_PORT))?;
-        let endpoints = service.endpoints().clone();
-        let admin = Client::new(&endpoints.admin, &service.gateway().config().admin_token()?)?;
+        let endpoints = service.endpoints();
+        let admin = Client::local(&endpoints, &service.gateway().config().admin_token()?)?;
         let sign_in_link = service.sign_in_link()?;
         Ok((Self { endpoints, full_key, reader_key, sign_in_link, admin, folder, _lab: lab }, service))
     }

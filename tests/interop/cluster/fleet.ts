@@ -2,28 +2,14 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { INTEROP, Service, scratch, setting, waitFor } from "../support/process.ts";
+import { freePort, INTEROP, Service, scratch, setting, waitFor } from "../support/process.ts";
 
 export const run = promisify(execFile);
 const PASSWORD = "valkey/pass word";
 const ADMIN_TOKEN = "admin-0123456789abcdef";
-
-/** Below the range from which the kernel gives ports to clients, one of which could take it during a restart. */
-async function freePort(): Promise<number> {
-  for (;;) {
-    const server = createServer().listen(10_000 + Math.floor(Math.random() * 20_000), "127.0.0.1");
-    if (await once(server, "listening").catch(() => false)) {
-      const { port } = server.address() as AddressInfo;
-      await once(server.close(), "close");
-      return port;
-    }
-  }
-}
 
 const answers = (url: string): Promise<boolean> =>
   fetch(url, { headers: { connection: "close" } }).then(

@@ -27,6 +27,11 @@ tests:
       - { series: 'toolweir_audit_disk_low{job="toolweir",instance="full"}', values: 1x20 }
       - { series: 'toolweir_audit_damaged_total{job="toolweir",instance="damaged"}', values: 1x20 }
       - { series: 'toolweir_audit_incidents_total{job="toolweir",instance="removed"}', values: 1x20 }
+      - { series: 'toolweir_store_up{job="toolweir",instance="cut-off"}', values: 0x20 }
+      - { series: 'toolweir_store_up{job="toolweir",instance="healthy"}', values: 1x20 }
+      - { series: 'toolweir_store_unreadable_records{job="toolweir",instance="keyless"}', values: 3x20 }
+      - { series: 'toolweir_store_unreadable_records{job="toolweir",instance="clashing"}', values: 0x20 }
+      - { series: 'toolweir_store_key_problems{job="toolweir",instance="clashing"}', values: 1x20 }
       - { series: 'toolweir_cluster_connected{job="toolweir",instance="alone"}', values: 0x20 }
       - { series: 'toolweir_cluster_replicas{job="toolweir",instance="alone"}', values: 0x20 }
       - { series: 'toolweir_cluster_connected{job="toolweir",instance="healthy"}', values: 1x20 }
@@ -69,6 +74,9 @@ tests:
           - { labels: '{alertname="ToolweirAuditFilesRemoved",instance="removed"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamDown",upstream="down"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamFailing",upstream="flaky"}', value: 1 }
+          - { labels: '{alertname="ToolweirStoreDown",instance="cut-off"}', value: 1 }
+          - { labels: '{alertname="ToolweirStoreRecordsIgnored",instance="keyless"}', value: 1 }
+          - { labels: '{alertname="ToolweirStoreRecordsIgnored",instance="clashing"}', value: 1 }
           - { labels: '{alertname="ToolweirClusterDisconnected",instance="alone"}', value: 1 }
           - { labels: '{alertname="ToolweirClusterSplit"}', value: 1 }
           - { labels: '{alertname="ToolweirConfigSkew"}', value: 1 }

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Three replicas with a real Valkey, nginx and ClickHouse. ONLY selects tests by a pattern in their names.
+# Three replicas with a real Valkey, PostgreSQL, nginx and ClickHouse. ONLY selects tests by a pattern in their names.
 source "$(dirname "$0")/../lib.sh"
 
 install_debian nginx:nginx-light openssl:openssl
 install_conda valkey valkey-server=9.1.0
+install_postgres
 start_clickhouse
 
 CLICKHOUSE=http://$CLICKHOUSE_ADDRESS node --test --test-reporter=spec --test-timeout=600000 --test-concurrency=1 \

@@ -3,6 +3,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -40,6 +41,18 @@ export async function waitFor<T>(what: string, probe: () => T | Promise<T>): Pro
     await sleep(25);
   }
   throw new Error(`timed out waiting for ${what}`);
+}
+
+/** Below the range from which the kernel gives ports to clients, one of which could take it during a restart. */
+export async function freePort(): Promise<number> {
+  for (;;) {
+    const server = createServer().listen(10_000 + Math.floor(Math.random() * 20_000), "127.0.0.1");
+    if (await once(server, "listening").catch(() => false)) {
+      const { port } = server.address() as AddressInfo;
+      await once(server.close(), "close");
+      return port;
+    }
+  }
 }
 
 /** A program that runs until stopped, and at most as long as we do. */

@@ -54,6 +54,8 @@ pub(super) struct Upstream {
 pub(super) struct Key {
     name: Option<String>,
     status: Option<String>,
+    /// With `store.url`: `file` or `store`.
+    kept_in: Option<String>,
     /// The key itself. It is in the answer that generates it, and in no other.
     key: Option<String>,
     hash: Option<String>,
@@ -145,6 +147,23 @@ pub(in crate::api) struct GatewayStatus {
     /// Null for a gateway that runs alone.
     #[schema(value_type = Option<Object>)]
     cluster: Untyped,
+    /// Null unless the configuration uses the store.
+    store: Option<StoreStatus>,
+    /// The store's keys that are not in force, or only in part, each with the reason.
+    stored_key_problems: Vec<String>,
+}
+
+/// How the store of people and keys is doing.
+#[derive(ToSchema)]
+struct StoreStatus {
+    /// `sqlite` or `postgresql`.
+    backend: String,
+    /// Why it cannot be reached.
+    error: Option<String>,
+    /// How many records are in memory.
+    records: usize,
+    /// How many of those are encrypted with a key that this gateway lacks.
+    unreadable: usize,
 }
 
 /// An enabled upstream's state.

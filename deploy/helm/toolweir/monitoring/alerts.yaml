@@ -108,6 +108,23 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.upstream }} fail."
           description: "`toolweir audit stats --by reason --outcome failed --since 15m` shows how."
 
+  - name: toolweir-store
+    rules:
+      - alert: ToolweirStoreDown
+        expr: toolweir_store_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the store of people and keys."
+          description: Calls go on, but nobody can sign in or refresh a token, and a replica that restarts is not ready.
+      - alert: ToolweirStoreRecordsIgnored
+        expr: toolweir_store_unreadable_records > 0 or toolweir_store_key_problems > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use some of the store's records."
+          description: It lacks their encryption key, or a stored key does not fit the file. `toolweir status` says which.
+
   - name: toolweir-cluster
     rules:
       - alert: ToolweirClusterDisconnected

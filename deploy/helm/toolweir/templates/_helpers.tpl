@@ -34,3 +34,7 @@ workingDir: /etc/toolweir
 securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 resources: {{- toYaml .Values.resources | nindent 2 }}
 {{- end }}
+
+{{- define "toolweir.adminScheme" -}}
+{{ hasKey (.Values.settings.admin | default dict) "tls" | ternary "https" "http" }}
+{{- end }}

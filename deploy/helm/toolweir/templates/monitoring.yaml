@@ -13,6 +13,11 @@ spec:
     matchLabels: {{- include "toolweir.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: admin
+      {{- if eq (include "toolweir.adminScheme" .) "https" }}
+      # No certificate is for a pod's address, and the scraper sends no secret.
+      scheme: https
+      tlsConfig: { insecureSkipVerify: true }
+      {{- end }}
       interval: 15s
       relabelings:
         - { sourceLabels: [__meta_kubernetes_pod_name], targetLabel: instance }

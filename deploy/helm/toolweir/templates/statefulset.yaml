@@ -47,16 +47,16 @@ spec:
             - { name: admin, containerPort: 8801 }
           # The admin port stays open while calls drain, and never has TLS.
           startupProbe:
-            httpGet: { path: /healthz, port: admin }
+            httpGet: { path: /healthz, port: admin, scheme: {{ include "toolweir.adminScheme" . | upper }} }
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:
-            httpGet: { path: /readyz, port: admin }
+            httpGet: { path: /readyz, port: admin, scheme: {{ include "toolweir.adminScheme" . | upper }} }
             periodSeconds: 3
             timeoutSeconds: 3
             failureThreshold: 2
           livenessProbe:
-            httpGet: { path: /healthz, port: admin }
+            httpGet: { path: /healthz, port: admin, scheme: {{ include "toolweir.adminScheme" . | upper }} }
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

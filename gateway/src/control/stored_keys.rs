@@ -1,0 +1,43 @@
+//! Agents' keys that are kept in the store, where every replica finds them.
+
+use std::sync::Arc;
+
+use config::{Config, Settings, StoredKey, StoredKeys};
+use serde::{Deserialize, Serialize};
+use store::{Changes, Record, Store};
+
+/// What a `[keys.NAME]` table would say. Its id is the name.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct KeyRecord(pub Settings);
+
+impl Record for KeyRecord {
+    const KIND: &'static str = "agent-key";
+    const IS_MIRRORED: bool = true;
+}
+
+pub(super) fn are_among(changes: &Changes) -> bool {
+    match changes {
+        Changes::All => true,
+        Changes::These(changes) => changes.iter().any(|change| change.kind == KeyRecord::KIND),
+    }
+}
+
+/// The keys in the store's mirror. Those that are as in `before` are not parsed again.
+pub(super) fn read(store: &Store, before: Option<&StoredKeys>) -> Result<StoredKeys, store::Error> {
+    let keys = store.peek_all::<KeyRecord>()?.into_iter().map(|found| {
+        let KeyRecord(settings) = found.record;
+        let known = before.and_then(|keys| keys.get(&*found.id)).filter(|key| key.settings == settings).cloned();
+        let key = known.unwrap_or_else(|| Arc::new(StoredKey::new(&found.id, settings)));
+        (found.id.into(), key)
+    });
+    Ok(keys.collect())
+}
+
+/// Gives `config` the keys that a gateway would have in force, for a command that runs without one.
+pub async fn join(config: &mut Config, store: &Store) -> Result<(), store::Error> {
+    store.catch_up().await?;
+    config.stored_keys = Some(read(store, None)?.into());
+    config.join_stored_keys();
+    Ok(())
+}
