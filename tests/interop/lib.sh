@@ -104,6 +104,11 @@ install_postgres() {
   for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
 }
 
+# install_gitea: puts Gitea on the PATH, for support/gitea.ts.
+install_gitea() {
+  install_conda gitea gitea=1.25.5
+}
+
 # install_clickhouse: sets $CLICKHOUSE_PYTHON, which can run clickhouse_server.py.
 # It has its own environment because it is large, and needs none of the packages that it asks for.
 install_clickhouse() {

@@ -1,27 +1,17 @@
 // A PostgreSQL on loopback, which can be stopped and started again with its data. Its step calls `install_postgres`.
 
 import { execFile } from "node:child_process";
-import { chownSync, mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { rmSync } from "node:fs";
 import { promisify } from "node:util";
 import { freePort, Service } from "./process.ts";
+import { unprivileged, unprivilegedFolder } from "./unprivileged.ts";
 
 const run = promisify(execFile);
-const NOBODY = 65534;
-const IS_ROOT = process.getuid?.() === 0;
-
-/** PostgreSQL refuses to run as root. */
-const unprivileged = (command: string, args: string[]): [string, string[]] =>
-  IS_ROOT
-    ? ["setpriv", [`--reuid=${NOBODY}`, `--regid=${NOBODY}`, "--clear-groups", command, ...args]]
-    : [command, args];
 
 export class Postgres {
   #service: Service | undefined;
   #port = 0;
-  /** Not in the scratch folder, which may be closed to other users. */
-  readonly #folder = mkdtempSync(join(tmpdir(), "toolweir-postgres-"));
+  readonly #folder = unprivilegedFolder("postgres");
 
   get url(): string {
     return `postgres://toolweir@127.0.0.1:${this.#port}/postgres`;
@@ -30,7 +20,6 @@ export class Postgres {
   async start(): Promise<this> {
     if (!this.#port) {
       this.#port = await freePort();
-      if (IS_ROOT) chownSync(this.#folder, NOBODY, NOBODY);
       const args = [
         "-D",
         this.#folder,
