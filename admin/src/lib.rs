@@ -3,7 +3,8 @@
 //! A [`Service`] runs a gateway together with its admin listener, which has a thread of its own. Nothing here sits on
 //! the path of an agent's request.
 //!
-//! - Serving: `listener` accepts, `auth` tells admin from viewer, and `api` and `console` answer.
+//! - Serving: `listener` accepts, `auth` tells admin from viewer, and `api` and `console` answer. The `portal`
+//!   is what people and their clients see of the gateway when they sign in; the MCP listener hands it their requests.
 //! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
 //!   running gateway, and [`drift`] compares and approves them without one.
 //! - From outside: `endpoints` finds a running gateway, and [`Client`] calls its API.
@@ -19,6 +20,7 @@ mod extract;
 pub mod human;
 mod listener;
 mod manifest;
+mod portal;
 mod problem;
 pub mod registry;
 pub mod row_text;

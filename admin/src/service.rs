@@ -29,10 +29,18 @@ impl Service {
         let scheme = if config.admin.tls.is_some() { "https" } else { "http" };
         let server = Server::start(watch, config)?;
         let admin = Arc::new(Admin::new(server.control().clone(), (server.address(), address))?);
-        let running = spawn(listener, admin.clone()).map_err(StartError::Threads)?;
+        let running = spawn(listener, admin.clone(), &server).map_err(StartError::Threads)?;
         let published = admin.endpoints().publish(&data_dir);
         let published = published.inspect_err(|error| tracing::warn!(%error, "commands will need --admin-url")).ok();
         tracing::info!("MCP endpoint: {}", server.url());
+        if let Some(people) = admin.gateway.people() {
+            let site = people.site();
+            tracing::info!(
+                "people's page: {}; the provider must allow the redirect URI {}",
+                site.url("/me"),
+                site.url(crate::portal::CALLBACK)
+            );
+        }
         tracing::info!("admin API: {scheme}://{address}");
         Ok(Self { server, admin, running, published })
     }
@@ -65,13 +73,14 @@ impl Service {
 
 /// Starts the admin thread. It has a runtime of its own, so that a large answer delays neither calls nor the
 /// supervision of upstreams.
-fn spawn(listener: TcpListener, admin: Arc<Admin>) -> io::Result<oneshot::Sender<()>> {
+fn spawn(listener: TcpListener, admin: Arc<Admin>, server: &Server) -> io::Result<oneshot::Sender<()>> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().thread_name("admin-query").max_blocking_threads(QUERY_THREADS).build()?;
     let listener = {
         let _inside = runtime.enter();
         TcpListener::from_std(listener.into_std()?)?
     };
+    server.serve_portal(crate::portal::handler(admin.clone(), runtime.handle().clone()));
     let (running, stopped) = oneshot::channel();
     thread::Builder::new().name("admin".into()).spawn(move || {
         runtime.spawn(listener::serve(listener, admin.gateway.clone(), api::router(admin)));

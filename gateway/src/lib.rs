@@ -36,7 +36,7 @@ pub use control::{
     Control, ExplainError, Explained, Holder, ListedTool, Load, METRICS_TYPE, ManifestStatus, Reach, Reloaded,
     Reloader, SetupError, Status, UpstreamStatus, View, explain, lint, manifest, stored_keys,
 };
-pub use listener::{Tls, TlsError};
+pub use listener::{Portal, Tls, TlsError, Visitor};
 pub use record::{ChangeLog, Operator};
 pub use server::{Server, StartError, bind};
 pub use telemetry::TelemetryError;

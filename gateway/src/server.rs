@@ -3,7 +3,7 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -20,7 +20,7 @@ use crate::{
     client::{ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks},
     cluster::{Cluster, ClusterError, LocalState, Membership},
     control::{Control, Lints, Reloader, SetupError},
-    listener::{self, Frontend, Workers},
+    listener::{self, Frontend, Portal, Workers},
     pipeline::{Forwarder, LegacySessions, Pipeline, Stores, Subscriber},
     record::{ChangeLog, Recorder},
     snapshot::{Lifecycle, Phase, Snapshot, Snapshots},
@@ -111,8 +111,15 @@ impl Server {
             cluster: cluster.clone(),
             changes: changes.clone(),
         });
-        let reloader =
-            Arc::new(Reloader::new(watch, lock_watch, &config, chaos.clone(), lifecycle.clone(), store.clone()));
+        let reloader = Arc::new(Reloader::new(
+            watch,
+            lock_watch,
+            &config,
+            chaos.clone(),
+            lifecycle.clone(),
+            store.clone(),
+            address,
+        ));
         let quotas = Arc::new(Quotas::new());
         let control = Arc::new(Control {
             chaos,
@@ -146,6 +153,11 @@ impl Server {
 
     pub fn control(&self) -> &Arc<Control> {
         &self.control
+    }
+
+    /// Has `portal` answer for the pages and the authorization server, whenever people sign in through the gateway.
+    pub fn serve_portal(&self, portal: Portal) {
+        _ = self.frontend.portal.set(portal);
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -243,7 +255,14 @@ fn frontend(control: &Control, sealer: Arc<Sealer>) -> Frontend {
         },
     };
     let tls = control.reloader.tls.clone();
-    Frontend { pipeline, snapshots: snapshots(), lifecycle: control.lifecycle.clone(), quotas: quotas(), tls }
+    Frontend {
+        pipeline,
+        snapshots: snapshots(),
+        lifecycle: control.lifecycle.clone(),
+        quotas: quotas(),
+        tls,
+        portal: OnceLock::new(),
+    }
 }
 
 async fn drained(quotas: &Quotas) {

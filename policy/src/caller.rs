@@ -12,7 +12,7 @@ use crate::{
     Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Kind, Lease, Reason, Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
-    token::Bearer,
+    token::{Bearer, Claims},
 };
 
 /// A caller under one [`crate::Policy`]. After a reload, [`crate::Policy::refresh`] gives its successor.
@@ -99,7 +99,21 @@ impl Caller {
 
     /// The subject of a caller who signed in, or holds a personal key. An operator's key is nobody, whatever its `actor`.
     pub fn person(&self) -> Option<&Arc<str>> {
-        self.bearer.as_ref().map(|bearer| &bearer.claims.subject)
+        self.claims().map(|claims| &claims.subject)
+    }
+
+    /// What the token says, for a caller who holds one.
+    pub fn claims(&self) -> Option<&Arc<Claims>> {
+        self.bearer.as_ref().map(|bearer| &bearer.claims)
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.claims().is_some_and(|claims| claims.is_withdrawn())
+    }
+
+    /// The name of an operator's key or a personal key, for the audit log.
+    pub fn key_label(&self) -> Option<&str> {
+        self.key.as_deref().or_else(|| self.claims()?.label())
     }
 
     pub fn view(&self) -> ViewId {

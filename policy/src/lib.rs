@@ -40,9 +40,10 @@ pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Find
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use lease::{Buyer, Draw, Lease, Order, Supply};
+pub use limit::Throttle;
 pub use lint::{Offer, Offered, lint};
 pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
 pub use schema::{ArgumentError, Schema, SchemaError};
 pub use scopes::Wish;
-pub use token::Claims;
+pub use token::{Claims, Issued, claim, claim_texts};

@@ -9,6 +9,8 @@ use std::{
 };
 
 use config::Rate;
+use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use crate::Lease;
 
@@ -56,6 +58,32 @@ impl Limiter {
     fn wait(&self, full_at: u64, now: u64) -> Duration {
         let burst = self.cost.saturating_mul(u64::from(self.rate.count.get() - 1));
         Duration::from_nanos(full_at.saturating_sub(burst).saturating_sub(now))
+    }
+}
+
+/// One rate for each of any number of names, such as addresses.
+#[derive(Debug)]
+pub struct Throttle {
+    rate: Rate,
+    /// With the size at which those that have their whole allowance back are next forgotten.
+    limiters: Mutex<(HashMap<String, Arc<Limiter>>, usize)>,
+}
+
+impl Throttle {
+    pub fn new(rate: Rate) -> Self {
+        Self { rate, limiters: Mutex::default() }
+    }
+
+    /// Counts one use under `name`, or says how long to wait.
+    pub fn count(&self, name: &str) -> Result<(), Duration> {
+        let (limiters, prune_at) = &mut *self.limiters.lock();
+        if limiters.len() > *prune_at {
+            limiters.retain(|_, limiter| limiter.full_at.load(Relaxed) > nanos(limiter.origin.elapsed()));
+            *prune_at = 1024 + 2 * limiters.len();
+        }
+        let Some(limiter) = Limiter::carry_over(Some(self.rate), limiters.get(name)) else { return Ok(()) };
+        limiters.insert(name.into(), limiter.clone());
+        limiter.count(Instant::now())
     }
 }
 

@@ -2,13 +2,17 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use config::{Config, Name, OAuth, Trust};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::{
     Caller, Denial, Reason,
@@ -28,6 +32,24 @@ pub struct Claims {
     pub expires: Timestamp,
     pub scopes: Vec<String>,
     pub groups: Vec<String>,
+    /// `None` for a token that the provider made.
+    pub issued: Option<Issued>,
+}
+
+/// What goes with a token or a personal key that the gateway itself gave out.
+#[derive(Debug)]
+pub struct Issued {
+    /// A personal key's name in audit rows. It is not the caller's `key`, which rules trust, since its owner chose it.
+    label: Option<Name>,
+    /// The only grants that it may use, of those that its owner has.
+    grants: Option<Vec<Name>>,
+    is_withdrawn: AtomicBool,
+}
+
+impl Issued {
+    pub fn new(personal_key: Option<&str>, grants: Option<Vec<Name>>) -> Self {
+        Self { label: personal_key.map(|name| format!("personal:{name}").into()), grants, is_withdrawn: false.into() }
+    }
 }
 
 /// What a token's [`Caller`] has that a key's has not.
@@ -70,12 +92,17 @@ impl Tokens {
     }
 
     pub fn caller(&self, claims: Arc<Claims>, now: Timestamp) -> Result<Arc<Caller>, Denial> {
-        let oauth = self.oauth.as_ref().filter(|oauth| oauth.trust == claims.trust);
+        let oauth = self
+            .oauth
+            .as_ref()
+            .filter(|oauth| oauth.trust == claims.trust && (claims.issued.is_none() || oauth.sign_in.is_some()));
         let oauth =
             oauth.ok_or_else(|| claims.refuse(Reason::InvalidToken, "the gateway's OAuth settings have changed"))?;
         let scoped = self.scopes.among(&claims.scopes).filter_map(|scope| oauth.scopes.get(&scope.name));
         let grouped = claims.groups.iter().filter_map(|group| oauth.groups.get(group));
         let names = scoped.chain(grouped).chain([&oauth.grants]).flatten();
+        let only = claims.issued.as_ref().and_then(|issued| issued.grants.as_ref());
+        let names = names.filter(|name| only.is_none_or(|only| only.contains(name)));
         let grants: BTreeMap<_, _> = names.filter_map(|name| self.grants.get_key_value(name)).collect();
         if grants.is_empty() {
             return Err(claims.refuse(Reason::InsufficientScope, "none of its scopes or groups has a grant"));
@@ -93,6 +120,11 @@ impl Tokens {
             if now >= bearer.claims.expires {
                 return Err(bearer.claims.refuse(Reason::InvalidToken, "it has expired"));
             }
+            if bearer.claims.is_withdrawn() {
+                return Err(bearer
+                    .claims
+                    .refuse(Reason::InvalidToken, "it was revoked, or its owner's groups have changed"));
+            }
             if bearer.edition >= self.edition {
                 break;
             }
@@ -109,6 +141,30 @@ impl Claims {
     pub fn refuse(&self, reason: Reason, detail: &str) -> Denial {
         Denial { actor: Some(self.subject.clone()), detail: Some(detail.into()), ..reason.into() }
     }
+
+    /// Ends a token or key that the gateway gave out, for every caller made from these claims.
+    pub fn withdraw(&self) {
+        self.issued.iter().for_each(|issued| issued.is_withdrawn.store(true, Relaxed));
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.issued.as_ref().is_some_and(|issued| issued.is_withdrawn.load(Relaxed))
+    }
+
+    pub(crate) fn label(&self) -> Option<&str> {
+        self.issued.as_ref()?.label.as_deref()
+    }
+}
+
+/// The claim of this name, or else the one at this dotted path.
+pub fn claim<'a>(payload: &'a Value, name: &str) -> Option<&'a Value> {
+    payload.get(name).or_else(|| name.split('.').try_fold(payload, |value, member| value.get(member)))
+}
+
+/// A string, or those of a list.
+pub fn claim_texts(value: Option<&Value>) -> impl Iterator<Item = &str> {
+    let values = value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    values.into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// One for each subject, so that a new token brings no new allowance.

@@ -97,6 +97,12 @@ impl Store {
         found.map_or(Ok(None), |(version, sealed)| self.open(id.into(), version, sealed))
     }
 
+    /// Whether [`Store::peek`] would find something, without opening it.
+    pub fn holds<R: Record>(&self, id: &str) -> bool {
+        const { assert!(R::IS_MIRRORED) };
+        self.in_memory(|mirror| mirror.get(R::KIND, id, now_ms()).is_some()).unwrap_or(false)
+    }
+
     /// All mirrored records of a kind, in no order, less those that cannot be read.
     pub fn peek_all<R: Record>(&self) -> Result<Vec<Stored<R>>, Error> {
         const { assert!(R::IS_MIRRORED) };

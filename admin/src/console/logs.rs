@@ -151,7 +151,7 @@ pub(super) async fn show(v: SignedIn, Segment(id): Segment) -> PageResult {
 }
 
 /// The class that colours a row's ending.
-fn tone(row: &Row) -> &'static str {
+pub(crate) fn tone(row: &Row) -> &'static str {
     match row_text::outcome(row) {
         "ok" => "good",
         "denied" => "warn",
@@ -164,6 +164,6 @@ fn tone(row: &Row) -> &'static str {
 }
 
 /// A caller's text without control characters, which could reorder the text around it.
-fn plain(text: &Option<String>) -> String {
+pub(crate) fn plain(text: &Option<String>) -> String {
     without_controls(text.clone().unwrap_or_default())
 }

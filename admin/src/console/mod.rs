@@ -8,11 +8,11 @@ mod figures;
 mod grants;
 mod keys;
 mod login;
-mod logs;
+pub(crate) mod logs;
 mod matrix;
 mod overview;
-mod page_request;
-mod params;
+pub(crate) mod page_request;
+pub(crate) mod params;
 mod review;
 mod session;
 mod sources;
@@ -81,15 +81,18 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
     let open = Router::new()
         .route("/login", get(login::show).post(login::sign_in))
         .route("/login/{code}", get(login::follow_link));
-    let open = ASSETS.into_iter().fold(open, |router, (path, media_type, text)| {
+    open.merge(assets()).merge(signed_in).layer(middleware::map_response(add_security_headers))
+}
+
+pub(crate) fn assets() -> Router<Arc<Admin>> {
+    ASSETS.into_iter().fold(Router::new(), |router, (path, media_type, text)| {
         let headers = [(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
         router.route(path, get(async move || (headers, text)))
-    });
-    open.merge(signed_in).layer(middleware::map_response(add_security_headers))
+    })
 }
 
 /// Part of every asset's URL, so that browsers can keep assets and still notice an upgrade.
-fn assets_version() -> &'static str {
+pub(crate) fn assets_version() -> &'static str {
     static DIGEST: LazyLock<String> = LazyLock::new(|| KeyHash::of(ASSETS.map(|asset| asset.2).concat()).to_string());
     &DIGEST[DIGEST.len() - 12..]
 }

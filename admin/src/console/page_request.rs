@@ -109,12 +109,18 @@ pub(super) fn cookie_name(headers: &HeaderMap) -> String {
     port.map_or_else(|| "toolweir".into(), |port| format!("toolweir-{port}"))
 }
 
-pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
+/// The values of the cookies of this name.
+pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let all = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    all.filter_map(move |cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
 /// Refuses a form that the browser says was sent from another origin.
-pub(super) fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
+pub(crate) fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
     let is_ours = match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, "host")),
@@ -126,9 +132,8 @@ pub(super) fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
 fn find_session(admin: &Admin, headers: &HeaderMap) -> Option<(KeyHash, Session)> {
     let name = cookie_name(headers);
     let sessions = &admin.console.sessions;
-    let cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    let values = cookies.filter_map(|cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-    let (id, session) = values.map(KeyHash::of).find_map(|id| Some((id, sessions.find(id, Instant::now())?)))?;
+    let (id, session) =
+        cookies(headers, &name).map(KeyHash::of).find_map(|id| Some((id, sessions.find(id, Instant::now())?)))?;
     if admin.role_of(session.token.expose().as_bytes()) != Some(session.role) {
         sessions.close(id);
         return None;

@@ -6,7 +6,7 @@ use url::form_urlencoded;
 
 /// Name and value pairs, in order and with repeats. Values are trimmed, and empty ones left out.
 #[derive(Clone, Default)]
-pub(super) struct Params(pub Vec<(String, String)>);
+pub(crate) struct Params(pub Vec<(String, String)>);
 
 impl Params {
     pub fn parse(encoded: &[u8]) -> Self {

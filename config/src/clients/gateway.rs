@@ -88,6 +88,8 @@ fn key_file(written: &Path) -> Result<PathBuf, Error> {
 /// How a client connects to the gateway.
 pub enum GatewayTransport<'a> {
     Http,
+    /// Over HTTP with no key: the client opens a browser, in which its user signs in.
+    SignIn,
     /// Through `program bridge`, with the key from a file or else from [`KEY_VARIABLE`].
     Bridge {
         program: &'a Path,
@@ -104,6 +106,7 @@ impl GatewayTransport<'_> {
                 let headers = vec![("Authorization".into(), Template::variable("Bearer ", KEY_VARIABLE))];
                 Server::Http { url, headers, sse: false }
             }
+            Self::SignIn => Server::Http { url, headers: Vec::new(), sse: false },
             Self::Bridge { program, key_file: file } => {
                 let mut args = vec![Template::text("bridge"), Template::text("--url"), url];
                 let mut env = Vec::new();

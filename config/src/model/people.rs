@@ -16,6 +16,8 @@ pub struct SignIn {
     pub provider_scopes: Option<Vec<String>>,
     /// Further parameters of the request that sends a browser to the provider.
     pub params: BTreeMap<String, String>,
+    /// Hosts whose clients' metadata documents may be fetched from a private address. In lower case.
+    pub private_client_hosts: Vec<String>,
     pub admins: Members,
     pub viewers: Members,
     /// How long an access token lasts, and so how often a person's groups are read again.

@@ -132,7 +132,7 @@ fn resource(field: &Field) -> Option<ResourceIndicator> {
 }
 
 /// Parameters that an issuer wants beside the standard ones, which cannot be replaced.
-fn params(table: &Field) -> Option<BTreeMap<String, String>> {
+pub(super) fn params(table: &Field) -> Option<BTreeMap<String, String>> {
     let param = |field: Field| {
         let name = field.key;
         let conflict = match name {

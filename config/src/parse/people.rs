@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     field::{Field, Section},
-    oauth::scope,
+    oauth::{params, scope},
 };
 use crate::{Config, Members, Name, SignIn, format_duration, is_confidential};
 
 const DAY: Duration = Duration::from_hours(24);
-const NEED_A_CLIENT: [&str; 9] = [
+const NEED_A_CLIENT: [&str; 10] = [
     "client_secret",
     "provider_scopes",
     "params",
@@ -19,6 +19,7 @@ const NEED_A_CLIENT: [&str; 9] = [
     "refresh_lifetime",
     "refresh_grace",
     "key_lifetime",
+    "private_client_hosts",
 ];
 
 /// `groups` is `oauth.groups`.
@@ -39,6 +40,9 @@ pub(super) fn sign_in(table: &Section, groups: &BTreeMap<String, Vec<Name>>, con
         client_secret: secret.and_then(|field| field.secret()).unwrap_or_default(),
         provider_scopes: table.read("provider_scopes", provider_scopes),
         params: table.read("params", params).unwrap_or_default(),
+        private_client_hosts: table
+            .read("private_client_hosts", |list| list.list(|host| Some(host.word()?.to_ascii_lowercase())))
+            .unwrap_or_default(),
         admins: members("admins"),
         viewers: members("viewers"),
         token_lifetime: table
@@ -78,10 +82,6 @@ fn provider_scopes(list: &Field) -> Option<Vec<String>> {
     let scopes = lines.concat();
     let has_openid = scopes.iter().any(|scope| scope == "openid");
     list.check(has_openid.then_some(scopes).ok_or("it must hold `openid`, or the provider says of nobody who they are"))
-}
-
-fn params(table: &Field) -> Option<BTreeMap<String, String>> {
-    Some(table.members().filter_map(|entry| Some((entry.key.into(), entry.text()?.into()))).collect())
 }
 
 /// A name is a group's or a subject's. Where people pick their own subject, one could pick a group's name, so a name

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use people::People;
 use pingora_http::RequestHeader;
 use policy::Caller;
 
@@ -24,12 +25,15 @@ pub(crate) async fn authenticate(
             format!("This {name} is not allowed. The gateway's operator can add it to server.allowed_{setting}.");
         return Err(Refusal::new(Reason::ForeignOrigin, message));
     }
+    let policy = || snapshots.load().policy.clone();
+    let endpoint = arrival.endpoint.as_deref();
     let outcome = match recognize(&snapshots.load(), arrival) {
         Ok(Credential::Known(caller)) => return Ok(caller),
-        Ok(Credential::NewToken(issuer, token)) => {
-            let policy = || snapshots.load().policy.clone();
-            Box::pin(issuer.verify(token, arrival.endpoint.as_deref(), policy)).await
-        }
+        Ok(Credential::NewToken(issuer, token)) => Box::pin(issuer.verify(token, endpoint, policy)).await,
+        Ok(Credential::NewlyIssued(people, token)) => match Box::pin(people.verify(token, endpoint, policy)).await {
+            Ok(verdict) => verdict.map_err(Refusal::unauthenticated),
+            Err(error) => Err(Refusal::unverifiable(error)),
+        },
         Err(refusal) => Err(refusal),
     };
     outcome.map_err(|refusal| oauth::challenge(refusal, &snapshots.config(), arrival, head))
@@ -38,11 +42,17 @@ pub(crate) async fn authenticate(
 enum Credential<'a> {
     Known(Arc<Caller>),
     NewToken(Arc<Issuer>, &'a [u8]),
+    /// A token or a personal key of the gateway's own making.
+    NewlyIssued(Arc<People>, &'a [u8]),
 }
 
 fn recognize<'a>(snapshot: &Snapshot, arrival: &'a Arrival<'_>) -> Result<Credential<'a>, Refusal> {
     let credential = arrival.credential();
     let now = Timestamp::now();
+    if let Some((people, token)) = snapshot.people.as_ref().zip(credential).filter(|(_, it)| People::has_issued(it)) {
+        let cached = people.cached(&snapshot.policy, token, arrival.endpoint.as_deref(), now);
+        return Ok(cached.map_or_else(|| Credential::NewlyIssued(people.clone(), token), Credential::Known));
+    }
     // A JWT starts with `{"` in Base64.
     let token = snapshot.issuer.as_ref().zip(credential.filter(|credential| credential.starts_with(b"ey")));
     let cached =

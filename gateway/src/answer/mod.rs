@@ -18,6 +18,7 @@ pub(crate) struct Answer {
     pub body: String,
     /// Follows `body`. A list is kept for many callers, and sent from where it is.
     pub shared: Bytes,
+    /// Empty if `headers` has it.
     pub content_type: &'static str,
     pub headers: Vec<(HeaderName, HeaderValue)>,
 }

@@ -36,7 +36,7 @@ pub(crate) enum Reason {
 pub(crate) struct Mapping {
     pub name: &'static str,
     pub code: i64,
-    pub(super) status: u16,
+    pub status: u16,
     pub outcome: OutcomeKind,
 }
 
@@ -54,8 +54,8 @@ impl Reason {
             Self::Denied(why @ Policy::AmbiguousArguments) => (why.as_str(), rpc::INVALID_REQUEST, 400, Invalid),
             Self::Denied(why @ Policy::InvalidToken) => (why.as_str(), 401, 401, Refused),
             Self::Denied(why @ Policy::InsufficientScope) => (why.as_str(), 403, 403, Refused),
-            Self::IssuerUnreachable => ("issuer_unreachable", 503, 503, Refused),
             Self::StoreUnavailable => ("store_unavailable", 503, 503, Refused),
+            Self::IssuerUnreachable => ("issuer_unreachable", 503, 503, Refused),
             Self::Denied(why @ Policy::RateLimited) => (why.as_str(), 429, 429, Refused),
             Self::ForeignOrigin => ("foreign_origin", 403, 403, Refused),
             Self::NotAcceptable => ("not_acceptable", 406, 406, Invalid),

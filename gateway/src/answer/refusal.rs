@@ -103,6 +103,14 @@ impl Refusal {
         Self::new(Reason::StoreUnavailable, message).retryable(Some(Duration::from_secs(5)))
     }
 
+    /// For a token or a personal key of the gateway's own, of which it cannot tell whether it is good.
+    pub fn unverifiable(error: people::Error) -> Self {
+        match error {
+            people::Error::Store(cause) => Self::store_unavailable().because(Some(cause.to_string())),
+            error => Self::issuer_unreachable(Some(error.to_string())),
+        }
+    }
+
     pub fn cancelled() -> Self {
         Self::new(Reason::Cancelled, "The caller cancelled the request or hung up.")
     }

@@ -64,6 +64,11 @@ impl Control {
         self.reloader.admin_tls.subscribe()
     }
 
+    /// `None` unless people sign in through the gateway.
+    pub fn people(&self) -> Option<Arc<people::People>> {
+        self.snapshots.load().people.clone()
+    }
+
     /// What `/readyz` says.
     pub fn is_ready(&self) -> bool {
         self.lifecycle.is_ready()

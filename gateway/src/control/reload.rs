@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    net::SocketAddr,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -10,6 +11,7 @@ use arc_swap::ArcSwapOption;
 use config::{Config, Name, Watch};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use people::{Callers, People};
 use policy::Policy;
 use store::Store;
 use tokio::{runtime::Handle, sync::watch, task::JoinError};
@@ -70,6 +72,9 @@ pub struct Reloader {
     chaos: Arc<Chaos>,
     lifecycle: Arc<Lifecycle>,
     store: Store,
+    callers: Arc<Callers>,
+    /// The address of the MCP listener.
+    bound: SocketAddr,
 }
 
 struct Files {
@@ -90,7 +95,10 @@ impl Reloader {
         chaos: Arc<Chaos>,
         lifecycle: Arc<Lifecycle>,
         store: Store,
+        bound: SocketAddr,
     ) -> Self {
+        let snapshots = Arc::downgrade(&chaos.snapshots);
+        let end_streams = move || snapshots.upgrade().iter().for_each(|it| it.wake(|caller| caller.is_withdrawn()));
         Self {
             files: Files { config: watch, lock, lock_settings: config.manifest, is_lock_unfinished: false }.into(),
             error: None.into(),
@@ -103,7 +111,9 @@ impl Reloader {
             changes: chaos.changes.clone(),
             chaos,
             lifecycle,
+            callers: Callers::new(store.clone(), end_streams),
             store,
+            bound,
         }
     }
 
@@ -367,6 +377,8 @@ impl Reloader {
         config.revoked.extend(self.cluster.iter().flat_map(|cluster| cluster.revoked()));
         let policy = Policy::new(&config, Some(&self.snapshots.load().policy));
         let issuer = Issuer::of(&config, self.snapshots.load().issuer.as_ref(), &self.runtime);
+        let people =
+            People::of(&config, self.bound, &self.callers, self.snapshots.load().people.as_ref(), &self.runtime);
         let mut replaced = Vec::new();
         self.snapshots.update(|snapshot| {
             if let Some(new) = new {
@@ -376,6 +388,7 @@ impl Reloader {
                 snapshot.sources.extend(new.clone());
             }
             snapshot.issuer = issuer;
+            snapshot.people = people;
             snapshot.policy = Arc::new(policy);
             snapshot.config = Arc::new(config);
             true

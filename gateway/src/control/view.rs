@@ -42,9 +42,9 @@ pub enum Reach {
     Denied(&'static str),
 }
 
-/// One key, and what it may do.
+/// One key or person, and what it may do.
 pub struct Holder<'a> {
-    caller: &'a Caller,
+    caller: Arc<Caller>,
     config: &'a Config,
     /// Why it may do nothing at all: `expired_key` or `revoked_key`.
     pub refusal: Option<&'static str>,
@@ -79,16 +79,28 @@ impl View {
     pub fn key(&self, name: &str) -> Option<Holder<'_>> {
         let caller = self.0.policy.key(name)?;
         let refusal = self.0.policy.refresh(caller, Timestamp::now()).err().map(|denial| denial.reason.as_str());
+        Some(Holder { caller: caller.clone(), config: self.config(), refusal })
+    }
+
+    /// `None` for someone who has no grant.
+    pub fn person(&self, person: &people::Person) -> Option<Holder<'_>> {
+        let caller = self.0.policy.bearer(self.0.people.as_ref()?.claims(person), Timestamp::now()).ok()?;
+        let refusal = self.0.policy.refresh(&caller, Timestamp::now()).err().map(|denial| denial.reason.as_str());
         Some(Holder { caller, config: self.config(), refusal })
     }
 }
 
 impl Holder<'_> {
+    /// Whether it has any grant on the upstream.
+    pub fn reaches(&self, upstream: &str) -> bool {
+        self.refusal.is_none() && self.caller.reaches(upstream)
+    }
+
     pub fn reach(&self, tool: ListedTool<'_>) -> Reach {
         let resolved = Resolved { usage: Usage::Preview, ..Resolved::listed(tool.upstream, tool.item) };
         // Grants without a condition are asked first.
         let has_condition = |grant: &Name| self.config.grants.get(grant).is_some_and(|grant| grant.when.is_some());
-        match (self.refusal, decide(self.caller, &resolved, None).map(|decided| decided.allowed.grant())) {
+        match (self.refusal, decide(&self.caller, &resolved, None).map(|decided| decided.allowed.grant())) {
             (Some(reason), _) => Reach::Denied(reason),
             (_, Err(denial)) => Reach::Denied(denial.reason.as_str()),
             (_, Ok(grant)) if has_condition(grant) => Reach::Conditional(grant.clone()),

@@ -1,12 +1,15 @@
 //! The MCP listener's paths and verbs. What MCP makes of a request is the pipeline's business.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use http::{HeaderValue, Method, header};
 use pingora_core::protocols::http::ServerSession;
 
-use super::tls::Tls;
+use super::{
+    portal::{self, Portal},
+    tls::Tls,
+};
 use crate::{
     answer::Answer,
     client::Quotas,
@@ -23,6 +26,7 @@ pub(crate) struct Frontend {
     pub lifecycle: Arc<Lifecycle>,
     pub quotas: Arc<Quotas>,
     pub tls: Arc<ArcSwapOption<Tls>>,
+    pub portal: OnceLock<Portal>,
 }
 
 impl Frontend {
@@ -30,15 +34,7 @@ impl Frontend {
     pub(super) async fn serve(&self, peer: &Peer, http: &mut ServerSession) -> Result<(), Gone> {
         let head = http.req_header();
         let Some(arrival) = Arrival::read(head, peer, &self.snapshots.load().config.server) else {
-            let answer = match head.uri.path() {
-                "/healthz" => Answer::text(200, "ok\n"),
-                "/readyz" if self.lifecycle.is_ready() => Answer::text(200, "ready\n"),
-                "/readyz" => Answer::text(503, "not ready\n"),
-                _ => oauth::metadata(&self.snapshots.config(), head).unwrap_or_else(|| {
-                    Answer::text(404, "Not found. The MCP endpoints are /mcp and /mcp/<upstream>.\n")
-                }),
-            };
-            return Box::pin(HttpReply::plain(http, peer).finish(answer)).await;
+            return Box::pin(self.serve_other(peer, http)).await;
         };
         let verb = head.method.clone();
         let mut reply = HttpReply::new(http, peer, &arrival);
@@ -51,6 +47,24 @@ impl Frontend {
             }
             _ => Box::pin(reply.finish(Answer::not_allowed())).await,
         }
+    }
+
+    /// Answers a request that is for no MCP endpoint.
+    async fn serve_other(&self, peer: &Peer, http: &mut ServerSession) -> Result<(), Gone> {
+        let (config, people) = (self.snapshots.config(), self.snapshots.load().people.clone());
+        let head = http.req_header();
+        let own = match head.uri.path() {
+            "/healthz" => Some(Answer::text(200, "ok\n")),
+            "/readyz" if self.lifecycle.is_ready() => Some(Answer::text(200, "ready\n")),
+            "/readyz" => Some(Answer::text(503, "not ready\n")),
+            _ => oauth::metadata(&config, people.as_deref(), head),
+        };
+        let answer = match (own, self.portal.get().zip(people)) {
+            (Some(answer), _) => answer,
+            (None, Some((portal, people))) => portal::relay(portal, people, &config, peer, http).await,
+            (None, None) => Answer::text(404, "Not found. The MCP endpoints are /mcp and /mcp/<upstream>.\n"),
+        };
+        HttpReply::plain(http, peer).finish(answer).await
     }
 }
 

@@ -4,6 +4,7 @@ mod closing;
 mod connection;
 mod deadlines;
 mod frontend;
+mod portal;
 mod tls;
 mod wire;
 
@@ -20,8 +21,11 @@ use config::DescriptorLimit;
 use tokio::{net::TcpListener, sync::mpsc};
 
 pub(crate) use self::frontend::Frontend;
-pub use self::tls::{Tls, TlsError};
 use self::{connection::Connection, deadlines::Deadlines};
+pub use self::{
+    portal::{Portal, Visitor},
+    tls::{Tls, TlsError},
+};
 use crate::{client::Share, snapshot::Phase, web::stages};
 
 pub(crate) const BACKLOG: u32 = 4096;

@@ -9,7 +9,7 @@ use jsonwebtoken::{
     Algorithm, AlgorithmFamily, DecodingKey,
     jwk::{Jwk, PublicKeyUse},
 };
-use policy::{Claims, Denial, Reason};
+use policy::{Claims, Denial, Reason, claim, claim_texts};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -57,7 +57,7 @@ pub(super) enum Endpoints {
 impl Endpoints {
     fn of(audience: Option<&Value>, trust: &Trust) -> Self {
         let mut only = Vec::new();
-        for audience in texts(audience) {
+        for audience in claim_texts(audience) {
             match trust
                 .audiences
                 .iter()
@@ -114,13 +114,14 @@ pub(super) fn verify(
     let time =
         |name| Timestamp::from_duration(SignedDuration::try_from_secs_f64(payload.get(name)?.as_f64()?).ok()?).ok();
     let expires = time("exp").and_then(|exp| exp.checked_add(trust.leeway).ok());
-    let scopes = texts(trust.scope_claims.iter().find_map(|name| claim(&payload, name)));
+    let scopes = claim_texts(trust.scope_claims.iter().find_map(|name| claim(&payload, name)));
     let claims = Claims {
         trust: trust.clone(),
         subject: subject.ok_or(Flaw::Unverified("it names no subject of up to 512 bytes"))?.into(),
         expires: expires.ok_or(Flaw::Unverified("it has no expiry"))?,
         scopes: scopes.flat_map(str::split_whitespace).map(String::from).collect(),
-        groups: texts(claim(&payload, &trust.group_claim)).map(String::from).collect(),
+        groups: claim_texts(claim(&payload, &trust.group_claim)).map(String::from).collect(),
+        issued: None,
     };
     let endpoints = Endpoints::of(claim(&payload, &trust.audience_claim), trust);
     let has_begun = time("nbf").and_then(|nbf| nbf.checked_sub(trust.leeway).ok()).is_some_and(|nbf| nbf <= now);
@@ -174,15 +175,4 @@ fn signed_payload(token: &[u8], keys: &[Key]) -> Result<Value, Flaw> {
         }
     }
     Err(Flaw::UnknownKey)
-}
-
-/// The claim of this name, or else the one at this dotted path.
-fn claim<'a>(payload: &'a Value, name: &str) -> Option<&'a Value> {
-    payload.get(name).or_else(|| name.split('.').try_fold(payload, |value, member| value.get(member)))
-}
-
-/// A string, or those of a list.
-fn texts(value: Option<&Value>) -> impl Iterator<Item = &str> {
-    let values = value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    values.into_iter().flatten().filter_map(Value::as_str)
 }

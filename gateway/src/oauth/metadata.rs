@@ -2,6 +2,7 @@
 
 use config::{Config, OAuth};
 use http::{HeaderMap, Method, header, uri::Authority};
+use people::People;
 use pingora_http::RequestHeader;
 use serde_json::json;
 use upstream::oauth::RESOURCE_METADATA;
@@ -41,12 +42,13 @@ fn public_path(config: &Config) -> &str {
     config.server.public_url.as_ref().map_or("/mcp", |url| url.path().trim_end_matches('/'))
 }
 
+/// Clients that sign in through the gateway get grants by groups, and have no scope to ask for.
 fn scopes(oauth: &OAuth) -> Vec<&str> {
-    oauth.scopes.keys().map(String::as_str).collect()
+    oauth.scopes.keys().map(String::as_str).filter(|_| oauth.sign_in.is_none()).collect()
 }
 
 /// `None` for any other request. Every upstream's name has an answer, so that a stranger cannot learn which exist.
-pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> {
+pub(crate) fn metadata(config: &Config, people: Option<&People>, head: &RequestHeader) -> Option<Answer> {
     let oauth = config.oauth.as_ref()?;
     let path = head.uri.path().strip_prefix(RESOURCE_METADATA)?.trim_end_matches('/');
     let endpoint = ["/mcp", public_path(config)].into_iter().find_map(|base| match path.strip_prefix(base) {
@@ -56,10 +58,10 @@ pub(crate) fn metadata(config: &Config, head: &RequestHeader) -> Option<Answer> 
     let Resource { origin, path } = Resource::new(config, authority(head), endpoint)?;
     let mut document = json!({
         "resource": origin + &path,
-        "authorization_servers": [oauth.trust.issuer],
+        "authorization_servers": [people.map_or_else(|| oauth.trust.issuer.clone(), |people| people.site().issuer())],
         "bearer_methods_supported": ["header"],
     });
-    if !oauth.scopes.is_empty() {
+    if !scopes(oauth).is_empty() {
         document["scopes_supported"] = scopes(oauth).into();
     }
     let answer = match head.method {

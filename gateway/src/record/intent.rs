@@ -54,7 +54,7 @@ impl<'a> Texts<'a> {
             config_digest: &draft.snapshot.config.digest,
             trace_id: trace.and_then(Trace::id).or_else(|| trace_id(self.traceparent.as_deref()?)).unwrap_or_default(),
             request_id: self.request_id.as_deref().unwrap_or_default(),
-            key: draft.caller.and_then(|caller| caller.key.as_deref()).unwrap_or_default(),
+            key: draft.caller.and_then(|caller| caller.key_label()).unwrap_or_default(),
             actor: draft.caller.and_then(|caller| caller.actor.as_deref()).unwrap_or_default(),
             client: self.client.as_deref().unwrap_or_default(),
             address: &draft.arrival.address,

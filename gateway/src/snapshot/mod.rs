@@ -30,6 +30,8 @@ pub(crate) struct Snapshot {
     pub policy: Arc<Policy>,
     pub lock: Arc<Lock>,
     pub issuer: Option<Arc<Issuer>>,
+    /// Set if people sign in through the gateway.
+    pub people: Option<Arc<people::People>>,
     /// The enabled upstreams.
     pub sources: BTreeMap<Name, Arc<Source>>,
     /// Whether some upstream's credential differs by caller.

@@ -30,7 +30,7 @@ impl Peer {
     }
 
     /// The caller's address: the nearest hop that is not a trusted proxy. What lies beyond it is the caller's own claim.
-    fn caller(&self, headers: &HeaderMap, server: &Server) -> Cow<'_, str> {
+    pub fn caller(&self, headers: &HeaderMap, server: &Server) -> Cow<'_, str> {
         let trusted = |ip: &IpAddr| server.trusted_proxies.iter().any(|net| net.contains(ip));
         if !trusted(&self.ip) {
             return Cow::Borrowed(&self.text);
@@ -171,7 +171,7 @@ fn is_listed(allowed: &[String], value: &str) -> bool {
 }
 
 /// On loopback, a foreign name is a web page that has pointed its own domain at us. Elsewhere we cannot know our names.
-fn is_our_host(authority: &str, server: &Server) -> bool {
+pub(crate) fn is_our_host(authority: &str, server: &Server) -> bool {
     server.is_known_host(authority) || (server.allowed_hosts.is_empty() && !server.listen.ip().is_loopback())
 }
 

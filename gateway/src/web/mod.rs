@@ -9,6 +9,6 @@ pub(crate) mod stages;
 pub(crate) use self::{
     activity::{Activity, ConnectionState},
     body::{UNCOUNTED, read_body},
-    head::{Arrival, Peer},
+    head::{Arrival, Peer, is_our_host},
     reply::{Gone, HttpReply, KEEP_ALIVE, Part, Reply},
 };

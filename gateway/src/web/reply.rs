@@ -124,7 +124,7 @@ impl<'a> HttpReply<'a> {
         let size = answer.size();
         let Answer { status, body, shared, content_type, headers } = answer;
         let mut head = self.head(status, headers)?;
-        if size > 0 {
+        if size > 0 && !content_type.is_empty() {
             head.append_header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))?;
         }
         if status != 204 {

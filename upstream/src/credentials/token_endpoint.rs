@@ -188,6 +188,10 @@ fn classified(error: OAuthError, code: &str) -> OAuthError {
     let OAuthError::Refused(words) = error else { return error };
     match code {
         "invalid_grant" | "bad_refresh_token" | "invalid_refresh_token" => OAuthError::InvalidGrant(words),
+        // Some providers say so of a person who has been blocked, or must prove themselves again.
+        "access_denied" | "interaction_required" | "login_required" | "consent_required" | "admin_policy_enforced" => {
+            OAuthError::InvalidGrant(words)
+        }
         "invalid_client" | "unauthorized_client" | "incorrect_client_credentials" => OAuthError::InvalidClient(words),
         "temporarily_unavailable" | "server_error" => OAuthError::Unavailable(words),
         _ => OAuthError::Refused(words),

@@ -1,6 +1,6 @@
 //! Plain requests to authorization servers, over the client that reaches upstreams.
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use config::UpstreamTls;
@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use crate::{
     common::{Failure, Redactor, ReplyLimits, within},
-    net::Origin,
+    net::{Origin, PublicAddresses},
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 const BOM: &[u8] = "\u{feff}".as_bytes();
+const MAX_FROM_STRANGERS: usize = 64 << 10;
 const LIMITS: ReplyLimits = ReplyLimits { each: 1 << 20, together: usize::MAX / 2 };
 
 /// Why a step of OAuth failed, in words that hold no secret.
@@ -56,6 +57,8 @@ impl From<OAuthError> for String {
 #[derive(Clone)]
 pub struct Web {
     allows_loopback: bool,
+    /// Whether strangers choose its URLs.
+    is_exposed: bool,
     tls: UpstreamTls,
     /// An upstream, whose own settings hold for its own origin.
     upstream: Option<(Uri, UpstreamTls)>,
@@ -73,7 +76,12 @@ impl Web {
     /// `start` is the URL that the operator gave.
     pub fn new(start: &str, ca: Option<PathBuf>) -> Self {
         let allows_loopback = start.parse().is_ok_and(|url| config::is_loopback(&url));
-        Self { allows_loopback, tls: UpstreamTls { ca, identity: None }, upstream: None }
+        Self { allows_loopback, is_exposed: false, tls: UpstreamTls { ca, identity: None }, upstream: None }
+    }
+
+    /// For URLs that anyone may name. It reaches only public addresses, and takes only small answers.
+    pub fn for_strangers() -> Self {
+        Self { is_exposed: true, ..Self::new("", None) }
     }
 
     pub(super) fn for_upstream(http: &config::Http, oauth: &config::UpstreamOAuth) -> Self {
@@ -124,13 +132,20 @@ impl Web {
         let same_origin = |(upstream, _): &&(Uri, _)| upstream.authority() == uri.authority();
         let tls = self.upstream.as_ref().filter(same_origin).map_or(&self.tls, |(_, tls)| tls).clone();
         let origins = Origin::all(&config::Http { urls: vec![uri], tls, ..Default::default() }, CONNECT_WITHIN);
-        let origin = origins.map_err(OAuthError::refused)?.remove(0);
+        let mut origin = origins.map_err(OAuthError::refused)?.remove(0);
+        let mut limits = LIMITS;
+        if self.is_exposed {
+            let private = || OAuthError::refused(format_args!("{} is not at a public address", without_query(url)));
+            let addresses = PublicAddresses::of(&origin.url).await.ok_or_else(private)?;
+            Arc::get_mut(&mut origin).ok_or_else(private)?.pinned = Some(addresses);
+            limits.each = MAX_FROM_STRANGERS;
+        }
         let mut headers = origin.headers.clone();
         headers.insert(header::ACCEPT, HeaderValue::from_static(mcp::headers::JSON));
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         headers.extend(own);
         let exchange = async {
-            let mut reply = origin.request(method, origin.target(), headers, body, LIMITS).await?;
+            let mut reply = origin.request(method, origin.target(), headers, body, limits).await?;
             let status = reply.head().await?;
             let [challenge, location] = [header::WWW_AUTHENTICATE, header::LOCATION]
                 .map(|name| reply.header(&name).and_then(|value| value.to_str().ok()).map(String::from));

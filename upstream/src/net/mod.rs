@@ -6,11 +6,13 @@
 mod connection;
 mod origin;
 mod pool;
+mod public;
 mod reply;
 mod token;
 
 pub(crate) use self::{
     origin::Origin,
+    public::PublicAddresses,
     reply::{Reply, StreamPosition},
     token::Token,
 };

@@ -15,7 +15,10 @@ use config::DescriptorLimit;
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, header, uri::Scheme};
 use http_body_util::Full;
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::{legacy::connect::proxy::Tunnel, proxy::matcher::Matcher};
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::Matcher,
+};
 use outbound::ReloadingTls;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -24,6 +27,7 @@ use tower_service::Service;
 use super::{
     connection::{Connection, Io},
     pool,
+    public::PublicAddresses,
     reply::Reply,
 };
 use crate::common::{Failure, ReplyLimits, SetupError, chain};
@@ -42,6 +46,8 @@ pub(crate) struct Origin {
     pub label: String,
     /// What every request carries.
     pub headers: HeaderMap,
+    /// Set for a stranger's URL, whose name has been looked up and checked.
+    pub pinned: Option<PublicAddresses>,
     tls: Option<Arc<ReloadingTls>>,
     connect_timeout: Duration,
     failed_at: Mutex<Option<Instant>>,
@@ -69,6 +75,7 @@ impl Origin {
                 index,
                 label: format!("{scheme}://{host}"),
                 headers,
+                pinned: None,
                 tls: tls.clone().filter(|_| is_secure(url)),
                 connect_timeout,
                 failed_at: Mutex::new(None),
@@ -149,7 +156,16 @@ impl Origin {
         tcp.set_keepalive(Some(Duration::from_secs(30)));
         let Some(tls) = self.tls.as_deref().map(ReloadingTls::current) else { return open(tcp, &self.url).await };
         let secure = HttpsConnector::from((tcp, tls.clone()));
-        let Some(proxy) = PROXIES.intercept(&self.url) else { return open(secure, &self.url).await };
+        let proxy = match (PROXIES.intercept(&self.url), &self.pinned) {
+            (Some(proxy), _) => proxy,
+            (None, None) => return open(secure, &self.url).await,
+            (None, Some(addresses)) => {
+                let mut tcp = HttpConnector::new_with_resolver(addresses.clone());
+                tcp.enforce_http(false);
+                tcp.set_connect_timeout(Some(self.connect_timeout));
+                return open(HttpsConnector::from((tcp, tls)), &self.url).await;
+            }
+        };
         let mut tunnel = Tunnel::new(proxy.uri().clone(), secure);
         if let Some(credential) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credential.clone());

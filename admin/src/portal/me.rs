@@ -1,0 +1,149 @@
+//! `/me`: what one person may use and holds.
+
+use std::time::Duration;
+
+use askama::Template;
+use audit::{Field, Filter, Kind, Query, Row};
+use axum::response::IntoResponse;
+use config::{
+    Name, Secret,
+    clients::{self, Client, GatewayTransport},
+};
+use gateway::{ListedTool, Reach, View};
+use people::{Error, Holdings, NewKey, Site};
+
+use super::{
+    trouble::{Message, Page, Trouble, page, sentence},
+    visit::{Cookie, Visit},
+};
+use crate::{
+    Problem,
+    console::logs::{plain, tone},
+    human, row_text,
+};
+
+const RECENT_CALLS: usize = 25;
+const TOOLS_SHOWN: usize = 300;
+const DAY: Duration = Duration::from_hours(24);
+
+#[derive(Template)]
+#[template(path = "portal/me.html")]
+struct Me<'a> {
+    v: &'a Visit,
+    site: &'a Site,
+    view: &'a View,
+    /// `None` while the store is down.
+    holdings: Option<Holdings>,
+    /// `None` while the audit log cannot be read.
+    calls: Option<Vec<Row>>,
+    new_key: Option<&'a Secret>,
+    /// What was wrong with the form for a key.
+    mistake: Option<String>,
+}
+
+/// One upstream, with the tools that the person may call, and whether each depends on its arguments.
+struct Usable<'a> {
+    name: &'a str,
+    is_personal: bool,
+    tools: Vec<(ListedTool<'a>, bool)>,
+}
+
+impl Me<'_> {
+    fn usable(&self) -> Vec<Usable<'_>> {
+        let Some(holder) = self.view.person(&self.v.person) else { return Vec::new() };
+        let reached = self.view.config().enabled_upstreams().filter(|upstream| holder.reaches(&upstream.name));
+        let mut usable: Vec<_> = reached
+            .map(|upstream| Usable { name: &upstream.name, is_personal: upstream.is_personal(), tools: Vec::new() })
+            .collect();
+        for tool in self.view.tools() {
+            let Ok(at) = usable.binary_search_by_key(&tool.upstream, |upstream| upstream.name) else { continue };
+            match holder.reach(tool) {
+                Reach::Denied(_) => {}
+                reach => usable[at].tools.push((tool, matches!(reach, Reach::Conditional(_)))),
+            }
+        }
+        usable
+    }
+
+    fn grants(&self) -> Vec<&Name> {
+        self.v.people().grants_of(&self.v.person).into_iter().collect()
+    }
+
+    /// What goes into each client's list of servers. Claude Desktop takes a URL only in its settings.
+    fn entries(&self) -> Vec<(&'static str, String)> {
+        let entry = |client| {
+            let entry = GatewayTransport::SignIn.entry(client, "toolweir", self.site.endpoint());
+            Some((client.name(), entry.and_then(|entry| clients::print(client, &[entry])).ok()?))
+        };
+        Client::ALL.into_iter().filter(|client| *client != Client::ClaudeDesktop).filter_map(entry).collect()
+    }
+
+    /// The lifetimes to choose from, as the form sends them.
+    fn key_lifetimes(&self) -> Vec<String> {
+        let longest = self.v.people().settings().key_lifetime;
+        let usual = [30, 1, 7, 90].map(|days| days * DAY).into_iter().filter(|lifetime| *lifetime < longest);
+        usual.chain([longest]).map(config::format_duration).collect()
+    }
+}
+
+pub(super) async fn show(v: Visit) -> Page {
+    render(&v, None, None).await
+}
+
+async fn render(v: &Visit, new_key: Option<&Secret>, mistake: Option<String>) -> Page {
+    let (holdings, calls) = tokio::join!(v.people().holdings(&v.person), recent_calls(v));
+    page(&Me { v, site: v.site(), view: &v.admin.gateway.view(), holdings: holdings.ok(), calls, new_key, mistake })
+}
+
+async fn recent_calls(v: &Visit) -> Option<Vec<Row>> {
+    let subject = &v.person.subject;
+    let mut filter =
+        Filter::default().with(Field::Actor, subject.replace('*', "?")).with(Field::Kind, Kind::Request.name());
+    for method in ["tools/call", "resources/read", "prompts/get"] {
+        filter = filter.with(Field::Method, method);
+    }
+    let mut rows = v.admin.store.query(&Query { limit: RECENT_CALLS, ..filter.into() }).await.ok()?.items;
+    // The filter is a pattern, which a subject with a `?` in it would widen to other people.
+    rows.retain(|row| row.actor.as_ref() == Some(subject));
+    Some(rows)
+}
+
+/// The answer itself shows the key, since nothing may keep it for a later page.
+pub(super) async fn create_key(v: Visit) -> Page {
+    let name = v.form.get("name");
+    let lifetime = config::parse_duration(v.form.get("lifetime")).map_err(Problem::bad_request)?;
+    match v.people().create_key(&v.person, NewKey { name, lifetime, grants: v.form.all("grants").collect() }).await {
+        Ok(key) => {
+            let detail = format!("made the personal key {name}, for {}", config::format_duration(lifetime));
+            v.record("person/create-key", "", &detail).await;
+            render(&v, Some(&key), None).await
+        }
+        Err(error @ Error::Invalid { .. }) => {
+            let Trouble { problem, .. } = error.into();
+            Ok((problem.status_code(), render(&v, None, Some(sentence(&problem.detail))).await?).into_response())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(super) async fn revoke_key(v: Visit) -> Page {
+    if let Some(key) = v.people().revoke_key(&v.person, v.form.get("id")).await? {
+        v.record("person/revoke-key", "", &format!("revoked the personal key {}", key.name)).await;
+    }
+    v.back_to("keys")
+}
+
+pub(super) async fn end_session(v: Visit) -> Page {
+    if let Some(session) = v.people().end_session(&v.person, v.form.get("id")).await? {
+        v.record("person/end-session", "", &format!("signed {} out", session.client.name)).await;
+    }
+    v.back_to("clients")
+}
+
+pub(super) async fn sign_out(v: Visit) -> Page {
+    v.people().close_browser(&v.cookie).await?;
+    let (site, me) = (v.site(), v.site().url("/me"));
+    let text = "This browser is signed out of the gateway. Your clients and keys go on working.";
+    let html = page(&Message { site, title: "Signed out", text, link: Some(("Sign in again", &me)) })?;
+    Ok((Cookie::Session.set(site, None), html).into_response())
+}

@@ -1,0 +1,103 @@
+//! The page that says what went wrong.
+
+use askama::Template;
+use axum::{
+    Extension,
+    extract::Request,
+    middleware::Next,
+    response::{Html, IntoResponse, Redirect, Response},
+};
+use gateway::Visitor;
+use http::{StatusCode, header};
+use people::{Error, Site};
+
+use crate::{Problem, console::page_request::text};
+
+/// What a page's handler returns. [`render`] makes a page of the error.
+pub(super) type Page = Result<Response, Trouble>;
+
+#[derive(Clone)]
+pub(super) struct Trouble {
+    pub problem: Problem,
+    pub retry_after: Option<u64>,
+    /// The URL that tells the client which is waiting. The person chooses to go there, since anyone can register one.
+    pub back: Option<String>,
+}
+
+impl From<Problem> for Trouble {
+    fn from(problem: Problem) -> Self {
+        Self { problem, retry_after: None, back: None }
+    }
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        let (status, retry_after) = match &error {
+            Error::Store(_) | Error::Provider(_) => (StatusCode::SERVICE_UNAVAILABLE, Some(5)),
+            Error::Refused(_) => (StatusCode::FORBIDDEN, None),
+            Error::Invalid { .. } | Error::Replayed { .. } => (StatusCode::BAD_REQUEST, None),
+            Error::TooMany(wait) => (StatusCode::TOO_MANY_REQUESTS, Some(wait.as_secs() + 1)),
+        };
+        let detail = match error {
+            // The cause names hosts and roles, and is in the log.
+            Error::Store(store::Error::Unavailable(_)) => {
+                "the gateway cannot reach its store; try again in a moment".into()
+            }
+            error => error.to_string(),
+        };
+        Self { problem: Problem::new(status, detail), retry_after, back: None }
+    }
+}
+
+impl From<store::Error> for Trouble {
+    fn from(error: store::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl IntoResponse for Trouble {
+    fn into_response(self) -> Response {
+        let retry_after = self.retry_after.map(|seconds| [(header::RETRY_AFTER, seconds)]);
+        (self.problem.status_code(), retry_after, Extension(self), ()).into_response()
+    }
+}
+
+#[derive(Template)]
+#[template(path = "portal/message.html")]
+pub(super) struct Message<'a> {
+    pub site: &'a Site,
+    pub title: &'a str,
+    pub text: &'a str,
+    /// A label and a URL.
+    pub link: Option<(&'a str, &'a str)>,
+}
+
+pub(super) fn page(template: &impl Template) -> Page {
+    Ok(Html(template.render().map_err(Problem::internal)?).into_response())
+}
+
+/// An error's message, which starts in lower case and has no full stop, as a sentence.
+pub(super) fn sentence(text: &str) -> String {
+    let mut letters = text.trim_end_matches('.').chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+/// The middleware before every page.
+pub(super) async fn render(Extension(visitor): Extension<Visitor>, request: Request, next: Next) -> Response {
+    let site = visitor.people.site();
+    if text(request.headers(), "host").is_some_and(|host| site.is_alias(host)) {
+        return Redirect::to(&site.url(&request.uri().to_string())).into_response();
+    }
+    let response = next.run(request).await;
+    let Some(Trouble { problem, back, .. }) = response.extensions().get::<Trouble>().cloned() else { return response };
+    let title = match problem.status {
+        403 => "Not allowed",
+        404 => "Not found",
+        429 | 500.. => "Try again later",
+        _ => "That did not work",
+    };
+    let me = site.url("/me");
+    let link = back.as_deref().map_or(("Go to your page", &*me), |back| ("Return to the application", back));
+    let html = Message { site, title, text: &sentence(&problem.detail), link: Some(link) }.render().unwrap_or_default();
+    (response.into_parts().0, Html(html)).into_response()
+}

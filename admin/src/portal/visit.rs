@@ -1,0 +1,168 @@
+//! The browser's cookies, and the person who is signed in with them.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequest, Request},
+    response::{IntoResponse, Redirect, Response},
+};
+use config::{KeyHash, Secret};
+use gateway::Visitor;
+use http::{HeaderMap, HeaderName, StatusCode, header};
+use people::{BROWSER_LIFETIME, People, Person, Place, Purpose, Site};
+
+use super::{
+    CALLBACK,
+    trouble::{Page, Trouble},
+};
+use crate::{
+    Problem,
+    console::{
+        page_request::{check_origin, cookies},
+        params::Params,
+    },
+    extract::read_body,
+    state::Admin,
+};
+
+const MAX_TARGET: usize = 2000;
+
+/// The portal's cookies. Both are `SameSite=Lax`, since the browser must bring them back from the provider.
+#[derive(Clone, Copy)]
+pub(super) enum Cookie {
+    /// Random, and set before anyone has signed in. Consent and the provider's answer count only with it.
+    Browser,
+    Session,
+}
+
+impl Cookie {
+    /// `__Host-` keeps a sibling domain from planting one. On loopback, the port tells two gateways apart.
+    fn name(self, site: &Site) -> String {
+        let word = match self {
+            Self::Browser => "browser",
+            Self::Session => "me",
+        };
+        match site.is_https() {
+            true => format!("__Host-toolweir-{word}"),
+            false => format!(
+                "toolweir-{word}-{}",
+                url::Url::parse(site.endpoint()).ok().and_then(|url| url.port()).unwrap_or(80)
+            ),
+        }
+    }
+
+    pub fn read(self, site: &Site, headers: &HeaderMap) -> Option<Secret> {
+        let name = self.name(site);
+        let value =
+            cookies(headers, &name).find(|value| value.len() == 64 && value.iter().all(u8::is_ascii_hexdigit))?;
+        Some(Secret::new(String::from_utf8_lossy(value)))
+    }
+
+    /// With `None`, removes it.
+    pub fn set(self, site: &Site, value: Option<&Secret>) -> [(HeaderName, String); 1] {
+        let (value, seconds) = value.map_or(("", 0), |value| (value.expose(), BROWSER_LIFETIME.as_secs()));
+        let secure = if site.is_https() { "; Secure" } else { "" };
+        [(
+            header::SET_COOKIE,
+            format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", self.name(site)),
+        )]
+    }
+}
+
+/// The browser's own cookie, or a new one for it. Keeping the old lets two sign-ins run side by side.
+pub(super) fn browser(site: &Site, headers: &HeaderMap) -> Result<Secret, Problem> {
+    Cookie::Browser.read(site, headers).map_or_else(|| config::generate_secret("").map_err(Problem::internal), Ok)
+}
+
+/// What a form must carry to prove that it was shown to the browser with this cookie, about this `subject`.
+pub(super) fn csrf_token(cookie: &Secret, subject: &str) -> Secret {
+    Secret::new(KeyHash::of(format!("form {subject} {}", cookie.expose())).to_string().replace("sha256:", ""))
+}
+
+pub(super) fn check_form(headers: &HeaderMap, form: &Params, expected: Option<Secret>) -> Result<(), Problem> {
+    check_origin(headers)?;
+    let stale = || {
+        Problem::new(
+            StatusCode::FORBIDDEN,
+            "this form is out of date, or the browser keeps no cookies: go back, reload the page and try again",
+        )
+    };
+    expected.filter(|token| token.is(form.get("csrf").as_bytes())).map(drop).ok_or_else(stale)
+}
+
+/// Sends the browser to the provider.
+pub(super) async fn to_provider(visitor: &Visitor, purpose: Purpose, headers: &HeaderMap) -> Page {
+    let site = visitor.people.site();
+    let browser = browser(site, headers)?;
+    let url = visitor.people.begin(purpose, &site.url(CALLBACK), &browser, &visitor.address).await?;
+    Ok((Cookie::Browser.set(site, Some(&browser)), Redirect::to(&url)).into_response())
+}
+
+/// A request by someone who is signed in. A `GET` by anyone else goes to the provider first, and then comes back. A
+/// `POST` gets this far only from one of the session's own forms.
+pub(super) struct Visit {
+    pub admin: Arc<Admin>,
+    pub visitor: Visitor,
+    pub person: Person,
+    pub query: Params,
+    /// Empty unless this is a `POST`.
+    pub form: Params,
+    /// The session's cookie.
+    pub cookie: Secret,
+}
+
+impl Visit {
+    pub fn people(&self) -> &Arc<People> {
+        &self.visitor.people
+    }
+
+    pub fn site(&self) -> &Site {
+        self.people().site()
+    }
+
+    pub fn csrf(&self) -> String {
+        csrf_token(&self.cookie, "").expose().into()
+    }
+
+    /// Writes the row of a change that the person has made.
+    pub async fn record(&self, method: &str, upstream: &str, detail: &str) {
+        self.admin.record_own(&self.visitor, &self.person.subject, method, upstream, detail).await;
+    }
+
+    /// Ends a change by going back to `/me`, at the section with this id.
+    pub fn back_to(&self, section: &str) -> Page {
+        Ok(Redirect::to(&self.site().url(&format!("/me#{section}"))).into_response())
+    }
+
+    async fn admit(request: Request, admin: &Arc<Admin>) -> Result<Result<Self, Response>, Trouble> {
+        let (head, body) = request.into_parts();
+        let visitor = head.extensions.get::<Visitor>().cloned().ok_or_else(|| Problem::internal("no visitor"))?;
+        let cookie = Cookie::Session.read(visitor.people.site(), &head.headers);
+        let person = match &cookie {
+            Some(cookie) => visitor.people.in_browser(cookie, Place::Portal).await?,
+            None => None,
+        };
+        let is_read = head.method.is_safe();
+        let Some((cookie, person)) = cookie.zip(person) else {
+            if !is_read {
+                return Err(Problem::new(StatusCode::FORBIDDEN, "you are signed out, so nothing was changed").into());
+            }
+            let target = Some(head.uri.to_string()).filter(|target| target.len() <= MAX_TARGET);
+            return to_provider(&visitor, Purpose::Page(target.unwrap_or("/me".into())), &head.headers).await.map(Err);
+        };
+        let form = if is_read { Params::default() } else { Params::parse(&read_body(body, admin).await?) };
+        if !is_read {
+            check_form(&head.headers, &form, Some(csrf_token(&cookie, "")))?;
+        }
+        let query = Params::parse(head.uri.query().unwrap_or_default().as_bytes());
+        Ok(Ok(Self { admin: admin.clone(), visitor, person, query, form, cookie }))
+    }
+}
+
+impl FromRequest<Arc<Admin>> for Visit {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Response> {
+        Self::admit(request, admin).await.map_err(IntoResponse::into_response)?
+    }
+}
