@@ -20,6 +20,7 @@ mod lab;
 mod manifest;
 mod manual;
 mod oauth;
+mod people;
 mod protocol;
 mod registry;
 mod resilience;
