@@ -11,10 +11,11 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use config::{Config, Secret};
+use config::{Config, Secret, SignIn};
 use gateway::Operator;
 use http::{HeaderMap, StatusCode, header, request::Parts};
 use parking_lot::Mutex;
+use people::Person;
 
 use crate::{Problem, listener::Peer, state::Admin};
 
@@ -24,6 +25,22 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 pub(crate) enum Role {
     Viewer,
     Admin,
+}
+
+impl Role {
+    /// What `oauth.admins` and `oauth.viewers` make of someone, with the groups that they have now.
+    pub fn of(person: &Person, settings: &SignIn) -> Option<Self> {
+        let roles = [(Self::Admin, &settings.admins), (Self::Viewer, &settings.viewers)];
+        let held = roles.into_iter().find(|(_, members)| members.include(&person.subject, &person.groups));
+        held.filter(|_| !person.has_lapsed).map(|(role, _)| role)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Viewer => "viewer",
+            Self::Admin => "admin",
+        }
+    }
 }
 
 /// The admin token of the configuration in force. A generated one is read once for each configuration.
@@ -93,7 +110,7 @@ pub(crate) async fn authenticate(
     peer.is_authenticated.store(true, Relaxed);
     request.extensions_mut().insert(role);
     if role == Role::Admin {
-        request.extensions_mut().insert(Administrator::at(&peer));
+        request.extensions_mut().insert(Administrator::at(&peer, None));
     } else if !request.method().is_safe() {
         return Err(viewer_refused());
     }
@@ -112,21 +129,22 @@ pub(crate) fn viewer_refused() -> Problem {
     )
 }
 
-/// Proof of the admin token.
+/// Proof of the admin role.
 #[derive(Clone)]
 pub(crate) struct Administrator {
+    actor: String,
     address: String,
 }
 
 impl Administrator {
-    /// Call it only for a peer that has shown the admin token, or a session opened with it.
-    pub fn at(peer: &Peer) -> Self {
-        Self { address: peer.address.to_string() }
+    /// Call it only for a peer that has shown the admin token, or that has a session with that role.
+    pub fn at(peer: &Peer, person: Option<&Person>) -> Self {
+        Self { actor: person.map_or("admin", |person| &person.subject).into(), address: peer.address.to_string() }
     }
 
     /// Who made a change, as its audit row names them.
     pub fn operator(&self) -> Operator<'_> {
-        Operator { actor: "admin", address: &self.address }
+        Operator { actor: &self.actor, address: &self.address }
     }
 }
 

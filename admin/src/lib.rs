@@ -6,7 +6,7 @@
 //! - Serving: `listener` accepts, `auth` tells admin from viewer, and `api` and `console` answer. The `portal`
 //!   is what people and their clients see of the gateway when they sign in; the MCP listener hands it their requests.
 //! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
-//!   running gateway, and [`drift`] compares and approves them without one.
+//!   running gateway, and [`drift`] compares and approves them without one. [`persons`] shows people and signs them out.
 //! - From outside: `endpoints` finds a running gateway, and [`Client`] calls its API.
 //! - For people: [`row_text`] puts an audit row in words, and [`human`] formats values.
 
@@ -14,12 +14,14 @@ mod api;
 mod auth;
 mod client;
 mod console;
+mod cookie;
 pub mod drift;
 mod endpoints;
 mod extract;
 pub mod human;
 mod listener;
 mod manifest;
+pub mod persons;
 mod portal;
 mod problem;
 pub mod registry;

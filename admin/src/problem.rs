@@ -114,6 +114,22 @@ impl From<store::Error> for Problem {
     }
 }
 
+impl From<people::Error> for Problem {
+    fn from(error: people::Error) -> Self {
+        use people::Error::{Invalid, Provider, Refused, Replayed, Store, TooMany};
+        match error {
+            // Strangers may read this. The cause names hosts and roles, and is in the log.
+            Store(store::Error::Unavailable(_)) => {
+                Self::unavailable("the gateway cannot reach its store; try again in a moment")
+            }
+            Store(_) | Provider(_) => Self::unavailable(error),
+            Refused(_) => Self::new(StatusCode::FORBIDDEN, error),
+            Invalid { .. } | Replayed { .. } => Self::bad_request(error),
+            TooMany(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
+        }
+    }
+}
+
 impl From<gateway::manifest::LockError> for Problem {
     fn from(error: gateway::manifest::LockError) -> Self {
         Self::conflict(error)

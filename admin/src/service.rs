@@ -42,6 +42,13 @@ impl Service {
             );
         }
         tracing::info!("admin API: {scheme}://{address}");
+        if admin.console_people().is_some() {
+            let url = admin.console_url();
+            tracing::info!(
+                "console: {url}/; the provider must allow the redirect URI {url}{}",
+                crate::console::CALLBACK
+            );
+        }
         Ok(Self { server, admin, running, published })
     }
 

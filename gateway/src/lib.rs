@@ -34,7 +34,7 @@ pub use chaos::{Chaos, ChaosError};
 pub use cluster::{ClusterError, ClusterStatus, Replica};
 pub use control::{
     Control, ExplainError, Explained, Holder, ListedTool, Load, METRICS_TYPE, ManifestStatus, Reach, Reloaded,
-    Reloader, SetupError, Status, UpstreamStatus, View, explain, lint, manifest, stored_keys,
+    Reloader, SetupError, Status, UpstreamStatus, View, Who, explain, lint, manifest, stored_keys,
 };
 pub use listener::{Portal, Tls, TlsError, Visitor};
 pub use record::{ChangeLog, Operator};

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
+use config::{SignIn, Trust};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use jiff::Timestamp;
@@ -196,12 +197,19 @@ impl People {
 
     /// What a token of this person's would say now. [`Policy::bearer`] turns it into what they may do.
     pub fn claims(&self, person: &Person) -> Claims {
+        person.claims(&self.oauth.trust, &self.settings)
+    }
+}
+
+impl Person {
+    /// As [`People::claims`], for a command that has only the configuration.
+    pub fn claims(&self, trust: &Arc<Trust>, settings: &SignIn) -> Claims {
         Claims {
-            trust: self.oauth.trust.clone(),
-            subject: person.subject.as_str().into(),
-            expires: if person.has_lapsed { Timestamp::MIN } else { Timestamp::now() + self.settings.token_lifetime },
+            trust: trust.clone(),
+            subject: self.subject.as_str().into(),
+            expires: if self.has_lapsed { Timestamp::MIN } else { Timestamp::now() + settings.token_lifetime },
             scopes: Vec::new(),
-            groups: person.groups.clone(),
+            groups: self.groups.clone(),
             issued: Some(Issued::new(None, None)),
         }
     }

@@ -81,6 +81,11 @@ impl Person {
         }
     }
 
+    /// The same subject at an earlier `oauth.issuer` is someone else.
+    pub fn is_from(&self, issuer: &str) -> bool {
+        config::is_same_issuer(&self.issuer, issuer)
+    }
+
     /// Whether the provider can be asked about them without their browser.
     pub fn can_be_rechecked(&self) -> bool {
         self.login.is_some()
@@ -266,9 +271,8 @@ impl People {
         Ok((due, away))
     }
 
-    /// The same subject at an earlier `oauth.issuer` is someone else.
     fn is_ours(&self, person: &Person) -> bool {
-        config::is_same_issuer(&person.issuer, &self.oauth.trust.issuer)
+        person.is_from(&self.oauth.trust.issuer)
     }
 }
 

@@ -85,6 +85,11 @@ impl Browser {
         Browser { origin: rig.url(""), ..self.clone() }
     }
 
+    /// The same browser, for which [`PUBLIC`] leads to the admin listener of `rig`.
+    pub fn at_console(&self, rig: &Rig) -> Browser {
+        Browser { origin: rig.admin_url(""), ..self.clone() }
+    }
+
     /// One request, whose redirect is not followed.
     pub async fn step(&self, url: &str, form: Option<&[(&str, &str)]>) -> Landed {
         let real = url.split('#').next().unwrap().replacen(PUBLIC, &self.origin, usize::from(url.starts_with(PUBLIC)));

@@ -1,7 +1,9 @@
 //! People sign in through the gateway, and act as themselves.
 
+mod administrators;
 pub mod browser;
 mod me;
+mod operators;
 pub mod provider;
 mod sign_in;
 mod tokens;

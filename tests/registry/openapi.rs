@@ -31,7 +31,7 @@ async fn the_document_has_every_route_and_describes_its_answer() {
             Some("grants") => "read-all",
             _ => "crm",
         };
-        let path = template.replace("{id}", id).replace("{name}", id);
+        let path = template.replace("{id}", id).replace("{name}", id).replace("{subject}", id);
         // A method that no route takes makes the router say which it does.
         let refusal = rig.admin("TRACE", &path).await;
         let allowed = refusal.expect_status(405).header("allow").unwrap().to_lowercase();
@@ -41,6 +41,8 @@ async fn the_document_has_every_route_and_describes_its_answer() {
         let method = if template.ends_with("/test") { "post" } else { "get" };
         if let Some(reference) =
             operations[method]["responses"]["200"]["content"]["application/json"]["schema"].get("$ref")
+            // Nobody signs in here: the tests of people hold that answer to its schema.
+            && !template.ends_with("{subject}")
         {
             let schema = document.pointer(&reference.as_str().unwrap()[1..]).unwrap();
             let answer = rig.admin(&method.to_uppercase(), &path).await.expect_status(200).json();

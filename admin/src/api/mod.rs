@@ -5,12 +5,17 @@ mod export;
 mod faults;
 mod manifest;
 mod openapi;
+mod persons;
 mod registry;
 mod status;
 
 use std::sync::Arc;
 
-use axum::{Router, middleware, response::Response, routing::get};
+use axum::{
+    Router, middleware,
+    response::Response,
+    routing::{get, post},
+};
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -49,6 +54,9 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/api/v1/manifest", get(manifest::read).post(manifest::approve))
         .route("/api/v1/faults", get(faults::list).post(faults::add).delete(faults::clear))
         .route("/api/v1/faults/{id}", get(faults::read).delete(faults::remove))
+        .route("/api/v1/people", get(persons::list))
+        .route("/api/v1/people/{subject}", get(persons::read))
+        .route("/api/v1/people/{subject}/sign-out", post(persons::sign_out))
         .route("/api/v1/openapi.json", get(openapi::read))
         .merge(registry::routes())
         .route_layer(middleware::from_fn_with_state(admin.clone(), auth::authenticate));

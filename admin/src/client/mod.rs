@@ -1,5 +1,6 @@
 //! The admin API, from the outside.
 
+mod persons;
 mod registry;
 
 use std::{error::Error, time::Duration};

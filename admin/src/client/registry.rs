@@ -52,7 +52,7 @@ impl Client {
 }
 
 /// Checks that `name` can be a segment of a URL's path, where `..` would name something else.
-fn segment(name: &str) -> Result<&str, Problem> {
+pub(super) fn segment(name: &str) -> Result<&str, Problem> {
     let is_usable = name.bytes().any(|byte| byte != b'.');
     is_usable.then_some(name).ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "a name needs more than dots"))
 }

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{
+    notice::Notice,
     page_request::{PageRequest, PageResult},
     params::Params,
-    session::Notice,
 };
 use crate::{
     Problem,
@@ -157,6 +157,9 @@ pub(super) async fn apply(v: &PageRequest, by: &Administrator, change: Change) -
     let warnings: String = warnings.iter().map(|warning| format!("\nWarning: {warning}")).collect();
     v.finish_with(
         &path,
-        Notice { text: format!("{summary}.{warnings}"), key: key.map(|key| (entry.name().into(), key)) },
+        Notice {
+            text: format!("{summary}.{warnings}"),
+            key: key.map(|key| (entry.name().into(), key.expose().into())),
+        },
     )
 }

@@ -63,7 +63,7 @@ impl KeyPage<'_> {
     /// The key itself, which only the first page after its creation or rotation shows.
     fn secret(&self) -> Option<&str> {
         let (name, secret) = self.v.notice.as_ref()?.key.as_ref()?;
-        (**name == *self.key.name).then(|| secret.expose())
+        (**name == *self.key.name).then_some(secret)
     }
 
     /// How many tools it may call, of how many.

@@ -1,4 +1,4 @@
-//! Signing in and out.
+//! The sign-in page, signing in with a token, and signing out.
 
 use std::{sync::Arc, time::Instant};
 
@@ -15,7 +15,9 @@ use http::{HeaderMap, StatusCode, header};
 use super::{
     page_request::{self, PageResult, SignedIn, page_with_problem},
     params::Params,
+    provider,
     session::LIFETIME,
+    user::{close_sessions, person_cookie},
 };
 use crate::{
     Problem,
@@ -30,10 +32,12 @@ use crate::{
 struct Login<'a> {
     next: &'a str,
     problem: Option<&'a Problem>,
+    /// The link that signs a person in through the provider.
+    provider: Option<String>,
 }
 
-fn form(next: &str, problem: Option<&Problem>) -> PageResult {
-    page_with_problem(problem, &Login { next, problem })
+pub(super) fn form(admin: &Admin, next: &str, problem: Option<&Problem>) -> PageResult {
+    page_with_problem(problem, &Login { next, problem, provider: provider::link(admin, next) })
 }
 
 impl Admin {
@@ -44,8 +48,8 @@ impl Admin {
     }
 }
 
-pub(super) async fn show(RawQuery(query): RawQuery) -> PageResult {
-    form(Params::parse(query.unwrap_or_default().as_bytes()).get("next"), None)
+pub(super) async fn show(State(admin): State<Arc<Admin>>, RawQuery(query): RawQuery) -> PageResult {
+    form(&admin, Params::parse(query.unwrap_or_default().as_bytes()).get("next"), None)
 }
 
 pub(super) async fn sign_in(
@@ -62,14 +66,14 @@ pub(super) async fn sign_in(
     if let Some(wait) = sessions.wait(peer.address, Instant::now()) {
         let seconds = wait.as_secs() + 1;
         let detail = format!("Too many failed sign-ins. Try again in {seconds}s.");
-        let page = form(next, Some(&Problem::new(StatusCode::TOO_MANY_REQUESTS, detail)))?;
+        let page = form(&admin, next, Some(&Problem::new(StatusCode::TOO_MANY_REQUESTS, detail)))?;
         return Ok(([(header::RETRY_AFTER, seconds)], page).into_response());
     }
     let Some(role) = admin.role_of(token.as_bytes()) else {
         sessions.note_failure(peer.address, Instant::now());
         tracing::info!(address = %peer.address, "a sign-in to the console failed");
         let problem = Problem::new(StatusCode::UNAUTHORIZED, "That is neither the admin nor the viewer token.");
-        return form(next, Some(&problem));
+        return form(&admin, next, Some(&problem));
     };
     start_session(&admin, role, Secret::new(token), &peer, &headers, next)
 }
@@ -85,23 +89,36 @@ pub(super) async fn follow_link(
         Some((role, token)) => start_session(&admin, role, token, &peer, &headers, "/?range=5m"),
         None => {
             let detail = "That link has been used or has expired. Sign in with a token.";
-            form("", Some(&Problem::new(StatusCode::UNAUTHORIZED, detail)))
+            form(&admin, "", Some(&Problem::new(StatusCode::UNAUTHORIZED, detail)))
         }
     }
 }
 
 pub(super) async fn sign_out(v: SignedIn, Extension(peer): Extension<Arc<Peer>>, headers: HeaderMap) -> PageResult {
-    v.sign_out();
-    Ok(([(header::SET_COOKIE, cookie(&peer, &headers, "", 0))], Redirect::to("/login")).into_response())
+    // A token's session ends even while the store is down.
+    close_sessions(&v.admin, &headers)
+        .await
+        .or_else(|problem| v.user.person.as_ref().map_or(Ok(()), |_| Err(problem)))?;
+    let removal = match v.user.person {
+        Some(_) => person_cookie(&v.admin).set(None),
+        None => [(header::SET_COOKIE, cookie(&peer, &headers, "", 0))],
+    };
+    Ok((removal, Redirect::to("/login")).into_response())
 }
 
 fn start_session(admin: &Admin, role: Role, token: Secret, peer: &Peer, headers: &HeaderMap, next: &str) -> PageResult {
     let value = admin.console.sessions.open(role, token, Instant::now()).map_err(Problem::internal)?;
+    let cookie = cookie(peer, headers, value.expose(), LIFETIME.as_secs());
+    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(own_page(next))).into_response())
+}
+
+/// `next` if it is a page of the console, and else the overview.
+pub(super) fn own_page(next: &str) -> &str {
+    const LONGEST: usize = 4096;
     let is_local = next.starts_with('/')
         && !next.starts_with("//")
         && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    let cookie = cookie(peer, headers, value.expose(), LIFETIME.as_secs());
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(if is_local { next } else { "/" })).into_response())
+    if is_local && next.len() <= LONGEST { next } else { "/" }
 }
 
 /// The `Set-Cookie` value of a session. It is `SameSite=Lax`, so that a link in a ticket opens signed in; no `GET`

@@ -10,12 +10,16 @@ mod keys;
 mod login;
 pub(crate) mod logs;
 mod matrix;
+mod notice;
 mod overview;
 pub(crate) mod page_request;
 pub(crate) mod params;
+mod persons;
+mod provider;
 mod review;
 mod session;
 mod sources;
+mod user;
 mod wizard;
 
 use std::sync::{Arc, LazyLock};
@@ -28,7 +32,8 @@ use axum::{
 use config::KeyHash;
 use http::{HeaderValue, header};
 
-use self::{figures::FiguresCache, session::Sessions};
+pub(crate) use self::provider::CALLBACK;
+use self::{figures::FiguresCache, notice::Notices, session::Sessions};
 use crate::{api, state::Admin};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -40,10 +45,11 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];
 
-/// What the console remembers, all of it in memory.
+/// What the console keeps in memory. People's sessions are in the store.
 #[derive(Default)]
 pub(crate) struct Console {
     sessions: Sessions,
+    notices: Notices,
     figures: FiguresCache,
 }
 
@@ -69,6 +75,9 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route("/grants", get(grants::list))
         .route("/grants/{name}", get(grants::edit).post(grants::edit))
         .route("/grants/{name}/delete", post(grants::delete))
+        .route("/people", get(persons::list))
+        .route("/people/{subject}", get(persons::show))
+        .route("/people/{subject}/sign-out", post(persons::sign_out))
         .route("/new/source", get(wizard::add).post(wizard::add))
         .route("/new/key", get(keys::add).post(keys::add))
         .route("/new/grant", get(grants::add).post(grants::add))
@@ -80,6 +89,8 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route_layer(middleware::from_fn_with_state(admin, page_request::guard));
     let open = Router::new()
         .route("/login", get(login::show).post(login::sign_in))
+        .route(provider::START, get(provider::set_out))
+        .route(CALLBACK, get(provider::come_back))
         .route("/login/{code}", get(login::follow_link));
     open.merge(assets()).merge(signed_in).layer(middleware::map_response(add_security_headers))
 }

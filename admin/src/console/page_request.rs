@@ -1,9 +1,6 @@
 //! A request for a page by someone who is signed in: the guard that admits it, and the ways to answer it.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Instant,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use askama::Template;
 use axum::{
@@ -13,13 +10,9 @@ use axum::{
     middleware::Next,
     response::{Html, IntoResponse, Redirect, Response},
 };
-use config::KeyHash;
 use http::{HeaderMap, StatusCode, header};
 
-use super::{
-    params::Params,
-    session::{Notice, Session},
-};
+use super::{login, notice::Notice, params::Params, user::User};
 use crate::{
     Problem,
     auth::{Administrator, Role},
@@ -41,17 +34,16 @@ pub(super) struct PageRequest {
     /// Empty unless this is a `POST`.
     pub form: Params,
     pub notice: Option<Notice>,
-    id: KeyHash,
-    session: Session,
+    pub user: User,
 }
 
 impl PageRequest {
     pub fn is_admin(&self) -> bool {
-        self.session.role == Role::Admin
+        self.user.role == Role::Admin
     }
 
     pub fn csrf(&self) -> &str {
-        self.session.csrf.expose()
+        self.user.csrf.expose()
     }
 
     /// Where in the navigation the page belongs.
@@ -82,14 +74,9 @@ impl PageRequest {
         self.finish_with(path, Notice { text: text.into(), key: None })
     }
 
-    /// As [`Self::finish`], with a notice that may hold a new key.
+    /// As [`Self::finish`], with a notice that may hold a new key. [`guard`] keeps it for the next page.
     pub fn finish_with(&self, path: &str, notice: Notice) -> PageResult {
-        self.admin.console.sessions.swap_notice(self.id, Some(notice));
-        Ok(Redirect::to(path).into_response())
-    }
-
-    pub fn sign_out(&self) {
-        self.admin.console.sessions.close(self.id);
+        Ok((Extension(notice), Redirect::to(path)).into_response())
     }
 }
 
@@ -129,18 +116,6 @@ pub(crate) fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
     is_ours.then_some(()).ok_or_else(|| Problem::new(StatusCode::FORBIDDEN, "this form was sent from another site"))
 }
 
-fn find_session(admin: &Admin, headers: &HeaderMap) -> Option<(KeyHash, Session)> {
-    let name = cookie_name(headers);
-    let sessions = &admin.console.sessions;
-    let (id, session) =
-        cookies(headers, &name).map(KeyHash::of).find_map(|id| Some((id, sessions.find(id, Instant::now())?)))?;
-    if admin.role_of(session.token.expose().as_bytes()) != Some(session.role) {
-        sessions.close(id);
-        return None;
-    }
-    Some((id, session))
-}
-
 #[derive(Template)]
 #[template(path = "problem.html")]
 struct ProblemPage<'a> {
@@ -159,25 +134,30 @@ pub(super) async fn guard(
     let path = parts.uri.path().to_owned();
     let is_read = parts.method.is_safe();
     let query = Params::parse(parts.uri.query().unwrap_or_default().as_bytes());
-    let Some((id, session)) = find_session(&admin, &parts.headers) else {
-        let back = Some(query.at(&path)).filter(|back| is_read && back != "/").unwrap_or_default();
-        return Ok(Redirect::to(&Params::default().with("next", back).at("/login")).into_response());
+    let back = || Some(query.at(&path)).filter(|back| is_read && back != "/").unwrap_or_default();
+    let user = match User::find(&admin, &parts.headers).await {
+        Ok(Some(user)) => user,
+        Ok(None) => return Ok(Redirect::to(&Params::default().with("next", back()).at("/login")).into_response()),
+        Err(problem) => return login::form(&admin, &back(), Some(&problem)),
     };
     peer.is_authenticated.store(true, Relaxed);
     let form = if is_read { Params::default() } else { Params::parse(&read_body(body, &admin).await?) };
     // A page that refreshes itself in another tab must not swallow the notice.
     let takes_notice = is_read && !parts.headers.contains_key("x-refresh");
-    let notice = takes_notice.then(|| admin.console.sessions.swap_notice(id, None)).flatten();
-    let page_request = Arc::new(PageRequest { admin, path, query, form, notice, id, session });
-    let response = if let Some(Err(problem)) = (!is_read).then(|| check_form(&page_request, &parts.headers)) {
+    let notice = if takes_notice { admin.console.notices.take(&admin.gateway.store, &user).await } else { None };
+    let page_request = Arc::new(PageRequest { admin: admin.clone(), path, query, form, notice, user });
+    let mut response = if let Some(Err(problem)) = (!is_read).then(|| check_form(&page_request, &parts.headers)) {
         problem.into_response()
     } else {
         if page_request.is_admin() {
-            parts.extensions.insert(Administrator::at(&peer));
+            parts.extensions.insert(Administrator::at(&peer, page_request.user.person.as_ref()));
         }
         parts.extensions.insert(page_request.clone());
         next.run(Request::from_parts(parts, Body::empty())).await
     };
+    if let Some(notice) = response.extensions_mut().remove::<Notice>() {
+        admin.console.notices.leave(&admin.gateway.store, &page_request.user, notice).await;
+    }
     match response.extensions().get::<Problem>() {
         Some(problem) => page_with_problem(Some(problem), &ProblemPage { v: &page_request, problem }),
         None => Ok(response),
@@ -187,11 +167,11 @@ pub(super) async fn guard(
 fn check_form(page_request: &PageRequest, headers: &HeaderMap) -> Result<(), Problem> {
     check_origin(headers)?;
     let refused = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
-    if !page_request.session.csrf.is(page_request.form.get("csrf").as_bytes()) {
+    if !page_request.user.csrf.is(page_request.form.get("csrf").as_bytes()) {
         return refused("this form is from an earlier sign-in: go back, reload the page and try again");
     }
     if !page_request.is_admin() && page_request.path != "/logout" {
-        return refused("a viewer can look, but not change: sign in with the admin token");
+        return refused("a viewer can look, but not change: sign in as an administrator");
     }
     Ok(())
 }

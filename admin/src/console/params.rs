@@ -73,6 +73,6 @@ impl Pager {
 }
 
 /// Whether one of `texts` holds what was typed into a search box, in any letter case.
-pub(super) fn is_found(typed: &str, texts: &[&str]) -> bool {
+pub(crate) fn is_found(typed: &str, texts: &[&str]) -> bool {
     typed.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(&typed.to_lowercase()))
 }

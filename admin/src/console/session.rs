@@ -1,4 +1,4 @@
-//! Who is signed in, the one-time links, and who has been failing to sign in.
+//! Who is signed in with a token, the one-time links, and who has been failing to sign in.
 
 use std::{
     collections::HashMap,
@@ -30,18 +30,10 @@ pub(super) struct Session {
     expires: Instant,
 }
 
-/// A message about a change, which the session's next page shows once.
-#[derive(Clone)]
-pub(super) struct Notice {
-    pub text: String,
-    /// A key that was just made, by its name.
-    pub key: Option<(String, Secret)>,
-}
-
 /// Cookies and codes are kept as hashes, so looking one up gives nothing away by its timing.
 #[derive(Default)]
 pub(super) struct Sessions {
-    open: Mutex<HashMap<KeyHash, (Session, Option<Notice>)>>,
+    open: Mutex<HashMap<KeyHash, Session>>,
     links: Mutex<HashMap<KeyHash, (Secret, Instant)>>,
     /// How many times an address has failed, and when last.
     failures: Mutex<HashMap<IpAddr, (u32, Instant)>>,
@@ -53,27 +45,22 @@ impl Sessions {
         let cookie = config::generate_secret("")?;
         let csrf = config::generate_secret("")?;
         let mut open = self.open.lock();
-        open.retain(|_, (session, _)| now < session.expires);
-        let peers = || open.iter().filter(|(_, (session, _))| session.role == role);
-        let oldest = peers().min_by_key(|(_, (session, _))| session.expires).map(|(id, _)| *id);
+        open.retain(|_, session| now < session.expires);
+        let peers = || open.iter().filter(|(_, session)| session.role == role);
+        let oldest = peers().min_by_key(|(_, session)| session.expires).map(|(id, _)| *id);
         if let Some(oldest) = oldest.filter(|_| peers().count() >= MAX_SESSIONS) {
             open.remove(&oldest);
         }
-        open.insert(KeyHash::of(cookie.expose()), (Session { role, token, csrf, expires: now + LIFETIME }, None));
+        open.insert(KeyHash::of(cookie.expose()), Session { role, token, csrf, expires: now + LIFETIME });
         Ok(cookie)
     }
 
     pub fn find(&self, id: KeyHash, now: Instant) -> Option<Session> {
-        self.open.lock().get(&id).map(|(session, _)| session.clone()).filter(|session| now < session.expires)
+        self.open.lock().get(&id).cloned().filter(|session| now < session.expires)
     }
 
     pub fn close(&self, id: KeyHash) {
         self.open.lock().remove(&id);
-    }
-
-    /// Leaves `notice` for the session's next page, and returns the one that was waiting.
-    pub fn swap_notice(&self, id: KeyHash, notice: Option<Notice>) -> Option<Notice> {
-        std::mem::replace(&mut self.open.lock().get_mut(&id)?.1, notice)
     }
 
     /// Returns a code that stands for `token`, once.

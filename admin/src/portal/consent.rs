@@ -17,9 +17,9 @@ use super::{
     CALLBACK,
     endpoints::fields,
     trouble::{Page, Trouble, page},
-    visit::{Cookie, browser, check_form, csrf_token, to_provider},
+    visit::{Cookie, browser, check_form, to_provider},
 };
-use crate::{console::params::Params, state::Admin};
+use crate::{console::params::Params, cookie::csrf_token, state::Admin};
 
 #[derive(Template)]
 #[template(path = "portal/consent.html")]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use askama::Template;
-use audit::{Field, Filter, Kind, Query, Row};
+use audit::Row;
 use axum::response::IntoResponse;
 use config::{
     Name, Secret,
@@ -22,7 +22,6 @@ use crate::{
     human, row_text,
 };
 
-const RECENT_CALLS: usize = 25;
 const TOOLS_SHOWN: usize = 300;
 const DAY: Duration = Duration::from_hours(24);
 
@@ -91,21 +90,8 @@ pub(super) async fn show(v: Visit) -> Page {
 }
 
 async fn render(v: &Visit, new_key: Option<&Secret>, mistake: Option<String>) -> Page {
-    let (holdings, calls) = tokio::join!(v.people().holdings(&v.person), recent_calls(v));
+    let (holdings, calls) = tokio::join!(v.people().holdings(&v.person), v.admin.recent_calls(&v.person.subject));
     page(&Me { v, site: v.site(), view: &v.admin.gateway.view(), holdings: holdings.ok(), calls, new_key, mistake })
-}
-
-async fn recent_calls(v: &Visit) -> Option<Vec<Row>> {
-    let subject = &v.person.subject;
-    let mut filter =
-        Filter::default().with(Field::Actor, subject.replace('*', "?")).with(Field::Kind, Kind::Request.name());
-    for method in ["tools/call", "resources/read", "prompts/get"] {
-        filter = filter.with(Field::Method, method);
-    }
-    let mut rows = v.admin.store.query(&Query { limit: RECENT_CALLS, ..filter.into() }).await.ok()?.items;
-    // The filter is a pattern, which a subject with a `?` in it would widen to other people.
-    rows.retain(|row| row.actor.as_ref() == Some(subject));
-    Some(rows)
 }
 
 /// The answer itself shows the key, since nothing may keep it for a later page.

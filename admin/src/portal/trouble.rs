@@ -8,7 +8,7 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
 };
 use gateway::Visitor;
-use http::{StatusCode, header};
+use http::header;
 use people::{Error, Site};
 
 use crate::{Problem, console::page_request::text};
@@ -32,20 +32,12 @@ impl From<Problem> for Trouble {
 
 impl From<Error> for Trouble {
     fn from(error: Error) -> Self {
-        let (status, retry_after) = match &error {
-            Error::Store(_) | Error::Provider(_) => (StatusCode::SERVICE_UNAVAILABLE, Some(5)),
-            Error::Refused(_) => (StatusCode::FORBIDDEN, None),
-            Error::Invalid { .. } | Error::Replayed { .. } => (StatusCode::BAD_REQUEST, None),
-            Error::TooMany(wait) => (StatusCode::TOO_MANY_REQUESTS, Some(wait.as_secs() + 1)),
+        let retry_after = match &error {
+            Error::Store(_) | Error::Provider(_) => Some(5),
+            Error::TooMany(wait) => Some(wait.as_secs() + 1),
+            _ => None,
         };
-        let detail = match error {
-            // The cause names hosts and roles, and is in the log.
-            Error::Store(store::Error::Unavailable(_)) => {
-                "the gateway cannot reach its store; try again in a moment".into()
-            }
-            error => error.to_string(),
-        };
-        Self { problem: Problem::new(status, detail), retry_after, back: None }
+        Self { problem: error.into(), retry_after, back: None }
     }
 }
 

@@ -6,10 +6,10 @@ use axum::{
     extract::{FromRequest, Request},
     response::{IntoResponse, Redirect, Response},
 };
-use config::{KeyHash, Secret};
+use config::Secret;
 use gateway::Visitor;
-use http::{HeaderMap, HeaderName, StatusCode, header};
-use people::{BROWSER_LIFETIME, People, Person, Place, Purpose, Site};
+use http::{HeaderMap, HeaderName, StatusCode};
+use people::{People, Person, Place, Purpose, Site};
 
 use super::{
     CALLBACK,
@@ -17,17 +17,15 @@ use super::{
 };
 use crate::{
     Problem,
-    console::{
-        page_request::{check_origin, cookies},
-        params::Params,
-    },
+    console::{page_request::check_origin, params::Params},
+    cookie::{SiteCookie, csrf_token},
     extract::read_body,
     state::Admin,
 };
 
 const MAX_TARGET: usize = 2000;
 
-/// The portal's cookies. Both are `SameSite=Lax`, since the browser must bring them back from the provider.
+/// The portal's cookies.
 #[derive(Clone, Copy)]
 pub(super) enum Cookie {
     /// Random, and set before anyone has signed in. Consent and the provider's answer count only with it.
@@ -36,47 +34,26 @@ pub(super) enum Cookie {
 }
 
 impl Cookie {
-    /// `__Host-` keeps a sibling domain from planting one. On loopback, the port tells two gateways apart.
-    fn name(self, site: &Site) -> String {
+    fn of(self, site: &Site) -> SiteCookie {
         let word = match self {
             Self::Browser => "browser",
             Self::Session => "me",
         };
-        match site.is_https() {
-            true => format!("__Host-toolweir-{word}"),
-            false => format!(
-                "toolweir-{word}-{}",
-                url::Url::parse(site.endpoint()).ok().and_then(|url| url.port()).unwrap_or(80)
-            ),
-        }
+        SiteCookie::new(site.endpoint(), word)
     }
 
     pub fn read(self, site: &Site, headers: &HeaderMap) -> Option<Secret> {
-        let name = self.name(site);
-        let value =
-            cookies(headers, &name).find(|value| value.len() == 64 && value.iter().all(u8::is_ascii_hexdigit))?;
-        Some(Secret::new(String::from_utf8_lossy(value)))
+        self.of(site).read(headers)
     }
 
     /// With `None`, removes it.
     pub fn set(self, site: &Site, value: Option<&Secret>) -> [(HeaderName, String); 1] {
-        let (value, seconds) = value.map_or(("", 0), |value| (value.expose(), BROWSER_LIFETIME.as_secs()));
-        let secure = if site.is_https() { "; Secure" } else { "" };
-        [(
-            header::SET_COOKIE,
-            format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", self.name(site)),
-        )]
+        self.of(site).set(value)
     }
 }
 
-/// The browser's own cookie, or a new one for it. Keeping the old lets two sign-ins run side by side.
 pub(super) fn browser(site: &Site, headers: &HeaderMap) -> Result<Secret, Problem> {
-    Cookie::Browser.read(site, headers).map_or_else(|| config::generate_secret("").map_err(Problem::internal), Ok)
-}
-
-/// What a form must carry to prove that it was shown to the browser with this cookie, about this `subject`.
-pub(super) fn csrf_token(cookie: &Secret, subject: &str) -> Secret {
-    Secret::new(KeyHash::of(format!("form {subject} {}", cookie.expose())).to_string().replace("sha256:", ""))
+    Cookie::Browser.of(site).read_or_generate(headers)
 }
 
 pub(super) fn check_form(headers: &HeaderMap, form: &Params, expected: Option<Secret>) -> Result<(), Problem> {

@@ -50,7 +50,7 @@ enum Action {
         #[command(flatten)]
         named: Named,
     },
-    /// Say whether a key may call a tool, and why, grant by grant
+    /// Say whether a key or a person may call a tool, and why, grant by grant
     Explain(super::key_explain::Args),
     /// Refuse a key, given by name or as sha256:…, even if the configuration is read-only or invalid
     Revoke(Named),

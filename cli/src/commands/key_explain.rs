@@ -5,7 +5,7 @@ use std::{path::Path, process::ExitCode};
 use admin::row_text::meaning_of;
 use anyhow::Context;
 use config::{Config, PartialConfig};
-use gateway::Explained;
+use gateway::{Explained, Who};
 use policy::Verdict;
 use serde_json::value::RawValue;
 use store::Store;
@@ -18,13 +18,16 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The key's name
+    /// The key's name, or the subject of a person who has signed in
     key: String,
     /// The tool, as UPSTREAM__NAME
     tool: String,
     /// The call's arguments, for conditions and the tool's schema: JSON, @FILE or -
     #[arg(long, value_name = "JSON", value_parser = arguments::parse)]
     args: Option<Box<RawValue>>,
+    /// Take KEY for a person's subject, even if a key has that name
+    #[arg(long)]
+    person: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,12 +35,12 @@ pub struct Args {
 
 pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     let mut config = Config::load_without_upstream_secrets(path)?;
-    if !config.keys.contains_key(&*args.key) && PartialConfig::read(path)?.has_store_url() {
-        let store = Store::new(&config);
-        let join = async { Ok(gateway::stored_keys::join(&mut config, &store?).await?) };
-        block_on(join).context("the file has no key of that name, and the store's keys cannot be read")?;
-    }
-    let explained = gateway::explain(&config, &args.key, &args.tool, args.args.as_deref().map(RawValue::get))?;
+    let is_in_file = !args.person && config.keys.contains_key(&*args.key);
+    let has_store = config.sign_in().is_some() || PartialConfig::read(path)?.has_store_url();
+    let store = (has_store && !is_in_file).then(|| read_store(&mut config)).transpose();
+    let store = store.context("that is no key of the file, and the store cannot be read")?;
+    let who = Who::find(&config, store.as_ref(), &args.key, args.person)?;
+    let explained = gateway::explain(&config, &who, &args.tool, args.args.as_deref().map(RawValue::get))?;
     output::ignore_closed_pipe(if args.json { output::json(&explained) } else { show(&explained) })?;
     if explained.listed.is_none() {
         let Explained { upstream, access, .. } = &explained;
@@ -52,8 +55,16 @@ pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     Ok(output::exit_code(explained.allowed))
 }
 
+/// Fills the store's mirror, and gives `config` the stored keys.
+fn read_store(config: &mut Config) -> anyhow::Result<Store> {
+    let store = Store::new(config)?;
+    block_on(async { Ok(gateway::stored_keys::join(config, &store).await?) })?;
+    Ok(store)
+}
+
 fn show(explained: &Explained) -> anyhow::Result<()> {
-    let Explained { key, upstream, access, grants, .. } = explained;
+    let Explained { key, upstream, access, grants, is_person, .. } = explained;
+    let key = plain(key);
     let class = if explained.listed == Some(false) { String::new() } else { format!(", a {access} tool") };
     let call = format!("call {} on {upstream}{class}.", plain(&explained.tool));
     match explained.reason {
@@ -69,7 +80,7 @@ fn show(explained: &Explained) -> anyhow::Result<()> {
         }
     }
     if grants.is_empty() {
-        return output::line("\nThe key has no grant.");
+        return output::line(if *is_person { "\nThey have no grant." } else { "\nThe key has no grant." });
     }
     let mut table = Table::new(["GRANT", "VERDICT"]);
     grants.iter().for_each(|finding| table.row([&*finding.grant, &finding.verdict.to_string()]));

@@ -15,6 +15,7 @@ mod key;
 mod key_explain;
 mod lab;
 mod manifest;
+mod person;
 mod ready;
 mod secret;
 mod serve;
@@ -54,6 +55,8 @@ pub enum Command {
     Upstream(upstream::Args),
     /// Create, rotate and revoke agents' keys, and explain what they may call
     Key(key::Args),
+    /// See who has signed in and what they hold, and sign them out
+    Person(person::Args),
     /// Manage what keys may do
     Grant(grant::Args),
     /// Keep upstreams' credentials out of the configuration file
@@ -89,6 +92,7 @@ impl Command {
             Self::Client(args) => client::run(args, global),
             Self::Bridge(args) => bridge::run(args, global),
             Self::Key(args) => key::run(args, global),
+            Self::Person(args) => person::run(args, global),
             Self::Grant(args) => grant::run(args, global),
             Self::Secret(args) => secret::run(args, global),
             Self::Store(args) => store::run(args, global),

@@ -1,10 +1,14 @@
 //! What would happen to a call, worked out from a configuration and the saved catalog. Nothing is sent or recorded.
 
+use std::sync::Arc;
+
 use config::{Access, Config, Name};
 use jiff::Timestamp;
 use mcp::{Document, ListKind};
-use policy::{Finding, Kind, Policy};
+use people::Person;
+use policy::{Caller, Denial, Finding, Kind, Policy};
 use serde::Serialize;
+use store::Store;
 
 use crate::{
     admission::{Decided, Defect, Resolved, decide},
@@ -16,9 +20,59 @@ use crate::{
 #[error("{0}")]
 pub struct ExplainError(String);
 
+/// Whose call it would be.
+pub enum Who {
+    Key(String),
+    Person(Box<Person>),
+}
+
+impl Who {
+    /// The key of this name, unless a person is asked for. Or else the person with this subject, in the store's mirror.
+    pub fn find(config: &Config, store: Option<&Store>, name: &str, is_person: bool) -> Result<Self, ExplainError> {
+        if !is_person && config.keys.contains_key(name) {
+            return Ok(Self::Key(name.into()));
+        }
+        let Some((oauth, store)) = config.oauth.as_ref().filter(|oauth| oauth.sign_in.is_some()).zip(store) else {
+            return Err(match is_person {
+                true => ExplainError("nobody signs in to this gateway: `oauth.client_id` is not set".into()),
+                false => unknown("key", name, config.keys.keys()),
+            });
+        };
+        let found = store.peek::<Person>(name).map_err(|error| ExplainError(error.to_string()))?;
+        let found = found.map(|found| found.record).filter(|person| person.is_from(&oauth.trust.issuer));
+        found.map(|person| Self::Person(person.into())).ok_or_else(|| {
+            let nobody = "nobody with that subject has signed in";
+            ExplainError(if is_person {
+                nobody.into()
+            } else {
+                format!("{nobody}, and {}", unknown("key", name, config.keys.keys()))
+            })
+        })
+    }
+
+    /// The inner error says why they can call nothing.
+    fn caller(&self, config: &Config, policy: &Policy) -> Result<Result<Arc<Caller>, Denial>, ExplainError> {
+        let person = match self {
+            Self::Key(name) => {
+                return policy.key(name).cloned().map(Ok).ok_or_else(|| unknown("key", name, config.keys.keys()));
+            }
+            Self::Person(person) => person,
+        };
+        let (oauth, settings) =
+            config.oauth.as_ref().zip(config.sign_in()).ok_or_else(|| ExplainError("nobody signs in".into()))?;
+        let claims = person.claims(&oauth.trust, settings);
+        if person.has_lapsed {
+            return Ok(Err(claims.refuse(policy::Reason::InvalidToken, "the provider no longer vouches for them")));
+        }
+        Ok(policy.bearer(claims, Timestamp::now()))
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Explained {
+    /// The key's name, or the person's subject.
     pub key: Name,
+    pub is_person: bool,
     pub upstream: Name,
     /// The upstream's own name for it.
     pub tool: String,
@@ -39,9 +93,9 @@ pub struct Explained {
 }
 
 /// `tool` is a name on `/mcp`, or an upstream's own name if only one upstream has it. `arguments` is raw JSON.
-pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) -> Result<Explained, ExplainError> {
+pub fn explain(config: &Config, who: &Who, tool: &str, arguments: Option<&str>) -> Result<Explained, ExplainError> {
     let policy = Policy::new(config, None);
-    let caller = policy.key(key).ok_or_else(|| unknown("key", key, config.keys.keys()))?;
+    let caller = who.caller(config, &policy)?;
     let (upstream, bare) = locate(config, tool)?;
     let lock = Lock::at_start(config).map_err(|error| ExplainError(error.to_string()))?;
     let catalog = Catalog::load(&config.server.data_dir, upstream, lock.approved(&upstream.name));
@@ -55,7 +109,8 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
     if list.is_none() {
         resolved.action.kind = Kind::Tool { access: policy::access(upstream, resolved.action.name, false, false) };
     }
-    let decided = policy.refresh(caller, Timestamp::now()).and_then(|caller| decide(caller, &resolved, None));
+    let current = caller.as_ref().map_err(Denial::clone).and_then(|caller| policy.refresh(caller, Timestamp::now()));
+    let decided = current.and_then(|caller| decide(caller, &resolved, None));
     let message = decided.as_ref().err().and_then(|denial| denial.message.clone());
     let (grant, reason, detail) = match decided {
         Err(denial) => (denial.grant, Some(Reason::Denied(denial.reason)), denial.detail),
@@ -76,7 +131,11 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
     };
     let is_write = resolved.action.kind == Kind::Tool { access: Access::Write };
     Ok(Explained {
-        key: key.into(),
+        key: match who {
+            Who::Key(name) => name.as_str().into(),
+            Who::Person(person) => person.subject.as_str().into(),
+        },
+        is_person: matches!(who, Who::Person(_)),
         upstream: upstream.name.clone(),
         tool: resolved.action.name.into(),
         access: if is_write { Access::Write } else { Access::Read }.as_str(),
@@ -86,7 +145,7 @@ pub fn explain(config: &Config, key: &str, tool: &str, arguments: Option<&str>) 
         reason: reason.map(|reason| reason.mapping().name),
         detail,
         message,
-        grants: caller.explain(resolved.action).grants,
+        grants: caller.as_ref().map(|caller| caller.explain(resolved.action).grants).unwrap_or_default(),
     })
 }
 

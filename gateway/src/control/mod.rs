@@ -17,7 +17,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::lint::Lints;
 pub use self::{
-    explain::{ExplainError, Explained, explain},
+    explain::{ExplainError, Explained, Who, explain},
     lint::lint,
     metrics::METRICS_TYPE,
     reload::{Reloaded, Reloader, SetupError},

@@ -14,6 +14,7 @@ use crate::{
     FaultStatus, List, Problem, Status,
     api::registry::Rotation,
     manifest::{Approval, Review},
+    persons::{PersonDetails, PersonSummary, SignedOut},
 };
 
 type Named = Vec<(String, RefOr<Schema>)>;
@@ -37,11 +38,14 @@ pub(super) fn all() -> BTreeMap<String, RefOr<Schema>> {
         with_list::<FaultStatus>(),
         with_list::<Row>(),
         with_list::<Approval>(),
+        with_list::<PersonSummary>(),
         with_parts::<FaultSpec>(),
+        with_parts::<PersonDetails>(),
         with_parts::<Probe>(),
         with_parts::<Problem>(),
         with_parts::<Review>(),
         with_parts::<Rotation>(),
+        with_parts::<SignedOut>(),
         with_parts::<Stats>(),
         with_parts::<Status>(),
     ];

@@ -25,6 +25,7 @@ use super::registry::Rotation;
 use crate::{
     FaultStatus, Problem, Status,
     manifest::{Approval, Review},
+    persons::{PersonDetails, PersonSummary, SignedOut},
     registry::Kind,
 };
 
@@ -88,7 +89,7 @@ impl<'a> Route<'a> {
 
 pub(super) async fn read() -> Json<OpenApi> {
     let mut paths = Paths::new();
-    [service(), audit(), faults(), manifest(), actions()]
+    [service(), audit(), faults(), manifest(), people(), actions()]
         .into_iter()
         .flatten()
         .for_each(|route| add(&mut paths, route));
@@ -155,6 +156,33 @@ fn manifest() -> Vec<Route<'static>> {
         ),
         route("approve_tools", "POST /api/v1/manifest", 200, json::<Review>(), "Approve changes")
             .takes(list::<Approval>()),
+    ]
+}
+
+fn people() -> Vec<Route<'static>> {
+    vec![
+        route(
+            "list_people",
+            "GET /api/v1/people",
+            200,
+            json_list::<PersonSummary>(),
+            "Those who have signed in, by subject",
+        )
+        .query(&["q limit cursor"]),
+        route(
+            "read_person",
+            "GET /api/v1/people/{subject}",
+            200,
+            json::<PersonDetails>(),
+            "One, with all that they hold",
+        ),
+        route(
+            "sign_out_person",
+            "POST /api/v1/people/{subject}/sign-out",
+            200,
+            json::<SignedOut>(),
+            "End all that they hold",
+        ),
     ]
 }
 

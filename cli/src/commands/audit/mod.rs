@@ -2,7 +2,7 @@
 
 mod filters;
 mod source;
-mod tables;
+pub(super) mod tables;
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
