@@ -59,6 +59,11 @@ impl Provider {
         }
         let routes = Router::new()
             .route("/.well-known/openid-configuration", get(metadata))
+            // As at some providers, this one is no use for OpenID.
+            .route(
+                "/.well-known/oauth-authorization-server",
+                get(Json(json!({"issuer": provider.url, "jwks_uri": format!("{}/jwks", provider.url)}))),
+            )
             .route("/jwks", get(Json(json!({"keys": []}))))
             .route("/authorize", get(authorize))
             .route("/token", post(token))

@@ -145,7 +145,8 @@ impl CodeFlow {
         let configured = Configured::for_upstream(http, oauth);
         let server = http.urls.first().ok_or_else(|| OAuthError::refused("its URL is not known in this shell"))?;
         let Target { issuer, resource, mut scopes } = configured.web.target(server, oauth).await?;
-        let flow = Self::at(configured, &issuer, &oauth.params).await?;
+        let metadata = configured.web.issuer(&issuer).await?;
+        let flow = Self::at(configured, metadata, &oauth.params)?;
         if oauth.scopes.is_none() {
             // Alone, `offline_access` would take the place of the issuer's default scopes.
             if scopes.iter().all(|scope| scope == OFFLINE) {
@@ -164,7 +165,8 @@ impl CodeFlow {
         scopes: Option<&[String]>,
         params: &BTreeMap<String, String>,
     ) -> Result<Self, OAuthError> {
-        let flow = Self::at(configured.clone(), configured.issuer.as_deref().unwrap_or_default(), params).await?;
+        let metadata = configured.web.provider(configured.issuer.as_deref().unwrap_or_default()).await?;
+        let flow = Self::at(configured.clone(), metadata, params)?;
         let offered = ["openid", "profile", "email", "groups", OFFLINE]
             .into_iter()
             .filter(|scope| *scope == "openid" || lists(&flow.metadata.scopes_supported, scope));
@@ -172,9 +174,12 @@ impl CodeFlow {
         Ok(Self { scopes, ..flow })
     }
 
-    async fn at(configured: Configured, issuer: &str, params: &BTreeMap<String, String>) -> Result<Self, OAuthError> {
+    fn at(
+        configured: Configured,
+        metadata: IssuerMetadata,
+        params: &BTreeMap<String, String>,
+    ) -> Result<Self, OAuthError> {
         let web = &configured.web;
-        let metadata = web.issuer(issuer).await?;
         // Entra ID and Cognito take S256, and publish no list.
         let methods = &metadata.code_challenge_methods_supported;
         if methods.is_some() && !lists(methods, "S256") {

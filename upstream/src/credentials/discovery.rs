@@ -61,6 +61,15 @@ pub(super) struct Target {
 impl Web {
     /// Fetches an authorization server's metadata.
     pub async fn issuer(&self, issuer: &str) -> Result<IssuerMetadata, OAuthError> {
+        self.metadata(issuer, false).await
+    }
+
+    /// Fetches an OpenID provider's metadata. One that also has an RFC 8414 document may leave UserInfo out of it.
+    pub(super) async fn provider(&self, issuer: &str) -> Result<IssuerMetadata, OAuthError> {
+        self.metadata(issuer, true).await
+    }
+
+    async fn metadata(&self, issuer: &str, prefers_openid: bool) -> Result<IssuerMetadata, OAuthError> {
         let (origin, path) = split(&self.permit(issuer)?);
         let mut urls = vec![
             format!("{origin}/.well-known/oauth-authorization-server{path}"),
@@ -68,6 +77,9 @@ impl Web {
             format!("{origin}{path}/.well-known/openid-configuration"),
         ];
         urls.dedup();
+        if prefers_openid {
+            urls.reverse();
+        }
         let metadata: IssuerMetadata = self.first_of(urls).await?;
         if !config::is_same_issuer(&metadata.issuer, issuer) {
             let found = metadata.issuer;
