@@ -12,6 +12,7 @@ use crate::{
     store::Store,
 };
 
+const SEALING_SECRET_FILE: &str = "sealing-secret";
 const ADMIN_TOKEN_FILE: &str = "admin-token";
 
 /// The values behind `{ secret = "name" }`.
@@ -104,7 +105,13 @@ impl Config {
     /// What seals the sessions and other state that clients hold: the cluster's secret, or else one generated once
     /// into `data_dir`.
     pub fn sealing_secret(&self) -> Result<Secret, Error> {
-        self.cluster.as_ref().map_or_else(|| self.generated("sealing-secret", "tws_"), |it| Ok(it.secret.clone()))
+        self.cluster.as_ref().map_or_else(|| self.generated(SEALING_SECRET_FILE, "tws_"), |it| Ok(it.secret.clone()))
+    }
+
+    /// The sealing secret that `data_dir` has from a time without `[cluster]`, if any.
+    pub fn generated_sealing_secret(&self) -> Option<Secret> {
+        let text = files::read_text(&self.server.data_dir.join(SEALING_SECRET_FILE)).ok()?;
+        Some(Secret::from_text(&text)).filter(|secret| !secret.expose().is_empty())
     }
 
     fn generated(&self, name: &str, prefix: &str) -> Result<Secret, Error> {

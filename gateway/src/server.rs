@@ -92,6 +92,11 @@ impl Server {
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
         let secret = config.sealing_secret()?;
         let store = store::Store::new(&config)?;
+        if store::Store::has_something_to_import(&config) {
+            tracing::warn!(
+                "data_dir has a store from before `store.url` was set; move its records with `toolweir store import`"
+            );
+        }
         let cluster = config.cluster.as_ref().map(|cluster| Cluster::new(cluster, &config.server.data_dir));
         let (cluster, driver) = cluster.transpose()?.unzip();
         let sealer = Sealer::new(secret.expose().as_bytes(), cluster.as_ref().map_or("", |cluster| &cluster.instance));

@@ -90,6 +90,14 @@ impl Callers {
         in_use().filter(|(live, claims)| !holds(live, claims)).map(|(_, claims)| claims.withdraw()).count()
     }
 
+    /// Has each personal key checked afresh at its next use.
+    pub(crate) fn withdraw_keys(&self) {
+        for all in &self.live {
+            let keys = all.iter().filter(|live| matches!(live.basis, Basis::Key(_)));
+            keys.filter_map(|live| live.claims.upgrade()).for_each(|claims| claims.withdraw());
+        }
+    }
+
     pub(crate) fn forget_expired(&self) {
         let now = Some(Timestamp::now());
         self.cached.retain(|_, cached| cached.caller.expires > now && !cached.caller.is_withdrawn());

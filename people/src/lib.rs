@@ -96,6 +96,9 @@ impl People {
         if let Some(before) = before.filter(|before| before.oauth == oauth && before.site == site) {
             return Some(before.clone());
         }
+        if before.is_none_or(|before| before.settings.key_lifetime != settings.key_lifetime) {
+            callers.withdraw_keys();
+        }
         let people = Arc::new(Self {
             provider: Provider::new(&oauth, &settings),
             documents: Documents::default(),

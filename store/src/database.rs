@@ -21,7 +21,7 @@ use crate::{
     sql::{self, Value},
 };
 
-const FILE_NAME: &str = "store.db";
+pub(crate) const FILE_NAME: &str = "store.db";
 /// How long a statement waits for another process's write.
 const LOCK_WAIT: Duration = Duration::from_secs(4);
 

@@ -36,14 +36,6 @@ struct Handle {
     jobs: OnceLock<Result<mpsc::Sender<Job>, Error>>,
 }
 
-/// What [`Store::rekey`] did, in records.
-#[derive(Debug, Default, PartialEq)]
-pub struct Rekeyed {
-    pub encrypted: usize,
-    /// Those that no configured key opens.
-    pub unreadable: usize,
-}
-
 impl Store {
     pub fn new(config: &Config) -> Result<Self, Error> {
         let shared = Shared {
@@ -217,28 +209,8 @@ impl Store {
         Ok(self.run(true, vec![sql::remove_owned(owner)]).await?.into_iter().map(|row| row.kind).collect())
     }
 
-    /// Encrypts with the current key every record that has another. Gateways may go on running.
-    pub async fn rekey(&self, discard_unreadable: bool) -> Result<Rekeyed, Error> {
-        let keys = &self.0.shared.keys;
-        let mut done = Rekeyed::default();
-        let mut after = (String::new(), String::new());
-        loop {
-            let rows = self.run(false, vec![sql::sealed_otherwise(keys.current_id(), (&after.0, &after.1))]).await?;
-            let Some(last) = rows.last() else { return Ok(done) };
-            after = (last.kind.clone(), last.id.clone());
-            let mut writes = Vec::new();
-            for mut row in rows {
-                let mut sealed = row.sealed.take().unwrap_or_default();
-                if let Ok(text) = keys.open(&row.kind, &row.id, &mut sealed) {
-                    writes.push(sql::reseal(&row, keys.seal(&row.kind, &row.id, text.into())?));
-                    done.encrypted += 1;
-                } else {
-                    writes.extend(discard_unreadable.then(|| sql::remove(&row.kind, &row.id, Some(row.version))));
-                    done.unreadable += 1;
-                }
-            }
-            self.run(true, writes).await?;
-        }
+    pub(crate) fn keys(&self) -> &Keys {
+        &self.0.shared.keys
     }
 
     /// Queues a write that nobody waits for.
@@ -246,7 +218,7 @@ impl Store {
         _ = self.enqueue(true, vec![statement]);
     }
 
-    async fn run(&self, is_write: bool, statements: Vec<Statement>) -> Result<Vec<Row>, Error> {
+    pub(crate) async fn run(&self, is_write: bool, statements: Vec<Statement>) -> Result<Vec<Row>, Error> {
         let reply = self.enqueue(is_write, statements)?;
         timeout(2 * PATIENCE, reply).await.ok().and_then(Result::ok).unwrap_or_else(|| Err(slow()))
     }

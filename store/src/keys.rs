@@ -27,8 +27,9 @@ impl Key {
 impl Keys {
     pub fn of(config: &Config) -> Result<Self, Error> {
         let default = config.sealing_secret().map_err(|error| Error::Settings(error.to_string()))?;
-        // The default still decrypts once `key` is set, so that setting it loses nothing.
-        let previous = config.store.previous_keys.iter().chain([&default]).map(Key::new).collect();
+        // The defaults still decrypt, so that adding `key` or `[cluster]` loses nothing.
+        let earlier = config.generated_sealing_secret();
+        let previous = config.store.previous_keys.iter().chain([&default]).chain(&earlier).map(Key::new).collect();
         Ok(Self { current: Key::new(config.store.key.as_ref().unwrap_or(&default)), previous })
     }
 

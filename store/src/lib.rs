@@ -7,13 +7,14 @@
 //! - `handle` is what callers use, and `lease` lets one replica at a time do something.
 //! - `worker` is the thread that owns the connection and keeps the `mirror` current.
 //! - `sql` has every statement, written once for both databases, and `database` runs them on either.
-//! - `keys` seals records with a `cipher`.
+//! - `keys` seals records with a `cipher`, and `maintenance` changes the key or the database.
 
 mod cipher;
 mod database;
 mod handle;
 mod keys;
 mod lease;
+mod maintenance;
 mod mirror;
 mod sql;
 mod worker;
@@ -23,8 +24,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
     cipher::Cipher,
-    handle::{Rekeyed, Store},
+    handle::Store,
     lease::Lease,
+    maintenance::Tally,
     mirror::{Change, Changes},
 };
 

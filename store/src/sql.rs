@@ -207,6 +207,16 @@ pub(crate) fn sealed_otherwise(key_id: &[u8], after: (&str, &str)) -> Statement 
     )
 }
 
+/// The next records, in order of kind and id, that are mirrored or that are not.
+pub(crate) fn page(is_mirrored: bool, after: (&str, &str)) -> Statement {
+    select!(
+        "mirrored = $3 AND (kind, id) > ($4, $5) ORDER BY kind, id LIMIT 500",
+        Value::Integer(is_mirrored.into()),
+        after.0,
+        after.1
+    )
+}
+
 /// The content stays the same, and so does the version: a refresh that is under way must still be able to save.
 pub(crate) fn reseal(row: &Row, sealed: Vec<u8>) -> Statement {
     Statement {

@@ -12,7 +12,7 @@ use std::{
 use config::{Config, Secret};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use toolweir_store::{Changes, Error, Record, Rekeyed, Store};
+use toolweir_store::{Changes, Error, Record, Store, Tally};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Note {
@@ -195,14 +195,14 @@ async fn a_key_can_be_supplied_and_rotated() {
     let store = site.store();
     assert!(matches!(store.find::<Note>("b").await, Err(Error::Unreadable)));
     assert_eq!(store.status().unwrap().unreadable, 1);
-    assert_eq!(store.rekey(false).await.unwrap(), Rekeyed { encrypted: 1, unreadable: 1 });
+    assert_eq!(store.rekey(false).await.unwrap(), Tally { done: 1, unreadable: 1 });
     site.config.store.previous_keys = vec![first];
-    assert_eq!(site.store().rekey(false).await.unwrap(), Rekeyed { encrypted: 1, unreadable: 0 });
+    assert_eq!(site.store().rekey(false).await.unwrap(), Tally { done: 1, unreadable: 0 });
     assert_eq!(text(&store, "b").await.unwrap(), "under the first");
     assert!(store.put_if("b", &note("ann", "next"), version).await.unwrap().is_some());
 
     site.config.store.key = Some(Secret::new("a key that never wrote anything"));
-    assert_eq!(site.store().rekey(true).await.unwrap(), Rekeyed { encrypted: 0, unreadable: 2 });
+    assert_eq!(site.store().rekey(true).await.unwrap(), Tally { done: 0, unreadable: 2 });
     assert_eq!(text(&store, "b").await, None);
 }
 
@@ -251,4 +251,25 @@ async fn a_newer_format_is_left_alone_and_the_mirror_outlasts_an_outage() {
     let saved = note("ann", "saved");
     assert!(tokio::join!(store.insist("id", &saved, kept.version), mend).0.unwrap().is_some());
     assert_eq!(store.status().unwrap().error, None);
+}
+
+#[tokio::test]
+async fn records_move_from_sqlite_to_postgresql_once() {
+    let mut site = Site::new().await;
+    let local = Store::new(&Config { store: Default::default(), ..site.config.clone() }).unwrap();
+    let notes: Vec<_> = (0..1200).map(|number| (number.to_string(), note("ann", "moved"))).collect();
+    local.put_all(notes.iter().map(|(id, note)| (id.as_str(), note))).await.unwrap();
+    drop(local);
+    // The default key is now the cluster's secret.
+    site.config.cluster =
+        Some(config::Cluster { url: Secret::default(), secret: Secret::new("the secret of a cluster"), ca: None });
+    let store = site.store();
+    store.put("7", &note("ann", "newer")).await.unwrap();
+    if site.config.store.url.is_some() {
+        assert_eq!(store.import(&site.config).await.unwrap(), Tally { done: 1200, unreadable: 0 });
+    }
+    assert!(matches!(store.import(&site.config).await, Err(Error::Settings(_))));
+    store.catch_up().await.unwrap();
+    assert_eq!(store.peek_all::<Note>().unwrap().len(), 1200);
+    assert_eq!(text(&store, "7").await.unwrap(), "newer");
 }

@@ -67,6 +67,8 @@ async fn a_personal_key_expires_and_never_exceeds_its_owner() {
     assert_eq!(company.outcome(&named_like_another, "find").await, "unknown_key");
     let brief = bob.personal_key(rig, &[("lifetime", "1s")]).await;
     until("its expiry", async || company.outcome(&brief, "find").await == "unknown_key").await;
+    rig.reconfigure(|it| it.set("oauth", "key_lifetime = '0s'"));
+    until("the end of all keys", async || company.outcome(&narrow, "find").await == "invalid_token").await;
     rig.audit_rows("method=person/*-key", 4).await;
     assert_nowhere(rig, &[&narrow, &brief]).await;
 }

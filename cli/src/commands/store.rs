@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use config::Config;
 use serde_json::json;
-use store::{Rekeyed, Status, Store};
+use store::{Status, Store, Tally};
 
 use crate::{Global, human::count, output, runtime::block_on};
 
@@ -27,13 +27,17 @@ enum Action {
         #[arg(long)]
         discard_unreadable: bool,
     },
+    /// Move the records of data_dir's SQLite store to the database of `store.url`
+    Import,
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let store = Store::new(&Config::load_without_upstream_secrets(global.config_path()?)?)?;
+    let config = Config::load_without_upstream_secrets(global.config_path()?)?;
+    let store = Store::new(&config)?;
     match args.action {
         Action::Status => status(&store, args.json),
         Action::Rekey { discard_unreadable } => rekey(&store, discard_unreadable, args.json),
+        Action::Import => import(&store, &config, args.json),
     }
 }
 
@@ -55,7 +59,7 @@ fn status(store: &Store, json: bool) -> anyhow::Result<ExitCode> {
 }
 
 fn rekey(store: &Store, discard: bool, json: bool) -> anyhow::Result<ExitCode> {
-    let Rekeyed { encrypted, unreadable } = block_on(async { Ok(store.rekey(discard).await?) })?;
+    let Tally { done: encrypted, unreadable } = block_on(async { Ok(store.rekey(discard).await?) })?;
     output::note(format_args!("Encrypted {} with the current key.", count(encrypted, "record")));
     match (unreadable, count(unreadable, "record")) {
         (0, _) => {}
@@ -68,4 +72,17 @@ fn rekey(store: &Store, discard: bool, json: bool) -> anyhow::Result<ExitCode> {
     let (left, discarded) = if discard { (0, unreadable) } else { (unreadable, 0) };
     let result = json!({"encrypted": encrypted, "unreadable": left, "discarded": discarded});
     output::verdict(if json { output::json(&result) } else { Ok(()) }, left == 0)
+}
+
+fn import(store: &Store, config: &Config, json: bool) -> anyhow::Result<ExitCode> {
+    let Tally { done, unreadable } = block_on(async { Ok(store.import(config).await?) })?;
+    output::note(format_args!("Moved {} to PostgreSQL.", count(done, "record")));
+    if unreadable > 0 {
+        let records = count(unreadable, "record");
+        output::note(format_args!(
+            "Left {records} that no configured key opens: add the old key to `store.previous_keys`."
+        ));
+    }
+    let result = json!({"moved": done, "unreadable": unreadable});
+    output::verdict(if json { output::json(&result) } else { Ok(()) }, unreadable == 0)
 }
