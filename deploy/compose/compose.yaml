@@ -1,4 +1,5 @@
-# Two replicas behind nginx, with Valkey and ClickHouse. In this folder:  ./make-env && docker compose up --build --wait
+# Two replicas behind nginx, with Valkey, PostgreSQL and ClickHouse.
+# In this folder:  ./make-env && docker compose up --build --wait
 name: toolweir
 
 x-toolweir: &toolweir
@@ -25,12 +26,14 @@ x-gateway: &gateway
     TOOLWEIR_VIEWER_TOKEN: ${TOOLWEIR_VIEWER_TOKEN:?run ./make-env}
     TOOLWEIR_CLUSTER_SECRET: ${TOOLWEIR_CLUSTER_SECRET:?run ./make-env}
     VALKEY_PASSWORD: ${VALKEY_PASSWORD:?run ./make-env}
+    POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run ./make-env}
     CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?run ./make-env}
   # Your upstreams' credentials, for `{ env = "NAME" }`.
   env_file:
     - { path: upstreams.env, required: false }
   depends_on:
     clickhouse: { condition: service_healthy }
+    postgres: { condition: service_healthy }
     valkey: { condition: service_healthy }
 
 services:
@@ -90,6 +93,20 @@ services:
       interval: 5s
     networks: [stores]
 
+  postgres:
+    image: postgres:17-alpine
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: toolweir
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run ./make-env}
+    healthcheck:
+      # Over TCP, since the server that sets up a new volume answers on the socket alone.
+      test: [CMD, pg_isready, --quiet, --host, 127.0.0.1, --username, toolweir]
+      interval: 5s
+      start_period: 1m
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    networks: [stores]
+
   clickhouse:
     image: clickhouse/clickhouse-server:26.8
     restart: unless-stopped
@@ -125,4 +142,5 @@ networks:
 volumes:
   journal-1:
   journal-2:
+  postgres:
   clickhouse:

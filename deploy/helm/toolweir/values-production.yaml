@@ -1,9 +1,12 @@
 # Three replicas that act as one. Put in your own hosts, and make the Secret first, with the entries
-# admin-token, viewer-token, cluster-secret, valkey-url and clickhouse-password.
+# admin-token, viewer-token, cluster-secret, valkey-url, postgres-url and clickhouse-password.
 replicaCount: 3
 existingSecret: toolweir-credentials
 
 cluster:
+  enabled: true
+
+postgres:
   enabled: true
 
 clickhouse:

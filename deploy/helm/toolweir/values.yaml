@@ -29,12 +29,18 @@ settings:
     enabled: false
 
 # Each entry of the Secret is a file in /run/secrets/toolweir, for `{ file = "/run/secrets/toolweir/NAME" }`.
-# The chart's own are admin-token, viewer-token, and where needed cluster-secret, valkey-url and clickhouse-password.
+# The chart's own are admin-token, viewer-token, and where needed cluster-secret, valkey-url, postgres-url and
+# clickhouse-password.
 existingSecret: ""
 # Without existingSecret, the chart makes one from these, and generates the first three if they are missing.
 secrets: {}
 
 cluster:
+  enabled: false
+
+# Keeps people's sign-ins, their accounts and new keys in the database that postgres-url names. Replicas need it for
+# those; a lone one has SQLite on its volume. For a private CA, add it to `files` and name it in settings.store.ca.
+postgres:
   enabled: false
 
 # Without a url, each replica keeps its rows in SQLite on its own volume.

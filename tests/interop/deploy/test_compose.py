@@ -59,7 +59,11 @@ class Compose(unittest.TestCase):
             run(self.home / "compose/make-env")
             made.append(env.read_text())
         self.assertEqual(made[0], made[1])
-        self.assertEqual((len(set(re.findall("=[0-9a-f]{64}\n", made[0]))), env.stat().st_mode & 0o777), (5, 0o600))
+        self.assertEqual((len(set(re.findall("=[0-9a-f]{64}\n", made[0]))), env.stat().st_mode & 0o777), (6, 0o600))
+        older = re.sub("POSTGRES_PASSWORD.*\n", "", made[0]).rstrip()
+        env.write_text(older)
+        run(self.home / "compose/make-env")
+        self.assertRegex(env.read_text(), f"^{older}\nPOSTGRES_PASSWORD=[0-9a-f]{{64}}\n$")
         project = json.loads(read_project(self.home).stdout)["services"]
         self.assertEqual({port["host_ip"] for it in project.values() for port in it.get("ports", [])}, {"127.0.0.1"})
         self.assertNotRegex(
@@ -91,8 +95,8 @@ class Compose(unittest.TestCase):
     def test_the_stack_serves_and_has_all_that_the_dashboard_and_the_alerts_ask_for(self):
         self.up()
         first, second = self.replicas.values()
-        key, entry = first.new_key("my-agent", "read")
-        self.append(entry)
+        key = first.toolweir("key", "create", "my-agent", "--grant", "read").strip()
+        self.assertRegex(second.toolweir("store", "status"), "^postgresql, 1 record")
         self.assertEqual(call(self.balancer, key, "lab__greet", name="Ada"), "ok")
         self.assertEqual(call(self.balancer.replace("127.0.0.1", "balancer"), key, "list_toolsets"), "ok")
         self.assertEqual(call(self.balancer.replace("127.0.0.1", "lab"), key, "list_toolsets"), "foreign_origin")
@@ -130,6 +134,9 @@ class Compose(unittest.TestCase):
         self.running.enter_context(services.valkey([settings]))
         self.assertIn("NOAUTH", attempt("valkey-cli", "ping").stdout)
         run(*project["valkey"]["healthcheck"]["test"][1:], env=os.environ | project["valkey"]["environment"])
+        account = project["postgres"]["environment"]
+        self.running.enter_context(services.postgres(account["POSTGRES_USER"], account["POSTGRES_PASSWORD"]))
+        run(*project["postgres"]["healthcheck"]["test"][1:])
         self.running.enter_context(Container("lab", []).start(project["lab"]["command"]))
         self.replicas, self.origins, self.files = {}, {}, []
         for name, service in project.items():

@@ -21,6 +21,12 @@ args = ["lab", "--stdio"]
 [grants.read]
 upstreams = ["*"]
 """
+SIGN_IN = """[oauth]
+issuer = "https://id.example.com"
+client_id = "toolweir"
+client_secret = { file = "/run/secrets/toolweir/client-secret" }
+grants = ["read"]
+"""
 
 
 def helm(command, *options, **values):
@@ -110,6 +116,7 @@ class Chart(unittest.TestCase):
         for message, values in {
             "cluster.enabled=true": {"replicaCount": 2},
             "secrets.valkey-url": {"cluster": {"enabled": True}},
+            "secrets.postgres-url": {"postgres": {"enabled": True}},
             "secrets.clickhouse-password": {"clickhouse": {"url": "http://clickhouse:8123"}},
             "ingress.host": {"ingress": {"enabled": True}},
             "settings.server.shutdown_timeout": {"settings": {"server": {"shutdown_timeout": "5m"}}},
@@ -129,6 +136,8 @@ class Chart(unittest.TestCase):
         default = render()
         self.assertEqual(template(objects)["metadata"], template(default)["metadata"])
         self.assertNotEqual(template(render(settings={"log": {"level": "warn"}})), template(default))
+        with_postgres = render(postgres={"enabled": True}, secrets={"postgres-url": "postgres://db/toolweir"})
+        self.assertNotEqual(template(with_postgres), template(default))
         self.assertFalse(set(secrets(objects).values()) & set(secrets(default).values()))
 
     def test_the_admin_port_is_never_published(self):
@@ -146,8 +155,12 @@ class Chart(unittest.TestCase):
         self.assertEqual(objects["Pod/toolweir-validate"]["spec"]["affinity"], nodes)
 
     def test_an_upgrade_to_a_bad_file_fails(self):
-        for config, code, said in [(LAB, 0, "is valid"), (LAB.replace("args", "arg"), 2, "toolweir.toml:3")]:
-            objects = render(*PRODUCTION, config=config)
+        for values, code, said in [
+            ({"config": LAB + SIGN_IN}, 0, "is valid"),
+            ({"config": LAB.replace("args", "arg")}, 2, "toolweir.toml:3"),
+            ({"config": LAB + SIGN_IN, "postgres": {"enabled": False}}, 2, "needs `store.url`"),
+        ]:
+            objects = render(*PRODUCTION, **values)
             pod = Pod("hook", objects["Pod/toolweir-validate"]["spec"], objects)
             done = pod.attempt("toolweir", *pod.container["args"])
             self.assertTrue(done.returncode == code and said in done.stdout + done.stderr, done)
@@ -179,7 +192,7 @@ class Chart(unittest.TestCase):
         self.assertEqual([(row["node"], row["outcome"]) for row in rows], [("toolweir-0", "ok")])
         self.assertNotIn("WARN", gateway.log.read_text().upper())
 
-    def test_staging_injects_faults_into_approved_tools_with_valkey_and_clickhouse(self):
+    def test_staging_injects_faults_into_approved_tools_with_all_three_stores(self):
         authors = folder("author")
         (authors / "toolweir.toml").write_text(LAB)
         author = Container("author", [Mount(authors, "/etc/toolweir", read_only=False), tmpfs("/tmp")])
@@ -187,9 +200,12 @@ class Chart(unittest.TestCase):
         author.toolweir("manifest", "approve", "--yes")
         key, entry = author.new_key("agent", "read")
         lock = ("--set-file", f"lock={authors}/toolweir.lock")
-        objects = render(*PRODUCTION, *STAGING, *lock, config=LAB + entry, clickhouse={"user": "gateway"})
+        ca = self.enterContext(services.postgres("gateway", "a-password", "postgres.example.com"))
+        private_ca = {"files": {"ca.pem": ca.read_text()}, "settings": {"store": {"ca": "ca.pem"}}}
+        objects = render(*PRODUCTION, *STAGING, *lock, config=LAB + entry, clickhouse={"user": "gateway"}, **private_ca)
         credentials = secrets(render()) | {
             "valkey-url": "redis://:a-password-for-valkey@valkey:6379\n",
+            "postgres-url": "postgres://gateway:a-password@postgres.example.com/gateway\n",
             "clickhouse-password": services.CLICKHOUSE_PASSWORD,
         }
         roots = Mount(services.clickhouse(), "/etc/ssl/certs/ca-certificates.crt")
@@ -197,6 +213,8 @@ class Chart(unittest.TestCase):
         with services.valkey(["--requirepass", "a-password-for-valkey"]), pod.serve():
             until("Valkey", lambda: "toolweir_cluster_connected 1" in http(f"{ADMIN}/metrics")[1])
             self.assertEqual(call(MCP, key, "lab__greet", name="Ada"), "ok")
+            stored = pod.toolweir("key", "create", "stored", "--grant", "read").strip()
+            self.assertEqual(call(MCP, stored, "lab__greet", name="Ada"), "ok")
             pod.toolweir("fault", "add", "rate_limit")
             self.assertEqual(call(MCP, key, "lab__greet", name="Ada"), "upstream_rate_limited")
             until("the table", lambda: pod.attempt("toolweir", "audit", "query").returncode == 0)

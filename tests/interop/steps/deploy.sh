@@ -8,6 +8,7 @@ install_debian nginx:nginx-light systemd-analyze:systemd strace:strace openssl:o
 install_conda helm-and-compose kubernetes-helm=4.2.0 docker-compose=5.5.1
 install_conda valkey valkey-server=9.1.0
 install_clickhouse
+install_postgres
 
 # Unpacked, because installing it would start a server. conda-forge's has no promtool.
 if [[ ! -x $TOOLS/prometheus/usr/bin/promtool ]]; then
@@ -27,7 +28,7 @@ if [[ ${1:-} != apart ]]; then
 fi
 umask 022
 ip link set lo up
-echo '127.0.0.1 localhost lab valkey clickhouse clickhouse.example.com' >"$SCRATCH/hosts"
+echo '127.0.0.1 localhost lab valkey postgres postgres.example.com clickhouse clickhouse.example.com' >"$SCRATCH/hosts"
 mount --bind "$SCRATCH/hosts" /etc/hosts
 mount -t tmpfs none /run
 

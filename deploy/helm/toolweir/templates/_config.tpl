@@ -29,6 +29,9 @@
   {{- $password := dict "password" (dict "file" (print $secrets "clickhouse-password")) }}
   {{- $_ := set $own "audit" (dict "clickhouse" (merge $password $values.clickhouse)) }}
 {{- end }}
+{{- if ($values.postgres).enabled }}
+  {{- $_ := set $own "store" (dict "url" (dict "file" (print $secrets "postgres-url"))) }}
+{{- end }}
 {{- if $values.cluster.enabled }}
   {{- $_ := set $own "cluster" (dict
     "url" (dict "file" (print $secrets "valkey-url"))
@@ -83,5 +86,5 @@
 {{/* Changes with the settings that a gateway reads only at start. It follows the others without a restart. */}}
 {{- define "toolweir.startChecksum" -}}
 {{- $settings := include "toolweir.settings" . | fromJson }}
-{{- list $settings.server.threads (pick $settings "log" "audit" "cluster") | toJson | sha256sum }}
+{{- list $settings.server.threads (pick $settings "log" "audit" "cluster" "store") | toJson | sha256sum }}
 {{- end }}

@@ -4,6 +4,9 @@
 {{- if and .Values.cluster.enabled (not (get .Values.secrets "valkey-url")) }}
   {{- fail "cluster.enabled needs secrets.valkey-url, or an existingSecret" }}
 {{- end }}
+{{- if and (.Values.postgres).enabled (not (get .Values.secrets "postgres-url")) }}
+  {{- fail "postgres.enabled needs secrets.postgres-url, or an existingSecret" }}
+{{- end }}
 {{- if and .Values.clickhouse.url (not (get .Values.secrets "clickhouse-password")) }}
   {{- fail "clickhouse.url needs secrets.clickhouse-password, or an existingSecret" }}
 {{- end }}
