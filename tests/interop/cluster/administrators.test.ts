@@ -1,0 +1,174 @@
+// Named administrators in Chromium, with oidc-provider and three replicas that take the requests in turn.
+// SCREENSHOTS=1 leaves a picture of each page in the scratch folder.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { createServer, type RequestListener, request } from "node:http";
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import { after, it } from "node:test";
+import Provider from "oidc-provider";
+import { chromium, type Page } from "playwright-core";
+import { Postgres } from "../support/postgres.ts";
+import { setting, waitFor } from "../support/process.ts";
+import { call, GRANTS, key } from "./calls.ts";
+import { Replica, startLab, together, Valkey } from "./fleet.ts";
+
+const GROUPS: Record<string, string[]> = { ann: ["platform", "eng"], bob: ["eng"] };
+
+async function serve(answer: RequestListener): Promise<string> {
+  const server = createServer(answer).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+const fleet: Replica[] = [];
+const onEach = (secret: string) => Promise.all(fleet.map((it) => call(it.url, secret)));
+
+/** Sends each request to the next replica. */
+function balancer(originOf: (replica: Replica) => string): Promise<string> {
+  let turn = 0;
+  return serve((incoming, outgoing) => {
+    const url = originOf(fleet[turn++ % fleet.length] as Replica) + incoming.url;
+    const onward = request(url, { method: incoming.method, headers: incoming.headers, agent: false }, (answer) =>
+      answer.pipe(outgoing.writeHead(answer.statusCode ?? 502, answer.headers)),
+    );
+    incoming.pipe(onward.on("error", () => outgoing.destroy()));
+  });
+}
+
+const [valkey, postgres, lab] = await Promise.all([new Valkey().start(), new Postgres().start(), startLab()]);
+const [site, adminSite] = [await balancer((it) => `http://${it.address}`), await balancer((it) => it.admin)];
+const issuer = await serve((incoming, outgoing) => void provider.callback()(incoming, outgoing));
+const provider = new Provider(issuer, {
+  clients: [
+    {
+      client_id: "toolweir",
+      client_secret: "provider-secret",
+      grant_types: ["authorization_code", "refresh_token"],
+      redirect_uris: [`${site}/oauth/callback`, `${adminSite}/login/callback`],
+    },
+  ],
+  claims: { openid: ["sub"], profile: ["name"], groups: ["groups"] },
+  issueRefreshToken: () => true,
+  findAccount: (_context, sub) => ({
+    accountId: sub,
+    claims: () => ({ sub, name: `${sub.toUpperCase()} Example`, groups: GROUPS[sub] ?? [] }),
+  }),
+});
+
+const TABLES = `[store]\nurl = "${postgres.url}"\n[upstreams.lab]\nurl = "${lab.origin}/mcp"\n${GRANTS}${key("filed")}
+[oauth]
+issuer = "${issuer}"
+client_id = "toolweir"
+client_secret = "provider-secret"
+groups = { eng = ["read"], platform = ["all"] }
+admins = ["platform"]\n`;
+for (const name of ["a", "b", "c"]) {
+  const replica = await Replica.prepare(name, valkey, TABLES);
+  const text = readFileSync(replica.file, "utf8")
+    .replace("server = {", `server = { public_url = "${site}/mcp",`)
+    .replace("admin = {", `admin = { public_url = "${adminSite}",`);
+  writeFileSync(replica.file, text);
+  fleet.push(await replica.start());
+}
+await together(fleet);
+const browser = await chromium.launch({ executablePath: setting("CHROMIUM") });
+after(() =>
+  Promise.all([browser.close(), ...fleet.map((it) => it.end()), valkey.service?.stop(), lab.service.stop()]).then(() =>
+    postgres.remove(),
+  ),
+);
+
+async function newPage(): Promise<Page> {
+  const page = await browser.newPage();
+  page.setDefaultTimeout(60_000);
+  // The provider's own pages name a web font.
+  await page.route(
+    (url) => url.hostname !== "127.0.0.1",
+    (route) => route.abort(),
+  );
+  return page;
+}
+
+/** Fills in the provider's forms, until the browser has left it. */
+async function signIn(page: Page, name: string): Promise<void> {
+  await page.waitForURL(`${issuer}/**`);
+  while (page.url().startsWith(issuer)) {
+    if (await page.locator("[name=login]").count()) {
+      await page.fill("[name=login]", name);
+      await page.fill("[name=password]", "any");
+    }
+    await Promise.all([page.waitForEvent("load"), page.click("[type=submit]")]);
+  }
+}
+
+async function picture(page: Page, name: string): Promise<void> {
+  if (process.env.SCREENSHOTS) await page.screenshot({ path: join(setting("SCRATCH"), `${name}.png`), fullPage: true });
+}
+
+async function enterConsole(page: Page, path: string, name: string): Promise<void> {
+  await page.goto(adminSite + path);
+  await picture(page, "login");
+  await page.getByRole("link", { name: "Sign in with your company account" }).click();
+  await signIn(page, name);
+}
+
+const ann = await newPage();
+ann.on("dialog", (dialog) => dialog.accept());
+
+it("an administrator signs in, makes a key and is shown it once, and stays signed in over restarts", async () => {
+  await enterConsole(ann, "/new/key", "ann");
+  assert.match(await ann.innerText(".who"), /ANN Example\s+admin/);
+  await ann.fill("[name=name]", "bot");
+  await ann.check("[name=grants][value=read]");
+  for (const replica of fleet) await replica.end("SIGTERM").then(() => replica.start());
+  await ann.getByRole("button", { name: "Create key" }).click();
+  const secret = await ann.innerText("#secret");
+  await picture(ann, "key");
+  await waitFor("the key to work", async () => (await onEach(secret)).every((it) => it === "ok"));
+  for (const _ of fleet) assert.ok(!(await (await ann.reload())?.text())?.includes(secret));
+  const rows = await waitFor("the row", async () => {
+    const pages = await Promise.all(fleet.map((it) => it.read<{ items: { actor: string }[] }>("audit?method=keys/*")));
+    const actors = pages.flatMap((page) => page.items.map((row) => row.actor));
+    return actors.length > 0 && actors;
+  });
+  assert.deepEqual(rows, ["ann"]);
+});
+
+it("someone with no role is told so, and a sign-out ends what they hold on every replica", async (test) => {
+  const bob = await newPage();
+  await enterConsole(bob, "/", "bob");
+  assert.match(await bob.innerText("[role=alert]"), /bob, who is neither an administrator nor a viewer/);
+  await picture(bob, "refused");
+  await bob.goto(`${site}/me`);
+  if (bob.url().startsWith(issuer)) await signIn(bob, "bob");
+  await bob.fill("#keys [name=name]", "nightly");
+  await bob.getByRole("button", { name: "Create a key" }).click();
+  const secret = await bob.innerText("#secret");
+  assert.deepEqual(await onEach(secret), ["ok", "ok", "ok"]);
+
+  for (const path of ["", "keys", "matrix", "people"]) {
+    await ann.goto(`${adminSite}/${path}`);
+    await picture(ann, path || "overview");
+  }
+  await ann.getByRole("link", { name: "bob" }).click();
+  await ann.getByRole("cell", { name: "nightly", exact: true }).waitFor();
+  await picture(ann, "person");
+  const began = performance.now();
+  await ann.getByRole("button", { name: "Sign out everywhere" }).click();
+  await waitFor("the key to end", async () => (await onEach(secret)).every((it) => it === "unknown_key"));
+  test.diagnostic(`refused everywhere ${Math.round(performance.now() - began)} ms after the click`);
+  assert.match(await ann.innerText("p.note.good"), /Signed bob out/);
+});
+
+it("an administrator goes on working while the store is down", async () => {
+  await postgres.stop();
+  await waitFor(
+    "the outage",
+    async () => (await ann.goto(adminSite)) && /store is out of reach/.test(await ann.content()),
+  );
+  for (const _ of fleet) assert.equal((await ann.goto(`${adminSite}/people`))?.status(), 200);
+});
