@@ -104,6 +104,11 @@ impl Store {
         Ok(found.into_iter().filter_map(|(id, version, sealed)| self.open(id, version, sealed).ok()?).collect())
     }
 
+    /// How many mirrored records of a kind there are, whether or not they can be read.
+    pub fn count<R: Record>(&self) -> Result<usize, Error> {
+        self.in_memory(|mirror| mirror.all(R::KIND, now_ms()).count())
+    }
+
     /// Returns once the mirror has all that any replica had written before this call.
     pub async fn catch_up(&self) -> Result<(), Error> {
         let asked = Instant::now();

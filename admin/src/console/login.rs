@@ -95,15 +95,19 @@ pub(super) async fn follow_link(
 }
 
 pub(super) async fn sign_out(v: SignedIn, Extension(peer): Extension<Arc<Peer>>, headers: HeaderMap) -> PageResult {
-    // A token's session ends even while the store is down.
-    close_sessions(&v.admin, &headers)
-        .await
-        .or_else(|problem| v.user.person.as_ref().map_or(Ok(()), |_| Err(problem)))?;
-    let removal = match v.user.person {
-        Some(_) => person_cookie(&v.admin).set(None),
-        None => [(header::SET_COOKIE, cookie(&peer, &headers, "", 0))],
+    let closed = close_sessions(&v.admin, &headers).await;
+    if v.user.person.is_none() {
+        return Ok(([(header::SET_COOKIE, cookie(&peer, &headers, "", 0))], Redirect::to("/login")).into_response());
+    }
+    // The cookie goes even while the store is down, for the sake of a shared computer.
+    let answer = match closed {
+        Ok(()) => Redirect::to("/login").into_response(),
+        Err(_) => {
+            let detail = "This browser is signed out. The store is down, so a copy of its cookie would still work.";
+            form(&v.admin, "", Some(&Problem::unavailable(detail)))?
+        }
     };
-    Ok((removal, Redirect::to("/login")).into_response())
+    Ok((person_cookie(&v.admin).set(None), answer).into_response())
 }
 
 fn start_session(admin: &Admin, role: Role, token: Secret, peer: &Peer, headers: &HeaderMap, next: &str) -> PageResult {

@@ -54,8 +54,8 @@ pub(super) fn role_of(person: &Person, people: &People) -> Result<Role, Problem>
     Role::of(person, people.settings()).ok_or_else(|| {
         let subject = policy::manifest::visible(&person.subject);
         let detail = format!(
-            "you are signed in as {subject}, who is neither an administrator nor a viewer. The gateway's operator can add \
-             you to `oauth.admins` or `oauth.viewers`"
+            "you are signed in as {subject}, who is neither an administrator nor a viewer. Ask the gateway's operator \
+             to add you to oauth.admins or oauth.viewers."
         );
         Problem::new(StatusCode::FORBIDDEN, detail)
     })

@@ -25,7 +25,12 @@ pub(super) fn are_among(changes: &Changes) -> bool {
 
 /// The keys in the store's mirror. Those that are as in `before` are not parsed again.
 pub(super) fn read(store: &Store, before: Option<&StoredKeys>) -> Result<StoredKeys, store::Error> {
-    let keys = store.peek_all::<KeyRecord>()?.into_iter().map(|found| {
+    let records = store.peek_all::<KeyRecord>()?;
+    // A gateway that starts with the wrong `store.key` has read nothing, and must not take the place of one that has.
+    if before.is_none() && records.is_empty() && store.count::<KeyRecord>()? > 0 {
+        return Err(store::Error::Unreadable);
+    }
+    let keys = records.into_iter().map(|found| {
         let KeyRecord(settings) = found.record;
         let known = before.and_then(|keys| keys.get(&*found.id)).filter(|key| key.settings == settings).cloned();
         let key = known.unwrap_or_else(|| Arc::new(StoredKey::new(&found.id, settings)));

@@ -171,4 +171,8 @@ it("an administrator goes on working while the store is down", async () => {
     async () => (await ann.goto(adminSite)) && /store is out of reach/.test(await ann.content()),
   );
   for (const _ of fleet) assert.equal((await ann.goto(`${adminSite}/people`))?.status(), 200);
+  await ann.getByRole("button", { name: "Sign out", exact: true }).click();
+  assert.match(await ann.innerText("[role=alert]"), /This browser is signed out/);
+  await ann.goto(adminSite);
+  assert.equal(ann.url(), `${adminSite}/login`);
 });

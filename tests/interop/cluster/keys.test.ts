@@ -215,7 +215,11 @@ it("the store's key is changed beside running replicas", async () => {
   editFiles(withKeys(`key = "${second}"\n`), [a]);
   await assert.rejects(a.command("store", "status"), { code: 1, stdout: /no configured key opens/ });
   await assert.rejects(a.command("store", "rekey"), { code: 1, stderr: /--discard-unreadable/ });
-  assert.deepEqual(await onEach(secret), ["ok", "ok", "ok"]);
+  await a.end();
+  a.spawn();
+  await waitFor("the file's keys", async () => (await call(a.url, "filed")) === "ok");
+  assert.deepEqual(await onEach(secret), ["store_unavailable", "ok", "ok"]);
+  assert.equal((await fetch(`${a.admin}/readyz`)).status, 503);
   assert.ok(JSON.parse(await a.command("store", "rekey", "--discard-unreadable", "--json")).discarded > 0);
   await everywhere("unknown_key", secret);
   assert.equal(await a.command("store", "status"), "postgresql, 0 records\n");
