@@ -45,6 +45,9 @@ pub struct Person {
     pub(crate) epoch: u64,
     /// One for all their clients, since some providers keep only the newest refresh token.
     login: Option<Login>,
+    /// Whether the UserInfo endpoint has answered for them. Gitea refreshes a disabled account's tokens, and refuses only there.
+    #[serde(default)]
+    has_user_info: bool,
 }
 
 impl Record for Person {
@@ -78,6 +81,7 @@ impl Person {
             account: None,
             epoch: fastrand::u64(..),
             login: None,
+            has_user_info: false,
         }
     }
 
@@ -135,13 +139,19 @@ impl People {
 
     /// Stores what a sign-in has shown. Someone with no grant and no role is turned away, and takes no room.
     pub(crate) async fn admit(&self, identity: Identity, login: Login) -> Result<Person, Error> {
-        let Identity { account, subject, name, groups } = identity;
+        let Identity { account, subject, name, groups, has_user_info } = identity;
         let subject = subject.ok_or_else(|| {
             let claim = &self.oauth.trust.subject_claim;
             Error::Provider(format!("the sign-in provider gave no usable `{claim}` claim; see `oauth.claims.subject`"))
         })?;
-        let new =
-            Person { name, account, login: kept(login), ..Person::new(&self.oauth.trust.issuer, &subject, groups) };
+        let has_user_info = has_user_info == Some(true);
+        let new = Person {
+            name,
+            account,
+            login: kept(login),
+            has_user_info,
+            ..Person::new(&self.oauth.trust.issuer, &subject, groups)
+        };
         let has_role =
             [&self.settings.admins, &self.settings.viewers].iter().any(|role| role.include(&subject, &new.groups));
         let is_welcome = has_role || !self.grants_of(&new).is_empty();
@@ -284,7 +294,11 @@ impl Person {
                 && new.subject.as_ref().is_none_or(|it| *it == self.subject)
         };
         let cause = match answer {
+            Ok(Identity { has_user_info: Some(false), .. }) if self.has_user_info => {
+                "its UserInfo endpoint no longer answers for them".into()
+            }
             Ok(identity) if is_same(&identity) => {
+                self.has_user_info |= identity.has_user_info == Some(true);
                 self.name = identity.name.or(self.name.take());
                 self.groups = identity.groups;
                 self.confirmed = asked;

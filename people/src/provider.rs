@@ -34,6 +34,8 @@ pub(crate) struct Identity {
     pub subject: Option<String>,
     pub name: Option<String>,
     pub groups: Vec<String>,
+    /// Whether the UserInfo endpoint answers for them. `None` if it is down, or the tokens came with no ID token.
+    pub has_user_info: Option<bool>,
 }
 
 impl Provider {
@@ -80,10 +82,11 @@ impl Provider {
         }
         let Trust { subject_claim, group_claim, .. } = &*self.trust;
         let lacks = |name: &str| sources.iter().all(|claims| claim(claims, name).is_none());
+        let access = &granted.login.tokens.access;
+        let info = self.user_info(access).await;
+        let has_user_info = info.as_ref().ok().filter(|_| granted.id_token.is_some()).map(Option::is_some);
         if lacks(subject_claim) || (self.needs_groups && lacks(group_claim)) {
-            let access = &granted.login.tokens.access;
-            let info = self.user_info(access).await?;
-            sources.extend(info.filter(|info| sources.first().is_none_or(|token| token["sub"] == info["sub"])));
+            sources.extend(info?.filter(|info| sources.first().is_none_or(|token| token["sub"] == info["sub"])));
             sources.extend(payload(access));
         }
         let find = |name: &str| sources.iter().find_map(|claims| claim(claims, name));
@@ -108,6 +111,7 @@ impl Provider {
                 .find_map(|name| text(name).filter(|it| !it.is_empty()))
                 .map(label),
             groups,
+            has_user_info,
         })
     }
 

@@ -28,6 +28,8 @@ pub struct Directory {
     pub is_down: bool,
     /// Whether ID tokens hold no more than `sub`, and the rest is at the UserInfo endpoint.
     pub has_thin_tokens: bool,
+    /// If set, the UserInfo endpoint gives a web page with this status.
+    pub user_info_page: Option<StatusCode>,
     /// Whether a refresh token is given only for `prompt=consent`.
     pub needs_consent: bool,
     pub gives_no_refresh_token: bool,
@@ -163,8 +165,11 @@ async fn token(State(provider): State<Provider>, headers: HeaderMap, Form(form):
     Json(answer).into_response()
 }
 
-async fn user_info(State(provider): State<Provider>, headers: HeaderMap) -> Json<Value> {
+async fn user_info(State(provider): State<Provider>, headers: HeaderMap) -> Response {
     let directory = provider.directory();
+    if let Some(status) = directory.user_info_page {
+        return (status, "<h1>Sign-in prohibited</h1>").into_response();
+    }
     let (name, _) = &directory.issued[headers["authorization"].to_str().unwrap().trim_start_matches("Bearer ")];
-    Json(directory.people[name].clone())
+    Json(directory.people[name].clone()).into_response()
 }

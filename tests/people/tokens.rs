@@ -92,6 +92,25 @@ async fn groups_are_read_again_at_each_refresh_and_someone_who_leaves_loses_all(
 }
 
 #[tokio::test]
+async fn someone_for_whom_only_the_user_info_endpoint_stops_answering_has_left() {
+    let company = Company::start(|it| it).await;
+    let Company { rig, provider, .. } = &company;
+    let show = |status: Option<u16>| provider.directory().user_info_page = status.map(|it| it.try_into().unwrap());
+    for refusal in [200, 401, 403] {
+        show(None);
+        let held = sign_in(rig, &Browser::of("ann")).await;
+        show(Some(503));
+        let held = held.renewed(rig).await;
+        show(Some(refusal));
+        assert_eq!(held.renew(rig).await.expect_status(400).at("/error"), "invalid_grant");
+        assert_eq!(company.outcome(&held.access, "find").await, "invalid_token");
+    }
+    // Some providers' endpoint never takes the access token.
+    let held = sign_in(rig, &Browser::of("bob")).await.renewed(rig).await;
+    assert_eq!(company.outcome(&held.access, "find").await, "ok");
+}
+
+#[tokio::test]
 async fn a_change_of_grants_holds_for_tokens_that_exist() {
     let company = Company::start(|it| it).await;
     let rig = &company.rig;
