@@ -5,6 +5,7 @@ import { execFile } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
+import { selfSigned } from "../support/certificate.ts";
 import { freePort, INTEROP, Service, scratch, setting, waitFor } from "../support/process.ts";
 
 export const run = promisify(execFile);
@@ -36,9 +37,7 @@ export class Valkey {
     const [cert, key] = [join(this.folder, "cert.pem"), join(this.folder, "key.pem")];
     if (!this.service) {
       this.#ports = { plain: await freePort(), tls: await freePort() };
-      const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=valkey";
-      const extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-      await run("openssl", [...`${request} ${extensions}`.split(" "), "-out", cert, "-keyout", key]);
+      await selfSigned(this.folder);
     }
     const settings = {
       bind: "127.0.0.1",
@@ -87,6 +86,12 @@ export interface Status {
   cluster: { connected: boolean; error: string | null; replicas: { node: string; differs: string[] }[] };
 }
 
+/** Where balancers serve the MCP endpoint and the console. */
+export interface PublicUrls {
+  mcp: string;
+  admin: string;
+}
+
 export class Replica {
   service: Service | undefined;
   readonly name: string;
@@ -106,10 +111,17 @@ export class Replica {
   }
 
   /** Writes its configuration, with these further tables. */
-  static async prepare(name: string, valkey: Valkey, tables: string, scheme = "redis"): Promise<Replica> {
+  static async prepare(
+    name: string,
+    valkey: Valkey,
+    tables: string,
+    scheme = "redis",
+    urls?: PublicUrls,
+  ): Promise<Replica> {
     const replica = new Replica(name, [await freePort(), await freePort()], valkey.url(scheme));
-    const own = `server = { listen = "${replica.address}", threads = 2 }
-admin = { listen = "${new URL(replica.admin).host}", token = { env = "ADMIN_TOKEN" } }
+    const publicUrl = (url?: string) => (url ? `, public_url = "${url}"` : "");
+    const own = `server = { listen = "${replica.address}", threads = 2${publicUrl(urls?.mcp)} }
+admin = { listen = "${new URL(replica.admin).host}", token = { env = "ADMIN_TOKEN" }${publicUrl(urls?.admin)} }
 cluster = { url = { env = "VALKEY_URL" }, secret = { env = "CLUSTER_SECRET" }, ca = "${valkey.folder}/cert.pem" }
 [audit]\nnode = "${name}"\n`;
     writeFileSync(replica.file, own + tables);
@@ -159,8 +171,9 @@ cluster = { url = { env = "VALKEY_URL" }, secret = { env = "CLUSTER_SECRET" }, c
 export type Three = [Replica, Replica, Replica];
 
 /** Each spells Valkey's URL in its own way, and one uses TLS. */
-export async function startThree(valkey: Valkey, tables: string): Promise<Three> {
-  const start = async (name: string, scheme: string) => (await Replica.prepare(name, valkey, tables, scheme)).start();
+export async function startThree(valkey: Valkey, tables: string, urls?: PublicUrls): Promise<Three> {
+  const start = async (name: string, scheme: string) =>
+    (await Replica.prepare(name, valkey, tables, scheme, urls)).start();
   const replicas = await Promise.all([start("a", "redis"), start("b", "valkey"), start("c", "rediss")]);
   await together(replicas);
   return replicas;
@@ -177,8 +190,8 @@ export async function together(replicas: Replica[]): Promise<void> {
 }
 
 /** `deploy/nginx.conf` with other addresses. For round robin, its one line that hashes goes as well. */
-export async function startNginx(replicas: Replica[], way: "shipped" | "round robin") {
-  const [folder, address] = [scratch("nginx"), `127.0.0.1:${await freePort()}`];
+export async function startNginx(replicas: { address: string }[], way: "shipped" | "round robin", at?: string) {
+  const [folder, address] = [scratch("nginx"), at ?? `127.0.0.1:${await freePort()}`];
   let text = readFileSync(join(INTEROP, "../../deploy/nginx.conf"), "utf8");
   const replace = (pattern: RegExp, by: string) => {
     assert.match(text, pattern);
