@@ -27,6 +27,7 @@ mod resilience;
 mod resumption;
 mod rig;
 mod sandbox;
+mod search;
 mod secrets;
 mod servers;
 mod telemetry;

@@ -55,3 +55,8 @@ pub fn quoted(path: &Path) -> String {
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
     if is_plain { path.into() } else { format!("'{}'", path.replace('\'', r"'\''")) }
 }
+
+/// The one upstream that a token for this endpoint reaches. `None` for all, which the search reaches too.
+pub fn only_upstream(endpoint: Option<&str>) -> Option<&str> {
+    endpoint.filter(|name| *name != config::SEARCH_ENDPOINT)
+}

@@ -58,7 +58,7 @@ pub struct SignedInClient {
     pub name: String,
     /// The host of its metadata document, which is all of it that was checked.
     pub publisher: Option<String>,
-    /// The one upstream that its tokens are good for. Null for the whole gateway.
+    /// The one endpoint that its tokens are good for: an upstream's name, or `_search`. Null for the whole gateway.
     pub endpoint: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub signed_in: Timestamp,

@@ -53,7 +53,7 @@ pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;
 pub use login_store::{Login, LoginLock, LoginStore, Standing, Tokens};
 pub use model::*;
-pub use names::{MAX_UPSTREAM_NAME, is_reserved, legal_name};
+pub use names::{MAX_UPSTREAM_NAME, SEARCH_ENDPOINT, is_reserved, legal_name};
 pub use parse::{Secrets, report::Report};
 pub use partial::PartialConfig;
 pub use secret::Secret;

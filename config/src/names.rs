@@ -21,6 +21,8 @@ fn fits(name: &str, longest: usize, punctuation: &[u8]) -> bool {
 }
 
 pub const MAX_UPSTREAM_NAME: usize = 32;
+/// What follows `/mcp/` in the path where tools are searched. No upstream can have this name.
+pub const SEARCH_ENDPOINT: &str = "_search";
 
 /// Checks an upstream's name. The rules make `<upstream>__<tool>` split in exactly one way.
 pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {

@@ -33,7 +33,7 @@ pub struct AuthorizationRequest {
 pub struct Authorization {
     pub client: Client,
     pub redirect_uri: String,
-    /// The one upstream that it is for, or `None` for the whole gateway.
+    /// The one endpoint that it is for, an upstream's or `_search`, or `None` for the whole gateway.
     pub endpoint: Option<String>,
     state: Option<String>,
     pub(crate) challenge: String,

@@ -29,7 +29,7 @@ const MAX_IN_GRACE: usize = 16;
 pub struct Session {
     pub subject: String,
     pub client: Client,
-    /// The one upstream that its tokens are good for, or `None` for the whole gateway.
+    /// The one endpoint that its tokens are good for, an upstream's or `_search`, or `None` for the whole gateway.
     pub endpoint: Option<String>,
     pub created: Timestamp,
     pub refreshed: Timestamp,

@@ -58,8 +58,8 @@ impl Site {
         self.has_aliases && config::is_loopback_host(host) && !self.origin.ends_with(&format!("//{host}"))
     }
 
-    /// What a `resource` (RFC 8707) names: `Some(None)` for the whole gateway, an upstream's name for its endpoint alone,
-    /// and `None` for anything else.
+    /// What a `resource` (RFC 8707) names: `Some(None)` for the whole gateway, an upstream's name or `_search` for that
+    /// endpoint alone, and `None` for anything else.
     pub(crate) fn scope_of(&self, resource: &str) -> Option<Option<String>> {
         let (url, ours) = (Url::parse(resource).ok()?, Url::parse(&self.endpoint).ok()?);
         let is_alias = self.has_aliases

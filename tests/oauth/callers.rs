@@ -1,7 +1,10 @@
 //! Callers who hold an access token.
 
 use super::{assert_nowhere, issuer::*};
-use crate::rig::*;
+use crate::{
+    rig::*,
+    search::{SEARCH, through},
+};
 
 async fn set_up() -> (Mock, Issuer, Setup) {
     let crm = Mock::builder(Era::Modern).tool("find").write_tool("delete").start();
@@ -146,6 +149,23 @@ async fn a_call_that_another_scope_allows_is_challenged_and_nothing_hidden_shows
 }
 
 #[tokio::test]
+async fn the_search_takes_tokens_for_the_gateway_or_for_itself() {
+    let (_crm, issuer, setup) = set_up().await;
+    let rig = setup.toml("[oauth.scopes]\nwrite = ['write-all']").start().await;
+    let call = |audience: &str, tool: &str| {
+        let token = issuer.jwt(json!({"aud": format!("{AUDIENCE}{audience}")}));
+        through(&holding(&rig, &token).at(&rig.url(SEARCH)), "call_write_tool", tool, json!({}))
+    };
+    for audience in ["", "/_search"] {
+        assert_eq!(call(audience, "crm__find").await.text(), "{}");
+    }
+    assert_eq!(call("/crm", "crm__find").await.expect_status(401).reason(), "invalid_token");
+    let refused = call("", "crm__delete").await;
+    let challenge = refused.expect_status(403).header("www-authenticate").unwrap();
+    assert!(challenge.ends_with(r#"resource/mcp/_search", scope="read write""#), "{challenge}");
+}
+
+#[tokio::test]
 async fn clients_are_told_where_to_get_a_token() {
     let (_crm, issuer, setup) = set_up().await;
     let rig = setup.start().await;
@@ -159,7 +179,7 @@ async fn clients_are_told_where_to_get_a_token() {
             .unwrap()
             .to_owned()
     };
-    for path in ["/mcp", "/mcp/crm", "/mcp/unknown"] {
+    for path in ["/mcp", "/mcp/crm", "/mcp/unknown", SEARCH] {
         let url = format!("https://gateway.example/.well-known/oauth-protected-resource{path}");
         assert_eq!(challenge(path).await, format!(r#"Bearer resource_metadata="{url}", scope="read""#));
         let document = metadata(path).await.json();

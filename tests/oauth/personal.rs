@@ -1,7 +1,7 @@
 //! Upstream credentials that differ by caller.
 
 use super::{assert_nowhere, issuer::*};
-use crate::rig::*;
+use crate::{rig::*, search};
 
 fn store(rig: &Rig, secrets: Value) {
     let folder = rig.dir().join(".toolweir");
@@ -44,6 +44,10 @@ async fn each_caller_acts_under_its_own_credential_and_sees_its_own_tools() {
         assert_eq!(reader.tool_names().await, ["crm__red", "crm__whoami", "list_toolsets"]);
         assert_eq!(subject.tool_names().await, ["crm__green", "crm__whoami", "list_toolsets"]);
         assert_eq!(subject.call("crm__red", json!({})).await.reason(), "unknown_name");
+
+        assert_eq!(search::names(&subject.at(&rig.url(search::SEARCH)), "red or green").await, ["crm__green"]);
+        let found = writer.at(&rig.url(search::SEARCH)).call("search_tools", json!({"query": "whoami"})).await.text();
+        assert!(found.starts_with(r#"{"tools":[],"#) && found.contains("crm. Call list_toolsets"), "{found}");
 
         assert_eq!(writer.tool_names().await, ["list_toolsets"]);
         assert_eq!(whoami(&writer).await.reason(), "upstream_unauthorized");

@@ -1,6 +1,7 @@
 //! What our tokens are good for, and how they end.
 
 use super::*;
+use crate::search::{SEARCH, names, through};
 
 #[tokio::test]
 async fn a_token_is_good_only_for_the_resource_that_it_was_asked_for() {
@@ -15,13 +16,33 @@ async fn a_token_is_good_only_for_the_resource_that_it_was_asked_for() {
     for (asked, redeemed) in [(&for_crm[..], &[][..]), (&[], &for_crm)] {
         let held = app.holding(&app.redeem(rig, &app.code(rig, &ann, asked).await, redeemed).await).renewed(rig).await;
         // The second round finds the token in the cache.
-        for (path, status) in [("/mcp/crm", 200), ("/mcp/wiki", 401), ("/mcp", 401)].repeat(2) {
+        for (path, status) in [("/mcp/crm", 200), ("/mcp/wiki", 401), ("/mcp", 401), (SEARCH, 401)].repeat(2) {
             held.client(rig).at(&rig.url(path)).call("find", json!({})).await.expect_status(status);
         }
         let fields = [("grant_type", "refresh_token"), ("refresh_token", &held.refresh), ("resource", &whole)];
         assert_eq!(post_form(&rig.url("/oauth/token"), &fields).await.at("/error"), "invalid_target");
     }
     assert!(wiki.calls().is_empty());
+}
+
+#[tokio::test]
+async fn a_client_signs_in_for_the_search() {
+    let company = Company::start(|it| it).await;
+    let rig = &company.rig;
+    let (app, ann) = (App::register(rig).await, Browser::of("ann"));
+    let metadata = Request::get(&rig.url(&format!("/.well-known/oauth-protected-resource{SEARCH}"))).await.json();
+    let resource = [("resource", metadata["resource"].as_str().unwrap())];
+    assert_eq!(resource[0].1, rig.url(SEARCH));
+    ann.open(&app.authorization_url(rig, &resource)).await.says(200, "every tool that you may use here");
+    let held = app.holding(&app.redeem(rig, &app.code(rig, &ann, &resource).await, &resource).await).renewed(rig).await;
+    let whole = sign_in(rig, &ann).await;
+    let key = ann.personal_key(rig, &[]).await;
+    for credential in [&held.access, &whole.access, &key] {
+        let client = Client::new(Era::Modern, &rig.url(SEARCH)).bearer(credential);
+        assert_eq!(names(&client, "find").await, ["crm__find"]);
+        assert_eq!(through(&client, "call_read_tool", "crm__find", json!({})).await.text(), "{}");
+    }
+    ann.open(&rig.url("/me")).await.says(200, &rig.url(SEARCH));
 }
 
 #[tokio::test]

@@ -103,6 +103,18 @@ async fn questions_cross_every_pair_and_a_legacy_tool_runs_once() {
 }
 
 #[tokio::test]
+async fn questions_cross_every_pair_through_a_call_tool() {
+    let (rig, upstreams) = fleet(asking_server, |setup| setup).await;
+    for (era, up) in pairs(&upstreams) {
+        let client = asked_client(&rig, era, "writer").await.at(&rig.url(crate::search::SEARCH));
+        let rounds = json!({"rounds": [[ELICIT, SAMPLE], [ELICIT]]});
+        let call = crate::search::through(&client, "call_write_tool", &up.named("ask"), rounds);
+        let expected = json!([[{"echo": ELICIT}, {"echo": SAMPLE}], [{"echo": ELICIT}]]);
+        assert_eq!(converse(&client, call).await.text(), expected.to_string());
+    }
+}
+
+#[tokio::test]
 async fn concurrent_legacy_questions_share_a_result_and_the_unanswered_come_again() {
     let (rig, mock) = one_upstream(Era::Legacy, "").await;
     let call = ask(&asked_client(&rig, Era::Modern, "writer").await, "u__ask", json!([[ELICIT, ELICIT, SAMPLE]]));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use askama::Template;
 use config::{Name, Transport};
-use gateway::{ListedTool, UpstreamStatus};
+use gateway::{ListedTool, UpstreamStatus, View};
 use policy::manifest::{Finding, redact, visible};
 use serde_json::Value;
 
@@ -23,6 +23,8 @@ use crate::{
 };
 
 const PAGE: usize = 50;
+/// How many tools of all sources a search shows.
+const FOUND: usize = 20;
 
 struct Source {
     name: Name,
@@ -61,13 +63,23 @@ struct Sources<'a> {
     v: &'a PageRequest,
     sources: Vec<Source>,
     pager: Pager,
+    /// Those that the search box has found.
+    tools: Vec<Tool<'a>>,
 }
 
 pub(super) async fn list(v: SignedIn) -> PageResult {
     let mut sources = sources(&v).await;
     sources.retain(|source| is_found(v.query.get("q"), &[&source.name]));
     let pager = Pager::cut(&mut sources, PAGE, &v.path, &v.query, "page");
-    page(&Sources { v: &v, sources, pager })
+    let view = v.admin.gateway.view();
+    let tools = search(&view, &v, None, FOUND).await.into_iter().map(Tool::from).collect();
+    page(&Sources { v: &v, sources, pager, tools })
+}
+
+/// The tools that the search box finds, best first.
+async fn search<'a>(view: &'a View, v: &PageRequest, source: Option<&str>, limit: usize) -> Vec<ListedTool<'a>> {
+    let Some(query) = v.query.find("q") else { return Vec::new() };
+    view.search(query, source, limit).await
 }
 
 struct Tool<'a> {
@@ -115,7 +127,11 @@ pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
     let view = v.admin.gateway.view();
     let mut tools: Vec<_> =
         view.tools().filter(|tool| tool.upstream == name && is_found(v.query.get("q"), &[tool.name])).collect();
+    // After the best of the search come the other names that hold what was typed, which may be part of a word.
+    let best = search(&view, &v, Some(&name), PAGE).await;
+    tools.retain(|tool| best.iter().all(|found| found.name != tool.name));
     tools.sort_unstable_by_key(|tool| tool.name);
+    tools.splice(..0, best);
     let pager = Pager::cut(&mut tools, PAGE, &v.path, &v.query, "page");
     page(&SourcePage { v: &v, source, tools: tools.into_iter().map(Tool::from).collect(), pager, findings, pending })
 }

@@ -37,11 +37,14 @@ pub struct Args {
     /// The gateway's MCP endpoint [default: from the configuration]
     #[arg(long)]
     url: Option<String>,
+    /// Use /mcp/_search, where the client finds tools by searching and lists only four
+    #[arg(long)]
+    search: bool,
     /// The entry's name in the client
     #[arg(long, default_value = "toolweir")]
     name: String,
     /// List the enabled upstreams themselves, with no gateway between (claude-code, codex, opencode)
-    #[arg(long, conflicts_with_all = ["bridge", "key_file", "url", "name"])]
+    #[arg(long, conflicts_with_all = ["bridge", "key_file", "url", "search", "name"])]
     direct: bool,
     /// With --direct --write, replace the client's entries of the same names
     #[arg(long, requires_all = ["direct", "write"])]
@@ -105,7 +108,8 @@ fn through_gateway(args: &Args, global: &Global) -> anyhow::Result<(Vec<ServerEn
     } else {
         GatewayTransport::Http
     };
-    let entry = link.entry(args.client, &args.name, &endpoint(args.url.as_deref(), global)?)?;
+    let url = endpoint(args.url.as_deref(), global)?;
+    let entry = link.entry(args.client, &args.name, &if args.search { clients::search_endpoint(&url) } else { url })?;
     let note = match key_file {
         None => Some(format!("Set {KEY_VARIABLE} to a key from `toolweir key create` where the client starts.")),
         Some(file) => clients::read_key_file(&file)

@@ -26,6 +26,13 @@ pub fn parse_endpoint(url: &str) -> Result<Uri, Error> {
     parse::parse_url(url).map_err(|cause| Error::Refused(format!("the URL is not valid: {cause}")))
 }
 
+/// The URL of `/mcp/_search`, from that of `/mcp`. One that is already there stays.
+pub fn search_endpoint(url: &str) -> String {
+    let (path, rest) = url.split_at(url.find(['?', '#']).unwrap_or(url.len()));
+    let last = format!("/{}", crate::SEARCH_ENDPOINT);
+    [path.trim_end_matches('/').trim_end_matches(&last), &last, rest].concat()
+}
+
 impl crate::Server {
     /// The URL that agents use.
     pub fn endpoint(&self) -> String {

@@ -18,6 +18,7 @@ use std::{
 pub use direct::{DirectEntries, direct};
 pub use gateway::{
     GatewayTransport, KEY_VARIABLE, create_first_key, key_file_path, parse_endpoint, reachable, read_key_file,
+    search_endpoint,
 };
 pub use import::{ImportOptions, Imported, Outcome, ServerList};
 pub use merge::{Existing, Merged, print, write};

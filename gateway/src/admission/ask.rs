@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use config::Access;
 use mcp::{ListKind, Message, Method, Node};
 
 use crate::{
@@ -24,6 +25,8 @@ pub(crate) struct Request<'a> {
     pub client: &'a Client<'a>,
     pub session: Option<&'a Session>,
     pub message: &'a Message,
+    /// Set if the message came inside a call of a call tool: what that one may run.
+    pub wrapper: Option<Access>,
     pub row: &'a Draft<'a>,
 }
 
@@ -54,6 +57,8 @@ pub(crate) struct Ask<'a> {
     pub state: Option<Node<'a>>,
     /// Set for a call in flight, which a subscription is not: the bytes that it holds beyond those of its body.
     pub memory: Option<usize>,
+    /// As in the [`Request`].
+    pub wrapper: Option<Access>,
     /// Keeps the caller's own list alive, if routing finds the name in one.
     pub(super) own_list: OnceLock<Option<Arc<List>>>,
 }
@@ -91,10 +96,13 @@ impl<'a> Ask<'a> {
         };
         // A body of tiny values has an outline of twelve times its size.
         let outline = message.outline_bytes();
+        let outline = if outline > message.text().len().max(UNCOUNTED) { outline } else { 0 };
+        let copy = request.wrapper.map(|_| message.text().len()).filter(|copy| *copy > UNCOUNTED);
         Ok(Self {
+            wrapper: request.wrapper,
             arguments: message.param("arguments"),
             state: message.param("requestState").filter(|state| !state.is_null()),
-            memory: Some(if outline > message.text().len().max(UNCOUNTED) { outline } else { 0 }),
+            memory: Some(outline + copy.unwrap_or(0)),
             ..ask
         })
     }
@@ -120,7 +128,16 @@ impl<'a> Ask<'a> {
     }
 
     fn new(method: Method, name: Cow<'a, str>, object: Object) -> Self {
-        Self { method, name, object, arguments: None, state: None, memory: None, own_list: OnceLock::new() }
+        Self {
+            method,
+            name,
+            object,
+            arguments: None,
+            state: None,
+            memory: None,
+            wrapper: None,
+            own_list: OnceLock::new(),
+        }
     }
 }
 

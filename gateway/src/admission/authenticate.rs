@@ -26,7 +26,7 @@ pub(crate) async fn authenticate(
         return Err(Refusal::new(Reason::ForeignOrigin, message));
     }
     let policy = || snapshots.load().policy.clone();
-    let endpoint = arrival.endpoint.as_deref();
+    let endpoint = arrival.resource();
     let outcome = match recognize(&snapshots.load(), arrival) {
         Ok(Credential::Known(caller)) => return Ok(caller),
         Ok(Credential::NewToken(issuer, token)) => Box::pin(issuer.verify(token, endpoint, policy)).await,
@@ -50,13 +50,12 @@ fn recognize<'a>(snapshot: &Snapshot, arrival: &'a Arrival<'_>) -> Result<Creden
     let credential = arrival.credential();
     let now = Timestamp::now();
     if let Some((people, token)) = snapshot.people.as_ref().zip(credential).filter(|(_, it)| People::has_issued(it)) {
-        let cached = people.cached(&snapshot.policy, token, arrival.endpoint.as_deref(), now);
+        let cached = people.cached(&snapshot.policy, token, arrival.resource(), now);
         return Ok(cached.map_or_else(|| Credential::NewlyIssued(people.clone(), token), Credential::Known));
     }
     // A JWT starts with `{"` in Base64.
     let token = snapshot.issuer.as_ref().zip(credential.filter(|credential| credential.starts_with(b"ey")));
-    let cached =
-        token.and_then(|(issuer, token)| issuer.cached(&snapshot.policy, token, arrival.endpoint.as_deref(), now));
+    let cached = token.and_then(|(issuer, token)| issuer.cached(&snapshot.policy, token, arrival.resource(), now));
     match (cached.unwrap_or_else(|| snapshot.policy.authenticate(credential, now).cloned()), token) {
         (Ok(caller), _) => Ok(Credential::Known(caller)),
         (Err(denial), Some((issuer, token))) if denial.reason == policy::Reason::UnknownKey => {

@@ -16,6 +16,8 @@ pub(crate) struct Resolved<'a> {
     pub usage: Usage,
     pub listing: Listing<'a>,
     pub arguments: Option<Node<'a>>,
+    /// Set for a call through a call tool: what that one may run.
+    pub wrapper: Option<Access>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +54,8 @@ pub(crate) struct Decided<'a> {
 pub(crate) enum Defect {
     UnknownName,
     NoList,
+    /// A write tool was called through `call_read_tool`.
+    WrongCallTool,
     ArgumentsNotAnObject,
     /// How the arguments fail the tool's schema.
     InvalidArguments(String),
@@ -93,7 +97,7 @@ impl<'a> Resolved<'a> {
     }
 
     pub fn unlisted(action: Action<'a>, usage: Usage) -> Self {
-        Self { action, usage, listing: Listing::NotNeeded, arguments: None }
+        Self { action, usage, listing: Listing::NotNeeded, arguments: None, wrapper: None }
     }
 
     pub fn with_arguments(self, arguments: Option<Node<'a>>) -> Self {
@@ -117,6 +121,11 @@ impl<'a> Resolved<'a> {
             Listing::Listed(item) | Listing::Hidden(item) => Some(item),
             Listing::Missing | Listing::NoList | Listing::NotNeeded => None,
         }
+    }
+
+    /// Whether a write is asked for through the call tool that the client trusts only to read.
+    pub(super) fn has_wrong_wrapper(&self) -> bool {
+        self.wrapper == Some(Access::Read) && self.action.kind == Kind::Tool { access: Access::Write }
     }
 
     /// Whether reaching this denial may have taken real work, which a caller must not get without limit.
@@ -165,6 +174,8 @@ fn defect_of(resolved: &Resolved<'_>) -> Option<Defect> {
     match resolved.listing {
         Listing::Missing | Listing::Hidden(_) => return Some(Defect::UnknownName),
         Listing::NoList => return Some(Defect::NoList),
+        Listing::Listed(item) if item.is_for_apps && resolved.wrapper.is_some() => return Some(Defect::UnknownName),
+        Listing::Listed(_) if resolved.has_wrong_wrapper() => return Some(Defect::WrongCallTool),
         Listing::Listed(_) | Listing::NotNeeded => {}
     }
     if resolved.arguments.is_some_and(|arguments| !arguments.is_object()) {

@@ -167,7 +167,8 @@ impl Admission {
         let source = source.ok_or_else(|| admitted.denied(policy::Reason::NotGranted.into()))?;
         let item = admitted.current_item(source, request.client);
         let resolved = item.as_ref().map_or(admitted.resolved, |item| admitted.resolved.with_item(item));
-        decide::authorize(caller, &resolved, None).map(drop).map_err(|denial| admitted.denied(denial))
+        decide::authorize(caller, &resolved, None).map_err(|denial| admitted.denied(denial))?;
+        if resolved.has_wrong_wrapper() { Err(admitted.refusal_for(Defect::WrongCallTool, caller)) } else { Ok(()) }
     }
 
     /// What the caller is told of a failed exchange. If [`Admission::readmit`] stopped it, that gives the reason.
@@ -210,5 +211,7 @@ pub(crate) fn screen<'a>(
 fn param_headers(request: &Request<'_>, target: &Target<'_>, sent: &HeaderMap) -> Result<HeaderMap, Refusal> {
     let none = ParamHeaders::default();
     let mirrors = target.resolved.item().map_or(&none, |item| &item.mirrors);
-    Ok(mirrors.headers(sent, target.ask.arguments.map(mcp::Node::raw), request.client.is_modern())?)
+    // A client mirrors by the schema of the tool that it calls, and a call tool's asks for no header.
+    let required = request.client.is_modern() && request.wrapper.is_none();
+    Ok(mirrors.headers(sent, target.ask.arguments.map(mcp::Node::raw), required)?)
 }

@@ -61,7 +61,7 @@ pub(crate) fn route<'a>(snapshot: &'a Snapshot, client: &Client<'_>, ask: &'a As
             (find(is_here.then_some(&task.upstream), &task.tool)?, Resolved::unlisted(task.action(), Usage::FollowUp))
         }
     };
-    Ok(Target { ask, source, resolved: resolved.with_arguments(ask.arguments) })
+    Ok(Target { ask, source, resolved: Resolved { wrapper: ask.wrapper, ..resolved.with_arguments(ask.arguments) } })
 }
 
 /// A name's prefix picks the upstream, since upstreams' names hold no `__`. The rest is looked up in its list.
@@ -143,6 +143,10 @@ impl<'a> Target<'a> {
                 )
             }
             Defect::NoList => self.failed(&self.source.lister.absence(list, &caller.id)),
+            Defect::WrongCallTool => Refusal::new(
+                Reason::WrongCallTool,
+                format!("{} can write, so it did not run. Call it with call_write_tool.", in_quotes(name)),
+            ),
             Defect::ArgumentsNotAnObject => Refusal::invalid_param("arguments", "an object"),
             // The problem may quote values, which the log keeps only when asked to.
             Defect::InvalidArguments(problem) => {

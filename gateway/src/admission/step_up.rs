@@ -59,6 +59,6 @@ pub(crate) fn challenge(
     headers: &HeaderMap,
 ) -> Refusal {
     let Some(scopes) = snapshot.policy.scopes_granting(client.caller, wish) else { return refusal };
-    let parameters = oauth::parameters(&snapshot.config, oauth::host_of(headers), client.endpoint, &scopes);
+    let parameters = oauth::parameters(&snapshot.config, oauth::host_of(headers), client.resource(), &scopes);
     refusal.for_want_of(&scopes).challenging(parameters)
 }

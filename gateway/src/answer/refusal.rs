@@ -82,8 +82,7 @@ impl Refusal {
     /// Says in place of this denial which scopes would lift it. What the operator has to say is kept.
     pub fn for_want_of(mut self, scopes: &[&str]) -> Self {
         let scopes = scopes.join(" ");
-        let advice = self.denial.as_ref().and_then(|denial| denial.message.as_deref()).map(operator_says);
-        let advice = advice.unwrap_or_default();
+        let advice = self.operator_advice();
         self.0.reason = Reason::Denied(policy::Reason::InsufficientScope);
         self.0.message =
             format!("The access token's scopes do not allow this. {NOT_RUN} Get one with \"{scopes}\".{advice}").into();
@@ -208,6 +207,22 @@ impl Refusal {
     pub fn into_tool_error(mut self, opening: String) -> Self {
         self.0.opening = Some(opening);
         self
+    }
+
+    pub fn is_tool_error(&self) -> bool {
+        self.opening.is_some()
+    }
+
+    /// Tells the caller this in place of the message. The audit log is told what it was before.
+    pub fn reworded(mut self, message: String) -> Self {
+        let before = std::mem::replace(&mut self.0.message, message.into());
+        self.0.cause.get_or_insert_with(|| before.into());
+        self
+    }
+
+    /// What the grants that refused have to say, as a sentence to append. It may be empty.
+    pub fn operator_advice(&self) -> String {
+        self.denial.as_ref().and_then(|denial| denial.message.as_deref()).map(operator_says).unwrap_or_default()
     }
 
     /// What the audit log is told.

@@ -33,7 +33,11 @@ pub(crate) struct Audience {
 pub(crate) struct Cached {
     pub digest: OnceLock<u64>,
     pub text: OnceLock<Bytes>,
+    pub searchable: OnceLock<Arc<Searchable>>,
 }
+
+/// For the id of each list in which a search can find something, which of its tools.
+pub(crate) type Searchable = foldhash::HashMap<u64, Box<[bool]>>;
 
 #[derive(Default)]
 pub(crate) struct ListCache {

@@ -3,7 +3,7 @@
 use std::{
     hash::BuildHasher,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -36,6 +36,7 @@ pub(crate) struct List {
     by_exposed: HashMap<Box<str>, usize>,
     /// What its tools were classified by: the lock, and how many of them claim to read but have been seen writing.
     basis: (Approved, usize),
+    pub(super) index: OnceLock<search::Index>,
 }
 
 /// A tool, prompt, resource or template.
@@ -53,6 +54,8 @@ pub(crate) struct Item {
     pub read_only_hint: bool,
     /// Whether it is a tool that the lock does not approve.
     pub is_withheld: bool,
+    /// Whether it is a tool for an MCP App, which clients keep from their model.
+    pub is_for_apps: bool,
     /// The arguments that a tool or a prompt takes.
     pub schema: Option<Schema>,
     /// Whether calls are checked against `schema`. Conditions use it either way.
@@ -94,7 +97,16 @@ impl List {
         let by_name = indexed().map(|(index, item)| (item.name.clone(), index)).collect();
         let by_exposed = indexed().filter_map(|(index, item)| Some((item.exposed.clone()?, index))).collect();
         let basis = basis(&items, catalog);
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), items, rejected, digest, by_name, by_exposed, basis }
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            items,
+            rejected,
+            digest,
+            by_name,
+            by_exposed,
+            basis,
+            index: OnceLock::new(),
+        }
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Item> {
@@ -183,6 +195,8 @@ impl Item {
             return Err(format!("({name:?}) repeats a member"));
         }
         let read_only_hint = root.at(&["annotations", "readOnlyHint"]).is_some_and(|hint| hint.is_true());
+        let visibility = root.at(&["_meta", "ui", "visibility"]).filter(|it| it.is_array());
+        let is_for_apps = visibility.is_some_and(|it| !it.raw().contains(r#""model""#));
         let mended = mend(list, definition.get()).map_err(|why| format!("({name:?}) {why}"))?.map(Box::new);
         let served = mended.as_ref().and_then(|mended| Document::shallow(&*mended.text).ok());
         let member = |name| served.as_ref().map_or(root, Document::root).get(name).map(Node::raw);
@@ -210,6 +224,7 @@ impl Item {
             kind,
             read_only_hint,
             is_withheld: approval == Some(false),
+            is_for_apps,
             schema,
             validates: list == ListKind::Tools && upstream.validate,
             mirrors,

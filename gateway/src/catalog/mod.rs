@@ -5,6 +5,7 @@ mod list;
 pub(crate) mod lock;
 mod mend;
 mod saved;
+mod searchable;
 pub(crate) mod uri;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::{
-    cache::{Audience, Cached, ListCache},
+    cache::{Audience, Cached, ListCache, Searchable},
     list::{Item, List},
     lock::{Approved, Lock},
 };

@@ -31,6 +31,8 @@ pub(crate) struct Client<'a> {
     pub caller: &'a Arc<Caller>,
     /// The upstream in `/mcp/<upstream>`.
     pub endpoint: Option<&'a str>,
+    /// Whether it uses `/mcp/_search`, which is `/mcp` with its tools behind a search.
+    pub is_search: bool,
     pub revision: Revision,
     pub info: ClientInfo<'a>,
 }
@@ -38,6 +40,11 @@ pub(crate) struct Client<'a> {
 impl<'a> Client<'a> {
     pub fn is_modern(&self) -> bool {
         self.revision.is_modern()
+    }
+
+    /// What follows `/mcp/` in its path.
+    pub fn resource(&self) -> Option<&'a str> {
+        if self.is_search { Some(config::SEARCH_ENDPOINT) } else { self.endpoint }
     }
 
     /// The client's capabilities that this upstream is told of.
@@ -60,6 +67,7 @@ impl<'a> Client<'a> {
         OwnedClient {
             caller: self.caller.clone(),
             endpoint: self.endpoint.map(Into::into),
+            is_search: self.is_search,
             revision: self.revision,
             capabilities: self.info.capabilities.into(),
             info: self.info.info.map(Into::into),
@@ -73,6 +81,7 @@ impl<'a> Client<'a> {
 pub(crate) struct OwnedClient {
     pub caller: Arc<Caller>,
     endpoint: Option<CompactString>,
+    is_search: bool,
     revision: Revision,
     capabilities: Arc<str>,
     info: Option<Arc<str>>,
@@ -83,6 +92,12 @@ impl OwnedClient {
     pub fn get(&self) -> Client<'_> {
         let info =
             ClientInfo { capabilities: &self.capabilities, info: self.info.as_deref(), log_level: self.log_level };
-        Client { caller: &self.caller, endpoint: self.endpoint.as_deref(), revision: self.revision, info }
+        Client {
+            caller: &self.caller,
+            endpoint: self.endpoint.as_deref(),
+            is_search: self.is_search,
+            revision: self.revision,
+            info,
+        }
     }
 }

@@ -124,7 +124,7 @@ pub fn explain(config: &Config, who: &Who, tool: &str, arguments: Option<&str>) 
                 Some(Defect::InvalidArguments(problem)) if arguments.is_some() => {
                     (Some(Reason::InvalidArguments), Some(problem))
                 }
-                Some(Defect::InvalidArguments(_) | Defect::NoList) | None => (None, None),
+                Some(Defect::InvalidArguments(_) | Defect::NoList | Defect::WrongCallTool) | None => (None, None),
             };
             (Some(allowed.grant().clone()), reason, detail)
         }

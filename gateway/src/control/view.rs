@@ -6,6 +6,7 @@ use config::{Access, Config, Name};
 use jiff::Timestamp;
 use mcp::ListKind;
 use policy::{Caller, Kind};
+use search::{Part, Query};
 
 use crate::{
     admission::{Resolved, Usage, decide},
@@ -29,6 +30,14 @@ pub struct ListedTool<'a> {
     /// Raw JSON.
     pub definition: &'a str,
     item: &'a Item,
+}
+
+impl<'a> ListedTool<'a> {
+    fn new(upstream: &'a str, item: &'a Item) -> Option<Self> {
+        let Item { name, kind: Kind::Tool { access }, is_withheld, .. } = item else { return None };
+        let (exposed, definition) = (item.exposed.as_deref(), item.definition.get());
+        Some(Self { upstream, name, exposed, access: *access, is_withheld: *is_withheld, definition, item })
+    }
 }
 
 /// What a key's grants say of a tool, whatever the arguments.
@@ -59,21 +68,26 @@ impl View {
     pub fn tools(&self) -> impl Iterator<Item = ListedTool<'_>> {
         self.0.sources.iter().flat_map(|(upstream, source)| {
             let items = source.catalog.lists.get(ListKind::Tools).into_iter().flat_map(|list| &list.items);
-            items.filter_map(|item| {
-                let Item { name, kind: Kind::Tool { access }, is_withheld, .. } = item else { return None };
-                let exposed = item.exposed.as_deref();
-                let definition = item.definition.get();
-                Some(ListedTool {
-                    upstream,
-                    name,
-                    exposed,
-                    access: *access,
-                    is_withheld: *is_withheld,
-                    definition,
-                    item,
-                })
-            })
+            items.filter_map(|item| ListedTool::new(upstream, item))
         })
+    }
+
+    /// The best `limit` of those tools, or of one upstream's, as `search_tools` ranks them for one who may use all.
+    pub async fn search(&self, query: &str, upstream: Option<&str>, limit: usize) -> Vec<ListedTool<'_>> {
+        let mut lists = Vec::new();
+        for (name, source) in self.0.sources.iter().filter(|(name, _)| upstream.is_none_or(|it| it == &***name)) {
+            if let Some(list) = source.catalog.lists.get(ListKind::Tools)
+                && let Some(index) = list.index(&source.upstream).await
+            {
+                lists.push((name, list, index, vec![true; list.items.len()]));
+            }
+        }
+        let parts: Vec<_> = lists.iter().map(|(_, _, index, visible)| Part { index, visible }).collect();
+        let found = Query::new(query).search(&parts, limit).into_iter().filter_map(|hit| {
+            let (upstream, list, ..) = lists[hit.part];
+            ListedTool::new(upstream, list.items.get(hit.tool)?)
+        });
+        found.collect()
     }
 
     pub fn key(&self, name: &str) -> Option<Holder<'_>> {

@@ -4,23 +4,19 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::quality::FixedState;
-use mcp::{Edits, ListKind};
+use mcp::ListKind;
 use policy::Action;
 
-use super::{Exit, Payload};
+use super::{
+    Exit,
+    own_tools::{LIST_TOOLSETS, LIST_TOOLSETS_DEFINITION, search_list},
+};
 use crate::{
-    catalog::{Audience, Cached, Item, List},
+    catalog::{Audience, Cached, Item, List, Searchable},
     client::Client,
     snapshot::{Snapshot, Source},
 };
 
-pub(crate) const LIST_TOOLSETS: &str = "list_toolsets";
-const LIST_TOOLSETS_DEFINITION: &str = concat!(
-    r#"{"name":"list_toolsets","title":"List toolsets","description":"Names each server behind this gateway that you "#,
-    r#"have access to, whether it is reachable, how many of its tools you can use and how many are withheld from you. "#,
-    r#"Call it when a tool that you expect is missing or failing.","inputSchema":{"type":"object","properties":{}},"#,
-    r#""annotations":{"readOnlyHint":true,"openWorldHint":false}}"#,
-);
 /// Closes a result and its response. A cached list ends with it, so that the list is sent without a copy.
 pub(crate) const RESULT_END: &str = "}}";
 
@@ -40,6 +36,9 @@ impl<'a> MergedList<'a> {
 
     /// The array of definitions, and [`RESULT_END`].
     pub fn text(&self) -> Bytes {
+        if self.is_behind_search() {
+            return (search_list() + RESULT_END).into();
+        }
         let render = || {
             let text = self.render() + RESULT_END;
             self.snapshot.merged_lists.charge(text.len());
@@ -50,31 +49,54 @@ impl<'a> MergedList<'a> {
 
     /// Changes when the text does, and costs far less.
     pub fn digest(&self) -> u64 {
+        if self.is_behind_search() {
+            return 0;
+        }
         let of = |(source, item, name): (&Source, &Item, &str)| {
             FixedState::default().hash_one((name, item.digest, source.revision(), source.catalog.serves_resources))
         };
         *self.cached().digest.get_or_init(|| self.usable().map(of).fold(0, u64::wrapping_add))
     }
 
+    /// The tools that a search may find: those that `/mcp` would list, and a client would show to its model.
+    pub fn searchable(&self) -> Arc<Searchable> {
+        let of = |source: &Arc<Source>| {
+            let list = self.part_of(source)?;
+            let is_found =
+                |it: &Item| it.exposed.is_some() && !it.is_for_apps && self.may_use(source, it) == Some(true);
+            let found: Box<[bool]> = list.items.iter().map(is_found).collect();
+            self.snapshot.merged_lists.charge(found.len());
+            found.contains(&true).then_some((list.id, found))
+        };
+        let all = || Arc::new(self.snapshot.sources_of(self.client).filter_map(of).collect());
+        self.cached().searchable.get_or_init(all).clone()
+    }
+
+    /// Whether the client is given the search tools in place of this list.
+    fn is_behind_search(&self) -> bool {
+        self.client.is_search && self.kind == ListKind::Tools
+    }
+
     /// One upstream's part of it. `None` if the upstream has never given this list.
-    pub fn part_of<'s>(&'s self, source: &'s Source) -> Option<&'s List> {
+    pub fn part_of<'s>(&'s self, source: &'s Source) -> Option<&'s Arc<List>> {
         let own = self.own.iter().find(|(name, _)| *name == &**source.name()).map(|(_, list)| list);
-        own.or(source.catalog.lists.get(self.kind)).map(|list| &**list)
+        own.or(source.catalog.lists.get(self.kind))
     }
 
     /// What the source offers, and for each whether the caller may use it.
     pub fn items<'s>(&'s self, source: &'s Source) -> impl Iterator<Item = (&'s Item, bool)> {
-        let caller = self.client.caller;
-        let upstream = &**source.name();
         let items = self.part_of(source).into_iter().flat_map(|list| &list.items);
-        let shown = items.filter(|it| self.kind != ListKind::Tools || !self.snapshot.hides(caller, upstream, &it.name));
-        shown.map(move |item| match self.kind {
-            _ if item.is_withheld => (item, false),
-            ListKind::Templates => (item, caller.may_list_template(upstream, &item.name)),
-            _ => (
-                item,
-                caller.may_list(Action { upstream, kind: item.kind, name: &item.name, arguments: None, schema: None }),
-            ),
+        items.filter_map(move |item| Some((item, self.may_use(source, item)?)))
+    }
+
+    /// `None` if a fault hides the item.
+    fn may_use(&self, source: &Source, item: &Item) -> Option<bool> {
+        let (caller, upstream, name) = (self.client.caller, &**source.name(), &*item.name);
+        Some(match self.kind {
+            ListKind::Tools if self.snapshot.hides(caller, upstream, name) => return None,
+            _ if item.is_withheld => false,
+            ListKind::Templates => caller.may_list_template(upstream, name),
+            _ => caller.may_list(Action { upstream, kind: item.kind, name, arguments: None, schema: None }),
         })
     }
 
@@ -101,9 +123,7 @@ impl<'a> MergedList<'a> {
 
     fn render(&self) -> String {
         let definitions = self.usable().filter_map(|(source, item, name)| {
-            let document = Item::outline(item.served()).ok()?;
-            let payload = Payload::Definition { definition: document.root(), kind: self.kind, name };
-            Some((name, Exit { source, client: self.client }.pass(payload, Edits::new()).text))
+            Some((name, Exit { source, client: self.client }.definition(item, self.kind, name)?.text))
         });
         let mut definitions: Vec<_> = definitions.collect();
         if self.kind == ListKind::Tools && self.client.endpoint.is_none() {

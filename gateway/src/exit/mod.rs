@@ -1,6 +1,7 @@
 //! The one way out. Whatever an upstream says reaches a caller through [`Exit::pass`].
 
 mod lists;
+mod own_tools;
 mod uris;
 
 use mcp::{
@@ -8,9 +9,12 @@ use mcp::{
     translate::{self, RevisionPair},
 };
 
-pub(crate) use self::lists::{LIST_TOOLSETS, MergedList, RESULT_END};
 use self::uris::Rewriter;
-use crate::{client::Client, snapshot::Source};
+pub(crate) use self::{
+    lists::{MergedList, RESULT_END},
+    own_tools::{LIST_TOOLSETS, SEARCH_TOOLS, call_tool},
+};
+use crate::{catalog::Item, client::Client, snapshot::Source};
 
 /// Something that an upstream has said.
 #[derive(Clone, Copy)]
@@ -51,6 +55,12 @@ impl Exit<'_> {
         let mut text = self.adapt(payload, edits);
         let masked = self.source.upstream.mask_credentials(&self.client.caller.id, &mut text);
         Passed { text, masked }
+    }
+
+    /// A listed item's definition, under the name that the client knows it by.
+    pub fn definition(self, item: &Item, kind: ListKind, name: &str) -> Option<Passed> {
+        let document = Item::outline(item.served()).ok()?;
+        Some(self.pass(Payload::Definition { definition: document.root(), kind, name }, Edits::new()))
     }
 
     fn adapt(self, payload: Payload<'_>, mut edits: Edits<'_>) -> String {

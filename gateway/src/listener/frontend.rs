@@ -62,7 +62,9 @@ impl Frontend {
         let answer = match (own, self.portal.get().zip(people)) {
             (Some(answer), _) => answer,
             (None, Some((portal, people))) => portal::relay(portal, people, &config, peer, http).await,
-            (None, None) => Answer::text(404, "Not found. The MCP endpoints are /mcp and /mcp/<upstream>.\n"),
+            (None, None) => {
+                Answer::text(404, "Not found. The MCP endpoints are /mcp, /mcp/_search and /mcp/<upstream>.\n")
+            }
         };
         HttpReply::plain(http, peer).finish(answer).await
     }

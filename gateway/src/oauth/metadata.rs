@@ -75,7 +75,7 @@ pub(crate) fn metadata(config: &Config, people: Option<&People>, head: &RequestH
 /// Adds to a refusal of the caller's credential where to get a better one.
 pub(crate) fn challenge(refusal: Refusal, config: &Config, arrival: &Arrival<'_>, head: &RequestHeader) -> Refusal {
     let (Some(oauth), Reason::Denied(_)) = (&config.oauth, refusal.reason) else { return refusal };
-    refusal.challenging(parameters(config, authority(head), arrival.endpoint.as_deref(), &scopes(oauth)))
+    refusal.challenging(parameters(config, authority(head), arrival.resource(), &scopes(oauth)))
 }
 
 /// The parameters of `WWW-Authenticate` that say where to get a token, and with which scopes.

@@ -1,11 +1,11 @@
 //! What the gateway answers from its catalog, with no permit: discovery, lists and `list_toolsets`.
 
-use mcp::{Edits, ListKind, Revision, extension, json, translate};
+use mcp::{Edits, ListKind, Revision, extension, json};
 use policy::Faults;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::results;
+use super::{results, search};
 use crate::{
     admission::Request,
     answer::{Answer, Reason, Refusal, in_quotes},
@@ -32,7 +32,8 @@ pub(super) fn description(request: &Request<'_>) -> String {
         let label = || format!("# {name}\nThese instructions are for the tools and prompts named {name}__*.\n\n");
         Some(if request.client.endpoint.is_some() { text } else { label() + &text })
     });
-    let instructions = texts.collect::<Vec<_>>().join("\n\n");
+    let own = request.client.is_search.then(|| search::instructions(request));
+    let instructions = own.into_iter().chain(texts).collect::<Vec<_>>().join("\n\n");
     let instructions = (!instructions.is_empty()).then(|| format!(r#","instructions":{}"#, json::quote(&instructions)));
     format!(r#""capabilities":{}{}"#, Value::Object(capabilities(request)), instructions.unwrap_or_default())
 }
@@ -134,7 +135,6 @@ pub(super) async fn list_toolsets(request: &Request<'_>, faults: &Faults) -> Clo
         }
     }
     let summary = serde_json::to_string(&summary).unwrap_or_default();
-    let members = [r#""content":["#, &translate::text_block(&summary), r#"],"structuredContent":"#, &summary];
     let subject = Subject { access: Some(config::Access::Read), ..Subject::default() };
-    request.row.close(subject, UpstreamStats::default(), Ok(results::of_members(request, &members))).await
+    request.row.close(subject, UpstreamStats::default(), Ok(results::structured(request, &summary))).await
 }

@@ -9,6 +9,7 @@ mod listen;
 mod local;
 mod relay;
 mod results;
+mod search;
 mod session;
 mod subscribe;
 mod task_list;
@@ -20,6 +21,7 @@ use jiff::Timestamp;
 use mcp::{Kind, Message, Method, Revision, headers};
 use policy::Caller;
 
+use self::search::Wrapped;
 pub(crate) use self::{forward::Forwarder, relay::Stores, session::LegacySessions, subscribe::Subscriber};
 use crate::{
     admission::{Request, authenticate, step_up},
@@ -102,8 +104,8 @@ impl Pipeline {
             Err(refusal) => Err(refusal),
         };
         let client = session.map_err(Refusal::clone).and_then(|(caller, session)| {
-            let Era { revision, info } = Era::without_meta(reply.headers(), Some(session))?;
-            Ok((Client { caller, endpoint: arrival.endpoint.as_deref(), revision, info }, Some(session)))
+            let era = Era::without_meta(reply.headers(), Some(session))?;
+            Ok((envelope.client(caller, era), Some(session)))
         });
         let row = Draft { verb: verb.as_str(), ..self.draft(&snapshot, arrival, &identity, &client) };
         let opened = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
@@ -152,16 +154,19 @@ impl Pipeline {
     async fn serve(
         &self,
         envelope: &Envelope<'_>,
-        message: &Result<Message, Refusal>,
+        sent: &Result<Message, Refusal>,
         size: usize,
         reply: &mut Reply<'_>,
     ) -> Result<(), Gone> {
+        // The headers are held against the message as it was sent. All else is about the call inside it.
+        let wrapped = sent.as_ref().ok().filter(|_| envelope.arrival.is_search).and_then(Wrapped::read);
+        let message = wrapped.as_ref().map(|it| &it.inner).filter(|inner| inner.is_ok()).unwrap_or(sent);
         let mut snapshot = self.snapshots.load_full();
         if let Ok(message) = message
             && freshness::may_wait(&snapshot, message)
         {
             let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
-            if let Ok((client, _)) = envelope.read_client(&identity, Ok(message), reply.headers()) {
+            if let Ok((client, _)) = envelope.read_client(&identity, sent.as_ref(), reply.headers()) {
                 let lists = Box::pin(freshness::wait(&self.snapshots, client, message));
                 // Only a call waits long, and a handshake's answer needs headers that a stream would have sent.
                 if message.subject().is_some() { Box::pin(reply.keep_alive_during(lists)).await } else { lists.await }
@@ -169,7 +174,7 @@ impl Pipeline {
             snapshot = self.snapshots.load_full();
         }
         let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
-        let client = envelope.read_client(&identity, message.as_ref(), reply.headers());
+        let client = envelope.read_client(&identity, sent.as_ref(), reply.headers());
         let row = Draft {
             message: message.as_ref().ok(),
             size,
@@ -178,7 +183,8 @@ impl Pipeline {
         let request = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
             check_endpoint(&snapshot, client, reply.headers())?;
             let message = message.as_ref().map_err(Refusal::clone)?;
-            Ok(Request { snapshot: &snapshot, client, session: *session, message, row: &row })
+            let request = Request { snapshot: &snapshot, client, session: *session, message, wrapper: None, row: &row };
+            if let Some(wrapped) = &wrapped { wrapped.mark(request) } else { Ok(request) }
         });
         let ending = match request {
             Ok(request) if request.message.kind() == Kind::Request => self.answer(&request, reply).await,
@@ -200,6 +206,9 @@ impl Pipeline {
         let response = match request.message.method().filter(|method| exists_in(*method, request.client.revision)) {
             Some(CallTool) if local::calls_list_toolsets(request) => {
                 return Ok(Ending::Answer(Box::pin(local::list_toolsets(request, &self.forwarder.chaos.faults)).await));
+            }
+            Some(CallTool) if search::calls_search_tools(request.client, request.message) => {
+                return Ok(Ending::Answer(Box::pin(search::search_tools(request)).await));
             }
             Some(
                 method @ (CallTool | GetPrompt | ReadResource | Complete | GetTask | UpdateTask | CancelTask
@@ -277,8 +286,11 @@ impl Envelope<'_> {
             message.meta(mcp::meta::PROTOCOL_VERSION).is_some() || message.method() == Some(Method::Initialize);
         let session =
             session.as_ref().filter(|_| !stands_alone).map(Result::as_ref).transpose().map_err(Refusal::clone)?;
-        let Era { revision, info } = Era::read(message, headers, session)?;
-        Ok((Client { caller, endpoint: self.arrival.endpoint.as_deref(), revision, info }, session))
+        Ok((self.client(caller, Era::read(message, headers, session)?), session))
+    }
+
+    fn client<'r>(&'r self, caller: &'r Arc<Caller>, Era { revision, info }: Era<'r>) -> Client<'r> {
+        Client { caller, endpoint: self.arrival.endpoint.as_deref(), is_search: self.arrival.is_search, revision, info }
     }
 }
 

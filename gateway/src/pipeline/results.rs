@@ -1,10 +1,11 @@
 //! The responses that the gateway writes itself.
 
-use mcp::{Edits, meta};
+use mcp::{Edits, meta, translate};
 
+use super::search;
 use crate::{
     admission::{Rejection, Request},
-    answer::{Answer, Reason},
+    answer::{Answer, Reason, Refusal},
     exit::{Exit, Payload, RESULT_END},
     record::{Closed, Response, UpstreamStats},
     snapshot::Source,
@@ -20,6 +21,16 @@ pub(super) fn result(request: &Request<'_>, result: &str) -> Response {
 /// `members` are pieces of a raw object's inside.
 pub(super) fn of_members(request: &Request<'_>, members: &[&str]) -> Response {
     Answer::json(200, unclosed(request, members) + RESULT_END).into()
+}
+
+/// The result of one of the gateway's own tools: a raw object, as structured content and as text.
+pub(super) fn structured(request: &Request<'_>, object: &str) -> Response {
+    of_members(request, &[r#""content":["#, &translate::text_block(object), r#"],"structuredContent":"#, object])
+}
+
+/// Has a refusal told as a failed tool's result, which a model can read and correct.
+pub(super) fn as_tool_error(request: &Request<'_>, refusal: Refusal) -> Refusal {
+    refusal.into_tool_error(unclosed(request, &[r#""content":["#]))
 }
 
 /// A response that still lacks its [`RESULT_END`].
@@ -52,9 +63,12 @@ pub(super) fn server_info(request: &Request<'_>) -> String {
 /// Records a request that was not admitted, and answers it.
 pub(super) async fn reject(request: &Request<'_>, rejection: Box<Rejection<'_>>) -> Closed {
     let Rejection { mut refusal, subject, fault } = *rejection;
-    // Arguments that fail the tool's schema are the tool's own kind of error, which a model can read and correct.
+    if request.wrapper.is_some() {
+        refusal = search::advise(request, refusal, &subject).await;
+    }
+    // Arguments that fail the tool's schema are the tool's own kind of error.
     if refusal.reason == Reason::InvalidArguments {
-        refusal = refusal.into_tool_error(unclosed(request, &[r#""content":["#]));
+        refusal = as_tool_error(request, refusal);
     }
     request.row.close(subject, UpstreamStats { fault, ..UpstreamStats::default() }, Err(refusal)).await
 }

@@ -204,8 +204,7 @@ impl<'a> Draft<'a> {
 impl Response {
     fn of(refusal: &Refusal, answer: Answer) -> Self {
         let mapping = refusal.reason.mapping();
-        let error_code =
-            (!matches!(refusal.reason, Reason::Cancelled | Reason::InvalidArguments)).then_some(mapping.code);
+        let error_code = (refusal.reason != Reason::Cancelled && !refusal.is_tool_error()).then_some(mapping.code);
         Self { outcome: mapping.outcome, reason: mapping.name, error_code, ..answer.into() }
     }
 }

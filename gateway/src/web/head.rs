@@ -103,6 +103,8 @@ pub(crate) struct Arrival<'a> {
     pub started: Instant,
     /// The upstream in `/mcp/<upstream>`.
     pub endpoint: Option<CompactString>,
+    /// Whether the path is `/mcp/_search`.
+    pub is_search: bool,
     pub address: Cow<'a, str>,
     pub traceparent: Option<HeaderValue>,
     pub tracestate: Option<HeaderValue>,
@@ -118,7 +120,7 @@ pub(crate) struct Arrival<'a> {
 impl<'a> Arrival<'a> {
     /// `None` if the path is no MCP endpoint.
     pub fn read(head: &RequestHeader, peer: &'a Peer, server: &Server) -> Option<Self> {
-        let endpoint = match head.uri.path().strip_prefix("/mcp")? {
+        let mut endpoint: Option<CompactString> = match head.uri.path().strip_prefix("/mcp")? {
             "" | "/" => None,
             rest => {
                 let name = rest.strip_prefix('/')?;
@@ -127,6 +129,7 @@ impl<'a> Arrival<'a> {
                 Some((name.len() <= config::MAX_UPSTREAM_NAME && !name.contains('/')).then_some(name)?.into())
             }
         };
+        let is_search = endpoint.take_if(|name| *name == config::SEARCH_ENDPOINT).is_some();
         let headers = &head.headers;
         let Picked { host, origin, accept, authorization, agent_key, traceparent, tracestate } = Picked::from(headers);
         let cors_origin = origin.filter(|origin| is_listed(&server.allowed_origins, origin.to_str().unwrap_or("?")));
@@ -141,6 +144,7 @@ impl<'a> Arrival<'a> {
         Some(Self {
             started: Instant::now(),
             endpoint,
+            is_search,
             address: peer.caller(headers, server),
             traceparent: traceparent.cloned(),
             tracestate: tracestate.cloned(),
@@ -150,6 +154,11 @@ impl<'a> Arrival<'a> {
             authorization: authorization.cloned(),
             agent_key: agent_key.cloned(),
         })
+    }
+
+    /// What follows `/mcp/` in the path. A token may be meant for that alone.
+    pub fn resource(&self) -> Option<&str> {
+        if self.is_search { Some(config::SEARCH_ENDPOINT) } else { self.endpoint.as_deref() }
     }
 
     /// `X-Agent-Key` wins, since an ingress may use `Authorization` for itself. Any other scheme than `Bearer` is a wrong

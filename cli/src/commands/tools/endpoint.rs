@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Context;
 use config::{
     Transport,
-    clients::{KEY_VARIABLE, parse_endpoint},
+    clients::{KEY_VARIABLE, parse_endpoint, search_endpoint},
 };
 use http::{HeaderMap, Uri, header};
 use upstream::{Client, ClientOptions};
@@ -36,10 +36,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn client(&self, global: &Global) -> anyhow::Result<Client> {
+    /// `searches` leads from a gateway's `/mcp` to its `/mcp/_search`.
+    pub fn client(&self, global: &Global, searches: bool) -> anyhow::Result<Client> {
         let mut server = match self.command.split_first() {
             Some((command, args)) => Client::command(command, args.to_vec()),
-            None => Client::url(self.url(global)?, self.headers()?),
+            None => Client::url(self.url(global, searches)?, self.headers()?),
         };
         if let Transport::Http(http) = &mut server.transport {
             http.tls.ca.clone_from(&self.ca);
@@ -51,12 +52,12 @@ impl Endpoint {
         Ok(Client::new(server, ClientOptions { info: Some(info), ..ClientOptions::default() })?)
     }
 
-    fn url(&self, global: &Global) -> anyhow::Result<Uri> {
+    fn url(&self, global: &Global, searches: bool) -> anyhow::Result<Uri> {
         let url = match &self.url {
             Some(url) => url.clone(),
             None => connect::local_gateway_url(global)?,
         };
-        Ok(parse_endpoint(&url)?)
+        Ok(parse_endpoint(&if searches { search_endpoint(&url) } else { url })?)
     }
 
     fn headers(&self) -> anyhow::Result<HeaderMap> {

@@ -31,6 +31,24 @@ enum Action {
         #[command(flatten)]
         endpoint: Endpoint,
     },
+    /// Find tools that the key may use, as a model does on /mcp/_search
+    #[command(after_help = "Example:\n  toolweir tools search create an issue")]
+    Search {
+        /// Keywords, or a tool's name
+        #[arg(required = true)]
+        query: Vec<String>,
+        /// Show at most this many
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=50))]
+        limit: u8,
+        /// Search only this upstream
+        #[arg(long, value_name = "NAME")]
+        upstream: Option<String>,
+        /// Print the definitions as a model gets them
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        endpoint: Endpoint,
+    },
     /// Call a tool and print its result
     #[command(after_help = "Example:\n  toolweir tools call github__search --args '{\"query\": \"weir\"}'")]
     Call {
@@ -47,13 +65,17 @@ enum Action {
 }
 
 pub fn run(Args { action }: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let (Action::List { json, endpoint } | Action::Call { json, endpoint, .. }) = &action;
+    let (Action::List { json, endpoint } | Action::Search { json, endpoint, .. } | Action::Call { json, endpoint, .. }) =
+        &action;
     block_on(async {
-        let client = endpoint.client(global)?;
+        let client = endpoint.client(global, matches!(action, Action::Search { .. }))?;
         let mut stop = StopSignals::new()?;
         let work = async {
             match &action {
                 Action::List { .. } => list(&client, *json).await,
+                Action::Search { query, limit, upstream, .. } => {
+                    search(&client, &query.join(" "), *limit, upstream.as_deref(), *json).await
+                }
                 Action::Call { tool, args, .. } => call(&client, tool, args, *json).await,
             }
         };
@@ -72,10 +94,44 @@ async fn list(client: &Client, json: bool) -> anyhow::Result<ExitCode> {
         output::write_json(&format!(r#"{{"tools":{}}}"#, serde_json::to_string(&tools)?))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut table = Table::new(["NAME", "HINT", "ARGUMENTS", "DESCRIPTION"]);
-    for tool in &tools {
-        let tool = parse_or_null(tool.get());
-        let hint = if tool["annotations"]["readOnlyHint"] == true { "read" } else { "write" };
+    let tools = tools.iter().map(|tool| parse_or_null(tool.get()));
+    print_table("HINT", tools, |tool| tool["annotations"]["readOnlyHint"] == true)
+}
+
+async fn search(
+    client: &Client,
+    query: &str,
+    limit: u8,
+    upstream: Option<&str>,
+    json: bool,
+) -> anyhow::Result<ExitCode> {
+    let params = serde_json::json!({"name": "search_tools", "arguments": {"query": query, "limit": limit, "upstream": upstream}});
+    let raw = client.request_with("tools/call", &params.to_string(), &mut Progress).await?;
+    let result = mcp::Document::shallow(raw.as_str())?;
+    let Some(found) = result.root().get("structuredContent") else {
+        anyhow::bail!(plain(&describe(&parse_or_null(&raw)["content"][0])).to_string());
+    };
+    if json {
+        output::write_json(found.raw())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let found = parse_or_null(found.raw());
+    if let Some(note) = found["note"].as_str() {
+        output::note(plain(note));
+    }
+    let tools = found["tools"].as_array().into_iter().flatten().cloned();
+    print_table("ACCESS", tools, |tool| tool["call_with"] == "call_read_tool")
+}
+
+/// `heading` stands over the column that says whether each tool reads or writes.
+fn print_table(
+    heading: &str,
+    tools: impl Iterator<Item = Value>,
+    reads: fn(&Value) -> bool,
+) -> anyhow::Result<ExitCode> {
+    let mut table = Table::new(["NAME", heading, "ARGUMENTS", "DESCRIPTION"]);
+    for tool in tools {
+        let hint = if reads(&tool) { "read" } else { "write" };
         let summary = tool["description"].as_str().unwrap_or_default().trim().lines().next().unwrap_or_default();
         let arguments = argument_names(&tool["inputSchema"]);
         let name = tool["name"].as_str().unwrap_or_default();
