@@ -19,6 +19,7 @@ pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
         ("Answer", join([after("HTTP ", &row.upstream_status), after("error code ", &row.error_code)])),
         ("Time", of_request(time(row))),
         ("Size", of_request(size(row))),
+        ("Redacted", row.redacted.as_ref().map(|it| it.replace('=', ": ").replace(',', ", ")).unwrap_or_default()),
         ("Repeats", join([(row.count > 1).then(|| format!("this row stands for {} such requests", row.count))])),
         ("Arguments", join([row.arguments.clone()])),
         ("Result", join([row.result.clone()])),

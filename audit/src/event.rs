@@ -160,6 +160,8 @@ pub struct Outcome<'a> {
     pub response_bytes: u64,
     /// From [`capture`](crate::capture).
     pub result: &'a str,
+    /// The matches of each kind, as in `cards=2,secrets=1`.
+    pub redacted: &'a str,
 }
 
 impl<'a> Outcome<'a> {
@@ -167,6 +169,7 @@ impl<'a> Outcome<'a> {
         record[Field::Outcome] = self.kind.name();
         record[Field::Fault] = self.fault;
         record[Field::Result] = self.result;
+        record[Field::Redacted] = self.redacted;
         for (field, text) in [(Field::Reason, self.reason), (Field::Detail, self.detail)] {
             if !text.is_empty() {
                 record[field] = text;

@@ -53,6 +53,7 @@ fields! {
         Detail = "detail",
         Arguments = "arguments",
         Result = "result",
+        Redacted = "redacted",
     }
 }
 
@@ -76,11 +77,14 @@ impl Number {
 }
 
 impl Field {
+    /// Those that a store made by release 0.1.0 lacks. A writer adds them, and until then they read as absent.
+    pub(crate) const ADDED: &[Self] = Self::ALL.split_at(Self::Result as usize + 1).1;
+
     /// Longer text is cut to this many bytes, ending in `…`.
     pub const fn max_len(self) -> usize {
         match self {
             Self::Arguments | Self::Result => 4 << 20,
-            Self::Tool | Self::Detail => 1024,
+            Self::Tool | Self::Detail | Self::Redacted => 1024,
             Self::Key | Self::Actor | Self::Node | Self::Grant => 256,
             _ => 128,
         }
@@ -130,6 +134,8 @@ pub struct Row {
     pub detail: Option<String>,
     pub arguments: Option<String>,
     pub result: Option<String>,
+    /// How many matches of each kind were redacted, as in `cards=2,secrets=1`.
+    pub redacted: Option<String>,
 }
 
 impl Row {
@@ -163,6 +169,7 @@ impl Row {
             Field::Detail => self.detail.as_deref(),
             Field::Arguments => self.arguments.as_deref(),
             Field::Result => self.result.as_deref(),
+            Field::Redacted => self.redacted.as_deref(),
         }
     }
 }
@@ -206,6 +213,7 @@ impl From<&Record<'_>> for Row {
             detail: text(Field::Detail),
             arguments: text(Field::Arguments),
             result: text(Field::Result),
+            redacted: text(Field::Redacted),
         }
     }
 }

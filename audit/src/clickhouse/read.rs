@@ -36,13 +36,17 @@ impl Reader {
         Ok(Self { connection: Connection::new(config)?.into(), table_seen: Arc::default() })
     }
 
-    /// The table's quoted name, or `None` if it has not been created yet.
+    /// What to select from, or `None` if the table has not been created yet.
     pub(super) async fn table(&self) -> Result<Option<String>> {
-        if !self.table_seen.load(Ordering::Relaxed) && schema::inspect(&self.connection).await?.is_none() {
-            return Ok(None);
+        let mut missing = Vec::new();
+        if !self.table_seen.load(Ordering::Relaxed) {
+            if schema::inspect(&self.connection).await?.is_none() {
+                return Ok(None);
+            }
+            missing = schema::missing_columns(&self.connection).await?;
+            self.table_seen.store(missing.is_empty(), Ordering::Relaxed);
         }
-        self.table_seen.store(true, Ordering::Relaxed);
-        Ok(Some(schema::table(&self.connection.config)))
+        Ok(Some(schema::padded_table(&self.connection.config, &missing)))
     }
 
     /// Up to `limit` matching rows with ids below `before`, newest first.

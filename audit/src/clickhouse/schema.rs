@@ -41,17 +41,15 @@ fn create_database(config: &config::ClickHouse, cluster: Option<&str>) -> String
     format!("CREATE DATABASE IF NOT EXISTS {}{}", quoted(&config.database), on_cluster(cluster))
 }
 
+fn text_column(field: Field) -> String {
+    use Field::{Address, ArgsDigest, Arguments, Detail, RequestId, Session, TraceId};
+    let varied = Field::ADDED.contains(&field)
+        || matches!(field, TraceId | RequestId | Address | Session | ArgsDigest | Detail | Arguments | Field::Result);
+    format!("{} {}", quoted(field.name()), if varied { "String CODEC(ZSTD(1))" } else { "LowCardinality(String)" })
+}
+
 fn create_table(config: &config::ClickHouse, retention: Option<Duration>, cluster: Option<&str>) -> String {
-    let texts = Field::ALL.map(|field| {
-        use Field::{Address, ArgsDigest, Arguments, Detail, RequestId, Session, TraceId};
-        let varied =
-            matches!(field, TraceId | RequestId | Address | Session | ArgsDigest | Detail | Arguments | Field::Result);
-        format!(
-            "    {} {},\n",
-            quoted(field.name()),
-            if varied { "String CODEC(ZSTD(1))" } else { "LowCardinality(String)" }
-        )
-    });
+    let texts = Field::ALL.map(|field| format!("    {},\n", text_column(field)));
     let numbers = Number::ALL.map(|number| {
         let kind = if number == Number::Count { "Int64" } else { "Nullable(Int64)" };
         format!("    {} {kind} CODEC(T64, LZ4),\n", quoted(number.name()))
@@ -114,9 +112,34 @@ pub async fn inspect(connection: &Connection) -> Result<Option<String>> {
     }
 }
 
+/// The fields that a table made by an earlier release has no column for.
+pub async fn missing_columns(connection: &Connection) -> Result<Vec<Field>> {
+    let sql = "SELECT arrayStringConcat(groupArray(name), ' ') FROM system.columns \
+               WHERE database = {database:String} AND table = {table:String}";
+    let config = &connection.config;
+    let query = connection.client.query_raw(sql).param("database", &config.database).param("table", &config.table);
+    let present = first_row(query, |input| input.text().map(str::to_owned)).await?.unwrap_or_default();
+    Ok(Field::ADDED.iter().copied().filter(|field| !present.split(' ').any(|name| name == field.name())).collect())
+}
+
+/// What to select from: the table, with empty texts for the columns that it lacks.
+pub fn padded_table(config: &config::ClickHouse, missing: &[Field]) -> String {
+    let absent: String = missing.iter().map(|field| format!(", '' AS {}", quoted(field.name()))).collect();
+    if absent.is_empty() { table(config) } else { format!("(SELECT *{absent} FROM {})", table(config)) }
+}
+
+async fn add_missing_columns(connection: &Connection) -> Result<()> {
+    for field in missing_columns(connection).await? {
+        let sql = format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {}", table(&connection.config), text_column(field));
+        connection.execute(&sql).await.map_err(|error| failure(format_args!("the table needs `{sql}`: {error}")))?;
+    }
+    Ok(())
+}
+
 /// Creates what is missing, so that it needs no right to create what exists. Returns the table's engine clause.
 pub async fn ensure(connection: &Connection, retention: Option<Duration>) -> Result<String> {
     if let Some(engine) = inspect(connection).await? {
+        add_missing_columns(connection).await?;
         return Ok(engine);
     }
     let config = &connection.config;

@@ -14,7 +14,7 @@ const VERSION: u64 = 1;
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Texts that are kept in `records` itself, because they seldom repeat.
-pub const INLINE: [Field; 8] = [
+pub const INLINE: [Field; 9] = [
     Field::TraceId,
     Field::RequestId,
     Field::Address,
@@ -23,8 +23,10 @@ pub const INLINE: [Field; 8] = [
     Field::Detail,
     Field::Arguments,
     Field::Result,
+    Field::Redacted,
 ];
 
+/// Without the columns of [`Field::ADDED`].
 const TABLES: &str = r#"
 CREATE TABLE callers (
     id INTEGER PRIMARY KEY AUTOINCREMENT, "key" TEXT, actor TEXT, client TEXT, protocol TEXT, "grant" TEXT,
@@ -62,7 +64,17 @@ pub fn open_to_read(path: &Path) -> Result<Option<Connection>> {
         return Ok(None);
     }
     let db = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    Ok((version(&db, path)? > 0).then_some(db))
+    if version(&db, path)? == 0 {
+        return Ok(None);
+    }
+    let absent: String = missing_columns(&db)?.iter().map(|name| format!(", NULL AS \"{name}\"")).collect();
+    if !absent.is_empty() {
+        // For this connection alone, the view takes the table's place.
+        db.execute_batch(&format!(
+            "PRAGMA temp_store = MEMORY; CREATE TEMP VIEW records AS SELECT *{absent} FROM main.records"
+        ))?;
+    }
+    Ok(Some(db))
 }
 
 /// Opens the database, and creates the file and its tables if need be. Checkpoints are left to the caller.
@@ -74,7 +86,14 @@ pub fn open_to_write(path: &Path) -> Result<Connection> {
     let db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     if version(&db, path)? == 0 {
         db.execute_batch("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
-        db.execute_batch(&format!("BEGIN IMMEDIATE; {TABLES} {}; PRAGMA user_version = {VERSION}; COMMIT", view()))?;
+        db.execute_batch(&format!(
+            "BEGIN IMMEDIATE; {TABLES} {}; PRAGMA user_version = {VERSION}; COMMIT",
+            completion(&added())
+        ))?;
+    }
+    let missing = missing_columns(&db)?;
+    if !missing.is_empty() {
+        db.execute_batch(&format!("BEGIN IMMEDIATE; {}; COMMIT", completion(&missing)))?;
     }
     // The journal forgets a row once it is committed here, so a commit must be on disk.
     db.execute_batch(
@@ -82,6 +101,23 @@ pub fn open_to_write(path: &Path) -> Result<Connection> {
     )?;
     db.execute_batch("PRAGMA wal_autocheckpoint = 0;")?;
     Ok(db)
+}
+
+fn added() -> Vec<&'static str> {
+    Field::ADDED.iter().map(|field| field.name()).collect()
+}
+
+fn missing_columns(db: &Connection) -> Result<Vec<&'static str>> {
+    let mut select = db.prepare("SELECT name FROM pragma_table_info('records')")?;
+    let present: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    Ok(added().into_iter().filter(|name| !present.iter().any(|it| it == name)).collect())
+}
+
+/// The statements that add these columns to `records`, and make the view show them.
+fn completion(columns: &[&str]) -> String {
+    let added: String =
+        columns.iter().map(|name| format!("ALTER TABLE records ADD COLUMN \"{name}\" TEXT; ")).collect();
+    format!("DROP VIEW IF EXISTS audit; {added}{}", view())
 }
 
 fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
