@@ -32,7 +32,7 @@ struct Field {
 const NAME: Field = Field { weight: 2.5, dilution: 0.6, usual_length: 3.0, max_bytes: 256 };
 const UPSTREAM: Field = Field { weight: 1.0, dilution: 0.0, usual_length: 1.0, max_bytes: 64 };
 const TITLE: Field = Field { weight: 1.5, dilution: 0.6, usual_length: 4.0, max_bytes: 256 };
-const SUMMARY: Field = Field { weight: 1.0, dilution: 0.6, usual_length: 10.0, max_bytes: 400 };
+const SUMMARY: Field = Field { weight: 1.0, dilution: 0.45, usual_length: 10.0, max_bytes: 400 };
 const DETAILS: Field = Field { weight: 0.4, dilution: 0.6, usual_length: 30.0, max_bytes: 2000 };
 const ARGUMENTS: Field = Field { weight: 0.2, dilution: 0.6, usual_length: 30.0, max_bytes: 2000 };
 

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::{
     index::{Index, Term},
-    vocabulary::synonyms,
+    vocabulary::{spelled_out, synonyms, worth_of},
     words::{each_word, term},
 };
 
@@ -18,9 +18,13 @@ const MIN_PREFIX: usize = 4;
 const MIN_CORRECTED: usize = 4;
 
 /// How much each kind of near match counts, where the term itself counts 1.
-const SYNONYM: f32 = 0.7;
+const SYNONYM: f32 = 0.6;
 const PREFIX: f32 = 0.6;
-const CORRECTION: f32 = 0.6;
+const CORRECTION: f32 = 0.4;
+/// How much more a term counts that the query repeats.
+const REPEATED: f32 = 1.3;
+/// How much less each term counts than the one before. A long query says first what it wants, and then why.
+const FADING: f32 = 0.03;
 
 /// One index, and for each of its tools whether the searcher may see it.
 #[derive(Clone, Copy)]
@@ -39,7 +43,13 @@ pub struct Hit {
 pub struct Query<'a> {
     /// The whole text, in case it is a tool's name.
     name: &'a str,
-    terms: Vec<String>,
+    terms: Vec<Wanted>,
+}
+
+/// A term of the query, and how much it counts.
+struct Wanted {
+    text: String,
+    worth: f32,
 }
 
 /// A term of one index that stands for a term of the query.
@@ -52,12 +62,18 @@ struct Match<'a> {
 impl<'a> Query<'a> {
     pub fn new(text: &'a str) -> Self {
         let text = text.char_indices().nth(MAX_QUERY_CHARS).map_or(text, |(end, _)| &text[..end]);
-        let mut terms = Vec::<String>::new();
-        each_word(text, |word| {
-            if terms.len() < MAX_TERMS {
-                let new = term(word).filter(|term| !terms.iter().any(|known| known == term));
-                terms.extend(new.map(Into::into));
+        let mut terms = Vec::<Wanted>::new();
+        let mut add = |word: &str| {
+            let Some(text) = term(word).filter(|_| terms.len() < MAX_TERMS) else { return };
+            let worth = worth_of(word, &text) / (1.0 + FADING * terms.len() as f32);
+            match terms.iter_mut().find(|known| known.text == text) {
+                Some(known) => known.worth = known.worth.max(worth * REPEATED),
+                None => terms.push(Wanted { text: text.into(), worth }),
             }
+        };
+        each_word(text, |word| {
+            add(word);
+            spelled_out(word).for_each(&mut add);
         });
         Self { name: text.trim_matches(|c: char| c.is_whitespace() || "\"'`".contains(c)), terms }
     }
@@ -127,7 +143,7 @@ impl<'a> Query<'a> {
         let total = parts.iter().map(|part| part.visible.iter().filter(|it| **it).count()).sum::<usize>() as f32;
         let rarity = |tools: usize| (1.0 + (total - tools as f32 + 0.5) / (tools as f32 + 0.5)).ln();
         let mut corrections = 0..MAX_CORRECTED;
-        for wanted in &self.terms {
+        for Wanted { text: wanted, worth: own_worth } in &self.terms {
             let mut matches = matches_of(wanted, parts);
             let mut counts = count(&matches, parts);
             if counts.values().all(|tools| *tools == 0) && is_correctable(wanted) && corrections.next().is_some() {
@@ -137,7 +153,7 @@ impl<'a> Query<'a> {
             // A rare near match must not outrank the common word that was asked for.
             let own_count = counts.get(&**wanted).copied().unwrap_or_default();
             for Match { part, term, worth } in &matches {
-                let worth = worth * rarity(counts[&*term.text].max(own_count));
+                let worth = own_worth * worth * rarity(counts[&*term.text].max(own_count));
                 let (scores, added, part) = (&mut scores[*part], &mut added[*part], parts[*part]);
                 for posting in term.postings.iter().filter(|posting| part.shows(posting.tool as usize)) {
                     let tool = posting.tool as usize;
