@@ -45,7 +45,7 @@ spec:
           ports:
             - { name: mcp, containerPort: 8800 }
             - { name: admin, containerPort: 8801 }
-          # The admin port stays open while calls drain, and never has TLS.
+          # The admin port stays open while calls drain.
           startupProbe:
             httpGet: { path: /healthz, port: admin, scheme: {{ include "toolweir.adminScheme" . | upper }} }
             periodSeconds: 1
