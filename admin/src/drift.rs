@@ -1,14 +1,18 @@
 //! Sets of tools to compare, scan and approve, with no gateway running: a lock, a saved list, or what upstreams offer.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use config::{Config, Name};
 use futures_util::future::join_all;
 use gateway::manifest::{Offer, edit_lock};
 use policy::manifest::{Change, Finding, Manifest, Tool, diff, scan};
 use serde::Serialize;
+use upstream::Acting;
 
-use crate::Problem;
+use crate::{CallersTool, Problem};
 
 /// One set of tools. In its constructors, `only` narrows it to one upstream.
 #[derive(Default)]
@@ -19,6 +23,16 @@ pub struct ToolSet {
     /// Upstreams that were not asked, with the reason.
     pub skipped: Vec<(Name, &'static str)>,
     pub unreachable: Vec<Unreachable>,
+    /// Tools that callers are shown in several definitions, of which the set has the latest.
+    pub ambiguous: BTreeSet<String>,
+}
+
+/// Where the tools of personal upstreams come from, which the gateway cannot list as itself.
+pub enum Personal<'a> {
+    /// They are asked as this person or key.
+    As(&'a str),
+    /// What a running gateway has seen in its callers' sessions.
+    Listed(Vec<CallersTool>),
 }
 
 /// An upstream that would not list its tools.
@@ -42,7 +56,7 @@ impl ToolSet {
     }
 
     /// The tools that the enabled upstreams offer now, for which it connects to each.
-    pub async fn live(config: &Config, only: Option<&str>) -> Result<Self, Problem> {
+    pub async fn live(config: &Config, only: Option<&str>, personal: Personal<'_>) -> Result<Self, Problem> {
         if let Some(name) = only.filter(|name| !config.upstreams.contains_key(*name)) {
             let hint = config::name_hint(name, config.upstreams.keys().map(|name| &**name));
             return Err(Problem::not_found(format_args!("no upstream is named `{name}`{hint}")));
@@ -50,17 +64,18 @@ impl ToolSet {
         let mut side = Self::default();
         let mut asked = Vec::new();
         for upstream in config.upstreams.values().filter(|upstream| only.is_none_or(|only| *only == *upstream.name)) {
-            let why = match (upstream.enabled, upstream.is_personal()) {
-                (false, _) => "it is disabled",
-                (_, true) => "only its callers can list its tools, so approve them in the running gateway",
-                _ => {
-                    asked.push(upstream);
-                    continue;
-                }
-            };
-            side.skipped.push((upstream.name.clone(), why));
+            match &personal {
+                _ if !upstream.enabled => side.skipped.push((upstream.name.clone(), "it is disabled")),
+                Personal::Listed(tools) if upstream.is_personal() => side.add_listed(&upstream.name, tools),
+                _ => asked.push(upstream),
+            }
         }
-        let offers = join_all(asked.iter().map(|upstream| Offer::fetch(upstream, &config.limits))).await;
+        let name = if let Personal::As(name) = personal { Some(name) } else { None };
+        let fetch = async |upstream: &&Arc<config::Upstream>| {
+            let acting = Acting::new(config, upstream, name).map_err(|error| error.to_string())?;
+            Offer::fetch(upstream, &config.limits, &acting).await
+        };
+        let offers = join_all(asked.iter().map(fetch)).await;
         for (upstream, offer) in asked.into_iter().zip(offers) {
             match offer {
                 Ok(offer) => side.offers.push(offer),
@@ -68,6 +83,20 @@ impl ToolSet {
             }
         }
         Ok(side)
+    }
+
+    fn add_listed(&mut self, upstream: &Name, listed: &[CallersTool]) {
+        let listed = listed.iter().filter(|it| *it.upstream == **upstream);
+        let mut names = HashSet::new();
+        let tools = listed.filter_map(|it| Tool::parse(&it.definition).ok());
+        let (tools, others): (Vec<_>, Vec<_>) = tools.partition(|tool| names.insert(tool.name().to_owned()));
+        self.ambiguous.extend(others.iter().map(|tool| format!("{upstream}__{}", tool.name())));
+        if tools.is_empty() {
+            let why = "no caller has listed its tools in a running gateway; to ask it as one, use --as";
+            self.skipped.push((upstream.clone(), why));
+        } else {
+            self.offers.push(Offer { upstream: upstream.clone(), tools, others, is_complete: false });
+        }
     }
 
     /// Every tool with the name of its upstream.
@@ -103,7 +132,7 @@ impl Drift {
                 "a saved reply holds the tools of one upstream: say which with --upstream",
             ));
         }
-        let [before, after] = [old, new].map(|side| {
+        let [before, mut after] = [old, new].map(|side| {
             let mut manifest = Manifest::default();
             for offer in &side.offers {
                 let name = names.first().copied().filter(|_| side.is_unnamed).unwrap_or(&offer.upstream);
@@ -112,6 +141,14 @@ impl Drift {
             manifest.retain(|name| old.unknown().chain(new.unknown()).all(|unknown| **unknown != *name));
             manifest
         });
+        // A tool that one caller is not shown may still be there for others.
+        for Offer { upstream, .. } in new.offers.iter().filter(|offer| !offer.is_complete) {
+            for tool in before.tools_of(upstream) {
+                if after.get(upstream, tool.name()).is_none() {
+                    after.insert(upstream, tool.clone());
+                }
+            }
+        }
         Ok(Self { changes: diff(&before, &after), before, after })
     }
 

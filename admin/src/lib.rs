@@ -32,5 +32,6 @@ mod state;
 pub use api::{FaultStatus, List, Status, store_warnings};
 pub use client::{Client, ClientError};
 pub use endpoints::Endpoints;
+pub use manifest::CallersTool;
 pub use problem::Problem;
 pub use service::Service;

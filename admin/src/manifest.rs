@@ -44,6 +44,23 @@ pub struct Approval {
     pub digest: Option<String>,
 }
 
+/// A tool that a personal upstream has listed to some caller.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct CallersTool {
+    pub upstream: String,
+    /// The whole definition, as JSON.
+    pub definition: String,
+}
+
+/// What personal upstreams have listed to their callers, with the latest list's tools first.
+pub(crate) fn callers_tools(gateway: &Control) -> Vec<CallersTool> {
+    let config = gateway.config();
+    let offers = gateway.offers();
+    let personal = offers.iter().filter(|it| config.upstreams.get(&it.upstream).is_some_and(|it| it.is_personal()));
+    let tools = personal.flat_map(Offer::all);
+    tools.map(|(upstream, tool)| CallersTool { upstream: upstream.into(), definition: tool.to_json() }).collect()
+}
+
 /// Compares the tools that the gateway's upstreams offer with the lock, and scans them.
 pub async fn review(gateway: &Arc<Control>) -> Result<Review, Problem> {
     let gateway = gateway.clone();

@@ -10,7 +10,7 @@ use crate::Global;
 
 const TOKEN_VARIABLE: &str = "TOOLWEIR_ADMIN_TOKEN";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Remote gateway")]
 pub struct AdminArgs {
     /// The admin listener of a gateway elsewhere; its token comes from TOOLWEIR_ADMIN_TOKEN or --token-file

@@ -122,8 +122,12 @@ impl Draft {
     }
 
     fn load(&self, path: &Path, text: &str, secrets: Secrets) -> Result<Config, Error> {
+        self.load_with(path, text, secrets, Inputs::with_secrets(self.secrets.clone()))
+    }
+
+    fn load_with(&self, path: &Path, text: &str, secrets: Secrets, mut inputs: Inputs) -> Result<Config, Error> {
         SecretStore::check(&self.secrets)?;
-        parse::text(path, text, secrets, &mut Inputs::with_secrets(self.secrets.clone())).map_err(Error::without_places)
+        parse::text(path, text, secrets, &mut inputs).map_err(Error::without_places)
     }
 
     /// An upstream with all its secrets, whatever the rest of the file lacks. It must be enabled.
@@ -133,7 +137,10 @@ impl Draft {
             alone.document["server"]["data_dir"] = value(data_dir);
         }
         alone.set("upstreams", name, settings)?;
-        let mut config = alone.load(&paths::absolute(path)?, &alone.document.to_string(), Secrets::Required)?;
+        let mut inputs = Inputs::with_secrets(alone.secrets.clone());
+        inputs.is_one_upstream = true;
+        let text = alone.document.to_string();
+        let mut config = alone.load_with(&paths::absolute(path)?, &text, Secrets::Required, inputs)?;
         config.upstreams.remove(name).ok_or_else(|| Error::Missing(format!("there is no upstream named `{name}`")))
     }
 

@@ -5,7 +5,7 @@
 //! - Reading: `locate` finds the file, `parse` turns it into the [`Config`] of `model`, `watch` notices changes, and
 //!   `partial` gets what it can from a broken one. `writers` tells whether a file is still being written.
 //! - Changing: `edit` replaces the file under a lock, and `entry` reads and sets one entry as JSON.
-//! - Kept beside it: `secret_store`, `deny_list`, `login_store` and `imported` in `data_dir` (all on `store`), and `lock_file`.
+//! - Kept beside it: `secret_store`, `deny_list`, `login_file` and `imported` in `data_dir` (all on `store`), and `lock_file`.
 //! - `stored_keys` joins the keys in the replicas' database to the file's.
 //! - Values: `units`, `globs`, `condition`, `key`, `secret` and `names`. `descriptors` shares out the open files.
 //! - `inherited` has the variables that a child gets.
@@ -25,7 +25,7 @@ mod inherited;
 mod key;
 mod locate;
 mod lock_file;
-mod login_store;
+mod login_file;
 mod model;
 mod names;
 mod parse;
@@ -51,7 +51,7 @@ pub use inherited::{CA_VARIABLES, is_inherited};
 pub use key::{KeyHash, generate as generate_secret, generate_key};
 pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;
-pub use login_store::{Login, LoginLock, LoginStore, Standing, Tokens};
+pub use login_file::{Edition, Login, LoginFile, SavedLogin, Tokens};
 pub use model::*;
 pub use names::{MAX_UPSTREAM_NAME, SEARCH_ENDPOINT, is_reserved, legal_name};
 pub use parse::{Secrets, report::Report};

@@ -164,6 +164,8 @@ pub(crate) struct Inputs {
     files: BTreeMap<PathBuf, Option<FileVersion>>,
     /// Secrets of an edit that is being checked, which are taken as if they were in the store.
     pub unstored: BTreeMap<String, Secret>,
+    /// Whether the text is one upstream that was taken out of a file, so that what it needs of the rest is not checked.
+    pub is_one_upstream: bool,
 }
 
 impl Inputs {

@@ -97,7 +97,7 @@ impl Server {
                 "data_dir has a store from before `store.url` was set; move its records with `toolweir store import`"
             );
         }
-        let cluster = config.cluster.as_ref().map(|cluster| Cluster::new(cluster, &config.server.data_dir));
+        let cluster = config.cluster.as_ref().map(Cluster::new);
         let (cluster, driver) = cluster.transpose()?.unzip();
         let sealer = Sealer::new(secret.expose().as_bytes(), cluster.as_ref().map_or("", |cluster| &cluster.instance));
 
@@ -106,6 +106,7 @@ impl Server {
             lock,
             ..Snapshot::default()
         }));
+        store.watch(&snapshots, Snapshots::wake_owners);
         let joined = cluster.as_ref().map(|cluster| cluster.joined.subscribe());
         let lifecycle = Arc::new(Lifecycle::new(snapshots.clone(), audit.clone(), joined));
         let changes = ChangeLog { audit, snapshots: snapshots.clone() };

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use config::{Key, KeyHash, Name};
+use config::{Holder, Key, KeyHash, Name};
 use jiff::Timestamp;
 
 use crate::{
@@ -114,6 +114,15 @@ impl Caller {
     /// The name of an operator's key or a personal key, for the audit log.
     pub fn key_label(&self) -> Option<&str> {
         self.key.as_deref().or_else(|| self.claims()?.label())
+    }
+
+    /// Whose credentials and files it uses at a personal upstream.
+    pub fn holder(&self) -> Holder {
+        match (self.person(), &self.key) {
+            (Some(subject), _) => Holder::Person(subject.clone()),
+            (None, Some(name)) => Holder::Key { name: name.clone(), actor: self.actor.clone() },
+            (None, None) => Holder::Anonymous,
+        }
     }
 
     pub fn view(&self) -> ViewId {

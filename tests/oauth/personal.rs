@@ -3,7 +3,7 @@
 use super::{assert_nowhere, issuer::*};
 use crate::{rig::*, search};
 
-fn store(rig: &Rig, secrets: Value) {
+pub fn store(rig: &Rig, secrets: Value) {
     let folder = rig.dir().join(".toolweir");
     std::fs::write(folder.join("draft"), json!({"version": 1, "entries": secrets}).to_string()).unwrap();
     std::fs::rename(folder.join("draft"), folder.join("secrets.json")).unwrap();

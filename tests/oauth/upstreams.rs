@@ -1,6 +1,6 @@
 //! The gateway's own tokens for an upstream.
 
-use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use futures_util::future::join_all;
 
@@ -77,8 +77,6 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
     assert!(succeeded && !said.contains("marker"), "{said}");
     issuer.books().lifetime = 3600;
     until_status(&rig, "ready").await;
-    let file = rig.dir().join(".toolweir/login-crm.json");
-    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     // The token ends, and one refresh serves every call, with no 401 first.
     sleep_ms(2000).await;
@@ -88,16 +86,13 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
         .await
         .iter()
         .for_each(|reply| drop(reply.result()));
-    let (requests, rotated) = {
-        let books = issuer.books();
-        (books.token_requests.len(), books.refresh.clone().unwrap())
-    };
+    let requests = issuer.books().token_requests.len();
     assert!(
         crm.calls()
             .iter()
             .all(|call| call.header("authorization") == Some(&format!("Bearer marker-access-{requests}")))
     );
-    assert!(requests >= 2 && std::fs::read_to_string(&file).unwrap().contains(&rotated));
+    assert!(requests >= 2);
 
     issuer.books().access.clear();
     rig.restart().await;
@@ -118,7 +113,7 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
     until_status(&rig, "ready").await;
     rig.cli(&["upstream", "logout", "crm"]).await.success();
     assert!(until_status(&rig, "unauthorized").await.contains("nobody has signed in"));
-    assert!(!std::fs::read_to_string(&file).unwrap().contains("marker"));
+    assert!(rig.cli(&["upstream", "logout", "crm"]).await.stderr.contains("nobody is signed in"));
 
     assert!(login(&rig).await.0);
     until_status(&rig, "ready").await;
@@ -126,6 +121,116 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
     rig.reconfigure(|setup| setup.upstream("crm", &elsewhere));
     assert!(until_status(&rig, "unauthorized").await.contains("another URL"));
     assert!(elsewhere.seen("*").is_empty());
+}
+
+/// Makes the rig's store this file. Gateways with one file and one key share their state as replicas do.
+fn use_store(rig: &Rig, file: &Path) {
+    let folder = rig.dir().join(".toolweir");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::os::unix::fs::symlink(file, folder.join("draft")).unwrap();
+    std::fs::rename(folder.join("draft"), folder.join("store.db")).unwrap();
+}
+
+/// Gateways that are not started yet, and the file of their common store.
+fn fleet<const N: usize>(issuer: &Issuer, shared: &Path) -> ([Rig; N], std::path::PathBuf) {
+    let file = shared.join("store.db");
+    std::fs::write(&file, "").unwrap();
+    let replica = |()| {
+        let setup = Rig::builder().upstream_url("crm", &format!("{}/mcp", issuer.url)).standard_keys();
+        let setup = setup.set("upstreams.crm", "health_interval = '1h'\noauth = {}");
+        let rig = setup.set("store", "key = '0123456789abcdef0123456789abcdef'").stopped();
+        use_store(&rig, &file);
+        rig
+    };
+    ([(); N].map(replica), file)
+}
+
+async fn find(rig: &Rig) -> Reply {
+    rig.client(Era::Modern, "reader").await.call("crm__find", json!({})).await
+}
+
+async fn until_found(rig: &Rig) {
+    until("a call to work", async || find(rig).await.json()["result"].is_object()).await;
+}
+
+#[tokio::test]
+async fn gateways_that_share_a_store_use_each_refresh_token_once() {
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let issuer = Issuer::start(&crm).await;
+    let shared = tempfile::tempdir().unwrap();
+    let (mut rigs, file) = fleet::<3>(&issuer, shared.path());
+    join_all(rigs.iter_mut().map(Rig::restart)).await;
+    let refreshes = || issuer.books().token_requests.len() - 1;
+
+    // With no call, tokens are refreshed before they end.
+    issuer.books().lifetime = 8;
+    assert!(login(&rigs[0]).await.0);
+    issuer.books().lifetime = 3600;
+    join_all(rigs.iter().map(until_found)).await;
+    until("a refresh", async || refreshes() == 1).await;
+
+    for round in 2..5 {
+        let newest = format!("Bearer marker-access-{round}");
+        for rig in &rigs {
+            let has_newest = async || crm.calls().last().unwrap().header("authorization") == Some(&newest);
+            until("the newest token", async || find(rig).await.result().is_object() && has_newest().await).await;
+        }
+        issuer.books().access.clear();
+        let replies = join_all(rigs.iter().cycle().take(15).map(find)).await;
+        replies.iter().for_each(|reply| drop(reply.result()));
+        assert_eq!(refreshes(), round);
+    }
+
+    // A gateway without its store goes on, and spends no refresh token whose successor it could not keep.
+    use_store(&rigs[0], shared.path());
+    rigs[0].wait_for_log("the store is unavailable").await;
+    find(&rigs[0]).await.result();
+    issuer.books().access.clear();
+    assert_eq!((find(&rigs[0]).await.reason(), refreshes()), ("upstream_unreachable".into(), 4));
+    use_store(&rigs[0], &file);
+    until_found(&rigs[0]).await;
+    assert_eq!(refreshes(), 5);
+
+    rigs[1].cli(&["upstream", "logout", "crm"]).await.success();
+    join_all(rigs.iter().map(|rig| until_status(rig, "unauthorized"))).await;
+}
+
+#[tokio::test]
+async fn the_newest_of_the_replicas_old_files_moves_into_the_store() {
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let issuer = Issuer::start(&crm).await;
+    let shared = tempfile::tempdir().unwrap();
+    let ([mut rig], _) = fleet(&issuer, shared.path());
+    let file = rig.dir().join(".toolweir/login-crm.json");
+    let write = |since: u64, refreshes: u64| {
+        let access = format!("marker-{since}-{refreshes}");
+        issuer.books().access.push(access.clone());
+        let login = json!({
+            "id": since.to_string(), "servers": [format!("{}/mcp", issuer.url)], "resource": null, "issuer": issuer.url,
+            "token_url": "", "client_id": "", "secret_in_body": false,
+            "tokens": {"access": access, "obtained": std::time::UNIX_EPOCH},
+        });
+        let text = json!({"version": 1, "edition": {"since": since, "refreshes": refreshes}, "login": login});
+        std::fs::write(&file, text.to_string()).unwrap();
+    };
+    for ((since, refreshes), winner) in
+        [((5, 2), "5-2"), ((5, 1), "5-2"), ((5, 3), "5-3"), ((4, 9), "5-3"), ((6, 0), "6-0")]
+    {
+        write(since, refreshes);
+        rig.restart().await;
+        until("the file to go", async || !file.exists()).await;
+        until_found(&rig).await;
+        assert_eq!(crm.calls().last().unwrap().header("authorization").unwrap(), format!("Bearer marker-{winner}"));
+    }
+
+    // The file stays for as long as the store cannot take it, and a sign-out is newer than any file.
+    rig.cli(&["upstream", "logout", "crm"]).await.success();
+    write(7, 0);
+    use_store(&rig, shared.path());
+    rig.spawn().await;
+    assert!(until_status(&rig, "unreachable").await.contains("store") && file.exists());
+    use_store(&rig, &shared.path().join("store.db"));
+    assert!(until_status(&rig, "unauthorized").await.contains("nobody has signed in") && !file.exists());
 }
 
 #[tokio::test]

@@ -71,6 +71,15 @@ async fn the_folder_of_0_1_0_opens_whole() {
     assert!(rows[0]["args_digest"].is_string() && rows[0]["args_digest"] == rows[5]["args_digest"], "{rows:#?}");
     let audit = &admin(&rig, &token, "/api/v1/status").await["audit"];
     assert_eq!([&audit["damaged"], &audit["incidents"], &audit["store_error"]], [&json!(0), &json!(0), &Value::Null]);
+
+    // The sign-in has moved into the store, and its tokens are nowhere in the clear.
+    assert!(!rig.dir().join("data/login-crm.json").exists());
+    for file in files_under(rig.dir()) {
+        assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("example-refresh-token"), "{file:?}");
+    }
+    rig.restart().await;
+    rig.client(Era::Modern, "writer").await.call("crm__find", json!({})).await.result();
+    assert_eq!(crm.calls()[1].header("authorization"), Some("Bearer example-access-token"));
 }
 
 #[tokio::test]

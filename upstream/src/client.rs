@@ -57,7 +57,7 @@ impl Client {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, Secret::new(value.into_string().ok()?))))
             .filter(|(name, _)| !name.starts_with("TOOLWEIR_"))
             .collect();
-        let stdio = config::Stdio { command: command.into(), args, cwd: ".".into(), env, sandbox: None };
+        let stdio = config::Stdio { command: command.into(), args, cwd: ".".into(), env, ..Default::default() };
         config::Upstream::new("server", Transport::Stdio(stdio))
     }
 
@@ -73,7 +73,7 @@ impl Client {
             }
         };
         let upstream =
-            Upstream::assemble(Arc::new(server), &config::Limits::default(), Some(options.clone()), on_notice)?;
+            Upstream::assemble(Arc::new(server), &config::Limits::default(), None, Some(options.clone()), on_notice)?;
         Ok(Self { upstream, caller: "".into(), options, changes: changes.into(), mirrors: MirrorCache::default() })
     }
 

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use crate::{
     backend::{Backend, BackendConnection, InFlight},
     common::{Failure, FailureKind, Shutdown, within},
+    credentials::Credentials,
     guards::{
         ConcurrencyLimit, Deadlines, HealthMonitor, Permit, Place, Turn, WriteTurns,
         fault::{self, ReplyFault},
@@ -32,6 +33,7 @@ pub(crate) struct Dispatcher {
     pub config: Arc<config::Upstream>,
     pub limit: ConcurrencyLimit,
     pub writes: ArcSwapOption<WriteTurns>,
+    pub credentials: Arc<Credentials>,
     pub health: Arc<HealthMonitor>,
     pub shutdown: Arc<Shutdown>,
 }
@@ -80,10 +82,10 @@ impl Dispatcher {
         // After the connection, so that children start side by side.
         if request.method() == Some(Method::CallTool)
             && permit.is_some_and(|permit| permit.action().kind == Kind::Tool { access: Access::Write })
-            && let Some(writes) = self.writes.load_full()
+            && let Some(writes) = self.write_turns(peer.caller)
         {
             Box::pin(self.take_turn(writes, &mut exchange)).await?;
-        } else if let Some(turn) = task_id.and_then(|id| self.writes.load().as_ref()?.of_task(peer.caller, id)) {
+        } else if let Some(turn) = task_id.and_then(|id| self.write_turns(peer.caller)?.of_task(peer.caller, id)) {
             // The task goes on to write once it has its input: from this request, or from an answer in its course.
             match request.method() {
                 Some(Method::UpdateTask) => Box::pin(turn.resume()).await?,
@@ -99,6 +101,15 @@ impl Dispatcher {
         exchange.attempt = call.attempt();
         exchange.stage = Stage::Running(call);
         Ok(exchange)
+    }
+
+    fn write_turns(&self, caller: &str) -> Option<Arc<WriteTurns>> {
+        let all = self.writes.load_full()?;
+        let owner = |by| self.credentials.accounts()?.with(caller, |account| account.holder.name(by).cloned())?;
+        match self.config.writes_by.and_then(owner) {
+            Some(owner) => all.of_owner(owner, &self.config),
+            None => Some(all),
+        }
     }
 
     async fn take_place(&self, caller: &Arc<str>, fault: Option<&Effect>, now: Instant) -> Result<Place, Failure> {

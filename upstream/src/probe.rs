@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use crate::{
+    acting::Acting,
     backend::mcp::StderrTail,
     common::{Failure, FailureKind, within},
     credentials::Credentials,
@@ -70,14 +71,14 @@ pub struct ProbedTool {
 }
 
 /// Reaches the server as the gateway would, on a connection or child of its own, which is gone on return.
-pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits) -> Probe {
-    let upstream = match Upstream::new(config, limits, drop) {
+pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits, acting: &Acting) -> Probe {
+    let upstream = match Upstream::new(config, limits, acting.store.clone(), drop) {
         Ok(upstream) => upstream,
         Err(error) => return Probe { cause: Some(error.to_string()), ..Probe::default() },
     };
     upstream.dispatcher.health.is_muted.store(true, Relaxed);
     let mut run = Run { upstream: &upstream, begun: vec![Instant::now()], probe: Probe::default() };
-    let outcome = within(TIME_LIMIT, run.stages()).await;
+    let outcome = within(TIME_LIMIT, run.stages(acting)).await;
     let probe = run.conclude(outcome);
     if !probe.ok || timeout(SHUTDOWN_TIMEOUT, upstream.shutdown()).await.is_err() {
         upstream.abort();
@@ -94,23 +95,19 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn stages(&mut self) -> Result<(), Failure> {
+    async fn stages(&mut self, acting: &Acting) -> Result<(), Failure> {
         let Upstream { backend, credentials, .. } = self.upstream;
         if !backend.origins().is_empty() {
             Origin::reach_any(backend.origins()).await?;
             self.begun.push(Instant::now());
         }
-        if self.upstream.config().is_personal() {
-            let advice = "each caller has a credential of its own, so go on with `toolweir tools list` and a key";
-            return Err(Failure::new(FailureKind::Unauthorized, advice, ""));
-        }
-        let description = self.upstream.describe().await?;
+        let (owner, description) = self.upstream.open_as(acting).await?;
         self.note_start_of_child();
         self.begun.push(Instant::now());
         self.probe.protocol = Some(description.revision);
         self.probe.era = Some(if description.revision.is_modern() { "modern" } else { "legacy" }.into());
         self.probe.server = description.server_info.as_deref().and_then(|info| server_of(credentials, info));
-        let listing = self.upstream.list(ListKind::Tools, None).await?;
+        let listing = self.upstream.list(ListKind::Tools, owner.as_ref()).await?;
         self.probe.tools = listing.items.iter().filter_map(|tool| tool_of(credentials, tool.get())).collect();
         Ok(())
     }

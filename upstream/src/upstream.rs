@@ -5,9 +5,10 @@ use std::{
     time::Duration,
 };
 
-use config::CallerSecrets;
+use config::{CallerSecrets, Holder};
 use mcp::{ListKind, Message};
 use policy::Effect;
+use store::Store;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
         mcp::{ClientOptions, SessionPool},
     },
     common::{Failure, SetupError, Shutdown},
-    credentials::{Accounts, Credentials, oauth},
+    credentials::{Account, AccountBook, Accounts, Credentials},
     exchange::{Dispatcher, Exchange},
     guards::{ConcurrencyLimit, Health, HealthMonitor, Permit, Status, Topic, WriteTurns, fault},
     model::{Call, Description, Interest, Listing, Notice, NoticeSink, Owner, Peer, Watch},
@@ -31,11 +32,12 @@ pub struct Upstream {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) backend: Backend,
     pub(crate) credentials: Arc<Credentials>,
-    on_notice: NoticeSink,
+    pub(crate) on_notice: NoticeSink,
 }
 
 impl Upstream {
-    /// Reads the files that TLS needs, and does not yet reach the server.
+    /// Reads the files that TLS needs, and does not yet reach the server. `store` has the gateway's sign-in there, or
+    /// people's accounts.
     ///
     /// `on_notice` is called synchronously, from any thread. It may call [`Self::status`], [`Self::health`] and
     /// [`Self::credential_failure`], and none of those three calls it. Any other method may, and
@@ -43,22 +45,24 @@ impl Upstream {
     pub fn new(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
+        store: Option<Store>,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, SetupError> {
-        Self::assemble(config, limits, None, on_notice).map(Arc::new)
+        Self::assemble(config, limits, store, None, on_notice).map(Arc::new)
     }
 
     /// With `client`, the upstream serves that one client in place of the gateway's callers.
     pub(crate) fn assemble(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
+        store: Option<Store>,
         client: Option<ClientOptions>,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, SetupError> {
         let on_notice: NoticeSink = Arc::new(on_notice);
-        let credentials = Arc::new(Credentials::new(&config));
         let health = Arc::new(HealthMonitor::new(&config, on_notice.clone()));
         let shutdown = Arc::new(Shutdown::new());
+        let credentials = Arc::new(Credentials::new(&config, store, &shutdown));
         let backend = Backend::new(&config, limits, client, &credentials, &health, &shutdown, &on_notice)?;
         let limit = ConcurrencyLimit::new(config.max_concurrent, config.max_queued);
         Ok(Self {
@@ -66,6 +70,7 @@ impl Upstream {
                 writes: WriteTurns::new(&config).into(),
                 config,
                 limit,
+                credentials: credentials.clone(),
                 health,
                 shutdown,
             }),
@@ -184,27 +189,33 @@ impl Upstream {
         }
     }
 
-    /// Says whose secrets a caller uses at a personal upstream. Until then, it has none.
-    pub fn introduce(&self, caller: &Arc<str>, key: &Option<Arc<str>>, actor: &Option<Arc<str>>) {
-        if self.credentials.accounts().is_some_and(|accounts| accounts.introduce(caller, key, actor)) {
-            self.credential_changed(caller.clone());
-        }
+    /// Says whose credentials a caller uses at a personal upstream. Until then, it has none.
+    pub fn introduce(&self, caller: &Arc<str>, holder: &Holder) {
+        self.end_sessions_of(self.credentials.accounts().and_then(|accounts| accounts.introduce(caller, holder)));
     }
 
     /// Gives a personal upstream its callers' secrets. Ends the sessions of those whose secret changed, and no others.
     pub fn set_caller_secrets(&self, secrets: &CallerSecrets) {
-        let changed = self.credentials.accounts().into_iter().flat_map(|accounts| accounts.set_secrets(secrets));
-        changed.for_each(|caller| self.credential_changed(caller));
+        self.end_sessions_of(
+            self.credentials.accounts().into_iter().flat_map(|accounts| accounts.set_secrets(secrets)),
+        );
     }
 
     /// Why a caller that was introduced to a personal upstream has no credential there.
     pub fn credential_failure(&self, caller: &str) -> Option<Failure> {
-        self.credentials.accounts()?.get(caller)?.headers().err()
+        self.credentials.accounts()?.with(caller, |account| Account::failure(account))?
     }
 
-    /// Has its sign-in, if it takes one, refreshed in turn with other replicas.
-    pub fn join(&self, fleet: Arc<dyn oauth::Fleet>) {
-        self.credentials.token_source().inspect(|source| _ = source.fleet.set(fleet));
+    /// People's stored accounts, if it takes any.
+    pub fn account_book(&self) -> Option<&AccountBook> {
+        self.credentials.book.as_ref().filter(|_| self.config().is_personal())
+    }
+
+    /// Returns once it knows of every account that any replica has stored, or the store is found to be down.
+    pub async fn catch_up_with_store(&self) {
+        if let Some(book) = &self.credentials.book {
+            _ = book.store.catch_up().await;
+        }
     }
 
     /// The status alone, which is cheaper than [`Self::health`].
@@ -226,7 +237,9 @@ impl Upstream {
     pub async fn supervise(self: Arc<Self>) {
         let Dispatcher { health, shutdown, .. } = &*self.dispatcher;
         health.is_supervised.store(true, Relaxed);
-        let duties = async { tokio::join!(self.backend.supervise(), self.expire(), self.follow_logins()) };
+        let duties = async {
+            tokio::join!(self.follow_accounts(), self.keep_tokens_fresh(), self.backend.supervise(), self.expire())
+        };
         shutdown.stopping.run_until_cancelled(duties).await;
         health.is_supervised.store(false, Relaxed);
     }
@@ -251,11 +264,6 @@ impl Upstream {
         self.dispatcher.shutdown.aborted.cancel();
     }
 
-    fn credential_changed(&self, caller: Arc<str>) {
-        self.backend.sessions().inspect(|sessions| sessions.retire_those_of(&caller));
-        (self.on_notice)(Notice::CredentialChanged(caller));
-    }
-
     /// Forgets old failures and unused accounts.
     async fn expire(&self) {
         loop {
@@ -266,16 +274,6 @@ impl Upstream {
             let forgotten = self.credentials.accounts().into_iter().flat_map(Accounts::forget_unused);
             forgotten.for_each(|caller| (self.on_notice)(Notice::CredentialChanged(caller)));
         }
-    }
-
-    /// A new sign-in may be another user's, so it takes new sessions.
-    async fn follow_logins(&self) {
-        let Some(source) = self.credentials.token_source() else { return };
-        let start_over = || {
-            self.backend.sessions().inspect(|sessions| sessions.retire_all());
-            self.dispatcher.health.request_check();
-        };
-        source.follow(start_over).await;
     }
 }
 

@@ -8,12 +8,17 @@ use crate::{
     List, Problem,
     auth::Administrator,
     extract::Body,
-    manifest::{self, Approval, Review},
+    manifest::{self, Approval, CallersTool, Review},
     state::Admin,
 };
 
 pub(super) async fn read(State(admin): State<Arc<Admin>>) -> Result<Json<Review>, Problem> {
     manifest::review(&admin.gateway).await.map(Json)
+}
+
+/// Nothing in a definition is masked here, so viewers may not read it.
+pub(super) async fn listed(State(admin): State<Arc<Admin>>, _: Administrator) -> Json<List<CallersTool>> {
+    Json(manifest::callers_tools(&admin.gateway).into_iter().collect())
 }
 
 pub(super) async fn approve(

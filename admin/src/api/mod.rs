@@ -52,6 +52,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/api/v1/audit/tail", get(audit::tail))
         .route("/api/v1/audit/{id}", get(audit::read))
         .route("/api/v1/manifest", get(manifest::read).post(manifest::approve))
+        .route("/api/v1/manifest/listed", get(manifest::listed))
         .route("/api/v1/faults", get(faults::list).post(faults::add).delete(faults::clear))
         .route("/api/v1/faults/{id}", get(faults::read).delete(faults::remove))
         .route("/api/v1/people", get(persons::list))

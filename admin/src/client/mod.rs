@@ -78,6 +78,11 @@ impl Client {
         self.get(&["status"], &[]).await
     }
 
+    /// Reads what personal upstreams have listed to their callers.
+    pub async fn callers_tools(&self) -> Result<Vec<crate::CallersTool>, ClientError> {
+        Ok(self.get::<List<_>>(&["manifest", "listed"], &[]).await?.items)
+    }
+
     /// Succeeds if `/readyz` does, which takes any token.
     pub async fn ready(&self) -> Result<(), ClientError> {
         let url = self.base.join("readyz").map_err(|error| ClientError::Setup(error.to_string()))?;

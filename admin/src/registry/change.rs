@@ -227,7 +227,7 @@ impl Registry {
     fn check_startable(&self, upstream: Option<&Arc<config::Upstream>>) -> Result<(), Problem> {
         let upstream = upstream.filter(|upstream| upstream.enabled && self.secrets == config::Secrets::Required);
         let Some(upstream) = upstream else { return Ok(()) };
-        upstream::Upstream::new(upstream.clone(), &self.limits, drop).map(drop).map_err(Problem::bad_request)
+        upstream::Upstream::new(upstream.clone(), &self.limits, None, drop).map(drop).map_err(Problem::bad_request)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use config::Config;
 use gateway::{Control, Operator};
 
-use super::{Applied, Change, Kind, Probe, Registry, Settings, stored_keys};
+use super::{Applied, Change, Kind, Probe, Registry, Settings, Tester, stored_keys};
 use crate::Problem;
 
 /// Makes the change, and returns once it is in force and audited. It goes through even if the caller stops waiting.
@@ -96,7 +96,7 @@ pub(crate) async fn test(
         let recorded = gateway.changes.record(by, "upstreams/test", name, &detail).await;
         recorded.map_err(|error| Problem::unavailable(format!("the test cannot be recorded: {error}")))?;
     }
-    Registry::of(&gateway.config()).test(name, unsaved).await
+    Registry::of(&gateway.config()).test(name, unsaved, Tester::Gateway(gateway.store.clone())).await
 }
 
 /// Refuses to edit `file` on a replica: the edit would look done while the others went on as before, and the next

@@ -31,7 +31,7 @@ pub use self::{
     change::{Applied, Change},
     discover::{Discovered, discover},
     keys::DEFAULT_OVERLAP,
-    login::Login,
+    login::{Login, Tester},
     secrets::{literal_or_stored, stored},
     shape::patched,
 };
@@ -166,13 +166,17 @@ impl Registry {
 
     /// Tests the saved upstream, even if it is disabled, or else `unsaved` in its place. Nothing is written.
     /// An upstream that fails is a [`Probe`] that is not `ok`; a problem means that nothing was tried.
-    pub async fn test(&self, name: &str, unsaved: Option<Settings>) -> Result<Probe, Problem> {
+    pub async fn test(&self, name: &str, unsaved: Option<Settings>, tester: Tester) -> Result<Probe, Problem> {
         static TESTS: Semaphore = Semaphore::const_new(16);
         let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "16 connection tests are running: try again soon");
         let _turn = TESTS.try_acquire().map_err(busy)?;
         let name = name.to_owned();
-        let upstream = self.off_thread(move |registry| registry.candidate(&name, unsaved)).await?;
-        Ok(upstream::probe(upstream, &self.limits).await)
+        let prepare = move |registry: &Self| {
+            let upstream = registry.candidate(&name, unsaved)?;
+            Ok((registry.acting(&upstream, tester)?, upstream))
+        };
+        let (acting, upstream) = self.off_thread(prepare).await?;
+        Ok(upstream::probe(upstream, &self.limits, &acting).await)
     }
 
     /// Runs a blocking function, such as [`Registry::list`], where it holds up no other request.

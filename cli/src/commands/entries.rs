@@ -1,6 +1,6 @@
 //! What `upstream`, `key` and `grant` share: the file, or a gateway elsewhere, and how entries are shown.
 
-use admin::registry::{Applied, Change, ConfigEntry, Kind, Probe, Registry, Settings, patched};
+use admin::registry::{Applied, Change, ConfigEntry, Kind, Probe, Registry, Settings, Tester, patched};
 use config::PartialConfig;
 use serde_json::{Value, json};
 
@@ -159,9 +159,12 @@ impl Named {
         self.target.change(global, "Removed", Change::Delete { kind, name: self.name.clone(), if_match: None })
     }
 
-    pub async fn test(&self, global: &Global) -> anyhow::Result<Probe> {
+    pub async fn test(&self, global: &Global, acting_as: Option<String>) -> anyhow::Result<Probe> {
         Ok(match self.target.backend(global, Kind::Upstream)? {
-            Backend::File(registry) => registry.test(&self.name, None).await?,
+            Backend::File(registry) => registry.test(&self.name, None, Tester::Command { acting_as }).await?,
+            Backend::Remote(_) if acting_as.is_some() => {
+                anyhow::bail!("--as works on the file, and not with --admin-url")
+            }
             Backend::Remote(client) => client.test_upstream(&self.name).await?,
         })
     }

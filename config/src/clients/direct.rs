@@ -58,6 +58,7 @@ impl Reader<'_> {
             {
                 Err("it uses the gateway's client credentials".into())
             }
+            Transport::Stdio(stdio) if stdio.by_caller.is_some() => Err("its command differs by caller".into()),
             Transport::Http(http) => Ok(Server::Http {
                 url: self.value(table["url"].get(0).unwrap_or(&table["url"]), ValueContext::Url, "url"),
                 headers: self.pairs(table, "headers")?,

@@ -5,6 +5,7 @@ mod access;
 mod audit;
 mod oauth;
 mod people;
+mod personal;
 mod sandbox;
 mod server;
 mod upstream;
@@ -15,14 +16,13 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use self::personal::{Piece, Template};
 pub use self::{
     access::{Access, Anonymous, Grant, Key},
     audit::{Audit, AuditSync, ClickHouse},
-    oauth::{
-        CallerHeader, CallerSecrets, Flow, OAuth, Placeholder, ResourceIndicator, Trust, UpstreamOAuth,
-        is_confidential, is_loopback, is_same_issuer,
-    },
+    oauth::{Flow, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback, is_same_issuer},
     people::{Members, SignIn},
+    personal::{CallerHeader, CallerSecret, CallerSecrets, CallerValues, ConnectBy, Holder, OwnSecrets, Placeholder},
     sandbox::{OwnFiles, Sandbox},
     server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls, is_loopback_host},
     upstream::{
@@ -89,7 +89,13 @@ impl Config {
 
     /// The first setting that keeps state in the [`Store`]. With none, and no `store.url`, the store is never opened.
     pub fn store_user(&self) -> Option<String> {
-        self.sign_in().map(|_| "oauth.client_id".into())
+        let login = || self.enabled_upstreams().find(|upstream| upstream.has_own_login());
+        self.sign_in().map(|_| "oauth.client_id".into()).or_else(|| Some(format!("upstreams.{}.oauth", login()?.name)))
+    }
+
+    /// Whether the [`Store`] has accounts at this upstream: the gateway's own, or people's.
+    pub fn keeps_accounts_at(&self, upstream: &Upstream) -> bool {
+        upstream.has_own_login() || (self.sign_in().is_some() && upstream.connect_by().is_some())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use http::{HeaderName, Uri};
+use http::Uri;
 
 use super::Name;
-use crate::{LoginStore, Rate, Secret};
+use crate::{LoginFile, Rate, Secret};
 
 /// What callers with an access token may do. Every grant named here is in [`super::Config::grants`].
 #[derive(Debug, Clone, PartialEq)]
@@ -39,10 +39,12 @@ pub struct Trust {
     pub group_claim: String,
 }
 
-/// How the gateway gets its own access tokens for an upstream.
+/// How the gateway gets access tokens for an upstream.
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamOAuth {
     pub flow: Flow,
+    /// Whether each person signs in there, in place of the gateway's operator.
+    pub per_caller: bool,
     pub client_id: Option<String>,
     /// Comes with `issuer` or `token_url`.
     pub client_secret: Option<Secret>,
@@ -57,7 +59,7 @@ pub struct UpstreamOAuth {
     pub redirect_uri: Uri,
     /// A PEM file of certificates to trust for the authorization server.
     pub ca: Option<PathBuf>,
-    pub logins: LoginStore,
+    pub old_login: LoginFile,
     /// The client's id or secret is configured but was left out, after a load that did not require secrets.
     pub is_incomplete: bool,
 }
@@ -77,44 +79,6 @@ pub enum Flow {
     AuthorizationCode,
 }
 
-/// Stored secrets by name.
-pub type CallerSecrets = Arc<BTreeMap<String, Secret>>;
-
-/// A header whose value is a different secret for each caller.
-#[derive(Debug, Clone, PartialEq)]
-pub struct CallerHeader {
-    pub name: HeaderName,
-    /// Goes before the secret in the value.
-    pub prefix: String,
-    /// How the names of its secrets start. No other secret's name starts so.
-    pub stem: String,
-    pub by: Placeholder,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Placeholder {
-    Key,
-    Actor,
-}
-
-impl CallerHeader {
-    /// The name of a caller's secret. What a name cannot hold is spelled `+XX`, so no two callers come to the same.
-    pub fn secret_of(&self, key: Option<&str>, actor: Option<&str>) -> Option<String> {
-        let own = match self.by {
-            Placeholder::Key => return Some([&self.stem, key?].concat()),
-            Placeholder::Actor => actor?,
-        };
-        Some(own.bytes().fold(self.stem.clone(), |mut name, byte| {
-            if byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte) {
-                name.push(byte.into());
-            } else {
-                name.push_str(&format!("+{byte:02X}"));
-            }
-            name
-        }))
-    }
-}
-
 /// Issuers are compared exactly but for a last `/`, which some write in one place and not in another.
 pub fn is_same_issuer(one: &str, other: &str) -> bool {
     one.strip_suffix('/').unwrap_or(one) == other.strip_suffix('/').unwrap_or(other)
@@ -131,35 +95,4 @@ pub fn is_loopback(url: &Uri) -> bool {
 /// Whether what travels to and from a URL is safe from the network.
 pub fn is_confidential(url: &Uri) -> bool {
     url.scheme_str() == Some("https") || is_loopback(url)
-}
-
-impl super::Upstream {
-    /// Whether each caller reaches it under a credential of its own, and the gateway has none.
-    pub fn is_personal(&self) -> bool {
-        matches!(&self.transport, super::Transport::Http(http) if !http.caller_headers.is_empty())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_two_actors_share_a_secret() {
-        let header = CallerHeader {
-            name: http::header::AUTHORIZATION,
-            prefix: "".into(),
-            stem: "s.".into(),
-            by: Placeholder::Actor,
-        };
-        let mut names = std::collections::HashSet::new();
-        let mut actors = vec![String::new()];
-        for _ in 0..4 {
-            actors = actors.iter().flat_map(|actor| "+|7C2Bé".chars().map(move |c| format!("{actor}{c}"))).collect();
-            for actor in &actors {
-                let name = header.secret_of(None, Some(actor)).unwrap();
-                assert!(crate::names::check_entry(&name).is_ok() && names.insert(name), "{actor}");
-            }
-        }
-    }
 }

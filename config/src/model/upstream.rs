@@ -35,6 +35,8 @@ pub struct Upstream {
     pub max_queued: usize,
     /// How many calls of write tools may run at once, in all its processes together. `None` sets no limit.
     pub concurrent_writes: Option<usize>,
+    /// Set where callers have files of their own. Only those for whom it stands for the same name then take turns.
+    pub writes_by: Option<super::Placeholder>,
     pub health_interval: Duration,
     pub breaker: Breaker,
     /// Whether arguments are checked against the tool's input schema.
@@ -70,6 +72,7 @@ impl Upstream {
             max_concurrent: 1024,
             max_queued: 1024,
             concurrent_writes: matches!(transport, Transport::Stdio(_)).then_some(1),
+            writes_by: None,
             health_interval: Duration::from_secs(10),
             breaker: Breaker::default(),
             validate: true,
@@ -152,6 +155,8 @@ pub struct Stdio {
     pub env: BTreeMap<String, Secret>,
     /// `None` runs it unconfined.
     pub sandbox: Option<super::Sandbox>,
+    /// Set if anything differs by caller. Only what [`Stdio::for_caller`] gives can then be started.
+    pub by_caller: Option<Box<super::CallerValues>>,
 }
 
 impl fmt::Debug for Stdio {

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Context, field::Field};
-use crate::{Stdio, paths};
+use crate::{Stdio, Template, paths};
 
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 /// Anything longer is no path to the system.
@@ -36,7 +36,9 @@ impl ExposureCheck {
     pub fn check(&self, field: &Field, arg: &str) {
         let exposed = self.possible_paths(arg).find_map(|written| {
             let folder = self.locate(written);
-            let (_, what) = self.protected.iter().find(|(protected, _)| protected.starts_with(&folder))?;
+            let (_, what) = self.protected.iter().find(|(protected, _)| {
+                protected.starts_with(&folder) || (written.contains('/') && may_hold(&folder, protected))
+            })?;
             Some((folder, what))
         });
         if let Some((folder, what)) = exposed {
@@ -47,6 +49,16 @@ impl ExposureCheck {
             field.error_with(message, || {
                 "name a narrower folder (relative ones start at `cwd`), or move this file and `server.data_dir` out of it"
                     .into()
+            });
+        }
+    }
+
+    /// A `cwd` such as `{actor}` must not be one of ours for a caller with the right name.
+    pub fn check_callers_folder(&self, field: &Field) {
+        let folder = paths::real(&self.cwd);
+        if let Some((_, what)) = self.protected.iter().find(|(protected, _)| may_hold(&folder, protected)) {
+            field.error_with(format_args!("could, for one caller's name, be a folder that holds {what}"), || {
+                "give callers' folders one of their own, as in \"people/{actor}\"".into()
             });
         }
     }
@@ -69,4 +81,15 @@ impl ExposureCheck {
         let at_home = self.home.as_ref().zip(below_home).map(|(home, rest)| Path::new(home).join(rest));
         paths::real(&self.cwd.join(at_home.as_deref().unwrap_or(path)))
     }
+}
+
+/// Whether a `folder` with placeholders could hold `protected`. No caller's name starts with a dot there.
+fn may_hold(folder: &Path, protected: &Path) -> bool {
+    let differs_by_caller = |path: &Path| !Template::of_path(path).is_fixed();
+    let mut theirs = protected.iter();
+    differs_by_caller(folder)
+        && folder.iter().all(|ours| {
+            let is_open = |other: &[u8]| differs_by_caller(ours.as_ref()) && !other.starts_with(b".");
+            theirs.next().is_some_and(|other| ours == other || is_open(other.as_encoded_bytes()))
+        })
 }

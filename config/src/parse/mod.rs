@@ -5,13 +5,13 @@
 
 mod access;
 mod audit;
-mod caller_headers;
 mod cluster;
 mod digest;
 mod exposure;
 mod field;
 mod oauth;
 mod people;
+mod personal;
 pub(crate) mod report;
 mod sandbox;
 mod scalars;
@@ -176,7 +176,11 @@ fn read(root: &Section, config: &mut Config) {
     root.section("audit", |table| audit::audit(table, &mut config.audit));
     config.cluster = root.section("cluster", |table| cluster::cluster(table, root.field, config));
     config.store = root.section("store", store::store).unwrap_or_default();
+    // Without `key`, the cluster's secret encrypts the store.
+    config.store.is_incomplete |=
+        config.store.key.is_none() && config.cluster.as_ref().is_some_and(|it| it.secret.expose().is_empty());
     store::check_shared(root.field, config);
     config.audit.digest_secret = config.cluster.as_ref().map(|cluster| cluster.secret.clone());
-    config.caller_secrets = caller_headers::secrets(root, config);
+    config.caller_secrets = personal::secrets(root, config);
+    personal::check_sign_in(root.field, config);
 }

@@ -9,7 +9,7 @@ use super::{
     field::{Field, Section},
 };
 use crate::{
-    Config, Flow, Http, LoginStore, Name, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback,
+    Config, Flow, Http, LoginFile, Name, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback,
 };
 
 pub(super) fn oauth(table: &Section, config: &Config) -> OAuth {
@@ -77,7 +77,8 @@ fn leeway(field: &Field) -> Option<Duration> {
 pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled: bool) -> UpstreamOAuth {
     let has = |key| table.field.child(key).is_some();
     let flows = [("client_credentials", Flow::ClientCredentials), ("authorization_code", Flow::AuthorizationCode)];
-    let usual = if has("client_secret") { Flow::ClientCredentials } else { Flow::AuthorizationCode };
+    let per_caller = table.read("per_caller", Field::boolean).unwrap_or(false);
+    let usual = if has("client_secret") && !per_caller { Flow::ClientCredentials } else { Flow::AuthorizationCode };
     let flow = table.read("flow", |field| field.choice(&flows)).unwrap_or(usual);
     let is_unattended = flow == Flow::ClientCredentials;
     // A disabled upstream may lack the issuer, as an import leaves it. Its secret is then not loaded.
@@ -97,8 +98,13 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
         ),
         (has("redirect_port") && has("redirect_uri"), "has both `redirect_port` and `redirect_uri`; remove one"),
         (has("redirect_host") && has("redirect_uri"), "has both `redirect_host` and `redirect_uri`; remove one"),
+        (per_caller && is_unattended, "cannot have `per_caller` with client credentials, for which nobody signs in"),
+        (
+            per_caller && ["redirect_port", "redirect_host", "redirect_uri"].into_iter().any(has),
+            "has a redirect for `upstream login`, but with `per_caller` people come back to the gateway; remove it",
+        ),
         (http.headers.contains_key(AUTHORIZATION), "sets Authorization, and so does `headers`; remove one"),
-        (!http.caller_headers.is_empty(), "is one credential for all callers, and `headers` has one for each"),
+        (!http.caller_headers.is_empty(), "is one way to a credential, and `headers` has a secret for each caller"),
     ];
     mistakes.iter().filter(|(made, _)| *made).for_each(|(_, message)| table.field.error(message));
     require_confidential(table.field, http);
@@ -106,6 +112,7 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
     let client_secret = table.read("client_secret", Field::secret).filter(|_| knows_issuer);
     UpstreamOAuth {
         flow,
+        per_caller,
         is_incomplete: has("client_id") != client_id.is_some() || has("client_secret") != client_secret.is_some(),
         client_id,
         client_secret,
@@ -119,7 +126,7 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
         params: table.read("params", params).unwrap_or_default(),
         redirect_uri: redirect_uri(table),
         ca: table.read("ca", Field::pem_file),
-        logins: LoginStore::new(&table.field.context.data_dir, upstream),
+        old_login: LoginFile::new(&table.field.context.data_dir, upstream),
     }
 }
 

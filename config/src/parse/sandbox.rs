@@ -6,7 +6,7 @@ use super::{
     Context, Secrets,
     field::{Field, Section},
 };
-use crate::{Config, Error, LockFile, Sandbox, Transport, imported::ImportedFiles};
+use crate::{Config, Error, LockFile, Sandbox, Template, Transport, imported::ImportedFiles};
 
 /// `None` for `sandbox = false`.
 pub(super) fn read(field: Option<Field>) -> Option<Sandbox> {
@@ -32,7 +32,7 @@ fn rules(table: &Section) -> Sandbox {
 
 fn readable_path(field: &Field) -> Option<PathBuf> {
     let path = field.path()?;
-    if field.secrets == Secrets::Required && !path.exists() {
+    if field.secrets == Secrets::Required && !path.exists() && Template::of_path(&path).is_fixed() {
         field.warn(format_args!("names {}, which does not exist", path.display()), || {
             Some(format!("a relative path starts at {}", field.context.folder().display()))
         });

@@ -13,7 +13,7 @@ use super::{
     Secrets,
     field::{Field, Section},
 };
-use crate::{Diagnostic, Secret, Severity, error::did_you_mean, files};
+use crate::{Diagnostic, Secret, Severity, Template, error::did_you_mean, files};
 
 /// Why a source that is written correctly gave no value.
 pub(super) struct Unresolved<'a> {
@@ -105,6 +105,9 @@ fn from_source<'a>(table: &Section<'a, '_>) -> Option<Resolution<'a>> {
 
 fn named<'a>(source: &Field<'a>) -> Option<Resolution<'a>> {
     let name = source.word()?;
+    if Template::parse(name).names().next().is_some() {
+        return source.check(Err("only a `secret` in `headers`, `env` or `args` can differ by caller"));
+    }
     let resolution = match source.key {
         "secret" => from_store(source, name),
         "env" => from_env(source, name),

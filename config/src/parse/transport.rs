@@ -10,12 +10,15 @@ use http::{HeaderName, HeaderValue, Uri};
 use redact::names::{self, Confidence};
 
 use super::{
-    Secrets, caller_headers,
+    Secrets,
     exposure::ExposureCheck,
     field::{Field, Section},
-    oauth, sandbox,
+    oauth, personal, sandbox,
 };
-use crate::{ClientIdentity, Http, HttpTransport, Secret, Stdio, Transport, UpstreamTls, inherited, paths};
+use crate::{
+    CallerValues, ClientIdentity, Http, HttpTransport, Secret, Stdio, Template, Transport, UpstreamTls, inherited,
+    paths,
+};
 
 const HTTP_SETTINGS: [&str; 4] = ["headers", "oauth", "transport", "tls"];
 const STDIO_SETTINGS: [&str; 4] = ["args", "cwd", "env", "sandbox"];
@@ -86,9 +89,9 @@ fn url(field: &Field) -> Option<Uri> {
 fn headers(field: &Field, http: &mut Http) {
     for entry in field.members().map(|entry| entry.hidden()) {
         let name = entry.check(header_name(entry.key, http));
-        if caller_headers::is_template(&entry) {
+        if personal::names_caller_secret(&entry) {
             oauth::require_confidential(&entry, http);
-            http.caller_headers.extend(name.and_then(|name| caller_headers::read(&entry, name)));
+            http.caller_headers.extend(name.and_then(|name| personal::header(&entry, name)));
             continue;
         }
         let value = entry.secret().and_then(|value| {
@@ -133,24 +136,35 @@ fn tls(table: &Section) -> UpstreamTls {
 }
 
 fn stdio(table: &Section, command: &Field, enabled: bool) -> Stdio {
+    let mut by_caller = CallerValues::default();
     let mut stdio = Stdio {
         command: program(&command.hidden()).unwrap_or_default(),
         cwd: table.read("cwd", working_folder).unwrap_or_else(|| command.context.folder().into()),
-        env: environment(table.get("env")),
+        env: environment(table.get("env"), &mut by_caller),
         args: Vec::new(),
         sandbox: sandbox::read(table.get("sandbox")),
+        by_caller: None,
     };
     let exposure = enabled.then(|| ExposureCheck::new(command.context, &stdio));
     let names_a_secret = |text: &str| names::is_credential(text, Confidence::Certain);
     for field in table.get("args").iter().flat_map(|list| arguments(list)) {
-        let Some(arg) = field.sourced().and_then(|arg| without_nul(&field, arg)) else { continue };
-        let arg = arg.expose();
+        let Some(template) = personal::template(&field) else { continue };
+        let arg = &template.written();
+        if !template.is_fixed() {
+            by_caller.args.insert(stdio.args.len(), template);
+        }
         let follows_option = stdio.args.last().is_some_and(|last| last.starts_with('-') && names_a_secret(last));
         if follows_option || names_a_secret(arg) || (arg.contains("://") && arg.contains(['@', '?'])) {
             field.keep_out_of_digest();
         }
         exposure.iter().for_each(|exposure| exposure.check(&field, arg));
         stdio.args.push(arg.into());
+    }
+    if let (Some(exposure), Some(cwd)) = (&exposure, table.field.child("cwd")) {
+        exposure.check_callers_folder(&cwd);
+    }
+    if by_caller != CallerValues::default() || stdio.paths().any(|path| !Template::of_path(path).is_fixed()) {
+        stdio.by_caller = Some(by_caller.into());
     }
     stdio
 }
@@ -172,7 +186,7 @@ fn program(field: &Field) -> Option<PathBuf> {
 
 fn working_folder(field: &Field) -> Option<PathBuf> {
     let path = field.path()?;
-    if field.secrets == Secrets::Required && !path.is_dir() {
+    if field.secrets == Secrets::Required && !path.is_dir() && Template::of_path(&path).is_fixed() {
         field.warn(format_args!("names {}, which is not a folder", path.display()), || {
             Some("create it, or the upstream will not start".into())
         });
@@ -180,7 +194,7 @@ fn working_folder(field: &Field) -> Option<PathBuf> {
     Some(path)
 }
 
-fn environment(own: Option<Field>) -> BTreeMap<String, Secret> {
+fn environment(own: Option<Field>, by_caller: &mut CallerValues) -> BTreeMap<String, Secret> {
     let mut variables = inherited::variables();
     for entry in own.iter().flat_map(Field::members).map(|entry| entry.hidden()) {
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
@@ -190,7 +204,14 @@ fn environment(own: Option<Field>) -> BTreeMap<String, Secret> {
             let inherit = entry.table(|table| table.read("inherit", Field::boolean)).flatten();
             env::var(entry.key).ok().filter(|_| inherit == Some(true)).map(Secret::new)
         } else {
-            entry.secret().and_then(|value| without_nul(&entry, value))
+            entry.keep_out_of_digest();
+            match personal::template(&entry) {
+                Some(template) if !template.is_fixed() => {
+                    by_caller.env.insert(entry.key.into(), template);
+                    None
+                }
+                template => template.map(|fixed| Secret::new(fixed.written())),
+            }
         };
         // An inherited `https_proxy` would overrule the `HTTPS_PROXY` that is set here.
         let is_configured = |name: &str| own.iter().flat_map(Field::members).any(|other| other.key == name);
@@ -203,8 +224,4 @@ fn environment(own: Option<Field>) -> BTreeMap<String, Secret> {
         }
     }
     variables
-}
-
-fn without_nul(field: &Field, value: Secret) -> Option<Secret> {
-    field.check(if value.expose().contains('\0') { Err("it holds a NUL character") } else { Ok(value) })
 }

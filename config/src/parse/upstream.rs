@@ -12,7 +12,7 @@ use super::{
     field::{Field, Section},
     transport,
 };
-use crate::{Capture, Globs, Isolation, Name, Upstream, names};
+use crate::{Capture, Globs, Isolation, Name, Transport, Upstream, names};
 
 pub(super) fn all(field: &Field) -> BTreeMap<Name, Arc<Upstream>> {
     let mut upstreams = BTreeMap::new();
@@ -70,6 +70,9 @@ fn resilience(table: &Section, upstream: &mut Upstream) {
     table.set("max_concurrent", &mut upstream.max_concurrent, Field::count);
     table.set("max_queued", &mut upstream.max_queued, |field| field.integer(0..=100_000_000));
     table.set("concurrent_writes", &mut upstream.concurrent_writes, |field| field.count().map(Some));
+    if let (Transport::Stdio(child), None) = (&upstream.transport, table.field.child("concurrent_writes")) {
+        upstream.writes_by = child.files_named_by();
+    }
     table.set("health_interval", &mut upstream.health_interval, Field::duration);
     table.section("breaker", |table| {
         table.set("failures", &mut upstream.breaker.failures, Field::count);

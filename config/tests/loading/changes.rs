@@ -150,34 +150,3 @@ fn salvage_finds_the_data_dir_or_says_that_it_cannot() {
         );
     }
 }
-
-#[test]
-fn replicas_agree_on_the_newest_sign_in_and_on_who_may_refresh_it_alone() {
-    use toolweir_config::{Login, LoginStore};
-    let login = |id: &str, access: &str, refresh: &str| -> Login {
-        let obtained = std::time::UNIX_EPOCH;
-        let tokens = serde_json::json!({"access": access, "refresh": refresh, "obtained": obtained});
-        let login = serde_json::json!({
-            "id": id, "servers": [], "resource": "", "issuer": "", "token_url": "", "client_id": "",
-            "secret_in_body": false, "tokens": tokens,
-        });
-        serde_json::from_value(login).unwrap()
-    };
-    let folder = Folder::with("");
-    let [a, b] = ["a", "b"].map(|replica| LoginStore::new(&folder.path(replica), "crm"));
-    let mut history = Vec::new();
-    for (login, copy_may_refresh) in [
-        (Some(login("ann", "1", "r1")), false),
-        (Some(login("ann", "2", "r2")), false),
-        (Some(login("ann", "3", "r2")), true),
-        (None, false),
-        (Some(login("bob", "1", "r1")), false),
-    ] {
-        a.lock().unwrap().save(login.as_ref()).unwrap();
-        let (newest, may_refresh) = a.standing().unwrap().unwrap();
-        history.insert(0, newest);
-        history.iter().for_each(|standing| b.adopt(standing.clone()).unwrap());
-        assert!(b.read().unwrap() == login && may_refresh);
-        assert_eq!(b.standing().unwrap().unwrap().1, copy_may_refresh);
-    }
-}

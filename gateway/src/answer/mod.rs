@@ -1,5 +1,6 @@
 //! What a request is answered with, and every way in which the gateway itself refuses one.
 
+mod connect;
 mod reason;
 mod refusal;
 
@@ -7,7 +8,9 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, header};
 use mcp::headers;
 
+pub use self::connect::{connect_path, link_mark};
 pub(crate) use self::{
+    connect::{Link, answer_about_link},
     reason::Reason,
     refusal::{Refusal, in_quotes},
 };

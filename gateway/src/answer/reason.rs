@@ -17,7 +17,9 @@ pub(crate) enum Reason {
     HeaderMismatch,
     UnsupportedVersion,
     UnknownSession,
-    UnknownMethod { modern: bool },
+    UnknownMethod {
+        modern: bool,
+    },
     InvalidParams,
     UnknownName,
     InvalidArguments,
@@ -26,6 +28,8 @@ pub(crate) enum Reason {
     WrongReplica,
     MissingCapability,
     Unanswered,
+    /// The person has no working account at the upstream.
+    NotConnected,
     Upstream(FailureKind),
     AuditUnavailable,
     IssuerUnreachable,
@@ -79,6 +83,7 @@ impl Reason {
             Self::InvalidState => ("invalid_state", rpc::INVALID_PARAMS, 200, Invalid),
             Self::WrongReplica => ("wrong_replica", 421, 200, Failed),
             Self::MissingCapability => ("missing_capability", rpc::MISSING_CAPABILITY, 200, Failed),
+            Self::NotConnected => ("not_connected", 403, 200, Refused),
             Self::Unanswered => ("input_unanswered", 424, 200, Failed),
             Self::Upstream(FailureKind::RateLimited { .. }) => ("upstream_rate_limited", 429, 429, Failed),
             Self::Upstream(FailureKind::Error) => ("upstream_error", 502, 200, Failed),

@@ -28,6 +28,8 @@ pub(crate) struct Details {
     pub upstream_status: Option<u16>,
     /// For `WWW-Authenticate`: where to get a token.
     challenge: Option<String>,
+    /// In place of the reason's own error code.
+    code: Option<i64>,
     retryable: bool,
     retry_after: Option<Duration>,
     data: Map<String, Value>,
@@ -54,6 +56,7 @@ impl Refusal {
             denial: None,
             upstream_status: None,
             challenge: None,
+            code: None,
             retryable: false,
             retry_after: None,
             data: Map::new(),
@@ -65,6 +68,22 @@ impl Refusal {
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.0.data.insert(name.into(), value.into());
         self
+    }
+
+    pub(super) fn with_code(mut self, code: i64) -> Self {
+        self.0.code = Some(code);
+        self
+    }
+
+    /// Adds to the message.
+    pub(super) fn followed_by(mut self, text: &str) -> Self {
+        self.0.message.to_mut().push_str(text);
+        self
+    }
+
+    /// The upstream at which the person has to connect an account.
+    pub fn unconnected_upstream(&self) -> Option<&str> {
+        self.data.get("upstream").filter(|_| self.reason == Reason::NotConnected)?.as_str()
     }
 
     fn retryable(mut self, after: Option<Duration>) -> Self {
@@ -196,7 +215,13 @@ impl Refusal {
         };
         let ran = if failure.may_have_run { "The call may have run." } else { NOT_RUN };
         let message = format!("The upstream \"{upstream}\" failed: {}. {ran} {advice}", failure.summary);
-        let refusal = Self::new(Reason::Upstream(failure.kind), message).with("upstream", upstream);
+        let refusal = if failure.is_unconnected {
+            let state = "needs the user's own account, which is not connected or no longer works";
+            Self::new(Reason::NotConnected, format!("The upstream \"{upstream}\" {state}. {ran}"))
+        } else {
+            Self::new(Reason::Upstream(failure.kind), message)
+        };
+        let refusal = refusal.with("upstream", upstream);
         let mut refusal = if retryable { refusal.retryable(retry_after) } else { refusal };
         refusal.0.cause = Some(failure.to_string());
         refusal.0.upstream_status = failure.status;
@@ -269,7 +294,7 @@ impl Refusal {
         data.extend(audit_id.map(|id| ("audit_id".into(), id.into())));
         let wait_ms = self.retry_after.map(|wait| wait.as_micros().div_ceil(1000) as u64);
         data.extend(wait_ms.map(|wait| ("retry_after_ms".into(), wait.into())));
-        let error = rpc::error_object(code, &message, Some(&Value::Object(data).to_string()));
+        let error = rpc::error_object(self.code.unwrap_or(code), &message, Some(&Value::Object(data).to_string()));
         // Some SDKs end a whole session at one 429.
         let answer = Answer::json(
             if status == 429 && is_in_session && id.is_some() { 200 } else { status },

@@ -7,7 +7,6 @@
 mod faults;
 mod ledger;
 mod limits;
-mod logins;
 mod members;
 mod revocations;
 mod rounds;
@@ -75,14 +74,13 @@ pub(crate) struct Cluster {
     members: Ledger<members::Heartbeat>,
     revocations: Ledger<revocations::Revoked>,
     faults: faults::SharedFaults,
-    logins: logins::SharedLogins,
     writers: Ledger<writers::Writer>,
     outbox: sessions::Outbox,
 }
 
 impl Cluster {
     /// Reaches nothing until the [`Driver`] is started.
-    pub fn new(settings: &config::Cluster, data_dir: &std::path::Path) -> Result<(Arc<Self>, Driver), ClusterError> {
+    pub fn new(settings: &config::Cluster) -> Result<(Arc<Self>, Driver), ClusterError> {
         let (rounds, wanted_rounds) = mpsc::channel(256);
         let (asks, asked) = mpsc::channel(1 << 16);
         let cluster = Arc::new(Self {
@@ -98,7 +96,6 @@ impl Cluster {
             members: Ledger::default(),
             revocations: Ledger::default(),
             faults: Default::default(),
-            logins: logins::SharedLogins::new(data_dir),
             writers: Ledger::default(),
             outbox: Default::default(),
         });

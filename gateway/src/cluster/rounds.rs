@@ -23,7 +23,6 @@ use super::{
     faults::FaultRecord,
     ledger::{Record, VERSION},
     limits::{RefillRequest, Refiller},
-    logins::SignIn,
     members::{HEARTBEAT, Heartbeat},
     revocations::{OnRevocation, Revocations, Revoked},
     sessions,
@@ -35,7 +34,7 @@ use crate::{
     snapshot::{Lifecycle, Snapshots},
 };
 
-pub(super) const RECONNECT: Duration = Duration::from_millis(250);
+const RECONNECT: Duration = Duration::from_millis(250);
 
 static PEEK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("peek.lua")));
 
@@ -119,7 +118,7 @@ struct Rounds<'a> {
 }
 
 /// The time, the versions of the ledgers, and the session events, each with its id.
-type Peeked = (Millis, [Vec<u8>; 5], Vec<(String, Vec<u8>)>);
+type Peeked = (Millis, [Vec<u8>; 4], Vec<(String, Vec<u8>)>);
 
 impl Rounds<'_> {
     async fn keep_connected(&mut self) {
@@ -167,7 +166,7 @@ impl Rounds<'_> {
         let LocalState { snapshots, lifecycle, sessions, on_revocation, .. } = self.local;
         let cluster = self.cluster;
         let started = Instant::now();
-        let (now, [revoked, faults, logins, writers, members], events) = self.peek(valkey).await?;
+        let (now, [revoked, faults, writers, members], events) = self.peek(valkey).await?;
         let delay = started.elapsed();
         cluster.clock_offset.store(now.saturating_sub(jiff::Timestamp::now().as_millisecond()), Relaxed);
 
@@ -185,9 +184,6 @@ impl Rounds<'_> {
         }
         cluster.send_events(valkey).await?;
 
-        cluster.logins.ledger.exchange(valkey, &logins, now).await?;
-        cluster.logins.mirror_all(&snapshots.config()).await;
-
         cluster.writers.exchange(valkey, &writers, now).await?;
         self.writers.compare(cluster, &snapshots.load_full());
 
@@ -201,8 +197,7 @@ impl Rounds<'_> {
     }
 
     async fn peek(&self, valkey: &Valkey) -> Result<Peeked, ClusterError> {
-        let topics =
-            [sessions::TOPIC, Revoked::TOPIC, FaultRecord::TOPIC, SignIn::TOPIC, Writer::TOPIC, Heartbeat::TOPIC];
+        let topics = [sessions::TOPIC, Revoked::TOPIC, FaultRecord::TOPIC, Writer::TOPIC, Heartbeat::TOPIC];
         let mut script = PEEK.key(&topics.map(|topic| valkey.key(topic)));
         valkey.run(script.arg((self.last_event.as_deref().unwrap_or("$"), MAX_RECORD, VERSION))).await
     }

@@ -1,6 +1,6 @@
 //! The connection to Valkey.
 
-use std::{io, sync::Arc, time::Instant};
+use std::{io, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use redis::{
@@ -82,7 +82,7 @@ impl Address {
         // The braces are a hash tag. In cluster mode, a script may only use keys that have the same one.
         let prefix = format!("toolweir:{{{}}}:", self.cipher.name(b"fleet"));
         let cipher = self.cipher.clone();
-        Ok((Valkey { connection, prefix, cipher, since: Instant::now() }, Box::pin(driver)))
+        Ok((Valkey { connection, prefix, cipher }, Box::pin(driver)))
     }
 
     /// A server's error can quote the command that it did not like.
@@ -101,7 +101,6 @@ pub(super) struct Valkey {
     /// Comes from the secret, so fleets with different secrets never meet.
     prefix: String,
     pub cipher: Arc<Cipher>,
-    pub since: Instant,
 }
 
 impl Valkey {

@@ -6,7 +6,7 @@ use config::Name;
 use foldhash::HashSet;
 use mcp::ListKind;
 use policy::manifest::Tool;
-use upstream::Upstream;
+use upstream::{Acting, Upstream};
 
 pub use crate::catalog::lock::{LockError, edit_lock, read_lock, read_required_lock};
 use crate::{
@@ -28,16 +28,21 @@ pub struct Offer {
 
 impl Offer {
     /// Asks the upstream as a gateway would, which may change what it lists. No gateway needs to run.
-    pub async fn fetch(upstream: &Arc<config::Upstream>, limits: &config::Limits) -> Result<Self, String> {
-        let server = Upstream::new(upstream.clone(), limits, drop).map_err(|error| error.to_string())?;
-        let listing = server.list(ListKind::Tools, None).await;
+    pub async fn fetch(
+        upstream: &Arc<config::Upstream>,
+        limits: &config::Limits,
+        acting: &Acting,
+    ) -> Result<Self, String> {
+        let server =
+            Upstream::new(upstream.clone(), limits, acting.store.clone(), drop).map_err(|error| error.to_string())?;
+        let listing = async { server.list(ListKind::Tools, server.open_as(acting).await?.0.as_ref()).await }.await;
         server.shutdown().await;
         let items = listing.map_err(|failure| failure.to_string())?.items;
         let mut others: Vec<_> = items.iter().filter_map(|item| Tool::parse(item.get()).ok()).collect();
         let tools: Vec<_> = tools_on(&List::new(ListKind::Tools, items, upstream, &Catalog::default())).collect();
         let mut served: HashSet<_> = tools.iter().map(Tool::digest).collect();
         others.retain(|tool| !served.remove(&tool.digest()));
-        Ok(Self { upstream: upstream.name.clone(), tools, others, is_complete: true })
+        Ok(Self { upstream: upstream.name.clone(), tools, others, is_complete: !upstream.is_personal() })
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&str, &Tool)> {

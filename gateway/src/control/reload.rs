@@ -335,9 +335,10 @@ impl Reloader {
         at_start: bool,
     ) -> Result<Option<Arc<Source>>, SetupError> {
         let current = self.snapshots.load();
-        let reply_limits = |config: &Config| (config.limits.max_reply, config.limits.max_buffered);
+        let surroundings =
+            |config: &Config| (config.limits.max_reply, config.limits.max_buffered, config.keeps_accounts_at(upstream));
         let catalog = match current.sources.get(&upstream.name) {
-            Some(it) if it.config == *upstream && reply_limits(&current.config) == reply_limits(config) => {
+            Some(it) if it.config == *upstream && surroundings(&current.config) == surroundings(config) => {
                 return Ok(None);
             }
             Some(before) => before.catalog.reindexed(upstream),
@@ -350,13 +351,11 @@ impl Reloader {
         };
         let now = Instant::now();
         let awaited = Awaited { by_lists: if at_start { now + by_lists } else { now }, by_calls: now + by_calls };
-        let lister = Lister::new(upstream, config, catalog.clone(), self.snapshots.publisher());
+        let store = config.keeps_accounts_at(upstream).then(|| self.store.clone());
+        let lister = Lister::new(upstream, config, store, catalog.clone(), self.snapshots.publisher());
         let lister = lister.map_err(|cause| SetupError::Upstream { name: upstream.name.clone(), cause })?;
         if let Some(replaced) = current.sources.get(&upstream.name) {
             lister.upstream.share_turns_with(&replaced.upstream);
-        }
-        if let Some(cluster) = &self.cluster {
-            lister.upstream.join(cluster.clone());
         }
         Ok(Some(Arc::new(Source {
             config: upstream.clone(),

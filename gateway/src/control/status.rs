@@ -111,7 +111,7 @@ impl UpstreamStatus {
             since: health.since.try_into().unwrap_or_default(),
             cause: health.cause,
             protocol: health.revision,
-            tools: source.catalog.lists.get(ListKind::Tools).map_or(0, |tools| tools.items.len()),
+            tools: tool_lists.first().map_or(0, |tools| tools.items.len()),
             rejected: lists.clone().flat_map(|list| list.rejected.clone()).collect(),
             mended: lists.flat_map(|list| list.mended()).collect(),
             not_approved: tool_lists.iter().flat_map(|list| list.withheld()).collect(),

@@ -39,12 +39,19 @@ impl<'a> MergedList<'a> {
         if self.is_behind_search() {
             return (search_list() + RESULT_END).into();
         }
-        let render = || {
-            let text = self.render() + RESULT_END;
+        let cached = self.cached();
+        if let Some(text) = cached.text.get() {
+            return text.clone();
+        }
+        let (text, is_callers_own) = self.render();
+        if is_callers_own {
+            return text.into();
+        }
+        let keep = || {
             self.snapshot.merged_lists.charge(text.len());
             text.into()
         };
-        self.cached().text.get_or_init(render).clone()
+        cached.text.get_or_init(keep).clone()
     }
 
     /// Changes when the text does, and costs far less.
@@ -121,15 +128,21 @@ impl<'a> MergedList<'a> {
         })
     }
 
-    fn render(&self) -> String {
+    /// Also says whether a credential was masked that may be the caller's own. People choose theirs, and must not be able
+    /// to hide a word in everyone's list.
+    fn render(&self) -> (String, bool) {
+        let mut is_callers_own = false;
         let definitions = self.usable().filter_map(|(source, item, name)| {
-            Some((name, Exit { source, client: self.client }.definition(item, self.kind, name)?.text))
+            let passed = Exit { source, client: self.client }.definition(item, self.kind, name)?;
+            is_callers_own |= passed.masked > 0 && source.config.is_personal();
+            Some((name, passed.text))
         });
         let mut definitions: Vec<_> = definitions.collect();
         if self.kind == ListKind::Tools && self.client.endpoint.is_none() {
             definitions.push((LIST_TOOLSETS, LIST_TOOLSETS_DEFINITION.into()));
         }
         definitions.sort_unstable_by_key(|(name, _)| *name);
-        format!("[{}]", definitions.into_iter().map(|(_, definition)| definition).collect::<Vec<_>>().join(","))
+        let definitions: Vec<_> = definitions.into_iter().map(|(_, definition)| definition).collect();
+        (format!("[{}]{RESULT_END}", definitions.join(",")), is_callers_own)
     }
 }

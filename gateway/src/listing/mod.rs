@@ -70,12 +70,13 @@ impl Lister {
     pub fn new(
         upstream: &Arc<config::Upstream>,
         config: &config::Config,
+        store: Option<store::Store>,
         catalog: Arc<Catalog>,
         publish: Publish,
     ) -> Result<Self, SetupError> {
         let schedule = Arc::new(Schedule::default());
         let notified = schedule.clone();
-        let upstream = Upstream::new(upstream.clone(), &config.limits, move |notice| notified.note(notice))?;
+        let upstream = Upstream::new(upstream.clone(), &config.limits, store, move |notice| notified.note(notice))?;
         if let Some(about) = catalog.about.as_ref().filter(|about| !about.revision.is_modern() && !about.is_pinned) {
             upstream.recall_legacy(about.server_info.as_ref().map(|info| info.get().into()));
         }
@@ -131,9 +132,9 @@ impl Lister {
         self.own.get(&self.upstream.owner_of(client.peer(&capabilities))?, kind)
     }
 
-    /// The catalog's tools, then each different list of a caller's own.
+    /// The catalog's tools, or at a personal upstream those that were listed last. Then each different list of a caller's.
     pub fn tool_lists(&self) -> Vec<Arc<List>> {
-        let common = self.catalog().lists.get(ListKind::Tools).cloned();
+        let common = self.catalog().lists.get(ListKind::Tools).cloned().or_else(|| self.own.last_tools.lock().clone());
         let mut seen = HashSet::new();
         common.into_iter().chain(self.own.tools()).filter(|list| seen.insert(list.digest)).collect()
     }
@@ -265,7 +266,12 @@ impl Lister {
             }
             match owner {
                 None => catalog.lists.set(kind, list),
-                Some(owner) => self.own.set(owner, kind, list),
+                Some(owner) => {
+                    if kind == ListKind::Tools && config.is_personal() {
+                        *self.own.last_tools.lock() = list.clone();
+                    }
+                    self.own.set(owner, kind, list);
+                }
             }
             has_changed
         });

@@ -20,6 +20,8 @@ pub(super) struct OwnLists {
     sessions: DashMap<Owner, Lists, foldhash::fast::RandomState>,
     /// Thousands of callers may have the same list, which is then kept once.
     by_digest: Mutex<HashMap<(ListKind, blake3::Hash), Weak<List>>>,
+    /// What a personal upstream has last listed to anyone. It outlasts the session, for the operator to approve.
+    pub last_tools: Mutex<Option<Arc<List>>>,
     /// Most upstreams never have any, and their calls look no further than this.
     has_had_any: AtomicBool,
 }
@@ -59,6 +61,7 @@ impl OwnLists {
     }
 
     pub fn replace_tools(&self, mut replace: impl FnMut(&Arc<List>) -> Arc<List>) {
+        self.last_tools.lock().iter_mut().for_each(|tools| *tools = replace(tools));
         for mut lists in self.sessions.iter_mut() {
             let tools = lists.get(ListKind::Tools).map(&mut replace);
             lists.set(ListKind::Tools, tools);

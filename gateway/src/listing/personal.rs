@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use mcp::ListKind;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
-use upstream::{Description, Failure};
+use tokio::time::{Instant, sleep, timeout};
+use upstream::{Description, Failure, FailureKind};
 
 use super::Lister;
 use crate::{catalog::About, client::Client};
@@ -17,6 +17,9 @@ const FIRST_LIST: Duration = Duration::from_secs(3);
 /// How soon a caller's lists are fetched again: after a success, and after a failure.
 const LISTS_LAST: Duration = Duration::from_secs(30);
 const FAILURE_LASTS: Duration = Duration::from_secs(1);
+/// How long a call that would fail waits for the store, and for a person who has opened the page. Clients wait 60 s.
+const CAUGHT_UP_WITHIN: Duration = Duration::from_millis(250);
+const CONNECTED_WITHIN: Duration = Duration::from_secs(45);
 
 /// The attempts to fetch one caller's lists under its present credential.
 #[derive(Default)]
@@ -28,12 +31,35 @@ pub(super) struct Attempts {
 }
 
 impl Lister {
+    /// Tells the upstream of the caller, and returns whether the caller's lists are at hand.
+    pub fn introduce(&self, client: &Client<'_>) -> bool {
+        self.upstream.introduce(&client.caller.id, &client.caller.holder());
+        self.own_list(ListKind::Tools, client).is_some()
+    }
+
+    /// Gives a caller that has no credential here the time to get one: the store may not have been read yet, the account
+    /// may just have been connected on another replica, or the person `is_connecting` it right now.
+    pub async fn await_account(&self, client: &Client<'_>, is_call: bool, is_connecting: bool) {
+        self.introduce(client);
+        let failure = || self.upstream.credential_failure(&client.caller.id);
+        let Some(first) = failure().filter(|_| client.caller.person().is_some()) else { return };
+        let patience = match first.kind {
+            FailureKind::Unreachable => FIRST_LIST,
+            _ if is_call => CAUGHT_UP_WITHIN,
+            _ => return,
+        };
+        let _ = timeout(patience, self.upstream.catch_up_with_store()).await;
+        let latest = Instant::now() + CONNECTED_WITHIN.min(self.upstream.config().timeout);
+        while is_connecting && failure().is_some_and(|it| it.is_unconnected) && Instant::now() < latest {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
     /// Makes sure that the upstream knows the caller, and that the caller's lists are at hand for a request that
     /// `wants_lists`, or that `is_call` to this upstream.
     pub async fn prepare_for(self: &Arc<Self>, client: Client<'_>, wants_lists: bool, is_call: bool) {
         let caller = client.caller;
-        self.upstream.introduce(&caller.id, &caller.key, &caller.actor);
-        let has_lists = self.own_list(ListKind::Tools, &client).is_some();
+        let has_lists = self.introduce(&client);
         if !(wants_lists || (is_call && !has_lists)) || self.upstream.credential_failure(&caller.id).is_some() {
             return;
         }

@@ -8,16 +8,26 @@ use tokio::time::timeout_at;
 
 use crate::{
     admission::upstream_of,
+    answer::answer_about_link,
     client::Client,
     snapshot::{Snapshot, Snapshots},
 };
 
 /// False for nearly every request, which then skips [`wait`].
-pub(super) fn may_wait(snapshot: &Snapshot, message: &Message) -> bool {
+pub(super) fn may_wait(snapshot: &Snapshot, client: &Client<'_>, message: &Message) -> bool {
     let has_announced = || snapshot.sources.values().any(|source| source.lister.schedule.has_announced_changes());
     snapshot.is_settling
-        || snapshot.has_personal
+        || (snapshot.has_personal && !is_ready_call(snapshot, client, message))
         || (message.method().and_then(Method::list).is_some() && has_announced())
+}
+
+/// Whether it is a call to one upstream, for which nothing of the caller's own has yet to be fetched.
+fn is_ready_call(snapshot: &Snapshot, client: &Client<'_>, message: &Message) -> bool {
+    let is_call = matches!(message.method(), Some(Method::CallTool | Method::GetPrompt | Method::ReadResource));
+    let subject = message.subject().filter(|_| is_call).and_then(Node::as_str);
+    let source = subject.and_then(|subject| snapshot.sources.get(upstream_of(&subject, client.endpoint)?));
+    source
+        .is_some_and(|it| !it.config.is_personal() || !client.caller.reaches(it.name()) || it.lister.introduce(client))
 }
 
 pub(super) async fn wait(snapshots: &Snapshots, client: Client<'_>, message: &Message) {
@@ -41,7 +51,14 @@ pub(super) async fn wait(snapshots: &Snapshots, client: Client<'_>, message: &Me
     };
     let personal =
         snapshot.sources.values().filter(|it| it.config.is_personal() && it.serves(client.caller, client.endpoint));
-    let prepared = personal.map(|it| it.lister.prepare_for(client, wants_lists, called == Some(it.name())));
+    let is_connecting = answer_about_link(message).and_then(|it| it.text_of("action")).is_some_and(|it| it == "accept");
+    let prepared = personal.map(async |source| {
+        let is_call = called == Some(source.name());
+        if is_call || wants_lists {
+            source.lister.await_account(&client, is_call, is_connecting).await;
+        }
+        source.lister.prepare_for(client, wants_lists, is_call).await;
+    });
     join_all(prepared.collect::<Vec<_>>()).await;
 }
 

@@ -110,6 +110,11 @@ struct Toolset<'a> {
     status: upstream::Status,
     tools: usize,
     withheld: usize,
+    /// Where people have accounts of their own: `connected` or `not_connected`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connect_url: Option<String>,
 }
 
 pub(super) fn calls_list_toolsets(request: &Request<'_>) -> bool {
@@ -127,11 +132,16 @@ pub(super) async fn list_toolsets(request: &Request<'_>, faults: &Faults) -> Clo
         });
         summary.withheld += withheld;
         if caller.reaches(source.name()) {
-            let status = match source.lister.failure_for(&caller.id) {
+            let failure = source.lister.failure_for(&caller.id);
+            let is_unconnected = failure.as_ref().is_some_and(|it| it.is_unconnected);
+            let account = source.upstream.account_book().and(caller.person());
+            let account = account.map(|_| if is_unconnected { "not_connected" } else { "connected" });
+            let connect_url = is_unconnected.then(|| request.snapshot.connect_url(source.name(), caller)).flatten();
+            let status = match failure {
                 Some(own) if own.kind == upstream::FailureKind::Unauthorized => upstream::Status::Unauthorized,
                 _ => source.health(faults).status,
             };
-            summary.toolsets.push(Toolset { name: source.name(), status, tools, withheld });
+            summary.toolsets.push(Toolset { name: source.name(), status, tools, withheld, account, connect_url });
         }
     }
     let summary = serde_json::to_string(&summary).unwrap_or_default();

@@ -161,42 +161,47 @@ impl Pipeline {
         // The headers are held against the message as it was sent. All else is about the call inside it.
         let wrapped = sent.as_ref().ok().filter(|_| envelope.arrival.is_search).and_then(Wrapped::read);
         let message = wrapped.as_ref().map(|it| &it.inner).filter(|inner| inner.is_ok()).unwrap_or(sent);
-        let mut snapshot = self.snapshots.load_full();
-        if let Ok(message) = message
-            && freshness::may_wait(&snapshot, message)
-        {
-            let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
-            if let Ok((client, _)) = envelope.read_client(&identity, sent.as_ref(), reply.headers()) {
-                let lists = Box::pin(freshness::wait(&self.snapshots, client, message));
-                // Only a call waits long, and a handshake's answer needs headers that a stream would have sent.
-                if message.subject().is_some() { Box::pin(reply.keep_alive_during(lists)).await } else { lists.await }
-            }
-            snapshot = self.snapshots.load_full();
-        }
-        let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
-        let client = envelope.read_client(&identity, sent.as_ref(), reply.headers());
-        let row = Draft {
-            message: message.as_ref().ok(),
-            size,
-            ..self.draft(&snapshot, envelope.arrival, &identity, &client)
-        };
-        let request = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
-            check_endpoint(&snapshot, client, reply.headers())?;
-            let message = message.as_ref().map_err(Refusal::clone)?;
-            let request = Request { snapshot: &snapshot, client, session: *session, message, wrapper: None, row: &row };
-            if let Some(wrapped) = &wrapped { wrapped.mark(request) } else { Ok(request) }
-        });
-        let ending = match request {
-            Ok(request) if request.message.kind() == Kind::Request => self.answer(&request, reply).await,
-            Ok(request) => return Box::pin(async { reply.finish(self.legacy.accept(&request).await).await }).await,
-            Err(refusal) => Err(refusal),
-        };
-        let ending = match ending {
-            Ok(ending) => ending,
-            Err(refusal) => Ending::Answer(row.close_local(Err(refusal)).await),
-        };
+        let mut has_waited = false;
         // A stream may last for days, and must not keep this configuration in memory.
-        drop(snapshot);
+        let ending = loop {
+            let snapshot = self.snapshots.load_full();
+            let identity = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
+            let client = envelope.read_client(&identity, sent.as_ref(), reply.headers());
+            if let (false, Ok(message), Ok((client, _))) = (has_waited, message, &client)
+                && freshness::may_wait(&snapshot, client, message)
+            {
+                let lists = Box::pin(freshness::wait(&self.snapshots, *client, message));
+                // Only a call waits long, and a handshake's answer needs headers that a stream would have sent.
+                if message.subject().is_some() {
+                    Box::pin(reply.keep_alive_during(lists)).await
+                } else {
+                    lists.await
+                }
+                has_waited = true;
+                continue;
+            }
+            let row = Draft {
+                message: message.as_ref().ok(),
+                size,
+                ..self.draft(&snapshot, envelope.arrival, &identity, &client)
+            };
+            let request = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
+                check_endpoint(&snapshot, client, reply.headers())?;
+                let message = message.as_ref().map_err(Refusal::clone)?;
+                let request =
+                    Request { snapshot: &snapshot, client, session: *session, message, wrapper: None, row: &row };
+                if let Some(wrapped) = &wrapped { wrapped.mark(request) } else { Ok(request) }
+            });
+            let ending = match request {
+                Ok(request) if request.message.kind() == Kind::Request => self.answer(&request, reply).await,
+                Ok(request) => return Box::pin(async { reply.finish(self.legacy.accept(&request).await).await }).await,
+                Err(refusal) => Err(refusal),
+            };
+            break match ending {
+                Ok(ending) => ending,
+                Err(refusal) => Ending::Answer(row.close_local(Err(refusal)).await),
+            };
+        };
         finish(ending, reply).await
     }
 

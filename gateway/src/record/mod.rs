@@ -17,7 +17,7 @@ use policy::{Caller, FaultKind};
 pub use self::changes::{ChangeLog, Operator};
 use self::intent::Texts;
 use crate::{
-    answer::{Answer, Reason, Refusal},
+    answer::{Answer, Link, Reason, Refusal},
     client::{Client, SessionId, Share},
     snapshot::{Snapshot, Source},
     telemetry::{Labels, SpanStart, Telemetry, Timing, Trace},
@@ -183,7 +183,24 @@ impl<'a> Draft<'a> {
 
     fn refused(&self, refusal: &Refusal, row: Option<audit::Id>) -> Response {
         let id = self.message.filter(|message| !message.is_response()).and_then(Message::id).map(Node::raw);
-        Response::of(refusal, refusal.answer(id, row.map(|row| row.to_string()).as_deref(), self.session.is_some()))
+        let as_error = |it: &Refusal| it.answer(id, row.map(|row| row.to_string()).as_deref(), self.session.is_some());
+        let answer = match self.link_for(refusal) {
+            Some(link) => link.answer(refusal, as_error),
+            None => as_error(refusal),
+        };
+        Response::of(refusal, answer)
+    }
+
+    fn link_for<'l>(&'l self, refusal: &'l Refusal) -> Option<Link<'l>> {
+        let (upstream, client) = (refusal.unconnected_upstream()?, self.client?);
+        let url = self.snapshot.connect_url(upstream, client.caller)?;
+        Some(Link {
+            upstream,
+            url,
+            request: self.message?,
+            revision: client.revision,
+            capabilities: client.info.capabilities,
+        })
     }
 
     fn outcome(&self, response: &Response, stats: &UpstreamStats) -> Outcome<'static> {

@@ -15,6 +15,7 @@ pub(crate) use self::{
     store::Snapshots,
 };
 use crate::{
+    answer::connect_path,
     catalog::{Catalog, Item, List, ListCache, Lock},
     client::Client,
     listing::Lister,
@@ -48,6 +49,12 @@ impl Snapshot {
     /// The sources that the endpoint serves and the caller has a grant on.
     pub fn sources_of<'s>(&'s self, client: &Client<'_>) -> impl Iterator<Item = &'s Arc<Source>> {
         self.sources.values().filter(|source| source.serves(client.caller, client.endpoint))
+    }
+
+    /// Where a person connects their account at this upstream.
+    pub fn connect_url(&self, upstream: &str, caller: &Caller) -> Option<String> {
+        let url = self.config.server.public_url.as_ref()?;
+        Some(format!("{}://{}{}", url.scheme_str()?, url.authority()?, connect_path(upstream, caller.person()?)))
     }
 
     /// Whether a fault withdraws this tool from this caller.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use config::{Config, Name};
 use dashmap::DashMap;
+use foldhash::HashSet;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use policy::{Caller, FaultKind, Faults};
+use store::Changes;
 use tokio::sync::watch;
 
 use super::{Snapshot, Source};
@@ -64,6 +66,18 @@ impl Snapshots {
             watchers.retain(|watcher| !watcher.signal.is_closed());
             watchers.iter().filter(|it| is_concerned(&it.caller)).for_each(|it| it.signal.send_replace(()));
             !watchers.is_empty()
+        });
+    }
+
+    /// Wakes the people whose records in the store have changed, since their tools come and go with their accounts.
+    pub fn wake_owners(self: &Arc<Self>, changes: &Changes) {
+        let owners: Option<HashSet<_>> = match changes {
+            _ if !self.load().has_personal => return,
+            Changes::All => None,
+            Changes::These(changes) => Some(changes.iter().map(|change| &*change.owner).collect()),
+        };
+        self.wake(|caller| {
+            caller.person().is_some_and(|it| owners.as_ref().is_none_or(|owners| owners.contains(&**it)))
         });
     }
 
@@ -171,7 +185,8 @@ mod tests {
         let snapshots =
             Arc::new(Snapshots::new(Snapshot { policy: policy_of(&["ann", "bob"]), ..Snapshot::default() }));
         let config = Arc::new(config::Upstream::new("ann", Transport::Stdio(Stdio::default())));
-        let lister = Arc::new(Lister::new(&config, &Config::default(), Arc::default(), snapshots.publisher()).unwrap());
+        let lister =
+            Arc::new(Lister::new(&config, &Config::default(), None, Arc::default(), snapshots.publisher()).unwrap());
         let upstream = lister.upstream.clone();
         let source = Source {
             config,

@@ -26,7 +26,7 @@ use crate::{
         Client, OpenQuestions, OwnedClient, Questions, SessionState, Share, Tasks, UpstreamEvent, questions, tasks,
     },
     exit::{Exit, MergedList, Payload},
-    snapshot::{Lifecycle, Phase, Snapshot},
+    snapshot::{Lifecycle, Phase, Snapshot, Source},
     web::{Gone, KEEP_ALIVE, Reply},
 };
 
@@ -277,7 +277,13 @@ impl Stream {
 /// Covers all the lists that one notification stands for.
 fn digest(snapshot: &Snapshot, client: &Client<'_>, kind: ListKind) -> u64 {
     let kinds = ListKind::ALL.into_iter().filter(|other| other.changed() == kind.changed());
-    kinds.map(|kind| MergedList::new(snapshot, client, kind).digest()).fold(0, u64::wrapping_add)
+    // An upstream's lists are fetched for a person only once their client asks, which it has to be told to do.
+    let account = |source: &Arc<Source>| {
+        let account = source.upstream.account_book()?.summary(client.caller.person()?).ok()??;
+        account.ended.is_none().then(|| account.since.as_millisecond().unsigned_abs())
+    };
+    let accounts = snapshot.sources_of(client).filter(|_| snapshot.has_personal).filter_map(account);
+    kinds.map(|kind| MergedList::new(snapshot, client, kind).digest()).chain(accounts).fold(0, u64::wrapping_add)
 }
 
 /// The time until the next keep-alive, or until the key expires.

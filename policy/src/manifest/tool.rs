@@ -54,6 +54,11 @@ impl Tool {
         self.digest
     }
 
+    /// The definition as JSON, which [`Tool::parse`] reads back.
+    pub fn to_json(&self) -> String {
+        self.definition.compact()
+    }
+
     /// The definition for a reviewer: indented, with hidden characters escaped and credentials masked.
     pub fn shown(&self) -> String {
         let mut out = String::new();

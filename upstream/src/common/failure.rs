@@ -50,6 +50,8 @@ pub(crate) enum Remedy {
 pub struct Failure {
     pub kind: FailureKind,
     pub may_have_run: bool,
+    /// Whether it would help for the person to connect their own account, or to connect it anew.
+    pub is_unconnected: bool,
     pub status: Option<u16>,
     /// How long another attempt should wait, if that is known.
     pub retry_after: Option<Duration>,
@@ -69,12 +71,27 @@ impl Failure {
             matches!(kind, FailureKind::Timeout | FailureKind::Error | FailureKind::Invalid | FailureKind::Lost);
         let summary = summary.into();
         let cause = cause.into();
-        Self { kind, may_have_run, status: None, retry_after: None, summary, cause, reply: None, remedy: Remedy::None }
+        Self {
+            kind,
+            may_have_run,
+            is_unconnected: false,
+            status: None,
+            retry_after: None,
+            summary,
+            cause,
+            reply: None,
+            remedy: Remedy::None,
+        }
     }
 
     /// The server could not be reached, so the request did not run.
     pub fn unreachable(cause: impl Into<String>) -> Self {
         Self::new(FailureKind::Unreachable, "it could not be reached", cause)
+    }
+
+    pub(crate) fn unconnected(cause: impl Into<String>) -> Self {
+        let summary = "it needs this person's own account";
+        Self { is_unconnected: true, ..Self::new(FailureKind::Unauthorized, summary, cause) }
     }
 
     pub(crate) fn timeout(limit: Duration) -> Self {

@@ -118,16 +118,36 @@ impl Configured {
     pub async fn refresh(&self, login: &Login) -> Result<Granted, OAuthError> {
         let ended = || OAuthError::InvalidGrant("the sign-in has ended".into());
         let refresh = login.tokens.refresh.as_ref().ok_or_else(ended)?;
-        let endpoint = TokenEndpoint {
+        let (tokens, id_token) = self.endpoint_of(login).request(&self.web, Grant::Refresh(refresh)).await?;
+        let tokens = Tokens { refresh: tokens.refresh.or_else(|| Some(refresh.clone())), ..tokens };
+        Ok(Granted { login: Login { tokens, ..login.clone() }, id_token, needs_consent: false })
+    }
+
+    /// Asks the issuer to revoke a sign-in (RFC 7009), if it has an endpoint for that.
+    pub async fn revoke(&self, login: &Login) -> Result<(), OAuthError> {
+        let Some(url) = self.web.issuer(&login.issuer).await?.revocation_endpoint else { return Ok(()) };
+        // Revoking a refresh token should take the access tokens with it, but need not.
+        let tokens = login.tokens.refresh.iter().map(|token| (token, "refresh_token"));
+        let endpoint = TokenEndpoint { url, ..self.endpoint_of(login) };
+        for (token, kind) in tokens.chain([(&login.tokens.access, "access_token")]) {
+            endpoint.revoke(&self.web, token, kind).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the operator has registered a client. If not, one registers itself.
+    pub(super) fn has_client(&self) -> bool {
+        self.client_id.is_some()
+    }
+
+    fn endpoint_of(&self, login: &Login) -> TokenEndpoint {
+        TokenEndpoint {
             url: login.token_url.clone(),
             resource: login.resource.clone(),
             client_id: login.client_id.clone(),
             client_secret: self.secret_of(&login.issuer, &login.client_id, &login.client_secret),
             secret_in_body: login.secret_in_body,
-        };
-        let (tokens, id_token) = endpoint.request(&self.web, Grant::Refresh(refresh)).await?;
-        let tokens = Tokens { refresh: tokens.refresh.or_else(|| Some(refresh.clone())), ..tokens };
-        Ok(Granted { login: Login { tokens, ..login.clone() }, id_token, needs_consent: false })
+        }
     }
 
     /// The configured secret goes only to the configured issuer.
@@ -314,6 +334,10 @@ impl Callback {
 }
 
 impl Pending {
+    pub(super) fn client_id(&self) -> &str {
+        &self.client.id
+    }
+
     /// Whether `callback` bears this sign-in's `state`.
     pub fn is_answered_by(&self, callback: &Callback) -> bool {
         callback.state.as_ref().is_some_and(|given| Secret::new(&*self.state).is(given.as_bytes()))

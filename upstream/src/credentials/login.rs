@@ -3,14 +3,15 @@
 use std::{
     convert::Infallible,
     net::{IpAddr, Ipv4Addr},
+    sync::Arc,
 };
 
 use bytes::Bytes;
-use config::LoginStore;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use store::Store;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{mpsc, oneshot},
@@ -18,6 +19,7 @@ use tokio::{
 };
 
 use super::{
+    book::{AccountBook, GATEWAY},
     code_flow::{CONSENT, Callback, Client, CodeFlow, Pending, random_state, settings},
     web::OAuthError,
 };
@@ -29,7 +31,7 @@ pub struct SignIn {
     /// For the user's browser.
     pub url: String,
     pub redirect_uri: String,
-    logins: LoginStore,
+    book: AccountBook,
     flow: CodeFlow,
     client: Client,
     pending: Pending,
@@ -46,14 +48,22 @@ struct Visit {
 
 impl SignIn {
     /// Finds the authorization server, and registers with it unless a client is configured.
-    pub async fn begin(upstream: &config::Upstream) -> Result<Self, OAuthError> {
+    pub async fn begin(upstream: &Arc<config::Upstream>, store: Store) -> Result<Self, OAuthError> {
         let (_, oauth) = settings(upstream)?;
+        if oauth.per_caller {
+            return Err(OAuthError::refused("it has `per_caller`, so each person connects their own account at /me"));
+        }
+        let book = AccountBook::new(store, upstream.clone());
+        // Nobody should sign in only to hear that the tokens cannot be kept.
+        if let Err(outage @ OAuthError::Unavailable(_)) = book.get(GATEWAY).await {
+            return Err(outage);
+        }
         let flow = CodeFlow::discover(upstream).await?;
         let (listener, redirect_uri) = listen(&oauth.redirect_uri).await?;
         let client = flow.register(&redirect_uri).await?;
         let (url, pending) = flow.begin(&client, &random_state(), &[])?;
         let path = oauth.redirect_uri.path().into();
-        Ok(Self { url, redirect_uri, logins: oauth.logins.clone(), flow, client, pending, listener, path })
+        Ok(Self { url, redirect_uri, book, flow, client, pending, listener, path })
     }
 
     /// Waits for the browser to come back, and saves the tokens. Returns whether they can be refreshed.
@@ -71,8 +81,9 @@ impl SignIn {
         }
         let text = "toolweir has the answer. Close this tab and return to the terminal.\n";
         visit.show(page(StatusCode::OK, text.into())).await;
-        let (logins, login) = (self.logins, granted?.login);
-        blocking(move || logins.lock()?.save(Some(&login)).map(|()| login.tokens.refresh.is_some())).await
+        let login = granted?.login;
+        let can_refresh = login.tokens.refresh.is_some();
+        self.book.save_login(GATEWAY, login).await.map(|()| can_refresh)
     }
 
     /// The first request that bears our `state`. Browsers also open connections that stay silent.
@@ -130,11 +141,4 @@ async fn listen(uri: &Uri) -> Result<(TcpListener, String), OAuthError> {
     let listener = TcpListener::bind((address, uri.port_u16().unwrap_or(0))).await.map_err(unbound)?;
     let port = listener.local_addr().map_err(unbound)?.port();
     Ok((listener, format!("http://{host}:{port}{}", uri.path())))
-}
-
-pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, config::Error> + Send + 'static,
-) -> Result<T, OAuthError> {
-    let failed = |cause: &dyn std::fmt::Display| OAuthError::Unavailable(cause.to_string());
-    tokio::task::spawn_blocking(work).await.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))
 }

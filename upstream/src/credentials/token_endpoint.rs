@@ -5,10 +5,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use config::{Secret, Tokens};
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use oauth2::{
     AsyncHttpClient, AuthType, AuthorizationCode, ClientId, ClientSecret, ExtraTokenFields, HttpRequest, HttpResponse,
     PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError, Scope, StandardRevocableToken,
@@ -24,6 +25,7 @@ use crate::common::{hide, masker};
 
 /// A token that is said to last longer than this, ten years, counts as one without an end.
 const LONGEST_LIFE: Duration = Duration::from_hours(10 * 365 * 24);
+const FORM: &str = "application/x-www-form-urlencoded";
 
 type Client = oauth2::Client<
     BasicErrorResponse,
@@ -112,6 +114,31 @@ impl TokenEndpoint {
             expires: life.map(|life| obtained + life),
         };
         Ok((tokens, answer.extra_fields().id_token.clone()))
+    }
+
+    /// For a revocation endpoint. The `oauth2` crate's own request is of no use on loopback, since it insists on https.
+    pub async fn revoke(&self, web: &Web, token: &str, kind: &str) -> Result<(), OAuthError> {
+        let mut headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(FORM))]);
+        let plain = with_field(&with_field(b"", "token", Some(token)), "token_type_hint", Some(kind));
+        let named = with_field(&plain, "client_id", Some(&self.client_id));
+        let mut bodies = match self.client_secret.as_ref().map(Secret::expose) {
+            Some(secret) if !self.secret_in_body => {
+                let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                let pair = BASE64_STANDARD.encode([encoded(&self.client_id), encoded(secret)].join(":"));
+                let mut basic = HeaderValue::try_from(format!("Basic {pair}")).map_err(OAuthError::refused)?;
+                basic.set_sensitive(true);
+                headers.insert(header::AUTHORIZATION, basic);
+                vec![named, plain]
+            }
+            // The Python SDK wants the field even of a client that has no secret.
+            None => vec![with_field(&named, "client_secret", Some("")), named],
+            secret => vec![with_field(&named, "client_secret", secret)],
+        };
+        let mut status = StatusCode::BAD_REQUEST;
+        while let (400 | 401, Some(body)) = (status.as_u16(), bodies.pop()) {
+            status = web.send(Method::POST, &self.url, headers.clone(), body).await?.status;
+        }
+        if status.is_success() { Ok(()) } else { Err(unexpected(&self.url, status, "")) }
     }
 }
 

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use serde_json::Value;
 
 use crate::{
-    common::{Failure, Redactor, ReplyLimits, within},
+    common::{Failure, FailureKind, Redactor, ReplyLimits, within},
     net::{Origin, PublicAddresses},
 };
 
@@ -39,6 +39,19 @@ impl OAuthError {
     /// Whether it is an outage, and no refusal.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Unavailable(_))
+    }
+
+    /// As the failure of a call under a person's account, or of any call during an outage.
+    pub(super) fn into_failure(self) -> Failure {
+        match self {
+            Self::Unavailable(cause) => {
+                Failure::new(FailureKind::Unreachable, "the gateway could not get a token for it", cause)
+            }
+            Self::InvalidGrant(cause) => Failure::unconnected(cause),
+            Self::InvalidClient(cause) | Self::Refused(cause) => {
+                Failure::new(FailureKind::Unauthorized, "the gateway cannot use this person's account there", cause)
+            }
+        }
     }
 
     /// The message may quote a server.

@@ -26,6 +26,8 @@ pub(crate) struct WriteTurns {
     last_long_wait: Mutex<Option<Instant>>,
     /// The turns of writes that go on as tasks, by caller and by the upstream's id of the task.
     tasks: Mutex<HashMap<TaskKey, Weak<Turn>>>,
+    /// Where callers have files of their own: the turns that are in use, by the name of the files.
+    by_owner: Mutex<HashMap<Arc<str>, Weak<Self>>>,
 }
 
 type TaskKey = (Arc<str>, String);
@@ -41,7 +43,16 @@ impl WriteTurns {
     /// `None` for an upstream whose writes need not take turns.
     pub fn new(config: &config::Upstream) -> Option<Arc<Self>> {
         let limit = ConcurrencyLimit::new(config.concurrent_writes?, config.max_queued);
-        Some(Arc::new(Self { limit, last_long_wait: None.into(), tasks: Mutex::default() }))
+        Some(Arc::new(Self { limit, last_long_wait: None.into(), tasks: Mutex::default(), by_owner: Mutex::default() }))
+    }
+
+    /// The turns of those who share one owner's files. One person may have several processes.
+    pub fn of_owner(&self, owner: Arc<str>, config: &config::Upstream) -> Option<Arc<Self>> {
+        let mut all = self.by_owner.lock();
+        all.get(&owner).and_then(Weak::upgrade).or_else(|| {
+            all.retain(|_, turns| turns.strong_count() > 0);
+            Self::new(config).inspect(|turns| _ = all.insert(owner, Arc::downgrade(turns)))
+        })
     }
 
     pub async fn take(self: &Arc<Self>, caller: &Arc<str>, patience: Duration) -> Result<Arc<Turn>, Failure> {

@@ -12,6 +12,8 @@ pub(crate) struct Token {
     pub header: HeaderValue,
     pub renew_at: Option<SystemTime>,
     pub expires: Option<SystemTime>,
+    /// Whether another can be had without a new sign-in.
+    pub is_renewable: bool,
     /// Until when a 401 is no reason to replace it, unless it `has_worked`.
     pub last_resort_until: Option<Instant>,
     pub has_worked: AtomicBool,

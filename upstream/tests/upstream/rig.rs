@@ -38,7 +38,8 @@ impl Rig {
     pub fn new(config: config::Upstream) -> Self {
         let (sender, notices) = mpsc::channel(1024);
         let limits = config::Limits { max_reply: 1 << 20, ..Default::default() };
-        let upstream = Upstream::new(Arc::new(config), &limits, move |notice| _ = sender.try_send(notice)).unwrap();
+        let upstream =
+            Upstream::new(Arc::new(config), &limits, None, move |notice| _ = sender.try_send(notice)).unwrap();
         tokio::spawn(upstream.clone().supervise());
         Self { upstream, notices, recorded: Default::default() }
     }

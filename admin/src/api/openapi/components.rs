@@ -13,7 +13,7 @@ use super::described::{Grant, Key, Probe, Upstream};
 use crate::{
     FaultStatus, List, Problem, Status,
     api::registry::Rotation,
-    manifest::{Approval, Review},
+    manifest::{Approval, CallersTool, Review},
     persons::{PersonDetails, PersonSummary, SignedOut},
 };
 
@@ -38,6 +38,7 @@ pub(super) fn all() -> BTreeMap<String, RefOr<Schema>> {
         with_list::<FaultStatus>(),
         with_list::<Row>(),
         with_list::<Approval>(),
+        with_list::<CallersTool>(),
         with_list::<PersonSummary>(),
         with_parts::<FaultSpec>(),
         with_parts::<PersonDetails>(),

@@ -24,7 +24,7 @@ use self::{
 use super::registry::Rotation;
 use crate::{
     FaultStatus, Problem, Status,
-    manifest::{Approval, Review},
+    manifest::{Approval, CallersTool, Review},
     persons::{PersonDetails, PersonSummary, SignedOut},
     registry::Kind,
 };
@@ -156,6 +156,13 @@ fn manifest() -> Vec<Route<'static>> {
         ),
         route("approve_tools", "POST /api/v1/manifest", 200, json::<Review>(), "Approve changes")
             .takes(list::<Approval>()),
+        route(
+            "list_callers_tools",
+            "GET /api/v1/manifest/listed",
+            200,
+            json_list::<CallersTool>(),
+            "What personal upstreams have listed to their callers",
+        ),
     ]
 }
 

@@ -28,6 +28,9 @@ pub struct Args {
     /// Only this upstream; a saved tools/list reply is taken to be its list
     #[arg(long, global = true, value_name = "NAME")]
     upstream: Option<String>,
+    /// Ask personal upstreams as this person or key, in place of taking what the running gateway's callers have listed
+    #[arg(long = "as", global = true, value_name = "SUBJECT")]
+    acting_as: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -76,7 +79,7 @@ enum Threshold {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let sides = Sides { global, upstream: args.upstream.as_deref() };
+    let sides = Sides { global, upstream: args.upstream.as_deref(), acting_as: args.acting_as.as_deref() };
     match args.command {
         Command::Approve { yes, tools } => approve(&sides, &tools, yes),
         Command::Diff { old, new, json } => diff(&sides, &old, &new, json),

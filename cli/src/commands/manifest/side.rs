@@ -2,16 +2,17 @@
 
 use std::{io, path::Path};
 
-use admin::drift::{ToolSet, Unreachable};
+use admin::drift::{Personal, ToolSet, Unreachable};
 use anyhow::Context;
 use config::{Config, LockFile};
 use policy::manifest::{Manifest, read_listing};
 
-use crate::{Global, output, runtime::block_on};
+use crate::{Global, connect::AdminArgs, output, runtime::block_on};
 
 pub struct Sides<'a> {
     pub global: &'a Global,
     pub upstream: Option<&'a str>,
+    pub acting_as: Option<&'a str>,
 }
 
 impl Sides<'_> {
@@ -50,11 +51,28 @@ impl Sides<'_> {
     }
 
     pub fn live(&self, config: &Config) -> anyhow::Result<ToolSet> {
-        let side = block_on(async { Ok(ToolSet::live(config, self.upstream).await?) })?;
+        let side = block_on(async { Ok(ToolSet::live(config, self.upstream, self.personal(config).await?).await?) })?;
+        for name in &side.ambiguous {
+            let what = "in several definitions; a lock holds one, and the others stay withheld";
+            output::note(format_args!("note: callers are shown {} {what}", output::plain(name)));
+        }
         side.skipped.iter().for_each(|(name, why)| output::note(format_args!("note: {name} is left out: {why}")));
         for Unreachable { upstream, cause } in &side.unreachable {
             output::note(format_args!("warning: {upstream} is unreachable, and left out: {}", output::plain(cause)));
         }
         Ok(side)
+    }
+
+    async fn personal(&self, config: &Config) -> anyhow::Result<Personal<'_>> {
+        if let Some(name) = self.acting_as {
+            return Ok(Personal::As(name));
+        }
+        let is_wanted = |name: &str| self.upstream.is_none_or(|only| only == name);
+        let is_needed = config.enabled_upstreams().any(|it| it.is_personal() && is_wanted(&it.name));
+        let gateway = is_needed.then(|| AdminArgs::default().client(self.global).ok()).flatten();
+        let Some(gateway) = gateway else { return Ok(Personal::Listed(Vec::new())) };
+        Ok(Personal::Listed(
+            gateway.callers_tools().await.context("cannot ask the gateway what its callers have listed")?,
+        ))
     }
 }

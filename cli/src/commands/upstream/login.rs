@@ -18,9 +18,10 @@ pub struct Args {
 
 pub fn login(Args { name, timeout }: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let registry = Registry::at(&global.config_path()?)?;
-    let Login { upstream, change } = registry.login(&name).with_context(|| format!("cannot sign in to `{name}`"))?;
+    let Login { upstream, change, store } =
+        registry.login(&name).with_context(|| format!("cannot sign in to `{name}`"))?;
     runtime::block_on(async {
-        let sign_in = SignIn::begin(&upstream).await.with_context(|| format!("cannot sign in to `{name}`"))?;
+        let sign_in = SignIn::begin(&upstream, store).await.with_context(|| format!("cannot sign in to `{name}`"))?;
         output::note(format_args!("Open this URL in a browser that can reach {}:", sign_in.redirect_uri));
         output::line(&sign_in.url)?;
         match tokio::time::timeout(timeout, sign_in.finish()).await {
@@ -43,7 +44,8 @@ pub fn login(Args { name, timeout }: Args, global: &Global) -> anyhow::Result<Ex
 }
 
 pub fn logout(name: &str, global: &Global) -> anyhow::Result<ExitCode> {
-    Registry::at(&global.config_path()?)?.logout(name)?;
+    let registry = Registry::at(&global.config_path()?)?;
+    runtime::block_on(async { Ok(registry.logout(name).await?) })?;
     output::note(format_args!("Signed out of `{name}`."));
     Ok(ExitCode::SUCCESS)
 }

@@ -36,7 +36,7 @@ enum Action {
     /// Remove an upstream; its stored secrets stay
     Remove(Named),
     /// Connect, shake hands and list the tools, and say where that fails
-    Test(Named),
+    Test(test::Args),
     /// Add the MCP servers listed in an agent client's file
     Import(import::Args),
     /// Sign in to an upstream that uses OAuth
@@ -58,7 +58,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         Action::Enable(named) => switch(named, Value::Null),
         Action::Disable(named) => switch(named, false.into()),
         Action::Remove(named) => named.remove(global, Kind::Upstream).map(done),
-        Action::Test(named) => test::run(&named, global),
+        Action::Test(args) => test::run(args, global),
         Action::Import(args) => import::run(args, global),
         Action::Login(args) => login::login(args, global),
         Action::Logout { name } => login::logout(&name, global),

@@ -11,12 +11,21 @@ use crate::{
     runtime::{StopSignals, block_on},
 };
 
-pub fn run(named: &Named, global: &Global) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    named: Named,
+    /// For a personal upstream: the person or key whose credential to use
+    #[arg(long = "as", value_name = "SUBJECT")]
+    acting_as: Option<String>,
+}
+
+pub fn run(Args { named, acting_as }: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let probe = block_on(async {
         let mut stop = StopSignals::new()?;
         // The child has a process group of its own, which Ctrl-C does not reach. Dropping the test ends it.
         tokio::select! {
-            probe = named.test(global) => probe,
+            probe = named.test(global, acting_as) => probe,
             () = stop.requested() => anyhow::bail!("interrupted"),
         }
     })?;

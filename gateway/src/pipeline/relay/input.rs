@@ -13,7 +13,7 @@ use upstream::{Failure, FailureKind};
 use super::{Call, Relay};
 use crate::{
     admission::{Request, RequestState},
-    answer::{Answer, Reason, Refusal},
+    answer::{Answer, Reason, Refusal, answer_about_link},
     client::questions,
     exit::Payload,
     record::Response,
@@ -47,6 +47,7 @@ impl Round {
         }
         match (&self.answers, params.get("inputResponses")) {
             (Some(answers), _) => edits.set(params, "inputResponses", answers.as_str()),
+            (None, Some(_)) if answer_about_link(request).is_some() => edits.unset(params, "inputResponses"),
             // Roots could be volunteered without ever being asked for.
             (None, Some(answers)) if !upstream.forward_roots => {
                 answers.children().filter(|answer| holds_roots(*answer)).for_each(|roots| edits.remove(roots));

@@ -52,7 +52,8 @@ impl Connector {
             Transport::Http(http) => Origin::all(http, context.config.connect_timeout)?,
             Transport::Stdio(_) => Vec::new(),
         };
-        Ok(Self { context, origins, copies: Arc::default(), last_child: Mutex::default(), detected: Mutex::default() })
+        let copies = Copies::new(&context.config);
+        Ok(Self { context, origins, copies, last_child: Mutex::default(), detected: Mutex::default() })
     }
 
     pub fn revision(&self) -> Option<Revision> {

@@ -19,7 +19,6 @@ const LISTING_PATIENCE: Duration = Duration::from_secs(10);
 const CONFLICT: &str =
     r#"a copy of it failed while another was running; if it allows only one, it needs `isolation = "shared"`"#;
 
-#[derive(Default)]
 pub(crate) struct Copies(Mutex<State>);
 
 #[derive(Default)]
@@ -44,6 +43,11 @@ pub(crate) struct Registration {
 }
 
 impl Copies {
+    /// A personal upstream's copies have to run side by side, and one fails for reasons of its caller's.
+    pub fn new(config: &config::Upstream) -> Arc<Self> {
+        Arc::new(Self(State { can_coexist: config.is_personal(), ..State::default() }.into()))
+    }
+
     /// Waits until a process for `session` may start. The gateway's own copy is ended to make way for a caller's, and
     /// waits for as long as a caller's runs.
     pub async fn register(self: &Arc<Self>, session: &Arc<Session>) -> Registration {

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     common::{Failure, FailureKind, within},
+    credentials::Credential,
     model::Description,
     net::Origin,
 };
@@ -113,16 +114,22 @@ impl Handshake<'_> {
         self.at_origin(origin, http.transport).await.is_ok()
     }
 
-    fn route(&self, origin: &Arc<Origin>) -> Result<Route, Failure> {
-        let SessionContext { limits, credentials, client, .. } = &*self.connector.context;
-        let mut route = Route::new(origin.clone(), *limits, credentials.of(self.caller.map(|caller| &**caller))?);
-        route.credentials = Some(credentials.clone());
-        route.quirks = client.as_ref().map(|client| client.quirks.clone()).unwrap_or_default();
-        Ok(route)
+    fn credential(&self) -> Result<Credential, Failure> {
+        self.connector.context.credentials.of(self.caller.map(|caller| &**caller))
     }
 
-    fn candidate(&self, link: Link) -> Candidate {
-        let session = Session::new(self.connector.context.clone(), self.caller.cloned(), self.identity.clone(), link);
+    fn candidate_at(&self, origin: &Arc<Origin>, link: fn(Route) -> Link) -> Result<Candidate, Failure> {
+        let SessionContext { limits, credentials, client, .. } = &*self.connector.context;
+        let credential = self.credential()?;
+        let mut route = Route::new(origin.clone(), *limits, credential.clone());
+        route.credentials = Some(credentials.clone());
+        route.quirks = client.as_ref().map(|client| client.quirks.clone()).unwrap_or_default();
+        Ok(self.candidate(link(route), &credential))
+    }
+
+    fn candidate(&self, link: Link, credential: &Credential) -> Candidate {
+        let (context, account) = (self.connector.context.clone(), credential.account().cloned());
+        let session = Session::new(context, self.caller.cloned(), account, self.identity.clone(), link);
         Candidate { session: Lease::new(session), accepted: false }
     }
 
@@ -148,7 +155,7 @@ impl Handshake<'_> {
     }
 
     async fn at_origin(&self, origin: &Arc<Origin>, transport: HttpTransport) -> Result<Candidate, Failure> {
-        let SessionContext { config, credentials, .. } = &*self.connector.context;
+        let config = &self.connector.context.config;
         let pinned_modern = config.protocol.map(Revision::is_modern);
         let mut dialects = vec![Dialect::Modern, Dialect::Legacy, Dialect::OldSse];
         dialects.retain(|dialect| match dialect {
@@ -184,7 +191,7 @@ impl Handshake<'_> {
                 FailureKind::Timeout => dialect != Dialect::Legacy || known == Some(Dialect::Legacy),
                 // Some servers, and filters in front of them, answer so to any request outside a session.
                 FailureKind::Unauthorized => {
-                    let asks_for_token = failure.status == Some(401) && credentials.token_source().is_some();
+                    let asks_for_token = failure.status == Some(401) && config.oauth().is_some();
                     dialect == Dialect::Modern && known != Some(Dialect::Modern) && !asks_for_token
                 }
                 _ => false,
@@ -211,7 +218,7 @@ impl Handshake<'_> {
                 && (failure.status == Some(404) || failures.len() == 1)
         };
         if !is_in_trouble && failures.iter().any(lacks_only_discover) {
-            let candidate = self.candidate(Link::Http(self.route(origin)?));
+            let candidate = self.candidate_at(origin, Link::Http)?;
             candidate.session.agree(Description::assumed());
             return Ok(candidate);
         }
@@ -344,16 +351,19 @@ impl Handshake<'_> {
     /// A session that is ready for its first request.
     async fn open(&self, carrier: Carrier<'_>) -> Result<Candidate, Failure> {
         match carrier {
-            Carrier::Http(origin) => Ok(self.candidate(Link::Http(self.route(origin)?))),
+            Carrier::Http(origin) => self.candidate_at(origin, Link::Http),
             Carrier::OldSse(origin) => {
-                let candidate = self.candidate(Link::OldSse(self.route(origin)?));
+                let candidate = self.candidate_at(origin, Link::OldSse)?;
                 let limit = self.connector.context.config.timeout.min(PROBE_TIMEOUT);
                 within(limit, candidate.session.open_old_sse()).await?;
                 Ok(candidate)
             }
             Carrier::Child(command) => {
                 let outbox = Arc::new(Outbox::default());
-                let candidate = self.candidate(Link::Child(outbox.clone()));
+                let credential = self.credential()?;
+                let own = credential.account().map(|account| account.child(command)).transpose()?;
+                let command = own.as_ref().unwrap_or(command);
+                let candidate = self.candidate(Link::Child(outbox.clone()), &credential);
                 let registration = self.connector.copies.register(&candidate.session).await;
                 let stderr = start_child(&candidate.session, outbox, command, registration)?;
                 *self.connector.last_child.lock() = Some(stderr);

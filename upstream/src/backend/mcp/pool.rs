@@ -159,8 +159,15 @@ impl SessionPool {
         if is_full { Some(no_room(config)) } else { self.connector.copies.conflict() }
     }
 
-    pub fn retire_those_of(&self, caller: &str) {
-        self.table.slots_of(caller).iter().filter_map(|slot| slot.session()).for_each(|session| session.retire());
+    /// Ends a caller's sessions: `at_once`, or else when their calls are done. The next may be opened without a pause.
+    pub fn end_those_of(&self, caller: &str, at_once: bool) {
+        for slot in self.table.slots_of(caller) {
+            slot.forget_failure();
+            match slot.session() {
+                Some(session) if at_once => session.close(Failure::stopped(), &[]),
+                session => session.iter().for_each(Session::retire),
+            }
+        }
     }
 
     /// Retires every session, and lets the next handshake start at once.

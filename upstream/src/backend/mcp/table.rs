@@ -149,7 +149,8 @@ impl Slot {
             Ok(lease) => {
                 state.opened = Some(Instant::now());
                 self.current.store(Some(Arc::clone(lease)));
-                if drained.is_cancelled() {
+                // Whoever replaced its account during the handshake did not find it here.
+                if drained.is_cancelled() || lease.account.as_ref().is_some_and(|it| it.check_is_current().is_err()) {
                     lease.retire();
                 }
             }

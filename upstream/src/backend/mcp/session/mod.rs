@@ -39,6 +39,7 @@ use self::{router::Router, subscriptions::Subscriptions};
 use super::{http::Route, stdio::Outbox};
 use crate::{
     common::{Failure, FailureKind, within},
+    credentials::Account,
     model::{AnswerChannel, Description, Notice, OpenQuestions, Owner},
 };
 
@@ -57,6 +58,8 @@ pub(crate) struct Session {
     pub context: Arc<SessionContext>,
     /// `None` for our own connection, which callers may share.
     pub owner: Option<Owner>,
+    /// At a personal upstream, the one under which it was opened.
+    pub account: Option<Arc<Account>>,
     pub identity: ClientIdentity,
     pub link: Link,
     /// Set by the handshake.
@@ -91,6 +94,7 @@ impl Session {
     pub fn new(
         context: Arc<SessionContext>,
         caller: Option<Arc<str>>,
+        account: Option<Arc<Account>>,
         identity: ClientIdentity,
         link: Link,
     ) -> Arc<Self> {
@@ -100,6 +104,7 @@ impl Session {
         Arc::new(Self {
             context,
             owner: caller.map(|caller| Owner { caller, session: NEXT.fetch_add(1, Relaxed) }),
+            account,
             identity,
             link,
             description: OnceLock::new(),

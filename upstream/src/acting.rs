@@ -1,0 +1,60 @@
+//! With whose credentials a command reaches an upstream.
+
+use std::sync::Arc;
+
+use config::{CallerSecrets, Config, ConnectBy, Holder};
+use store::Store;
+
+use crate::{
+    common::{Failure, FailureKind},
+    model::{Description, Owner, Peer},
+    upstream::Upstream,
+};
+
+/// The default has only what is in the upstream's settings.
+#[derive(Default)]
+pub struct Acting {
+    /// Where the gateway's sign-in or people's accounts are.
+    pub store: Option<Store>,
+    /// Whom to be at a personal upstream.
+    pub caller: Option<(Holder, CallerSecrets)>,
+}
+
+impl Acting {
+    /// As the gateway, or at a personal upstream as `name`: a key, or else a person's subject.
+    pub fn new(config: &Config, upstream: &config::Upstream, name: Option<&str>) -> Result<Self, store::Error> {
+        let holder = name.filter(|name| upstream.is_personal() && !name.is_empty()).map(|name| {
+            match config.keys.get(name).filter(|_| upstream.connect_by() != Some(ConnectBy::SigningIn)) {
+                Some(key) => Holder::Key { name: key.name.clone(), actor: key.actor.clone() },
+                None => Holder::Person(name.into()),
+            }
+        });
+        Ok(Self {
+            store: config.keeps_accounts_at(upstream).then(|| Store::new(config)).transpose()?,
+            caller: holder.map(|holder| (holder, config.caller_secrets.clone())),
+        })
+    }
+}
+
+impl Upstream {
+    /// Opens the session that `acting` gets. Its owner is for [`Upstream::list`].
+    pub async fn open_as(&self, acting: &Acting) -> Result<(Option<Owner>, Arc<Description>), Failure> {
+        if !self.config().is_personal() {
+            return Ok((None, self.describe().await?));
+        }
+        let (Some((holder, secrets)), Some(sessions)) = (&acting.caller, self.backend.sessions()) else {
+            let name = &self.config().name;
+            let advice = format!(
+                "each caller reaches it as itself: name a person or a key with `toolweir upstream test {name} --as`"
+            );
+            return Err(Failure::new(FailureKind::Unauthorized, advice, ""));
+        };
+        let caller = Arc::from("command");
+        self.catch_up_with_store().await;
+        self.set_caller_secrets(secrets);
+        self.introduce(&caller, holder);
+        let identity = sessions.context.own_identity();
+        let (owner, description) = self.open_for(Peer { caller: &caller, client: identity.client() }).await?;
+        Ok((Some(owner), description))
+    }
+}
