@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use people::{People, Person};
 use serde::{Deserialize, Serialize};
 use store::Record;
+use upstream::{AccountSummary, StoredAccount};
 use utoipa::ToSchema;
 
 use crate::{Problem, auth::Role, console::params::is_found, human, problem::blocking, state::Admin};
@@ -165,7 +166,13 @@ impl Admin {
             created: key.created,
             expires: key.expires.min(key.created + people.settings().key_lifetime),
         });
-        let accounts = std::iter::empty();
+        let accounts = StoredAccount::summaries(&self.gateway.store, subject).await?.into_iter();
+        let accounts = accounts.map(|AccountSummary { upstream, since, is_pasted, ended }| ConnectedAccount {
+            upstream,
+            since,
+            is_pasted,
+            ended,
+        });
         Ok(PersonDetails {
             person: PersonSummary::of(&person, &people),
             clients: clients.collect(),
@@ -201,7 +208,7 @@ impl Admin {
             if removed.is_empty() {
                 return Err(unknown());
             }
-            let kinds = [people::Session::KIND, people::PersonalKey::KIND, "account"];
+            let kinds = [people::Session::KIND, people::PersonalKey::KIND, StoredAccount::KIND];
             let [clients, keys, accounts] = kinds.map(|kind| removed.get(kind).copied().unwrap_or(0));
             let done = SignedOut { subject, clients, keys, accounts };
             let detail = format!("signed {} out, which ended {}", done.subject, done.ended());

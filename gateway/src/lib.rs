@@ -30,7 +30,7 @@ mod streams;
 mod telemetry;
 mod web;
 
-pub use answer::{connect_path, link_mark};
+pub use answer::link_mark;
 pub use chaos::{Chaos, ChaosError};
 pub use cluster::{ClusterError, ClusterStatus, Replica};
 pub use control::{

@@ -61,6 +61,11 @@ pub(crate) struct Bearer {
     successor: OnceLock<Arc<Caller>>,
 }
 
+/// The [`Caller::id`] of all of one subject's tokens and personal keys.
+pub fn bearer_id(issuer: &str, subject: &str) -> Arc<str> {
+    format!("token:{:016x}:{subject}", fingerprint([issuer.as_bytes()]) as u64).into()
+}
+
 /// `[oauth]`, compiled.
 #[derive(Debug, Default)]
 pub(crate) struct Tokens {
@@ -107,8 +112,7 @@ impl Tokens {
         if grants.is_empty() {
             return Err(claims.refuse(Reason::InsufficientScope, "none of its scopes or groups has a grant"));
         }
-        let issuer = fingerprint([oauth.trust.issuer.as_bytes()]) as u64;
-        let id: Arc<str> = format!("token:{issuer:016x}:{}", claims.subject).into();
+        let id = bearer_id(&oauth.trust.issuer, &claims.subject);
         let limiter = self.limiters.lock().of(&id, oauth, now);
         let bearer = Bearer { claims, edition: self.edition, successor: OnceLock::new() };
         let view = View::new(grants.into_values().cloned().collect());

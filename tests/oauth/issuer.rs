@@ -42,6 +42,8 @@ pub struct IssuerState {
     /// The last request for a code, and for a registration.
     pub authorization: Fields,
     pub registration: Value,
+    pub registrations: usize,
+    pub revoked: Vec<String>,
     pub metadata: Value,
     pub resource_metadata: Value,
     /// The scopes in the challenge of `/mcp`.
@@ -90,6 +92,7 @@ impl Issuer {
         let metadata = json!({
             "issuer": url, "jwks_uri": format!("{url}/jwks"), "token_endpoint": format!("{url}/token"),
             "authorization_endpoint": format!("{url}/authorize"), "registration_endpoint": format!("{url}/register"),
+            "revocation_endpoint": format!("{url}/revoke"),
             "code_challenge_methods_supported": ["S256"], "authorization_response_iss_parameter_supported": true,
         });
         let books = IssuerState {
@@ -112,6 +115,10 @@ impl Issuer {
             .route("/about-mcp", get(async |it: State<Issuer>| Json(it.books().resource_metadata.clone())))
             .route("/register", post(register))
             .route("/moved", post(async |Query(query): Query<Fields>| Redirect::temporary(&query["to"])))
+            .route(
+                "/revoke",
+                post(async |it: State<Issuer>, form: Form<Fields>| it.books().revoked.push(form["token"].clone())),
+            )
             .route("/jwks", get(jwks))
             .route("/authorize", get(authorize))
             .route("/token", post(token))
@@ -151,6 +158,7 @@ async fn jwks(State(issuer): State<Issuer>) -> Response {
 async fn register(State(issuer): State<Issuer>, Json(request): Json<Value>) -> impl IntoResponse {
     let mut books = issuer.books();
     books.registration = request;
+    books.registrations += 1;
     books.answer("/register", &Fields::new(), false, json!({"client_id": "registered"}))
 }
 

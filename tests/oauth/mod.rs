@@ -3,9 +3,9 @@
 mod callers;
 mod children;
 pub mod issuer;
-mod personal;
+pub mod personal;
 mod providers;
-mod upstreams;
+pub mod upstreams;
 
 use crate::rig::*;
 

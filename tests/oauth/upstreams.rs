@@ -1,6 +1,6 @@
 //! The gateway's own tokens for an upstream.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 
@@ -124,25 +124,28 @@ async fn a_sign_in_is_taken_up_refreshed_and_missed() {
 }
 
 /// Makes the rig's store this file. Gateways with one file and one key share their state as replicas do.
-fn use_store(rig: &Rig, file: &Path) {
+pub fn use_store(rig: &Rig, file: &Path) {
     let folder = rig.dir().join(".toolweir");
     std::fs::create_dir_all(&folder).unwrap();
     std::os::unix::fs::symlink(file, folder.join("draft")).unwrap();
     std::fs::rename(folder.join("draft"), folder.join("store.db")).unwrap();
 }
 
-/// Gateways that are not started yet, and the file of their common store.
-fn fleet<const N: usize>(issuer: &Issuer, shared: &Path) -> ([Rig; N], std::path::PathBuf) {
-    let file = shared.join("store.db");
+/// Gateways that are not started yet, and the file of their common store, in `folder`.
+pub fn share_store<const N: usize>(setups: [Setup; N], folder: &Path) -> ([Rig; N], PathBuf) {
+    let file = folder.join("store.db");
     std::fs::write(&file, "").unwrap();
-    let replica = |()| {
+    let rigs = setups.map(|setup| setup.set("store", "key = '0123456789abcdef0123456789abcdef'").stopped());
+    rigs.iter().for_each(|rig| use_store(rig, &file));
+    (rigs, file)
+}
+
+fn fleet<const N: usize>(issuer: &Issuer, folder: &Path) -> ([Rig; N], PathBuf) {
+    let setup = |()| {
         let setup = Rig::builder().upstream_url("crm", &format!("{}/mcp", issuer.url)).standard_keys();
-        let setup = setup.set("upstreams.crm", "health_interval = '1h'\noauth = {}");
-        let rig = setup.set("store", "key = '0123456789abcdef0123456789abcdef'").stopped();
-        use_store(&rig, &file);
-        rig
+        setup.set("upstreams.crm", "health_interval = '1h'\noauth = {}")
     };
-    ([(); N].map(replica), file)
+    share_store([(); N].map(setup), folder)
 }
 
 async fn find(rig: &Rig) -> Reply {

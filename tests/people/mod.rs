@@ -1,5 +1,6 @@
 //! People sign in through the gateway, and act as themselves.
 
+mod accounts;
 mod administrators;
 pub mod browser;
 mod me;

@@ -7,6 +7,7 @@ use store::Store;
 
 use crate::{
     common::{Failure, FailureKind},
+    credentials::AccountBook,
     model::{Description, Owner, Peer},
     upstream::Upstream,
 };
@@ -14,23 +15,24 @@ use crate::{
 /// The default has only what is in the upstream's settings.
 #[derive(Default)]
 pub struct Acting {
-    /// Where the gateway's sign-in or people's accounts are.
-    pub store: Option<Store>,
+    /// The gateway's sign-in, or people's accounts.
+    pub book: Option<AccountBook>,
     /// Whom to be at a personal upstream.
     pub caller: Option<(Holder, CallerSecrets)>,
 }
 
 impl Acting {
     /// As the gateway, or at a personal upstream as `name`: a key, or else a person's subject.
-    pub fn new(config: &Config, upstream: &config::Upstream, name: Option<&str>) -> Result<Self, store::Error> {
+    pub fn new(config: &Config, upstream: &Arc<config::Upstream>, name: Option<&str>) -> Result<Self, store::Error> {
         let holder = name.filter(|name| upstream.is_personal() && !name.is_empty()).map(|name| {
             match config.keys.get(name).filter(|_| upstream.connect_by() != Some(ConnectBy::SigningIn)) {
                 Some(key) => Holder::Key { name: key.name.clone(), actor: key.actor.clone() },
                 None => Holder::Person(name.into()),
             }
         });
+        let store = config.accounts_at(upstream).map(|_| Store::new(config)).transpose()?;
         Ok(Self {
-            store: config.keeps_accounts_at(upstream).then(|| Store::new(config)).transpose()?,
+            book: store.and_then(|store| AccountBook::new(config, upstream, &store)),
             caller: holder.map(|holder| (holder, config.caller_secrets.clone())),
         })
     }

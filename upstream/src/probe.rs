@@ -72,7 +72,7 @@ pub struct ProbedTool {
 
 /// Reaches the server as the gateway would, on a connection or child of its own, which is gone on return.
 pub async fn probe(config: Arc<config::Upstream>, limits: &config::Limits, acting: &Acting) -> Probe {
-    let upstream = match Upstream::new(config, limits, acting.store.clone(), drop) {
+    let upstream = match Upstream::new(config, limits, acting.book.clone(), drop) {
         Ok(upstream) => upstream,
         Err(error) => return Probe { cause: Some(error.to_string()), ..Probe::default() },
     };

@@ -8,7 +8,6 @@ use std::{
 use config::{CallerSecrets, Holder};
 use mcp::{ListKind, Message};
 use policy::Effect;
-use store::Store;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -36,7 +35,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Reads the files that TLS needs, and does not yet reach the server. `store` has the gateway's sign-in there, or
+    /// Reads the files that TLS needs, and does not yet reach the server. `book` has the gateway's sign-in there, or
     /// people's accounts.
     ///
     /// `on_notice` is called synchronously, from any thread. It may call [`Self::status`], [`Self::health`] and
@@ -45,24 +44,24 @@ impl Upstream {
     pub fn new(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
-        store: Option<Store>,
+        book: Option<AccountBook>,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, SetupError> {
-        Self::assemble(config, limits, store, None, on_notice).map(Arc::new)
+        Self::assemble(config, limits, book, None, on_notice).map(Arc::new)
     }
 
     /// With `client`, the upstream serves that one client in place of the gateway's callers.
     pub(crate) fn assemble(
         config: Arc<config::Upstream>,
         limits: &config::Limits,
-        store: Option<Store>,
+        book: Option<AccountBook>,
         client: Option<ClientOptions>,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, SetupError> {
         let on_notice: NoticeSink = Arc::new(on_notice);
         let health = Arc::new(HealthMonitor::new(&config, on_notice.clone()));
         let shutdown = Arc::new(Shutdown::new());
-        let credentials = Arc::new(Credentials::new(&config, store, &shutdown));
+        let credentials = Arc::new(Credentials::new(&config, book, &shutdown));
         let backend = Backend::new(&config, limits, client, &credentials, &health, &shutdown, &on_notice)?;
         let limit = ConcurrencyLimit::new(config.max_concurrent, config.max_queued);
         Ok(Self {
@@ -199,6 +198,11 @@ impl Upstream {
         self.end_sessions_of(
             self.credentials.accounts().into_iter().flat_map(|accounts| accounts.set_secrets(secrets)),
         );
+    }
+
+    /// Ends a caller's own sessions and children now, with the calls that run in them.
+    pub fn dismiss(&self, caller: &str) {
+        self.backend.sessions().inspect(|sessions| sessions.end_those_of(caller, true));
     }
 
     /// Why a caller that was introduced to a personal upstream has no credential there.

@@ -13,6 +13,7 @@ use gateway::{ListedTool, Reach, View};
 use people::{Error, Holdings, NewKey, Site};
 
 use super::{
+    accounts::Account,
     trouble::{Message, Page, Trouble, page, sentence},
     visit::{Cookie, Visit},
 };
@@ -62,6 +63,10 @@ impl Me<'_> {
             }
         }
         usable
+    }
+
+    fn accounts(&self) -> Vec<Account<'_>> {
+        Account::all(self.v, self.view)
     }
 
     fn grants(&self) -> Vec<&Name> {

@@ -1,8 +1,9 @@
 //! What people and their clients see on the MCP listener: the authorization server, and `/me`.
 //!
-//! Handlers only translate: the rules are in the `people` crate. `endpoints` answers clients in JSON, `consent` and
-//! `me` are pages, `visit` knows who is at the browser, and `trouble` is the page for what went wrong.
+//! Handlers only translate: the rules are in the `people` crate. `endpoints` answers clients in JSON, `consent`,
+//! `accounts` and `me` are pages, `visit` knows who is at the browser, and `trouble` is the page for what went wrong.
 
+mod accounts;
 mod consent;
 mod endpoints;
 mod me;
@@ -66,6 +67,10 @@ fn router(admin: Arc<Admin>) -> Router {
         .route("/", get(to_me))
         .route("/me/", get(to_me))
         .route("/me", get(me::show))
+        .route("/me/connect/{name}", get(accounts::show).post(accounts::begin))
+        .route("/me/connect/{name}/callback", get(accounts::come_back))
+        .route("/me/connect/{name}/token", post(accounts::paste))
+        .route("/me/connect/{name}/disconnect", post(accounts::disconnect))
         .route("/me/keys", post(me::create_key))
         .route("/me/keys/revoke", post(me::revoke_key))
         .route("/me/clients/sign-out", post(me::end_session))

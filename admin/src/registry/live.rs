@@ -96,7 +96,7 @@ pub(crate) async fn test(
         let recorded = gateway.changes.record(by, "upstreams/test", name, &detail).await;
         recorded.map_err(|error| Problem::unavailable(format!("the test cannot be recorded: {error}")))?;
     }
-    Registry::of(&gateway.config()).test(name, unsaved, Tester::Gateway(gateway.store.clone())).await
+    Registry::of(&gateway.config()).test(name, unsaved, Tester::Gateway(gateway.config(), gateway.store.clone())).await
 }
 
 /// Refuses to edit `file` on a replica: the edit would look done while the others went on as before, and the next

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use config::{Config, Draft, Transport};
 use serde_json::Value;
 use store::Store;
-use upstream::{Acting, StoredAccount};
+use upstream::{AccountBook, Acting, StoredAccount};
 
 use super::{Change, Kind, Registry, Settings, saved};
 use crate::Problem;
@@ -16,14 +16,15 @@ pub struct Login {
     pub upstream: Arc<config::Upstream>,
     /// What the file needs once the sign-in has worked. One that fails leaves the upstream as it was.
     pub change: Option<Change>,
+    pub config: Config,
     /// Where the tokens go.
     pub store: Store,
 }
 
 /// Who tests an upstream.
 pub enum Tester {
-    /// A running gateway, with its store.
-    Gateway(Store),
+    /// A running gateway, with its configuration and its store.
+    Gateway(Arc<Config>, Store),
     /// A command. At a personal upstream it acts as this person or key.
     Command { acting_as: Option<String> },
 }
@@ -39,7 +40,7 @@ impl Registry {
         if let Some(upstream) = config.upstreams.get(name)
             && !matches!(&upstream.transport, Transport::Http(http) if http.oauth.as_ref().is_none_or(|it| it.is_incomplete))
         {
-            return Ok(Login { upstream: upstream.clone(), change: None, store });
+            return Ok(Login { upstream: upstream.clone(), change: None, config, store });
         }
         let patch = Settings::from_iter([("oauth".into(), Value::from(Settings::new()))]);
         let patch = Some(patch).filter(|_| !settings.contains_key("oauth"));
@@ -49,6 +50,7 @@ impl Registry {
             // Other upstreams' secrets need not be at hand in this shell, but this one's must.
             upstream: draft.resolve_upstream(&self.path, name, &settings)?,
             change: patch.map(|patch| Change::Patch { kind, name: name.into(), patch, if_match: None }),
+            config,
             store,
         })
     }
@@ -62,9 +64,11 @@ impl Registry {
     }
 
     /// The rest of the file is read only if the test needs an account, so that others work while it has a mistake.
-    pub(super) fn acting(&self, upstream: &config::Upstream, tester: Tester) -> Result<Acting, Problem> {
+    pub(super) fn acting(&self, upstream: &Arc<config::Upstream>, tester: Tester) -> Result<Acting, Problem> {
         match tester {
-            Tester::Gateway(store) => Ok(Acting { store: Some(store), caller: None }),
+            Tester::Gateway(config, store) => {
+                Ok(Acting { book: AccountBook::new(&config, upstream, &store), caller: None })
+            }
             Tester::Command { acting_as: Some(_) } if !upstream.is_personal() => {
                 Err(Problem::bad_request(format_args!("all callers reach `{}` alike: leave out --as", upstream.name)))
             }

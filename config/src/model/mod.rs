@@ -93,9 +93,11 @@ impl Config {
         self.sign_in().map(|_| "oauth.client_id".into()).or_else(|| Some(format!("upstreams.{}.oauth", login()?.name)))
     }
 
-    /// Whether the [`Store`] has accounts at this upstream: the gateway's own, or people's.
-    pub fn keeps_accounts_at(&self, upstream: &Upstream) -> bool {
-        upstream.has_own_login() || (self.sign_in().is_some() && upstream.connect_by().is_some())
+    /// Whose accounts at this upstream the [`Store`] has: those of the people at this issuer, or if that is empty, the
+    /// gateway's own.
+    pub fn accounts_at(&self, upstream: &Upstream) -> Option<&str> {
+        let oauth = self.oauth.as_ref().filter(|oauth| oauth.sign_in.is_some() && upstream.connect_by().is_some());
+        oauth.map(|oauth| &*oauth.trust.issuer).or(upstream.has_own_login().then_some(""))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sends a person to the page where they connect their own account at an upstream.
 
-use mcp::{Capabilities, Message, Method, Node, Revision, rpc};
+use mcp::{Capabilities, Document, Message, Method, Revision, rpc};
 use serde_json::json;
 
 use super::{Answer, Refusal};
@@ -10,7 +10,7 @@ const QUESTION: &str = "toolweir-connect";
 
 /// The path of the page for one person. It proves nothing: the page only compares `for` with whoever has signed in, so
 /// that nobody connects an account for another by opening their link.
-pub fn connect_path(upstream: &str, subject: &str) -> String {
+pub(crate) fn connect_path(upstream: &str, subject: &str) -> String {
     format!("/me/connect/{upstream}?for={}", link_mark(subject))
 }
 
@@ -19,9 +19,10 @@ pub fn link_mark(subject: &str) -> String {
     blake3::Hasher::new_derive_key("toolweir connect link").update(subject.as_bytes()).finalize().to_hex()[..24].into()
 }
 
-/// The client's answer to the gateway's question, if this request brings one.
-pub(crate) fn answer_about_link(request: &Message) -> Option<Node<'_>> {
-    request.param("inputResponses")?.get(QUESTION)
+/// If this request answers the gateway's question: whether the person has agreed to open the page.
+pub(crate) fn answer_about_link(request: &Message) -> Option<bool> {
+    let answer = Document::shallow(request.param("inputResponses")?.get(QUESTION)?.raw()).ok()?;
+    Some(answer.root().text_of("action").is_some_and(|action| action == "accept"))
 }
 
 /// The page, and the request that needs it.

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, header};
 use mcp::headers;
 
-pub use self::connect::{connect_path, link_mark};
+pub use self::connect::link_mark;
 pub(crate) use self::{
-    connect::{Link, answer_about_link},
+    connect::{Link, answer_about_link, connect_path},
     reason::Reason,
     refusal::{Refusal, in_quotes},
 };

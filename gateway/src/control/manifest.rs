@@ -34,7 +34,7 @@ impl Offer {
         acting: &Acting,
     ) -> Result<Self, String> {
         let server =
-            Upstream::new(upstream.clone(), limits, acting.store.clone(), drop).map_err(|error| error.to_string())?;
+            Upstream::new(upstream.clone(), limits, acting.book.clone(), drop).map_err(|error| error.to_string())?;
         let listing = async { server.list(ListKind::Tools, server.open_as(acting).await?.0.as_ref()).await }.await;
         server.shutdown().await;
         let items = listing.map_err(|failure| failure.to_string())?.items;

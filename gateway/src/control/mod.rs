@@ -6,6 +6,7 @@ mod lint;
 pub mod manifest;
 mod metrics;
 mod reload;
+mod sign_outs;
 mod status;
 pub mod stored_keys;
 mod view;

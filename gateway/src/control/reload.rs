@@ -15,10 +15,11 @@ use people::{Callers, People};
 use policy::Policy;
 use store::Store;
 use tokio::{runtime::Handle, sync::watch, task::JoinError};
-use upstream::Upstream;
+use upstream::{AccountBook, Upstream};
 
 use super::{
     changes::{describe_changes, keep_fixed},
+    sign_outs::SignOuts,
     stored_keys,
 };
 use crate::{
@@ -73,6 +74,7 @@ pub struct Reloader {
     lifecycle: Arc<Lifecycle>,
     store: Store,
     callers: Arc<Callers>,
+    _sign_outs: Arc<SignOuts>,
     /// The address of the MCP listener.
     bound: SocketAddr,
 }
@@ -107,6 +109,7 @@ impl Reloader {
             tls: Arc::default(),
             admin_tls: watch::Sender::new(None),
             snapshots: chaos.snapshots.clone(),
+            _sign_outs: SignOuts::follow(chaos.snapshots.clone(), store.clone()),
             cluster: chaos.cluster.clone(),
             changes: chaos.changes.clone(),
             chaos,
@@ -335,10 +338,11 @@ impl Reloader {
         at_start: bool,
     ) -> Result<Option<Arc<Source>>, SetupError> {
         let current = self.snapshots.load();
-        let surroundings =
-            |config: &Config| (config.limits.max_reply, config.limits.max_buffered, config.keeps_accounts_at(upstream));
+        let reply_limits = |config: &Config| (config.limits.max_reply, config.limits.max_buffered);
+        let has_same_surroundings = reply_limits(&current.config) == reply_limits(config)
+            && current.config.accounts_at(upstream) == config.accounts_at(upstream);
         let catalog = match current.sources.get(&upstream.name) {
-            Some(it) if it.config == *upstream && surroundings(&current.config) == surroundings(config) => {
+            Some(it) if it.config == *upstream && has_same_surroundings => {
                 return Ok(None);
             }
             Some(before) => before.catalog.reindexed(upstream),
@@ -351,8 +355,8 @@ impl Reloader {
         };
         let now = Instant::now();
         let awaited = Awaited { by_lists: if at_start { now + by_lists } else { now }, by_calls: now + by_calls };
-        let store = config.keeps_accounts_at(upstream).then(|| self.store.clone());
-        let lister = Lister::new(upstream, config, store, catalog.clone(), self.snapshots.publisher());
+        let book = AccountBook::new(config, upstream, &self.store);
+        let lister = Lister::new(upstream, config, book, catalog.clone(), self.snapshots.publisher());
         let lister = lister.map_err(|cause| SetupError::Upstream { name: upstream.name.clone(), cause })?;
         if let Some(replaced) = current.sources.get(&upstream.name) {
             lister.upstream.share_turns_with(&replaced.upstream);

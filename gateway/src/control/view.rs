@@ -90,6 +90,11 @@ impl View {
         found.collect()
     }
 
+    /// People's accounts, for each upstream that takes any.
+    pub fn account_books(&self) -> impl Iterator<Item = &upstream::AccountBook> {
+        self.0.sources.values().filter_map(|source| source.upstream.account_book())
+    }
+
     pub fn key(&self, name: &str) -> Option<Holder<'_>> {
         let caller = self.0.policy.key(name)?;
         let refusal = self.0.policy.refresh(caller, Timestamp::now()).err().map(|denial| denial.reason.as_str());

@@ -134,7 +134,8 @@ impl<'a> MergedList<'a> {
         let mut is_callers_own = false;
         let definitions = self.usable().filter_map(|(source, item, name)| {
             let passed = Exit { source, client: self.client }.definition(item, self.kind, name)?;
-            is_callers_own |= passed.masked > 0 && source.config.is_personal();
+            is_callers_own |=
+                source.config.is_personal() && (passed.masked > 0 || source.masked_name(self.client, name).is_some());
             Some((name, passed.text))
         });
         let mut definitions: Vec<_> = definitions.collect();

@@ -21,7 +21,7 @@ use mcp::ListKind;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{sync::oneshot, time::Instant};
-use upstream::{Failure, Owner, SetupError, Upstream};
+use upstream::{AccountBook, Failure, Owner, SetupError, Upstream};
 
 use self::{
     own::OwnLists,
@@ -70,13 +70,13 @@ impl Lister {
     pub fn new(
         upstream: &Arc<config::Upstream>,
         config: &config::Config,
-        store: Option<store::Store>,
+        book: Option<AccountBook>,
         catalog: Arc<Catalog>,
         publish: Publish,
     ) -> Result<Self, SetupError> {
         let schedule = Arc::new(Schedule::default());
         let notified = schedule.clone();
-        let upstream = Upstream::new(upstream.clone(), &config.limits, store, move |notice| notified.note(notice))?;
+        let upstream = Upstream::new(upstream.clone(), &config.limits, book, move |notice| notified.note(notice))?;
         if let Some(about) = catalog.about.as_ref().filter(|about| !about.revision.is_modern() && !about.is_pinned) {
             upstream.recall_legacy(about.server_info.as_ref().map(|info| info.get().into()));
         }

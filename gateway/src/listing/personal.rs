@@ -98,10 +98,12 @@ impl Lister {
         let (owner, description) = self.upstream.open_for(peer).await?;
         // What it says of itself is shown to every caller, and instructions may be written for one.
         let mut description = Description { instructions: None, ..Description::clone(&description) };
-        for json in description.server_info.iter_mut().chain([&mut description.capabilities]) {
-            self.upstream.mask_credentials(&client.caller.id, json);
+        let mask = |json| self.upstream.mask_credentials(&client.caller.id, json);
+        description.server_info.as_mut().map(mask);
+        // A person chooses their token, and must not be able to take a capability from everyone by naming it.
+        if mask(&mut description.capabilities) == 0 {
+            self.describe(About::from(&description));
         }
-        self.describe(About::from(&description));
         let listings = join_all(ListKind::ALL.map(|kind| self.upstream.list(kind, Some(&owner)))).await;
         let mut listings: Vec<_> = ListKind::ALL.into_iter().zip(listings).collect();
         // With its tools, a caller counts as having all its lists.

@@ -51,7 +51,7 @@ pub(super) async fn wait(snapshots: &Snapshots, client: Client<'_>, message: &Me
     };
     let personal =
         snapshot.sources.values().filter(|it| it.config.is_personal() && it.serves(client.caller, client.endpoint));
-    let is_connecting = answer_about_link(message).and_then(|it| it.text_of("action")).is_some_and(|it| it == "accept");
+    let is_connecting = answer_about_link(message) == Some(true);
     let prepared = personal.map(async |source| {
         let is_call = called == Some(source.name());
         if is_call || wants_lists {

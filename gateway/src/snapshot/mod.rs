@@ -53,8 +53,7 @@ impl Snapshot {
 
     /// Where a person connects their account at this upstream.
     pub fn connect_url(&self, upstream: &str, caller: &Caller) -> Option<String> {
-        let url = self.config.server.public_url.as_ref()?;
-        Some(format!("{}://{}{}", url.scheme_str()?, url.authority()?, connect_path(upstream, caller.person()?)))
+        Some(self.people.as_ref()?.site().url(&connect_path(upstream, caller.person()?)))
     }
 
     /// Whether a fault withdraws this tool from this caller.

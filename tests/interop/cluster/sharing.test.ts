@@ -10,6 +10,7 @@ import { after, it } from "node:test";
 import { isDeepStrictEqual } from "node:util";
 import { AUDIENCE, browse, startIssuer } from "../oauth/provider.ts";
 import { keyHash, startGateway } from "../support/gateway.ts";
+import { Postgres } from "../support/postgres.ts";
 import { setting, waitFor } from "../support/process.ts";
 import { call, GRANTS, key, load } from "./calls.ts";
 import { Replica, startLab, startThree, together, Valkey } from "./fleet.ts";
@@ -39,12 +40,14 @@ after(() => Promise.all([...fleet.map((it) => it.end()), valkey.service?.stop(),
 const inTurn = (turn: number, among = 3): string => (fleet[turn % among] as Replica).url;
 const onEach = (name: string, tool?: string) => Promise.all(fleet.map((it) => call(it.url, name, tool)));
 
-/** Waits until every replica answers so, and returns the milliseconds that it took. */
-async function everywhere(outcome: string, name: string, tool?: string): Promise<number> {
+/** Waits until all these replicas answer so, and returns the milliseconds that it took. */
+async function among(replicas: Replica[], outcome: string, name: string, tool?: string): Promise<number> {
   const began = performance.now();
-  await waitFor(`${outcome} everywhere`, async () => (await onEach(name, tool)).every((it) => it === outcome));
+  const outcomes = () => Promise.all(replicas.map((it) => call(it.url, name, tool)));
+  await waitFor(`${outcome} everywhere`, async () => (await outcomes()).every((it) => it === outcome));
   return Math.round(performance.now() - began);
 }
+const everywhere = (outcome: string, name: string, tool?: string) => among(fleet, outcome, name, tool);
 
 /** How often a replica has given Valkey up, which one late answer is enough for. */
 const lapses = (): number => fleet.flatMap((it) => it.service?.log.match(/Valkey is out of reach/g) ?? []).length;
@@ -247,15 +250,18 @@ it("shares a sign-in, and refreshes it once for all", async (t) => {
     `[upstreams.lab]\nurl = "${lab.origin}/mcp"\n${GRANTS}
 [oauth]\nissuer = "${issuer.url}"\naudience = "${AUDIENCE}"\nleeway = "5s"\nscopes."mcp:use" = ["all"]`,
   );
-  t.after(() => inner.stop().then(issuer.stop));
-  const seen = { refreshes: 0, errors: 0, last: 0 };
+  const postgres = await new Postgres().start();
+  t.after(() => Promise.all([inner.stop().then(issuer.stop), postgres.remove()]));
+  const seen = { refreshes: 0, errors: 0 };
   issuer.provider.on("grant.success", ({ oidc }) => {
     seen.refreshes += Number(oidc.params?.grant_type === "refresh_token");
-    seen.last = performance.now();
   });
   issuer.provider.on("grant.error", () => seen.errors++);
-  const upstream = `[upstreams.inner]\nurl = "${inner.endpoint}"\noauth = {}\n`;
-  for (const replica of fleet) writeFileSync(replica.file, readFileSync(replica.file, "utf8") + upstream);
+  const tables = `[upstreams.inner]\nurl = "${inner.endpoint}"\noauth = {}\n[store]\nurl = "${postgres.url}"\n`;
+  const fleet = await startThree(valkey, tables + GRANTS + key("plain"));
+  const [a, b] = fleet;
+  t.after(() => Promise.all(fleet.map((it) => it.end())));
+  const everywhere = (outcome: string, name: string, tool: string) => among(fleet, outcome, name, tool);
   const tool = "inner__lab__greet";
   await everywhere("upstream_unauthorized", "plain", tool);
 
@@ -268,29 +274,24 @@ it("shares a sign-in, and refreshes it once for all", async (t) => {
   t.diagnostic(`calls worked everywhere ${await everywhere("ok", "plain", tool)} ms after the sign-in`);
 
   // Tokens last three seconds. The issuer rotates refresh tokens, and revokes the grant if one is used twice.
-  const goal = seen.refreshes + 2;
-  const tally = await load(
-    3,
-    () => seen.refreshes < goal && !seen.errors,
-    (turn) => call(inTurn(turn), "plain", tool),
-  );
-  assert.deepEqual(Object.keys(tally), ["ok"]);
-  const tokensOf = (it: Replica) => JSON.parse(readFileSync(join(it.file, "../.toolweir/login-inner.json"), "utf8"));
-  await waitFor("the new token everywhere", () => fleet.every((it) => tokensOf(it).edition.refreshes >= goal));
-  t.diagnostic(
-    `every replica had the new token ${Math.round(performance.now() - seen.last)} ms after the issuer gave it`,
-  );
-  const ledgers = (await valkey.ask("KEYS", "*:logins")).split("\n");
-  const stored = (await Promise.all(ledgers.map((ledger) => valkey.ask("HVALS", ledger)))).join();
-  assert.ok(stored.length > 500 && !stored.includes("refresh") && !stored.includes(tokensOf(a).login.tokens.refresh));
-
-  await waitFor("one replica to hold the newest", () => fleet.filter((it) => !tokensOf(it).adopted).length === 1);
+  const refreshTwiceUnderLoad = async () => {
+    const goal = seen.refreshes + 2;
+    const tally = await load(
+      3,
+      () => seen.refreshes < goal && !seen.errors,
+      (turn) => call((fleet[turn % 3] as Replica).url, "plain", tool),
+    );
+    assert.deepEqual(Object.keys(tally), ["ok"]);
+  };
+  await refreshTwiceUnderLoad();
   await valkey.service?.end("SIGKILL");
-  await waitFor("one replica to refresh alone", async () => {
-    const outcomes = (await onEach("plain", tool)).sort().join();
-    return seen.errors || outcomes === "ok,upstream_unreachable,upstream_unreachable";
-  });
+  await refreshTwiceUnderLoad();
   await valkey.start();
+
+  // Without the store, no replica spends a refresh token whose successor it could not keep.
+  await postgres.stop();
+  await everywhere("upstream_unreachable", "plain", tool);
+  await postgres.start();
   await everywhere("ok", "plain", tool);
   assert.equal(seen.errors, 0);
 

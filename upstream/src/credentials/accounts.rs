@@ -98,14 +98,17 @@ impl Accounts {
 
     /// Opens an account for the caller, unless it has one. It supersedes one of another holder.
     pub fn introduce(&self, caller: &Arc<str>, holder: &Holder) -> Option<Superseded> {
-        let is_known = |account: &Arc<Account>| {
+        let look = |account: &Arc<Account>| {
             if account.unused_rounds.load(Relaxed) > 0 {
                 account.unused_rounds.store(0, Relaxed);
             }
-            account.holder == *holder
+            (account.holder == *holder).then_some(account.basis.is_ok())
         };
-        if self.with(caller, is_known) == Some(true) {
-            return None;
+        match self.with(caller, look).flatten() {
+            Some(true) => return None,
+            // A client that was told of a new account may be here before the store's news.
+            Some(false) => return self.review_one(caller.clone()),
+            None => {}
         }
         // The store is read under the entry's lock, so that no change to it can fall between the two.
         let open = |before: Option<&Account>| self.open(holder, self.basis_of(holder), before);
@@ -126,22 +129,23 @@ impl Accounts {
     pub fn review(&self, concerns: impl Fn(&Holder) -> bool) -> Vec<Superseded> {
         let concerned = self.callers.iter().filter(|account| concerns(&account.holder));
         let callers: Vec<_> = concerned.map(|account| account.key().clone()).collect();
-        let review = |caller: Arc<str>| {
-            let mut account = self.callers.get_mut(&caller)?;
-            let basis = self.basis_of(&account.holder);
-            if basis.as_ref().map_err(|it| &it.cause) == account.basis.as_ref().map_err(|it| &it.cause) {
-                account.tokens.iter().for_each(|tokens| _ = tokens.take_up());
-                return None;
-            }
-            let is_gone = |(book, subject): (&AccountBook, &Arc<str>)| matches!(book.peek(subject), Ok(None));
-            let is_disconnected = matches!(account.basis, Ok(Basis::Pasted(_) | Basis::Login(_)))
-                && self.book.as_ref().zip(account.holder.person()).is_some_and(is_gone);
-            let current = self.open(&account.holder, basis, Some(&account));
-            supersede(&mut account, current);
-            drop(account);
-            Some(Superseded { caller, is_disconnected })
-        };
-        callers.into_iter().filter_map(review).collect()
+        callers.into_iter().filter_map(|caller| self.review_one(caller)).collect()
+    }
+
+    fn review_one(&self, caller: Arc<str>) -> Option<Superseded> {
+        let mut account = self.callers.get_mut(&caller)?;
+        let basis = self.basis_of(&account.holder);
+        if basis.as_ref().map_err(|it| &it.cause) == account.basis.as_ref().map_err(|it| &it.cause) {
+            account.tokens.iter().for_each(|tokens| _ = tokens.take_up());
+            return None;
+        }
+        let is_gone = |(book, subject): (&AccountBook, &Arc<str>)| matches!(book.peek(subject), Ok(None));
+        let is_disconnected = matches!(account.basis, Ok(Basis::Pasted(_) | Basis::Login(_)))
+            && self.book.as_ref().zip(account.holder.person()).is_some_and(is_gone);
+        let current = self.open(&account.holder, basis, Some(&account));
+        supersede(&mut account, current);
+        drop(account);
+        Some(Superseded { caller, is_disconnected })
     }
 
     /// Renews the tokens of open sessions that are near their end.

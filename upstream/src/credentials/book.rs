@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use config::{ConnectBy, Edition, Login, LoginFile, OwnSecrets, SavedLogin, Secret, Transport};
+use config::{Config, ConnectBy, Edition, Login, LoginFile, OwnSecrets, SavedLogin, Secret, Transport};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use store::{Change, Lease, Record, Store, Stored};
@@ -22,6 +22,8 @@ pub(crate) const GATEWAY: &str = "";
 pub struct StoredAccount {
     upstream: String,
     owner: String,
+    /// The provider at which `owner` is a subject. The same subject at another is someone else.
+    provider: String,
     pub(super) edition: Edition,
     pub(super) access: Access,
     /// Whether the last refresh left the refresh token as it was, so that using it twice does no harm.
@@ -52,7 +54,7 @@ impl Record for StoredAccount {
 }
 
 /// An account, without its tokens.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct AccountSummary {
     pub upstream: String,
     pub since: Timestamp,
@@ -63,19 +65,10 @@ pub struct AccountSummary {
 }
 
 impl StoredAccount {
-    /// A person's sign-in that has just been made.
-    pub fn signed_in(upstream: &str, subject: &str, login: Login) -> Self {
-        Self::new(upstream, subject, Access::Login(login.into()))
-    }
-
-    /// A person's pasted tokens, each by the stem of its secret: `github.` for `github.{actor}`.
-    pub fn pasted(upstream: &config::Upstream, subject: &str, tokens: BTreeMap<String, String>) -> Self {
-        Self::new(&upstream.name, subject, Access::Pasted { tokens, servers: servers_of(upstream) })
-    }
-
-    fn new(upstream: &str, owner: &str, access: Access) -> Self {
+    fn new(upstream: &str, owner: &str, provider: &str, access: Access) -> Self {
         let edition = Edition { since: Timestamp::now().as_millisecond(), refreshes: 0 };
-        Self { upstream: upstream.into(), owner: owner.into(), edition, access, keeps_refresh_token: false }
+        let [upstream, owner, provider] = [upstream, owner, provider].map(String::from);
+        Self { upstream, owner, provider, edition, access, keeps_refresh_token: false }
     }
 
     /// The id to store it under.
@@ -99,7 +92,7 @@ impl StoredAccount {
             };
         if !has_none {
             // The record stays, so that an older sign-in in another replica's file cannot come back.
-            let ended = Self::new(upstream, GATEWAY, Access::Ended(NOBODY.into()));
+            let ended = Self::new(upstream, GATEWAY, "", Access::Ended(NOBODY.into()));
             store.put(&ended.id(), &ended).await?;
         }
         file.remove().map_err(OAuthError::refused)?;
@@ -151,11 +144,32 @@ impl From<store::Error> for OAuthError {
 pub struct AccountBook {
     pub(crate) store: Store,
     pub(super) upstream: Arc<config::Upstream>,
+    /// Where people sign in to the gateway. It is empty for the gateway's own sign-in.
+    provider: String,
 }
 
 impl AccountBook {
-    pub fn new(store: Store, upstream: Arc<config::Upstream>) -> Self {
-        Self { store, upstream }
+    /// `None` if the store keeps no accounts at this upstream.
+    pub fn new(config: &Config, upstream: &Arc<config::Upstream>, store: &Store) -> Option<Self> {
+        Some(Self { provider: config.accounts_at(upstream)?.into(), store: store.clone(), upstream: upstream.clone() })
+    }
+
+    pub fn upstream(&self) -> &config::Upstream {
+        &self.upstream
+    }
+
+    /// A sign-in that has just been made, to be stored under its [`StoredAccount::id`].
+    pub fn signed_in(&self, owner: &str, login: Login) -> StoredAccount {
+        self.account(owner, Access::Login(login.into()))
+    }
+
+    /// The same for a person's pasted tokens, each by the stem of its secret: `github.` for `github.{actor}`.
+    pub fn pasted(&self, subject: &str, tokens: BTreeMap<String, String>) -> StoredAccount {
+        self.account(subject, Access::Pasted { tokens, servers: servers_of(&self.upstream) })
+    }
+
+    fn account(&self, owner: &str, access: Access) -> StoredAccount {
+        StoredAccount::new(&self.upstream.name, owner, &self.provider, access)
     }
 
     /// A person's account as it stands in memory, held against the upstream's present settings.
@@ -181,7 +195,8 @@ impl AccountBook {
 
     /// From memory.
     pub(super) fn peek(&self, owner: &str) -> Result<Option<StoredAccount>, OAuthError> {
-        Ok(self.store.peek(&self.id(owner))?.map(|stored| stored.record))
+        let account = self.store.peek::<StoredAccount>(&self.id(owner))?.map(|stored| stored.record);
+        Ok(account.filter(|account| config::is_same_issuer(&account.provider, &self.provider)))
     }
 
     /// From the database.
@@ -195,7 +210,7 @@ impl AccountBook {
     }
 
     pub(super) async fn save_login(&self, owner: &str, login: Login) -> Result<(), OAuthError> {
-        self.store.put(&self.id(owner), &StoredAccount::signed_in(&self.upstream.name, owner, login)).await?;
+        self.store.put(&self.id(owner), &self.signed_in(owner, login)).await?;
         if owner == GATEWAY {
             self.remove_old_login();
         }
@@ -252,7 +267,7 @@ impl AccountBook {
         let Some(oauth) = self.upstream.oauth() else { return Ok(()) };
         if let Some(SavedLogin { edition, login }) = oauth.old_login.read().map_err(OAuthError::refused)? {
             let access = login.map_or_else(|| Access::Ended(NOBODY.into()), |login| Access::Login(login.into()));
-            let account = StoredAccount { edition, ..StoredAccount::new(&self.upstream.name, GATEWAY, access) };
+            let account = StoredAccount { edition, ..self.account(GATEWAY, access) };
             loop {
                 let stored = self.get(GATEWAY).await?;
                 if stored.as_ref().is_some_and(|stored| stored.record.edition >= edition)

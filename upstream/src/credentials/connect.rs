@@ -92,7 +92,7 @@ impl AccountBook {
             self.check_token(token.expose()).map_err(OAuthError::refused)?;
             tokens.insert(secret.stem.clone(), token.expose().into());
         }
-        Ok(self.store.put(&self.id(subject), &StoredAccount::pasted(&self.upstream, subject, tokens)).await?)
+        Ok(self.store.put(&self.id(subject), &self.pasted(subject, tokens)).await?)
     }
 
     /// Removes a person's account, and then asks its issuer to revoke it. Returns whether there was one.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use config::Config;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
@@ -48,12 +49,11 @@ struct Visit {
 
 impl SignIn {
     /// Finds the authorization server, and registers with it unless a client is configured.
-    pub async fn begin(upstream: &Arc<config::Upstream>, store: Store) -> Result<Self, OAuthError> {
+    pub async fn begin(config: &Config, upstream: &Arc<config::Upstream>, store: Store) -> Result<Self, OAuthError> {
         let (_, oauth) = settings(upstream)?;
-        if oauth.per_caller {
-            return Err(OAuthError::refused("it has `per_caller`, so each person connects their own account at /me"));
-        }
-        let book = AccountBook::new(store, upstream.clone());
+        let book = AccountBook::new(config, upstream, &store).filter(|_| !oauth.per_caller);
+        let book =
+            book.ok_or_else(|| OAuthError::refused("it has `per_caller`: each person connects an account at /me"))?;
         // Nobody should sign in only to hear that the tokens cannot be kept.
         if let Err(outage @ OAuthError::Unavailable(_)) = book.get(GATEWAY).await {
             return Err(outage);

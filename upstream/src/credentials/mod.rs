@@ -20,7 +20,6 @@ use std::sync::Arc;
 use config::Transport;
 use http::{HeaderMap, header::AUTHORIZATION};
 use redact::{HIDDEN, JsonMasker};
-use store::Store;
 
 use self::tokens::{Issuer, TokenSource};
 pub(crate) use self::{
@@ -75,9 +74,7 @@ pub(crate) enum Credential {
 }
 
 impl Credentials {
-    pub fn new(upstream: &Arc<config::Upstream>, store: Option<Store>, shutdown: &Arc<Shutdown>) -> Self {
-        let store = store.filter(|_| upstream.has_own_login() || upstream.connect_by().is_some());
-        let book = store.map(|store| AccountBook::new(store, upstream.clone()));
+    pub fn new(upstream: &Arc<config::Upstream>, book: Option<AccountBook>, shutdown: &Arc<Shutdown>) -> Self {
         let issuer = Issuer::of(upstream, book.clone(), shutdown);
         let accounts = upstream.is_personal().then(|| Accounts::new(upstream.clone(), book.clone(), issuer.clone()));
         let shared = match (&upstream.transport, issuer.filter(|_| accounts.is_none())) {

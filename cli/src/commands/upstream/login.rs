@@ -18,10 +18,11 @@ pub struct Args {
 
 pub fn login(Args { name, timeout }: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let registry = Registry::at(&global.config_path()?)?;
-    let Login { upstream, change, store } =
+    let Login { upstream, change, config, store } =
         registry.login(&name).with_context(|| format!("cannot sign in to `{name}`"))?;
     runtime::block_on(async {
-        let sign_in = SignIn::begin(&upstream, store).await.with_context(|| format!("cannot sign in to `{name}`"))?;
+        let sign_in =
+            SignIn::begin(&config, &upstream, store).await.with_context(|| format!("cannot sign in to `{name}`"))?;
         output::note(format_args!("Open this URL in a browser that can reach {}:", sign_in.redirect_uri));
         output::line(&sign_in.url)?;
         match tokio::time::timeout(timeout, sign_in.finish()).await {
