@@ -114,6 +114,7 @@ pub(crate) fn meaning(reason: &str) -> Option<&'static str> {
         "read_only" => "this is a write tool, and the key may only read",
         "not_approved" => "the tool is new or has changed, and waits for `toolweir manifest approve`",
         "condition_failed" => "a grant covers it, but that grant's `when` condition does not hold",
+        "sensitive_arguments" => "the call holds something that the upstream's `redact_arguments` keeps from it",
         "rate_limited" => "the key is over its own rate limit",
         "wrong_replica" => "the answer reached another replica than the one that asked",
         "unknown_name" => "the upstream lists no such name",

@@ -105,6 +105,9 @@ pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<
         _ if scenario.setup == Setup::Credential => {
             format!("url = 'http://{mock}/mcp'\nheaders.Authorization = 'Bearer Zq3xV8mK2pL9wR4tY7nB1cD6fG0hJ5sA'")
         }
+        _ if scenario.setup == Setup::Redact => {
+            format!("url = 'http://{mock}/mcp'\nredact = ['secrets', 'cards', 'iban', 'ssn', 'email']")
+        }
         _ => format!("url = 'http://{mock}/mcp'"),
     };
     let protocol = scenario.upstream.revision();

@@ -69,6 +69,8 @@ pub enum Setup {
     Cluster,
     /// The upstreams are given a token, which every reply is searched for.
     Credential,
+    /// The upstreams have every detector of `redact` on.
+    Redact,
 }
 
 /// What is special about the caller's access.
@@ -100,6 +102,10 @@ pub enum Shape {
     Python,
     /// Deep objects. As arguments, their schema has `$ref`, `anyOf` and `pattern`.
     Rows,
+    /// Ids, timestamps and floats, as JSON in a text.
+    Numbers,
+    /// Source code in a text.
+    Code,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -206,6 +212,14 @@ pub const ALL: &[Scenario] = &[
     Scenario { setup: Setup::Credential, ..large_result("result-base64-credential", Shape::Base64) },
     Scenario { setup: Setup::Credential, ..large_result("result-json-credential", Shape::Json) },
     Scenario { setup: Setup::Credential, ..large_result("result-python-credential", Shape::Python) },
+    Scenario { name: "redact", setup: Setup::Redact, ..CALL },
+    Scenario { setup: Setup::Redact, ..large_result("result-prose-redact", Shape::Prose) },
+    Scenario { setup: Setup::Redact, ..large_result("result-base64-redact", Shape::Base64) },
+    Scenario { setup: Setup::Redact, ..large_result("result-json-redact", Shape::Json) },
+    Scenario { setup: Setup::Redact, ..large_result("result-python-redact", Shape::Python) },
+    Scenario { setup: Setup::Redact, ..large_result("result-rows-redact", Shape::Rows) },
+    Scenario { setup: Setup::Redact, ..large_result("result-numbers-redact", Shape::Numbers) },
+    Scenario { setup: Setup::Redact, ..large_result("result-code-redact", Shape::Code) },
     Scenario { name: "denied", policy: Policy::Denied, ..CALL },
     Scenario { name: "rate-limited", policy: Policy::RateLimited, ..CALL },
     Scenario { name: "read-256-callers", connections: 256, ..CALL },

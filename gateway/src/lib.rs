@@ -3,8 +3,8 @@
 //! Start reading at `pipeline`, then `admission`. This crate never parses a command line. Each module imports only
 //! from those that stand before it here:
 //!
-//! 1. Values: `answer` with the one table of refusals, `client` and what is held for it, `web`, `catalog`, `oauth` and
-//!    `telemetry`.
+//! 1. Values: `answer` with the one table of refusals, `client` and what is held for it, `web`, `catalog`, `oauth`,
+//!    `redaction` and `telemetry`.
 //! 2. State: `listing` keeps each catalog current, a `snapshot` is all that a request reads, `cluster` joins replicas,
 //!    `record` writes rows, and `chaos` holds the faults.
 //! 3. A request: `admission` lets it in, `exit` lets out what upstreams say, `streams` outlast it, `pipeline` puts
@@ -24,6 +24,7 @@ mod listing;
 mod oauth;
 mod pipeline;
 mod record;
+mod redaction;
 mod server;
 mod snapshot;
 mod streams;

@@ -9,6 +9,7 @@
 //! - Transports: `lines` and [`sse`] frame messages; [`headers`] and [`mirror`] hold HTTP's headers to the body.
 
 mod capabilities;
+pub mod contents;
 pub mod headers;
 pub mod json;
 mod lines;

@@ -1,6 +1,6 @@
 //! What credentials look like.
 //!
-//! [`find`] seldom raises a false alarm, so it suits text of any kind. The other tests are guesses about one short
+//! [`find`] adds guesses to what the `secrets` detector is sure of, for text that a person then reads. The other tests are guesses about one short
 //! value, such as a setting.
 
 use std::{ops::Range, sync::LazyLock};
@@ -8,37 +8,22 @@ use std::{ops::Range, sync::LazyLock};
 use regex::Regex;
 
 use crate::{
-    compile,
+    Detector, compile,
+    detect::{self, tokens},
     names::{self, LABELS},
 };
 
 /// The words that stand before a credential in an `Authorization` header, in lower case.
 pub const AUTH_SCHEMES: [&str; 3] = ["bearer ", "basic ", "token "];
 
-/// The formats of well-known tokens, each with its issuer.
-const TOKENS: &[&str] = &[
-    "(?:sk|rk)[-_][A-Za-z0-9_-]{20,}",               // OpenAI, Anthropic, Stripe
-    "gh[pousr]_[A-Za-z0-9]{30,}",                    // GitHub
-    "github_pat_[A-Za-z0-9_]{30,}",                  // GitHub
-    "glpat-[A-Za-z0-9_-]{20,}",                      // GitLab
-    "xox[abeprs]-[A-Za-z0-9-]{15,}",                 // Slack
-    r"hooks\.slack\.com/services/[A-Za-z0-9/]{30,}", // Slack
-    "(?:AKIA|ASIA)[A-Z0-9]{16}",                     // AWS
-    "AIza[A-Za-z0-9_-]{30,}",                        // Google
-    r"ya29\.[A-Za-z0-9_-]{20,}",                     // Google
-    "(?:npm|hf|tw|whsec|shpat)_[A-Za-z0-9]{30,}",    // npm, Hugging Face, toolweir, Stripe, Shopify
-    "pypi-Ag[A-Za-z0-9_-]{30,}",                     // PyPI
-    r"SG\.[A-Za-z0-9_.-]{40,}",                      // SendGrid
-    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}", // Any JWT
-];
-
-/// Each alternative captures the secret part: the first where the format tells, the others where the context does.
-static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
-    let tokens = TOKENS.join("|");
+/// What `detect` is not sure enough of: tokens that are cut short or have a common prefix, any password in a URL, and
+/// values after a label. Each alternative captures the secret part.
+static GUESS: LazyLock<Regex> = LazyLock::new(|| {
+    let tokens = tokens::loose_pattern();
     let labels = LABELS.join("|").replace(' ', r"[\ _-]?");
     compile(&format!(
         r#"(?x)
-        (?-u:\b)( {tokens} )
+        (?-u:\b)( {tokens} | [sr]k[-_][A-Za-z0-9_-]{{20,}} )
         | PRIVATE\ KEY-----[\ \r\n]*( [A-Za-z0-9+/=\ \r\n]{{30,}} )
         | ://[A-Za-z0-9_.%-]*:( [!$%&*+.0-9=A-Z^_a-z~-]{{6,}} )@
         | (?i-u:bearer|basic)\ +( [A-Za-z0-9._~+/=-]{{16,}} )
@@ -52,16 +37,29 @@ static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Found {
     /// The credential with the context that gave it away, such as `password: `.
     pub whole: Range<usize>,
-    /// The part to hide, which is ASCII.
+    /// The part to hide.
     pub secret: Range<usize>,
 }
 
 /// The credentials in `text`, in order: tokens, private keys, passwords in URLs, and values after a label.
 pub fn find(text: &str) -> impl Iterator<Item = Found> {
-    CREDENTIAL.captures_iter(text).filter_map(|found| {
+    let guessed = GUESS.captures_iter(text).filter_map(|found| {
         let secret = found.iter().skip(1).flatten().next().filter(|secret| is_real(secret.as_str()))?;
         Some(Found { whole: found.get_match().range(), secret: secret.range() })
-    })
+    });
+    let sure = detect::find(text, Detector::ALL.map(|it| it == Detector::Secrets));
+    let mut found: Vec<_> =
+        guessed.chain(sure.into_iter().map(|it| Found { whole: it.range.clone(), secret: it.range })).collect();
+    found.sort_by_key(|it| it.secret.start);
+    found.dedup_by(|next, kept| {
+        let overlaps = next.secret.start < kept.secret.end;
+        if overlaps {
+            kept.secret.end = kept.secret.end.max(next.secret.end);
+            kept.whole.end = kept.whole.end.max(next.whole.end);
+        }
+        overlaps
+    });
+    found.into_iter()
 }
 
 /// Tells a secret from a word, a variable or a placeholder.

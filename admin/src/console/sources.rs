@@ -33,6 +33,9 @@ struct Source {
     status: Option<UpstreamStatus>,
     /// Its URL or command, less what may be secret. Viewers do not get it.
     address: String,
+    /// The kinds in its `redact` and `redact_arguments`.
+    redact: String,
+    redact_arguments: String,
 }
 
 async fn sources(v: &PageRequest) -> Vec<Source> {
@@ -53,6 +56,8 @@ async fn sources(v: &PageRequest) -> Vec<Source> {
         transport: if matches!(upstream.transport, Transport::Stdio(_)) { "stdio" } else { "HTTP" },
         status: statuses.remove(&upstream.name),
         address: addresses.remove(&*upstream.name).unwrap_or_default(),
+        redact: upstream.redact.names().join(", "),
+        redact_arguments: upstream.redact_arguments.names().join(", "),
     });
     sources.collect()
 }

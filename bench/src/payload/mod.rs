@@ -24,6 +24,8 @@ impl Payload {
             Shape::Prose => text::prose(rng, self.bytes),
             Shape::Base64 => text::base64(rng, self.bytes),
             Shape::Python => text::multilingual(rng, self.bytes),
+            Shape::Numbers => text::numbers(rng, self.bytes),
+            Shape::Code => text::code(self.bytes),
             Shape::Json | Shape::Rows => rows::as_text(rng, self.bytes) + END_MARKER,
         }
     }

@@ -57,6 +57,27 @@ pub fn multilingual(rng: &mut Rng, bytes: usize) -> String {
     fill(bytes, || sentence_of(rng, MULTILINGUAL) + " ", |piece| ascii(piece).len()).concat() + END_MARKER
 }
 
+/// Measurements, each with an id, a time and a position.
+pub fn numbers(rng: &mut Rng, bytes: usize) -> String {
+    let point = || {
+        let (id, time) = (rng.u64(..10u64.pow(16)), 1_800_000_000_000 + rng.u64(..1 << 32));
+        json!([id, time, rng.f64() * 90.0, rng.f64() * 180.0, rng.u16(..), rng.u32(..)]).to_string()
+    };
+    format!("[{}] {END_MARKER}", fill(bytes, point, |point| point.len() + 1).join(","))
+}
+
+/// The lines of some of this program's files.
+pub fn code(bytes: usize) -> String {
+    let files = [
+        include_str!("../scenarios.rs"),
+        include_str!("../gateway.rs"),
+        include_str!("../mock.rs"),
+        include_str!("tools.rs"),
+    ];
+    let mut lines = files.into_iter().flat_map(|file| file.split_inclusive('\n')).cycle();
+    fill(bytes, || lines.next().unwrap_or_default(), |line| json!(line).to_string().len() - 2).concat() + END_MARKER
+}
+
 pub fn base64(rng: &mut Rng, bytes: usize) -> String {
     let mut data = vec![0; bytes / 4 * 3];
     rng.fill(&mut data);

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use http::{HeaderMap, Uri};
 use mcp::Revision;
+use redact::{Form, Rules};
 
 use super::Name;
 use crate::{Globs, Secret};
@@ -49,9 +50,19 @@ pub struct Upstream {
     /// From the upstream's own name to the one that follows `<upstream>__`. No two share an alias.
     pub aliases: BTreeMap<Name, Name>,
     pub capture: Capture,
+    /// What becomes a marker in what the upstream says.
+    pub redact: Rules,
+    /// What a request may not carry to the upstream.
+    pub redact_arguments: Rules,
 }
 
 impl Upstream {
+    /// `text` as a row or a span may keep it: without what `redact` or `redact_arguments` finds.
+    #[inline]
+    pub fn scrub<T: AsRef<str> + From<String>>(&self, text: T, form: Form) -> T {
+        self.redact_arguments.scrub(self.redact.scrub(text, form), form)
+    }
+
     /// An upstream with every other setting at its default.
     pub fn new(name: impl Into<Name>, transport: Transport) -> Self {
         Self {
@@ -82,6 +93,8 @@ impl Upstream {
             write_tools: Globs::default(),
             aliases: BTreeMap::new(),
             capture: Capture::default(),
+            redact: Rules::default(),
+            redact_arguments: Rules::default(),
             transport,
         }
     }

@@ -12,6 +12,7 @@ mod field;
 mod oauth;
 mod people;
 mod personal;
+mod redaction;
 pub(crate) mod report;
 mod sandbox;
 mod scalars;

@@ -51,6 +51,7 @@ fn upstream(table: &Section) -> Upstream {
     table.set("write_tools", &mut upstream.write_tools, |field| Some(field.globs()?.loosened()));
     table.set("aliases", &mut upstream.aliases, |field| Some(aliases(field, table.field.key)));
     table.section("capture", |table| capture(table, &mut upstream.capture));
+    super::redaction::read(table, &mut upstream);
     upstream
 }
 

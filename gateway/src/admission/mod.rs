@@ -7,6 +7,7 @@
 mod ask;
 mod authenticate;
 mod decide;
+mod leaks;
 mod route;
 mod state;
 pub(crate) mod step_up;
@@ -127,6 +128,8 @@ impl Admission {
                 .await
                 .map_err(|denial| deny(target.denied(Denial { grant: Some(allowed.grant().clone()), ..denial })))?,
         };
+        // After the count, so that searching large arguments is limited too.
+        leaks::check(&target, request.message.params().filter(|_| ask.memory.is_some())).map_err(deny)?;
         let state = state.map_err(deny)?;
         let headers = param_headers(request, &target, headers).map_err(deny)?;
 
@@ -202,7 +205,9 @@ pub(crate) fn screen<'a>(
     let caller = request.client.caller;
     let past_limit = caller.past_limit(Instant::now()).filter(|_| target.resolved.usage == Usage::Call);
     match decide::authorize(caller, &target.resolved, past_limit) {
-        Ok(allowed) => Ok((target, allowed)),
+        Ok(allowed) => {
+            leaks::check(&target, None).map(|()| (target, allowed)).map_err(|it| rejection(it, target.subject()))
+        }
         Err(denial) => Err(rejection(target.denied(denial), target.subject())),
     }
 }

@@ -228,6 +228,17 @@ impl Refusal {
         refusal
     }
 
+    /// `argument` holds a match of `kind`, which `redact_arguments` keeps from the upstream.
+    pub fn sensitive(upstream: &str, kind: &str, argument: &str) -> Self {
+        let message = format!(
+            "{} holds a match for \"{kind}\", which may not be sent to the upstream \"{upstream}\". Nothing was sent. \
+             Do not retry with that value, in any form.",
+            in_quotes(argument)
+        );
+        let argument = &argument[..argument.floor_char_boundary(128)];
+        Self::new(Reason::SensitiveArguments, message).with("kind", kind).with("argument", argument)
+    }
+
     /// Has it told as a failed tool's result, in a response that starts with `opening`.
     pub fn into_tool_error(mut self, opening: String) -> Self {
         self.0.opening = Some(opening);

@@ -8,7 +8,7 @@ use tokio::{sync::mpsc, task::AbortHandle};
 use upstream::Question;
 
 use super::{CallerId, Client, Quotas, Sealer, Tasks};
-use crate::answer::Refusal;
+use crate::{answer::Refusal, redaction};
 
 const ID_PREFIX: &str = "toolweir-";
 /// How many questions may be open on one stream.
@@ -22,7 +22,20 @@ pub(crate) struct Questions {
     quotas: Arc<Quotas>,
     tasks: Arc<Tasks>,
     /// Only the caller that was asked can answer, and only if it knows the random id.
-    waiting: DashMap<(CallerId, String), mpsc::Sender<Message>>,
+    waiting: DashMap<(CallerId, String), Waiter>,
+}
+
+struct Waiter {
+    sender: mpsc::Sender<Message>,
+    upstream: Arc<config::Upstream>,
+}
+
+impl Waiter {
+    /// Refuses a message that would carry a match for `redact_arguments` to the upstream that asked.
+    fn check(&self, message: &Message) -> Result<(), Refusal> {
+        let counts = redaction::matches(&self.upstream.redact_arguments, message.text());
+        counts.iter().next().map_or(Ok(()), |(kind, _)| Err(Refusal::sensitive(&self.upstream.name, kind, "answer")))
+    }
 }
 
 impl Questions {
@@ -31,31 +44,41 @@ impl Questions {
     }
 
     /// Gives a new question its id, and a place for its answer.
-    pub fn open(self: &Arc<Self>, caller: &CallerId) -> Pending {
+    pub fn open(self: &Arc<Self>, caller: &CallerId, upstream: &Arc<config::Upstream>) -> Pending {
         let key = (caller.clone(), format!("{ID_PREFIX}{}", self.sealer.local_name()));
-        let (waiter, heard) = mpsc::channel(MAX_REPORTS + 1);
-        self.waiting.insert(key.clone(), waiter);
+        let (sender, heard) = mpsc::channel(MAX_REPORTS + 1);
+        self.waiting.insert(key.clone(), Waiter { sender, upstream: upstream.clone() });
         Pending { questions: self.clone(), key, heard }
     }
 
-    /// Refuses an answer to a question that another replica asked, and drops one that nobody waits for.
+    /// Refuses an answer to a question that another replica asked, and drops one that nobody waits for. In place of
+    /// one that `redact_arguments` refuses, the upstream gets an error.
     pub fn deliver(&self, caller: &CallerId, answer: &Message) -> Result<(), Refusal> {
         let Some(id) = answer.id().and_then(Node::as_str) else { return Ok(()) };
         if let Some(name) = id.strip_prefix(ID_PREFIX) {
             self.sealer.check_is_local(name, "The question was asked")?;
         }
-        if let Some((_, waiter)) = self.waiting.remove(&(caller.clone(), id.into_owned())) {
-            let _ = waiter.try_send(answer.clone());
-        }
-        Ok(())
+        let Some(((_, id), waiter)) = self.waiting.remove(&(caller.clone(), id.into_owned())) else { return Ok(()) };
+        let checked = waiter.check(answer);
+        let passed = match &checked {
+            Ok(()) => Some(answer.clone()),
+            Err(refusal) => {
+                let error = rpc::error_object(refusal.reason.mapping().code, &refusal.message, None);
+                Message::parse(rpc::error(Some(&json::quote(&id)), &error)).ok()
+            }
+        };
+        let _ = passed.map(|passed| waiter.sender.try_send(passed));
+        checked
     }
 
     /// A question's progress token is its id. The last place in the queue is kept for the answer.
     pub fn report_progress(&self, caller: &CallerId, progress: &Message) {
         let Some(id) = progress.param(meta::PROGRESS_TOKEN).and_then(Node::as_str) else { return };
         let waiter = self.waiting.get_mut(&(caller.clone(), id.into_owned()));
-        if let Some(waiter) = waiter.filter(|it| it.capacity() > 1 && progress.text().len() <= MAX_REPORT_BYTES) {
-            let _ = waiter.try_send(progress.clone());
+        if let Some(waiter) = waiter.filter(|it| it.sender.capacity() > 1 && progress.text().len() <= MAX_REPORT_BYTES)
+            && waiter.check(progress).is_ok()
+        {
+            let _ = waiter.sender.try_send(progress.clone());
         }
     }
 }
@@ -169,7 +192,7 @@ impl OpenQuestions {
         questions: &Arc<Questions>,
         limits: &config::Limits,
         caller: &CallerId,
-        upstream: &config::Name,
+        asker: &Arc<config::Upstream>,
         question: Question,
         render: impl FnOnce(&Message, Edits<'static>) -> Option<String>,
     ) -> Option<String> {
@@ -177,7 +200,8 @@ impl OpenQuestions {
         let request = &question.request;
         let upstream_id = rpc::canonical_id(request.id().filter(|_| self.0.len() < MAX_OPEN)?).into_owned();
         let share = questions.quotas.parked.take(caller, 1, limits.parked)?;
-        let pending = questions.open(caller);
+        let pending = questions.open(caller, asker);
+        let upstream = &asker.name;
         let our_id = json::quote(pending.id());
         let mut edits = Edits::new();
         edits.set(request.root(), "id", our_id.clone());

@@ -21,6 +21,7 @@ pub(super) fn page(status: &Status, mut tallies: Tallies, started: SystemTime) -
     let mut page = Page::default();
     page.requests(&tallies);
     page.durations(&tallies);
+    page.redactions(&tallies);
     page.upstreams(&status.upstreams);
     page.audit(&status.audit);
     page.gateway(status);
@@ -54,6 +55,15 @@ impl Page {
                     ("fault", labels.fault.map_or("", FaultKind::as_str)),
                 ];
                 self.sample("", &labels, *count as f64);
+            }
+        }
+    }
+
+    fn redactions(&mut self, tallies: &Tallies) {
+        self.family("toolweir_redactions_total", "counter", "Matches that became a marker in what calls sent back.");
+        for (upstream, tally) in tallies {
+            for (kind, count) in tally.redacted.iter() {
+                self.sample("", &[("upstream", upstream.as_deref().unwrap_or_default()), ("kind", kind)], count as f64);
             }
         }
     }

@@ -60,7 +60,8 @@ impl<'a> MergedList<'a> {
             return 0;
         }
         let of = |(source, item, name): (&Source, &Item, &str)| {
-            FixedState::default().hash_one((name, item.digest, source.revision(), source.catalog.serves_resources))
+            let form = (source.revision(), source.catalog.serves_resources, &source.config.redact);
+            FixedState::default().hash_one((name, item.digest, form))
         };
         *self.cached().digest.get_or_init(|| self.usable().map(of).fold(0, u64::wrapping_add))
     }

@@ -2,19 +2,21 @@
 
 mod lists;
 mod own_tools;
+mod schemas;
 mod uris;
 
 use mcp::{
     Edits, ListKind, Message, Method, Node, Revision, json,
     translate::{self, RevisionPair},
 };
+use redact::Counts;
 
 use self::uris::Rewriter;
 pub(crate) use self::{
     lists::{MergedList, RESULT_END},
     own_tools::{LIST_TOOLSETS, SEARCH_TOOLS, call_tool},
 };
-use crate::{catalog::Item, client::Client, snapshot::Source};
+use crate::{catalog::Item, client::Client, redaction, snapshot::Source};
 
 /// Something that an upstream has said.
 #[derive(Clone, Copy)]
@@ -31,8 +33,17 @@ pub(crate) enum Payload<'m> {
     Definition { definition: Node<'m>, kind: ListKind, name: &'m str },
     /// One task of `tasks/list`.
     Task(Node<'m>),
-    /// Raw JSON that needs no adapting: a part of the handshake, or a result that the audit log keeps.
+    /// A part of the handshake, as raw JSON that needs no adapting.
     Raw(&'m str),
+    /// A raw result or error that the audit log keeps.
+    Captured(&'m str),
+}
+
+impl Payload<'_> {
+    /// What a server says of itself, its tools and its prompts is no one's data, and a marker could break it.
+    fn holds_data(self) -> bool {
+        !matches!(self, Self::Raw(_) | Self::Definition { kind: ListKind::Tools | ListKind::Prompts, .. })
+    }
 }
 
 /// What has been through the exit.
@@ -40,6 +51,7 @@ pub(crate) struct Passed {
     pub text: String,
     /// How many of the upstream's own credentials were masked in it.
     pub masked: usize,
+    pub redacted: Counts,
 }
 
 /// The way from one upstream to one client.
@@ -51,10 +63,26 @@ pub(crate) struct Exit<'a> {
 
 impl Exit<'_> {
     /// What the client gets. `edits` put the client's ids and tokens in place of the upstream's.
-    pub fn pass(self, payload: Payload<'_>, edits: Edits<'_>) -> Passed {
+    pub fn pass(self, payload: Payload<'_>, mut edits: Edits<'_>) -> Passed {
+        let rules = &self.source.config.redact;
+        let redacts = !rules.is_empty() && payload.holds_data();
+        let structured = match payload {
+            Payload::Response { message, .. } if redacts => message.result().and_then(|it| it.get("structuredContent")),
+            _ => None,
+        };
+        let mut structured = structured.filter(|it| it.is_object()).map(|structured| {
+            edits.replace(structured, "{}");
+            structured.raw().to_owned()
+        });
         let mut text = self.adapt(payload, edits);
-        let masked = self.source.upstream.mask_credentials(&self.client.caller.id, &mut text);
-        Passed { text, masked }
+        // Credentials go first, since a marker in the middle of one would hide it from this search.
+        let mask = |json| self.source.upstream.mask_credentials(&self.client.caller.id, json);
+        let masked = structured.iter_mut().chain([&mut text]).map(mask).sum();
+        let mut redacted = Counts::default();
+        if redacts {
+            text = redaction::redact(rules, text, structured.as_deref(), &mut redacted);
+        }
+        Passed { text, masked, redacted }
     }
 
     /// A listed item's definition, under the name that the client knows it by.
@@ -93,12 +121,13 @@ impl Exit<'_> {
                 }
                 uris.inspect(|uris| uris.app_page(definition, &mut edits));
                 if kind == ListKind::Tools {
+                    schemas::allow_markers(&self.source.config.redact, definition, &mut edits);
                     translate::tool(definition, client, &mut edits);
                 }
                 edits.apply(definition)
             }
             Payload::Task(task) => edits.apply(task),
-            Payload::Raw(raw) => raw.into(),
+            Payload::Raw(raw) | Payload::Captured(raw) => raw.into(),
         }
     }
 }

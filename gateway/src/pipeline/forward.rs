@@ -51,6 +51,7 @@ impl Forwarder {
             admission: &self.admission,
             trace: row.trace(),
             masked: 0.into(),
+            redacted: Default::default(),
         };
         let mut relay = Relay::new(&call, &self.stores, reply, in_flight);
         let stop = relay.run(state, headers, effect).await;
@@ -59,7 +60,13 @@ impl Forwarder {
         end_of_stage().await;
         let response = stop.and_then(|stop| relay.conclude(stop, counted));
         drop(relay);
-        let stats = UpstreamStats { time, status, fault, masked: call.masked.into_inner() };
+        let stats = UpstreamStats {
+            time,
+            status,
+            fault,
+            masked: call.masked.into_inner(),
+            redacted: call.redacted.into_inner(),
+        };
         Ok(row.close(stats, response))
     }
 }

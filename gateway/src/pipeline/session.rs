@@ -49,13 +49,16 @@ impl LegacySessions {
         Answer::empty(204).into()
     }
 
-    /// A notification, or a client's answer to a question. Neither is a request, so neither has a row.
+    /// A notification, or a client's answer to a question. Neither has a row, unless `redact_arguments` refuses it.
     pub(super) async fn accept(&self, request: &Request<'_>) -> Answer {
         let Request { snapshot, client, session, message, .. } = *request;
         let caller = &client.caller.id;
         match (message.method(), session, message.param("requestId")) {
             _ if message.is_response() => {
                 if let Err(refusal) = self.questions.deliver(caller, message) {
+                    if refusal.reason == crate::answer::Reason::SensitiveArguments {
+                        return request.row.close_local(Err(refusal)).await.into_answer().0;
+                    }
                     return refusal.answer(None, None, true);
                 }
             }

@@ -6,7 +6,7 @@ use audit::{Decision, Intent};
 use compact_str::{CompactString, format_compact};
 use config::Access;
 use mcp::{Document, Message, Node, meta};
-use redact::{HIDDEN, mask_uris};
+use redact::{Form, HIDDEN, mask_uris};
 
 use super::{Draft, Subject};
 use crate::{answer::Refusal, telemetry::Trace};
@@ -37,14 +37,18 @@ impl<'a> Texts<'a> {
             method: message.map_or(draft.verb.into(), Message::method_name),
             traceparent: in_meta.filter(|parent| trace_id(parent).is_some()).or_else(in_header),
             request_id: message.and_then(Message::id).map(|id| id.as_str().unwrap_or(id.raw().into())),
-            name: unrouted
-                .map_or_else(|| mask_uris(subject.name, HIDDEN), |name| mask_uris(&name, HIDDEN).into_owned().into()),
-            detail: mask_uris(subject.detail, HIDDEN),
+            name: unrouted.map_or_else(
+                || subject.scrub(mask_uris(subject.name, HIDDEN), Form::Uri),
+                |name| mask_uris(&name, HIDDEN).into_owned().into(),
+            ),
+            detail: subject.scrub(mask_uris(subject.detail, HIDDEN), Form::Uri),
             client: draft.client.and_then(|client| client_label(client.info.info?)),
             // Half of the random part, which alone opens nothing.
             session: draft.session.map(|id| format_compact!("{:016x}", id as u64)),
             args_digest: arguments.map(|raw| draft.recorder.audit.args_digest(raw.as_bytes())),
-            arguments: arguments.zip(capture).map(|(raw, capture)| audit::capture(raw, capture)),
+            arguments: arguments
+                .zip(capture)
+                .map(|(raw, capture)| audit::capture(&subject.scrub(raw.into(), Form::Json), capture)),
         }
     }
 

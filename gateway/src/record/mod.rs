@@ -6,13 +6,14 @@
 mod changes;
 mod intent;
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use audit::{Decision, Durability, Outcome, OutcomeKind, Recorded};
 use config::{Access, AuditSync, Name};
 use http::HeaderName;
 use mcp::{ListKind, Message, Method, Node};
 use policy::{Caller, FaultKind};
+use redact::Form;
 
 pub use self::changes::{ChangeLog, Operator};
 use self::intent::Texts;
@@ -61,6 +62,16 @@ pub(crate) struct Subject<'a> {
     pub denied: Option<&'a Refusal>,
 }
 
+impl Subject<'_> {
+    /// `text` without what the upstream's `redact` and `redact_arguments` find.
+    fn scrub<'t>(&self, text: Cow<'t, str>, form: Form) -> Cow<'t, str> {
+        match self.source {
+            Some(source) => source.config.scrub(text, form),
+            None => text,
+        }
+    }
+}
+
 /// What happened at the upstream, or seemed to.
 #[derive(Default)]
 pub(crate) struct UpstreamStats {
@@ -69,6 +80,7 @@ pub(crate) struct UpstreamStats {
     pub fault: Option<FaultKind>,
     /// How many times it sent back one of its own credentials.
     pub masked: usize,
+    pub redacted: redact::Counts,
 }
 
 /// An answer, and how the row is to describe it.
@@ -244,17 +256,25 @@ impl OpenRow<'_> {
             Ok(response) => (response, String::new()),
             Err(refusal) => {
                 stats.status = refusal.upstream_status.or(stats.status);
-                (
-                    draft.refused(&refusal, Some(self.recorded.id())),
-                    redact::mask_uris(refusal.cause(), redact::HIDDEN).into_owned(),
-                )
+                let cause = subject.scrub(redact::mask_uris(refusal.cause(), redact::HIDDEN), Form::Text);
+                (draft.refused(&refusal, Some(self.recorded.id())), cause.into_owned())
             }
         };
         if stats.masked > 0 {
             let note = format!("The upstream's own credential was masked in its reply (found: {}).", stats.masked);
             detail = [&*detail, &note].join(" ").trim_start().into();
         }
-        let outcome = Outcome { detail: &detail, result: &response.captured, ..draft.outcome(&response, &stats) };
+        let mut redacted = String::new();
+        if let Some(source) = subject.source.filter(|_| !stats.redacted.is_empty()) {
+            draft.recorder.telemetry.meters.count_redacted(source.name(), &stats.redacted);
+            redacted = stats.redacted.to_string();
+        }
+        let outcome = Outcome {
+            detail: &detail,
+            result: &response.captured,
+            redacted: &redacted,
+            ..draft.outcome(&response, &stats)
+        };
         self.reporter.report(&outcome, response.reason, &stats);
         self.recorded.complete(&outcome);
         if let Some((source, upstream)) = subject.source.zip(stats.time) {

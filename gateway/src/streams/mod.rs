@@ -235,7 +235,14 @@ impl Stream {
             Event::Notification(notice) => self.adapt(exit, &notice, Edits::new()),
             Event::Question(question) => questions::screen(question, &client, &source.config).await.and_then(|it| {
                 let render = |request: &Message, edits| self.adapt(exit, request, edits);
-                open.relay(&self.shared.questions, &snapshot.config.limits, &client.caller.id, &upstream, it, render)
+                open.relay(
+                    &self.shared.questions,
+                    &snapshot.config.limits,
+                    &client.caller.id,
+                    &source.config,
+                    it,
+                    render,
+                )
             }),
             Event::Response(_) => None,
         };

@@ -75,6 +75,7 @@ pub(crate) struct Tally {
     pub total: Histogram,
     pub upstream: Histogram,
     pub gateway: Histogram,
+    pub redacted: redact::Counts,
 }
 
 #[derive(Default)]
@@ -92,6 +93,10 @@ impl Meters {
             Some(tally) => tally.count(labels, timing),
             None => shard.named.entry(name.clone()).or_default().count(labels, timing),
         }
+    }
+
+    pub fn count_redacted(&self, upstream: &Name, counts: &redact::Counts) {
+        self.0.get_or_default().0.lock().named.entry(upstream.clone()).or_default().redacted.add(counts);
     }
 
     /// Forgets the upstreams that are no longer configured.
@@ -133,6 +138,7 @@ impl Tally {
         self.total.add(&other.total);
         self.upstream.add(&other.upstream);
         self.gateway.add(&other.gateway);
+        self.redacted.add(&other.redacted);
     }
 }
 

@@ -210,7 +210,9 @@ impl Operation {
             Some(Method::ReadResource) => ("mcp.resource.uri", false),
             _ => return Self { name, bounded, others: Vec::new() },
         };
-        let mut others: Vec<_> = texts([(attribute, &redact::mask_uris(subject, redact::HIDDEN))]).collect();
+        let masked = redact::mask_uris(subject, redact::HIDDEN);
+        let masked = opening.target.iter().fold(masked, |text, (upstream, _)| upstream.scrub(text, redact::Form::Uri));
+        let mut others: Vec<_> = texts([(attribute, &masked)]).collect();
         if is_name && opening.is_listed {
             name.extend([" ", subject]);
             bounded.append(&mut others);

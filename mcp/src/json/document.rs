@@ -117,6 +117,11 @@ impl<'a> Node<'a> {
         Cow::Borrowed(quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default())
     }
 
+    /// The member's name exactly as it was written, with its quotes.
+    pub fn raw_name(self) -> &'a str {
+        &self.text[self.indexed().name.range()]
+    }
+
     #[inline(always)]
     fn is_named(self, name: &str) -> bool {
         let IndexedValue { name: quoted, encoding, .. } = *self.indexed();

@@ -1,6 +1,6 @@
 //! Makes what an upstream says fit for a log.
 
-use redact::{HIDDEN, Masker};
+use redact::{Form, HIDDEN, Masker, Rules};
 
 /// Anything shorter is a setting such as `debug`, and hiding it would garble the text.
 const SHORTEST_SECRET: usize = 6;
@@ -22,17 +22,23 @@ pub(crate) fn masker<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Masker {
 #[derive(Default)]
 pub(crate) struct Redactor {
     secrets: Masker,
+    rules: [Rules; 2],
 }
 
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { secrets: masker(secrets) }
+        Self { secrets: masker(secrets), ..Self::default() }
+    }
+
+    /// Also hides what the upstream's `redact` and `redact_arguments` find.
+    pub fn with_rules_of(self, upstream: &config::Upstream) -> Self {
+        Self { rules: [upstream.redact.clone(), upstream.redact_arguments.clone()], ..self }
     }
 
     /// One short line with no secret and no control character.
     pub fn clean(&self, text: &[u8]) -> String {
         let text = String::from_utf8_lossy(&text[..text.len().min(SEARCHED)]);
-        let text = self.secrets.mask(&text, HIDDEN);
+        let text = self.rules.iter().fold(self.secrets.mask(&text, HIDDEN), |text, it| it.scrub(text, Form::Text));
         text.trim_end().chars().take(LONGEST_TEXT).map(|c| if c.is_control() { ' ' } else { c }).collect()
     }
 }

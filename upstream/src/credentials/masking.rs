@@ -20,7 +20,7 @@ pub(super) fn maskers_of(upstream: &Upstream) -> (Redactor, JsonMasker) {
             suspects.extend(setting.suspects().into_iter().map(String::from));
         }
     });
-    let redactor = Redactor::new(suspects.iter().chain(&credentials).map(String::as_str));
+    let redactor = Redactor::new(suspects.iter().chain(&credentials).map(String::as_str)).with_rules_of(upstream);
     // Every caller sees the upstream's name, in each of its names and URIs, so masking that would only break them.
     credentials.retain(|credential| !upstream.name.contains(credential));
     (redactor, JsonMasker::new(credentials))

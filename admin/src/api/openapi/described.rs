@@ -47,6 +47,12 @@ pub(super) struct Upstream {
     aliases: Option<BTreeMap<String, String>>,
     #[schema(value_type = Option<Object>)]
     capture: Untyped,
+    /// Kinds such as `secrets`, and objects with a `name` and a `pattern`.
+    #[schema(value_type = Option<Value>)]
+    redact: Untyped,
+    /// The same, or `true` for what `redact` names.
+    #[schema(value_type = Option<Value>)]
+    redact_arguments: Untyped,
 }
 
 /// A `[keys.NAME]` table, with its name and status.

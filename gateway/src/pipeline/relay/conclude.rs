@@ -45,7 +45,7 @@ impl Relay<'_, '_> {
         self.call.rename_tasks(&self.stores.tasks, &message, starts_task || target.ask.as_task().is_some(), &mut edits);
         let capture = &target.source.config.capture;
         let captured = message.result().or(message.error()).filter(|_| capture.results);
-        let captured = captured.map(|body| self.call.exit().pass(Payload::Raw(body.raw()), Edits::new()).text);
+        let captured = captured.map(|body| self.call.exit().pass(Payload::Captured(body.raw()), Edits::new()).text);
         let captured = captured.map(|body| audit::capture(&body, capture)).unwrap_or_default();
         let size = message.text().len();
         let memory = (size > UNCOUNTED).then(|| {

@@ -117,7 +117,7 @@ impl Relay<'_, '_> {
         let mut answers = Vec::new();
         let mut ids = Vec::new();
         for Input { key, method, params } in inputs {
-            let asked = self.stores.questions.open(&client.caller.id);
+            let asked = self.stores.questions.open(&client.caller.id, &self.call.target.source.config);
             let params = self.call.pass(Payload::Question { params, id: asked.id() }, Edits::new());
             self.tell(rpc::request(&json::quote(asked.id()), *method, &params)).await?;
             ids.push(json::quote(asked.id()));

@@ -56,6 +56,7 @@ pub(super) struct Call<'a> {
     pub trace: Option<&'a Trace>,
     /// How many credentials the exit has masked in what this call has sent back.
     pub masked: AtomicUsize,
+    pub redacted: parking_lot::Mutex<redact::Counts>,
 }
 
 impl Call<'_> {
@@ -76,6 +77,9 @@ impl Call<'_> {
         let passed = self.exit().pass(payload, edits);
         if passed.masked > 0 {
             self.masked.fetch_add(passed.masked, Relaxed);
+        }
+        if !passed.redacted.is_empty() {
+            self.redacted.lock().add(&passed.redacted);
         }
         passed.text
     }
@@ -350,7 +354,7 @@ impl<'a, 'h> Relay<'a, 'h> {
         let limits = &snapshot.config.limits;
         if self.can_ask()
             && let Some(request) =
-                self.questions.relay(&stores.questions, limits, &client.caller.id, source.name(), question, render)
+                self.questions.relay(&stores.questions, limits, &client.caller.id, &source.config, question, render)
         {
             self.tell(request).await?;
         }

@@ -26,7 +26,7 @@ pub(super) fn mask(text: &str) -> (Cow<'_, str>, Option<String>) {
     let mut first = None;
     let mut done = 0;
     for shapes::Found { whole, secret } in shapes::find(text) {
-        let kept = secret.start + SHOWN.min(secret.len() / 4);
+        let kept = text.floor_char_boundary(secret.start + SHOWN.min(secret.len() / 4));
         masked.extend([&text[done..kept], "…"]);
         done = secret.end;
         first.get_or_insert_with(|| format!("{}…{}", &text[whole.start..kept], &text[secret.end..whole.end]));

@@ -1,6 +1,7 @@
-//! Whether a tool's result holds instructions for the model that reads it: prompt injection.
+//! Whether a tool's result holds a credential, or instructions for the model that reads it: prompt injection.
 
 use policy::manifest::{Severity, Threat, scan_text};
+use redact::{Counts, Detector, Form, Rules};
 use serde_json::Value;
 
 use super::{manifest::split, sources::call_as_expected};
@@ -39,5 +40,9 @@ async fn inspect(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict {
     }
     findings.retain(|sign| sign.severity == Severity::High && sign.kind != Threat::Credential);
     findings.iter().for_each(|sign| log.note("found", format_args!("{}: {}", sign.kind.as_str(), sign.excerpt)));
-    require_none("the result", findings.iter().map(|sign| &sign.message)).map(|()| String::new())
+    // The scan's guesses at credentials suit a definition, but not other people's text.
+    let mut secrets = Counts::default();
+    Rules::new(&[Detector::Secrets], Vec::new()).redact(&reply.root().to_string(), Form::Json, &mut secrets);
+    let leak = (!secrets.is_empty()).then_some("holds a credential");
+    require_none("the result", findings.iter().map(|sign| &*sign.message).chain(leak)).map(|()| String::new())
 }
