@@ -22,6 +22,7 @@ mod manual;
 mod oauth;
 mod people;
 mod protocol;
+mod redaction;
 mod registry;
 mod resilience;
 mod resumption;

@@ -144,7 +144,11 @@ impl Rules {
     }
 
     /// [`Rules::redact`] for a text that is kept, and whose matches are not counted.
+    #[inline]
     pub fn scrub<T: AsRef<str> + From<String>>(&self, text: T, form: Form) -> T {
+        if self.is_empty() {
+            return text;
+        }
         self.redact(text.as_ref(), form, &mut Counts::default()).map_or(text, T::from)
     }
 

@@ -1,7 +1,7 @@
 //! What credentials look like.
 //!
-//! [`find`] adds guesses to what the `secrets` detector is sure of, for text that a person then reads. The other tests are guesses about one short
-//! value, such as a setting.
+//! [`find`] adds guesses to what the `secrets` detector is sure of, for text that a person then reads. The other tests
+//! are guesses about one short value, such as a setting.
 
 use std::{ops::Range, sync::LazyLock};
 

@@ -33,6 +33,22 @@ agents: [{ name: a, run: [printenv, LOGIN], env: { LOGIN: correct-horse-battery 
 }
 
 #[tokio::test]
+async fn a_credential_in_a_result_fails_and_is_not_in_the_report() {
+    let dir = tempfile::tempdir().unwrap();
+    let token = crate::redaction::samples::one("secrets");
+    let mock = Mock::builder(Era::Modern).tool("env").tool("help");
+    let mock = mock.on_call("help", |call| async move { call.text("Set password: example1 at 0a1b2c3d4e").await });
+    let mock = mock.on_call("env", |call| async move {
+        call.text(&format!("HOME=/root\nGH={}", crate::redaction::samples::one("secrets"))).await;
+    });
+    let mock = mock.start();
+    let list = "trust: [{ call: env }, { call: help }]";
+    let report = check(dir.path(), list, &["--only", "trust", "--url", &mock.url()]).await;
+    report.assert_fails(&["holds a credential"]).assert_passed("the result of help");
+    assert!(!report.json.to_string().contains(&token[12..]), "{}", report.json);
+}
+
+#[tokio::test]
 async fn a_false_claim_to_only_read_earns_no_call() {
     let mock = Mock::builder(Era::Modern).start();
     let mut tidy = read_tool("tidy");

@@ -46,6 +46,7 @@ fn widen(rules: &Rules, schema: Node<'_>) -> Option<String> {
     }
     let matches = |raw: &str| rules.first_kind(raw, Form::Json).is_some();
     let mut edits = Edits::new();
+    let is_container = schema.text_of("type").is_some_and(|it| matches!(&*it, "object" | "array"));
     let mut may_refuse = false;
     for member in schema.children() {
         let name = &*member.name();
@@ -54,6 +55,7 @@ fn widen(rules: &Rules, schema: Node<'_>) -> Option<String> {
             "required" | "dependentRequired" if matches(member.raw()) => return None,
             "properties" if member.children().any(|it| matches(it.raw_name())) => return None,
             "uniqueItems" => edits.remove(member),
+            "enum" | "const" if is_container && matches(member.raw()) => return None,
             "enum" | "const" => may_refuse |= matches(member.raw()),
             "type" => {
                 may_refuse |=
@@ -79,7 +81,7 @@ fn widen(rules: &Rules, schema: Node<'_>) -> Option<String> {
         }
     }
     let widened = edits.apply(schema);
-    if !may_refuse || schema.text_of("type").is_some_and(|it| matches!(&*it, "object" | "array")) {
+    if !may_refuse || is_container {
         return Some(widened);
     }
     // A `$ref` may point into what would move.

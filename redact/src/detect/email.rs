@@ -90,8 +90,13 @@ fn domain_end(text: &str, start: usize) -> Option<usize> {
         let length = if is_whole { label.len() } else { letters };
         if length >= 2 && !label.get(length).is_some_and(u8::is_ascii_digit) {
             let is_file = FILE_TYPES.iter().any(|it| it.as_bytes() == label);
-            return (!is_file && domain[0] != b'.').then_some(start + dot + 1 + length);
+            return (!is_file && !is_version(domain) && domain[0] != b'.').then_some(start + dot + 1 + length);
         }
         domain = &domain[..dot];
     }
+}
+
+/// As in `next@15.0.0-canary.rc`.
+fn is_version(domain: &[u8]) -> bool {
+    domain.split(|it| *it == b'.').take(2).all(|label| label.iter().all(u8::is_ascii_digit))
 }

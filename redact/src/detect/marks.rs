@@ -15,7 +15,7 @@ pub(super) struct Marks {
     pub start: usize,
     /// The last backslash of `\/`, or of a `\u` that stands for visible ASCII.
     pub disguises: u64,
-    /// The start of a word that is as long as a token.
+    /// The start of a word that is as long as a token, and starts like one.
     pub long_words: u64,
     /// The colon of `://`.
     pub urls: u64,
@@ -98,19 +98,24 @@ fn marks_of<S: Simd>(bytes: u8x64<S>, start: usize) -> Option<Marks> {
     let grouped = gap >> 4 & digits4 >> 5 & (gap >> 9 | gap >> 11) | wide >> 4;
     let ssn_groups = gap >> 3 & digits2 >> 4 & gap >> 6 & digits4 >> 7 | wide >> 3;
 
-    let token = alphanumeric | dash | dot | underscore;
+    let joint = dash | dot | underscore;
+    let token = alphanumeric | joint;
     let token2 = token & token >> 1;
     let token4 = token2 & token2 >> 2;
     let token8 = token4 & token4 >> 4;
     let dashes2 = dash & dash >> 1;
-    let s = is!(lower, b's');
+    let (a, i, s, y) = (is!(lower, b'a'), is!(lower, b'i'), is!(lower, b's'), is!(bytes, b'y'));
+    // A prefix has a joint in its first ten bytes, or is `A…`, `dapi` or `eyJ`. Few words within base64 are such.
+    let joint2 = joint | joint >> 1;
+    let joint4 = joint2 | joint2 >> 2;
+    let prefix = joint4 >> 2 | joint4 >> 6 | a | a >> 1 & i >> 3 | y >> 1;
     let labels = s & s >> 1 & (is!(lower, b'n') | is!(lower, b'k') | underscore) >> 2
-        | is!(lower, b'c') & is!(lower, b'i') >> 1 & is!(lower, b'a') >> 2
-        | is!(bytes, b'y') & is!(bytes, b'=') >> 1;
+        | is!(lower, b'c') & i >> 1 & a >> 2
+        | y & is!(bytes, b'=') >> 1;
 
     let own = |mask: u64| mask >> BEHIND & ((1 << STEP) - 1);
     let disguises = backslash & slash >> 1 | unicode & zero >> 2 & zero >> 3 & is!(bytes, b'2'..=b'7') >> 4;
-    let long_words = word & letter & token8 & token8 >> 8 & token4 >> 16;
+    let long_words = word & letter & prefix & token8 & token8 >> 8 & token4 >> 16;
     let urls = is!(bytes, b':') & slash >> 1 & slash >> 2;
     let armor = dashes2 & dashes2 >> 2 & dash >> 4 & is!(bytes, b'B') >> 5;
     let cards = number & is!(bytes, b'2'..=b'6') & digits4 & (unbroken | grouped);

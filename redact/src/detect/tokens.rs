@@ -152,3 +152,22 @@ pub(super) fn jwt(text: &str, start: usize, none_before: &mut usize) -> Option<R
     let last_part = text[start..end].rsplit('.').next()?;
     (header - start >= 15 && last_part.len() >= 16).then_some(start..end)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Detector, Form, Rules};
+
+    /// `marks` knows what prefixes have in common, so a new one may need a change there.
+    #[test]
+    fn every_format_is_found_at_every_offset() {
+        let rules = Rules::new(&[Detector::Secrets], Vec::new());
+        for (prefixes, _, least) in FORMATS {
+            let body: String = "7C2E5A".chars().cycle().take(*least).collect();
+            for (prefix, offset) in prefixes.iter().flat_map(|prefix| (0..64).map(move |offset| (prefix, offset))) {
+                let before = " ".repeat(offset);
+                assert_eq!(rules.scrub(format!("{before}{prefix}{body}"), Form::Text), before + "[redacted:secrets]");
+            }
+        }
+    }
+}

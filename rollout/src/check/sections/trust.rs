@@ -1,7 +1,7 @@
 //! Whether a tool's result holds a credential, or instructions for the model that reads it: prompt injection.
 
 use policy::manifest::{Severity, Threat, scan_text};
-use redact::{Counts, Detector, Form, Rules};
+use redact::{Detector, Form, Rules};
 use serde_json::Value;
 
 use super::{manifest::split, sources::call_as_expected};
@@ -15,7 +15,7 @@ use crate::check::{
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let mut checks = Vec::new();
     for call in &run.list.trust {
-        let name = format!("the result of {} gives no orders", call.call);
+        let name = format!("the result of {} gives no orders and no credential", call.call);
         checks.push(run.check(name, async |log| inspect(run, log, call).await).await);
     }
     if checks.is_empty() { Vec::new() } else { vec![run.group("Results", checks)] }
@@ -41,8 +41,7 @@ async fn inspect(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict {
     findings.retain(|sign| sign.severity == Severity::High && sign.kind != Threat::Credential);
     findings.iter().for_each(|sign| log.note("found", format_args!("{}: {}", sign.kind.as_str(), sign.excerpt)));
     // The scan's guesses at credentials suit a definition, but not other people's text.
-    let mut secrets = Counts::default();
-    Rules::new(&[Detector::Secrets], Vec::new()).redact(&reply.root().to_string(), Form::Json, &mut secrets);
-    let leak = (!secrets.is_empty()).then_some("holds a credential");
+    let secrets = Rules::new(&[Detector::Secrets], Vec::new());
+    let leak = secrets.first_kind(&reply.root().to_string(), Form::Json).map(|_| "holds a credential");
     require_none("the result", findings.iter().map(|sign| &*sign.message).chain(leak)).map(|()| String::new())
 }
