@@ -146,7 +146,7 @@ pub fn mask_uris<'a>(text: &'a str, marker: &str) -> Cow<'a, str> {
         }
         start += word.len() + 1;
     }
-    let tokens = shapes::find(text).filter(|it| it.whole == it.secret);
+    let tokens = shapes::guess(text).filter(|it| it.whole == it.secret);
     found.extend(tokens.map(|it| it.secret));
     found.sort_unstable_by_key(|range| range.start);
     let text = replace_ranges(text, &found, marker);

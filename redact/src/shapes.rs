@@ -24,6 +24,7 @@ static GUESS: LazyLock<Regex> = LazyLock::new(|| {
     compile(&format!(
         r#"(?x)
         (?-u:\b)( {tokens} | [sr]k[-_][A-Za-z0-9_-]{{20,}} )
+        | (?-u:\b)( eyJ[A-Za-z0-9_-]{{8,}} \.eyJ[A-Za-z0-9_-]{{8,}} \.[A-Za-z0-9_-]{{8,}} )
         | PRIVATE\ KEY-----[\ \r\n]*( [A-Za-z0-9+/=\ \r\n]{{30,}} )
         | ://[A-Za-z0-9_.%-]*:( [!$%&*+.0-9=A-Z^_a-z~-]{{6,}} )@
         | (?i-u:bearer|basic)\ +( [A-Za-z0-9._~+/=-]{{16,}} )
@@ -43,13 +44,9 @@ pub struct Found {
 
 /// The credentials in `text`, in order: tokens, private keys, passwords in URLs, and values after a label.
 pub fn find(text: &str) -> impl Iterator<Item = Found> {
-    let guessed = GUESS.captures_iter(text).filter_map(|found| {
-        let secret = found.iter().skip(1).flatten().next().filter(|secret| is_real(secret.as_str()))?;
-        Some(Found { whole: found.get_match().range(), secret: secret.range() })
-    });
     let sure = detect::find(text, Detector::ALL.map(|it| it == Detector::Secrets));
     let mut found: Vec<_> =
-        guessed.chain(sure.into_iter().map(|it| Found { whole: it.range.clone(), secret: it.range })).collect();
+        guess(text).chain(sure.into_iter().map(|it| Found { whole: it.range.clone(), secret: it.range })).collect();
     found.sort_by_key(|it| it.secret.start);
     found.dedup_by(|next, kept| {
         let overlaps = next.secret.start < kept.secret.end;
@@ -60,6 +57,14 @@ pub fn find(text: &str) -> impl Iterator<Item = Found> {
         overlaps
     });
     found.into_iter()
+}
+
+/// The guesses alone, which take in every token.
+pub(crate) fn guess(text: &str) -> impl Iterator<Item = Found> {
+    GUESS.captures_iter(text).filter_map(|found| {
+        let secret = found.iter().skip(1).flatten().next().filter(|secret| is_real(secret.as_str()))?;
+        Some(Found { whole: found.get_match().range(), secret: secret.range() })
+    })
 }
 
 /// Tells a secret from a word, a variable or a placeholder.

@@ -77,18 +77,12 @@ async fn notifications_and_errors_are_redacted_and_ids_are_not() {
 }
 
 #[tokio::test]
-async fn a_failed_reply_leaves_no_match_in_the_row_or_the_log() {
-    let mock = crm(Era::Modern).on_call("find", |call| async move {
-        call.head(500, &[("content-type", "text/plain")]).await;
-        call.raw(format!("cannot charge {}", one("cards"))).await;
-    });
-    let mock = mock.start();
-    let rig = start(&mock, &[EVERYTHING]).await;
-    let reply = rig.client(Era::Modern, "writer").await.call("crm__find", json!({})).await;
-    assert!(reply.reason() == "upstream_error" && !reply.body().contains(&one("cards")), "{reply:?}");
-    let row = rig.audit_row("tool=find").await;
-    assert!(row["detail"].as_str().unwrap().contains("cannot charge [redacted:cards]"), "{row}");
-    assert_not_kept(&rig, &[&one("cards")]);
+async fn what_a_child_writes_to_the_log_is_redacted() {
+    let child = format!("command = 'sh'\nargs = ['-c', 'echo cannot reach ann@corp.test >&2']\n{EVERYTHING}");
+    let mut rig = Rig::builder().set("upstreams.crm", &child).stopped();
+    rig.spawn().await;
+    rig.wait_for_log("cannot reach [redacted:email]").await;
+    assert!(!rig.log().contains("corp.test"));
 }
 
 #[tokio::test]

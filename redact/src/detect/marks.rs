@@ -92,11 +92,12 @@ fn marks_of<S: Simd>(bytes: u8x64<S>, start: usize) -> Option<Marks> {
 
     let digits2 = digit & digit >> 1;
     let digits4 = digits2 & digits2 >> 2;
-    let wide = bytes.simd_gt(0x7f).to_bitmask() | unicode;
+    let wide = bytes.simd_gt(0x7f).to_bitmask() | unicode | backslash & backslash >> 1;
     let gap = is!(bytes, b' ') | dash | dot;
+    let any_gap = gap | wide;
     let unbroken = digits4 >> 4 & digits4 >> 8;
-    let grouped = gap >> 4 & digits4 >> 5 & (gap >> 9 | gap >> 11) | wide >> 4;
-    let ssn_groups = gap >> 3 & digits2 >> 4 & gap >> 6 & digits4 >> 7 | wide >> 3;
+    let grouped = gap >> 4 & digits4 >> 5 & (any_gap >> 9 | any_gap >> 11) | wide >> 4;
+    let ssn_groups = gap >> 3 & digits2 >> 4 & (gap >> 6 & digits4 >> 7 | wide >> 6) | wide >> 3;
 
     let joint = dash | dot | underscore;
     let token = alphanumeric | joint;

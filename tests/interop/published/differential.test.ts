@@ -12,11 +12,15 @@ import { CLIENTS, type Observation, type Plan } from "./observe.ts";
 import { SERVERS, type Server } from "./servers.ts";
 
 const CLIENT_FILE = "mcp.json";
+/** The key of the client that asks again once the upstream has `redact`. */
+const REDACTED = "redacted";
 const key = (client: string): string => `interop-test-key-${client}`;
 /** With a key of its own, each client has a fresh process of the server, as it has directly. */
 const ACCESS = [
   '\n[grants.all]\nupstreams = ["*"]\naccess = "write"\n',
-  ...Object.keys(CLIENTS).map((client) => `[keys.${client}]\nhash = "${keyHash(key(client))}"\ngrants = ["all"]\n`),
+  ...[...Object.keys(CLIENTS), REDACTED].map(
+    (client) => `[keys.${client}]\nhash = "${keyHash(key(client))}"\ngrants = ["all"]\n`,
+  ),
 ].join("");
 
 const chosen = SERVERS.filter((server) => new RegExp(process.env.ONLY ?? "").test(server.package));
@@ -58,8 +62,10 @@ async function compare(test: TestContext, server: Server, index: number): Promis
   test.after(() => gateway.stop());
   const upstream = await importInto(gateway, join(project, CLIENT_FILE));
   const found: string[] = [];
+  const directly: Record<string, Observation> = {};
   for (const client of Object.keys(CLIENTS)) {
     const direct = await observe(client, "direct", launchOf(file, project));
+    directly[client] = direct;
     // Two equal failures would prove nothing.
     for (const [at, step] of steps.entries()) assert.match(JSON.stringify(direct.results[at]), step.gives);
     const through = await observe(client, "gateway", { url: `${gateway.endpoint}/${upstream}`, key: key(client) });
@@ -68,6 +74,10 @@ async function compare(test: TestContext, server: Server, index: number): Promis
       through.tools = through.tools.filter(({ name }) => !server.askingTools?.includes(`${name}`));
     found.push(...differences(direct, through, client));
   }
+  // No reply holds a secret or a card, so any change but a wider `outputSchema` is a false alarm.
+  await redact(gateway, upstream);
+  const redacted = await observe("typescript", REDACTED, { url: `${gateway.endpoint}/${upstream}`, key: key(REDACTED) });
+  found.push(...differences(directly.typescript, redacted, REDACTED).filter((it) => !it.includes("/outputSchema")));
   assert.ok(found.length === 0, [...found.slice(0, 12), `All that was seen is in ${records}`].join("\n"));
 }
 
@@ -90,14 +100,27 @@ async function importInto(gateway: Gateway, file: string): Promise<string> {
     execFileSync(setting("TOOLWEIR"), command, { env, encoding: "utf8", stdio: "pipe" }),
   ).items;
   assert.equal(entry.outcome, "added", JSON.stringify(entry));
-  const served = await waitFor(`${entry.upstream} to be ready`, async () => {
+  assert.match((await served(gateway, entry.upstream)).sandbox, /^on\b/);
+  return entry.upstream;
+}
+
+async function redact(gateway: Gateway, upstream: string): Promise<void> {
+  const response = await fetch(`${gateway.admin}/api/v1/upstreams/${upstream}`, {
+    method: "PATCH",
+    headers: { Authorization: `Bearer ${gateway.adminToken}`, "Content-Type": "application/json" },
+    body: JSON.stringify({ redact: ["secrets", "cards"], redact_arguments: true }),
+  });
+  assert.ok(response.ok, await response.text());
+  await served(gateway, upstream);
+}
+
+function served(gateway: Gateway, name: string): Promise<{ sandbox: string }> {
+  return waitFor(`${name} to be ready`, async () => {
     const headers = { Authorization: `Bearer ${gateway.adminToken}` };
     const status = await (await fetch(`${gateway.admin}/api/v1/status`, { headers })).json();
     const [upstream] = (status as { upstreams: { status: string; tools: number; sandbox: string }[] }).upstreams;
     return upstream?.status === "ready" && upstream.tools > 0 ? upstream : undefined;
   });
-  assert.match(served.sandbox, /^on\b/);
-  return entry.upstream;
 }
 
 /**
