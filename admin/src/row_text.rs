@@ -118,6 +118,7 @@ pub(crate) fn meaning(reason: &str) -> Option<&'static str> {
         "rate_limited" => "the key is over its own rate limit",
         "wrong_replica" => "the answer reached another replica than the one that asked",
         "unknown_name" => "the upstream lists no such name",
+        "wrong_call_tool" => "a write tool was called through call_read_tool",
         "invalid_arguments" => "the arguments do not fit the tool's input schema",
         "upstream_rate_limited" => "the upstream answered 429",
         "upstream_unauthorized" => "the upstream rejected the gateway's credential",

@@ -79,7 +79,8 @@ impl Fixture {
     }
 
     pub fn load(&self, peer: Peer, url: &str, headers: Headers) -> Result<Load> {
-        let target = Target::new(url, self.scenario.wire, self.tls.clone())?;
+        let path = if peer == Peer::Toolweir && self.scenario.behind_search { "/_search" } else { "" };
+        let target = Target::new(&[url, path].concat(), self.scenario.wire, self.tls.clone())?;
         Load::new(Caller { scenario: self.scenario, peer, target, headers })
     }
 

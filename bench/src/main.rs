@@ -13,6 +13,7 @@ mod nginx;
 mod options;
 mod payload;
 mod scenarios;
+mod search_quality;
 mod services;
 mod statistics;
 mod system;
@@ -42,6 +43,8 @@ fn main() -> Result<ExitCode> {
         Mock::new(scenario).serve_stdio()?;
     } else if options.list {
         scenarios::ALL.iter().for_each(|scenario| println!("{}", scenario.name));
+    } else if let [tools, queries] = &options.search_quality[..] {
+        search_quality::report(tools, queries)?;
     } else if options.soak {
         endurance::soak(&testbed()?, options.seconds.unwrap_or(Duration::from_mins(10)))?;
     } else if options.hung {

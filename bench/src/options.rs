@@ -69,6 +69,9 @@ pub struct Options {
     /// Time a reload with 10,000 keys
     #[arg(long, group = "instead")]
     pub reload: bool,
+    /// Count how often the search finds the right tool: a JSON file of tools, and a CSV file of queries
+    #[arg(long, group = "instead", num_args = 2, value_names = ["TOOLS", "QUERIES"], action = clap::ArgAction::Set)]
+    pub search_quality: Vec<PathBuf>,
     /// Measure the memory that this many idle streams take
     #[arg(long, group = "instead", value_name = "COUNT", num_args = 0..=1, default_missing_value = "10000")]
     pub idle_streams: Option<NonZeroU32>,

@@ -30,12 +30,14 @@ pub enum Operation {
     Call,
     Read,
     List,
+    /// `search_tools`.
+    Search,
 }
 
 impl Operation {
     pub fn method(self) -> &'static str {
         match self {
-            Self::Call => "tools/call",
+            Self::Call | Self::Search => "tools/call",
             Self::Read => "resources/read",
             Self::List => "tools/list",
         }
@@ -139,6 +141,8 @@ pub struct Scenario {
     /// Definitions like real servers', in place of one that is repeated.
     pub varied_tools: bool,
     pub keys: usize,
+    /// Whether the gateway is reached on `/mcp/_search`, where a call goes through `call_read_tool`.
+    pub behind_search: bool,
 }
 
 pub const CALL: Scenario = Scenario {
@@ -157,6 +161,7 @@ pub const CALL: Scenario = Scenario {
     tools: 5,
     varied_tools: false,
     keys: 10,
+    behind_search: false,
 };
 
 const fn large_result(name: &'static str, shape: Shape) -> Scenario {
@@ -202,6 +207,17 @@ pub const ALL: &[Scenario] = &[
         name: "list-200-varied",
         work: Operation::List,
         tools: 100,
+        varied_tools: true,
+        connections: 16,
+        ..CALL
+    },
+    Scenario { name: "call-read-tool", behind_search: true, ..CALL },
+    Scenario {
+        name: "search-10000",
+        work: Operation::Search,
+        behind_search: true,
+        upstreams: 10,
+        tools: 1000,
         varied_tools: true,
         connections: 16,
         ..CALL
@@ -261,7 +277,7 @@ impl Scenario {
     pub fn is_portable(&self) -> bool {
         let usual_size = self.keys == CALL.keys && self.upstreams == CALL.upstreams;
         let usual_setup = (self.policy, self.wire, self.setup) == (Policy::Plain, Wire::Plain, Setup::Plain);
-        usual_setup && usual_size && self.transport != Transport::Stdio
+        usual_setup && usual_size && !self.behind_search && self.transport != Transport::Stdio
     }
 
     /// Whether it is [`CALL`] with a feature on or with something grown. `call` itself then shows the method's noise.

@@ -5,6 +5,8 @@
 
 mod index;
 mod query;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 mod words;
 

@@ -216,7 +216,7 @@ fn corrections_of<'a>(wanted: &str, parts: &[Part<'a>]) -> Vec<Match<'a>> {
 }
 
 /// An edit distance of at most 1, without the table that working out a distance takes.
-fn is_one_slip(a: &[u8], b: &[u8]) -> bool {
+pub(crate) fn is_one_slip(a: &[u8], b: &[u8]) -> bool {
     let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     match (&a[same..], &b[same..]) {
         ([], rest) | (rest, []) => rest.len() <= 1,

@@ -85,7 +85,10 @@ impl Caller {
         let got = &message["result"];
         let sent = payload::result(scenario);
         let intact = match scenario.work {
-            Operation::Call => ["content", "structuredContent"].iter().all(|member| got[member] == sent[member]),
+            Operation::Search if self.peer == Peer::Toolweir => got["structuredContent"]["tools"][4].is_object(),
+            Operation::Call | Operation::Search => {
+                ["content", "structuredContent"].iter().all(|member| got[member] == sent[member])
+            }
             Operation::Read => got["contents"][0]["text"] == sent["contents"][0]["text"],
             Operation::List => {
                 let upstreams = if self.peer == Peer::Toolweir { scenario.upstreams } else { 1 };
@@ -126,6 +129,9 @@ impl Caller {
         let scenario = self.scenario;
         let call = |arguments: Value| {
             let mut params = json!({"name": name, "arguments": arguments});
+            if scenario.behind_search {
+                params = json!({"name": "call_read_tool", "arguments": params});
+            }
             if scenario.transport == Transport::Sse {
                 params["_meta"]["progressToken"] = json!(ID);
             }
@@ -135,6 +141,10 @@ impl Caller {
             Operation::Call => call(scenario.request.arguments(|empty| call(empty).1.len())),
             Operation::Read => self.message(scenario.work.method(), json!({"uri": name}), key),
             Operation::List => self.message(scenario.work.method(), json!({}), key),
+            Operation::Search => {
+                let params = json!({"name": "search_tools", "arguments": {"query": payload::QUERY}});
+                self.message(scenario.work.method(), params, key)
+            }
         }
     }
 

@@ -13,6 +13,8 @@ use crate::scenarios::{Era, Operation, Payload, Scenario, Shape};
 /// Ends every payload, so that a reply which holds it came whole from the mock.
 pub const END_MARKER: &str = "end-of-payload";
 pub const URI: &str = "bench://report";
+/// Nearly every varied tool has each of these words, which is the most work for a search.
+pub const QUERY: &str = "review the pending release branch";
 pub const PROGRESS_EVENTS: usize = 3;
 const SEED: u64 = 2027;
 
@@ -74,7 +76,7 @@ pub fn tools(scenario: &Scenario) -> Value {
 /// The mock's result for the scenario's work.
 pub fn result(scenario: &Scenario) -> Value {
     match scenario.work {
-        Operation::Call => complete(scenario.upstream, scenario.result.call_result()),
+        Operation::Call | Operation::Search => complete(scenario.upstream, scenario.result.call_result()),
         Operation::Read => {
             cacheable(scenario.upstream, json!({"contents": [{"uri": URI, "text": scenario.result.text()}]}))
         }
