@@ -119,6 +119,40 @@ async fn headers_name_the_call_tool_and_the_upstream_gets_the_real_tools() {
 }
 
 #[tokio::test]
+async fn a_tool_that_becomes_a_write_tool_while_its_call_waits_does_not_run() {
+    let (release, released) = tokio::sync::watch::channel(false);
+    let git = tracker(Era::Modern).on_call("getIssue", move |call| {
+        let mut released = released.clone();
+        async move {
+            released.changed().await.unwrap();
+            call.text("done").await;
+        }
+    });
+    let git = git.start();
+    let rig = Rig::builder()
+        .upstream("git", &git)
+        .set("upstreams.git", "max_concurrent = 1\nmax_queued = 1")
+        .standard_keys()
+        .start()
+        .await;
+    let client = rig.client_at(SEARCH, Era::Modern, "writer").await;
+    let first = tokio::spawn(through(&client, READ, "git__getIssue", json!({"number": 1})).send());
+    git.wait_for("tools/call", 1).await;
+    // When one of two finds the queue full, the other is in it.
+    let two = [1, 2].map(|_| tokio::spawn(through(&client, READ, "git__list_issues", json!({})).send()));
+    let (refused, _, mut queued) = futures_util::future::select_all(two).await;
+    assert_eq!(refused.unwrap().reason(), "overloaded");
+    rig.reconfigure(|setup| setup.set("upstreams.git", "write_tools = ['list_issues']"));
+    until("the new class", async || {
+        search(&client, json!({"query": "list_issues"})).await["tools"][0]["call_with"] == WRITE
+    })
+    .await;
+    release.send_replace(true);
+    assert_eq!(first.await.unwrap().text(), "done");
+    assert_eq!((&*queued.remove(0).await.unwrap().reason(), git.calls().len()), ("wrong_call_tool", 1));
+}
+
+#[tokio::test]
 async fn a_batch_may_search_and_call() {
     let git = tracker(Era::Legacy).start();
     let rig = start(&git).await;

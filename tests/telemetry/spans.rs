@@ -109,6 +109,27 @@ async fn a_client_span_names_the_server_that_was_reached() {
 }
 
 #[tokio::test]
+async fn a_call_through_a_call_tool_is_traced_and_counted_as_the_real_one() {
+    let collector = Collector::start("http", None).await;
+    let crm = Mock::builder(Era::Modern).tool("find").start();
+    let rig = exporting(&crm, &collector.url).start().await;
+    let client = rig.client_at(crate::search::SEARCH, Era::Modern, "reader").await;
+    crate::search::through(&client, "call_read_tool", "crm__find", json!({})).id("wrapped").await.text();
+    client.at(&rig.url("/mcp")).call("crm__find", json!({})).id("direct").await.text();
+    let metrics = rig.admin("GET", "/metrics").await;
+    let counts =
+        metrics.body().lines().filter(|it| it.starts_with("toolweir_requests_total") && it.contains("tools/call"));
+    assert!(matches!(counts.collect::<Vec<_>>()[..], [both] if both.contains("crm") && both.ends_with(" 2")));
+    stop(&rig).await;
+    let names = |id| {
+        let (server, children) = spans_of(&collector, id);
+        [server.name, children[0].name.clone()]
+    };
+    assert_eq!(names("wrapped"), names("direct"));
+    assert!(names("wrapped")[0].ends_with("find"));
+}
+
+#[tokio::test]
 async fn a_timeout_of_zero_is_no_limit() {
     let collector = Collector::start("http", None).await;
     let crm = Mock::builder(Era::Modern).tool("find").start();

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use mcp::{Message, Method, Node};
+use mcp::{ListKind, Message, Method, Node};
 use tokio::time::timeout_at;
 
+use super::search::calls_search_tools;
 use crate::{
     admission::upstream_of,
     answer::answer_about_link,
@@ -18,7 +19,12 @@ pub(super) fn may_wait(snapshot: &Snapshot, client: &Client<'_>, message: &Messa
     let has_announced = || snapshot.sources.values().any(|source| source.lister.schedule.has_announced_changes());
     snapshot.is_settling
         || (snapshot.has_personal && !is_ready_call(snapshot, client, message))
-        || (message.method().and_then(Method::list).is_some() && has_announced())
+        || (list_read_by(message).is_some() && has_announced())
+}
+
+/// The list that the answer comes from.
+fn list_read_by(message: &Message) -> Option<ListKind> {
+    if calls_search_tools(message) { Some(ListKind::Tools) } else { message.method()?.list() }
 }
 
 /// Whether it is a call to one upstream, for which nothing of the caller's own has yet to be fetched.
@@ -33,7 +39,7 @@ fn is_ready_call(snapshot: &Snapshot, client: &Client<'_>, message: &Message) ->
 pub(super) async fn wait(snapshots: &Snapshots, client: Client<'_>, message: &Message) {
     let subject = message.subject().or_else(|| message.param("ref")?.get("name")).and_then(Node::as_str);
     let called = subject.as_deref().and_then(|subject| upstream_of(subject, client.endpoint));
-    let list = message.method().and_then(Method::list);
+    let list = list_read_by(message);
     let mut snapshot = snapshots.load_full();
     if let Some(kind) = list {
         let sources = snapshot.sources_of(&client).filter(|source| source.lister.schedule.has_announced_changes());

@@ -212,7 +212,7 @@ impl Pipeline {
             Some(CallTool) if local::calls_list_toolsets(request) => {
                 return Ok(Ending::Answer(Box::pin(local::list_toolsets(request, &self.forwarder.chaos.faults)).await));
             }
-            Some(CallTool) if search::calls_search_tools(request.client, request.message) => {
+            Some(CallTool) if request.client.is_search && search::calls_search_tools(request.message) => {
                 return Ok(Ending::Answer(Box::pin(search::search_tools(request)).await));
             }
             Some(

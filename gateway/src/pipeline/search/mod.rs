@@ -17,7 +17,6 @@ use super::results;
 use crate::{
     admission::Request,
     answer::{Reason, Refusal, in_quotes},
-    client::Client,
     exit::{LIST_TOOLSETS, SEARCH_TOOLS},
     record::{Closed, Response, Subject, UpstreamStats},
 };
@@ -30,9 +29,8 @@ pub(super) fn instructions(request: &Request<'_>) -> String {
     format!("Find tools with {SEARCH_TOOLS}, then run them with the call tool that it names. {}", servers_of(request))
 }
 
-pub(super) fn calls_search_tools(client: &Client<'_>, message: &Message) -> bool {
-    client.is_search
-        && message.method() == Some(Method::CallTool)
+pub(super) fn calls_search_tools(message: &Message) -> bool {
+    message.method() == Some(Method::CallTool)
         && message.subject().and_then(Node::as_str).as_deref() == Some(SEARCH_TOOLS)
 }
 
