@@ -1,0 +1,147 @@
+//! An HTTP reply as the result of a tool.
+
+use std::borrow::Cow;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderMap, Method, StatusCode, header};
+use mcp::json;
+
+use crate::plan::{Format, essence};
+
+/// A picture costs a model far less than text of its size, and half of one is of no use.
+const LEAST_FOR_MEDIA: usize = 1 << 20;
+/// How much is read past a cut, so that a credential which the cut would split is still recognized.
+const OVERLAP: usize = 8 << 10;
+const MAX_HEADER: usize = 2048;
+/// The headers that tell a model where to go on.
+const TELLING: [&str; 8] =
+    ["location", "link", "retry-after", "allow", "x-total-count", "x-total", "x-next-page", "content-range"];
+const TELLING_OF_HEAD: [&str; 4] = ["content-type", "content-length", "etag", "last-modified"];
+
+/// A reply whose head has come.
+pub struct Reply<'a> {
+    pub method: &'a Method,
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
+    /// How many bytes of it a model is given.
+    pub limit: usize,
+}
+
+impl Reply<'_> {
+    /// How many bytes of the body [`Self::result`] has use for.
+    pub fn wanted(&self) -> usize {
+        self.limit_for(self.media_kind().is_some()).saturating_add(OVERLAP)
+    }
+
+    /// The result, as JSON. `body` is all of it, or at least what is wanted. `mask` hides credentials in JSON text.
+    pub fn result(&self, body: &[u8], mask: impl FnOnce(&mut String)) -> String {
+        // A write that answers 302 or 303 has been done, and says where to look.
+        let is_done = matches!(self.status.as_u16(), 302 | 303) && !self.method.is_safe();
+        let is_error = !(self.status.is_success() || self.status == StatusCode::NOT_MODIFIED || is_done);
+        let status = || format!("HTTP {} {}", self.status.as_u16(), self.status.canonical_reason().unwrap_or_default());
+        let mut notes = Vec::new();
+        let mut content = Vec::with_capacity(1);
+        match self.text(body) {
+            _ if body.is_empty() => notes.push(status()),
+            Some(mut text) => {
+                if body.len() > self.limit {
+                    text = cut(&text, self.limit, mask).into();
+                    notes.push(format!(
+                        "The reply was cut after {} bytes{}. Ask for less, with the tool's filters or pages.",
+                        self.limit,
+                        self.length().map(|length| format!(" of {length}")).unwrap_or_default()
+                    ));
+                }
+                content.push(text_block(&if is_error { format!("{}\n{text}", status()).into() } else { text }));
+            }
+            None => {
+                notes.extend(is_error.then(status));
+                self.binary(body).map_or_else(|note| notes.push(note), |block| content.push(block));
+            }
+        }
+        if is_error && self.status.is_redirection() {
+            notes.push("The redirect was not followed.".into());
+        }
+        let of_head = TELLING_OF_HEAD.iter().filter(|_| self.method == Method::HEAD);
+        for (name, value) in self.headers {
+            if TELLING.iter().chain(of_head.clone()).any(|it| *it == name.as_str()) && value.len() <= MAX_HEADER {
+                notes.push(format!("{name}: {}", String::from_utf8_lossy(value.as_bytes())));
+            }
+        }
+        content.extend((!notes.is_empty()).then(|| text_block(&notes.join("\n"))));
+        [r#"{"content":["#, &content.join(","), if is_error { r#"],"isError":true}"# } else { "]}" }].concat()
+    }
+
+    fn media_type(&self) -> &str {
+        self.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// The kind of content that MCP has for it. Models take only four formats of picture.
+    fn media_kind(&self) -> Option<&'static str> {
+        let starts_with = |start: &str| self.media_type().get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+        let is_image = ["image/png", "image/jpeg", "image/gif", "image/webp"].into_iter().any(starts_with);
+        if is_image { Some("image") } else { starts_with("audio/").then_some("audio") }
+    }
+
+    fn limit_for(&self, is_media: bool) -> usize {
+        if is_media { self.limit.max(LEAST_FOR_MEDIA) } else { self.limit }
+    }
+
+    fn length(&self) -> Option<u64> {
+        let length = self.headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        length.filter(|_| !self.headers.contains_key(header::CONTENT_ENCODING))
+    }
+
+    /// Servers call much text `application/octet-stream`, so the bytes decide before the media type does.
+    fn text<'b>(&self, body: &'b [u8]) -> Option<Cow<'b, str>> {
+        if self.media_kind().is_some() {
+            return None;
+        }
+        let valid = match str::from_utf8(body) {
+            Err(error) if error.error_len().is_none() && body.len() > self.limit => {
+                str::from_utf8(&body[..error.valid_up_to()]).ok()
+            }
+            whole => whole.ok(),
+        };
+        let is_binary = |text: &str| text.contains('\0') || text.starts_with("%PDF-");
+        if let Some(text) = valid.filter(|text| !is_binary(text)) {
+            return Some(text.into());
+        }
+        let media_type = self.media_type().to_ascii_lowercase();
+        if Format::of(&media_type) == Format::Bytes || media_type.contains("utf-16") {
+            return None;
+        }
+        let is_latin = ["iso-8859-1", "latin1", "windows-1252"].iter().any(|name| media_type.contains(name));
+        Some(if is_latin { body.iter().copied().map(char::from).collect() } else { String::from_utf8_lossy(body) })
+    }
+
+    /// A block of content, or else a note on why there is none.
+    fn binary(&self, body: &[u8]) -> Result<String, String> {
+        let media_type = Some(essence(self.media_type())).filter(|it| (1..200).contains(&it.len()));
+        let media_type = media_type.as_deref().unwrap_or("application/octet-stream");
+        let limit = self.limit_for(self.media_kind().is_some());
+        if body.len() > limit {
+            let size = self.length().map(|length| format!("{length} bytes of ")).unwrap_or_default();
+            return Err(format!("The reply is {size}{media_type}. It was cut out whole, as it is over {limit} bytes."));
+        }
+        let (media_type, data) = (json::quote(media_type), BASE64_STANDARD.encode(body));
+        Ok(match self.media_kind() {
+            Some(kind) => format!(r#"{{"type":"{kind}","mimeType":{media_type},"data":"{data}"}}"#),
+            None => format!(r#"{{"type":"resource","resource":{{"uri":"reply:body","mimeType":{media_type},"blob":"{data}"}}}}"#),
+        })
+    }
+}
+
+fn text_block(text: &str) -> String {
+    [r#"{"type":"text","text":"#, &json::quote(text), "}"].concat()
+}
+
+/// The first `limit` bytes. Credentials are masked before the cut, since the start of one would not be found after it.
+fn cut(text: &str, limit: usize, mask: impl FnOnce(&mut String)) -> String {
+    let mut quoted = json::quote(text);
+    mask(&mut quoted);
+    let masked = json::unquote(&quoted).unwrap_or_default();
+    // Masking shortens the text, which could bring its unmasked end before the limit.
+    let end = limit.min(masked.len().saturating_sub(text.len().saturating_sub(limit)));
+    masked[..masked.floor_char_boundary(end)].to_owned()
+}
