@@ -60,12 +60,12 @@ impl<'a> Browser<'a> {
         self.get(path).await.expect_status(200).body().into()
     }
 
-    fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Request {
+    pub fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Request {
         post(self.rig, path, &[&[("csrf", self.csrf.as_str())], fields].concat()).header("cookie", &self.cookie)
     }
 
     /// Returns the page that follows.
-    async fn change(&self, path: &str, fields: &[(&str, &str)]) -> String {
+    pub async fn change(&self, path: &str, fields: &[(&str, &str)]) -> String {
         self.page(self.submit(path, fields).await.expect_status(303).header("location").unwrap()).await
     }
 }

@@ -25,6 +25,7 @@ mod protocol;
 mod redaction;
 mod registry;
 mod resilience;
+mod rest;
 mod resumption;
 mod rig;
 mod sandbox;

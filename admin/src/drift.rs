@@ -66,7 +66,7 @@ impl ToolSet {
         for upstream in config.upstreams.values().filter(|upstream| only.is_none_or(|only| *only == *upstream.name)) {
             match &personal {
                 _ if !upstream.enabled => side.skipped.push((upstream.name.clone(), "it is disabled")),
-                Personal::Listed(tools) if upstream.is_personal() => side.add_listed(&upstream.name, tools),
+                Personal::Listed(tools) if upstream.lists_by_caller() => side.add_listed(&upstream.name, tools),
                 _ => asked.push(upstream),
             }
         }

@@ -56,7 +56,7 @@ pub struct CallersTool {
 pub(crate) fn callers_tools(gateway: &Control) -> Vec<CallersTool> {
     let config = gateway.config();
     let offers = gateway.offers();
-    let personal = offers.iter().filter(|it| config.upstreams.get(&it.upstream).is_some_and(|it| it.is_personal()));
+    let personal = offers.iter().filter(|it| config.upstreams.get(&it.upstream).is_some_and(|it| it.lists_by_caller()));
     let tools = personal.flat_map(Offer::all);
     tools.map(|(upstream, tool)| CallersTool { upstream: upstream.into(), definition: tool.to_json() }).collect()
 }

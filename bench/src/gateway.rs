@@ -102,6 +102,7 @@ pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<
             let args = json!(["-c", cores.other.to_string(), std::env::current_exe()?, "--serve-stdio", scenario.name]);
             format!("command = 'taskset'\nargs = {args}")
         }
+        Transport::Rest => format!("url = 'http://{mock}/rest'\nopenapi = 'http://{mock}/openapi.json'"),
         _ if scenario.setup == Setup::Credential => {
             format!("url = 'http://{mock}/mcp'\nheaders.Authorization = 'Bearer Zq3xV8mK2pL9wR4tY7nB1cD6fG0hJ5sA'")
         }
@@ -110,9 +111,12 @@ pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<
         }
         _ => format!("url = 'http://{mock}/mcp'"),
     };
-    let protocol = scenario.upstream.revision();
+    let protocol = match scenario.transport {
+        Transport::Rest => String::new(),
+        _ => format!("protocol = '{}'\n", scenario.upstream.revision()),
+    };
     let room = format!("max_concurrent = {}\n", scenario.connections.max(1024));
-    let table = |index| format!("[upstreams.{}]\n{source}\nprotocol = '{protocol}'\n{room}", upstream_name(index));
+    let table = |index| format!("[upstreams.{}]\n{source}\n{protocol}{room}", upstream_name(index));
     Ok((0..scenario.upstreams).map(table).collect())
 }
 

@@ -24,6 +24,8 @@ pub struct Mock {
     scenario: &'static Scenario,
     /// Each method, and its response from the id on.
     answers: Vec<(&'static str, Bytes)>,
+    /// What every operation of the REST API answers.
+    rest_body: Bytes,
     /// How many requests' spans have arrived. The mock doubles as an OTLP collector.
     spans: AtomicUsize,
 }
@@ -59,7 +61,12 @@ impl Mock {
         ];
         let tail = |result| format!(r#","result":{}}}"#, scenario.result.write(&result)).into();
         let answers = results.map(|(method, result)| (method, tail(result))).into();
-        Box::leak(Box::new(Self { scenario, answers, spans: AtomicUsize::new(0) }))
+        Box::leak(Box::new(Self {
+            scenario,
+            answers,
+            rest_body: scenario.result.rest_body().into(),
+            spans: AtomicUsize::new(0),
+        }))
     }
 
     /// The response's pieces; none for a notification.
@@ -112,6 +119,12 @@ impl Mock {
         let whole = |text: String| Ok(Response::new(Pieces { pieces: [text.into()].into(), chunked: false }));
         match (head.method, head.uri.path()) {
             (Method::GET, "/jwks") => return whole(crate::jwt::keys()),
+            (Method::GET, "/openapi.json") => return whole(payload::description(self.scenario).to_string()),
+            (Method::GET, path) if path.starts_with("/rest/") => {
+                response.body_mut().pieces.push_back(self.rest_body.clone());
+                response.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                return Ok(response);
+            }
             (Method::GET, "/v1/traces") => return whole(self.spans.load(Relaxed).to_string()),
             (Method::POST, "/v1/traces" | "/v1/metrics") => {
                 self.spans.fetch_add(memchr::memmem::find_iter(&body, "toolweir.audit_id").count(), Relaxed);

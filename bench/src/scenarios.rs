@@ -23,6 +23,8 @@ pub enum Transport {
     /// Three progress notifications, then the result.
     Sse,
     Stdio,
+    /// A REST API with an OpenAPI description.
+    Rest,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -180,6 +182,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "one-caller", connections: 1, ..CALL },
     Scenario { name: "sse-progress", transport: Transport::Sse, ..CALL },
     Scenario { name: "stdio", transport: Transport::Stdio, ..CALL },
+    Scenario { name: "rest", transport: Transport::Rest, ..CALL },
     Scenario { name: "resources-read", work: Operation::Read, ..CALL },
     Scenario { name: "call-4k-16k", request: Shape::Prose.kilobytes(4), result: Shape::Json.kilobytes(16), ..CALL },
     Scenario { name: "call-4k-16k-rows", request: Shape::Rows.kilobytes(4), result: Shape::Rows.kilobytes(16), ..CALL },
@@ -277,7 +280,7 @@ impl Scenario {
     pub fn is_portable(&self) -> bool {
         let usual_size = self.keys == CALL.keys && self.upstreams == CALL.upstreams;
         let usual_setup = (self.policy, self.wire, self.setup) == (Policy::Plain, Wire::Plain, Setup::Plain);
-        usual_setup && usual_size && !self.behind_search && self.transport != Transport::Stdio
+        usual_setup && usual_size && !self.behind_search && !matches!(self.transport, Transport::Stdio | Transport::Rest)
     }
 
     /// Whether it is [`CALL`] with a feature on or with something grown. `call` itself then shows the method's noise.

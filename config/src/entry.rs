@@ -11,7 +11,7 @@ use crate::{Draft, Error, files, parse};
 pub type Settings = Map<String, Json>;
 
 /// The settings that come first in a new table, where a reader looks for them. JSON gives no order.
-const LEADING: [&str; 5] = ["url", "command", "args", "hash", "upstreams"];
+const LEADING: [&str; 6] = ["openapi", "url", "command", "args", "hash", "upstreams"];
 
 impl Draft {
     /// The file as it stands, checked only for syntax.

@@ -8,8 +8,6 @@
 mod call;
 mod plan;
 mod read;
-#[cfg(test)]
-mod tests;
 
 pub use call::{BadArguments, Reply, Request};
 pub use plan::{Api, LeftOut, Operation};

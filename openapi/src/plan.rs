@@ -1,6 +1,6 @@
 //! What is kept of a description: each operation's definition as a tool, and the place of each of its arguments.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use http::{HeaderName, HeaderValue, Method};
 
 /// A description that has been read.
@@ -18,6 +18,8 @@ pub struct Api {
     pub(crate) by_name: HashMap<Box<str>, usize>,
     /// The method and path of every operation, served or not.
     pub(crate) routes: Vec<(Method, Box<str>)>,
+    /// The fixed segments of `routes`, with their case folded.
+    pub(crate) segments: HashSet<Box<str>>,
     /// The names in a query that hold a credential, in lower case.
     pub(crate) reserved_query: Vec<String>,
 }
@@ -151,9 +153,13 @@ pub(crate) enum Style {
     /// As `Exploded`, but an object is JSON.
     Repeated,
     /// `.a,b`, or exploded `.a.b`.
-    Label { explodes: bool },
+    Label {
+        explodes: bool,
+    },
     /// `;id=a,b`, or exploded `;id=a;id=b`.
-    Matrix { explodes: bool },
+    Matrix {
+        explodes: bool,
+    },
     /// `id[name]=value`, at any depth.
     Deep,
     Json,

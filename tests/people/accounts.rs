@@ -388,3 +388,31 @@ async fn what_one_person_gives_as_a_token_is_not_hidden_in_anothers_list() {
         assert_eq!(names(&client.at(&rig.url(SEARCH)), "Zq3xV8mK").await, [shown]);
     }
 }
+
+#[tokio::test]
+async fn a_person_connects_their_own_account_at_a_rest_api() {
+    let (world, api) = (World::start(Era::Modern).await, crate::rest::Api::start().await);
+    let description = json!({"openapi": "3.1.0", "paths": {"/me": {"get": {"operationId": "whoami"}}}});
+    let rest = format!("openapi = '{}'\nurl = '{}'", api.describe(&description.to_string()), api.url);
+    let issuer = &world.issuer.url;
+    let oauth = format!("issuer = '{issuer}'\nresource = '{issuer}/mcp'\nscopes = ['crm']");
+    for is_pasted in [true, false] {
+        let setup =
+            if is_pasted { world.with_pasted_tokens() } else { world.gateway().set("upstreams.crm.oauth", &oauth) };
+        let rig = setup.set("upstreams.crm", &rest).start().await;
+        let browser = Browser::of("ann");
+        let client = sign_in(&rig, &browser).await.client(&rig);
+        assert_eq!(client.tool_names().await, ["crm__whoami", "list_toolsets"]);
+        let url = link(&client).await;
+        match is_pasted {
+            true => drop(paste(&browser, &rig, TOKEN).await),
+            false => connect(&browser, &url).await,
+        }
+        assert_eq!(whoami(&client).await.text(), "Bearer [hidden]");
+        let token = if is_pasted { TOKEN.into() } else { world.issuer.books().access[0].clone() };
+        assert_eq!(api.only().header("authorization"), Some(&*format!("Bearer {token}")));
+        disconnect(&browser, &rig).await;
+        until("its end", async || whoami(&client).await.body().contains("not_connected")).await;
+        api.take();
+    }
+}

@@ -22,6 +22,9 @@ pub struct Acting {
 }
 
 impl Acting {
+    /// What the upstream knows the command by.
+    pub(crate) const CALLER: &str = "command";
+
     /// As the gateway, or at a personal upstream as `name`: a key, or else a person's subject.
     pub fn new(config: &Config, upstream: &Arc<config::Upstream>, name: Option<&str>) -> Result<Self, store::Error> {
         let holder = name.filter(|name| upstream.is_personal() && !name.is_empty()).map(|name| {
@@ -41,20 +44,22 @@ impl Acting {
 impl Upstream {
     /// Opens the session that `acting` gets. Its owner is for [`Upstream::list`].
     pub async fn open_as(&self, acting: &Acting) -> Result<(Option<Owner>, Arc<Description>), Failure> {
-        if !self.config().is_personal() {
+        let caller = Arc::from(Acting::CALLER);
+        if let Some((holder, secrets)) = &acting.caller {
+            self.catch_up_with_store().await;
+            self.set_caller_secrets(secrets);
+            self.introduce(&caller, holder);
+        }
+        if !self.config().lists_by_caller() {
             return Ok((None, self.describe().await?));
         }
-        let (Some((holder, secrets)), Some(sessions)) = (&acting.caller, self.backend.sessions()) else {
+        let (Some(_), Some(sessions)) = (&acting.caller, self.backend.sessions()) else {
             let name = &self.config().name;
             let advice = format!(
                 "each caller reaches it as itself: name a person or a key with `toolweir upstream test {name} --as`"
             );
             return Err(Failure::new(FailureKind::Unauthorized, advice, ""));
         };
-        let caller = Arc::from("command");
-        self.catch_up_with_store().await;
-        self.set_caller_secrets(secrets);
-        self.introduce(&caller, holder);
         let identity = sessions.context.own_identity();
         let (owner, description) = self.open_for(Peer { caller: &caller, client: identity.client() }).await?;
         Ok((Some(owner), description))

@@ -166,6 +166,7 @@ impl Client {
             peer: self.peer(),
             fault: None,
             task_id: None,
+            definition: None,
             still_allowed: &|| true,
         };
         self.upstream.dispatcher.send(&self.upstream.backend, None, call).await

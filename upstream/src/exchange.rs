@@ -47,7 +47,7 @@ impl Dispatcher {
         permit: Option<&Permit<'_>>,
         call: Call<'_>,
     ) -> Result<Exchange, Failure> {
-        let Call { request, mut edits, headers, peer, fault, task_id, still_allowed } = call;
+        let Call { request, mut edits, headers, peer, fault, task_id, definition, still_allowed } = call;
         let mut name = None;
         if let Some(permit) = permit {
             permit.check_parties(peer.caller, &self.config.name)?;
@@ -95,7 +95,7 @@ impl Dispatcher {
         }
         // Waiting for a place, a turn or a child's start does not use up the time that the upstream has to answer.
         exchange.deadlines.progress(Instant::now());
-        let prepared = connection.call(BackendCall { request, edits, name, headers, peer }).await;
+        let prepared = connection.call(BackendCall { request, edits, name, definition, headers, peer }).await;
         let mut call = prepared.map_err(|failure| exchange.fail(failure))?;
         submit(&mut call, peer.caller, still_allowed).map_err(|failure| exchange.fail(failure))?;
         exchange.attempt = call.attempt();
@@ -302,8 +302,8 @@ impl Exchange {
         if let Event::Response(response) = &event {
             if let (Some(turn), Stage::Running(call)) = (self.turn.take(), &self.stage)
                 && let Some(id) = task_started_by(response)
+                && let Some(probe) = call.task_probe(&id)
             {
-                let probe = call.task_probe(&id);
                 turn.keep_for_task(id, self.dispatcher.config.deadline, move || probe.clone().state());
             }
             if !self.is_faulted {

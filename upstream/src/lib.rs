@@ -12,7 +12,7 @@
 //! 2. `net`: HTTP/1.1 connections and replies. `credentials`: OAuth tokens and callers' own accounts, on top of that.
 //! 3. `model`: the calls, events, lists, watches and notices that cross the backend seam.
 //! 4. `guards`: the permit check, health, the breaker, the concurrency limit, deadlines and faults.
-//! 5. `backend`: the seam, and behind it MCP over HTTP and stdio, with its sessions, handshake and resending.
+//! 5. `backend`: the seam, and behind it REST APIs, and MCP over HTTP and stdio with its sessions and resending.
 //! 6. `exchange` takes one call through the guards to the backend, and `upstream` assembles the parts.
 //!    `following` keeps them in step with the stored accounts.
 //! 7. For commands: `client`, `acting` as a caller, the connection test in `probe`, and the stdio [`bridge`].
@@ -32,7 +32,10 @@ mod probe;
 mod upstream;
 
 pub use acting::Acting;
-pub use backend::mcp::{ClientOptions, HttpQuirks, Process};
+pub use backend::{
+    mcp::{ClientOptions, HttpQuirks, Process},
+    rest::{Survey, survey},
+};
 pub use client::{Client, Handler};
 pub use common::{Backoff, Failure, FailureKind, SetupError, buffered_bytes};
 pub use credentials::{AccountBook, AccountSummary, Returned, StoredAccount, Visitor, oauth};

@@ -30,6 +30,7 @@ pub enum Stage {
     /// Opening a connection, TLS included, or starting the child.
     #[default]
     Connect,
+    /// The handshake, or reading a REST API's description.
     Initialize,
     Tools,
 }
@@ -47,6 +48,9 @@ pub struct Probe {
     pub server: Option<String>,
     pub timings: Timings,
     pub tools: Vec<ProbedTool>,
+    /// The operations of a REST API that cannot be tools, each with its reason.
+    #[serde(default)]
+    pub left_out: Vec<String>,
     pub cause: Option<String>,
     /// A child's last lines, on failure.
     pub stderr: Vec<String>,
@@ -102,10 +106,15 @@ impl Run<'_> {
             self.begun.push(Instant::now());
         }
         let (owner, description) = self.upstream.open_as(acting).await?;
+        if let Some(rest) = backend.rest() {
+            rest.check_credential(acting.caller.as_ref().map(|_| Acting::CALLER)).await?;
+            self.probe.left_out = rest.left_out();
+        } else {
+            self.probe.protocol = Some(description.revision);
+            self.probe.era = Some(if description.revision.is_modern() { "modern" } else { "legacy" }.into());
+        }
         self.note_start_of_child();
         self.begun.push(Instant::now());
-        self.probe.protocol = Some(description.revision);
-        self.probe.era = Some(if description.revision.is_modern() { "modern" } else { "legacy" }.into());
         self.probe.server = description.server_info.as_deref().and_then(|info| server_of(credentials, info));
         let listing = self.upstream.list(ListKind::Tools, owner.as_ref()).await?;
         self.probe.tools = listing.items.iter().filter_map(|tool| tool_of(credentials, tool.get())).collect();

@@ -149,6 +149,11 @@ impl Upstream {
         self.backend.sessions().inspect(|sessions| sessions.connector.recall_legacy(server_info));
     }
 
+    /// The operations of a REST API that cannot be tools, each with its reason.
+    pub fn left_out(&self) -> Vec<String> {
+        self.backend.rest().map(|rest| rest.left_out()).unwrap_or_default()
+    }
+
     /// Whether listing without an owner would start a process. That may have to wait until a caller's has ended.
     pub fn is_dormant(&self) -> bool {
         self.backend.sessions().is_some_and(SessionPool::is_dormant)
@@ -233,7 +238,7 @@ impl Upstream {
         let sessions = self.backend.sessions().map_or(0, SessionPool::callers_sessions);
         let revision = self.backend.revision();
         let report = health.report();
-        let cause = report.cause.or_else(|| self.backend.sessions()?.obstacle()).or_else(|| limit.obstacle());
+        let cause = report.cause.or_else(|| self.backend.obstacle()).or_else(|| limit.obstacle());
         Health { cause, revision, calls: limit.in_flight(), queued: limit.queued(), sessions, ..report }
     }
 

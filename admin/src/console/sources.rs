@@ -53,7 +53,11 @@ async fn sources(v: &PageRequest) -> Vec<Source> {
     let config = v.admin.gateway.config();
     let sources = config.upstreams.values().map(|upstream| Source {
         name: upstream.name.clone(),
-        transport: if matches!(upstream.transport, Transport::Stdio(_)) { "stdio" } else { "HTTP" },
+        transport: match &upstream.transport {
+            Transport::Stdio(_) => "stdio",
+            Transport::Http(http) if http.rest.is_some() => "REST",
+            Transport::Http(_) => "HTTP",
+        },
         status: statuses.remove(&upstream.name),
         address: addresses.remove(&*upstream.name).unwrap_or_default(),
         redact: upstream.redact.names().join(", "),

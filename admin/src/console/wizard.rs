@@ -1,7 +1,7 @@
 //! The form that adds a source or edits one, and tests it before it is saved.
 
 use askama::Template;
-use config::clients::ValueContext;
+use config::{OpenApi, clients::ValueContext};
 use policy::manifest::visible;
 use serde_json::Value;
 
@@ -43,11 +43,11 @@ impl Wizard<'_> {
 }
 
 /// Each stage's label, the class that colours it, and how it went.
-fn stages(probe: &Probe) -> [(&'static str, &'static str, String); 3] {
+fn stages(probe: &Probe, form: &Editor) -> [(&'static str, &'static str, String); 3] {
     let timings = probe.timings;
     let stages = [
         (Stage::Connect, "Connect", timings.connect_ms),
-        (Stage::Initialize, "Handshake", timings.initialize_ms),
+        (Stage::Initialize, if is_rest(form) { "Read description" } else { "Handshake" }, timings.initialize_ms),
         (Stage::Tools, "List tools", timings.tools_ms),
     ];
     stages.map(|(stage, label, ms)| match () {
@@ -89,6 +89,10 @@ fn is_stdio(form: &Editor) -> bool {
     form.values.has("kind", "stdio") || !form.before("command").is_null()
 }
 
+fn is_rest(form: &Editor) -> bool {
+    form.values.has("kind", "rest") || !form.before("openapi").is_null()
+}
+
 /// The setting that holds the source's credentials.
 fn table_of(form: &Editor) -> &'static str {
     if is_stdio(form) { "env" } else { "headers" }
@@ -100,6 +104,10 @@ fn patch(form: &Editor) -> Result<Settings, Problem> {
         (false, true) => form.patch(&["timeout"], &["url"]),
         (false, false) => form.patch(&["url", "timeout"], &[]),
     }?;
+    if is_rest(form) {
+        form.values.find("openapi").ok_or_else(|| Problem::bad_request("give the description's file or URL"))?;
+        patch.extend(form.patch(&["openapi"], &["operations"])?);
+    }
     store_credentials(form, &mut patch);
     let mut table: Settings = form.values.all("remove").map(|name| (name.into(), Value::Null)).collect();
     table.extend(if is_stdio(form) { variable(form)? } else { header(form) });
@@ -109,8 +117,9 @@ fn patch(form: &Editor) -> Result<Settings, Problem> {
 
 /// Sends what looks like a credential in a URL or an argument to the secret store, as `toolweir upstream add` does.
 fn store_credentials(form: &Editor, patch: &mut Settings) {
-    for (setting, stem) in [("url", "url"), ("args", "arg")] {
-        let Some(typed) = patch.get_mut(setting) else { continue };
+    for (setting, stem) in [("url", "url"), ("openapi", "openapi"), ("args", "arg")] {
+        let is_file = |typed: &Value| setting == "openapi" && !typed.as_str().is_some_and(OpenApi::is_url);
+        let Some(typed) = patch.get_mut(setting).filter(|typed| !is_file(typed)) else { continue };
         let mut taken = registry::secrets_named_in(typed);
         let is_list = typed.is_array();
         let values = match typed {
@@ -121,7 +130,7 @@ fn store_credentials(form: &Editor, patch: &mut Settings) {
         for (value, place) in values.iter_mut().zip(1..) {
             let text = value.as_str().map(String::from);
             if let Some(text) = &text {
-                let context = if setting == "url" { ValueContext::Url } else { ValueContext::ArgumentAfter(&before) };
+                let context = if setting == "args" { ValueContext::ArgumentAfter(&before) } else { ValueContext::Url };
                 let labels = (place..).map(|number| if is_list { format!("{stem}{number}") } else { stem.into() });
                 let mut sources = labels.map(|label| literal_or_stored(form.name(), &label, context, text));
                 // A stored value that has moved to another line keeps its name.

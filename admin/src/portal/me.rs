@@ -53,7 +53,7 @@ impl Me<'_> {
         let Some(holder) = self.view.person(&self.v.person) else { return Vec::new() };
         let reached = self.view.config().enabled_upstreams().filter(|upstream| holder.reaches(&upstream.name));
         let mut usable: Vec<_> = reached
-            .map(|upstream| Usable { name: &upstream.name, is_personal: upstream.is_personal(), tools: Vec::new() })
+            .map(|upstream| Usable { name: &upstream.name, is_personal: upstream.lists_by_caller(), tools: Vec::new() })
             .collect();
         for tool in self.view.tools() {
             let Ok(at) = usable.binary_search_by_key(&tool.upstream, |upstream| upstream.name) else { continue };

@@ -1,5 +1,6 @@
-//! A server's `/.well-known/mcp.json`.
+//! What a server says of itself: in its `/.well-known/mcp.json`, or in its OpenAPI description.
 
+use config::OpenApi;
 use serde_json::Value;
 use upstream::oauth::Web;
 use url::Url;
@@ -39,11 +40,29 @@ pub async fn discover(site: &str) -> Result<Discovered, Problem> {
     if document["transports"].as_array().is_some_and(|offered| *offered == [Value::from("sse")]) {
         settings.insert("transport".into(), "sse".into());
     }
-    let legal = |name| config::legal_name(name, config::MAX_UPSTREAM_NAME).to_lowercase();
     Ok(Discovered {
-        name: document["name"].as_str().map(legal).filter(|name| !name.is_empty()),
+        name: document["name"].as_str().and_then(upstream_name),
         auth: document["auth"]["type"].as_str().filter(|kind| *kind != "none").map(String::from),
         is_elsewhere: endpoint.origin() != site.origin(),
         settings,
     })
+}
+
+/// Reads a REST API's description, from a file or a URL. The settings lack `url` if it names no server.
+pub async fn discover_api(openapi: &str) -> Result<Discovered, Problem> {
+    let location = match OpenApi::is_url(openapi) {
+        true => OpenApi::Url(openapi.parse().map_err(|_| Problem::bad_request("the description's URL is not valid"))?),
+        false => OpenApi::File(openapi.into()),
+    };
+    let survey = upstream::survey(&location).await.map_err(|failure| Problem::bad_request(failure.cause))?;
+    Ok(Discovered {
+        name: survey.title.as_deref().and_then(upstream_name),
+        settings: Settings::from_iter(survey.url.map(|url| ("url".into(), url.into()))),
+        auth: None,
+        is_elsewhere: !survey.is_at_source,
+    })
+}
+
+fn upstream_name(title: &str) -> Option<String> {
+    Some(config::legal_name(title, config::MAX_UPSTREAM_NAME).to_lowercase()).filter(|name| !name.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use config::{Draft, Secret};
+use config::{Draft, OpenApi, Secret};
 use http::StatusCode;
 use serde_json::Value;
 
@@ -27,7 +27,8 @@ impl Privileges {
     fn of(entry: &Settings) -> Self {
         let mut privileges = Self::default();
         each_value(&mut entry.clone(), &mut |place, value| {
-            let mut reads = place.is_path();
+            let is_file = |written| !OpenApi::is_url(written);
+            let mut reads = place.is_path() || (place.setting == "openapi" && value.as_str().is_some_and(is_file));
             each_part("", value, &mut |_, part| {
                 reads |= ["env", "file", "inherit", "ca", "cert"].iter().any(|it| part.get(it).is_some())
             });

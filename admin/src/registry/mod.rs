@@ -29,7 +29,7 @@ pub use upstream::{Probe, Stage, Timings};
 
 pub use self::{
     change::{Applied, Change},
-    discover::{Discovered, discover},
+    discover::{Discovered, discover, discover_api},
     keys::DEFAULT_OVERLAP,
     login::{Login, Tester},
     secrets::{literal_or_stored, stored},

@@ -25,9 +25,9 @@ impl ValueLocation<'_> {
         MAPS.contains(&self.setting)
     }
 
-    /// Whether it says where requests, and so credentials, go.
+    /// Whether it says where requests, and so credentials, go. A REST API's description gives their paths.
     pub fn is_address(&self) -> bool {
-        !self.is_in_map() && (matches!(self.key, "url" | "issuer") || self.key.ends_with("_url"))
+        !self.is_in_map() && (matches!(self.key, "url" | "issuer" | "openapi") || self.key.ends_with("_url"))
     }
 
     pub fn is_path(&self) -> bool {

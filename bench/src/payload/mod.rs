@@ -7,8 +7,8 @@ mod tools;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-pub use self::tools::tool_name;
-use crate::scenarios::{Era, Operation, Payload, Scenario, Shape};
+pub use self::tools::{description, tool_name};
+use crate::scenarios::{Era, Operation, Payload, Scenario, Shape, Transport};
 
 /// Ends every payload, so that a reply which holds it came whole from the mock.
 pub const END_MARKER: &str = "end-of-payload";
@@ -54,6 +54,11 @@ impl Payload {
         arguments
     }
 
+    /// The body of a REST API's reply.
+    pub fn rest_body(self) -> String {
+        json!({"text": self.text()}).to_string()
+    }
+
     fn call_result(self) -> Value {
         let text = |text: &str| json!({"type": "text", "text": text});
         match self.shape {
@@ -76,6 +81,9 @@ pub fn tools(scenario: &Scenario) -> Value {
 /// The mock's result for the scenario's work.
 pub fn result(scenario: &Scenario) -> Value {
     match scenario.work {
+        Operation::Call if scenario.transport == Transport::Rest => {
+            complete(scenario.upstream, json!({"content": [{"type": "text", "text": scenario.result.rest_body()}]}))
+        }
         Operation::Call | Operation::Search => complete(scenario.upstream, scenario.result.call_result()),
         Operation::Read => {
             cacheable(scenario.upstream, json!({"contents": [{"uri": URI, "text": scenario.result.text()}]}))

@@ -39,6 +39,17 @@ pub fn search(scenario: &Scenario, index: usize) -> Value {
     })
 }
 
+/// An OpenAPI description of the same tools, each a GET with its arguments in the query.
+pub fn description(scenario: &Scenario) -> Value {
+    let schema = search_schema();
+    let is_required = |name: &str| schema["required"].as_array().is_some_and(|names| names.contains(&name.into()));
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    let parameter = |(name, schema): (&String, &Value)| json!({"name": name, "in": "query", "required": is_required(name), "schema": schema});
+    let parameters: Value = properties.map(parameter).collect();
+    let path = |name: String| (format!("/{name}"), json!({"get": {"operationId": name, "parameters": parameters}}));
+    json!({"openapi": "3.1.0", "paths": (0..scenario.tools).map(tool_name).map(path).collect::<Map<_, _>>()})
+}
+
 /// A tool as SDKs derive them from typed code, no two alike. It takes the arguments of [`search`].
 pub fn varied(index: usize) -> Value {
     let rng = &mut Rng::with_seed(SEED + index as u64);

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn present(demo: &Demo, once: bool) -> anyhow::Result<()> {
     output::styled(Colour::Bold, "toolweir demo")?;
     output::line(
-        "One gateway in front of two small MCP servers, `shop` and `store`, with a full and a read-only key.",
+        "One gateway in front of two MCP servers, `shop` and `store`, and a REST API, `billing`, with two keys.",
     )?;
     demo.tour(&mut Terminal { step: 0 }).await?;
     if once {

@@ -45,6 +45,9 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         return Ok(lab::serve_stdio(args.path.unwrap_or(Site::Catalog), eras).await?);
     }
     let lab = Lab::start(args.listen, eras).await.with_context(|| format!("cannot listen on {}", args.listen))?;
-    output::note(format_args!("lab servers: {} (also /mcp-b, /mcp-live and /secure/mcp)", lab.url("/mcp")));
+    output::note(format_args!(
+        "lab servers: {} (also /mcp-b, /mcp-live, /secure/mcp and /rest/openapi.yaml)",
+        lab.url("/mcp")
+    ));
     Ok(lab.wait().await?)
 }

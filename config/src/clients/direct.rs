@@ -52,6 +52,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn server(&mut self, table: &Value) -> Result<Server, String> {
         match &self.upstream.transport {
+            Transport::Http(http) if http.rest.is_some() => Err("it is a REST API, and no MCP server".into()),
             Transport::Http(http) if http.tls != UpstreamTls::default() => Err("it needs its own TLS settings".into()),
             Transport::Http(http)
                 if http.oauth.as_ref().is_some_and(|it| it.flow == crate::Flow::ClientCredentials) =>

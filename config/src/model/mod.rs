@@ -6,6 +6,7 @@ mod audit;
 mod oauth;
 mod people;
 mod personal;
+mod rest;
 mod sandbox;
 mod server;
 mod upstream;
@@ -23,6 +24,7 @@ pub use self::{
     oauth::{Flow, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback, is_same_issuer},
     people::{Members, SignIn},
     personal::{CallerHeader, CallerSecret, CallerSecrets, CallerValues, ConnectBy, Holder, OwnSecrets, Placeholder},
+    rest::{OpenApi, Operations, Rest},
     sandbox::{OwnFiles, Sandbox},
     server::{Admin, Limits, Log, LogFormat, LogLevel, Server, ServerTls, is_loopback_host},
     upstream::{

@@ -122,6 +122,8 @@ pub struct Http {
     pub oauth: Option<Box<super::UpstreamOAuth>>,
     pub transport: HttpTransport,
     pub tls: UpstreamTls,
+    /// Set for a REST API, all of whose operations are below each of `urls`.
+    pub rest: Option<Box<super::Rest>>,
 }
 
 impl fmt::Debug for Http {
@@ -131,6 +133,7 @@ impl fmt::Debug for Http {
             .field("headers", &self.headers)
             .field("transport", &self.transport)
             .field("tls", &self.tls)
+            .field("rest", &self.rest)
             .finish()
     }
 }

@@ -14,6 +14,7 @@ mod people;
 mod personal;
 mod redaction;
 pub(crate) mod report;
+mod rest;
 mod sandbox;
 mod scalars;
 mod server;

@@ -97,7 +97,7 @@ impl<'a> Field<'a> {
         self.list(Self::pattern)
     }
 
-    fn pattern(&self) -> Option<&'a str> {
+    pub fn pattern(&self) -> Option<&'a str> {
         let pattern = self.word()?;
         self.check(Globs::check(pattern))?;
         // A prompt's name is often a title, and a redacted member's may be any text.

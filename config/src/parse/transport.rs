@@ -16,11 +16,11 @@ use super::{
     oauth, personal, sandbox,
 };
 use crate::{
-    CallerValues, ClientIdentity, Http, HttpTransport, Secret, Stdio, Template, Transport, UpstreamTls, inherited,
-    paths,
+    CallerValues, ClientIdentity, Http, HttpTransport, Rest, Secret, Stdio, Template, Transport, UpstreamTls,
+    inherited, paths,
 };
 
-const HTTP_SETTINGS: [&str; 4] = ["headers", "oauth", "transport", "tls"];
+const HTTP_SETTINGS: [&str; 7] = ["headers", "oauth", "transport", "tls", "openapi", "operations", "max_result"];
 const STDIO_SETTINGS: [&str; 4] = ["args", "cwd", "env", "sandbox"];
 
 /// Headers that frame a message or carry the protocol, besides `Mcp-*`.
@@ -57,7 +57,11 @@ pub(super) fn read(table: &Section, enabled: bool) -> Transport {
             Transport::Stdio(stdio(table, &command, enabled))
         }
         _ => {
-            table.field.error("needs either a `url` or a `command`");
+            let is_rest = table.get("openapi").is_some() && table.get("command").is_none();
+            table.field.error(match is_rest {
+                true => "needs a `url`, which says where the API is: no request goes where only its description says",
+                false => "needs either a `url` or a `command`",
+            });
             HTTP_SETTINGS.into_iter().chain(STDIO_SETTINGS).for_each(|key| drop(table.get(key)));
             Transport::Http(Http::default())
         }
@@ -68,7 +72,9 @@ fn http(table: &Section, urls: &Field, enabled: bool) -> Http {
     if urls.elements().is_empty() {
         urls.error("is an empty list");
     }
-    let mut http = Http { urls: urls.list(url).unwrap_or_default(), ..Http::default() };
+    let (urls, have_paths): (_, Vec<_>) = urls.list(url).into_iter().flatten().unzip();
+    let rest = super::rest::read(table).map(|rest| Rest { has_base_path: have_paths.contains(&true), ..rest });
+    let mut http = Http { urls, rest: rest.map(Box::new), ..Http::default() };
     table.get("headers").inspect(|field| headers(field, &mut http));
     http.oauth = table.section("oauth", |oauth| Box::new(oauth::of_upstream(oauth, table.field.key, &http, enabled)));
     let transports =
@@ -78,12 +84,14 @@ fn http(table: &Section, urls: &Field, enabled: bool) -> Http {
     http
 }
 
-fn url(field: &Field) -> Option<Uri> {
-    let url = field.url(field.sourced()?.expose())?;
+/// Also says whether it was written with a path. A `Uri` has `/` either way.
+pub(super) fn url(field: &Field) -> Option<(Uri, bool)> {
+    let written = field.sourced()?;
+    let url = field.url(written.expose())?;
     if url.query().is_some() {
         field.keep_out_of_digest();
     }
-    Some(url)
+    Some((url, written.expose().split('?').next().is_some_and(|start| start.matches('/').count() > 2)))
 }
 
 fn headers(field: &Field, http: &mut Http) {
@@ -114,7 +122,9 @@ pub(crate) fn is_owned_header(name: &str) -> bool {
 
 fn header_name(written: &str, earlier: &Http) -> Result<HeaderName, &'static str> {
     let name = HeaderName::try_from(written).map_err(|_| "a header's name cannot hold spaces or `:`")?;
-    if is_owned_header(name.as_str()) {
+    // Many REST APIs take their version there.
+    let is_free = earlier.rest.is_some() && name == http::header::ACCEPT;
+    if is_owned_header(name.as_str()) && !is_free {
         Err("the gateway sets this header itself; remove it")
     } else if earlier.headers.contains_key(&name) || earlier.caller_headers.iter().any(|header| header.name == name) {
         Err("the header is already set, in another letter case")

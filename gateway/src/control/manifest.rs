@@ -42,7 +42,7 @@ impl Offer {
         let tools: Vec<_> = tools_on(&List::new(ListKind::Tools, items, upstream, &Catalog::default())).collect();
         let mut served: HashSet<_> = tools.iter().map(Tool::digest).collect();
         others.retain(|tool| !served.remove(&tool.digest()));
-        Ok(Self { upstream: upstream.name.clone(), tools, others, is_complete: !upstream.is_personal() })
+        Ok(Self { upstream: upstream.name.clone(), tools, others, is_complete: !upstream.lists_by_caller() })
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&str, &Tool)> {

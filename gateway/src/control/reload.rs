@@ -348,7 +348,7 @@ impl Reloader {
             Some(before) => before.catalog.reindexed(upstream),
             None => Catalog::load(&config.server.data_dir, upstream, current.lock.approved(&upstream.name)),
         };
-        let catalog = Arc::new(if upstream.is_personal() { catalog.impersonal() } else { catalog });
+        let catalog = Arc::new(if upstream.lists_by_caller() { catalog.impersonal() } else { catalog });
         let (by_lists, by_calls) = match catalog.about {
             Some(_) => (FRESH_LIST, FRESH_LIST),
             None => (FIRST_LIST, FIRST_CALL.min(upstream.timeout)),
@@ -366,7 +366,7 @@ impl Reloader {
             upstream: lister.upstream.clone(),
             lister: Arc::new(lister),
             catalog,
-            awaited: (!upstream.is_personal()).then_some(awaited),
+            awaited: (!upstream.lists_by_caller()).then_some(awaited),
             in_use: Arc::default(),
         })))
     }

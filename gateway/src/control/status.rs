@@ -112,7 +112,7 @@ impl UpstreamStatus {
             cause: health.cause,
             protocol: health.revision,
             tools: tool_lists.first().map_or(0, |tools| tools.items.len()),
-            rejected: lists.clone().flat_map(|list| list.rejected.clone()).collect(),
+            rejected: lists.clone().flat_map(|list| list.rejected.clone()).chain(source.upstream.left_out()).collect(),
             mended: lists.flat_map(|list| list.mended()).collect(),
             not_approved: tool_lists.iter().flat_map(|list| list.withheld()).collect(),
             overruled: overruled

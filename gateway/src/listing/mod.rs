@@ -186,7 +186,7 @@ impl Lister {
     async fn refresh(&self, owner: Option<Owner>, kinds: Kinds) -> Option<Owner> {
         let started = Instant::now();
         match &owner {
-            None if self.upstream.config().is_personal() => {}
+            None if self.upstream.config().lists_by_caller() => {}
             None => self.refresh_catalog(&kinds).await,
             Some(owner) => {
                 for &kind in &kinds {
@@ -267,7 +267,7 @@ impl Lister {
             match owner {
                 None => catalog.lists.set(kind, list),
                 Some(owner) => {
-                    if kind == ListKind::Tools && config.is_personal() {
+                    if kind == ListKind::Tools && config.lists_by_caller() {
                         *self.own.last_tools.lock() = list.clone();
                     }
                     self.own.set(owner, kind, list);

@@ -31,10 +31,13 @@ pub(super) struct Attempts {
 }
 
 impl Lister {
-    /// Tells the upstream of the caller, and returns whether the caller's lists are at hand.
+    /// Tells the upstream of the caller, and returns whether all that the caller's calls need is at hand.
     pub fn introduce(&self, client: &Client<'_>) -> bool {
         self.upstream.introduce(&client.caller.id, &client.caller.holder());
-        self.own_list(ListKind::Tools, client).is_some()
+        match self.upstream.config().lists_by_caller() {
+            true => self.own_list(ListKind::Tools, client).is_some(),
+            false => self.upstream.credential_failure(&client.caller.id).is_none(),
+        }
     }
 
     /// Gives a caller that has no credential here the time to get one: the store may not have been read yet, the account
@@ -60,7 +63,8 @@ impl Lister {
     pub async fn prepare_for(self: &Arc<Self>, client: Client<'_>, wants_lists: bool, is_call: bool) {
         let caller = client.caller;
         let has_lists = self.introduce(&client);
-        if !(wants_lists || (is_call && !has_lists)) || self.upstream.credential_failure(&caller.id).is_some() {
+        let is_wanted = self.upstream.config().lists_by_caller() && (wants_lists || (is_call && !has_lists));
+        if !is_wanted || self.upstream.credential_failure(&caller.id).is_some() {
             return;
         }
         let attempts = self.schedule.personal.entry(caller.id.clone()).or_default().clone();

@@ -60,6 +60,7 @@ async fn tasks_at(
             peer: client.peer(&capabilities),
             fault: None,
             task_id: None,
+            definition: None,
             still_allowed: &still_allowed,
         };
         let mut exchange = source.upstream.send(&permit, call).await?;

@@ -26,7 +26,9 @@ impl Multipart {
         };
         let mut body = Vec::new();
         for part in self.parts {
-            [b"--", boundary.as_bytes(), b"\r\n", &part, b"\r\n"].iter().for_each(|bytes| body.extend_from_slice(bytes));
+            [b"--", boundary.as_bytes(), b"\r\n", &part, b"\r\n"]
+                .iter()
+                .for_each(|bytes| body.extend_from_slice(bytes));
         }
         body.extend(format!("--{boundary}--\r\n").bytes());
         (HeaderValue::try_from(format!("multipart/form-data; boundary={boundary}")).ok(), body)

@@ -78,7 +78,8 @@ impl Reply<'_> {
 
     /// The kind of content that MCP has for it. Models take only four formats of picture.
     fn media_kind(&self) -> Option<&'static str> {
-        let starts_with = |start: &str| self.media_type().get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+        let starts_with =
+            |start: &str| self.media_type().get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
         let is_image = ["image/png", "image/jpeg", "image/gif", "image/webp"].into_iter().any(starts_with);
         if is_image { Some("image") } else { starts_with("audio/").then_some("audio") }
     }
@@ -127,7 +128,9 @@ impl Reply<'_> {
         let (media_type, data) = (json::quote(media_type), BASE64_STANDARD.encode(body));
         Ok(match self.media_kind() {
             Some(kind) => format!(r#"{{"type":"{kind}","mimeType":{media_type},"data":"{data}"}}"#),
-            None => format!(r#"{{"type":"resource","resource":{{"uri":"reply:body","mimeType":{media_type},"blob":"{data}"}}}}"#),
+            None => format!(
+                r#"{{"type":"resource","resource":{{"uri":"reply:body","mimeType":{media_type},"blob":"{data}"}}}}"#
+            ),
         })
     }
 }

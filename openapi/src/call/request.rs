@@ -1,5 +1,7 @@
 //! Puts each argument in its place. It relies on no check against the schema, which may be turned off.
 
+use std::ops::Range;
+
 use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
@@ -51,7 +53,8 @@ impl Api {
         let call = Call { api: self, plan, values: values_of(plan, arguments)? };
         let mut headers = Vec::with_capacity(4);
         headers.push((header::ACCEPT, plan.accept.clone()));
-        let mut request = Request { path: call.path(&operation.method)?, query: call.query()?, headers, body: Vec::new() };
+        let mut request =
+            Request { path: call.path(&operation.method)?, query: call.query()?, headers, body: Vec::new() };
         call.add_headers(&mut request.headers)?;
         let is_given = call.given().any(|(argument, _)| argument.place.is_in_body());
         match plan.body.as_ref().filter(|body| body.is_always_sent || is_given) {
@@ -121,7 +124,8 @@ impl<'c> Call<'c> {
     }
 
     fn for_each(&self, mut write: impl FnMut(&Argument, Node<'c>) -> Result<(), Fault>) -> Result<(), BadArguments> {
-        self.given().try_for_each(|(argument, value)| write(argument, value).map_err(|it| BadArguments::of(argument, &it)))
+        self.given()
+            .try_for_each(|(argument, value)| write(argument, value).map_err(|it| BadArguments::of(argument, &it)))
     }
 
     /// Checks for the required arguments of the body, or for all the others.
@@ -131,43 +135,41 @@ impl<'c> Call<'c> {
         missing.map_or(Ok(()), |(argument, _)| Err(BadArguments::of(argument, "is required")))
     }
 
-    /// A template's text, and the last of its arguments that has a `/`.
-    fn fill(&self, pieces: &[Piece]) -> Result<(String, Option<&'c Argument>), BadArguments> {
+    /// A template's text. `note` is told where each argument stands in it.
+    fn fill(&self, pieces: &[Piece], mut note: impl FnMut(&'c Argument, Range<usize>)) -> Result<String, BadArguments> {
         let mut text = String::with_capacity(if pieces.is_empty() { 0 } else { 64 });
-        let mut with_slash = None;
         for piece in pieces {
             match *piece {
                 Piece::Text(ref literal) => text.push_str(literal),
                 Piece::Argument(index) => {
-                    let argument = &self.plan.arguments[index];
-                    let written = self.values[index].ok_or("is required".into()).and_then(|it| path::write(argument, it, &mut text));
-                    with_slash = written.map_err(|fault| BadArguments::of(argument, &fault))?.then_some(argument).or(with_slash);
+                    let (argument, start) = (&self.plan.arguments[index], text.len());
+                    let value = self.values[index].ok_or_else(|| BadArguments::of(argument, "is required"))?;
+                    path::write(argument, value, &mut text).map_err(|fault| BadArguments::of(argument, &fault))?;
+                    note(argument, start..text.len());
                 }
             }
         }
-        Ok((text, with_slash))
+        Ok(text)
     }
 
     fn path(&self, method: &Method) -> Result<String, BadArguments> {
         self.require(false)?;
-        let (path, with_slash) = self.fill(&self.plan.path)?;
+        let mut places = Vec::new();
+        let path = self.fill(&self.plan.path, |argument, place| places.push((argument, place)))?;
         // A value can also make one together with the text beside it.
         if path.contains(['.', '%']) && has_dot_segment(&path) {
             return Err(BadArguments("the arguments would put a `.` or `..` segment in the path".into()));
         }
-        // The caller may have no grant for the operation that such a path would reach.
-        if let Some(argument) = with_slash {
-            let segments = path::decoded_segments(&path);
-            let mut others = self.api.routes.iter().filter(|(other, route)| other == method && **route != *self.plan.route);
-            if others.any(|(_, route)| path::matches(route, &segments)) {
-                return Err(BadArguments::of(argument, "has a `/` that would lead to another operation"));
+        for (argument, place) in places {
+            if path::leads_elsewhere(self.api, method, &self.plan.route, &path, &path[place]) {
+                return Err(BadArguments::of(argument, "would make this the path of another operation"));
             }
         }
         Ok(path)
     }
 
     fn query(&self) -> Result<String, BadArguments> {
-        let mut query = self.fill(&self.plan.query)?.0;
+        let mut query = self.fill(&self.plan.query, |_, _| {})?;
         self.for_each(|argument, value| match argument.place {
             Place::Query => self.pairs(argument, value, &mut |pair| add_pair(&pair, &mut query)),
             _ => Ok(()),
@@ -189,9 +191,11 @@ impl<'c> Call<'c> {
     fn check_free(&self, name: &str, owner: &Argument) -> Result<(), Fault> {
         let stem = |name: &str| json::fold_case(name.split('[').next().unwrap_or(name).trim()).replace(['.', ' '], "_");
         let others = self.plan.arguments.iter().filter(|it| it.name != owner.name).map(|it| &*it.wire_name);
-        let fixed = self.plan.query.iter().filter_map(|piece| if let Piece::Text(text) = piece { Some(text) } else { None });
+        let fixed =
+            self.plan.query.iter().filter_map(|piece| if let Piece::Text(text) = piece { Some(text) } else { None });
         let fixed = fixed.flat_map(|text| text.split('&')).filter_map(|pair| pair.split('=').next());
-        let mut taken = others.chain(fixed).chain(self.api.reserved_query.iter().map(String::as_str)).chain(["_method", ""]);
+        let mut taken =
+            others.chain(fixed).chain(self.api.reserved_query.iter().map(String::as_str)).chain(["_method", ""]);
         let own = stem(name);
         if taken.any(|taken| stem(taken) == own) {
             return Err(format!("cannot have a member {:?}", &name[..name.floor_char_boundary(80)]).into());
@@ -233,14 +237,21 @@ impl<'c> Call<'c> {
             (Format::Json, None) => {
                 let mut object = String::from("{");
                 for (argument, value) in self.given().filter(|(argument, _)| argument.place == Place::Member) {
-                    object.extend([if object.len() > 1 { "," } else { "" }, &json::quote(&argument.wire_name), ":", value.raw()]);
+                    object.extend([
+                        if object.len() > 1 { "," } else { "" },
+                        &json::quote(&argument.wire_name),
+                        ":",
+                        value.raw(),
+                    ]);
                 }
                 (object + "}").into_bytes()
             }
             (Format::Text, Some((argument, value))) => {
                 value::text(value).map_err(|fault| BadArguments::of(argument, &fault))?.into_owned().into_bytes()
             }
-            (Format::Bytes, Some((argument, value))) => decode(value).map_err(|fault| BadArguments::of(argument, &fault))?,
+            (Format::Bytes, Some((argument, value))) => {
+                decode(value).map_err(|fault| BadArguments::of(argument, &fault))?
+            }
             (Format::Text | Format::Bytes, None) => Vec::new(),
         };
         Ok((None, bytes))
@@ -274,7 +285,8 @@ impl<'c> Call<'c> {
             let Place::File(media_type) = &argument.place else { return Ok(()) };
             let names = self.given().find(|(it, _)| it.place == Place::FileName && it.wire_name == argument.wire_name);
             let own = |names: Node<'_>| Ok(value::listed(names)?.into_iter().map(String::from).collect::<Vec<_>>());
-            let mut names = names.map(|(_, names)| value::opened(names, own)).transpose()?.unwrap_or_default().into_iter();
+            let mut names =
+                names.map(|(_, names)| value::opened(names, own)).transpose()?.unwrap_or_default().into_iter();
             value::opened(files, |files| {
                 value::items(files).try_for_each(|file| {
                     let name = names.next().filter(|name| !name.is_empty());
@@ -301,6 +313,10 @@ fn header_value(style: Style, value: Node<'_>) -> Result<HeaderValue, Fault> {
         (Style::Joined(delimiter), texts) => value::joined(value, &texts, delimiter),
         (_, texts) => value::joined(value, &texts, ','),
     })?;
+    // The server would drop it, and so get a value that no condition has seen.
+    if text.trim_matches([' ', '\t']) != text {
+        return Err("cannot start or end with a space".into());
+    }
     if text.len() > MAX_TARGET {
         return Err("is too long for a header".into());
     }

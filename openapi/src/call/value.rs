@@ -77,14 +77,20 @@ pub(super) fn pairs(name: &str, style: Style, value: Node<'_>, emit: Emit<'_>) -
         Style::Json => emit(Pair { name, values: &[value.raw().into()], is_chosen: false, is_json: true }),
         _ if !value.is_array() && !value.is_object() => one(name, value, false),
         Style::Repeated if value.is_object() => one(name, value, false),
-        Style::Exploded if value.is_object() => opened(value, |it| items(it).try_for_each(|it| one(&it.name(), it, true))),
+        Style::Exploded if value.is_object() => {
+            opened(value, |it| items(it).try_for_each(|it| one(&it.name(), it, true)))
+        }
         Style::Deep => opened(value, |value| deep(name, value, emit)),
         Style::Joined(delimiter) => opened(value, |value| {
             let mut values = listed(value)?;
             if delimiter != ',' && !values.is_empty() {
                 values = vec![joined(value, &values, delimiter)?.into()];
             }
-            if values.is_empty() { Ok(()) } else { emit(Pair { name, values: &values, is_chosen: false, is_json: false }) }
+            if values.is_empty() {
+                Ok(())
+            } else {
+                emit(Pair { name, values: &values, is_chosen: false, is_json: false })
+            }
         }),
         _ => opened(value, |value| items(value).try_for_each(|item| one(name, item, false))),
     }

@@ -10,8 +10,8 @@ use super::{
     input::{Input, Shape, style_of},
     parameters::Parameter,
     prose::quoted,
-    source::{Reason, Source, is_set},
     schema::COMBINATORS,
+    source::{Reason, Source, is_set},
 };
 use crate::plan::{Body, Format, Place, Style, essence};
 
@@ -51,7 +51,12 @@ impl<'a> BodyReader<'_, 'a> {
             return best(offers).map(|offer| self.of_offer(holder, offer)).transpose();
         }
         let holder = if self.operation.get("consumes").is_some() { self.operation } else { source.root };
-        let mut consumed: Vec<_> = source.visit(holder).into_iter().flat_map(|it| source.within(it, "consumes")).filter_map(|it| source.scalar(it)).collect();
+        let mut consumed: Vec<_> = source
+            .visit(holder)
+            .into_iter()
+            .flat_map(|it| source.within(it, "consumes"))
+            .filter_map(|it| source.scalar(it))
+            .collect();
         if let Some(Parameter { node, .. }) = parameters.iter().find(|it| it.location == "body") {
             consumed.extend(consumed.is_empty().then_some("*/*".into()));
             let offers = consumed.iter().map(|media_type| self.offer(media_type, node.get("schema"), None));
@@ -68,9 +73,14 @@ impl<'a> BodyReader<'_, 'a> {
         }
         let consumes = |format| consumed.iter().any(|media_type| Format::of(media_type) == format);
         let has_file = inputs.iter().any(|input| matches!(input.place, Place::File(_)));
-        let media_type = if has_file || (consumes(Format::Multipart) && !consumes(Format::Form)) { MULTIPART } else { FORM };
+        let media_type =
+            if has_file || (consumes(Format::Multipart) && !consumes(Format::Form)) { MULTIPART } else { FORM };
         let is_required = inputs.iter().any(|input| input.is_required);
-        let body = Body { format: Format::of(media_type), media_type: HeaderValue::from_static(media_type), is_always_sent: is_required };
+        let body = Body {
+            format: Format::of(media_type),
+            media_type: HeaderValue::from_static(media_type),
+            is_always_sent: is_required,
+        };
         Ok(Some(BodyInputs { body, inputs, is_required }))
     }
 
@@ -124,7 +134,11 @@ impl<'a> BodyReader<'_, 'a> {
                     let is_one_type = |text: &&str| !text.contains(['*', ',']) && HeaderValue::from_str(text).is_ok();
                     match format {
                         Format::Form => inputs.push(field),
-                        _ => self.add_field(field, part_type.as_deref().filter(is_one_type).unwrap_or(BYTES), &mut inputs),
+                        _ => self.add_field(
+                            field,
+                            part_type.as_deref().filter(is_one_type).unwrap_or(BYTES),
+                            &mut inputs,
+                        ),
                     }
                 }
                 if members.is_open || (inputs.is_empty() && !members.is_all) {
@@ -132,19 +146,27 @@ impl<'a> BodyReader<'_, 'a> {
                     inputs.push(Input { is_required: is_required && inputs.is_empty(), ..fields });
                 }
             }
-            Format::Text => inputs.push(whole(Shape::Text { is_list: false }, Some(format!("As {}.", essence(&media_type))))),
+            Format::Text => {
+                inputs.push(whole(Shape::Text { is_list: false }, Some(format!("As {}.", essence(&media_type)))))
+            }
             Format::Bytes if essence(&media_type).starts_with("multipart/") => {
                 return Err(format!("its body is {}, which cannot be made from arguments", quoted(&media_type)));
             }
-            Format::Bytes => inputs.push(whole(Shape::Base64 { is_list: false }, Some(format!("The bytes of {}.", essence(&media_type))))),
+            Format::Bytes => inputs
+                .push(whole(Shape::Base64 { is_list: false }, Some(format!("The bytes of {}.", essence(&media_type))))),
         }
         // Servers that call their JSON optional often refuse a request without it.
         let expects_object = format == Format::Json
             && members.is_all
             && matches!(*self.method, Method::POST | Method::PUT | Method::PATCH)
             && !inputs.iter().any(|input| input.is_required);
-        let media_type = HeaderValue::from_str(&media_type).map_err(|_| format!("{} is no media type", quoted(&media_type)))?;
-        Ok(BodyInputs { body: Body { format, media_type, is_always_sent: is_required || expects_object }, inputs, is_required })
+        let media_type =
+            HeaderValue::from_str(&media_type).map_err(|_| format!("{} is no media type", quoted(&media_type)))?;
+        Ok(BodyInputs {
+            body: Body { format, media_type, is_always_sent: is_required || expects_object },
+            inputs,
+            is_required,
+        })
     }
 
     fn member(&self, name: Cow<'a, str>, schema: Node<'a>) -> Input<'a> {
@@ -163,7 +185,8 @@ impl<'a> BodyReader<'_, 'a> {
         }
         let is_list = items.is_some();
         let name = Input::new(field.wire_name.clone(), Place::FileName, Shape::Text { is_list });
-        inputs.extend([Input { place: Place::File(media_type.into()), shape: Shape::Base64 { is_list }, ..field }, name]);
+        inputs
+            .extend([Input { place: Place::File(media_type.into()), shape: Shape::Base64 { is_list }, ..field }, name]);
     }
 
     fn is_file(&self, schema: Node<'a>) -> bool {
@@ -178,7 +201,8 @@ impl<'a> BodyReader<'_, 'a> {
 
 /// Plain JSON before its dialects, and a patch that looks like the object before one that is a list of steps.
 fn best<'a>(offers: impl Iterator<Item = Offer<'a>>) -> Option<Offer<'a>> {
-    offers.min_by_key(|offer| (offer.format, essence(&offer.media_type) != JSON, offer.media_type.contains("json-patch")))
+    offers
+        .min_by_key(|offer| (offer.format, essence(&offer.media_type) != JSON, offer.media_type.contains("json-patch")))
 }
 
 /// The members of a body, with `allOf` merged.
@@ -205,7 +229,10 @@ impl<'a> Members<'a> {
         for property in parts.iter().flat_map(|part| source.within(*part, "properties")) {
             let name = source.name(property);
             read_only.extend(source.is_read_only(property).then(|| name.clone()));
-            let is_telling = ["type", "$ref", "enum"].iter().chain(&COMBINATORS).any(|it| source.visit(property).and_then(|property| property.get(it)).is_some());
+            let is_telling = ["type", "$ref", "enum"]
+                .iter()
+                .chain(&COMBINATORS)
+                .any(|it| source.visit(property).and_then(|property| property.get(it)).is_some());
             let place = *places.entry(name.clone()).or_insert(members.declared.len());
             match members.declared.get_mut(place) {
                 // A later part refines an earlier one, unless it only adds an example or the like.

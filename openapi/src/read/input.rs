@@ -29,7 +29,14 @@ pub(super) enum Shape<'a> {
 impl<'a> Input<'a> {
     /// An optional one, without a description.
     pub fn new(wire_name: impl Into<Cow<'a, str>>, place: Place, shape: Shape<'a>) -> Self {
-        Self { wire_name: wire_name.into(), place, style: Style::Repeated, is_required: false, shape, description: None }
+        Self {
+            wire_name: wire_name.into(),
+            place,
+            style: Style::Repeated,
+            is_required: false,
+            shape,
+            description: None,
+        }
     }
 }
 

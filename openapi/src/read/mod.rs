@@ -29,8 +29,16 @@ const MAX_OPERATIONS: usize = 50_000;
 /// The size of all the tools' definitions together.
 const MAX_TOOL_BYTES: usize = 128 << 20;
 
-const METHODS: [Method; 8] =
-    [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::OPTIONS, Method::TRACE];
+const METHODS: [Method; 8] = [
+    Method::GET,
+    Method::HEAD,
+    Method::POST,
+    Method::PUT,
+    Method::PATCH,
+    Method::DELETE,
+    Method::OPTIONS,
+    Method::TRACE,
+];
 
 /// Why nothing of a description can be served. It quotes little of the description, and no control character.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -92,11 +100,15 @@ impl Api {
         let reserved = Reserved::new(source, options);
         let info = |name| Some(prose::line(&source.text(source.root.get("info")?, name)?));
         let mut api = Self { title: info("title"), version: info("version"), ..Self::default() };
-        let mut reader = ToolReader { source, definitions: Definitions::new(source), reserved: &reserved, base_path: &base_path };
+        let mut reader =
+            ToolReader { source, definitions: Definitions::new(source), reserved: &reserved, base_path: &base_path };
         let mut tool_bytes = 0;
         for listed in list(source, &mut api.left_out)? {
             let Listed { name, id, method, path, item, operation, .. } = &listed;
-            api.routes.push((method.clone(), template::split(path).0.into()));
+            let route = template::split(path).0;
+            api.routes.push((method.clone(), route.into()));
+            let fixed = route.split('/').filter(|segment| !segment.contains('{'));
+            api.segments.extend(fixed.map(|segment| mcp::json::fold_case(segment).into()));
             let tags: Vec<_> = source.within(*operation, "tags").filter_map(|tag| source.scalar(tag)).collect();
             if !(options.chooses)(&Candidate { name, id: id.as_deref(), tags: &tags }) {
                 continue;
@@ -109,7 +121,11 @@ impl Api {
                     api.operations.push(operation);
                 }
                 Err(reason) => {
-                    api.left_out.push(LeftOut { name: name.clone(), route: format!("{method} {}", prose::line(path)), reason });
+                    api.left_out.push(LeftOut {
+                        name: name.clone(),
+                        route: format!("{method} {}", prose::line(path)),
+                        reason,
+                    });
                 }
             }
             if source.is_spent() || tool_bytes > MAX_TOOL_BYTES {
@@ -132,7 +148,9 @@ fn is_swagger(root: Node<'_>) -> Result<bool, Unreadable> {
         (Some(version), _) | (_, Some(version)) => {
             Err(Unreadable(format!("its version is {}, and not OpenAPI 3 or Swagger 2", prose::quoted(version))))
         }
-        (None, None) => Err(Unreadable("it has no `openapi` or `swagger` version, so it is no OpenAPI description".into())),
+        (None, None) => {
+            Err(Unreadable("it has no `openapi` or `swagger` version, so it is no OpenAPI description".into()))
+        }
     }
 }
 

@@ -184,7 +184,8 @@ impl<'a> Writer<'_, '_, 'a> {
         if !target.is_object() || at.depth > MAX_DEPTH {
             return out;
         }
-        let description = source.text(node, "description").filter(|_| !is_described && self.detail == Detail::Described);
+        let description =
+            source.text(node, "description").filter(|_| !is_described && self.detail == Detail::Described);
         let is_nullable = is_set(node, "nullable") || is_set(node, "x-nullable");
         let mut has_null = !is_nullable;
         match reference {
@@ -206,7 +207,14 @@ impl<'a> Writer<'_, '_, 'a> {
         out
     }
 
-    fn reference(&mut self, reference: Cow<'a, str>, target: Node<'a>, is_described: bool, at: Position<'a>, out: &mut Object) {
+    fn reference(
+        &mut self,
+        reference: Cow<'a, str>,
+        target: Node<'a>,
+        is_described: bool,
+        at: Position<'a>,
+        out: &mut Object,
+    ) {
         let is_owner = |part: &Node<'_>| identity(*part) == identity(at.owner);
         if !at.circle.is_empty() && self.source.parts(target, at.circle).iter().any(is_owner) {
             return;
@@ -240,9 +248,11 @@ impl<'a> Writer<'_, '_, 'a> {
     /// `type`, `enum`, `const` and `default`.
     fn values(&self, node: Node<'a>, is_nullable: bool, out: &mut Object) {
         let source = self.source;
-        let stated = source.text(node, "type").into_iter().chain(source.within(node, "type").filter_map(|it| source.scalar(it)));
+        let stated =
+            source.text(node, "type").into_iter().chain(source.within(node, "type").filter_map(|it| source.scalar(it)));
         let stated: Vec<_> = stated.collect();
-        let mut types: Vec<_> = TYPES.into_iter().filter(|known| stated.iter().any(|it| it.eq_ignore_ascii_case(known))).collect();
+        let mut types: Vec<_> =
+            TYPES.into_iter().filter(|known| stated.iter().any(|it| it.eq_ignore_ascii_case(known))).collect();
         let choices = source.within(node, "enum").take(MAX_ENUM + 1).map(|choice| self.literal(choice));
         let mut choices = choices.collect::<Option<Vec<_>>>().filter(|it| it.len() <= MAX_ENUM).unwrap_or_default();
         let is_typed = |choice: &String| match choice.as_bytes()[0] {
@@ -299,7 +309,9 @@ impl<'a> Writer<'_, '_, 'a> {
             number(keyword).filter(|count| count.parse::<u32>().is_ok()).inspect(|count| out.set(keyword, count));
         }
         // A fraction, such as 0.01, would refuse values by its rounding.
-        number("multipleOf").filter(|it| it.parse::<u32>().is_ok_and(|it| it > 0)).inspect(|it| out.set("multipleOf", it));
+        number("multipleOf")
+            .filter(|it| it.parse::<u32>().is_ok_and(|it| it > 0))
+            .inspect(|it| out.set("multipleOf", it));
         for keyword in ["uniqueItems", "deprecated"].into_iter().filter(|keyword| is_set(node, keyword)) {
             out.set(keyword, "true");
         }
@@ -320,7 +332,8 @@ impl<'a> Writer<'_, '_, 'a> {
         if node.get("required").is_some_and(Node::is_array) {
             let parts = source.parts(at.owner, &["allOf"]).into_iter().chain([node]);
             let declared = parts.flat_map(|part| source.within(part, "properties"));
-            let mut skipped: HashSet<_> = declared.filter(|it| source.is_read_only(*it)).map(|it| source.name(it)).collect();
+            let mut skipped: HashSet<_> =
+                declared.filter(|it| source.is_read_only(*it)).map(|it| source.name(it)).collect();
             let required = source.within(node, "required").filter_map(|name| source.scalar(name));
             let required = required.filter(|name| skipped.insert(name.clone())).map(|name| quote(&name));
             out.set_list("required", &required.collect::<Vec<_>>());

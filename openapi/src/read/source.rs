@@ -109,7 +109,8 @@ impl<'a> Source<'a> {
             let Some(pointer) = reference.strip_prefix('#') else {
                 return Err(format!("it refers to {}, which is outside the description", quoted(&reference)));
             };
-            node = self.at(pointer).ok_or_else(|| format!("it refers to {}, which is not there", quoted(&reference)))?;
+            node =
+                self.at(pointer).ok_or_else(|| format!("it refers to {}, which is not there", quoted(&reference)))?;
             last = Some(reference);
         }
         Err("its references lead in a circle".into())

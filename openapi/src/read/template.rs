@@ -30,7 +30,10 @@ fn encoded(text: &str) -> String {
 }
 
 /// The pieces of the path and of the query, and the inputs that they name. These come from `declared` if it has them.
-pub(super) fn read<'a>(template: &str, mut declared: Vec<Input<'a>>) -> Result<([Vec<Piece>; 2], Vec<Input<'a>>), Reason> {
+pub(super) fn read<'a>(
+    template: &str,
+    mut declared: Vec<Input<'a>>,
+) -> Result<([Vec<Piece>; 2], Vec<Input<'a>>), Reason> {
     let (path, query) = split(template);
     if template.len() > MAX_BYTES {
         return Err(format!("its path is longer than {MAX_BYTES} bytes"));

@@ -56,7 +56,7 @@ fn from_yaml(text: &str) -> Result<String, Unreadable> {
         },
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::FirstWins,
         strict_booleans: true,
-        reject_non_finite_typeless_float: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
     match serde_saphyr::from_str_with_options(text, options) {

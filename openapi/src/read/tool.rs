@@ -69,7 +69,14 @@ impl<'a> ToolReader<'_, 'a> {
         }
         let needs = names_of(with_body, str::to_owned);
         let route = template::split(path).0.into();
- let plan = Plan { route, path: path_pieces, query, arguments, body: body.map(|it| it.body), accept: self.accept(*operation) };
+        let plan = Plan {
+            route,
+            path: path_pieces,
+            query,
+            arguments,
+            body: body.map(|it| it.body),
+            accept: self.accept(*operation),
+        };
         let definition = self.definition(listed, &schema, &needs, &plan).text().into();
         Ok(Operation { name: name.as_str().into(), method: method.clone(), definition, plan })
     }
@@ -146,7 +153,8 @@ impl<'a> ToolReader<'_, 'a> {
         let successes = source.within(operation, "responses").filter(|it| source.name(*it).starts_with('2'));
         let contents = successes.filter_map(|it| source.resolve(it).ok()).flat_map(|it| source.within(it, "content"));
         let holder = if operation.get("produces").is_some() { Some(operation) } else { source.visit(source.root) };
-        let produced = holder.into_iter().flat_map(|it| source.within(it, "produces")).filter_map(|it| source.scalar(it));
+        let produced =
+            holder.into_iter().flat_map(|it| source.within(it, "produces")).filter_map(|it| source.scalar(it));
         let offered = contents.map(|it| source.name(it)).chain(produced);
         let json = offered.filter(|it| Format::of(it) == Format::Json && !it.contains('*') && it.len() < 200);
         let json = json.min_by_key(|it| it != "application/json");
@@ -183,7 +191,10 @@ fn named(inputs: &[Input<'_>]) -> Result<Vec<Argument>, Reason> {
         let Input { wire_name, place, style, is_required, .. } = &inputs[index];
         let name = taken.take(wish, place.word(), wire_name).ok_or("its arguments cannot be told apart")?.into();
         let wire_name = (&**wire_name).into();
-        arguments.push((index, Argument { name, wire_name, place: place.clone(), style: *style, is_required: *is_required }));
+        arguments.push((
+            index,
+            Argument { name, wire_name, place: place.clone(), style: *style, is_required: *is_required },
+        ));
     }
     arguments.sort_by_key(|(index, _)| *index);
     Ok(arguments.into_iter().map(|(_, argument)| argument).collect())

@@ -20,9 +20,10 @@ use tempfile::TempDir;
 use crate::lab::{Eras, Lab};
 
 /// What to try next, in the scratch folder.
-pub const SUGGESTIONS: [&str; 8] = [
+pub const SUGGESTIONS: [&str; 9] = [
     "./toolweir status",
     "./toolweir tools call store__db_get --args '{\"key\": \"alpha\"}' --key-file reader.key",
+    "./toolweir tools call billing__listInvoices --args '{\"status\": \"open\"}' --key-file reader.key",
     "./toolweir key explain full store__db_purge",
     "./toolweir fault add latency --upstream shop --delay 300ms",
     "./toolweir tools call shop__get_forecast --args '{\"city\": \"Oslo\"}' --key-file full.key",
@@ -63,8 +64,10 @@ impl Demo {
         let reader_key = config::generate_key()?;
         symlink(binary, folder.path().join("toolweir"))?;
         fs::write(folder.path().join("rollout.yaml"), include_str!("../../../examples/rollout.yaml"))?;
-        let mut settings =
-            include_str!("demo.toml").replace("{shop}", &lab.url("/mcp")).replace("{store}", &lab.url("/mcp-b"));
+        let mut settings = include_str!("demo.toml")
+            .replace("{shop}", &lab.url("/mcp"))
+            .replace("{store}", &lab.url("/mcp-b"))
+            .replace("{billing}", &lab.url("/rest"));
         let mut keys = vec![("full", full_key.clone()), ("reader", reader_key.clone())];
         for name in ["shop-only", "expired", "agent"] {
             keys.push((name, config::generate_key()?));
@@ -94,7 +97,7 @@ impl Demo {
         const DELETE: &str = r#"tools call shop__delete_record --args '{"id": "7"}' --key-file reader.key"#;
         let chapters: [(&str, &[(&str, i32)]); 4] = [
             (
-                "Both servers' tools come from one endpoint. A key sees only what it may use.",
+                "All three upstreams' tools come from one endpoint. A key sees only what it may use.",
                 &[("tools list --key-file reader.key", 0)],
             ),
             ("An allowed call goes through.", &[(GREET, 0)]),

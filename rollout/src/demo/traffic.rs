@@ -8,7 +8,7 @@ use serde_json::json;
 use upstream::{Client, ClientOptions};
 
 /// Whether to use the full key (or else the read-only one), the tool, and its arguments. Some are meant to fail.
-const CALLS: [(bool, &str, &str); 12] = [
+const CALLS: [(bool, &str, &str); 14] = [
     (false, "shop__search", r#"{"query": "lamps"}"#),
     (true, "store__db_get", r#"{"key": "alpha"}"#),
     (false, "shop__get_forecast", r#"{"city": "Oslo"}"#),
@@ -21,6 +21,8 @@ const CALLS: [(bool, &str, &str); 12] = [
     (false, "store__db_get", r#"{"key": "omega"}"#),
     (true, "shop__search", r#"{"query": "chairs"}"#),
     (true, "shop__get_forecast", r#"{"city": "Lima"}"#),
+    (false, "billing__listInvoices", r#"{"status": "open"}"#),
+    (true, "billing__createInvoice", r#"{"customer": "Ada", "cents": 1500}"#),
 ];
 /// This many calls are made without a pause, and the rest over about five minutes.
 const INITIAL_BURST: usize = 24;

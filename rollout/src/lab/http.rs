@@ -42,6 +42,7 @@ pub fn router(shared: Arc<Shared>, address: SocketAddr) -> Router {
     let servers = ["/mcp", "/mcp-b", "/mcp-live", "/secure/mcp"].into_iter();
     servers
         .fold(Router::new(), |router, path| router.route(path, any(endpoint)).route(&format!("{path}/"), any(endpoint)))
+        .nest("/rest", super::billing::router())
         .route("/health", any(async || Json(json!({"status": "ok"}))))
         .route("/slow", any(slow))
         .route("/error", any(async || (StatusCode::INTERNAL_SERVER_ERROR, "Failed on request.\n")))

@@ -1,5 +1,6 @@
-//! Small MCP servers for demos, rollout checks and tests, in both eras, over HTTP and stdio.
+//! Small MCP servers for demos, rollout checks and tests, in both eras, over HTTP and stdio, and a REST API.
 
+mod billing;
 mod catalog;
 mod datastore;
 mod exchange;

@@ -33,7 +33,11 @@ fn for_each_setting(upstream: &Upstream, mut visit: impl FnMut(Setting<'_>)) {
     }
     match &upstream.transport {
         Transport::Http(http) => {
-            http.urls.iter().for_each(|url| visit(Setting { name: "", value: &url.to_string(), origin: Origin::Url }));
+            let description = http.rest.as_ref().and_then(|rest| rest.openapi.url());
+            http.urls
+                .iter()
+                .chain(description)
+                .for_each(|url| visit(Setting { name: "", value: &url.to_string(), origin: Origin::Url }));
             for (name, value) in &http.headers {
                 let value = &String::from_utf8_lossy(value.as_bytes());
                 visit(Setting { name: name.as_str(), value, origin: Origin::Header });

@@ -27,6 +27,8 @@ pub struct Call<'a> {
     pub fault: Option<Effect>,
     /// For a request about one task: the upstream's own id of it.
     pub task_id: Option<&'a str>,
+    /// The definition by which the call was admitted.
+    pub definition: Option<&'a str>,
     /// Asked after every wait, and last before the request is written. `false` fails the call as not permitted.
     pub still_allowed: &'a (dyn Fn() -> bool + Sync),
 }
@@ -37,6 +39,7 @@ pub(crate) struct BackendCall<'a> {
     pub edits: Edits<'a>,
     /// The upstream's own name for what the request is about. `None` leaves the request's own.
     pub name: Option<&'a str>,
+    pub definition: Option<&'a str>,
     pub headers: HeaderMap,
     pub peer: Peer<'a>,
 }

@@ -1,4 +1,4 @@
-//! An HTTP reply, read as the messages in it.
+//! An HTTP reply, read as the messages in it, or as plain bytes.
 
 use std::{
     future::poll_fn,
@@ -33,6 +33,7 @@ pub(crate) struct Reply {
     limit: usize,
     share: Reservation,
     had_event: bool,
+    is_opaque: bool,
     /// The access token that the request bore.
     pub token: Option<Arc<Token>>,
 }
@@ -63,8 +64,18 @@ impl Reply {
             limit: limits.each,
             share,
             had_event: false,
+            is_opaque: false,
             token: None,
         }
+    }
+
+    /// Has it keep all its headers, and take its body for plain bytes, which [`Self::poll_start`] reads.
+    pub fn opaque(self) -> Self {
+        Self { is_opaque: true, ..self }
+    }
+
+    pub fn headers(&self) -> Option<&HeaderMap> {
+        self.headers.as_deref()
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -149,13 +160,13 @@ impl Reply {
             connection.learn_keep_alive(&parts.headers);
         }
         let media_type = parts.headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        self.stage = if headers::is_media_type(media_type, headers::EVENT_STREAM) {
+        self.stage = if !self.is_opaque && headers::is_media_type(media_type, headers::EVENT_STREAM) {
             Stage::Events { body, decoder: Box::new(sse::Decoder::new(self.limit)) }
         } else {
             Stage::Whole { body, bytes: Vec::new() }
         };
         let matters = |name: &http::HeaderName| name == header::SET_COOKIE || name == headers::SESSION_ID;
-        if !parts.status.is_success() || parts.headers.keys().any(matters) {
+        if self.is_opaque || !parts.status.is_success() || parts.headers.keys().any(matters) {
             self.headers = Some(Box::new(parts.headers));
         }
         self.token.iter().filter(|_| parts.status != StatusCode::UNAUTHORIZED).for_each(|token| token.note_accepted());
@@ -206,6 +217,37 @@ impl Reply {
                 decoder.push(&data);
             },
             Stage::Head { .. } | Stage::Ended => Poll::Ready(Ok(None)),
+        }
+    }
+
+    /// An opaque body, or its first `wanted` bytes. The rest is never read. Call it once the head has come.
+    pub fn poll_start(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<Result<Vec<u8>, Failure>> {
+        let (Stage::Whole { body, bytes }, Some(connection)) = (&mut self.stage, &mut self.connection) else {
+            return Poll::Ready(Err(Failure::stopped()));
+        };
+        let mut has_ended = body.is_end_stream();
+        while !has_ended && bytes.len() < wanted {
+            let data = ready!(connection.poll_data(cx, body)).map_err(|error| Failure::lost(chain(&error)))?;
+            has_ended = data.is_none() || body.is_end_stream();
+            let data = data.unwrap_or_default();
+            let data = &data[..data.len().min(wanted - bytes.len())];
+            self.share.grow(data.len())?;
+            bytes.extend_from_slice(data);
+        }
+        let data = std::mem::take(bytes);
+        self.stage = Stage::Ended;
+        self.connection.take_if(|_| !has_ended);
+        self.release();
+        let is_gzip = |coding: &HeaderValue| coding.as_bytes().eq_ignore_ascii_case(b"gzip");
+        if !data.starts_with(GZIP_MAGIC) || !self.header(&header::CONTENT_ENCODING).is_some_and(is_gzip) {
+            return Poll::Ready(Ok(data));
+        }
+        let mut plain = Vec::new();
+        match GzDecoder::new(&data[..]).take(wanted as u64).read_to_end(&mut plain) {
+            Err(error) if data.len() < wanted => {
+                Poll::Ready(Err(Failure::lost(format!("its gzip is damaged: {error}"))))
+            }
+            _ => Poll::Ready(self.share.grow(plain.len()).map(|()| plain)),
         }
     }
 

@@ -104,6 +104,7 @@ pub fn call<'a>(caller: &str, request: &'a Message) -> Call<'a> {
         peer: peer(caller),
         fault: None,
         task_id: None,
+        definition: None,
         still_allowed: &|| true,
     }
 }

@@ -21,6 +21,10 @@ pub(super) struct Upstream {
     tls: Untyped,
     #[schema(value_type = Option<Object>)]
     oauth: Untyped,
+    /// The file or URL of a REST API's description.
+    openapi: Option<SettingValue>,
+    operations: Option<Names>,
+    max_result: Option<SettingValue>,
     command: Option<String>,
     args: Option<Vec<SettingValue>>,
     cwd: Option<String>,
@@ -209,6 +213,8 @@ pub(super) struct Probe {
     server: Option<String>,
     timings: Timings,
     tools: Vec<Tool>,
+    /// The operations of a REST API that cannot be tools, each with its reason.
+    left_out: Vec<String>,
     cause: Option<String>,
     stderr: Vec<String>,
 }

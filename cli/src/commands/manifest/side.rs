@@ -68,7 +68,7 @@ impl Sides<'_> {
             return Ok(Personal::As(name));
         }
         let is_wanted = |name: &str| self.upstream.is_none_or(|only| only == name);
-        let is_needed = config.enabled_upstreams().any(|it| it.is_personal() && is_wanted(&it.name));
+        let is_needed = config.enabled_upstreams().any(|it| it.lists_by_caller() && is_wanted(&it.name));
         let gateway = is_needed.then(|| AdminArgs::default().client(self.global).ok()).flatten();
         let Some(gateway) = gateway else { return Ok(Personal::Listed(Vec::new())) };
         Ok(Personal::Listed(

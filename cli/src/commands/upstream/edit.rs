@@ -2,7 +2,7 @@
 
 use admin::registry::{self, Change, Kind, Settings, literal_or_stored, stored};
 use anyhow::{Context, ensure};
-use config::clients::ValueContext;
+use config::{OpenApi, clients::ValueContext};
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,7 +18,7 @@ pub struct Add {
     #[arg(required_unless_present = "discover")]
     name: Option<String>,
     /// Take the endpoint from this site's /.well-known/mcp.json
-    #[arg(long, value_name = "URL", conflicts_with_all = ["url", "command"])]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["url", "command", "openapi"])]
     discover: Option<String>,
     /// Save it without serving it
     #[arg(long)]
@@ -40,9 +40,15 @@ pub struct Update {
 
 #[derive(clap::Args)]
 struct Options {
-    /// Its MCP endpoint
+    /// Its MCP endpoint, or the base URL of a REST API
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
+    /// The OpenAPI description of a REST API
+    #[arg(long, value_name = "FILE or URL", conflicts_with = "command")]
+    openapi: Option<String>,
+    /// Serve only these operations, such as 'get*' or tag:invoices; repeat it for more
+    #[arg(long = "operation", value_name = "PATTERN", conflicts_with = "command")]
+    operations: Vec<String>,
     /// A header for each request; one that looks like a credential goes to the secret store
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
     headers: Vec<String>,
@@ -63,17 +69,29 @@ struct Options {
 }
 
 pub fn add(args: Add, global: &Global) -> anyhow::Result<()> {
-    let found =
-        args.discover.as_deref().map(|site| block_on(async { Ok(registry::discover(site).await?) })).transpose()?;
+    let found = match (&args.discover, &args.options.openapi, &args.options.url) {
+        (Some(site), ..) => Some(block_on(async { Ok(registry::discover(site).await?) })?),
+        (_, Some(openapi), None) => {
+            let found = block_on(async { Ok(registry::discover_api(openapi).await?) })?;
+            ensure!(found.settings.contains_key("url"), "the description names no server: give the API's --url");
+            Some(found)
+        }
+        _ => None,
+    };
     let name = args.name.or_else(|| found.as_ref()?.name.clone());
     let name = name.context("the server gives no name: name the upstream yourself")?;
     let mut entry = args.options.settings(&name, &args.target)?;
     if let Some(found) = found {
         let has_credential = ["headers", "oauth", "tls"].iter().any(|setting| entry.contains_key(*setting));
         let url = found.settings["url"].as_str().unwrap_or_default();
+        let what = if args.discover.is_some() {
+            "server names an endpoint on another site"
+        } else {
+            "description names a server"
+        };
         ensure!(
             !(found.is_elsewhere && has_credential),
-            "the server names an endpoint on another site, {url}: to send credentials there, add it with --url"
+            "the {what}, {url}: to send credentials there, add it with --url"
         );
         output::note(format_args!("Found {}.", output::plain(url)));
         if let Some(auth) = found.auth.filter(|_| !has_credential) {
@@ -91,7 +109,7 @@ pub fn update(Update { name, options, target }: Update, global: &Global) -> anyh
     let mut patch = options.settings(&name, &target)?;
     let replaced: &[&str] = match (&options.url, &options.command[..]) {
         (Some(_), _) => &["command", "args", "cwd", "env"],
-        (_, [_, ..]) => &["url", "headers", "transport", "tls", "oauth", "args"],
+        (_, [_, ..]) => &["url", "headers", "transport", "tls", "oauth", "args", "openapi", "operations", "max_result"],
         _ => &[],
     };
     replaced.iter().for_each(|setting| _ = patch.entry(*setting).or_insert(Value::Null));
@@ -118,6 +136,11 @@ impl Options {
         };
         self.raw.apply_to(json!({
             "url": self.url.as_ref().map(|url| literal_or_stored(upstream, "url", ValueContext::Url, url)),
+            "openapi": self.openapi.as_ref().map(|written| match OpenApi::is_url(written) {
+                true => literal_or_stored(upstream, "openapi", ValueContext::Url, written),
+                false => path(written).into(),
+            }),
+            "operations": self.operations,
             "headers": headers,
             "command": self.command.first().map(|program| if program.contains('/') { path(program) } else { program.clone() }),
             "args": args.map(arg).collect::<Vec<_>>(),

@@ -8,11 +8,12 @@ use std::{
 use admin::List;
 use config::clients::{Client, ImportOptions, Imported, Outcome, ServerList};
 
+use super::import_api;
 use crate::{Global, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as .mcp.json, .vscode/mcp.json or ~/.codex/config.toml
+    /// Such as .mcp.json, .vscode/mcp.json, ~/.codex/config.toml or openapi.yaml
     file: PathBuf,
     /// The client that wrote the file [default: told from its name and shape]
     #[arg(long, value_name = "CLIENT")]
@@ -33,11 +34,15 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let options = ImportOptions { overwrite: args.overwrite, dry_run: args.dry_run, only: args.only };
-    let report = ServerList::read(&args.file, args.from)?.import(&global.config_path()?, &options)?;
+    let is_api = args.from.is_none() && import_api::is_description(&args.file);
+    let report = match is_api {
+        true => vec![import_api::import(&args.file, &global.config_path()?, &options)?],
+        false => ServerList::read(&args.file, args.from)?.import(&global.config_path()?, &options)?,
+    };
     let printed = if args.json { output::json(&List::from_iter(&report)) } else { output::line(describe(&report)) };
     if args.dry_run {
         output::note("Nothing was changed.");
-    } else {
+    } else if !is_api {
         advise(&report, &args.file);
     }
     output::verdict(printed, report.iter().all(|entry| entry.outcome != Outcome::Failed))

@@ -2,6 +2,7 @@
 
 mod edit;
 pub mod import;
+mod import_api;
 mod login;
 mod test;
 
@@ -25,7 +26,7 @@ enum Action {
     List(Target),
     /// Print an upstream's settings, without secrets
     Show(Named),
-    /// Add a server by --url, by --discover, or by its command after --
+    /// Add a server by --url, by --discover, by --openapi, or by its command after --
     Add(edit::Add),
     /// Change the given settings
     Update(edit::Update),
@@ -37,7 +38,7 @@ enum Action {
     Remove(Named),
     /// Connect, shake hands and list the tools, and say where that fails
     Test(test::Args),
-    /// Add the MCP servers listed in an agent client's file
+    /// Add the MCP servers listed in an agent client's file, or the API of an OpenAPI description
     Import(import::Args),
     /// Sign in to an upstream that uses OAuth
     Login(login::Args),
@@ -67,7 +68,11 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 fn row(upstream: &ConfigEntry) -> [String; 4] {
     let state = if upstream.get("enabled") == false { "disabled" } else { "enabled" };
-    let kind = if upstream.get("url").is_null() { "stdio" } else { "http" };
+    let kind = match ["url", "openapi"].map(|setting| upstream.get(setting).is_null()) {
+        [true, _] => "stdio",
+        [_, true] => "http",
+        _ => "rest",
+    };
     let server = ["url", "command", "args"].map(|setting| cell(upstream.get(setting), " ")).join(" ");
     [upstream.name(), state, kind, server.trim()].map(String::from)
 }

@@ -20,6 +20,9 @@ pub struct Args {
     acting_as: Option<String>,
 }
 
+/// A REST API may have thousands of tools. `--json` has them all.
+const MAX_NAMED: usize = 100;
+
 pub fn run(Args { named, acting_as }: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let probe = block_on(async {
         let mut stop = StopSignals::new()?;
@@ -42,7 +45,9 @@ fn describe(name: &str, probe: &Probe) -> anyhow::Result<()> {
     let Timings { connect_ms, initialize_ms, tools_ms, .. } = probe.timings;
     let protocol =
         probe.protocol.zip(probe.era.as_ref()).map(|(revision, era)| format!("{} ({era})", revision.as_str()));
-    let tools: Vec<_> = probe.tools.iter().map(|tool| &*tool.name).collect();
+    let more = format!("and {} more", probe.tools.len().saturating_sub(MAX_NAMED));
+    let named = probe.tools.iter().take(MAX_NAMED).map(|tool| &*tool.name);
+    let tools: Vec<_> = named.chain((probe.tools.len() > MAX_NAMED).then_some(&*more)).collect();
     output::labelled_lines([
         ("connect", stage(Stage::Connect, connect_ms)),
         ("initialize", stage(Stage::Initialize, initialize_ms)),
@@ -52,5 +57,6 @@ fn describe(name: &str, probe: &Probe) -> anyhow::Result<()> {
         ("offers", if probe.ok && tools.is_empty() { "no tools".into() } else { tools.join(", ") }),
         ("cause", probe.cause.clone().unwrap_or_default()),
     ])?;
+    output::labelled_lines(probe.left_out.iter().map(|line| ("left out", line.clone())))?;
     output::labelled_lines(probe.stderr.iter().map(|line| ("stderr", line.clone())))
 }

@@ -194,6 +194,7 @@ impl<'a, 'h> Relay<'a, 'h> {
             peer: client.peer(&capabilities),
             fault,
             task_id: call.target.ask.as_task().map(|task| &*task.id),
+            definition: call.target.resolved.item().map(|item| item.definition.get()),
             still_allowed: &|| call.is_still_allowed(),
         };
         self.wait(pin!(source.upstream.send(call.permit, outgoing))).await?.map_err(|failure| call.failed(&failure))

@@ -136,7 +136,7 @@ impl McpCall {
 
 impl Attempt {
     async fn prepare(session: Lease, call: BackendCall<'_>) -> Prepared {
-        let BackendCall { request: source, edits, name, headers, peer } = call;
+        let BackendCall { request: source, edits, name, headers, peer, .. } = call;
         let revision = session.revision().unwrap_or(Revision::MODERN);
         let log_level = peer.client.log_level;
         if let Some(level) = log_level.filter(|level| session.logs_less_than(*level)) {
@@ -174,7 +174,7 @@ impl Attempt {
         let capabilities = stated(meta::CLIENT_CAPABILITIES).unwrap_or(known.capabilities);
         let client = ClientInfo { capabilities, info: stated(meta::CLIENT_INFO).or(known.info), log_level };
         let peer = Peer { caller: &caller, client };
-        let call = BackendCall { request: &request, edits: Edits::new(), name: None, headers, peer };
+        let call = BackendCall { request: &request, edits: Edits::new(), name: None, definition: None, headers, peer };
         Ok(Self::prepare(pool.session_for(peer).await?, call).await)
     }
 }

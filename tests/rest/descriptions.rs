@@ -1,0 +1,111 @@
+//! From a description to tools, and what happens when it changes.
+
+use super::*;
+
+#[tokio::test]
+async fn schemas_are_of_2020_12_and_what_is_left_out_is_named() {
+    let (_api, rig, client) = start(NOTES).await;
+    let schema = tool(&client, "createNote").await["inputSchema"].take();
+    assert_eq!(schema["required"], json!(["text"]));
+    assert_eq!(schema["properties"]["stars"], json!({"type": ["number", "null"], "exclusiveMinimum": 0}));
+    assert_eq!(schema["$defs"]["Note"]["properties"]["parent"], json!({"$ref": "#/$defs/Note"}));
+    let reason = "upload (POST /uploads): it is served by another host, `uploads.example.com`";
+    assert_eq!(rig.upstream().await["rejected"], json!([reason]));
+    rig.wait_for_log(reason).await;
+
+    rig.reconfigure(|setup| setup.set("upstreams.api", "operations = ['list*', 'tag:admin']"));
+    until("fewer tools", async || client.tool_names().await == ["exportNotes", "getSecrets", "listNotes"]).await;
+    assert_eq!(client.call("getNote", json!({"id": "7"})).await.reason(), "unknown_name");
+    rig.reconfigure(|setup| setup.set("upstreams.api", "operations = ['lits*']"));
+    rig.wait_for_log("`operations` matches nothing").await;
+}
+
+#[tokio::test]
+async fn names_are_legal_and_clashing_arguments_are_told_apart() {
+    let id = |place| json!({"name": "id", "in": place, "schema": {"type": "string"}});
+    let body = json!({"content": {"application/json": {"schema": {"properties": {"id": {}}}}}});
+    let parameters = json!([id("path"), id("query"), {"name": "$top", "in": "query"}]);
+    let (api, _rig, client) = start(&openapi(json!({
+        "/a/{id}": {"get": {}, "put": {"operationId": "a/put", "parameters": parameters, "requestBody": body}},
+        "/b?fixed=1#second": {"head": {"operationId": "long".repeat(20)}},
+    })))
+    .await;
+    let names = client.tool_names().await;
+    assert!(names[..2] == ["a_put", "get_a_by_id"] && names[2].len() == 64, "{names:?}");
+    client.call("a_put", json!({"id": "1", "query_id": "2", "body_id": 3, "top": 4})).await.result();
+    let seen = api.only();
+    assert_eq!((&*seen.line, &*seen.body), ("PUT /v2/a/1?id=2&%24top=4", &br#"{"id":3}"#[..]));
+    client.call(&names[2], json!({})).await.result();
+    assert_eq!(api.only().line, "HEAD /v2/b?fixed=1");
+}
+
+#[tokio::test]
+async fn swagger_2_works_as_windows_saves_it() {
+    let swagger =
+        "swagger: '2.0'\nbasePath: /api/v1\npaths:\n  /pets:\n    post:\n      operationId: add\n      parameters:
+        - {name: ids, in: query, type: array, items: {type: integer}}
+        - {name: pet, in: body, schema: {$ref: '#/definitions/Pet'}}
+    put:\n      operationId: rename\n      parameters: [{name: name, in: formData, type: string}]
+definitions: {Pet: {properties: {name: {type: string}}}}"
+            .replace('\n', "\r\n");
+    let marked = format!("\u{feff}{swagger}");
+    for saved in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+        let api = Api::start().await;
+        let rig = described(&api, "").file("api.yaml", saved).upstream_url("api", &api.url).start().await;
+        let client = writer(&rig).await;
+        client.call("add", json!({"ids": [1, 2], "name": "Rex"})).await.result();
+        client.call("rename", json!({"name": "a&b"})).await.result();
+        let seen: Vec<_> = api.take().iter().map(|it| format!("{} {}", it.line, it.body.escape_ascii())).collect();
+        assert_eq!(seen, [r#"POST /api/v1/pets?ids=1,2 {\"name\":\"Rex\"}"#, "PUT /api/v1/pets name=a%26b"]);
+    }
+}
+
+#[tokio::test]
+async fn a_changed_description_is_followed_and_passes_through_the_lock() {
+    let with = |place: &str, more: bool| {
+        let get = json!({"operationId": "find", "parameters": [{"name": "q", "in": place}]});
+        let new = if more { json!({"get": {"operationId": "new"}}) } else { json!({}) };
+        openapi(json!({"/find": {"get": get}, "/same": {"get": {"operationId": "same"}}, "/new": new}))
+    };
+    for is_url in [false, true] {
+        let api = Api::start().await;
+        let location = if is_url { api.describe("") } else { "api.yaml".into() };
+        let settings = format!("openapi = '{location}'\nhealth_interval = '200ms'");
+        let mut rig = described(&api, "").set("upstreams.api", &settings).stopped();
+        let file = rig.dir().join("api.yaml");
+        let publish = |text: &str| {
+            api.describe(text);
+            std::fs::write(&file, text).unwrap();
+        };
+        publish(&with("query", false));
+        rig.cli(&["manifest", "approve", "--yes"]).await.success();
+        rig.restart().await;
+        let client = writer(&rig).await;
+        let mut stream = client.listen(&[]).await;
+        assert_eq!(client.tool_names().await, ["find", "same"]);
+
+        // The argument's schema is the same, but it would go elsewhere.
+        publish(&with("header", true));
+        stream.next_of("notifications/tools/list_changed").await;
+        assert_eq!(client.tool_names().await, ["same"]);
+        assert_eq!(client.call("find", json!({"q": 1})).await.reason(), "not_approved");
+        rig.cli(&["manifest", "approve", "--yes"]).await.success();
+        until("approval", async || client.tool_names().await == ["find", "new", "same"]).await;
+
+        publish("{");
+        rig.wait_for_log("the last good OpenAPI description stays in force").await;
+        assert!(rig.upstream().await["cause"].to_string().contains("not JSON"));
+        client.call("find", json!({"q": 1})).await.result();
+        assert_eq!(api.only().header("q"), Some("1"));
+    }
+}
+
+#[tokio::test]
+async fn a_description_that_comes_late_is_taken_up() {
+    let api = Api::start().await;
+    let rig = described(&api, "").set("upstreams.api", "openapi = 'late.yaml'").start().await;
+    assert!(rig.upstream_becomes("unreachable").await["cause"].to_string().contains("late.yaml"));
+    std::fs::write(rig.dir().join("late.yaml"), NOTES).unwrap();
+    let client = rig.client(Era::Modern, "reader").await;
+    until("the tools", async || client.tools().await.len() == 5).await;
+}
