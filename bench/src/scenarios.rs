@@ -280,7 +280,10 @@ impl Scenario {
     pub fn is_portable(&self) -> bool {
         let usual_size = self.keys == CALL.keys && self.upstreams == CALL.upstreams;
         let usual_setup = (self.policy, self.wire, self.setup) == (Policy::Plain, Wire::Plain, Setup::Plain);
-        usual_setup && usual_size && !self.behind_search && !matches!(self.transport, Transport::Stdio | Transport::Rest)
+        usual_setup
+            && usual_size
+            && !self.behind_search
+            && !matches!(self.transport, Transport::Stdio | Transport::Rest)
     }
 
     /// Whether it is [`CALL`] with a feature on or with something grown. `call` itself then shows the method's noise.

@@ -408,6 +408,7 @@ async fn a_person_connects_their_own_account_at_a_rest_api() {
             true => drop(paste(&browser, &rig, TOKEN).await),
             false => connect(&browser, &url).await,
         }
+        assert!(api.lines().iter().all(|line| line.starts_with("GET ")));
         assert_eq!(whoami(&client).await.text(), "Bearer [hidden]");
         let token = if is_pasted { TOKEN.into() } else { world.issuer.books().access[0].clone() };
         assert_eq!(api.only().header("authorization"), Some(&*format!("Bearer {token}")));

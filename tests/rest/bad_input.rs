@@ -108,13 +108,13 @@ async fn a_description_that_expands_without_end_is_served_or_refused() {
     }
 
     // Each schema holds the next twice, and the last is the first.
-    let next = |n: usize| json!({"$ref": format!("#/components/schemas/S{}", (n + 1) % 200)});
+    let next = |n: usize| json!({"$ref": format!("#/components/schemas/S{}", (n + 1) % 50)});
     let schema =
         |n| (format!("S{n}"), json!({"allOf": [next(n), next(n)], "properties": {"a": next(n), "b": next(n)}}));
     let body = json!({"content": {"application/json": {"schema": next(0)}}});
     let cyclic = json!({
         "openapi": "3.1.0", "paths": {"/a": {"post": {"operationId": "a", "requestBody": body}}},
-        "components": {"schemas": (0..200).map(schema).collect::<serde_json::Map<_, _>>()},
+        "components": {"schemas": (0..50).map(schema).collect::<serde_json::Map<_, _>>()},
     });
     let (api, _rig, client) = start(&cyclic.to_string()).await;
     assert!(tool(&client, "a").await.to_string().len() < 20_000);

@@ -28,6 +28,7 @@ async fn writer(rig: &Rig) -> Client {
 async fn start(description: &str) -> (Api, Rig, Client) {
     let api = Api::start().await;
     let rig = described(&api, description).start().await;
+    rig.upstream_becomes("ready").await;
     let client = writer(&rig).await;
     (api, rig, client)
 }

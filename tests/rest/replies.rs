@@ -40,10 +40,10 @@ async fn each_kind_of_reply_is_given_as_a_model_can_use_it() {
 }
 
 #[tokio::test]
-async fn a_long_reply_is_cut_with_a_note_and_without_a_part_of_the_credential() {
+async fn a_long_reply_is_cut_with_a_note_and_without_a_part_of_what_is_hidden() {
     const TOKEN: &str = "marker-Zq3xV8mK2pL9wR4t";
     let api = Api::start().await;
-    let settings = format!("max_result = '1KiB'\nheaders.Authorization = 'Bearer {TOKEN}'");
+    let settings = format!("max_result = '1KiB'\nredact = ['cards']\nheaders.Authorization = 'Bearer {TOKEN}'");
     let rig = described(&api, NOTES).set("upstreams.api", &settings).start().await;
     let client = writer(&rig).await;
     let content = async |body: Body| {
@@ -60,5 +60,7 @@ async fn a_long_reply_is_cut_with_a_note_and_without_a_part_of_the_credential() 
     assert_eq!(content(Body::from_stream(endless)).await[0]["text"], "y".repeat(1024));
     let split = content(format!("{}{TOKEN} and more", "x".repeat(1010)).into()).await;
     assert!(!split.to_string().contains("marker"), "{split}");
+    let card = content(format!("{} 4111 1111 1111 1111", "x".repeat(1005)).into()).await;
+    assert_eq!(card[0]["text"], format!("{} ", "x".repeat(1005)));
     assert!(content(vec![0; 2000].into()).await[0]["text"].as_str().unwrap().contains("over 1024 bytes"));
 }

@@ -45,6 +45,8 @@ pub struct UpstreamOAuth {
     pub flow: Flow,
     /// Whether each person signs in there, in place of the gateway's operator.
     pub per_caller: bool,
+    /// Whether the upstream is a REST API, to which a POST in search of its issuer could be a write.
+    pub is_for_rest: bool,
     pub client_id: Option<String>,
     /// Comes with `issuer` or `token_url`.
     pub client_secret: Option<Secret>,

@@ -113,6 +113,7 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
     UpstreamOAuth {
         flow,
         per_caller,
+        is_for_rest: http.rest.is_some(),
         is_incomplete: has("client_id") != client_id.is_some() || has("client_secret") != client_secret.is_some(),
         client_id,
         client_secret,

@@ -33,8 +33,9 @@ impl Reply<'_> {
         self.limit_for(self.media_kind().is_some()).saturating_add(OVERLAP)
     }
 
-    /// The result, as JSON. `body` is all of it, or at least what is wanted. `mask` hides credentials in JSON text.
-    pub fn result(&self, body: &[u8], mask: impl FnOnce(&mut String)) -> String {
+    /// The result, as JSON. `body` is all of it, or at least what is wanted. `hide` does to JSON text what will later
+    /// be done to the result, to hide credentials and the like.
+    pub fn result(&self, body: &[u8], hide: impl Fn(String) -> String) -> String {
         // A write that answers 302 or 303 has been done, and says where to look.
         let is_done = matches!(self.status.as_u16(), 302 | 303) && !self.method.is_safe();
         let is_error = !(self.status.is_success() || self.status == StatusCode::NOT_MODIFIED || is_done);
@@ -45,7 +46,7 @@ impl Reply<'_> {
             _ if body.is_empty() => notes.push(status()),
             Some(mut text) => {
                 if body.len() > self.limit {
-                    text = cut(&text, self.limit, mask).into();
+                    text = cut(&text, self.limit, hide).into();
                     notes.push(format!(
                         "The reply was cut after {} bytes{}. Ask for less, with the tool's filters or pages.",
                         self.limit,
@@ -139,12 +140,16 @@ fn text_block(text: &str) -> String {
     [r#"{"type":"text","text":"#, &json::quote(text), "}"].concat()
 }
 
-/// The first `limit` bytes. Credentials are masked before the cut, since the start of one would not be found after it.
-fn cut(text: &str, limit: usize, mask: impl FnOnce(&mut String)) -> String {
-    let mut quoted = json::quote(text);
-    mask(&mut quoted);
-    let masked = json::unquote(&quoted).unwrap_or_default();
-    // Masking shortens the text, which could bring its unmasked end before the limit.
-    let end = limit.min(masked.len().saturating_sub(text.len().saturating_sub(limit)));
-    masked[..masked.floor_char_boundary(end)].to_owned()
+/// The first `limit` bytes. If they end within something to hide, whose start alone would not be recognized later, they
+/// end before it instead.
+fn cut(text: &str, limit: usize, hide: impl Fn(String) -> String) -> String {
+    let start = &text[..text.floor_char_boundary(limit)];
+    let [mut hidden, whole] =
+        [start, text].map(|text| json::unquote(&hide(json::quote(text))).unwrap_or_default().into_owned());
+    if whole.starts_with(&hidden) {
+        return start.into();
+    }
+    let alike = hidden.bytes().zip(whole.bytes()).take_while(|(one, other)| one == other).count();
+    hidden.truncate(hidden.floor_char_boundary(alike));
+    hidden
 }

@@ -96,7 +96,7 @@ impl Web {
         let own = format!("{origin}{path}");
         let (metadata, scopes) = match oauth {
             config::UpstreamOAuth { token_url: Some(_), .. } => Default::default(),
-            _ => self.protected_resource(server).await?,
+            _ => self.protected_resource(server, oauth.is_for_rest).await?,
         };
         // A server that could name any resource could be sent another server's tokens.
         let covers =
@@ -120,12 +120,18 @@ impl Web {
     }
 
     /// The server's metadata, empty if it has none, and the scopes in its challenge.
-    async fn protected_resource(&self, server: &Uri) -> Result<(ResourceMetadata, Option<Vec<String>>), OAuthError> {
+    async fn protected_resource(
+        &self,
+        server: &Uri,
+        is_rest: bool,
+    ) -> Result<(ResourceMetadata, Option<Vec<String>>), OAuthError> {
         let headers = [(header::CONTENT_TYPE, mcp::headers::JSON), (header::ACCEPT, mcp::headers::ACCEPT_BOTH)];
         let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         let ping = Bytes::from_static(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#);
         let (origin, path) = split(server);
-        let answer = self.send(Method::POST, &server.to_string(), headers, ping).await;
+        let (method, headers, body) =
+            if is_rest { (Method::GET, HeaderMap::new(), Bytes::new()) } else { (Method::POST, headers, ping) };
+        let answer = self.send(method, &server.to_string(), headers, body).await;
         // The path may hold a token.
         let answer = answer.map_err(|_| OAuthError::Unavailable(format!("{origin} could not be reached")))?;
         let challenge = answer.challenge.unwrap_or_default();

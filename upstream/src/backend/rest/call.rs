@@ -199,8 +199,11 @@ impl Attempt {
             self.reply.headers().map_or(0, |headers| openapi::Reply { method, status, headers, limit }.wanted());
         let body = ready!(self.reply.poll_start(cx, wanted))?;
         let headers = self.reply.headers().ok_or_else(Failure::stopped)?;
-        let result = openapi::Reply { method, status, headers, limit }
-            .result(&body, |json| _ = rest.credentials.mask(caller, json));
+        let hide = |mut json| {
+            rest.credentials.mask(caller, &mut json);
+            rest.config.redact.scrub(json, redact::Form::Json)
+        };
+        let result = openapi::Reply { method, status, headers, limit }.result(&body, hide);
         Poll::Ready(Ok(Step::Response(rpc::result("0", &result))))
     }
 
