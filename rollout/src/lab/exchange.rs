@@ -30,6 +30,10 @@ impl Stop {
         Self::error(rpc::INVALID_PARAMS, message)
     }
 
+    fn unknown_method(method: &str) -> Self {
+        Self::error(rpc::METHOD_NOT_FOUND, format!("Method not found: {method}"))
+    }
+
     pub fn missing_capability(capabilities: Value) -> Self {
         let code = rpc::MISSING_CAPABILITY;
         let data = json!({"requiredCapabilities": capabilities});
@@ -61,7 +65,7 @@ impl Exchange {
             }
             if ["/list", "/read", "/discover"].iter().any(|end| self.method().ends_with(end)) {
                 result["ttlMs"] = json!(if self.site == Site::Live { 0 } else { 60_000 });
-                result["cacheScope"] = json!("public");
+                result["cacheScope"] = json!(if matches!(self.site, Site::Notes(_)) { "private" } else { "public" });
             }
             result["_meta"][meta::SERVER_INFO] = self.server_info();
         }
@@ -90,6 +94,7 @@ impl Exchange {
             ("ping", false) => Ok(json!({})),
             ("tools/list", _) => self.list("tools", &self.tools(), if live { live::PAGE_SIZE } else { 100 }),
             ("tools/call", _) => self.call_tool().await,
+            (method, _) if matches!(self.site, Site::Notes(_)) => Err(Stop::unknown_method(method)),
             ("resources/list", _) => Ok(json!({"resources": match (live, store) {
                 (true, _) => json!([{"uri": live::COUNTER, "name": "counter", "mimeType": "text/plain"}]),
                 (_, true) => json!([]),
@@ -115,7 +120,7 @@ impl Exchange {
             }
             ("tasks/get" | "tasks/cancel", _) | ("tasks/update", true) if live => tasks::manage(self),
             ("tasks/result", false) if live => tasks::result(self).await,
-            (method, _) => Err(Stop::error(rpc::METHOD_NOT_FOUND, format!("Method not found: {method}"))),
+            (method, _) => Err(Stop::unknown_method(method)),
         }
     }
 
@@ -157,6 +162,7 @@ impl Exchange {
         match self.site {
             Site::Live => json!({"tools": {}, "resources": {"subscribe": true}, "logging": {}, member: tasks}),
             Site::Datastore | Site::CrossTrust => json!({"tools": {}, "resources": {}}),
+            Site::Notes(_) => json!({"tools": {}}),
             _ => json!({"tools": {}, "resources": {}, "prompts": {}}),
         }
     }
@@ -170,6 +176,7 @@ impl Exchange {
             Site::Distractors(count) => variants::distractors(count),
             Site::Datastore | Site::CrossTrust => datastore::tools(),
             Site::Live => live::tools(self.modern),
+            Site::Notes(_) => vec![tools::read_tool("whoami", "Names the account that is in use.", json!({}), &[])],
         }
     }
 
@@ -191,6 +198,7 @@ impl Exchange {
             Site::Insecure => Ok(tools::text("Nothing happened: this tool is a teaching sample.")),
             Site::Datastore | Site::CrossTrust => Ok(datastore::call(self, name)),
             Site::Live => live::call(self, name).await,
+            Site::Notes(email) => Ok(tools::text(format!("You are signed in to Notes as {email}."))),
             _ => catalog::call(self, name).await,
         }
     }

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::session::{self, Session, refusal};
-use super::{Eras, MAX_MESSAGE, Shared, Site, catalog, oauth};
+use super::{Eras, MAX_MESSAGE, Shared, Site, catalog, oauth, sign_in};
 
 /// Beyond this many sessions, the oldest is closed.
 const MAX_SESSIONS: usize = 4096;
@@ -39,7 +39,7 @@ pub struct App {
 type Refused = (StatusCode, Json<Value>);
 
 pub fn router(shared: Arc<Shared>, address: SocketAddr) -> Router {
-    let servers = ["/mcp", "/mcp-b", "/mcp-live", "/secure/mcp"].into_iter();
+    let servers = ["/mcp", "/mcp-b", "/mcp-live", "/secure/mcp", "/notes/mcp"].into_iter();
     servers
         .fold(Router::new(), |router, path| router.route(path, any(endpoint)).route(&format!("{path}/"), any(endpoint)))
         .nest("/rest", super::billing::router())
@@ -51,6 +51,7 @@ pub fn router(shared: Arc<Shared>, address: SocketAddr) -> Router {
         .route("/.well-known/mcp.json", get(discovery))
         .route("/.well-known/oauth-authorization-server", get(oauth::issuer_metadata))
         .route("/.well-known/oauth-protected-resource/secure/mcp", get(oauth::resource_metadata))
+        .merge(sign_in::routes())
         .layer(DefaultBodyLimit::max(MAX_MESSAGE))
         .layer(from_fn(move |request, next| guard(address, request, next)))
         .with_state(App { shared, sessions: Arc::default() })
@@ -73,7 +74,15 @@ async fn endpoint(State(app): State<App>, method: Method, uri: Uri, headers: Hea
     {
         return challenge;
     }
-    match (Site::of(&uri), method) {
+    let site = if uri.path().starts_with("/notes") {
+        let Some(person) = sign_in::holder(&app.shared, &headers) else {
+            return oauth::unauthorized(&headers, "/notes/mcp");
+        };
+        Ok(Site::Notes(person.email))
+    } else {
+        Site::of(&uri)
+    };
+    match (site, method) {
         (Err(error), _) => (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
         (Ok(Site::RateLimited), _) => {
             (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], "Too many requests.\n").into_response()

@@ -8,6 +8,7 @@ mod http;
 mod live;
 mod oauth;
 mod session;
+mod sign_in;
 mod site;
 mod stdio;
 mod tasks;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use mcp::Revision;
-use ring::hmac;
+use ring::{hmac, signature::Ed25519KeyPair};
 pub use site::{Site, UnknownSite};
 pub use stdio::serve_stdio;
 use tokio::net::TcpListener;
@@ -90,6 +91,8 @@ struct Shared {
     live: live::Live,
     tasks: tasks::Tasks,
     key: hmac::Key,
+    /// Signs ID tokens.
+    signer: Ed25519KeyPair,
     serial: AtomicU64,
 }
 
@@ -97,7 +100,9 @@ impl Shared {
     fn new(eras: Eras) -> io::Result<Arc<Self>> {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &ring::rand::SystemRandom::new())
             .map_err(|_| io::Error::other("the system gives no random numbers"))?;
-        Ok(Arc::new(Self { eras, live: live::Live::new(), tasks: Default::default(), key, serial: 0.into() }))
+        let signer = Ed25519KeyPair::from_seed_unchecked(hmac::sign(&key, b"signing key").as_ref())
+            .map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Arc::new(Self { eras, live: live::Live::new(), tasks: Default::default(), key, signer, serial: 0.into() }))
     }
 
     /// A new id for a session, task or request. Ids cannot be guessed, and sort by age.

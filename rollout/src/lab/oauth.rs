@@ -16,7 +16,7 @@ use super::http::App;
 
 /// The token that `/secure/mcp` always accepts.
 const TOKEN: &str = "lab-demo-token";
-const CLIENT_ID: &str = "lab-client";
+pub const CLIENT_ID: &str = "lab-client";
 const CLIENT_SECRET: &str = "lab-secret";
 
 const LIFETIME_SECONDS: i64 = 60;
@@ -25,7 +25,7 @@ pub fn origin(headers: &HeaderMap) -> String {
     format!("http://{}", headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost"))
 }
 
-fn credential<'h>(headers: &'h HeaderMap, scheme: &str) -> Option<&'h str> {
+pub fn credential<'h>(headers: &'h HeaderMap, scheme: &str) -> Option<&'h str> {
     let (given, credential) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     given.eq_ignore_ascii_case(scheme).then_some(credential.trim())
 }
@@ -36,10 +36,15 @@ pub fn challenge(shared: &Shared, headers: &HeaderMap) -> Option<Response> {
     if token.is_some_and(|token| token == TOKEN || is_current(shared, token) == Some(true)) {
         return None;
     }
-    let error = if token.is_some() { r#", error="invalid_token""# } else { "" };
-    let metadata = format!("{}/.well-known/oauth-protected-resource/secure/mcp", origin(headers));
+    Some(unauthorized(headers, "/secure/mcp"))
+}
+
+/// The 401 of the server at `path`, which leads to its metadata.
+pub fn unauthorized(headers: &HeaderMap, path: &str) -> Response {
+    let error = if credential(headers, "Bearer").is_some() { r#", error="invalid_token""# } else { "" };
+    let metadata = format!("{}/.well-known/oauth-protected-resource{path}", origin(headers));
     let header = [(WWW_AUTHENTICATE, format!(r#"Bearer resource_metadata="{metadata}", scope="mcp"{error}"#))];
-    Some((StatusCode::UNAUTHORIZED, header, Json(json!({"error": "invalid_token"}))).into_response())
+    (StatusCode::UNAUTHORIZED, header, Json(json!({"error": "invalid_token"}))).into_response()
 }
 
 fn is_current(shared: &Shared, token: &str) -> Option<bool> {
@@ -51,17 +56,29 @@ fn is_current(shared: &Shared, token: &str) -> Option<bool> {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub struct TokenRequest {
-    grant_type: String,
+    pub grant_type: String,
+    pub code: String,
+    pub code_verifier: String,
+    pub refresh_token: String,
     client_id: String,
     client_secret: String,
 }
 
+impl TokenRequest {
+    /// The 401 for any client but the lab's own.
+    pub fn wrong_client(&self, headers: &HeaderMap) -> Option<Response> {
+        let basic = credential(headers, "Basic").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+        let given = basic.unwrap_or_else(|| format!("{}:{}", self.client_id, self.client_secret).into_bytes());
+        (given != format!("{CLIENT_ID}:{CLIENT_SECRET}").as_bytes()).then(|| {
+            let header = [(WWW_AUTHENTICATE, r#"Basic realm="lab""#)];
+            (StatusCode::UNAUTHORIZED, header, Json(json!({"error": "invalid_client"}))).into_response()
+        })
+    }
+}
+
 pub async fn token(State(app): State<App>, headers: HeaderMap, Form(form): Form<TokenRequest>) -> Response {
-    let basic = credential(&headers, "Basic").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
-    let given = basic.unwrap_or_else(|| format!("{}:{}", form.client_id, form.client_secret).into_bytes());
-    if given != format!("{CLIENT_ID}:{CLIENT_SECRET}").as_bytes() {
-        let header = [(WWW_AUTHENTICATE, r#"Basic realm="lab""#)];
-        return (StatusCode::UNAUTHORIZED, header, Json(json!({"error": "invalid_client"}))).into_response();
+    if let Some(refusal) = form.wrong_client(&headers) {
+        return refusal;
     }
     if form.grant_type != "client_credentials" {
         return (StatusCode::BAD_REQUEST, Json(json!({"error": "unsupported_grant_type"}))).into_response();

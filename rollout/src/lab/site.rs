@@ -20,6 +20,8 @@ pub enum Site {
     Datastore,
     CrossTrust,
     Live,
+    /// For the person with this address.
+    Notes(&'static str),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,7 @@ impl Site {
         match self {
             Self::Datastore | Self::CrossTrust => "datastore-b",
             Self::Live => "toolweir-lab-live",
+            Self::Notes(_) => "toolweir-lab-notes",
             _ => "toolweir-lab",
         }
     }
