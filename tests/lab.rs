@@ -193,3 +193,32 @@ async fn stdio_serves_the_chosen_path_and_drops_a_cancelled_call() {
         assert!(output.status.success());
     }
 }
+
+#[tokio::test]
+async fn a_sign_in_needs_its_verifier_stays_on_this_machine_and_is_good_at_one_issuer() {
+    use crate::people::{Browser, REDIRECT_URI, VERIFIER, challenge, post_form, with_query};
+    let lab = Lab::start(&[]).await;
+    let page = async |back| {
+        let challenge = challenge(VERIFIER);
+        let query = [("redirect_uri", back), ("code_challenge", &*challenge), ("state", "\"><b>")];
+        Browser::of("").open(&with_query(&lab.url("/notes/authorize"), &query)).await
+    };
+    for back in ["https://elsewhere.example/back", "javascript://localhost/%0Aalert(1)"] {
+        page(back).await.says(400, "only to this machine");
+    }
+    let page = page(REDIRECT_URI).await;
+    assert!(!page.reply.body().contains("<b>"));
+    let code = page.find(r"code=([\w.-]+)").remove(0);
+    let redeem = |path, verifier| {
+        let client = [("client_id", "lab-client"), ("client_secret", "lab-secret")];
+        let grant = [("grant_type", "authorization_code"), ("code", &code), ("code_verifier", verifier)];
+        post_form(&lab.url(path), &[&client[..], &grant].concat())
+    };
+    redeem("/notes/token", "another").await.expect_status(400);
+    redeem("/id/token", VERIFIER).await.expect_status(400);
+    let tokens = redeem("/notes/token", VERIFIER).await.json();
+    for (token, status) in [(&tokens["access_token"], 200), (&tokens["refresh_token"], 401), (&json!(code), 401)] {
+        let client = Client::new(Era::Modern, &lab.url("/notes/mcp")).bearer(token.as_str().unwrap());
+        client.call("whoami", json!({})).await.expect_status(status);
+    }
+}

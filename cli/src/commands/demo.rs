@@ -56,6 +56,14 @@ async fn present(demo: &Demo, once: bool) -> anyhow::Result<()> {
         ("Read-only", demo.reader_key.expose().into()),
         ("Admin API", format!("{} (its token is in .toolweir/admin-token)", demo.endpoints.admin)),
     ])?;
+    output::styled(Colour::Bold, "\nOr sign in as a made-up employee, with no key:\n")?;
+    output::labelled_lines([
+        ("URL to add", format!("{} (in any MCP client; then ask it for notes__whoami)", demo.endpoints.mcp)),
+        (
+            "Your page",
+            format!("{}/me (connect your own account at `notes`)", demo.endpoints.mcp.trim_end_matches("/mcp")),
+        ),
+    ])?;
     output::styled(
         Colour::Bold,
         "\nOr watch two made-up agents in the console. This link works once, for 15 minutes:\n",

@@ -67,7 +67,9 @@ impl Demo {
         let mut settings = include_str!("demo.toml")
             .replace("{shop}", &lab.url("/mcp"))
             .replace("{store}", &lab.url("/mcp-b"))
-            .replace("{billing}", &lab.url("/rest"));
+            .replace("{billing}", &lab.url("/rest"))
+            .replace("{notes}", &lab.url("/notes/mcp"))
+            .replace("{provider}", &lab.url("/id"));
         let mut keys = vec![("full", full_key.clone()), ("reader", reader_key.clone())];
         for name in ["shop-only", "expired", "agent"] {
             keys.push((name, config::generate_key()?));
