@@ -14,7 +14,7 @@ use crate::options::Options;
 use crate::scenarios::{Policy, Scenario, Setup, Wire};
 use crate::services::{ClickHouse, Valkey};
 use crate::system::{self, Cores, Server, pinned};
-use crate::{client, nginx, tls};
+use crate::{client, jwt, nginx, people, tls};
 
 pub struct Fixture {
     pub scenario: &'static Scenario,
@@ -23,6 +23,8 @@ pub struct Fixture {
     tls: Option<TlsConnector>,
     valkey: Option<Valkey>,
     clickhouse: Option<ClickHouse>,
+    /// What each caller presents.
+    credentials: Vec<String>,
     _mock: Server,
     dir: TempDir,
 }
@@ -42,7 +44,12 @@ impl Fixture {
         let mut command = pinned(cores.other, std::env::current_exe()?);
         command.args(["--serve-http", scenario.name, "--mock", &mock.to_string()]);
         let server = Server::spawn(&mut command, &dir.path().join("mock.log"))?.listening(mock)?;
-        Ok(Self { scenario, mock, cores, tls, valkey, clickhouse, _mock: server, dir })
+        let credentials = match scenario.policy {
+            Policy::Token => vec![jwt::token()],
+            Policy::Person => people::fill(dir.path(), mock)?,
+            _ => (0..scenario.keys).map(gateway::key).collect(),
+        };
+        Ok(Self { scenario, mock, cores, tls, valkey, clickhouse, credentials, _mock: server, dir })
     }
 
     pub fn dir(&self) -> &Path {
@@ -81,7 +88,7 @@ impl Fixture {
     pub fn load(&self, peer: Peer, url: &str, headers: Headers) -> Result<Load> {
         let path = if peer == Peer::Toolweir && self.scenario.behind_search { "/_search" } else { "" };
         let target = Target::new(&[url, path].concat(), self.scenario.wire, self.tls.clone())?;
-        Load::new(Caller { scenario: self.scenario, peer, target, headers })
+        Load::new(Caller { scenario: self.scenario, peer, target, headers, credentials: self.credentials.clone() })
     }
 
     /// How much work reached the collector or Valkey, since a gateway that skips it would look cheap.

@@ -122,6 +122,7 @@ pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<
 
 pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
     let oauth = crate::jwt::settings(mock);
+    let people = crate::people::settings(mock);
     let (grant, limit) = match scenario.policy {
         Policy::Plain => ("", ""),
         Policy::Condition => (r#"when = 'args.repo.startsWith("acme/") && args.limit <= 50'"#, ""),
@@ -130,9 +131,11 @@ pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
         Policy::Limited => ("", "rate_limit = '6000000/m'"),
         Policy::Write => ("access = 'write'", ""),
         Policy::Token => (&*oauth, ""),
+        Policy::Person => (&*people, ""),
         Policy::Chaos => ("[chaos]\nenabled = true", ""),
     };
-    Ok(format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n{}", keys(scenario.keys, limit)?))
+    let count = if scenario.policy == Policy::Person { 0 } else { scenario.keys };
+    Ok(format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n{}", keys(count, limit)?))
 }
 
 /// TOML for `count` keys, each with the grant `bench` and the line `limit`.

@@ -12,6 +12,7 @@ mod mock;
 mod nginx;
 mod options;
 mod payload;
+mod people;
 mod scenarios;
 mod search_quality;
 mod services;
@@ -53,6 +54,8 @@ fn main() -> Result<ExitCode> {
         endurance::bridge(&testbed()?)?;
     } else if options.reload {
         endurance::reload(&testbed()?, rounds)?;
+    } else if options.people {
+        endurance::people(&testbed()?, rounds)?;
     } else if let Some(count) = options.idle_streams {
         endurance::idle_streams(&testbed()?, count.get())?;
     } else {

@@ -24,7 +24,7 @@ pub struct Options {
     /// The length of a round [default: 0.25; 3 for --hung], or of all of --hold or --soak [default: no end; 600]
     #[arg(long, value_parser = seconds)]
     pub seconds: Option<Duration>,
-    /// Rounds for each side [default: 9; 3 for --commands, --hung and --reload]
+    /// Rounds for each side [default: 9; 3 for --commands, --hung, --people and --reload]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: Option<u32>,
     /// Time this build of toolweir
@@ -72,6 +72,9 @@ pub struct Options {
     /// Count how often the search finds the right tool: a JSON file of tools, and a CSV file of queries
     #[arg(long, group = "instead", num_args = 2, value_names = ["TOOLS", "QUERIES"], action = clap::ArgAction::Set)]
     pub search_quality: Vec<PathBuf>,
+    /// Time the start with 10,000 people in the store, and measure the memory that they take
+    #[arg(long, group = "instead")]
+    pub people: bool,
     /// Measure the memory that this many idle streams take
     #[arg(long, group = "instead", value_name = "COUNT", num_args = 0..=1, default_missing_value = "10000")]
     pub idle_streams: Option<NonZeroU32>,

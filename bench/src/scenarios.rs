@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use crate::people;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Era {
     Legacy,
@@ -75,6 +77,8 @@ pub enum Setup {
     Credential,
     /// The upstreams have every detector of `redact` on.
     Redact,
+    /// The calls go to an upstream where each person has an account.
+    OwnAccount,
 }
 
 /// What is special about the caller's access.
@@ -90,6 +94,8 @@ pub enum Policy {
     Chaos,
     /// The caller holds a JWT, not a key.
     Token,
+    /// The caller is one of the many people in the store, and holds the gateway's own token.
+    Person,
 }
 
 /// What fills a request or a result.
@@ -142,6 +148,7 @@ pub struct Scenario {
     pub tools: usize,
     /// Definitions like real servers', in place of one that is repeated.
     pub varied_tools: bool,
+    /// With [`Policy::Person`], how many of the people make calls.
     pub keys: usize,
     /// Whether the gateway is reached on `/mcp/_search`, where a call goes through `call_read_tool`.
     pub behind_search: bool,
@@ -165,6 +172,8 @@ pub const CALL: Scenario = Scenario {
     keys: 10,
     behind_search: false,
 };
+
+const PERSON: Scenario = Scenario { name: "person", policy: Policy::Person, ..CALL };
 
 const fn large_result(name: &'static str, shape: Shape) -> Scenario {
     Scenario { name, result: shape.kilobytes(256), connections: 16, ..CALL }
@@ -227,6 +236,8 @@ pub const ALL: &[Scenario] = &[
     },
     Scenario { name: "condition", policy: Policy::Condition, ..CALL },
     Scenario { name: "jwt", policy: Policy::Token, ..CALL },
+    PERSON,
+    Scenario { name: "person-own-account", setup: Setup::OwnAccount, ..PERSON },
     Scenario { name: "credential", setup: Setup::Credential, ..CALL },
     Scenario { setup: Setup::Credential, ..large_result("result-base64-credential", Shape::Base64) },
     Scenario { setup: Setup::Credential, ..large_result("result-json-credential", Shape::Json) },
@@ -257,6 +268,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "cluster-limit-unreached", setup: Setup::Cluster, policy: Policy::Limited, ..CALL },
     Scenario { name: "tools-10000", tools: 5000, ..CALL },
     Scenario { name: "keys-10000", keys: 10_000, ..CALL },
+    Scenario { name: "people-10000", keys: people::COUNT, ..PERSON },
+    Scenario { name: "people-10000-own-accounts", keys: people::COUNT, setup: Setup::OwnAccount, ..PERSON },
     Scenario { name: "upstreams-200", upstreams: 200, ..CALL },
     Scenario { name: "connections-5000", connections: 5000, ..CALL },
 ];

@@ -20,7 +20,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Agent {
     http: Client<HttpConnector, Full<Bytes>>,
     url: String,
-    key: usize,
+    credential: String,
     era: Era,
     session: Option<String>,
     last_id: u64,
@@ -28,10 +28,14 @@ pub struct Agent {
 
 impl Agent {
     pub async fn connect(url: &str, key: usize, era: Era) -> Result<Self> {
+        Self::holding(url, gateway::key(key), era).await
+    }
+
+    pub async fn holding(url: &str, credential: String, era: Era) -> Result<Self> {
         let mut tcp = HttpConnector::new();
         tcp.set_nodelay(true);
         let http = Client::builder(TokioExecutor::new()).build(tcp);
-        let mut agent = Self { http, url: url.into(), key, era, session: None, last_id: 0 };
+        let mut agent = Self { http, url: url.into(), credential, era, session: None, last_id: 0 };
         if era == Era::Legacy {
             let params = json!({"protocolVersion": era.revision(), "capabilities": {}, "clientInfo": info()});
             agent.session = Reply::read(agent.start("initialize", params).await?).await?.session;
@@ -62,7 +66,7 @@ impl Agent {
         mut params: Value,
     ) -> impl Future<Output = Result<http::Response<Incoming>>> + use<> {
         let mut request = http::Request::post(&self.url)
-            .header("authorization", format!("Bearer {}", gateway::key(self.key)))
+            .header("authorization", format!("Bearer {}", self.credential))
             .header("content-type", "application/json")
             .header("accept", "application/json, text/event-stream")
             .header("mcp-protocol-version", self.era.revision());

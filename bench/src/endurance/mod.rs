@@ -3,6 +3,7 @@
 mod agent;
 mod bridge;
 mod hung;
+mod people;
 mod reload;
 mod soak;
 mod streams;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 
-pub use self::{bridge::bridge, hung::hung, reload::reload, soak::soak, streams::idle_streams};
+pub use self::{bridge::bridge, hung::hung, people::people, reload::reload, soak::soak, streams::idle_streams};
 use crate::gateway::{self, Gateway};
 use crate::scenarios::Wire;
 use crate::system::{self, Cores, Server};

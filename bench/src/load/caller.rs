@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::Target;
 use super::plan::{ID, Plan, Template};
 use crate::client::{Headers, Reply};
-use crate::scenarios::{Era, Operation, Policy, Scenario, Shape, Transport};
-use crate::{gateway, payload};
+use crate::scenarios::{Era, Operation, Policy, Scenario, Setup, Shape, Transport};
+use crate::{gateway, payload, people};
 
 /// What the load is sent to, which decides the credentials, the tools' names and the expected replies.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +23,7 @@ pub struct Caller {
     pub peer: Peer,
     pub target: Target,
     pub headers: Headers,
+    pub credentials: Vec<String>,
 }
 
 impl Caller {
@@ -38,10 +39,11 @@ impl Caller {
         let tools = spread(scenario.tools);
         let keys = spread(scenario.keys);
         let upstreams = if tools > 1 { scenario.upstreams } else { upstreams };
+        let upstream_name =
+            if scenario.setup == Setup::OwnAccount { people::upstream_name } else { gateway::upstream_name };
         let request = |index: usize| {
             let tool = payload::tool_name(index / upstreams % tools);
-            let name =
-                listed.clone().unwrap_or_else(|| format!("{}__{tool}", gateway::upstream_name(index % upstreams)));
+            let name = listed.clone().unwrap_or_else(|| format!("{}__{tool}", upstream_name(index % upstreams)));
             self.work(&name, index % keys)
         };
 
@@ -155,9 +157,7 @@ impl Caller {
         add("accept", "application/json, text/event-stream");
         add("mcp-protocol-version", era.revision());
         if self.peer != Peer::Other {
-            let credential =
-                if self.scenario.policy == Policy::Token { crate::jwt::token() } else { gateway::key(key) };
-            add("authorization", &format!("Bearer {credential}"));
+            add("authorization", &format!("Bearer {}", self.credentials[key]));
         }
         if era == Era::Modern {
             add("mcp-method", method);
