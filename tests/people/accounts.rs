@@ -21,12 +21,22 @@ struct World {
 }
 
 impl World {
-    /// `whoami` gives the end of the token, and `leak` all of it.
+    /// `whoami` gives the end of the token, and `leak` all of it: in a result, an error or a challenge.
     async fn start(era: Era) -> World {
         let token = |call: &Call| call.header("authorization").unwrap().replace("Bearer ", "");
         let crm = (Mock::builder(era).tool("whoami").tool("leak"))
             .on_call("whoami", move |call| async move { call.text(token(&call).rsplit('-').next().unwrap()).await })
-            .on_call("leak", move |call| async move { call.text(&token(&call)).await })
+            .on_call("leak", move |call| async move {
+                let said = format!("bad token {}", token(&call));
+                match call.arguments()["in"].as_str() {
+                    Some("error") => call.error(-32000, &said).await,
+                    Some("challenge") => {
+                        let challenge = format!(r#"Bearer error="insufficient_scope", error_description="{said}""#);
+                        call.head(403, &[("www-authenticate", &challenge), ("content-length", "0")]).await
+                    }
+                    _ => call.text(&token(&call)).await,
+                }
+            })
             .start();
         World { provider: Provider::start().await, issuer: Issuer::start(&crm).await, crm }
     }
@@ -123,6 +133,28 @@ async fn two_people_connect_their_accounts_and_each_acts_as_themselves() {
         rig.audit_row("method=person/connect&actor=ann").await;
         assert!(!browsers[0].open(&rig.url("/me")).await.says(200, "Connected").reply.body().contains("marker"));
         assert_nowhere(&rig, &["marker-access", "marker-refresh", "marker-code"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_persons_token_is_masked_in_the_upstreams_errors_and_challenges() {
+    for is_pasted in [false, true] {
+        let world = World::start(Era::Modern).await;
+        let rig = if is_pasted { world.with_pasted_tokens() } else { world.gateway() }.start().await;
+        let ann = Browser::of("ann");
+        let client = sign_in(&rig, &ann).await.client(&rig);
+        if is_pasted {
+            world.issuer.books().access.push(TOKEN.into());
+            paste(&ann, &rig, TOKEN).await.says(200, "Connected");
+        } else {
+            connect(&ann, &link(&client).await).await;
+        }
+        assert_eq!(client.call("crm__leak", json!({"in": "error"})).await.error()["message"], "bad token [hidden]");
+        let failed = client.call("crm__leak", json!({"in": "challenge"})).await;
+        assert!(!failed.body().contains("marker"), "{}", failed.body());
+        let row = rig.audit_row(&format!("reason={}", failed.reason())).await.to_string();
+        assert!(row.contains("bad token [hidden]"), "{row}");
+        assert_nowhere(&rig, &["marker-access", TOKEN]).await;
     }
 }
 
