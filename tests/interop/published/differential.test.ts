@@ -76,7 +76,10 @@ async function compare(test: TestContext, server: Server, index: number): Promis
   }
   // No reply holds a secret or a card, so any change but a wider `outputSchema` is a false alarm.
   await redact(gateway, upstream);
-  const redacted = await observe("typescript", REDACTED, { url: `${gateway.endpoint}/${upstream}`, key: key(REDACTED) });
+  const redacted = await observe("typescript", REDACTED, {
+    url: `${gateway.endpoint}/${upstream}`,
+    key: key(REDACTED),
+  });
   found.push(...differences(directly.typescript, redacted, REDACTED).filter((it) => !it.includes("/outputSchema")));
   assert.ok(found.length === 0, [...found.slice(0, 12), `All that was seen is in ${records}`].join("\n"));
 }
