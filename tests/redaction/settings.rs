@@ -7,6 +7,7 @@ async fn a_mistake_is_named_with_its_setting() {
     for (setting, told) in [
         ("redact = ['secret']", "did you mean `secrets`?"),
         ("redact = true", "upstreams.crm.redact"),
+        ("[[upstreams.crm.redact]]\nname = 'a'\npattern = 'a'", "write one list"),
         ("redact_arguments = true", "`redact` names nothing"),
         ("redact = [{ pattern = 'a' }]", "name"),
         ("redact = [{ name = 'email', pattern = 'a' }]", "built-in"),

@@ -24,6 +24,12 @@ pub(super) fn read(table: &Section, upstream: &mut Upstream) {
 }
 
 fn rules(field: &Field) -> Rules {
+    if field.value.is_none() && !field.is_table() {
+        field.error_with("cannot be written in double brackets", || {
+            r#"write one list, as in ["secrets", { name = "employee", pattern = 'EMP-\d{6}' }]"#.into()
+        });
+        return Rules::default();
+    }
     let mut detectors = Vec::new();
     let mut patterns = Vec::new();
     let mut names = Vec::new();

@@ -116,7 +116,8 @@ fn marks_of<S: Simd>(bytes: u8x64<S>, start: usize) -> Option<Marks> {
 
     let own = |mask: u64| mask >> BEHIND & ((1 << STEP) - 1);
     let disguises = backslash & slash >> 1 | unicode & zero >> 2 & zero >> 3 & is!(bytes, b'2'..=b'7') >> 4;
-    let long_words = word & letter & prefix & token8 & token8 >> 8 & token4 >> 16;
+    // The slash is that of `hooks.slack.com/`.
+    let long_words = word & letter & prefix & token8 & token8 >> 7 & (token4 >> 16 | slash >> 15);
     let urls = is!(bytes, b':') & slash >> 1 & slash >> 2;
     let armor = dashes2 & dashes2 >> 2 & dash >> 4 & is!(bytes, b'B') >> 5;
     let cards = number & is!(bytes, b'2'..=b'6') & digits4 & (unbroken | grouped);
