@@ -3,6 +3,8 @@
 
 mod admin_api;
 mod audit_commands;
+mod backup;
+mod changes;
 mod check;
 mod clients;
 mod cluster;

@@ -12,6 +12,7 @@
 
 mod api;
 mod auth;
+pub mod backup;
 mod client;
 mod console;
 mod cookie;

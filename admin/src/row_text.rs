@@ -1,6 +1,9 @@
 //! An audit row in words, for commands and the console.
 
 use audit::Row;
+use config::SettingChange;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::human;
 
@@ -9,25 +12,49 @@ pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
     let is_request = row.kind != "admin";
     let of_request = |text: String| if is_request { text } else { String::new() };
     let key = row.key.as_ref().map(|key| format!("key {key}"));
-    vec![
+    let mut facts = vec![
         ("When", format!("{:.3}{}", row.time, after(" on ", &row.node).unwrap_or_default())),
         ("Who", join([key, row.actor.clone(), after("using ", &row.client), after("from ", &row.address)])),
         ("Decision", of_request(decision(row))),
         ("Why", row.reason.as_deref().map(meaning_of).unwrap_or_default()),
         ("Detail", join([row.detail.clone()])),
+    ];
+    facts.extend(changed_settings(row));
+    facts.extend([
         ("Fault", row.fault.as_ref().map(|kind| format!("{kind}, injected by chaos mode")).unwrap_or_default()),
         ("Answer", join([after("HTTP ", &row.upstream_status), after("error code ", &row.error_code)])),
         ("Time", of_request(time(row))),
         ("Size", of_request(size(row))),
         ("Redacted", row.redacted.as_ref().map(|it| it.replace('=', ": ").replace(',', ", ")).unwrap_or_default()),
         ("Repeats", join([(row.count > 1).then(|| format!("this row stands for {} such requests", row.count))])),
-        ("Arguments", join([row.arguments.clone()])),
+        ("Arguments", of_request(join([row.arguments.clone()]))),
         ("Result", join([row.result.clone()])),
         ("Protocol", join([row.protocol.clone(), after("request ", &row.request_id), after("session ", &row.session)])),
         ("Trace", join([row.trace_id.clone()])),
         ("Config", join([row.config_digest.clone()])),
         ("Id", row.id.to_string()),
-    ]
+    ]);
+    facts
+}
+
+/// A line for each of the first settings that an administrative change has changed.
+fn changed_settings(row: &Row) -> Vec<(&'static str, String)> {
+    const MOST: usize = 100;
+    #[derive(Default, Deserialize)]
+    struct Arguments {
+        changes: Vec<SettingChange>,
+    }
+    let arguments = row.arguments.as_deref().filter(|_| row.kind == "admin");
+    let Arguments { changes } = arguments.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let line = |SettingChange { setting, before, after, .. }: &SettingChange| match (before, after) {
+        (Value::Null, _) => ("Added", format!("{setting} = {after}")),
+        (_, Value::Null) => ("Removed", format!("{setting} = {before}")),
+        _ if before == after => ("Changed", format!("{setting} = {after}, which stands for another value now")),
+        _ => ("Changed", format!("{setting}: {before} → {after}")),
+    };
+    let rest = changes.len().saturating_sub(MOST);
+    let rest = (rest > 0).then(|| ("And", format!("{rest} more settings, which the row's JSON has")));
+    changes.iter().take(MOST).map(line).chain(rest).collect()
 }
 
 /// One sentence that says who did what, and how it ended.

@@ -8,6 +8,7 @@
 //! - Shipping: `shipper` joins each intent with its outcome, and stores the row once in `sqlite` or `clickhouse`.
 //!   The journal and `sqlite` watch their files, and count those that are removed or overwritten in `incidents`.
 //! - Reading: `store` puts a `query` to either of them, and `render` writes the answer as JSON Lines or CSV.
+//! - `snapshot` holds the journal and the database still for a backup.
 //! - Underneath: `row` is the published form and `record` the borrowed one, with `id`, `wire` and `files`.
 
 mod capture;
@@ -25,6 +26,7 @@ mod record;
 mod render;
 mod row;
 mod shipper;
+pub mod snapshot;
 mod sqlite;
 mod store;
 mod wire;

@@ -42,6 +42,11 @@ impl DenyList {
         self.0.update(|entries| Ok(entries.insert(hash.to_string(), name.into()).is_none()))
     }
 
+    /// Adds the keys of another list.
+    pub fn join(&self, other: &Self) -> Result<(), Error> {
+        self.extend(other.entries()?.iter().map(|(hash, name)| (*hash, name.as_str())))
+    }
+
     /// Adds several keys in one write. Those that are already revoked keep their names.
     pub fn extend<'a>(&self, keys: impl Iterator<Item = (KeyHash, &'a str)>) -> Result<(), Error> {
         self.0.update(|entries| {

@@ -19,7 +19,7 @@ impl Draft {
         Self::parse(path, &files::read_file(path)?)
     }
 
-    pub(crate) fn parse(path: &Path, text: &str) -> Result<Self, Error> {
+    pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         Ok(Self { document: parse::syntax(path, text.trim_start_matches(files::BOM))?.into_mut(), ..Self::default() })
     }
 
@@ -166,7 +166,7 @@ fn item_to_json(item: &Item) -> Json {
     }
 }
 
-fn to_json(value: &Value) -> Json {
+pub(crate) fn to_json(value: &Value) -> Json {
     match value {
         Value::String(text) => text.value().as_str().into(),
         Value::Integer(number) => (*number.value()).into(),

@@ -62,6 +62,11 @@ pub(crate) fn read_or_empty(path: &Path) -> Result<String, Error> {
     }
 }
 
+/// Replaces a file in one step, or creates it with mode 0600.
+pub fn replace_file(path: &Path, text: &str) -> Result<(), Error> {
+    Locked::or_new(path)?.replace(text)
+}
+
 /// `new` with the line endings and byte-order mark of `old`.
 pub(crate) fn saved_like(old: &str, mut new: String) -> String {
     if old.contains("\r\n") {

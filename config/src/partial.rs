@@ -1,6 +1,9 @@
 //! The few settings that revoking a key or storing a secret needs, read from a file that may be invalid.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use toml_edit::{Document, Item};
 
@@ -17,9 +20,15 @@ pub struct PartialConfig {
 impl PartialConfig {
     /// Reads what is sound in the file. It fails only if the file cannot be read as text.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = paths::absolute(path.as_ref())?;
-        let bytes = files::read_bytes(&path).map_err(Error::io("read", &path))?;
-        let text = String::from_utf8_lossy(&bytes).trim_start_matches(files::BOM).to_owned();
+        let path = path.as_ref();
+        let bytes = files::read_bytes(path).map_err(Error::io("read", &paths::absolute(path)?))?;
+        Self::of(path, &String::from_utf8_lossy(&bytes))
+    }
+
+    /// As if the file at `path` held `text`.
+    pub fn of(path: &Path, text: &str) -> Result<Self, Error> {
+        let path = paths::absolute(path)?;
+        let text = text.trim_start_matches(files::BOM).to_owned();
         if text.contains('\0') {
             return Err(Error::Refused(format!("{} is not UTF-8 text; save it as UTF-8", path.display())));
         }
@@ -47,16 +56,32 @@ impl PartialConfig {
         self.pieces.iter().any(|piece| piece.get("store").and_then(|store| store.get("url")).is_some())
     }
 
+    fn keys(&self) -> impl Iterator<Item = (&str, &Item)> {
+        self.pieces.iter().filter_map(|piece| piece.get("keys")?.as_table_like()).flat_map(|keys| keys.iter())
+    }
+
+    pub fn key_names(&self) -> BTreeSet<&str> {
+        self.keys().map(|(name, _)| name).collect()
+    }
+
+    /// The hashes that keys' entries mark as revoked, each with the key's name.
+    pub fn revoked(&self) -> impl Iterator<Item = (KeyHash, &str)> {
+        self.keys().flat_map(|(name, key)| {
+            let marks = key.get("revoked").and_then(Item::as_value).into_iter();
+            let marks = marks.flat_map(|marks| marks.as_array().into_iter().flatten().chain([marks]));
+            marks.filter_map(move |mark| Some((mark.as_str()?.parse().ok()?, name)))
+        })
+    }
+
     /// The hashes of the key `name`: several after a rotation, or if a broken file defines it more than once.
     pub fn key_hashes(&self, name: &str) -> Result<Vec<KeyHash>, Error> {
-        let tables = || self.pieces.iter().filter_map(|piece| piece.get("keys")?.as_table_like());
-        let written =
-            tables().filter_map(|keys| keys.get(name)).flat_map(|key| [key.get("hash"), key.get("previous_hash")]);
+        let named = self.keys().filter(|(other, _)| *other == name);
+        let written = named.flat_map(|(_, key)| [key.get("hash"), key.get("previous_hash")]);
         let hashes: Vec<_> = written.filter_map(|hash| hash?.as_str()?.parse().ok()).collect();
         if !hashes.is_empty() {
             return Ok(hashes);
         }
-        let others = tables().flat_map(|keys| keys.iter()).map(|(other, _)| other).filter(|other| *other != name);
+        let others = self.keys().map(|(other, _)| other).filter(|other| *other != name);
         let help = name_hint(name, others);
         Err(Error::Missing(format!("{} holds no hash for a key named `{name}`{help}", self.path.display())))
     }
@@ -69,7 +94,9 @@ fn sound_lines(text: &str) -> Vec<Item> {
     for line in text.lines() {
         if line.trim_start().starts_with('[') {
             header = line.split_inclusive(']').next().unwrap_or(line);
-        } else if header.len() <= LONGEST_HEADER && ["hash", "data_dir", "url"].iter().any(|it| line.contains(it)) {
+        } else if header.len() <= LONGEST_HEADER
+            && ["hash", "revoked", "data_dir", "url"].iter().any(|it| line.contains(it))
+        {
             pieces.extend(Document::parse(format!("{header}\n{line}")).map(Document::into_item));
         }
     }

@@ -50,6 +50,12 @@ impl Store {
         Ok(outcome)
     }
 
+    /// Writes over whatever the file holds, even if that is damaged.
+    pub fn replace(&self, entries: Entries) -> Result<(), Error> {
+        let text = encode(&self.path(), &Format { version: VERSION, entries })?;
+        Locked::private(&self.data_dir, self.name)?.replace(&text)
+    }
+
     fn parse(&self, text: &str) -> Result<Entries, Error> {
         Ok(decode::<Format>(&self.path(), text)?.map(|file| file.entries).unwrap_or_default())
     }

@@ -126,6 +126,7 @@ impl Watch {
 
     fn read(&mut self) -> Result<Config, Error> {
         self.begin();
+        self.inputs.wants_values = true;
         self.revocations.lists().for_each(|list| self.inputs.note(&list.path()));
         parse::file(&self.path, Secrets::Required, &mut self.inputs)
     }
@@ -164,6 +165,8 @@ pub(crate) struct Inputs {
     files: BTreeMap<PathBuf, Option<FileVersion>>,
     /// Secrets of an edit that is being checked, which are taken as if they were in the store.
     pub unstored: BTreeMap<String, Secret>,
+    /// Whether to fill in [`Config::values`].
+    pub wants_values: bool,
     /// Whether the text is one upstream that was taken out of a file, so that what it needs of the rest is not checked.
     pub is_one_upstream: bool,
 }

@@ -19,7 +19,7 @@ use crate::{
     chaos::Chaos,
     client::{ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks},
     cluster::{Cluster, ClusterError, LocalState, Membership},
-    control::{Control, Lints, Reloader, SetupError},
+    control::{Control, History, Lints, Reloader, SetupError},
     listener::{self, Frontend, Portal, Workers},
     pipeline::{Forwarder, LegacySessions, Pipeline, Stores, Subscriber},
     record::{ChangeLog, Recorder},
@@ -89,6 +89,7 @@ impl Server {
         outlive_file_size_limit();
         let telemetry = Arc::new(Telemetry::from_env(&config.audit.node)?);
         config::create_data_dir(&config.server.data_dir)?;
+        let is_first_start = !audit::snapshot::has_journal(&config.server.data_dir);
         let audit = audit::Log::open(&config.audit, &config.server.data_dir)?;
         let secret = config.sealing_secret()?;
         let store = store::Store::new(&config)?;
@@ -118,9 +119,9 @@ impl Server {
             changes: changes.clone(),
         });
         let reloader = Arc::new(Reloader::new(
-            watch,
-            lock_watch,
+            (watch, lock_watch),
             &config,
+            History::new(changes.clone(), &config.server.data_dir, is_first_start),
             chaos.clone(),
             lifecycle.clone(),
             store.clone(),
@@ -179,6 +180,7 @@ impl Server {
     pub async fn run(self, mut stop: impl AsyncFnMut()) {
         let Self { control, frontend, listener, workers, membership, .. } = self;
         let Control { lifecycle, quotas, .. } = &*control;
+        control.reloader.record_start().await;
         // Connections wait in the backlog, or a key that was revoked while this replica was down would work for a moment.
         if let Some(cluster) = &control.cluster {
             cluster.joined().await;

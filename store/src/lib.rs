@@ -8,7 +8,9 @@
 //! - `worker` is the thread that owns the connection and keeps the `mirror` current.
 //! - `sql` has every statement, written once for both databases, and `database` runs them on either.
 //! - `keys` seals records with a `cipher`, and `maintenance` changes the key or the database.
+//! - `backup` takes the records out, and puts them back.
 
+mod backup;
 mod cipher;
 mod database;
 mod handle;
@@ -23,6 +25,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
+    backup::SealedRecord,
     cipher::Cipher,
     handle::Store,
     lease::Lease,

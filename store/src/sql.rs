@@ -134,8 +134,14 @@ pub(crate) fn list(kind: &str, owner: Option<&str>) -> Statement {
     }
 }
 
-pub(crate) fn mirrored() -> Statement {
-    select!("mirrored = 1")
+pub(crate) fn all(is_mirrored: bool) -> Statement {
+    select!("mirrored = $3", Value::Integer(is_mirrored.into()))
+}
+
+/// One mirrored record, even if it was removed.
+pub(crate) fn any_mirrored() -> Statement {
+    let sql = concat!("SELECT", columns!(), " FROM toolweir_records WHERE mirrored = 1 LIMIT 1");
+    Statement { sql, params: Vec::new() }
 }
 
 pub(crate) fn changes_after(version: Version) -> Statement {

@@ -211,7 +211,7 @@ impl Worker<'_> {
                 (!changes.is_empty()).then_some(Changes::These(changes))
             }
             None => {
-                let mirror = Mirror::of(within(LOAD_PATIENCE, self.read(vec![sql::mirrored()], latest)).await?);
+                let mirror = Mirror::of(within(LOAD_PATIENCE, self.read(vec![sql::all(true)], latest)).await?);
                 if let (_, records @ 1..) = mirror.count(&self.shared.keys) {
                     tracing::error!(records, "{}", Error::Unreadable);
                 }

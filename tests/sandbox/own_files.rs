@@ -170,3 +170,13 @@ async fn a_child_without_a_sandbox_reads_the_configuration() {
     let rig = setup().set("upstreams.shell", "sandbox = false").start().await;
     assert_eq!(Shell::of(&rig, "shell").await.succeeds("cat toolweir.toml").await, rig.config_text().trim());
 }
+
+#[tokio::test]
+async fn a_child_cannot_read_a_backup() {
+    let rig = setup().start().await;
+    Shell::of(&rig, "shell").await.succeeds("true").await;
+    for arguments in [&["backup"][..], &["backup", "nightly.tar"]] {
+        let file = rig.cli(arguments).await.success().trim().to_owned();
+        Shell::of(&rig, "shell").await.is_denied(&[&format!("head -c 1 '{file}'")]).await;
+    }
+}

@@ -93,11 +93,16 @@ pub(super) fn accept(key: &mut Settings, saved: &Settings) -> Result<(), Problem
     if key.contains_key("hash") && hash_in(key, "hash") != hash_in(saved, "hash") {
         return Err(Problem::conflict("`hash` is not the key's: leave it out, and rotate the key to replace it"));
     }
+    keep_credentials(key, saved);
+    Ok(())
+}
+
+/// Gives `key` the hashes of `saved`, with their overlap and revocations.
+pub(crate) fn keep_credentials(key: &mut Settings, saved: &Settings) {
     for setting in HASHES.into_iter().chain(["previous_expires", REVOKED]) {
         key.remove(setting);
         key.extend(saved.get(setting).map(|value| (setting.into(), value.clone())));
     }
-    Ok(())
 }
 
 pub(super) fn rotate(key: &mut Settings, overlap: Duration) -> Result<Secret, Problem> {

@@ -23,52 +23,49 @@ pub(crate) async fn change(gateway: &Arc<Control>, by: Operator<'_>, change: Cha
     let actor = by.actor.to_owned();
     let address = by.address.to_owned();
     let task = async move {
-        let method = change.method();
-        let upstream = change.upstream().to_owned();
-        let Made { applied, detail, shortfall } = if is_for_store {
-            let applied = stored_keys::apply(&gateway, change).await?;
-            Made { detail: applied.summary.clone(), applied, shortfall: None }
-        } else {
-            change_file(&gateway, change).await?
-        };
         let by = Operator { actor: &actor, address: &address };
-        let recorded = gateway.changes.record(by, &method, &upstream, &detail).await;
-        recorded.map_err(|error| Problem::unavailable(format!("the change is made, but was not recorded: {error}")))?;
-        shortfall.map_or(Ok(applied), |shortfall| Err(Problem::unavailable(shortfall)))
+        if is_for_store { change_store(&gateway, by, change).await } else { change_file(&gateway, by, change).await }
     };
     tokio::spawn(task).await.map_err(Problem::internal)?
 }
 
-/// A change that is yet to be audited.
-struct Made {
-    applied: Applied,
-    /// For its row.
-    detail: String,
-    /// Why it is not in force everywhere.
-    shortfall: Option<String>,
+fn not_recorded(error: audit::Unavailable) -> Problem {
+    Problem::unavailable(format!("the change is made, but was not recorded: {error}"))
 }
 
-async fn change_file(gateway: &Arc<Control>, change: Change) -> Result<Made, Problem> {
+async fn change_store(gateway: &Control, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
+    let method = change.method();
+    let (applied, settings) = stored_keys::apply(gateway, change).await?;
+    gateway.changes.record_settings(by, &method, "", &applied.summary, &settings).await.map_err(not_recorded)?;
+    Ok(applied)
+}
+
+async fn change_file(gateway: &Arc<Control>, by: Operator<'_>, change: Change) -> Result<Applied, Problem> {
+    let (method, upstream) = (change.method(), change.upstream().to_owned());
     let revoked = matches!(change, Change::Revoke { .. }).then(|| change.name().to_owned());
     let edit = move |config: &Arc<Config>| Registry::of(config).apply(change);
     let (applied, reloaded) = gateway.reloader.reload_after(edit).await.map_err(Problem::internal)?;
     let mut applied = applied?;
-    // More than one entry changes when they share a secret, or when someone has edited the file at that moment.
-    let others = reloaded.changes.filter(|changes| changes.contains(", ")).map(|all| format!(" (in all: {all})"));
-    let detail = applied.summary.clone() + &others.unwrap_or_default();
+    let error = reloaded.error.clone();
+    let record = reloaded.record(by, &method, &upstream, &applied.summary);
     let Some(name) = revoked else {
-        let shortfall = reloaded.error.map(|error| format!("the change is saved, but not in force: {error}"));
-        return Ok(Made { applied, detail, shortfall });
+        record.await.map_err(not_recorded)?;
+        let not_in_force = |error| Problem::unavailable(format!("the change is saved, but not in force: {error}"));
+        return error.map(not_in_force).map_or(Ok(applied), Err);
     };
-    let (is_marked, has_spread) = tokio::join!(stored_keys::mark_revoked(gateway, &name), gateway.spread());
+    let (recorded, is_marked, has_spread) =
+        tokio::join!(record, stored_keys::mark_revoked(gateway, &name), gateway.spread());
+    recorded.map_err(not_recorded)?;
     let is_marked = is_marked.unwrap_or_else(|problem| {
         applied.warnings.push(format!("the key is on the deny-list, but the store could not be marked: {problem}"));
         false
     });
-    let shortfall = (!has_spread && !is_marked).then(|| {
-        "the key is revoked on this replica only, until Valkey is back: revoke it on each of the others now".into()
-    });
-    Ok(Made { applied, detail, shortfall })
+    if !has_spread && !is_marked {
+        return Err(Problem::unavailable(
+            "the key is revoked on this replica only, until Valkey is back: revoke it on each of the others now",
+        ));
+    }
+    Ok(applied)
 }
 
 /// Adds to a replica's refusal to change a key how it could be done.

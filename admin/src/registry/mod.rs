@@ -36,6 +36,7 @@ pub use self::{
     shape::patched,
 };
 pub(crate) use self::{
+    keys::keep_credentials,
     live::{change, check_is_alone, test},
     secrets::named_in as secrets_named_in,
 };

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use config::{Config, Draft, KeyHash};
+use config::{Config, Draft, KeyHash, SettingChange, Values};
 use gateway::{Control, stored_keys::KeyRecord};
 
 use super::{Applied, Change, ConfigEntry, EntryRenderer, Kind, Registry, Settings, keys};
@@ -49,7 +49,7 @@ pub(super) fn takes(config: &Config, change: &Change) -> bool {
 }
 
 /// Makes the change, and returns once every replica has had the time to put it in force.
-pub(super) async fn apply(gateway: &Control, change: Change) -> Result<Applied, Problem> {
+pub(super) async fn apply(gateway: &Control, change: Change) -> Result<(Applied, Vec<SettingChange>), Problem> {
     let (section, name) = (Kind::Key.section(), change.name());
     let config = gateway.config();
     if matches!(change, Change::Create { .. }) && config.keys.contains_key(name) {
@@ -82,11 +82,17 @@ pub(super) async fn apply(gateway: &Control, change: Change) -> Result<Applied, 
         if is_written {
             spread(gateway).await;
             applied.summary += " (in the store)";
+            let values = |settings: Option<&Settings>| {
+                let mut values = Values::default();
+                settings.into_iter().for_each(|settings| values.insert_public(section, name, settings));
+                values
+            };
+            let difference = values(found.as_ref().map(|it| &it.record.0)).difference_to(&values(changed.as_ref()));
             applied.entry = match changed {
                 Some(settings) => renderer.show(name, settings),
                 None => ConfigEntry(Settings::from_iter([("name".into(), name.into())])),
             };
-            return Ok(applied);
+            return Ok((applied, difference.settings));
         }
     }
     Err(too_busy(name))

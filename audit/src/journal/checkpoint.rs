@@ -1,5 +1,7 @@
 //! How far the journal has been shipped.
 
+use std::path::PathBuf;
+
 use foldhash::HashMap;
 
 use super::{JournalDir, Position, frame};
@@ -8,8 +10,6 @@ use crate::{
     record::read_id,
     wire::{Input, put_varint},
 };
-
-const FILE: &str = "checkpoint";
 
 /// Everything before `position` is either stored or in `running`, so earlier segments can go.
 #[derive(Debug, Clone, Default)]
@@ -24,10 +24,14 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    pub fn path(folder: &JournalDir) -> PathBuf {
+        folder.path().join("checkpoint")
+    }
+
     /// Reads the checkpoint. If it is missing or damaged the journal is read from its start, and the store skips the
     /// rows that it already has.
     pub fn load(folder: &JournalDir) -> Result<Self> {
-        let path = folder.path().join(FILE);
+        let path = Self::path(folder);
         let Some(bytes) = files::read(&path)? else { return Ok(Self::default()) };
         let mut payloads = frame::payloads(&bytes);
         payloads.next().map_or(Ok(()), |header| frame::check_version(header, &path))?;
@@ -60,7 +64,7 @@ impl Checkpoint {
         for intent in self.running.values() {
             frame::put(&mut out, |out| out.extend_from_slice(intent));
         }
-        files::replace(&folder.path().join(FILE), &out)?;
+        files::replace(&Self::path(folder), &out)?;
         folder.remove_before(self.position.segment())
     }
 }

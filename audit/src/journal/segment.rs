@@ -111,6 +111,12 @@ impl JournalDir {
         Ok(file.metadata().at("read", &path)?.len())
     }
 
+    /// Whether any segment holds more than its header.
+    pub fn has_records(&self) -> Result<bool> {
+        let lengths = self.segments()?.into_iter().map(|segment| self.inspect(segment));
+        Ok(lengths.collect::<Result<Vec<_>>>()?.into_iter().any(|length| length > frame::header().len() as u64))
+    }
+
     pub fn remove_before(&self, number: u64) -> Result<()> {
         for segment in self.segments()?.into_iter().take_while(|segment| segment.number < number) {
             let path = self.file(segment);

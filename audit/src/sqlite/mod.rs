@@ -11,7 +11,7 @@ mod integrity;
 mod read;
 mod retention;
 mod scan;
-mod schema;
+pub mod schema;
 mod write;
 
 pub use read::{NewestFirst, Reader};

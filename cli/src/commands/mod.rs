@@ -1,6 +1,7 @@
 //! One module for each command, with its `Args` and its `run`.
 
 mod audit;
+mod backup;
 mod bridge;
 mod check;
 mod client;
@@ -63,6 +64,10 @@ pub enum Command {
     Secret(secret::Args),
     /// Check the database of people and keys, and change the key that encrypts it
     Store(store::Args),
+    /// Copy the configuration, secrets, store and audit log into one file; the gateway may keep running
+    Backup(backup::BackupArgs),
+    /// Put a backup in place, while the gateway is stopped; revoked keys stay revoked
+    Restore(backup::RestoreArgs),
     /// Approve, compare and scan the upstreams' tool definitions
     Manifest(manifest::Args),
     /// Serve small MCP servers for demos and tests
@@ -96,6 +101,8 @@ impl Command {
             Self::Grant(args) => grant::run(args, global),
             Self::Secret(args) => secret::run(args, global),
             Self::Store(args) => store::run(args, global),
+            Self::Backup(args) => backup::backup(args, global),
+            Self::Restore(args) => backup::restore(args, global),
             Self::Manifest(args) => manifest::run(args, global),
             Self::Lab(args) => lab::run(args),
             Self::Completions(args) => completions::run(args),

@@ -31,7 +31,7 @@ pub use self::{
         Breaker, Capture, ClientIdentity, Http, HttpTransport, Isolation, Stdio, Transport, Upstream, UpstreamTls,
     },
 };
-use crate::{KeyHash, Secret, StoredKeys};
+use crate::{KeyHash, Secret, StoredKeys, Values};
 
 /// The name of an upstream, a grant or a key.
 pub type Name = Arc<str>;
@@ -43,6 +43,8 @@ pub struct Config {
     pub path: PathBuf,
     /// Sixteen hex digits that change with the file's settings. No secret goes into them.
     pub digest: Arc<str>,
+    /// Empty unless a [`Watch`](crate::Watch) has loaded it: only a gateway records changes.
+    pub values: Arc<Values>,
     pub server: Server,
     pub limits: Limits,
     pub log: Log,

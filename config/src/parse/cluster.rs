@@ -1,5 +1,7 @@
 //! `[cluster]`, and what it asks of the rest of the file.
 
+use std::collections::HashSet;
+
 use super::{
     digest,
     field::{Field, Section},
@@ -47,10 +49,14 @@ fn own_settings<'a>(root: &Field<'a>) -> impl Iterator<Item = Field<'a>> {
     OWN_SETTINGS.iter().filter_map(|(table, key)| root.child(table)?.child(key))
 }
 
+pub(super) fn own_offsets(root: &Field) -> HashSet<usize> {
+    own_settings(root).filter_map(|field| Some(field.value?.span()?.start)).collect()
+}
+
 /// A digest of the secrets that replicas must agree on: those in the file, those that it takes from the store, and the
 /// admin tokens. Variables and files are left out, since a platform may give each replica a credential of its own.
 pub(super) fn secrets_digest(root: &Field, document: &toml_edit::Table, config: &Config) -> Secret {
-    let own = own_settings(root).filter_map(|field| Some(field.value?.span()?.start)).collect();
+    let own = own_offsets(root);
     let store = root.context.stored.get().and_then(|it| it.as_ref().ok());
     let named = root.context.named_secrets.borrow();
     let stored = named.iter().filter_map(|name| store?.get(name));

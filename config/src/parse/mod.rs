@@ -22,10 +22,11 @@ mod source;
 mod store;
 mod transport;
 mod upstream;
+mod values;
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -74,6 +75,8 @@ struct Context<'a> {
     resolved: RefCell<Vec<(Secret, bool)>>,
     /// Where literal secrets start in the text, to keep them out of the digest.
     secret_offsets: RefCell<HashSet<usize>>,
+    /// What each source gave, by where its name starts in the text.
+    sourced: RefCell<HashMap<usize, Secret>>,
     /// The sources, keys and certificates that the file names.
     own_files: RefCell<OwnFiles>,
 }
@@ -89,6 +92,7 @@ impl<'a> Context<'a> {
             named_secrets: RefCell::default(),
             resolved: RefCell::default(),
             secret_offsets: RefCell::default(),
+            sourced: RefCell::default(),
             own_files: RefCell::default(),
         }
     }
@@ -128,6 +132,9 @@ pub(crate) fn text(path: &Path, text: &str, secrets: Secrets, inputs: &mut Input
     sandbox::list_own_files(&context, secrets, &mut config)?;
     config.digest = digest::of(&document, &context.secret_offsets.borrow(), []).into();
     config.secrets_digest = config.cluster.is_some().then(|| cluster::secrets_digest(&root, &document, &config));
+    if context.inputs.borrow().wants_values {
+        config.values = values::of(&document, &context, &cluster::own_offsets(&root)).into();
+    }
 
     let deny_list = DenyList::new(&context.data_dir);
     context.inputs.borrow_mut().note(&deny_list.path());

@@ -6,7 +6,7 @@ use super::{
     Context, Secrets,
     field::{Field, Section},
 };
-use crate::{Config, Error, LockFile, Sandbox, Template, Transport, imported::ImportedFiles};
+use crate::{BackupList, Config, Error, LockFile, Sandbox, Template, Transport, imported::ImportedFiles};
 
 /// `None` for `sandbox = false`.
 pub(super) fn read(field: Option<Field>) -> Option<Sandbox> {
@@ -45,6 +45,9 @@ pub(super) fn list_own_files(context: &Context, secrets: Secrets, config: &mut C
     let mut files = context.own_files.take();
     files.hidden.extend([context.path.into(), context.data_dir.clone()]);
     if secrets == Secrets::Required {
+        let backups = BackupList::new(&context.data_dir);
+        context.inputs.borrow_mut().note(&backups.path());
+        files.hidden.extend(backups.read()?);
         files.hidden.extend(ImportedFiles::new(&context.data_dir).with_secrets(|| context.stored().as_ref().ok())?);
     }
     files.read_only.insert(LockFile::beside(context.path).path().into());

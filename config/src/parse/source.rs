@@ -115,6 +115,8 @@ fn named<'a>(source: &Field<'a>) -> Option<Resolution<'a>> {
     };
     let is_secret = source.key != "env" || is_credential(name, Confidence::Likely);
     source.context.resolved.borrow_mut().extend(resolution.as_ref().ok().map(|value| (value.clone(), is_secret)));
+    let offset = source.value.and_then(Value::span).map(|span| span.start);
+    source.context.sourced.borrow_mut().extend(offset.zip(resolution.as_ref().ok().cloned()));
     Some(resolution.and_then(|value| match value.expose() {
         "" => Err(source.unresolved(format!("names {}, which is empty", shown(name)), None)),
         _ => Ok(value),

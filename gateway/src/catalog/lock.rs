@@ -2,13 +2,14 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use config::{Config, LockFile, Name};
+use config::{Config, LockFile, Name, Values};
 use foldhash::HashMap;
-use policy::manifest::{Digest, Manifest, Unreadable};
+use policy::manifest::{Digest, Manifest, Unreadable, redact};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LockError {
@@ -103,5 +104,29 @@ impl Lock {
     /// How many tools it approves.
     pub fn count(&self) -> usize {
         self.upstreams.iter().flat_map(BTreeMap::values).flatten().map(|tools| tools.len()).sum()
+    }
+
+    /// The digest of each approved tool, for the audit log.
+    pub fn values(&self) -> Values {
+        let mut values = Values::default();
+        if self.is_on() {
+            values.insert_public("lock", "", &[("usable".into(), self.error.is_none().into())].into_iter().collect());
+        }
+        for (upstream, tools) in self.upstreams.iter().flatten() {
+            let tools = tools.iter().flat_map(|tools| tools.iter());
+            let digests = tools.map(|(tool, digest)| (redact(tool).to_string(), digest.to_string().into()));
+            values.insert_public("lock", upstream, &digests.collect());
+        }
+        values
+    }
+}
+
+impl fmt::Display for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.error, self.is_on()) {
+            (Some(_), _) => f.write_str("the lock is unusable, so every tool is withheld"),
+            (None, true) => write!(f, "toolweir.lock is in force, with approved tools: {}", self.count()),
+            (None, false) => f.write_str("there is no lock, so every tool is served"),
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! What operators see and change. Nothing here is on a request's path.
 
-mod changes;
 mod explain;
+mod fixed;
+mod history;
 mod lint;
 pub mod manifest;
 mod metrics;
@@ -16,7 +17,6 @@ use std::sync::Arc;
 use config::Config;
 use tokio::sync::watch;
 
-pub(crate) use self::lint::Lints;
 pub use self::{
     explain::{ExplainError, Explained, Who, explain},
     lint::lint,
@@ -25,6 +25,7 @@ pub use self::{
     status::{Load, ManifestStatus, Status, UpstreamStatus},
     view::{Holder, ListedTool, Reach, View},
 };
+pub(crate) use self::{history::History, lint::Lints};
 use crate::{
     chaos::Chaos,
     client::Quotas,

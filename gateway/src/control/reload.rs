@@ -8,20 +8,21 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use config::{Config, Name, Watch};
+use audit::Unavailable;
+use config::{Config, Name, Values, Watch};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use people::{Callers, People};
 use policy::Policy;
 use store::Store;
-use tokio::{runtime::Handle, sync::watch, task::JoinError};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedMutexGuard, watch},
+    task::JoinError,
+};
 use upstream::{AccountBook, Upstream};
 
-use super::{
-    changes::{describe_changes, keep_fixed},
-    sign_outs::SignOuts,
-    stored_keys,
-};
+use super::{fixed::keep_fixed, history::History, sign_outs::SignOuts, stored_keys};
 use crate::{
     catalog::Catalog,
     chaos::Chaos,
@@ -29,7 +30,7 @@ use crate::{
     listener::{Tls, TlsError},
     listing::Lister,
     oauth::Issuer,
-    record::{ChangeLog, Operator},
+    record::Operator,
     snapshot::{Awaited, Lifecycle, Phase, Snapshots, Source},
 };
 
@@ -50,11 +51,24 @@ pub enum SetupError {
     Upstream { name: Name, cause: upstream::SetupError },
 }
 
-/// What came of an edit.
+/// What came of an edit. No other reload happens until it is recorded or dropped.
 pub struct Reloaded {
-    pub changes: Option<String>,
     /// Why the file is not in force.
     pub error: Option<String>,
+    history: OwnedMutexGuard<History>,
+}
+
+impl Reloaded {
+    /// Writes the edit's row, with the values that it changed.
+    pub async fn record(
+        mut self,
+        by: Operator<'_>,
+        method: &str,
+        upstream: &str,
+        summary: &str,
+    ) -> Result<(), Unavailable> {
+        self.history.record_edit(by, method, upstream, summary).await
+    }
 }
 
 pub struct Reloader {
@@ -69,7 +83,9 @@ pub struct Reloader {
     pub(super) admin_tls: watch::Sender<Option<Arc<Tls>>>,
     snapshots: Arc<Snapshots>,
     cluster: Option<Arc<Cluster>>,
-    changes: ChangeLog,
+    /// Held from a change until its row is written, so that no row has another's values.
+    history: Arc<tokio::sync::Mutex<History>>,
+    peers_revocations: Arc<Mutex<Values>>,
     chaos: Arc<Chaos>,
     lifecycle: Arc<Lifecycle>,
     store: Store,
@@ -91,9 +107,9 @@ struct Files {
 impl Reloader {
     /// `watch` and `lock` were last marked before `config` and the lock in force were read.
     pub(crate) fn new(
-        watch: Watch,
-        lock: Watch,
+        (watch, lock): (Watch, Watch),
         config: &Config,
+        history: History,
         chaos: Arc<Chaos>,
         lifecycle: Arc<Lifecycle>,
         store: Store,
@@ -111,7 +127,8 @@ impl Reloader {
             snapshots: chaos.snapshots.clone(),
             _sign_outs: SignOuts::follow(chaos.snapshots.clone(), store.clone()),
             cluster: chaos.cluster.clone(),
-            changes: chaos.changes.clone(),
+            peers_revocations: history.peers_revocations(),
+            history: Arc::new(history.into()),
             chaos,
             lifecycle,
             callers: Callers::new(store.clone(), end_streams),
@@ -122,33 +139,48 @@ impl Reloader {
 
     /// Reads the configuration and the lock again if they have changed, and returns once they are in force or refused.
     pub async fn reload(self: &Arc<Self>) {
+        self.reload_and_hold().await;
+    }
+
+    async fn reload_and_hold(self: &Arc<Self>) -> OwnedMutexGuard<History> {
+        let mut history = self.history.clone().lock_owned().await;
         let this = self.clone();
         let follow = move || {
             let mut files = this.files.lock();
-            (this.follow(&mut files.config), this.follow_lock(&mut files))
+            if files.config.changed() {
+                this.load(&mut files.config);
+            }
+            this.follow_lock(&mut files);
         };
-        let (config, lock) = tokio::task::spawn_blocking(follow).await.unwrap_or_default();
-        self.record("config/reload", config).await;
-        self.record("manifest/reload", lock).await;
+        // The first row after a start is about the time before it.
+        history.catch_up().await;
+        _ = tokio::task::spawn_blocking(follow).await;
+        history.catch_up().await;
+        history
     }
 
-    /// Runs `edit`, which changes the file, and puts the result in force. No reload comes between the two, and none is
-    /// recorded for it: that is for the caller, who knows whose change it is.
+    /// Records what was edited while no gateway ran.
+    pub(crate) async fn record_start(&self) {
+        self.history.lock().await.catch_up().await;
+    }
+
+    /// Runs `edit`, which changes the file, and puts the result in force. No reload comes between the two. The row is
+    /// for the caller to write, who knows whose change it is.
     pub async fn reload_after<T: Send + 'static, E: Send + 'static>(
         self: &Arc<Self>,
         edit: impl FnOnce(&Arc<Config>) -> Result<T, E> + Send + 'static,
     ) -> Result<(Result<T, E>, Reloaded), JoinError> {
+        let history = self.reload_and_hold().await;
         let this = self.clone();
         let work = move || {
             let watch = &mut this.files.lock().config;
-            let earlier = this.follow(watch);
             let edited = edit(&this.snapshots.config());
-            let changes = edited.is_ok().then(|| this.load(watch)).flatten();
-            (earlier, edited, Reloaded { changes, error: this.error() })
+            if edited.is_ok() {
+                this.load(watch);
+            }
+            (edited, Reloaded { error: this.error(), history })
         };
-        let (earlier, edited, reloaded) = tokio::task::spawn_blocking(work).await?;
-        self.record("config/reload", earlier).await;
-        Ok((edited, reloaded))
+        tokio::task::spawn_blocking(work).await
     }
 
     /// Why the file as it stands is not in force.
@@ -160,8 +192,16 @@ impl Reloader {
     pub(crate) fn take_up_revocations(&self) {
         let _no_reload = self.files.lock();
         let before = self.snapshots.config();
+        let theirs = self.cluster.iter().flat_map(|cluster| cluster.revoked());
+        let new = Config {
+            revoked: theirs.filter(|hash| !before.revoked.contains(hash)).collect(),
+            ..Config::clone(&before)
+        };
+        self.peers_revocations.lock().extend(Values::revocations(&new));
         self.put_in_force(Config::clone(&before), None);
-        describe_changes(&before, &self.snapshots.config()).inspect(|it| tracing::info!("another replica has {it}"));
+        for key in new.keys.values().filter(|key| new.revoked.contains(&key.hash)) {
+            tracing::info!("another replica has revoked key {}", key.name);
+        }
     }
 
     /// From now on, keeps the store's keys in force. Call it once the first configuration is.
@@ -183,9 +223,9 @@ impl Reloader {
             let before = self.snapshots.config();
             let Ok(keys) = stored_keys::read(&self.store, before.stored_keys.as_deref()) else { return };
             if before.stored_keys.as_deref() != Some(&keys) {
+                let changes = stored_keys::describe_changes(before.stored_keys.as_deref(), &keys);
                 self.put_in_force(Config { stored_keys: Some(keys.into()), ..Config::clone(&before) }, None);
-                describe_changes(&before, &self.snapshots.config())
-                    .inspect(|it| tracing::info!("from the store: {it}"));
+                changes.inspect(|it| tracing::info!("from the store: {it}"));
             }
         };
         _ = tokio::task::spawn_blocking(work).await;
@@ -243,22 +283,9 @@ impl Reloader {
         }
     }
 
-    async fn record(&self, method: &str, changes: Option<String>) {
-        let Some(detail) = changes else { return };
-        let by = Operator { actor: "configuration file", address: "" };
-        if let Err(error) = self.changes.record(by, method, "", &detail).await {
-            tracing::error!(%error, "a reload could not be recorded");
-        }
-    }
-
-    fn follow(&self, watch: &mut Watch) -> Option<String> {
-        watch.changed().then(|| self.load(watch))?
-    }
-
-    /// Says what changed.
-    fn load(&self, watch: &mut Watch) -> Option<String> {
+    fn load(&self, watch: &mut Watch) {
         if self.lifecycle.phase() == Phase::Draining {
-            return None;
+            return;
         }
         let before = self.snapshots.config();
         let error = self.try_load(watch, &before).err().map(|error| error.to_string());
@@ -274,8 +301,6 @@ impl Reloader {
             }
         }
         *self.error.lock() = error;
-        let changes = describe_changes(&before, &self.snapshots.config());
-        changes.inspect(|changes| tracing::info!("configuration reloaded: {changes}"))
     }
 
     /// Logs nothing unless it succeeds, since a failure is retried again and again.
@@ -288,12 +313,12 @@ impl Reloader {
         Ok(())
     }
 
-    /// Reads the lock again if it or its settings have changed, and says what that did.
-    fn follow_lock(&self, files: &mut Files) -> Option<String> {
+    /// Reads the lock again if it or its settings have changed.
+    fn follow_lock(&self, files: &mut Files) {
         let before = self.snapshots.load_full();
         let settings = before.config.manifest;
         if std::mem::replace(&mut files.lock_settings, settings) == settings && !files.lock.changed() {
-            return None;
+            return;
         }
         let marked = files.lock.mark();
         let was_unfinished = std::mem::replace(&mut files.is_lock_unfinished, marked.is_err());
@@ -302,14 +327,14 @@ impl Reloader {
                 tracing::error!("the lock was not reloaded, and the last one stays in force: {error}");
             }
             files.lock.retry_later();
-            return None;
+            return;
         }
         let lock = Arc::new(before.lock.after(&before.config));
         if lock.error.is_some() {
             files.lock.retry_later();
         }
         if lock == before.lock {
-            return None;
+            return;
         }
         for source in before.sources.values().filter(|it| it.catalog.approved != lock.approved(it.name())) {
             source.lister.approve(lock.approved(source.name()));
@@ -321,13 +346,10 @@ impl Reloader {
             snapshot.lock = lock.clone();
             true
         });
-        if let Some(error) = &lock.error {
-            tracing::error!("every tool is withheld: {error}");
-            return Some("the lock is unusable, so every tool is withheld".into());
+        match &lock.error {
+            Some(error) => tracing::error!("every tool is withheld: {error}"),
+            None => tracing::info!("{lock}"),
         }
-        let change = format!("toolweir.lock is in force, with approved tools: {}", lock.count());
-        tracing::info!("{change}");
-        Some(change)
     }
 
     /// A source that is built but not started. `None` if the one that is running can stay.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use config::{Config, Settings, StoredKey, StoredKeys};
+use config::{Config, Settings, StoredKey, StoredKeys, Values};
 use serde::{Deserialize, Serialize};
 use store::{Changes, Record, Store};
 
@@ -37,6 +37,19 @@ pub(super) fn read(store: &Store, before: Option<&StoredKeys>) -> Result<StoredK
         (found.id.into(), key)
     });
     Ok(keys.collect())
+}
+
+/// Names the keys that differ.
+pub(super) fn describe_changes(before: Option<&StoredKeys>, after: &StoredKeys) -> Option<String> {
+    let only_in = |these: Option<&StoredKeys>, those: Option<&StoredKeys>| {
+        let mut values = Values::default();
+        let differing =
+            these.into_iter().flatten().filter(|(name, key)| those.and_then(|it| it.get(*name)) != Some(key));
+        differing.for_each(|(name, key)| values.insert_public("keys", name, &key.settings));
+        values
+    };
+    let difference = only_in(before, Some(after)).difference_to(&only_in(Some(after), before));
+    (!difference.entries.is_empty()).then(|| difference.summary())
 }
 
 /// Gives `config` the keys that a gateway would have in force, for a command that runs without one.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use audit::{Durability, Intent, Outcome, Recorded, Unavailable};
-use config::Config;
+use config::{Config, SettingChange};
 
 use crate::snapshot::Snapshots;
 
@@ -33,6 +33,26 @@ impl ChangeLog {
         self.audit.record(&by.intent(&config, method, upstream, detail), &Outcome::default()).await.map(drop)
     }
 
+    /// As [`Self::record`], with the values of the settings. Those that do not fit one row go on in further rows.
+    pub async fn record_settings(
+        &self,
+        by: Operator<'_>,
+        method: &str,
+        upstream: &str,
+        detail: &str,
+        settings: &[SettingChange],
+    ) -> Result<(), Unavailable> {
+        let config = self.snapshots.config();
+        let parts = in_parts(settings);
+        for (index, arguments) in parts.iter().enumerate() {
+            let part = if parts.len() > 1 { format!("part {} of {}: ", index + 1, parts.len()) } else { String::new() };
+            let detail = part + detail;
+            let intent = Intent { arguments, ..by.intent(&config, method, upstream, &detail) };
+            self.audit.record(&intent, &Outcome::default()).await?;
+        }
+        Ok(())
+    }
+
     /// For a change that is made only once it is on disk. Its row says `ok` only if it is then completed so.
     pub async fn begin(
         &self,
@@ -49,6 +69,20 @@ impl ChangeLog {
     pub fn is_refusing(&self) -> bool {
         self.audit.is_refusing()
     }
+}
+
+/// At least one `{"changes": […]}`, each far below the size at which a row's text is cut.
+fn in_parts(settings: &[SettingChange]) -> Vec<String> {
+    const FULL: usize = 256 << 10;
+    let mut parts = vec![String::new()];
+    for change in settings.iter().filter_map(|change| serde_json::to_string(change).ok()) {
+        match parts.last_mut() {
+            Some(part) if part.is_empty() => *part = change,
+            Some(part) if part.len() + change.len() < FULL => part.extend([",", &change]),
+            _ => parts.push(change),
+        }
+    }
+    parts.into_iter().map(|part| format!("{{\"changes\":[{part}]}}")).collect()
 }
 
 impl<'a> Operator<'a> {
