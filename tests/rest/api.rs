@@ -1,6 +1,12 @@
 //! A REST API that answers anything, and keeps what it was asked.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use axum::{
     Router,
@@ -11,6 +17,7 @@ use axum::{
 };
 use bytes::Bytes;
 use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
 
 #[derive(Clone)]
 pub struct Api {
@@ -18,6 +25,8 @@ pub struct Api {
     seen: Arc<Mutex<Vec<Seen>>>,
     script: Arc<Mutex<VecDeque<Response>>>,
     description: Arc<Mutex<String>>,
+    /// Whether `/openapi?etag` has answered 304.
+    pub was_spared: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +41,13 @@ impl Api {
     pub async fn start() -> Api {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let api = Api { url, seen: Arc::default(), script: Arc::default(), description: Arc::default() };
+        let api = Api {
+            url,
+            seen: Arc::default(),
+            script: Arc::default(),
+            description: Arc::default(),
+            was_spared: Arc::default(),
+        };
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(api.clone())).into_future());
         api
     }
@@ -74,7 +89,15 @@ impl Seen {
 async fn answer(State(api): State<Api>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     if head.uri.path() == "/openapi" {
-        return Response::new(api.description.lock().clone().into());
+        let description = api.description.lock().clone();
+        if head.uri.query() != Some("etag") {
+            return Response::new(description.into());
+        }
+        let etag = format!("\"{}\"", hex::encode(digest(&SHA256, description.as_bytes())));
+        let is_known = head.headers.get("if-none-match").is_some_and(|known| *known == etag);
+        api.was_spared.fetch_or(is_known, Relaxed);
+        let response = Response::builder().status(if is_known { 304 } else { 200 }).header("etag", etag);
+        return response.body(if is_known { Body::empty() } else { description.into() }).unwrap();
     }
     let body = to_bytes(body, usize::MAX).await.unwrap();
     let seen = Seen { line: format!("{} {}", head.method, head.uri), headers: head.headers, body };

@@ -1,5 +1,7 @@
 //! From a description to tools, and what happens when it changes.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::*;
 
 #[tokio::test]
@@ -9,7 +11,7 @@ async fn schemas_are_of_2020_12_and_what_is_left_out_is_named() {
     assert_eq!(schema["required"], json!(["text"]));
     assert_eq!(schema["properties"]["stars"], json!({"type": ["number", "null"], "exclusiveMinimum": 0}));
     assert_eq!(schema["$defs"]["Note"]["properties"]["parent"], json!({"$ref": "#/$defs/Note"}));
-    let reason = "upload (POST /uploads): it is served by another host, `uploads.example.com`";
+    let reason = "upload (POST /uploads) is not served: it is served by another host, `uploads.example.com`";
     assert_eq!(rig.upstream().await["rejected"], json!([reason]));
     rig.wait_for_log(reason).await;
 
@@ -67,9 +69,9 @@ async fn a_changed_description_is_followed_and_passes_through_the_lock() {
         let new = if more { json!({"get": {"operationId": "new"}}) } else { json!({}) };
         openapi(json!({"/find": {"get": get}, "/same": {"get": {"operationId": "same"}}, "/new": new}))
     };
-    for is_url in [false, true] {
+    for query in [None, Some(""), Some("?etag")] {
         let api = Api::start().await;
-        let location = if is_url { api.describe("") } else { "api.yaml".into() };
+        let location = query.map_or("api.yaml".into(), |query| api.describe("") + query);
         let settings = format!("openapi = '{location}'\nhealth_interval = '200ms'");
         let mut rig = described(&api, "").set("upstreams.api", &settings).stopped();
         let file = rig.dir().join("api.yaml");
@@ -83,6 +85,7 @@ async fn a_changed_description_is_followed_and_passes_through_the_lock() {
         let client = writer(&rig).await;
         let mut stream = client.listen(&[]).await;
         assert_eq!(client.tool_names().await, ["find", "same"]);
+        until("a 304", async || api.was_spared.load(Relaxed) == (query == Some("?etag"))).await;
 
         // The argument's schema is the same, but it would go elsewhere.
         publish(&with("header", true));

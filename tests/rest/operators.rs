@@ -28,7 +28,10 @@ async fn no_credential_goes_where_only_a_description_says() {
     assert!(add(&["absent.yaml"]).await.stderr.contains("absent.yaml"));
     add(&["notes.yaml", "-H", "X-Api-Key: k", "--url", &api.url]).await.success();
     let tested = rig.cli(&["upstream", "test", "notes"]).await;
-    assert!(tested.success().contains("upload (POST /uploads): it is served by another host"), "{tested:?}");
+    assert!(
+        tested.success().contains("upload (POST /uploads) is not served: it is served by another host"),
+        "{tested:?}"
+    );
 }
 
 #[tokio::test]

@@ -49,8 +49,12 @@ fn all(pairs: &[(String, String)], name: &str) -> Vec<String> {
 }
 
 /// Calls `op` with what `make` gives, and holds each request against `decode`. Returns how many were sent.
-async fn round_trips(path: &str, operation: Value, make: fn(&mut Rng) -> Value, decode: fn(&Seen) -> Value) -> usize {
-    let mut operation = operation;
+async fn round_trips(
+    path: &str,
+    mut operation: Value,
+    make: fn(&mut Rng) -> Value,
+    decode: fn(&Seen) -> Value,
+) -> usize {
     operation["operationId"] = "op".into();
     let (api, _rig, client) = start(&openapi(json!({path: {"post": operation}}))).await;
     let mut rng = Rng::with_seed(19);

@@ -64,7 +64,9 @@ async function use(client: Client, access: Access, query: string, tool: string, 
 }
 
 it("serves every operation of Gitea's own description", async () => {
-  const { paths } = (await (await fetch(`${gitea.origin}/swagger.v1.json`)).json()) as { paths: Record<string, object> };
+  const { paths } = (await (await fetch(`${gitea.origin}/swagger.v1.json`)).json()) as {
+    paths: Record<string, object>;
+  };
   const operations = Object.values(paths).flatMap(Object.keys).length;
   const client = await connect("legacy", "write", "/gitea");
   await waitFor("the tools", async () => (await client.listTools()).tools.length > 0);
@@ -98,7 +100,9 @@ for (const era of ERAS) {
 
     await use(writer, "write", "create an issue", "issueCreateIssue", { ...repository, title: "Logs" });
     const upload = { ...repository, index: 1, attachment: content, attachment_filename: "log.txt" };
-    const attached = JSON.parse(await use(writer, "write", "create an issue attachment", "issueCreateIssueAttachment", upload));
+    const attached = JSON.parse(
+      await use(writer, "write", "create an issue attachment", "issueCreateIssueAttachment", upload),
+    );
     assert.equal(attached.name, "log.txt");
     assert.equal(await (await fetch(attached.browser_download_url)).text(), text);
 
@@ -117,6 +121,6 @@ it("a drill times it out", async () => {
   writeFileSync(checklist, JSON.stringify(drill));
   const env = { ...process.env, READ_KEY: key("read"), TOOLWEIR_ADMIN_TOKEN: gateway.adminToken };
   await promisify(execFile)(setting("TOOLWEIR"), ["check", checklist, "-c", gateway.file, "--only", "drills"], { env });
-  const [row] = await gateway.audit({ tool: "userGetCurrent", reason: "upstream_timeout" });
-  assert.equal(row?.fault, "timeout");
+  const timedOut = async () => (await gateway.audit({ tool: "userGetCurrent", reason: "upstream_timeout" }))[0];
+  assert.equal((await waitFor("the call's row", timedOut)).fault, "timeout");
 });

@@ -133,7 +133,7 @@ impl RestApi {
             seen.defect = read.await.map(|api| self.described.api.store(Some(Arc::new(api)))).err();
             if seen.defect.is_none() && !self.health.is_muted.load(Relaxed) {
                 let upstream = &*self.config.name;
-                self.left_out().iter().take(MAX_LOGGED).for_each(|why| tracing::warn!(upstream, "left out: {why}"));
+                self.left_out().iter().take(MAX_LOGGED).for_each(|why| tracing::warn!(upstream, "{why}"));
             }
         }
         (seen.version, seen.hash, seen.size) = (Some(version), hash, size);
@@ -151,11 +151,11 @@ impl RestApi {
     pub fn left_out(&self) -> Vec<String> {
         let Some(api) = self.described.api.load_full() else { return Vec::new() };
         let line = |LeftOut { name, route, reason }: &LeftOut| {
-            self.credentials.clean(format!("{name} ({route}): {reason}").as_bytes())
+            self.credentials.clean(format!("{name} ({route}) is not served: {reason}").as_bytes())
         };
         let mut lines: Vec<_> = api.left_out.iter().take(MAX_REPORTED).map(line).collect();
         let more = api.left_out.len() - lines.len();
-        lines.extend((more > 0).then(|| format!("{more} more operations")));
+        lines.extend((more > 0).then(|| format!("{more} more operations are not served")));
         if api.operations.is_empty() && lines.is_empty() {
             let has_none = self.settings.operations.is_none();
             lines.push(
