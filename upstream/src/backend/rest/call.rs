@@ -49,7 +49,8 @@ struct Outgoing {
 }
 
 struct Attempt {
-    outgoing: Outgoing,
+    /// Boxed, or it would make every call larger, also to an MCP server.
+    outgoing: Box<Outgoing>,
     /// The index of the URL.
     endpoint: usize,
     target: Uri,
@@ -87,7 +88,7 @@ impl RestCall {
         let method = operation.method.clone();
         let outgoing =
             Outgoing { rest: rest.clone(), api, method, path, query, headers, body: body.into(), attempts: 0 };
-        let attempt = outgoing.prepare(call.peer.caller, None).await?;
+        let attempt = Box::new(outgoing).prepare(call.peer.caller, None).await?;
         info.url_index = Some(attempt.endpoint);
         Ok(Self { info, state: State::Attempting(attempt) })
     }
@@ -130,9 +131,9 @@ impl RestCall {
 
 impl Outgoing {
     /// Waits for a token and a connection. A URL that takes no connection gives way to the next.
-    async fn prepare(mut self, caller: &str, redirect: Option<(usize, Uri)>) -> Result<Attempt, Failure> {
+    async fn prepare(mut self: Box<Self>, caller: &str, redirect: Option<(usize, Uri)>) -> Result<Attempt, Failure> {
         self.attempts += 1;
-        let Self { rest, api, method, .. } = &self;
+        let Self { rest, api, method, .. } = &*self;
         let credential = rest.credentials.of(Some(caller))?;
         let mut others = if redirect.is_some() { 0 } else { rest.endpoints.len() - 1 };
         loop {
@@ -193,7 +194,7 @@ impl Attempt {
             self.reply.release();
             return Poll::Ready(Ok(Step::Again(Some(target))));
         }
-        let Outgoing { rest, method, .. } = &self.outgoing;
+        let Outgoing { rest, method, .. } = &*self.outgoing;
         let limit = rest.settings.max_result.min(rest.limits.each);
         let wanted =
             self.reply.headers().map_or(0, |headers| openapi::Reply { method, status, headers, limit }.wanted());
@@ -210,7 +211,7 @@ impl Attempt {
     /// Where the request is to go instead. Only 307 and 308 say that a write has not run, and the credential goes
     /// nowhere but below the API's URL.
     fn redirect(&self, status: StatusCode) -> Option<Uri> {
-        let Outgoing { rest, api, method, .. } = &self.outgoing;
+        let Outgoing { rest, api, method, .. } = &*self.outgoing;
         if !(matches!(status.as_u16(), 307 | 308) || (matches!(status.as_u16(), 301..=303) && method.is_safe())) {
             return None;
         }
