@@ -99,7 +99,7 @@ grants = ["read"]`,
     const page = await open(t, "/sources");
     await follow(page, "Add a source");
     await page.getByLabel("Name").fill("secure");
-    await page.getByLabel("URL").fill(`${labOrigin}/secure/mcp`);
+    await page.getByLabel("URL", { exact: true }).fill(`${labOrigin}/secure/mcp`);
     await press(page, "Test connection");
     await see(page, "Handshake failed");
     await page.getByLabel("Bearer token").fill(LAB_TOKEN);
@@ -133,7 +133,7 @@ grants = ["read"]`,
     const page = await open(t, "/new/source");
     await page.getByLabel("Name").fill("child");
     await page.getByRole("radio", { name: "stdio" }).check();
-    assert.equal(await page.getByLabel("URL").isVisible(), false);
+    assert.equal(await page.getByLabel("URL", { exact: true }).isVisible(), false);
     await page.getByRole("textbox", { name: "Command" }).fill(setting("TOOLWEIR"));
     await page.getByLabel("Arguments").fill("lab\n--stdio");
     await page.getByLabel("Environment variable").fill("API_TOKEN");
