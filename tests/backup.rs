@@ -115,6 +115,7 @@ async fn a_restore_revives_no_credential_that_has_ended_since_and_loses_no_row()
     rig.cli(&["person", "sign-out", "ann"]).await.success();
     let successor = rig.cli(&["key", "rotate", "rotated", "--overlap", "0s", "--json"]).await.json()["key"].clone();
     rig.cli(&["key", "remove", "deleted"]).await.success();
+    rig.audit_row("detail=*removed+key+deleted*").await;
     let refused = rig.cli(&["restore", &file]).await;
     assert!(refused.code == 2 && refused.stderr.contains("a gateway is running"), "{refused:?}");
     stop(&rig).await;
