@@ -39,8 +39,14 @@ async fn the_printed_commands_work_and_nothing_is_left() {
 
     // The usual ports are taken by now, so this one needs others.
     let once = run(demo(&scratch, &["demo", "--once"])).await;
-    for shown in ["Hello, Ada!", "error 403 read_only", "(injected rate_limit)", "reader called delete_record on shop"]
-    {
+    for shown in [
+        "Hello, Ada!",
+        "error 403 read_only",
+        "(injected rate_limit)",
+        "reader called delete_record on shop",
+        "error 428 approval_pending",
+        "Approved: intern@example.com (key careful) asks to call delete_record",
+    ] {
         assert!(once.success().contains(shown), "{shown}: {once:#?}");
     }
     serving.signal(Signal::INT);

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod admin_api;
+mod approvals;
 mod audit_commands;
 mod backup;
 mod changes;

@@ -15,6 +15,8 @@ mod transcript;
 
 use reader::Adaptations;
 
+use crate::rig::*;
+
 /// A loaded machine may miss the deadlines that suit a reader's.
 const LONGER_CHECK_TIMEOUT: (&str, &str) = ("toolweir check ", "toolweir check --timeout 40s ");
 
@@ -51,6 +53,22 @@ async fn the_production_guide() {
     // Without a terminal, it cannot ask.
     let swaps = &[("manifest approve", "manifest approve --yes")];
     Adaptations { swaps, ..Adaptations::default() }.follow("docs/production.md").await;
+}
+
+#[tokio::test]
+async fn the_approvals_guide() {
+    let page = page::Page::read("docs/approvals.md");
+    let settings = page.blocks.iter().find(|block| block.language == "toml").unwrap();
+    let pay = Mock::builder(Era::Modern).write_tool("refund").start();
+    let setup = Rig::builder().upstream("pay", &pay).toml(&settings.text).set("approvals", "wait = '0s'");
+    let rig = setup.key("bot", &["small-refunds", "refunds"]).start().await;
+    let client = rig.client(Era::Modern, "bot").await;
+    client.call("pay__refund", json!({"amount": 99})).await.text();
+    let error = client.call("pay__refund", json!({"amount": 100})).await.error();
+    let shown = page.blocks.iter().find(|block| block.language == "text").unwrap().text.replace('\n', " ");
+    let link = error["data"]["approval_url"].as_str().unwrap();
+    let message = error["message"].as_str().unwrap().replace(link, "http://127.0.0.1:8801/approvals/ID");
+    assert!(message.starts_with(shown.trim()), "{message}");
 }
 
 #[tokio::test]

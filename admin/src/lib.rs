@@ -7,6 +7,7 @@
 //!   is what people and their clients see of the gateway when they sign in; the MCP listener hands it their requests.
 //! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
 //!   running gateway, and [`drift`] compares and approves them without one. [`persons`] shows people and signs them out.
+//!   [`inbox`] shows and decides the calls that wait for a person.
 //! - From outside: `endpoints` finds a running gateway, and [`Client`] calls its API.
 //! - For people: [`row_text`] puts an audit row in words, and [`human`] formats values.
 
@@ -20,6 +21,7 @@ pub mod drift;
 mod endpoints;
 mod extract;
 pub mod human;
+pub mod inbox;
 mod listener;
 mod manifest;
 pub mod persons;

@@ -184,14 +184,18 @@ impl Admin {
 
     /// `None` while the audit log cannot be read.
     pub(crate) async fn recent_calls(&self, subject: &str) -> Option<Vec<Row>> {
-        let mut filter =
-            Filter::default().with(Field::Actor, subject.replace('*', "?")).with(Field::Kind, Kind::Request.name());
+        self.recent_calls_by(Field::Actor, subject).await
+    }
+
+    /// The same for the key or the actor of this name.
+    pub(crate) async fn recent_calls_by(&self, field: Field, name: &str) -> Option<Vec<Row>> {
+        let mut filter = Filter::default().with(field, name.replace('*', "?")).with(Field::Kind, Kind::Request.name());
         for method in ["tools/call", "resources/read", "prompts/get"] {
             filter = filter.with(Field::Method, method);
         }
         let mut rows = self.store.query(&Query { limit: RECENT_CALLS, ..filter.into() }).await.ok()?.items;
         // The filter is a pattern, which a subject with a `?` in it would widen to other people.
-        rows.retain(|row| row.actor.as_deref() == Some(subject));
+        rows.retain(|row| row.text(field) == Some(name));
         Some(rows)
     }
 

@@ -21,6 +21,7 @@ pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
     ];
     facts.extend(changed_settings(row));
     facts.extend([
+        ("Approval", join([row.approval.clone()])),
         ("Fault", row.fault.as_ref().map(|kind| format!("{kind}, injected by chaos mode")).unwrap_or_default()),
         ("Answer", join([after("HTTP ", &row.upstream_status), after("error code ", &row.error_code)])),
         ("Time", of_request(time(row))),
@@ -62,6 +63,15 @@ pub fn headline(row: &Row) -> String {
     let who = row.key.as_ref().or(row.actor.as_ref()).map_or("A caller with no valid key", String::as_str);
     let method = row.method.as_deref();
     let place = after(" on ", &row.upstream).unwrap_or_default();
+    if row.kind == "admin" && row.approval.is_some() {
+        let deed = match (method, row.outcome.as_str()) {
+            (Some("approval/request"), _) => "asked for approval of",
+            (Some("approval/approve"), "ok") => "approved a call of",
+            (_, "ok") => "rejected a call of",
+            _ => "tried to decide on a call of",
+        };
+        return format!("{who} {deed} {}{place}.", row.tool.as_deref().unwrap_or_default());
+    }
     if row.kind == "admin" {
         return format!("An administrative change: {}{place}, by {who}.", method.unwrap_or_default());
     }
@@ -71,6 +81,9 @@ pub fn headline(row: &Row) -> String {
         (method, _) => format!("sent {}", method.unwrap_or("a request")),
     };
     let ending = match row.outcome.as_str() {
+        _ if row.reason.as_deref() == Some("approval_pending") => {
+            "was told to wait for approval. Nothing reached an upstream"
+        }
         _ if row.decision == "deny" => "was denied. Nothing reached an upstream",
         "ok" => "it succeeded",
         "tool_error" => "the tool reported an error",
@@ -135,11 +148,16 @@ pub(crate) fn meaning(reason: &str) -> Option<&'static str> {
         "missing_key" => "the request carried no key",
         "unknown_key" => "the key is not in the configuration",
         "expired_key" => "the key has expired",
-        "store_unavailable" => "the gateway could not read its store, which may hold the credential",
+        "store_unavailable" => "the gateway could not read its store, which keeps credentials and approvals",
         "revoked_key" => "the key was revoked",
         "not_granted" => "none of the key's grants covers this name",
         "read_only" => "this is a write tool, and the key may only read",
         "not_approved" => "the tool is new or has changed, and waits for `toolweir manifest approve`",
+        "approval_pending" => "a grant allows it once a person approves the call",
+        "approval_rejected" => "a person rejected this call",
+        "approval_used" => "another repeat of the call used its approval",
+        "approval_limit" => "the caller has `approvals.max_pending` undecided requests",
+        "approval_required" => "only a grant with `approval` allows it, and it could not wait for a person",
         "condition_failed" => "a grant covers it, but that grant's `when` condition does not hold",
         "sensitive_arguments" => "the call holds something that the upstream's `redact_arguments` keeps from it",
         "rate_limited" => "the key is over its own rate limit",

@@ -29,6 +29,8 @@ impl Service {
         let scheme = if config.admin.tls.is_some() { "https" } else { "http" };
         let server = Server::start(watch, config)?;
         let admin = Arc::new(Admin::new(server.control().clone(), (server.address(), address))?);
+        let weak = Arc::downgrade(&admin);
+        admin.gateway.inbox.set_console(move || weak.upgrade().map(|admin| admin.console_url()).unwrap_or_default());
         let running = spawn(listener, admin.clone(), &server).map_err(StartError::Threads)?;
         let published = admin.endpoints().publish(&data_dir);
         let published = published.inspect_err(|error| tracing::warn!(%error, "commands will need --admin-url")).ok();

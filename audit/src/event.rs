@@ -116,6 +116,8 @@ pub struct Intent<'a> {
     pub request_bytes: u64,
     /// From [`capture`](crate::capture).
     pub arguments: &'a str,
+    /// The id of a request for approval.
+    pub approval: &'a str,
 }
 
 impl<'a> Intent<'a> {
@@ -140,6 +142,7 @@ impl<'a> Intent<'a> {
         record[Field::Reason] = self.reason;
         record[Field::Detail] = self.detail;
         record[Field::Arguments] = self.arguments;
+        record[Field::Approval] = self.approval;
         record[Number::RequestBytes] = Some(self.request_bytes as i64);
     }
 }

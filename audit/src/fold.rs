@@ -33,6 +33,7 @@ const DETAILED: &[Field] = &[
     Field::Tool,
     Field::Access,
     Field::Grant,
+    Field::Approval,
 ];
 
 /// Where a request is recorded.

@@ -54,6 +54,7 @@ fields! {
         Arguments = "arguments",
         Result = "result",
         Redacted = "redacted",
+        Approval = "approval",
     }
 }
 
@@ -136,6 +137,8 @@ pub struct Row {
     pub result: Option<String>,
     /// How many matches of each kind were redacted, as in `cards=2,secrets=1`.
     pub redacted: Option<String>,
+    /// The id of a request for approval. That request, its decision and its calls all have it.
+    pub approval: Option<String>,
 }
 
 impl Row {
@@ -170,6 +173,7 @@ impl Row {
             Field::Arguments => self.arguments.as_deref(),
             Field::Result => self.result.as_deref(),
             Field::Redacted => self.redacted.as_deref(),
+            Field::Approval => self.approval.as_deref(),
         }
     }
 }
@@ -214,6 +218,7 @@ impl From<&Record<'_>> for Row {
             arguments: text(Field::Arguments),
             result: text(Field::Result),
             redacted: text(Field::Redacted),
+            approval: text(Field::Approval),
         }
     }
 }

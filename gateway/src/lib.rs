@@ -6,7 +6,7 @@
 //! 1. Values: `answer` with the one table of refusals, `client` and what is held for it, `web`, `catalog`, `oauth`,
 //!    `redaction` and `telemetry`.
 //! 2. State: `listing` keeps each catalog current, a `snapshot` is all that a request reads, `cluster` joins replicas,
-//!    `record` writes rows, and `chaos` holds the faults.
+//!    `record` writes rows, `chaos` holds the faults, and `inbox` the requests for approval.
 //! 3. A request: `admission` lets it in, `exit` lets out what upstreams say, `streams` outlast it, `pipeline` puts
 //!    these together, and `listener` accepts it.
 //! 4. The process: `control` reloads and reports, and `server` builds it all, starts it and stops it.
@@ -19,6 +19,7 @@ mod client;
 mod cluster;
 mod control;
 mod exit;
+mod inbox;
 mod listener;
 mod listing;
 mod oauth;
@@ -38,6 +39,7 @@ pub use control::{
     Control, ExplainError, Explained, Holder, ListedTool, Load, METRICS_TYPE, ManifestStatus, Reach, Reloaded,
     Reloader, SetupError, Status, UpstreamStatus, View, Who, explain, lint, manifest, stored_keys,
 };
+pub use inbox::{DecideError, Inbox};
 pub use listener::{Portal, Tls, TlsError, Visitor};
 pub use record::{ChangeLog, Operator};
 pub use server::{Server, StartError, bind};

@@ -20,6 +20,7 @@ use crate::{
     client::{ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks},
     cluster::{Cluster, ClusterError, LocalState, Membership},
     control::{Control, History, Lints, Reloader, SetupError},
+    inbox::Inbox,
     listener::{self, Frontend, Portal, Workers},
     pipeline::{Forwarder, LegacySessions, Pipeline, Stores, Subscriber},
     record::{ChangeLog, Recorder},
@@ -128,7 +129,9 @@ impl Server {
             address,
         ));
         let quotas = Arc::new(Quotas::new());
+        let inbox = Arc::new(Inbox::new(approvals::Approvals::new(store.clone(), &secret), changes.clone()));
         let control = Arc::new(Control {
+            inbox,
             chaos,
             reloader,
             changes,
@@ -238,6 +241,8 @@ fn frontend(control: &Control, sealer: Arc<Sealer>) -> Frontend {
         quotas: quotas(),
         sealer: sealer.clone(),
         parked: parked.clone(),
+        inbox: control.inbox.clone(),
+        lifecycle: control.lifecycle.clone(),
         chaos: chaos(),
     });
     let streams = Arc::new(Streams {

@@ -152,8 +152,8 @@ impl People {
             has_user_info,
             ..Person::new(&self.oauth.trust.issuer, &subject, groups)
         };
-        let has_role =
-            [&self.settings.admins, &self.settings.viewers].iter().any(|role| role.include(&subject, &new.groups));
+        let roles = [&self.settings.admins, &self.settings.viewers, &self.settings.approvers];
+        let has_role = roles.iter().any(|role| role.include(&subject, &new.groups));
         let is_welcome = has_role || !self.grants_of(&new).is_empty();
         loop {
             let found = self.store.get::<Person>(&subject).await?;

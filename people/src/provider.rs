@@ -50,7 +50,8 @@ impl Provider {
             ),
             needs_groups: !(oauth.groups.is_empty()
                 && settings.admins.groups.is_empty()
-                && settings.viewers.groups.is_empty()),
+                && settings.viewers.groups.is_empty()
+                && settings.approvers.groups.is_empty()),
             trust: oauth.trust.clone(),
             settings: settings.clone(),
             discovered: None.into(),

@@ -9,7 +9,7 @@ use config::{Holder, Key, KeyHash, Name};
 use jiff::Timestamp;
 
 use crate::{
-    Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Kind, Lease, Reason, Verdict,
+    Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Held, Kind, Lease, Reason, Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
     token::{Bearer, Claims},
@@ -46,13 +46,14 @@ pub struct ViewId(u128);
 #[derive(Debug)]
 pub(crate) struct View {
     id: ViewId,
-    /// Those without a condition come first, so that arguments are parsed only when they matter.
+    /// Those without a condition come first, so that arguments are parsed only when they matter. Those
+    /// with `approval` come last, so that a call which another grant allows never meets them.
     grants: Vec<Arc<Grant>>,
 }
 
 impl View {
     pub fn new(mut grants: Vec<Arc<Grant>>) -> Self {
-        grants.sort_by_key(|grant| grant.is_conditional());
+        grants.sort_by_key(|grant| (grant.approvers().is_some(), grant.is_conditional()));
         Self { id: ViewId(fingerprint(grants.iter().map(|grant| grant.fingerprint.to_be_bytes()))), grants }
     }
 }
@@ -137,15 +138,22 @@ impl Caller {
     /// [`Caller::decide`], showing its work.
     pub fn explain<'a>(&'a self, action: Action<'a>) -> Explanation<'a> {
         let verdicts: Vec<_> = self.verdicts(action).collect();
-        let grants =
-            verdicts.iter().map(|(grant, verdict)| Finding { grant: grant.name().clone(), verdict: verdict.clone() });
+        let grants = verdicts.iter().map(|(grant, verdict)| {
+            let approvers = grant.approvers().filter(|_| *verdict == Verdict::Allows);
+            let verdict = approvers.map_or_else(|| verdict.clone(), |it| Verdict::NeedsApproval { by: it.names() });
+            Finding { grant: grant.name().clone(), verdict }
+        });
         Explanation { grants: grants.collect(), decision: self.conclude(action, false, verdicts.into_iter()) }
     }
 
     /// For a request that follows from a call or leads up to one, and has no arguments for a condition to read: a poll
-    /// of a task, or a completion. It is allowed for whatever [`Caller::may_list`].
+    /// of a task, or a completion. It is denied only for what [`Caller::may_list`] leaves out.
     pub fn decide_follow_up<'a>(&'a self, action: Action<'a>) -> Decision<'a> {
-        self.conclude(action, true, self.view.grants.iter().map(|grant| (&**grant, grant.covers(action))))
+        match self.conclude(action, true, self.view.grants.iter().map(|grant| (&**grant, grant.covers(action)))) {
+            // All that follows from a tool is its task, which the approval of the call that started it covers.
+            Decision::Hold(held) if matches!(action.kind, Kind::Tool { .. }) => Decision::Allow(held.first),
+            decision => decision,
+        }
     }
 
     /// What a call would get with the best of arguments, for operators. A denial is certain. Its proof is that of a
@@ -210,7 +218,7 @@ impl Caller {
         self.view.grants.iter().map(move |grant| (&**grant, grant.judge(self, action)))
     }
 
-    /// The first grant that allows, or else the one that came closest.
+    /// The first grant that allows outright, or else all that allow after an approval, or else the one that came closest.
     fn conclude<'a>(
         &'a self,
         action: Action<'a>,
@@ -220,9 +228,13 @@ impl Caller {
         let mut closest = None;
         let mut best = Verdict::OtherUpstream;
         let mut messages = Vec::new();
+        let mut holding = Vec::new();
+        let allowed = |grant| Allowed { caller: &self.id, grant, action, is_follow_up };
         for (grant, verdict) in verdicts {
             if verdict == Verdict::Allows {
-                return Decision::Allow(Allowed { caller: &self.id, grant: grant.name(), action, is_follow_up });
+                let Some(approvers) = grant.approvers() else { return Decision::Allow(allowed(grant.name())) };
+                holding.push((grant.name(), approvers));
+                continue;
             }
             if let Some(message) = grant.message().filter(|_| verdict != Verdict::OtherUpstream) {
                 messages.push((verdict.reason(), message));
@@ -231,6 +243,9 @@ impl Caller {
                 closest = Some(grant);
                 best = verdict;
             }
+        }
+        if let Some(&(first, _)) = holding.first() {
+            return Decision::Hold(Held { first: allowed(first), grants: holding });
         }
         let denial = best.deny(closest.map(Grant::name));
         Decision::Deny(Denial { message: join_messages(&messages, denial.reason), ..denial })

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use config::{Access, Name};
+use config::{Access, Approvers, Name};
 use serde::Serialize;
 
 use crate::Schema;
@@ -31,6 +31,7 @@ pub enum Kind {
 #[must_use]
 pub enum Decision<'a> {
     Allow(Allowed<'a>),
+    Hold(Held<'a>),
     Deny(Denial),
 }
 
@@ -60,6 +61,43 @@ impl<'a> Allowed<'a> {
     /// Whether conditions were left aside, so that it covers a completion or a task's poll and never the call itself.
     pub fn is_follow_up(&self) -> bool {
         self.is_follow_up
+    }
+}
+
+/// Proof that grants allow one caller one action once a person approves it. No [`Allowed`] can be had from it.
+#[derive(Debug)]
+pub struct Held<'a> {
+    pub(crate) first: Allowed<'a>,
+    pub(crate) grants: Vec<(&'a Name, &'a Approvers)>,
+}
+
+impl<'a> Held<'a> {
+    pub fn caller(&self) -> &'a Arc<str> {
+        self.first.caller
+    }
+
+    /// The first of [`Held::grants`].
+    pub fn grant(&self) -> &'a Name {
+        self.first.grant
+    }
+
+    /// Grants add up, so an approver of any of these will do.
+    pub fn grants(&self) -> &[(&'a Name, &'a Approvers)] {
+        &self.grants
+    }
+
+    pub fn action(&self) -> Action<'a> {
+        self.first.action
+    }
+
+    /// As [`Allowed::is_follow_up`].
+    pub fn is_follow_up(&self) -> bool {
+        self.first.is_follow_up
+    }
+
+    /// The denial of a request that cannot wait. `why` is a short clause for the caller.
+    pub fn deny(&self, why: &str) -> Denial {
+        Denial { grant: Some(self.grant().clone()), detail: Some(why.into()), ..Reason::ApprovalRequired.into() }
     }
 }
 
@@ -104,6 +142,8 @@ pub enum Reason {
     ConditionFailed,
     /// The tool is new, or has changed, since `toolweir.lock` was written.
     NotApproved,
+    /// Only grants with `approval` allow it, and it cannot wait for a person.
+    ApprovalRequired,
     AmbiguousArguments,
     RateLimited,
 }
@@ -122,6 +162,7 @@ impl Reason {
             Self::ReadOnly => "read_only",
             Self::ConditionFailed => "condition_failed",
             Self::NotApproved => "not_approved",
+            Self::ApprovalRequired => "approval_required",
             Self::AmbiguousArguments => "ambiguous_arguments",
             Self::RateLimited => "rate_limited",
         }
@@ -165,6 +206,10 @@ pub enum Verdict {
     Ambiguous {
         cause: String,
     },
+    /// Only in a [`Finding`]: the grant has `approval`, and would otherwise allow it.
+    NeedsApproval {
+        by: Vec<String>,
+    },
     Allows,
 }
 
@@ -180,7 +225,7 @@ impl Verdict {
             Self::ConditionFalse => 6,
             Self::ConditionError { .. } => 7,
             Self::Ambiguous { .. } => 8,
-            Self::Allows => 9,
+            Self::NeedsApproval { .. } | Self::Allows => 9,
         }
     }
 
@@ -223,6 +268,7 @@ impl fmt::Display for Verdict {
             Self::ConditionFalse => f.write_str("has a condition that is false"),
             Self::ConditionError { cause, .. } => write!(f, "has a condition that failed: {cause}"),
             Self::Ambiguous { cause } => write!(f, "has a condition, and the arguments are ambiguous: {cause}"),
+            Self::NeedsApproval { by } => write!(f, "allows it once approved by: {}", by.join(", ")),
             Self::Allows => f.write_str("allows it"),
         }
     }

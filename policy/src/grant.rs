@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use config::{Access, Globs, Name, Upstream};
+use config::{Access, Approvers, Globs, Name, Upstream};
 use ring::digest;
 
 use crate::{Action, Caller, Kind, Verdict, condition::Condition, uri::Resources};
@@ -42,6 +42,10 @@ impl Grant {
 
     pub fn message(&self) -> Option<&str> {
         self.config.message.as_deref()
+    }
+
+    pub fn approvers(&self) -> Option<&Approvers> {
+        self.config.approval.as_ref()
     }
 
     pub fn is_conditional(&self) -> bool {

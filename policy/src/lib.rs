@@ -8,7 +8,8 @@
 //! - Who: `policy` compiles a configuration into a `caller` for each key, and `token` makes one for an access token
 //!   and its `scopes`.
 //! - What: a `grant`, with its `uri` patterns and its `condition`, gives a `decision`; `schema` checks the arguments.
-//!   `path` reads the paths in both. `lint` finds the names in grants that fit no tool.
+//!   `path` reads the paths in both. `lint` finds the names in grants that fit no tool, and `shadow` the approvals
+//!   that another grant makes void.
 //! - How often: `limit`, and `lease` for a replica's share of a fleet's limit.
 //! - Tools: `names` says what `/mcp` calls them, and [`manifest`] locks, compares and scans their definitions.
 //! - Chaos: `faults` says which one strikes a request. The gateway acts it out.
@@ -28,6 +29,7 @@ mod path;
 mod policy;
 mod schema;
 mod scopes;
+mod shadow;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -36,7 +38,7 @@ mod uri;
 
 pub use caller::{Caller, ViewId};
 pub use config::Access;
-pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Kind, Reason, Verdict};
+pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Held, Kind, Reason, Verdict};
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use lease::{Buyer, Draw, Lease, Order, Supply};

@@ -7,6 +7,7 @@ use crate::{
     Schema,
     condition::{ArgumentPath, References},
     manifest::{redact, visible},
+    shadow::shadowed_approvals,
     text::quoted,
 };
 
@@ -41,7 +42,7 @@ pub struct Offered<'a> {
 pub fn lint(config: &Config, offers: &[Offer<'_>]) -> Vec<String> {
     let of_upstreams = offers.iter().flat_map(lint_upstream);
     let of_grants = config.grants.values().flat_map(|grant| lint_grant(grant, offers));
-    of_upstreams.chain(of_grants).take(MAX_WARNINGS).collect()
+    shadowed_approvals(config, offers).into_iter().chain(of_upstreams).chain(of_grants).take(MAX_WARNINGS).collect()
 }
 
 fn lint_upstream(offer: &Offer<'_>) -> Vec<String> {

@@ -200,6 +200,11 @@ impl Store {
         Ok(is_name(id) && !self.run(true, vec![sql::remove(R::KIND, id, version)]).await?.is_empty())
     }
 
+    /// As [`Store::remove`], for a record that does no harm if it stays until it expires. Nobody waits for it.
+    pub fn remove_later<R: Record>(&self, id: &str) {
+        self.send(sql::remove(R::KIND, id, None));
+    }
+
     /// Removes a record and returns it. Of all who try at once, on any replica, one gets it.
     pub async fn take<R: Record>(&self, id: &str) -> Result<Option<R>, Error> {
         let Some(found) = self.get::<R>(id).await? else { return Ok(None) };

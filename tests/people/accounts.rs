@@ -449,3 +449,25 @@ async fn a_person_connects_their_own_account_at_a_rest_api() {
         api.take();
     }
 }
+
+#[tokio::test]
+async fn nobody_is_asked_to_approve_a_call_until_its_account_is_connected() {
+    let (world, api) = (World::start(Era::Modern).await, crate::rest::Api::start().await);
+    let ask_first = |setup: Setup| setup.set("grants.read-all", "approval = true").set("approvals", "wait = '0s'");
+    // A REST API's tools are listed with no account.
+    let description = json!({"openapi": "3.1.0", "paths": {"/me": {"get": {"operationId": "whoami"}}}});
+    let rest = format!("openapi = '{}'\nurl = '{}'", api.describe(&description.to_string()), api.url);
+    let rig = ask_first(world.with_pasted_tokens()).set("upstreams.crm", &rest).start().await;
+    link(&sign_in(&rig, &Browser::of("bob")).await.client(&rig)).await;
+
+    let rig = ask_first(world.gateway()).start().await;
+    let bob = Browser::of("bob");
+    let client = sign_in(&rig, &bob).await.client(&rig);
+    connect(&bob, &link(&client).await).await;
+    let answers = json!({"toolweir-connect": {"action": "accept"}, "unseen": {"action": "accept"}});
+    let call = client.call("crm__whoami", json!({})).edit(|message| message["params"]["inputResponses"] = answers);
+    let id = call.clone().await.at("/error/data/approval_id");
+    rig.admin("POST", &format!("/api/v1/approvals/{}/approve", id.as_str().unwrap())).await.expect_status(200);
+    assert_eq!(call.await.text(), "1");
+    assert!(world.crm.calls()[0].params()["inputResponses"].is_null());
+}

@@ -1,7 +1,7 @@
 //! People sign in through the gateway, and act as themselves.
 
 mod accounts;
-mod administrators;
+pub mod administrators;
 pub mod browser;
 mod me;
 mod operators;

@@ -43,6 +43,8 @@ async fn the_document_has_every_route_and_describes_its_answer() {
             operations[method]["responses"]["200"]["content"]["application/json"]["schema"].get("$ref")
             // Nobody signs in here: the tests of people hold that answer to its schema.
             && !template.ends_with("{subject}")
+            // No call waits here: the tests of approvals do the same for that one.
+            && template != "/api/v1/approvals/{id}"
         {
             let schema = document.pointer(&reference.as_str().unwrap()[1..]).unwrap();
             let answer = rig.admin(&method.to_uppercase(), &path).await.expect_status(200).json();

@@ -1,5 +1,6 @@
 //! The routes. Handlers only translate: the work is done by the gateway and the audit store.
 
+mod approvals;
 mod audit;
 mod export;
 mod faults;
@@ -55,6 +56,10 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .route("/api/v1/manifest/listed", get(manifest::listed))
         .route("/api/v1/faults", get(faults::list).post(faults::add).delete(faults::clear))
         .route("/api/v1/faults/{id}", get(faults::read).delete(faults::remove))
+        .route("/api/v1/approvals", get(approvals::list))
+        .route("/api/v1/approvals/{id}", get(approvals::read))
+        .route("/api/v1/approvals/{id}/approve", post(approvals::decide::<true>))
+        .route("/api/v1/approvals/{id}/reject", post(approvals::decide::<false>))
         .route("/api/v1/people", get(persons::list))
         .route("/api/v1/people/{subject}", get(persons::read))
         .route("/api/v1/people/{subject}/sign-out", post(persons::sign_out))

@@ -1,5 +1,6 @@
 //! The admin API, from the outside.
 
+mod approvals;
 mod persons;
 mod registry;
 

@@ -2,6 +2,7 @@
 
 use askama::Template;
 use config::{Config, Globs, Grant};
+use serde_json::{Value, json};
 
 use super::{
     editor::{self, Editor},
@@ -31,7 +32,11 @@ pub(super) fn scope(grant: &Grant) -> String {
     };
     let sources = Some(list(&grant.upstreams)).filter(|sources| sources != "*").unwrap_or("every source".into());
     let except = if grant.except.is_empty() { String::new() } else { format!(", except {}", list(&grant.except)) };
-    format!("{what} on {sources}{except}{}", if grant.when.is_some() { ", if its condition holds" } else { "" })
+    let approval = grant.approval.as_ref().map(|by| format!(", once approved by {by}")).unwrap_or_default();
+    format!(
+        "{what} on {sources}{except}{}{approval}",
+        if grant.when.is_some() { ", if its condition holds" } else { "" }
+    )
 }
 
 #[derive(Template)]
@@ -76,12 +81,40 @@ pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment)
 }
 
 async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
-    let form = Editor::open(v, Kind::Grant, name).await?;
-    let problem = match form.submit(v, by, &["access", "when", "message"], &LISTS).await {
-        Some(Ok(saved)) => return Ok(saved),
-        outcome => outcome.and_then(Result::err),
-    };
+    let mut form = Editor::open(v, Kind::Grant, name).await?;
+    let mut problem = None;
+    if v.form.find("csrf").is_some() {
+        match save(v, by, &form).await {
+            Ok(saved) => return Ok(saved),
+            Err(mistake) => problem = Some(mistake),
+        }
+    } else {
+        let (kind, approvers) = approval_fields(form.before("approval"));
+        form.values = form.values.with("approval", kind).with("approvers", approvers);
+    }
     page_with_problem(problem.as_ref(), &GrantForm { v, form: &form, problem: problem.as_ref() })
+}
+
+async fn save(v: &PageRequest, by: &Administrator, form: &Editor) -> PageResult {
+    let mut patch = form.patch(&["access", "when", "message"], &LISTS)?;
+    let approval = match form.values.get("approval") {
+        "" => Value::Null,
+        "administrators" => true.into(),
+        _ => json!({ "by": form.lines("approvers") }),
+    };
+    if approval_fields(&approval) != approval_fields(form.before("approval")) {
+        patch.insert("approval".into(), approval);
+    }
+    editor::apply(v, by, form.change(patch)).await
+}
+
+/// A grant's `approval` as the form has it: the choice, and the approvers' lines.
+fn approval_fields(approval: &Value) -> (&'static str, String) {
+    match approval {
+        Value::Bool(true) => ("administrators", String::new()),
+        Value::Object(_) => ("named", editor::shown(&approval["by"])),
+        _ => ("", String::new()),
+    }
 }
 
 pub(super) async fn delete(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {

@@ -131,8 +131,9 @@ impl Call<'_> {
     }
 
     fn related(&self) -> Vec<(&'static str, String)> {
-        let Row { key, upstream, tool, trace_id, session, args_digest, .. } = self.row;
-        let links: [(_, &[(_, _)]); 5] = [
+        let Row { approval, key, upstream, tool, trace_id, session, args_digest, .. } = self.row;
+        let links: [(_, &[(_, _)]); 6] = [
+            ("This approval's request, decision and calls", &[("approval", approval)]),
             ("This key's requests", &[("key", key)]),
             ("Calls to this tool", &[("upstream", upstream), ("tool", tool)]),
             ("Calls with the same arguments", &[("tool", tool), ("args_digest", args_digest)]),

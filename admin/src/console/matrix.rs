@@ -38,6 +38,7 @@ impl Column<'_> {
         match self.holder.as_ref().map_or(Reach::Denied("not_granted"), |holder| holder.reach(*tool)) {
             Reach::Allowed(grant) => ("good", "✓", format!("allowed by {grant}")),
             Reach::Conditional(grant) => ("warn", "if", format!("allowed by {grant}, if its condition holds")),
+            Reach::OnApproval(grant) => ("warn", "ask", format!("allowed by {grant}, once a person approves the call")),
             Reach::Denied(reason) => ("", "·", format!("denied, {}", row_text::meaning_of(reason))),
         }
     }

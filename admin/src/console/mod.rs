@@ -1,6 +1,7 @@
 //! The console: pages rendered here, on the same functions as the API. `page_request` guards all but sign-in and the
 //! assets.
 
+mod approvals;
 mod chaos;
 mod chart;
 mod editor;
@@ -75,6 +76,10 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route("/grants", get(grants::list))
         .route("/grants/{name}", get(grants::edit).post(grants::edit))
         .route("/grants/{name}/delete", post(grants::delete))
+        .route("/approvals", get(approvals::list))
+        .route("/approvals/{id}", get(approvals::show))
+        .route("/approvals/{id}/approve", post(approvals::decide::<true>))
+        .route("/approvals/{id}/reject", post(approvals::decide::<false>))
         .route("/people", get(persons::list))
         .route("/people/{subject}", get(persons::show))
         .route("/people/{subject}/sign-out", post(persons::sign_out))

@@ -55,6 +55,15 @@ impl PageRequest {
         }
     }
 
+    /// The navigation leaves out what this gateway has no use for.
+    pub fn has_section(&self, section: &str) -> bool {
+        match section {
+            "people" => self.admin.gateway.people().is_some(),
+            "approvals" => self.admin.gateway.config().approval_grants().next().is_some(),
+            _ => true,
+        }
+    }
+
     /// Whether this page offers edits that a replica refuses.
     pub fn edits_are_refused(&self) -> bool {
         let config = self.admin.gateway.config();

@@ -36,16 +36,18 @@ struct Me<'a> {
     holdings: Option<Holdings>,
     /// `None` while the audit log cannot be read.
     calls: Option<Vec<Row>>,
+    /// Those that wait for a decision.
+    approvals: Vec<crate::inbox::ApprovalRequest>,
     new_key: Option<&'a Secret>,
     /// What was wrong with the form for a key.
     mistake: Option<String>,
 }
 
-/// One upstream, with the tools that the person may call, and whether each depends on its arguments.
+/// One upstream, with the tools that the person may call, each with what that depends on.
 struct Usable<'a> {
     name: &'a str,
     is_personal: bool,
-    tools: Vec<(ListedTool<'a>, bool)>,
+    tools: Vec<(ListedTool<'a>, &'static str)>,
 }
 
 impl Me<'_> {
@@ -59,7 +61,9 @@ impl Me<'_> {
             let Ok(at) = usable.binary_search_by_key(&tool.upstream, |upstream| upstream.name) else { continue };
             match holder.reach(tool) {
                 Reach::Denied(_) => {}
-                reach => usable[at].tools.push((tool, matches!(reach, Reach::Conditional(_)))),
+                Reach::Allowed(_) => usable[at].tools.push((tool, "")),
+                Reach::Conditional(_) => usable[at].tools.push((tool, "for some arguments")),
+                Reach::OnApproval(_) => usable[at].tools.push((tool, "once each call is approved")),
             }
         }
         usable
@@ -96,7 +100,17 @@ pub(super) async fn show(v: Visit) -> Page {
 
 async fn render(v: &Visit, new_key: Option<&Secret>, mistake: Option<String>) -> Page {
     let (holdings, calls) = tokio::join!(v.people().holdings(&v.person), v.admin.recent_calls(&v.person.subject));
-    page(&Me { v, site: v.site(), view: &v.admin.gateway.view(), holdings: holdings.ok(), calls, new_key, mistake })
+    let approvals = super::approvals::pending(v).await.unwrap_or_default();
+    page(&Me {
+        v,
+        approvals,
+        site: v.site(),
+        view: &v.admin.gateway.view(),
+        holdings: holdings.ok(),
+        calls,
+        new_key,
+        mistake,
+    })
 }
 
 /// The answer itself shows the key, since nothing may keep it for a later page.

@@ -4,6 +4,7 @@
 //! `accounts` and `me` are pages, `visit` knows who is at the browser, and `trouble` is the page for what went wrong.
 
 mod accounts;
+mod approvals;
 mod consent;
 mod endpoints;
 mod me;
@@ -71,6 +72,9 @@ fn router(admin: Arc<Admin>) -> Router {
         .route("/me/connect/{name}/callback", get(accounts::come_back))
         .route("/me/connect/{name}/token", post(accounts::paste))
         .route("/me/connect/{name}/disconnect", post(accounts::disconnect))
+        .route("/me/approvals/{id}", get(approvals::show))
+        .route("/me/approvals/{id}/approve", post(approvals::decide::<true>))
+        .route("/me/approvals/{id}/reject", post(approvals::decide::<false>))
         .route("/me/keys", post(me::create_key))
         .route("/me/keys/revoke", post(me::revoke_key))
         .route("/me/clients/sign-out", post(me::end_session))

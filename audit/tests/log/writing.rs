@@ -36,6 +36,7 @@ async fn a_row_holds_what_was_recorded(rig: Rig) {
         detail: "kept",
         request_bytes: 5,
         arguments: "{}",
+        approval: "request",
     };
     let recorded = log.begin(&intent, Durability::Disk).await.unwrap();
     let id = recorded.id();
@@ -60,7 +61,7 @@ async fn a_row_holds_what_was_recorded(rig: Rig) {
         "tool": "search", "access": "read", "args_digest": "digest", "decision": "allow", "grant": "grant",
         "reason": "upstream_error", "outcome": "failed", "upstream_status": 500, "error_code": -32603, "fault": "status",
         "total_us": 900, "upstream_us": 800, "gateway_us": 100, "request_bytes": 5, "response_bytes": 1u64 << 40,
-        "detail": "kept", "arguments": "{}", "result": long, "redacted": "cards=2",
+        "detail": "kept", "arguments": "{}", "result": long, "redacted": "cards=2", "approval": "request",
     });
     assert_eq!(serde_json::to_value(rig.store().get(id).await.unwrap()).unwrap(), expected);
     until("the backlog is empty", async || (log.status().backlog_rows, log.status().backlog_bytes) == (0, 0)).await;

@@ -51,6 +51,12 @@ struct Edit {
     /// A CEL condition on each call
     #[arg(long, value_name = "CONDITION")]
     when: Option<String>,
+    /// Hold each call until an administrator approves it
+    #[arg(long)]
+    approval: bool,
+    /// Hold each call until this group or subject approves it, or `caller`; repeat it for more
+    #[arg(long = "approver", value_name = "NAME", conflicts_with = "approval")]
+    approvers: Vec<String>,
     /// What a refused agent is told that it may do
     #[arg(long, value_name = "TEXT")]
     message: Option<String>,
@@ -62,7 +68,9 @@ struct Edit {
 
 impl Edit {
     fn settings(&self) -> anyhow::Result<Settings> {
+        let named = (!self.approvers.is_empty()).then(|| json!({ "by": self.approvers }));
         self.raw.apply_to(json!({
+            "approval": named.or(self.approval.then_some(true.into())),
             "upstreams": self.upstreams, "tools": self.tools, "prompts": self.prompts, "resources": self.resources,
             "except": self.except, "access": self.access, "when": self.when, "message": self.message,
         }))
@@ -70,7 +78,8 @@ impl Edit {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    const COLUMNS: [&str; 8] = ["NAME", "ACCESS", "UPSTREAMS", "TOOLS", "PROMPTS", "RESOURCES", "EXCEPT", "WHEN"];
+    const COLUMNS: [&str; 9] =
+        ["NAME", "ACCESS", "UPSTREAMS", "TOOLS", "PROMPTS", "RESOURCES", "EXCEPT", "APPROVAL", "WHEN"];
     match args.action {
         Action::List(target) => {
             target.list(global, Kind::Grant, COLUMNS, |grant| COLUMNS.map(|name| column(grant, &name.to_lowercase())))
@@ -88,6 +97,8 @@ fn column(grant: &ConfigEntry, setting: &str) -> String {
     const COVERED: [&str; 3] = ["tools", "prompts", "resources"];
     match setting {
         "access" if grant.get(setting).is_null() => "read".into(),
+        "approval" if grant.get(setting) == true => "administrators".into(),
+        "approval" => cell(&grant.get(setting)["by"], ","),
         _ if COVERED.contains(&setting) && COVERED.iter().all(|kind| grant.get(kind).is_null()) => "*".into(),
         _ => cell(grant.get(setting), ","),
     }

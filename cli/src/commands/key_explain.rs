@@ -69,6 +69,9 @@ fn show(explained: &Explained) -> anyhow::Result<()> {
     let call = format!("call {} on {upstream}{class}.", plain(&explained.tool));
     match explained.reason {
         None => output::styled(Colour::Green, &format!("Allowed: {key} may {call}"))?,
+        Some(_) if explained.needs_approval() => {
+            output::styled(Colour::Yellow, &format!("Held: once a person approves, {key} may {call}"))?
+        }
         Some(reason) => {
             output::styled(Colour::Red, &format!("Denied: {key} may not {call}"))?;
             output::line("")?;

@@ -1,5 +1,6 @@
 //! One module for each command, with its `Args` and its `run`.
 
+mod approval;
 mod audit;
 mod backup;
 mod bridge;
@@ -48,6 +49,8 @@ pub enum Command {
     Tools(tools::Args),
     /// Find out who called what, why it was refused, and where the time went
     Audit(audit::Args),
+    /// See the calls that wait for a person, and approve or reject them
+    Approval(approval::Args),
     /// Break upstreams on purpose (chaos mode)
     Fault(fault::Args),
     /// Run a rollout checklist against the gateway, or any MCP server
@@ -91,6 +94,7 @@ impl Command {
             Self::Ready => Ok(ready::run(global)),
             Self::Tools(args) => tools::run(args, global),
             Self::Audit(args) => audit::run(args, global),
+            Self::Approval(args) => approval::run(args, global),
             Self::Fault(args) => fault::run(args, global),
             Self::Check(args) => check::run(args, global),
             Self::Upstream(args) => upstream::run(args, global),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Name;
+use super::{Approvers, Name};
 use crate::{Condition, Globs, KeyHash, Rate};
 
 /// `tools`, `prompts` and `resources` say exactly what is covered: all three are `*` when the file
@@ -21,6 +21,8 @@ pub struct Grant {
     pub except: Globs,
     pub access: Access,
     pub when: Option<Condition>,
+    /// Set if each call waits for one of these people.
+    pub approval: Option<Approvers>,
     /// One line that tells a refused caller what this grant lets it do.
     pub message: Option<Arc<str>>,
 }
@@ -36,6 +38,7 @@ impl Default for Grant {
             except: Globs::default(),
             access: Access::Read,
             when: None,
+            approval: None,
             message: None,
         }
     }

@@ -2,6 +2,7 @@
 //! absolute and secrets resolved. Nothing here needs checking again.
 
 mod access;
+mod approvals;
 mod audit;
 mod oauth;
 mod people;
@@ -20,6 +21,7 @@ use std::{
 pub(crate) use self::personal::{Piece, Template};
 pub use self::{
     access::{Access, Anonymous, Grant, Key},
+    approvals::{Approvals, Approvers},
     audit::{Audit, AuditSync, ClickHouse},
     oauth::{Flow, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback, is_same_issuer},
     people::{Members, SignIn},
@@ -64,6 +66,7 @@ pub struct Config {
     pub oauth: Option<OAuth>,
     /// Kept apart from the upstreams that use them, so that a new one restarts none.
     pub caller_secrets: CallerSecrets,
+    pub approvals: Approvals,
     pub chaos: Chaos,
     pub manifest: Manifest,
     pub audit: Audit,
@@ -86,6 +89,11 @@ impl Config {
         self.upstreams.values().filter(|upstream| upstream.enabled)
     }
 
+    /// The grants whose calls wait for a person, each with who that may be.
+    pub fn approval_grants(&self) -> impl Iterator<Item = (&Name, &Approvers)> {
+        self.grants.iter().filter_map(|(name, grant)| Some((name, grant.approval.as_ref()?)))
+    }
+
     /// How people sign in, if the gateway is an authorization server.
     pub fn sign_in(&self) -> Option<&Arc<SignIn>> {
         self.oauth.as_ref()?.sign_in.as_ref()
@@ -94,7 +102,9 @@ impl Config {
     /// The first setting that keeps state in the [`Store`]. With none, and no `store.url`, the store is never opened.
     pub fn store_user(&self) -> Option<String> {
         let login = || self.enabled_upstreams().find(|upstream| upstream.has_own_login());
-        self.sign_in().map(|_| "oauth.client_id".into()).or_else(|| Some(format!("upstreams.{}.oauth", login()?.name)))
+        let user = self.sign_in().map(|_| "oauth.client_id".into());
+        let user = user.or_else(|| Some(format!("upstreams.{}.oauth", login()?.name)));
+        user.or_else(|| Some(format!("grants.{}.approval", self.approval_grants().next()?.0)))
     }
 
     /// Whose accounts at this upstream the [`Store`] has: those of the people at this issuer, or if that is empty, the

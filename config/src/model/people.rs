@@ -20,6 +20,8 @@ pub struct SignIn {
     pub private_client_hosts: Vec<String>,
     pub admins: Members,
     pub viewers: Members,
+    /// All whom a grant's `approval` names. They may sign in with no grant of their own.
+    pub approvers: Members,
     /// How long an access token lasts, and so how often a person's groups are read again.
     pub token_lifetime: Duration,
     /// How long a refresh token lasts unused.

@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::field::{Field, Section};
+use super::{
+    approvals::approvers,
+    field::{Field, Section},
+};
 use crate::{
     Access, Anonymous, Condition, Config, Globs, Grant, Key, KeyHash, Name, Upstream, error::did_you_mean, names,
     parse_time,
@@ -13,15 +16,16 @@ use crate::{
 
 type Grants = BTreeMap<Name, Arc<Grant>>;
 
-pub(super) fn grants(field: &Field, upstreams: &BTreeMap<Name, Arc<Upstream>>) -> Grants {
+/// `groups` is `oauth.groups`.
+pub(super) fn grants(field: &Field, upstreams: &BTreeMap<Name, Arc<Upstream>>, groups: Option<&Field>) -> Grants {
     let read = |entry: Field| {
-        let grant = entry.table(|table| grant(table, upstreams)).unwrap_or_default();
+        let grant = entry.table(|table| grant(table, upstreams, groups)).unwrap_or_default();
         (entry_name(&entry), Arc::new(grant))
     };
     field.members().map(read).collect()
 }
 
-fn grant(table: &Section, upstreams: &BTreeMap<Name, Arc<Upstream>>) -> Grant {
+fn grant(table: &Section, upstreams: &BTreeMap<Name, Arc<Upstream>>, groups: Option<&Field>) -> Grant {
     let mut grant = Grant { name: table.field.key.into(), ..Grant::default() };
     if let Some(field) = table.require("upstreams", "[\"*\"], or name some") {
         grant.upstreams = field.globs().unwrap_or_default();
@@ -35,6 +39,7 @@ fn grant(table: &Section, upstreams: &BTreeMap<Name, Arc<Upstream>>) -> Grant {
     table.set("except", &mut grant.except, Field::globs);
     table.set("access", &mut grant.access, |field| field.choice(&[("read", Access::Read), ("write", Access::Write)]));
     grant.when = table.read("when", |field| field.parsed(Condition::new));
+    grant.approval = table.read("approval", |field| approvers(field, groups));
     grant.message = table.read("message", message);
     refuse_prefixed_exceptions(table, upstreams);
     grant

@@ -4,6 +4,7 @@
 //! default. A setting is known because something reads it: whatever is left over is an error.
 
 mod access;
+mod approvals;
 mod audit;
 mod cluster;
 mod digest;
@@ -176,10 +177,12 @@ fn read(root: &Section, config: &mut Config) {
     root.section("admin", |table| server::admin(table, &mut config.admin));
     server::check_listeners(root, config);
     root.set("upstreams", &mut config.upstreams, |field| Some(upstream::all(field)));
-    root.set("grants", &mut config.grants, |field| Some(access::grants(field, &config.upstreams)));
+    let groups = root.field.child("oauth").and_then(|oauth| oauth.child("groups"));
+    root.set("grants", &mut config.grants, |field| Some(access::grants(field, &config.upstreams, groups.as_ref())));
     root.set("keys", &mut config.keys, |field| Some(access::keys(field, &config.grants, &mut config.revoked)));
     config.anonymous = root.section("anonymous", |table| access::anonymous(table, config));
     config.oauth = root.section("oauth", |table| oauth::oauth(table, config));
+    config.approvals = approvals::approvals(root, config);
     root.section("chaos", |table| table.set("enabled", &mut config.chaos.enabled, Field::boolean));
     root.section("manifest", |table| table.set("required", &mut config.manifest.required, Field::boolean));
     root.section("audit", |table| audit::audit(table, &mut config.audit));

@@ -34,7 +34,11 @@ pub(super) fn sign_in(table: &Section, groups: &BTreeMap<String, Vec<Name>>, con
     };
     check_address(&client_id, config);
     let secret = table.require("client_secret", "{ env = \"TOOLWEIR_CLIENT_SECRET\" }");
-    let members = |key| table.read(key, |list| Some(members(list, groups))).unwrap_or_default();
+    let members = |key| {
+        let names = table.read(key, |list| list.list(Field::word)).unwrap_or_default();
+        members(names, |name| groups.contains_key(name))
+    };
+    let named = || config.approval_grants().map(|(_, approvers)| &approvers.members);
     Some(SignIn {
         client_id: client_id.sourced().map(|id| id.expose().to_owned()).unwrap_or_default(),
         client_secret: secret.and_then(|field| field.secret()).unwrap_or_default(),
@@ -45,6 +49,10 @@ pub(super) fn sign_in(table: &Section, groups: &BTreeMap<String, Vec<Name>>, con
             .unwrap_or_default(),
         admins: members("admins"),
         viewers: members("viewers"),
+        approvers: Members {
+            groups: named().flat_map(|members| &members.groups).cloned().collect(),
+            subjects: named().flat_map(|members| &members.subjects).cloned().collect(),
+        },
         token_lifetime: table
             .read("token_lifetime", |field| at_most(field, field.duration()?, DAY))
             .unwrap_or(Duration::from_mins(15)),
@@ -86,22 +94,22 @@ fn provider_scopes(list: &Field) -> Option<Vec<String>> {
 
 /// A name is a group's or a subject's. Where people pick their own subject, one could pick a group's name, so a name
 /// that is known to be a group's counts as nothing else.
-fn members(list: &Field, groups: &BTreeMap<String, Vec<Name>>) -> Members {
+pub(super) fn members(names: Vec<&str>, is_group: impl Fn(&str) -> bool) -> Members {
     let mut members = Members::default();
-    for name in list.list(Field::word).unwrap_or_default() {
+    for name in names {
         if let Some(subject) = name.strip_prefix("subject:") {
             members.subjects.insert(subject.into());
         } else if let Some(group) = name.strip_prefix("group:") {
             members.groups.insert(group.into());
         } else {
             members.groups.insert(name.into());
-            members.subjects.extend((!groups.contains_key(name)).then(|| name.into()));
+            members.subjects.extend((!is_group(name)).then(|| name.into()));
         }
     }
     members
 }
 
-fn at_most(field: &Field, value: Duration, longest: Duration) -> Option<Duration> {
+pub(super) fn at_most(field: &Field, value: Duration, longest: Duration) -> Option<Duration> {
     field.check(if value > longest {
         Err(format!("it can be at most {}", format_duration(longest)))
     } else {

@@ -10,6 +10,7 @@ use std::{
 use config::Access;
 use mcp::{ListKind, Message, Method, Node};
 
+use super::hold::Approval;
 use crate::{
     answer::{Reason, Refusal},
     catalog::{List, uri},
@@ -59,6 +60,8 @@ pub(crate) struct Ask<'a> {
     pub memory: Option<usize>,
     /// As in the [`Request`].
     pub wrapper: Option<Access>,
+    /// Set once a person's approval has been used for it.
+    pub approval: OnceLock<Box<Approval>>,
     /// Keeps the caller's own list alive, if routing finds the name in one.
     pub(super) own_list: OnceLock<Option<Arc<List>>>,
 }
@@ -136,6 +139,7 @@ impl<'a> Ask<'a> {
             state: None,
             memory: None,
             wrapper: None,
+            approval: OnceLock::new(),
             own_list: OnceLock::new(),
         }
     }

@@ -1,13 +1,15 @@
 //! Whether a caller may do what it asks. This part reads no clock and changes nothing.
 
-use config::Access;
+use config::{Access, Name};
 use mcp::{ListKind, Node};
-use policy::{Action, Allowed, ArgumentError, Caller, Decision, Denial, Kind, Reason};
+use policy::{Action, Allowed, ArgumentError, Caller, Decision, Denial, Held, Kind, Reason};
 
 use crate::catalog::{Item, List};
 
 /// A call that a condition refuses counts against the rate limit if its arguments are longer than this.
 pub(super) const COSTLY_ARGUMENTS: usize = 4096;
+
+pub(super) const CANNOT_WAIT: &str = "a completion or a subscription cannot wait for one, so do not retry";
 
 /// What is asked, in the upstream's own terms.
 #[derive(Clone, Copy)]
@@ -44,9 +46,32 @@ pub(crate) enum Listing<'a> {
     NotNeeded,
 }
 
+/// How the grants allow a request.
+pub(crate) enum Granted<'a> {
+    Outright(Allowed<'a>),
+    IfApproved(Held<'a>),
+}
+
+impl<'a> Granted<'a> {
+    pub fn grant(&self) -> &'a Name {
+        match self {
+            Self::Outright(allowed) => allowed.grant(),
+            Self::IfApproved(held) => held.grant(),
+        }
+    }
+
+    /// For what cannot wait for a person.
+    pub fn outright(self) -> Result<Allowed<'a>, Denial> {
+        match self {
+            Self::Outright(allowed) => Ok(allowed),
+            Self::IfApproved(held) => Err(held.deny(CANNOT_WAIT)),
+        }
+    }
+}
+
 /// A request that the grants allow, and what keeps it from being sent all the same.
 pub(crate) struct Decided<'a> {
-    pub allowed: Allowed<'a>,
+    pub allowed: Granted<'a>,
     pub defect: Option<Defect>,
 }
 
@@ -150,7 +175,7 @@ pub(super) fn authorize<'a>(
     caller: &'a Caller,
     resolved: &Resolved<'a>,
     past_limit: Option<Denial>,
-) -> Result<Allowed<'a>, Denial> {
+) -> Result<Granted<'a>, Denial> {
     let action = resolved.action;
     let decision = match resolved.usage {
         Usage::Template => caller.decide_template(action.upstream, action.name),
@@ -160,7 +185,8 @@ pub(super) fn authorize<'a>(
         Usage::Call | Usage::FollowUp => caller.decide_follow_up(action),
     };
     let allowed = match decision {
-        Decision::Allow(allowed) => allowed,
+        Decision::Allow(allowed) => Granted::Outright(allowed),
+        Decision::Hold(held) => Granted::IfApproved(held),
         Decision::Deny(denial) => return Err(denial),
     };
     let withheld = resolved.item().is_some_and(|item| item.is_withheld).then(|| Reason::NotApproved.into());
@@ -191,5 +217,5 @@ fn defect_of(resolved: &Resolved<'_>) -> Option<Defect> {
 /// Whether the grants, as they are by now, let a caller hear of this resource, or of a task that this tool started.
 pub(crate) fn may_hear(caller: &Caller, action: Action<'_>) -> bool {
     let usage = if action.kind == Kind::Resource { Usage::Call } else { Usage::FollowUp };
-    authorize(caller, &Resolved::unlisted(action, usage), None).is_ok()
+    authorize(caller, &Resolved::unlisted(action, usage), None).and_then(Granted::outright).is_ok()
 }

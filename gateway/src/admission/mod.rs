@@ -1,18 +1,21 @@
-//! The one way in. [`Admission::admit`] takes what is asked and returns the [`Permit`] without which no upstream can
+//! The one way in. [`Admission::enter`] takes what is asked and returns the [`Permit`] without which no upstream can
 //! be called or watched.
 //!
 //! `authenticate` says who asks, `ask` what they ask for, `route` where that is, and `decide` whether they may. The
-//! last two are pure, and also answer `toolweir key explain` and the console's matrix.
+//! last two are pure, and also answer `toolweir key explain` and the console's matrix. `hold` keeps a call until
+//! a person approves it, while a `waiter` stays with its client.
 
 mod ask;
 mod authenticate;
 mod decide;
+mod hold;
 mod leaks;
 mod route;
 mod state;
 pub(crate) mod step_up;
 #[cfg(test)]
 mod tests;
+mod waiter;
 
 use std::{sync::Arc, time::Instant};
 
@@ -26,17 +29,20 @@ use upstream::{Failure, FailureKind, Permit};
 pub(crate) use self::{
     ask::{Ask, Request},
     authenticate::authenticate,
-    decide::{Decided, Defect, Listing, Resolved, Usage, decide, may_hear},
+    decide::{Decided, Defect, Granted, Listing, Resolved, Usage, decide, may_hear},
     route::{Target, route, upstream_of},
     state::RequestState,
+    waiter::Waiter,
 };
+use self::{hold::Hold, state::Resumed};
 use crate::{
     answer::Refusal,
     chaos::Chaos,
     client::{ParkedCalls, Quotas, Sealer, Share},
     cluster::{self, Cluster},
+    inbox::Inbox,
     record::{OpenRow, Subject},
-    snapshot::Snapshots,
+    snapshot::{Lifecycle, Snapshots},
 };
 
 pub(crate) struct Admission {
@@ -46,6 +52,15 @@ pub(crate) struct Admission {
     pub sealer: Arc<Sealer>,
     pub parked: Arc<ParkedCalls>,
     pub chaos: Arc<Chaos>,
+    pub inbox: Arc<Inbox>,
+    pub lifecycle: Arc<Lifecycle>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every call is admitted, and must not pay for a box")]
+pub(crate) enum Entry<'a> {
+    Admitted(Admitted<'a>),
+    /// It is counted but not recorded, and goes on through [`Admission::hold`].
+    Held(Box<Hold<'a>>),
 }
 
 /// A request that may go to its upstream.
@@ -89,7 +104,7 @@ fn rejection(refusal: Refusal, subject: Subject<'_>) -> Box<Rejection<'_>> {
 }
 
 impl Admission {
-    /// The `Mcp-Param-*` among `headers` must agree with the arguments. `detail` is noted in the row.
+    /// As [`Admission::enter`], for a request that cannot wait for a person.
     pub async fn admit<'a>(
         &self,
         request: &'a Request<'a>,
@@ -97,6 +112,20 @@ impl Admission {
         headers: &HeaderMap,
         detail: &'a str,
     ) -> Result<Admitted<'a>, Box<Rejection<'a>>> {
+        match self.enter(request, ask, headers, detail).await? {
+            Entry::Admitted(admitted) => Ok(admitted),
+            Entry::Held(hold) => Err(hold.cannot_wait()),
+        }
+    }
+
+    /// The `Mcp-Param-*` among `headers` must agree with the arguments. `detail` is noted in the row.
+    pub async fn enter<'a>(
+        &self,
+        request: &'a Request<'a>,
+        ask: &'a Ask<'a>,
+        headers: &HeaderMap,
+        detail: &'a str,
+    ) -> Result<Entry<'a>, Box<Rejection<'a>>> {
         let caller = request.client.caller;
         let step_up =
             |refusal, resolved| step_up::for_call(refusal, request.snapshot, request.client, ask, resolved, headers);
@@ -130,7 +159,7 @@ impl Admission {
         };
         // After the count, so that searching large arguments is limited too.
         leaks::check(&target, request.message.params().filter(|_| ask.memory.is_some())).map_err(deny)?;
-        let state = state.map_err(deny)?;
+        let Resumed { state, ticket } = state.map_err(deny)?;
         let headers = param_headers(request, &target, headers).map_err(deny)?;
 
         // From here on the row says `allow`: what else goes wrong is no matter of access.
@@ -140,11 +169,18 @@ impl Admission {
             let fault = if is_hidden { self.chaos.pick_hidden(target.selection(caller)) } else { None };
             return Err(Box::new(Rejection { refusal: target.refusal_for(defect, caller), subject, fault }));
         }
+        // A later round of an approved call uses its ticket up, even if the grants now ask for none.
+        let allowed = match (allowed, ticket) {
+            (Granted::Outright(allowed), None) => allowed,
+            (granted, ticket) => {
+                return Ok(Entry::Held(Box::new(Hold { granted, ticket, target, state, headers, counted })));
+            }
+        };
         let recorded = async { Ok((self.reserve(request, ask)?, request.row.open(subject).await?)) };
         match recorded.await {
             Ok((shares, row)) => {
                 let permit = Permit::new(allowed, &counted, &row.recorded);
-                Ok(Admitted { permit, target, state, headers, row, counted, shares })
+                Ok(Entry::Admitted(Admitted { permit, target, state, headers, row, counted, shares }))
             }
             Err(refusal) => {
                 if let Some(RequestState::Parked(id)) = &state {
@@ -157,6 +193,17 @@ impl Admission {
 
     /// Asks again, under the configuration of this moment, for a request that may have waited since it was admitted.
     pub fn readmit(&self, request: &Request<'_>, admitted: &Target<'_>) -> Result<(), Refusal> {
+        let approval = || admitted.ask.approval.get();
+        self.ask_again(request, admitted, |held| approval().is_some_and(|it| it.spent.seal().releases(held)))
+    }
+
+    /// If the grants have changed and now hold the call for a person, it passes only if `is_covered` says so.
+    fn ask_again(
+        &self,
+        request: &Request<'_>,
+        admitted: &Target<'_>,
+        is_covered: impl FnOnce(&policy::Held<'_>) -> bool,
+    ) -> Result<(), Refusal> {
         let snapshot = self.snapshots.load();
         let mut caller = request.client.caller;
         let is_same_snapshot = std::ptr::eq(&**snapshot, request.snapshot);
@@ -170,7 +217,12 @@ impl Admission {
         let source = source.ok_or_else(|| admitted.denied(policy::Reason::NotGranted.into()))?;
         let item = admitted.current_item(source, request.client);
         let resolved = item.as_ref().map_or(admitted.resolved, |item| admitted.resolved.with_item(item));
-        decide::authorize(caller, &resolved, None).map_err(|denial| admitted.denied(denial))?;
+        let granted = decide::authorize(caller, &resolved, None).map_err(|denial| admitted.denied(denial))?;
+        if let Granted::IfApproved(held) = granted
+            && !(hold::has_same_definition(&resolved, &admitted.resolved) && is_covered(&held))
+        {
+            return Err(admitted.denied(held.deny("its grants or its definition have just changed: repeat the call")));
+        }
         if resolved.has_wrong_wrapper() { Err(admitted.refusal_for(Defect::WrongCallTool, caller)) } else { Ok(()) }
     }
 
@@ -204,7 +256,7 @@ pub(crate) fn screen<'a>(
     let target = route(request.snapshot, request.client, ask).map_err(|refusal| Rejection::of(&refusal))?;
     let caller = request.client.caller;
     let past_limit = caller.past_limit(Instant::now()).filter(|_| target.resolved.usage == Usage::Call);
-    match decide::authorize(caller, &target.resolved, past_limit) {
+    match decide::authorize(caller, &target.resolved, past_limit).and_then(Granted::outright) {
         Ok(allowed) => {
             leaks::check(&target, None).map(|()| (target, allowed)).map_err(|it| rejection(it, target.subject()))
         }

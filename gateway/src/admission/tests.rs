@@ -38,7 +38,9 @@ fn outcome(caller: &Caller, catalog: Option<&Catalog>, bare: &str, arguments: &s
     let arguments = Document::shallow(arguments).unwrap();
     let resolved = Resolved::named(&upstream, ListKind::Tools, list.as_ref(), Some(&format!("crm__{bare}")), bare);
     let resolved = resolved.with_arguments(Some(arguments.root()));
-    match decide(caller, &resolved, caller.past_limit(Instant::now())).map(|it| (it.allowed.action().name, it.defect)) {
+    match decide(caller, &resolved, caller.past_limit(Instant::now()))
+        .map(|it| (it.allowed.outright().unwrap().action().name, it.defect))
+    {
         Ok((name, None)) => format!("allow {name}"),
         Ok((_, Some(Defect::InvalidArguments(_)))) => "InvalidArguments".into(),
         Ok((_, Some(defect))) => format!("{defect:?}"),

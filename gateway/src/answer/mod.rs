@@ -1,5 +1,6 @@
 //! What a request is answered with, and every way in which the gateway itself refuses one.
 
+mod approval;
 mod connect;
 mod reason;
 mod refusal;
@@ -10,6 +11,7 @@ use mcp::headers;
 
 pub use self::connect::link_mark;
 pub(crate) use self::{
+    approval::Unapproved,
     connect::{Link, answer_about_link, connect_path},
     reason::Reason,
     refusal::{Refusal, in_quotes},

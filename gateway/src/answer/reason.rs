@@ -4,6 +4,8 @@ use audit::OutcomeKind;
 use mcp::rpc;
 use upstream::FailureKind;
 
+use super::Unapproved;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     Denied(policy::Reason),
@@ -31,6 +33,7 @@ pub(crate) enum Reason {
     Unanswered,
     /// The person has no working account at the upstream.
     NotConnected,
+    Unapproved(Unapproved),
     Upstream(FailureKind),
     AuditUnavailable,
     IssuerUnreachable,
@@ -63,6 +66,13 @@ impl Reason {
             Self::StoreUnavailable => ("store_unavailable", 503, 503, Refused),
             Self::IssuerUnreachable => ("issuer_unreachable", 503, 503, Refused),
             Self::Denied(why @ Policy::RateLimited) => (why.as_str(), 429, 429, Refused),
+            Self::Denied(why @ Policy::ApprovalRequired) => (why.as_str(), 403, 200, Refused),
+            Self::Unapproved(Unapproved::Pending) => ("approval_pending", 428, 200, Refused),
+            Self::Unapproved(Unapproved::Rejected) => ("approval_rejected", 403, 200, Refused),
+            Self::Unapproved(Unapproved::Used) => ("approval_used", 409, 200, Refused),
+            Self::Unapproved(Unapproved::TooMany) => ("approval_limit", 429, 200, Refused),
+            Self::Unapproved(Unapproved::TooLarge) => ("too_large", 413, 200, Refused),
+            Self::Unapproved(Unapproved::StoreDown) => ("store_unavailable", 503, 200, Refused),
             Self::ForeignOrigin => ("foreign_origin", 403, 403, Refused),
             Self::NotAcceptable => ("not_acceptable", 406, 406, Invalid),
             Self::RequestTimeout => ("request_timeout", 408, 408, Invalid),

@@ -45,7 +45,7 @@ impl std::ops::Deref for Refusal {
     }
 }
 
-const NOT_RUN: &str = "The call did not run.";
+pub(super) const NOT_RUN: &str = "The call did not run.";
 
 impl Refusal {
     pub fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
@@ -86,7 +86,18 @@ impl Refusal {
         self.data.get("upstream").filter(|_| self.reason == Reason::NotConnected)?.as_str()
     }
 
-    fn retryable(mut self, after: Option<Duration>) -> Self {
+    /// The id of the request for approval that this is about.
+    pub fn approval(&self) -> Option<&str> {
+        self.0.data.get("approval_id")?.as_str()
+    }
+
+    /// Has the row name this grant as the one that came closest.
+    pub fn under(mut self, grant: &config::Name) -> Self {
+        self.0.denial.get_or_insert_with(|| policy::Reason::ApprovalRequired.into()).grant = Some(grant.clone());
+        self
+    }
+
+    pub(super) fn retryable(mut self, after: Option<Duration>) -> Self {
         self.0.retryable = true;
         self.0.retry_after = after;
         self
@@ -173,6 +184,7 @@ impl Refusal {
             Policy::NotApproved => format!(
                 "{subject} is new or has changed, and is withheld until the gateway's operator approves it. {NOT_RUN} Do not retry."
             ),
+            Policy::ApprovalRequired => format!("{subject} needs a person's approval{detail}. {NOT_RUN}"),
             Policy::AmbiguousArguments => {
                 format!(
                     "The arguments could be read in two ways{detail}. {NOT_RUN} Send each name once, in its own case."

@@ -25,6 +25,8 @@ pub(crate) struct Quotas {
     pub calls: Quota<CallerId>,
     pub streams: Quota<CallerId>,
     pub parked: Quota<CallerId>,
+    /// Calls that wait for a person, under `approvals.max_held`.
+    pub held: Quota<CallerId>,
     /// Bytes of large requests and replies.
     pub buffered: Quota<CallerId>,
     /// Entries that the gateway remembers for legacy sessions.
@@ -45,7 +47,7 @@ impl Quotas {
 
     pub fn forget_unused(&self) {
         self.connections.forget_unused();
-        for quota in [&self.calls, &self.streams, &self.parked, &self.buffered, &self.remembered] {
+        for quota in [&self.calls, &self.streams, &self.parked, &self.held, &self.buffered, &self.remembered] {
             quota.forget_unused();
         }
     }

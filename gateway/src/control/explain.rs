@@ -11,8 +11,8 @@ use serde::Serialize;
 use store::Store;
 
 use crate::{
-    admission::{Decided, Defect, Resolved, decide},
-    answer::Reason,
+    admission::{Decided, Defect, Granted, Resolved, decide},
+    answer::{Reason, Unapproved},
     catalog::{Catalog, Lock},
 };
 
@@ -92,6 +92,13 @@ pub struct Explained {
     pub grants: Vec<Finding>,
 }
 
+impl Explained {
+    /// Whether the call would run once a person approves it.
+    pub fn needs_approval(&self) -> bool {
+        self.reason == Some(Reason::Unapproved(Unapproved::Pending).mapping().name)
+    }
+}
+
 /// `tool` is a name on `/mcp`, or an upstream's own name if only one upstream has it. `arguments` is raw JSON.
 pub fn explain(config: &Config, who: &Who, tool: &str, arguments: Option<&str>) -> Result<Explained, ExplainError> {
     let policy = Policy::new(config, None);
@@ -126,7 +133,8 @@ pub fn explain(config: &Config, who: &Who, tool: &str, arguments: Option<&str>) 
                 }
                 Some(Defect::InvalidArguments(_) | Defect::NoList | Defect::WrongCallTool) | None => (None, None),
             };
-            (Some(allowed.grant().clone()), reason, detail)
+            let waits = matches!(allowed, Granted::IfApproved(_)).then_some(Reason::Unapproved(Unapproved::Pending));
+            (Some(allowed.grant().clone()), reason.or(waits), detail)
         }
     };
     let is_write = resolved.action.kind == Kind::Tool { access: Access::Write };

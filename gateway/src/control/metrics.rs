@@ -9,13 +9,14 @@ use policy::FaultKind;
 use super::status::{Status, UpstreamStatus};
 use crate::{
     cluster::ClusterStatus,
+    inbox::{Event, Inbox},
     telemetry::{BOUNDS, Histogram, Tally, process},
 };
 
 /// The content type of `/metrics`.
 pub const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(super) fn page(status: &Status, mut tallies: Tallies, started: SystemTime) -> String {
+pub(super) fn page(status: &Status, inbox: &Inbox, mut tallies: Tallies, started: SystemTime) -> String {
     // `rate()` misses a series' first step, so histograms start at zero.
     status.upstreams.iter().for_each(|upstream| _ = tallies.entry(Some(upstream.name.clone())).or_default());
     let mut page = Page::default();
@@ -25,6 +26,7 @@ pub(super) fn page(status: &Status, mut tallies: Tallies, started: SystemTime) -
     page.upstreams(&status.upstreams);
     page.audit(&status.audit);
     page.gateway(status);
+    page.approvals(inbox, status.load.held);
     status.cluster.iter().for_each(|cluster| page.cluster(cluster));
     status.store.iter().for_each(|store| page.store(store, status.stored_key_problems.len()));
     page.process(started.duration_since(SystemTime::UNIX_EPOCH).ok().map(|since| since.as_secs_f64()));
@@ -140,6 +142,16 @@ impl Page {
         self.sample("", &[("digest", &status.config_digest)], 1.0);
         self.family("toolweir_build_info", "gauge", "The running release.");
         self.sample("", &[("version", &status.version)], 1.0);
+    }
+
+    fn approvals(&mut self, inbox: &Inbox, held: usize) {
+        self.gauge("toolweir_calls_held", "Calls that wait for a person's approval.", held as f64);
+        let pending = inbox.approvals.pending() as f64;
+        self.gauge("toolweir_approvals_pending", "Requests that wait for a decision, on all replicas.", pending);
+        self.family("toolweir_approval_events_total", "counter", "What became of requests on this replica.");
+        Event::ALL
+            .into_iter()
+            .for_each(|(event, name)| self.sample("", &[("event", name)], inbox.counted(event) as f64));
     }
 
     fn cluster(&mut self, cluster: &ClusterStatus) {

@@ -30,6 +30,7 @@ use crate::{
     chaos::Chaos,
     client::Quotas,
     cluster::Cluster,
+    inbox::Inbox,
     listener::Tls,
     record::ChangeLog,
     snapshot::{Lifecycle, Snapshots},
@@ -39,6 +40,7 @@ use crate::{
 /// A running gateway, as the admin API reaches it.
 pub struct Control {
     pub chaos: Arc<Chaos>,
+    pub inbox: Arc<Inbox>,
     pub reloader: Arc<Reloader>,
     pub changes: ChangeLog,
     pub store: store::Store,
@@ -98,7 +100,7 @@ impl Control {
     /// The page of `/metrics`. It names upstreams, but no caller, key, tool or address.
     pub fn metrics(&self) -> String {
         self.forget_removed_upstreams();
-        metrics::page(&self.status(), self.telemetry.meters.sum(), self.lifecycle.started)
+        metrics::page(&self.status(), &self.inbox, self.telemetry.meters.sum(), self.lifecycle.started)
     }
 
     /// What each enabled upstream was last seen to list, withheld tools included.

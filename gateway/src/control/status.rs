@@ -83,6 +83,9 @@ pub struct Load {
     pub calls: usize,
     pub streams: usize,
     pub parked: usize,
+    /// Calls that wait for a person's approval.
+    #[serde(default)]
+    pub held: usize,
     pub buffered_bytes: usize,
 }
 
@@ -93,6 +96,7 @@ impl Load {
             calls: quotas.calls.used(),
             streams: quotas.streams.used(),
             parked: quotas.parked.used(),
+            held: quotas.held.used(),
             buffered_bytes: quotas.buffered.used(),
         }
     }

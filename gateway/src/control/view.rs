@@ -47,6 +47,8 @@ pub enum Reach {
     Allowed(Name),
     /// If the arguments meet a grant's condition.
     Conditional(Name),
+    /// Once a person approves the call.
+    OnApproval(Name),
     /// With the reason, as in an audit row.
     Denied(&'static str),
 }
@@ -119,9 +121,11 @@ impl Holder<'_> {
         let resolved = Resolved { usage: Usage::Preview, ..Resolved::listed(tool.upstream, tool.item) };
         // Grants without a condition are asked first.
         let has_condition = |grant: &Name| self.config.grants.get(grant).is_some_and(|grant| grant.when.is_some());
+        let needs_approval = |grant: &Name| self.config.grants.get(grant).is_some_and(|grant| grant.approval.is_some());
         match (self.refusal, decide(&self.caller, &resolved, None).map(|decided| decided.allowed.grant())) {
             (Some(reason), _) => Reach::Denied(reason),
             (_, Err(denial)) => Reach::Denied(denial.reason.as_str()),
+            (_, Ok(grant)) if needs_approval(grant) => Reach::OnApproval(grant.clone()),
             (_, Ok(grant)) if has_condition(grant) => Reach::Conditional(grant.clone()),
             (_, Ok(grant)) => Reach::Allowed(grant.clone()),
         }

@@ -36,7 +36,14 @@ pub(super) async fn gather(
 ) -> Result<(), Gone> {
     let mut responses = Vec::new();
     let mut held = 0;
-    while let Some(part) = produced.recv().await {
+    loop {
+        // An element that is held for approval must hear that nobody waits for it.
+        let part = tokio::select! {
+            biased;
+            part = produced.recv() => part,
+            () = reply.gone() => return Err(Gone),
+        };
+        let Some(part) = part else { break };
         match part {
             Part::Event(event) => reply.queue(&event),
             Part::KeepAlive => reply.keep_alive().await?,

@@ -9,7 +9,7 @@ use super::{
     results,
 };
 use crate::{
-    admission::{Admission, Admitted, Ask, Request, RequestState},
+    admission::{Admission, Admitted, Ask, Entry, Request, RequestState, Waiter},
     answer::Refusal,
     chaos::Chaos,
     record::{Closed, UpstreamStats},
@@ -32,9 +32,17 @@ impl Forwarder {
         let ask = Ask::of(request, method, &self.stores.tasks)?;
         // The client may cancel while the intent is being written.
         let session = request.session.zip(request.message.id());
-        let in_flight = session.map(|(session, id)| self.stores.sessions.track(session.id, id));
-        let admitted = match self.admission.admit(request, &ask, reply.headers(), "").await {
-            Ok(admitted) => admitted,
+        let mut in_flight = session.map(|(session, id)| self.stores.sessions.track(session.id, id));
+        let mut progress = None;
+        let admitted = match self.admission.enter(request, &ask, reply.headers(), "").await {
+            Ok(Entry::Admitted(admitted)) => admitted,
+            Ok(Entry::Held(hold)) => {
+                let mut waiter = Waiter { reply, in_flight: in_flight.as_mut(), progress: &mut progress };
+                match Box::pin(self.admission.hold(request, hold, &mut waiter)).await {
+                    Ok(admitted) => admitted,
+                    Err(rejection) => return Ok(Box::pin(results::reject(request, rejection)).await),
+                }
+            }
             Err(rejection) => return Ok(Box::pin(results::reject(request, rejection)).await),
         };
         let Admitted { permit, target, state, headers, row, counted, shares: _shares } = admitted;
@@ -53,17 +61,19 @@ impl Forwarder {
             masked: 0.into(),
             redacted: Default::default(),
         };
-        let mut relay = Relay::new(&call, &self.stores, reply, in_flight);
+        let mut relay = Relay::new(&call, &self.stores, reply, in_flight, progress);
         let stop = relay.run(state, headers, effect).await;
         let time = Some(relay.started.elapsed());
         let status = relay.upstream_status;
         end_of_stage().await;
         let response = stop.and_then(|stop| relay.conclude(stop, counted));
         drop(relay);
+        let held = ask.approval.get().map(|approval| approval.waited).unwrap_or_default();
         let stats = UpstreamStats {
             time,
             status,
             fault,
+            held,
             masked: call.masked.into_inner(),
             redacted: call.redacted.into_inner(),
         };

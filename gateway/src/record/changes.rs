@@ -86,7 +86,7 @@ fn in_parts(settings: &[SettingChange]) -> Vec<String> {
 }
 
 impl<'a> Operator<'a> {
-    fn intent(self, config: &'a Config, method: &'a str, upstream: &'a str, detail: &'a str) -> Intent<'a> {
+    pub(crate) fn intent(self, config: &'a Config, method: &'a str, upstream: &'a str, detail: &'a str) -> Intent<'a> {
         let Self { actor, address } = self;
         let config_digest = &config.digest;
         Intent {

@@ -71,6 +71,7 @@ impl<'a> Texts<'a> {
             args_digest: self.args_digest.as_deref().unwrap_or_default(),
             grant: subject.grant.map_or("", |grant| grant),
             detail: &self.detail,
+            approval: subject.approval,
             request_bytes: draft.size as u64,
             arguments: self.arguments.as_deref().unwrap_or_default(),
             ..Intent::default()
@@ -81,6 +82,7 @@ impl<'a> Texts<'a> {
 /// Adds what a refusal knows: the grant that came closest, and the name of a key that is no longer in force.
 pub(super) fn add_refusal<'a>(intent: &mut Intent<'a>, refusal: &'a Refusal, subject: &Subject<'_>) {
     intent.decision = if subject.grant.is_some() { Decision::Allow } else { Decision::Deny };
+    intent.approval = refusal.approval().unwrap_or(intent.approval);
     if let Some(denial) = &refusal.denial {
         intent.key = denial.key.as_deref().unwrap_or(intent.key);
         intent.actor = denial.actor.as_deref().unwrap_or(intent.actor);

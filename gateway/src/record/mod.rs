@@ -58,6 +58,8 @@ pub(crate) struct Subject<'a> {
     /// Set once a grant has allowed the request. Without one, a refusal is recorded as `deny`.
     pub grant: Option<&'a Name>,
     pub detail: &'a str,
+    /// The id of the approval that it runs under.
+    pub approval: &'a str,
     /// Why all that it asked for was denied, where the request is answered all the same.
     pub denied: Option<&'a Refusal>,
 }
@@ -78,6 +80,8 @@ pub(crate) struct UpstreamStats {
     pub time: Option<Duration>,
     pub status: Option<u16>,
     pub fault: Option<FaultKind>,
+    /// How long it was held for a person first, which is neither the upstream's time nor the gateway's.
+    pub held: Duration,
     /// How many times it sent back one of its own credentials.
     pub masked: usize,
     pub redacted: redact::Counts,
@@ -222,7 +226,7 @@ impl<'a> Draft<'a> {
             upstream_status: stats.status,
             error_code: response.error_code,
             fault: stats.fault.map_or("", FaultKind::as_str),
-            total: self.arrival.started.elapsed(),
+            total: self.arrival.started.elapsed().saturating_sub(stats.held),
             upstream: stats.time,
             response_bytes: response.answer.size() as u64,
             ..Outcome::default()

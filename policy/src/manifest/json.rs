@@ -4,6 +4,26 @@ use mcp::{Document, Node, json};
 
 use super::{Unreadable, visible};
 
+/// A JSON text in the one spelling that all its equals share: members sorted, and hidden characters escaped.
+#[derive(Debug)]
+pub struct Canonical(Json);
+
+impl Canonical {
+    pub fn parse(text: &str, max_depth: usize) -> Result<Self, Unreadable> {
+        Json::parse(text, max_depth).map(Self)
+    }
+
+    pub fn compact(&self) -> String {
+        self.0.compact()
+    }
+
+    pub fn indented(&self) -> String {
+        let mut out = String::new();
+        self.0.write(&mut out, Some(0));
+        out
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Json {
     /// `null`, a boolean, a number, or a string that is not Unicode.

@@ -12,6 +12,7 @@ mod tool;
 mod unicode;
 
 pub use diff::{Change, Detail, Grade, Status, diff};
+pub use json::Canonical;
 pub use listing::read_listing;
 pub use lock::Manifest;
 pub use scan::{Detection, Finding, Severity, Threat, redact, scan, scan_text};

@@ -80,7 +80,7 @@ fn a_refusal_has_the_messages_of_the_grants_that_came_as_close() {
     ]);
     let message = |action| match bot.decide(action) {
         Decision::Deny(denial) => denial.message,
-        Decision::Allow(_) => panic!("allowed"),
+        Decision::Allow(_) | Decision::Hold(_) => panic!("allowed"),
     };
     assert_eq!(message(action(READ, "get")).unwrap(), "Dev.");
     assert_eq!(message(action(WRITE, "get")).unwrap(), "Dev.");

@@ -73,6 +73,7 @@ fn action(kind: Kind, name: &str) -> Action<'_> {
 fn outcome(decision: &Decision<'_>) -> (&'static str, String) {
     match decision {
         Decision::Allow(permit) => ("allow", permit.grant().to_string()),
+        Decision::Hold(held) => ("hold", held.grant().to_string()),
         Decision::Deny(denial) => (denial.reason.as_str(), denial.grant.as_deref().unwrap_or_default().to_owned()),
     }
 }
@@ -81,7 +82,7 @@ fn outcome(decision: &Decision<'_>) -> (&'static str, String) {
 fn denial(source: &str, schema: Option<&Schema>, arguments: &str) -> Option<Denial> {
     let call = Action { arguments: Some(arguments), schema, ..action(READ, "search") };
     match caller([when("g", source)]).decide(call) {
-        Decision::Allow(_) => None,
+        Decision::Allow(_) | Decision::Hold(_) => None,
         Decision::Deny(denial) => Some(denial),
     }
 }

@@ -52,7 +52,7 @@ fn no_prefix_test_passes_a_parent_segment() {
             let path = format!("/srv/dev/{rest}");
             let arguments = json!({"path": path, "paths": [path]}).to_string();
             match bot.decide(Action { arguments: Some(&arguments), ..action(READ, "t") }) {
-                Decision::Allow(_) => None,
+                Decision::Allow(_) | Decision::Hold(_) => None,
                 Decision::Deny(denial) => Some(denial.detail.unwrap_or_default()),
             }
         };

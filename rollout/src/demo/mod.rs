@@ -71,7 +71,7 @@ impl Demo {
             .replace("{notes}", &lab.url("/notes/mcp"))
             .replace("{provider}", &lab.url("/id"));
         let mut keys = vec![("full", full_key.clone()), ("reader", reader_key.clone())];
-        for name in ["shop-only", "expired", "agent"] {
+        for name in ["careful", "shop-only", "expired", "agent"] {
             keys.push((name, config::generate_key()?));
         }
         for (name, key) in keys {
@@ -119,7 +119,19 @@ impl Demo {
         narrator.chapter("Every call is in the audit log, allowed or not.")?;
         self.run(narrator, "audit query --method tools/call", 0).await?;
         narrator.chapter("The id in an error leads to the whole story.")?;
-        self.run(narrator, &format!("audit show {}", denied.id), 0).await
+        self.run(narrator, &format!("audit show {}", denied.id), 0).await?;
+        self.approve_a_call(narrator).await
+    }
+
+    async fn approve_a_call(&self, narrator: &mut impl Narrator) -> anyhow::Result<()> {
+        const DELETE: &str = r#"tools call shop__delete_record --args '{"id": "7"}' --key-file careful.key"#;
+        narrator.chapter("A third key may write, but only once a person has looked at the call.")?;
+        self.run(narrator, DELETE, 1).await?;
+        let id = self.admin.approvals("pending").await?.pop().context("no call waits for approval")?.id;
+        self.run(narrator, &format!("approval show {id}"), 0).await?;
+        narrator.chapter("Approve it, and that very call runs, once.")?;
+        self.run(narrator, &format!("approval approve {id}"), 0).await?;
+        self.run(narrator, DELETE, 0).await
     }
 
     /// Makes calls with both keys for about five minutes.

@@ -125,6 +125,19 @@ impl Web {
         self.get(url, HeaderMap::from_iter([(header::AUTHORIZATION, bearer(token)?)])).await
     }
 
+    /// Sends `body` to a URL that is a secret, which the error therefore leaves out.
+    pub async fn deliver(&self, url: &str, headers: HeaderMap, body: Bytes) -> Result<(), OAuthError> {
+        const NAME: &str = "the receiver";
+        match self.send(Method::POST, url, headers, body).await {
+            Ok(Response { status, .. }) if status.is_success() => Ok(()),
+            Ok(Response { status, .. }) => Err(unexpected(NAME, status, "")),
+            Err(OAuthError::Unavailable(cause)) => {
+                Err(OAuthError::Unavailable(cause.replace(without_query(url), NAME)))
+            }
+            Err(_) => Err(OAuthError::refused("its URL, or the proxy's, cannot be used")),
+        }
+    }
+
     async fn get(&self, url: &str, headers: HeaderMap) -> Result<Value, OAuthError> {
         let Response { status, json, .. } = self.send(Method::GET, url, headers, Bytes::new()).await?;
         match status {

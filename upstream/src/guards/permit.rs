@@ -45,6 +45,17 @@ use crate::common::Failure;
 /// # use {policy::{Allowed, Counted}, toolweir_upstream::*};
 /// fn run(allowed: Allowed<'_>, counted: Counted) { Permit::new(allowed, &counted); }
 /// ```
+///
+/// A call that the grants hold for a person takes a fourth, that its approval has been used up:
+///
+/// ```
+/// # use {approvals::Spent, audit::Recorded, policy::{Counted, Held}, toolweir_upstream::*};
+/// fn run(held: Held<'_>, spent: Spent, c: Counted, r: Recorded) { Permit::approved(&held, &spent, &c, &r); }
+/// ```
+/// ```compile_fail,E0308
+/// # use {audit::Recorded, policy::{Counted, Held}, toolweir_upstream::*};
+/// fn run(held: Held<'_>, counted: Counted, recorded: Recorded) { Permit::new(held, &counted, &recorded); }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Permit<'a> {
     caller: Cow<'a, Arc<str>>,
@@ -67,14 +78,22 @@ pub struct Topic {
 impl<'a> Permit<'a> {
     /// Joins the three proofs, which only `policy` and `audit` can make. Allocates nothing.
     pub fn new(allowed: policy::Allowed<'a>, _: &policy::Counted, _: &audit::Recorded) -> Self {
-        let action = allowed.action();
+        Self::of(allowed.caller(), allowed.action(), allowed.is_follow_up())
+    }
+
+    /// As [`Permit::new`], for a call that a person has approved.
+    pub fn approved(held: &policy::Held<'a>, _: &approvals::Spent, _: &policy::Counted, _: &audit::Recorded) -> Self {
+        Self::of(held.caller(), held.action(), held.is_follow_up())
+    }
+
+    fn of(caller: &'a Arc<str>, action: Action<'a>, is_follow_up: bool) -> Self {
         Self {
-            caller: Cow::Borrowed(allowed.caller()),
+            caller: Cow::Borrowed(caller),
             upstream: action.upstream.into(),
             kind: action.kind,
             name: action.name.into(),
             arguments: action.arguments.map(Cow::Borrowed),
-            is_follow_up: allowed.is_follow_up(),
+            is_follow_up,
         }
     }
 

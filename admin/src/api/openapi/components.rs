@@ -13,6 +13,7 @@ use super::described::{Grant, Key, Probe, Upstream};
 use crate::{
     FaultStatus, List, Problem, Status,
     api::registry::Rotation,
+    inbox::{ApprovalDecision, ApprovalRequest},
     manifest::{Approval, CallersTool, Review},
     persons::{PersonDetails, PersonSummary, SignedOut},
 };
@@ -39,6 +40,8 @@ pub(super) fn all() -> BTreeMap<String, RefOr<Schema>> {
         with_list::<Row>(),
         with_list::<Approval>(),
         with_list::<CallersTool>(),
+        with_list::<ApprovalRequest>(),
+        with_parts::<ApprovalDecision>(),
         with_list::<PersonSummary>(),
         with_parts::<FaultSpec>(),
         with_parts::<PersonDetails>(),

@@ -88,6 +88,8 @@ pub(super) struct Grant {
     except: Option<Names>,
     access: Option<String>,
     when: Option<String>,
+    /// `true`, or `{"by": […]}`.
+    approval: Option<serde_json::Value>,
     /// Tells a refused caller what it may do.
     message: Option<String>,
 }

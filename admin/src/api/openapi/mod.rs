@@ -24,6 +24,7 @@ use self::{
 use super::registry::Rotation;
 use crate::{
     FaultStatus, Problem, Status,
+    inbox::{ApprovalDecision, ApprovalRequest},
     manifest::{Approval, CallersTool, Review},
     persons::{PersonDetails, PersonSummary, SignedOut},
     registry::Kind,
@@ -31,7 +32,7 @@ use crate::{
 
 const JSON: &str = "application/json";
 const FILTERS: &str = "id since until slower_than faulted kind node config_digest trace_id request_id key actor client \
-    address protocol session method upstream tool access args_digest decision grant reason outcome fault";
+    address protocol session method upstream tool access args_digest decision grant reason outcome fault approval";
 
 /// One operation.
 struct Route<'a> {
@@ -89,7 +90,7 @@ impl<'a> Route<'a> {
 
 pub(super) async fn read() -> Json<OpenApi> {
     let mut paths = Paths::new();
-    [service(), audit(), faults(), manifest(), people(), actions()]
+    [service(), audit(), faults(), manifest(), approvals(), people(), actions()]
         .into_iter()
         .flatten()
         .for_each(|route| add(&mut paths, route));
@@ -163,6 +164,25 @@ fn manifest() -> Vec<Route<'static>> {
             json_list::<CallersTool>(),
             "What personal upstreams have listed to their callers",
         ),
+    ]
+}
+
+fn approvals() -> Vec<Route<'static>> {
+    let on_one = |id, request, summary| route(id, request, 200, json::<ApprovalRequest>(), summary);
+    vec![
+        route(
+            "list_approvals",
+            "GET /api/v1/approvals",
+            200,
+            json_list::<ApprovalRequest>(),
+            "Calls that wait for a person",
+        )
+        .query(&["status limit cursor"]),
+        on_one("read_approval", "GET /api/v1/approvals/{id}", "One request, with its caller's last calls"),
+        on_one("approve_call", "POST /api/v1/approvals/{id}/approve", "Let the call run once")
+            .may_take(one::<ApprovalDecision>()),
+        on_one("reject_call", "POST /api/v1/approvals/{id}/reject", "Refuse the call")
+            .may_take(one::<ApprovalDecision>()),
     ]
 }
 

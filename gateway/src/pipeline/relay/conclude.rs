@@ -33,8 +33,8 @@ impl Relay<'_, '_> {
         let outcome = match (message.result(), result_type.as_deref()) {
             (None, _) => OutcomeKind::Failed,
             (Some(result), Some("input_required")) => {
-                if let Some(state) = self.state_of(result)? {
-                    edits.set(result, "requestState", self.seal(&RequestState::Upstream(state)));
+                if let Some(state) = self.seal(self.state_of(result)?.map(RequestState::Upstream).as_ref()) {
+                    edits.set(result, "requestState", state);
                 }
                 OutcomeKind::InputRequired
             }
@@ -67,10 +67,10 @@ impl Relay<'_, '_> {
     }
 
     /// The state as a raw JSON string for the client.
-    pub(super) fn seal(&self, state: &RequestState) -> String {
+    pub(super) fn seal(&self, state: Option<&RequestState>) -> Option<String> {
         let Request { client, snapshot, .. } = *self.call.request;
         let lifetime = snapshot.config.limits.question_timeout;
-        json::quote(&state.seal(&self.stores.sealer, lifetime, client.caller, self.call.target))
+        Some(json::quote(&RequestState::seal(state, &self.stores.sealer, lifetime, client.caller, self.call.target)?))
     }
 }
 

@@ -195,7 +195,7 @@ impl Relay<'_, '_> {
             format!(r#""{key}":{{"method":"{}","params":{params}}}"#, method.as_str())
         };
         let inputs = inputs.map(entry).collect::<Vec<_>>().join(",");
-        let state = state.map(|state| format!(r#","requestState":{}"#, self.seal(state)));
+        let state = self.seal(state).map(|state| format!(r#","requestState":{state}"#));
         let result =
             format!(r#"{{"resultType":"input_required","inputRequests":{{{inputs}}}{}}}"#, state.unwrap_or_default());
         let answer = Answer::json(200, rpc::result(self.call.request.id(), &result));

@@ -128,11 +128,13 @@ pub(super) struct Relay<'a, 'h> {
 }
 
 impl<'a, 'h> Relay<'a, 'h> {
+    /// `progress` is the last that the client was told while the call was held.
     pub fn new(
         call: &'a Call<'a>,
         stores: &'a Stores,
         reply: &'a mut Reply<'h>,
         in_flight: Option<InFlight<'a>>,
+        progress: Option<f64>,
     ) -> Self {
         Self {
             started: Instant::now(),
@@ -140,7 +142,7 @@ impl<'a, 'h> Relay<'a, 'h> {
             stores,
             reply,
             upstream_status: None,
-            progress: Progress::default(),
+            progress: Progress::after(progress),
             numbered: 0,
             in_flight,
             client_gone: false,

@@ -3,7 +3,6 @@
 use mcp::{Edits, Message, meta};
 
 /// Keeps progress increasing across the rounds of one call, each of which counts from its own start.
-#[derive(Default)]
 pub(super) struct Progress {
     last: Option<f64>,
     /// `None` until a later round's first notification shows whether it started over.
@@ -11,6 +10,10 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    pub fn after(last: Option<f64>) -> Self {
+        Self { last, offset: None }
+    }
+
     pub fn next_round(&mut self) {
         self.offset = None;
     }
