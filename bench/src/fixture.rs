@@ -14,7 +14,7 @@ use crate::options::Options;
 use crate::scenarios::{Policy, Scenario, Setup, Wire};
 use crate::services::{ClickHouse, Valkey};
 use crate::system::{self, Cores, Server, pinned};
-use crate::{client, jwt, nginx, people, tls};
+use crate::{client, held, jwt, nginx, people, tls};
 
 pub struct Fixture {
     pub scenario: &'static Scenario,
@@ -78,9 +78,12 @@ impl Fixture {
         settings.extend(self.valkey.as_ref().map(Valkey::settings));
         settings.extend(self.clickhouse.as_ref().map(ClickHouse::settings));
         settings.extend([gateway::upstreams(scenario, mock, cores)?, gateway::access(scenario, mock)?]);
-        let gateway = Gateway::start(command, scenario.wire, &settings, self.dir())?;
+        let mut gateway = Gateway::start(command, scenario.wire, &settings, self.dir())?;
         if scenario.policy == Policy::Chaos {
             gateway.add_fault(&serde_json::json!({"kind": "timeout", "tool": "never_called_*"}))?;
+        }
+        if scenario.policy == Policy::BesideHeld {
+            gateway.held = held::open(&gateway)?;
         }
         Ok(gateway)
     }

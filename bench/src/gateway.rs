@@ -1,7 +1,7 @@
 //! A running toolweir, and its configuration.
 
 use std::fmt::Write;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -21,11 +21,17 @@ pub fn key(index: usize) -> String {
     format!("tw_bench_{index:034}")
 }
 
+pub fn hash(key: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, key.as_bytes()))
+}
+
 pub struct Gateway {
     pub server: Server,
     pub url: String,
     pub ready_after: Duration,
     pub admin: SocketAddr,
+    /// The connections of calls that wait for approval.
+    pub held: Vec<TcpStream>,
     /// The length of its log when it became ready.
     logged_at_start: usize,
 }
@@ -48,7 +54,7 @@ impl Gateway {
         server.wait_until(|| client::send(&readyz, &Vec::new(), None).is_ok_and(|reply| reply.status == 200))?;
         let ready_after = started.elapsed();
         let logged_at_start = server.log()?.len();
-        Ok(Self { server, url: wire.url(listen), ready_after, admin, logged_at_start })
+        Ok(Self { server, url: wire.url(listen), ready_after, admin, held: Vec::new(), logged_at_start })
     }
 
     pub fn add_fault(&self, fault: &Value) -> Result<()> {
@@ -123,6 +129,7 @@ pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<
 pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
     let oauth = crate::jwt::settings(mock);
     let people = crate::people::settings(mock);
+    let held = crate::held::settings();
     let (grant, limit) = match scenario.policy {
         Policy::Plain => ("", ""),
         Policy::Condition => (r#"when = 'args.repo.startsWith("acme/") && args.limit <= 50'"#, ""),
@@ -133,6 +140,7 @@ pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
         Policy::Token => (&*oauth, ""),
         Policy::Person => (&*people, ""),
         Policy::Chaos => ("[chaos]\nenabled = true", ""),
+        Policy::BesideHeld => (&*held, ""),
     };
     let count = if scenario.policy == Policy::Person { 0 } else { scenario.keys };
     Ok(format!("[grants.bench]\nupstreams = ['up*']\n{grant}\n{}", keys(count, limit)?))
@@ -142,7 +150,7 @@ pub fn access(scenario: &Scenario, mock: SocketAddr) -> Result<String> {
 pub fn keys(count: usize, limit: &str) -> Result<String> {
     let mut toml = String::new();
     for index in 0..count {
-        let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, key(index).as_bytes()));
+        let hash = hash(&key(index));
         writeln!(
             toml,
             "[keys.k{index}]\nhash = 'sha256:{hash}'\nactor = 'k{index}@example.com'\ngrants = ['bench']\n{limit}"

@@ -5,6 +5,7 @@ mod commands;
 mod endurance;
 mod fixture;
 mod gateway;
+mod held;
 mod interrupt;
 mod jwt;
 mod load;

@@ -92,6 +92,8 @@ pub enum Policy {
     Limited,
     Write,
     Chaos,
+    /// Another key's calls wait for approval meanwhile.
+    BesideHeld,
     /// The caller holds a JWT, not a key.
     Token,
     /// The caller is one of the many people in the store, and holds the gateway's own token.
@@ -255,6 +257,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "read-256-callers", connections: 256, ..CALL },
     Scenario { name: "write-256-callers", policy: Policy::Write, connections: 256, ..CALL },
     Scenario { name: "chaos-no-match", policy: Policy::Chaos, ..CALL },
+    Scenario { name: "held-5000", policy: Policy::BesideHeld, ..CALL },
     Scenario { name: "limit-unreached", policy: Policy::Limited, ..CALL },
     Scenario { name: "tls", wire: Wire::Tls, ..CALL },
     Scenario { wire: Wire::Tls, ..large_result("result-prose-tls", Shape::Prose) },

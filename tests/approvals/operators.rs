@@ -104,6 +104,21 @@ behaviour:
 }
 
 #[tokio::test]
+async fn a_grants_approval_is_set_by_command_and_in_the_console() {
+    let rig = Rig::builder().start().await;
+    rig.cli(&["grant", "create", "ask", "--upstream", "*", "--approver", "finance"]).await.success();
+    assert!(rig.cli(&["grant", "list"]).await.success().contains("finance"));
+    let browser = Browser::of("admin");
+    let url = rig.admin_url("/grants/ask");
+    let page = browser.submit(&browser.open(&url).await, "/login", &[("token", ADMIN_TOKEN)]).await;
+    page.says(200, r#"value="named" selected"#).says(200, "finance</textarea>");
+    let etag = page.find(r#"name="etag" value="([^"]+)""#).remove(0).replace("&#34;", "\"");
+    let fields = [("etag", &*etag), ("upstreams", "*"), ("approval", "administrators")];
+    browser.submit(&page, "/grants/ask", &fields).await.says(200, r#"value="administrators" selected"#);
+    assert!(rig.config_text().contains("approval = true"), "{}", rig.config_text());
+}
+
+#[tokio::test]
 async fn mistakes_in_the_settings_are_named() {
     let pay = payments(Era::Modern).start();
     for (table, setting, said) in [

@@ -41,6 +41,6 @@ async fn a_notice_is_signed_has_no_arguments_and_is_retried_while_calls_go_on() 
         assert!(notice.json["data"]["tool"] == "refund" && !notice.body().contains("marker"), "{}", notice.body());
     }
     rig.wait_for_log("will be tried again").await;
-    assert!(!rig.log().contains("marker"));
+    crate::people::assert_nowhere(&rig, &["marker-"]).await;
     assert_eq!(hook.seen("*").len(), 2);
 }

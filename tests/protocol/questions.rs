@@ -103,6 +103,19 @@ async fn questions_cross_every_pair_and_a_legacy_tool_runs_once() {
 }
 
 #[tokio::test]
+async fn one_approval_covers_all_rounds_of_a_call() {
+    let ask_first = |setup: Setup| setup.set("grants.write-all", "approval = true").set("approvals", "wait = '0s'");
+    let (rig, upstreams) = fleet(asking_server, ask_first).await;
+    for (era, up) in pairs(&upstreams) {
+        let client = asked_client(&rig, era, "writer").await;
+        let call = ask(&client, &up.named("ask"), json!([[ELICIT], [SAMPLE]]));
+        let id = call.clone().await.at("/error/data/approval_id");
+        rig.admin("POST", &format!("/api/v1/approvals/{}/approve", id.as_str().unwrap())).await.expect_status(200);
+        assert_eq!(converse(&client, call).await.text(), json!([[{"echo": ELICIT}], [{"echo": SAMPLE}]]).to_string());
+    }
+}
+
+#[tokio::test]
 async fn questions_cross_every_pair_through_a_call_tool() {
     let (rig, upstreams) = fleet(asking_server, |setup| setup).await;
     for (era, up) in pairs(&upstreams) {

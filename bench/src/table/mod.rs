@@ -17,7 +17,7 @@ use crate::options::Options;
 use crate::scenarios::{self, Scenario};
 use crate::services::Missing;
 use crate::statistics::median;
-use crate::{interrupt, system};
+use crate::{held, interrupt, system};
 
 const ROUND: Duration = Duration::from_millis(250);
 const ROUNDS: u32 = 9;
@@ -81,6 +81,7 @@ fn measure(options: &Options, scenario: &'static Scenario) -> Result<Row> {
     if let Some((subject, gateway)) = subjects.first() {
         row.peak_megabytes = Some(subject.peak_megabytes()?);
         if let Some(gateway) = gateway {
+            row.notes.extend(held::evidence(gateway)?);
             // Asked only now, since the query costs the gateway CPU.
             row.audited = Some(gateway.wait_until_audited(scenario.work.method(), subject.load.requests())?);
             row.notes.extend(fixture.evidence(subject.load.requests())?.into_iter().chain(gateway.first_warning()?));

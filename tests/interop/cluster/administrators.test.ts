@@ -2,27 +2,15 @@
 // SCREENSHOTS=1 leaves a picture of each page in the scratch folder.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { createServer, type RequestListener, request } from "node:http";
-import type { AddressInfo } from "node:net";
-import { join } from "node:path";
+import { request } from "node:http";
 import { after, it } from "node:test";
-import Provider from "oidc-provider";
 import { chromium, type Page } from "playwright-core";
 import { Postgres } from "../support/postgres.ts";
 import { setting, waitFor } from "../support/process.ts";
+import { newPage, picture, serve, signIn, startProvider } from "./browser.ts";
 import { call, GRANTS, key } from "./calls.ts";
 import { Replica, startLab, together, Valkey } from "./fleet.ts";
-
-const GROUPS: Record<string, string[]> = { ann: ["platform", "eng"], bob: ["eng"] };
-
-async function serve(answer: RequestListener): Promise<string> {
-  const server = createServer(answer).listen(0, "127.0.0.1");
-  await once(server, "listening");
-  after(() => server.close().closeAllConnections());
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-}
 
 const fleet: Replica[] = [];
 const onEach = (secret: string) => Promise.all(fleet.map((it) => call(it.url, secret)));
@@ -41,23 +29,7 @@ function balancer(originOf: (replica: Replica) => string): Promise<string> {
 
 const [valkey, postgres, lab] = await Promise.all([new Valkey().start(), new Postgres().start(), startLab()]);
 const [site, adminSite] = [await balancer((it) => `http://${it.address}`), await balancer((it) => it.admin)];
-const issuer = await serve((incoming, outgoing) => void provider.callback()(incoming, outgoing));
-const provider = new Provider(issuer, {
-  clients: [
-    {
-      client_id: "toolweir",
-      client_secret: "provider-secret",
-      grant_types: ["authorization_code", "refresh_token"],
-      redirect_uris: [`${site}/oauth/callback`, `${adminSite}/login/callback`],
-    },
-  ],
-  claims: { openid: ["sub"], profile: ["name"], groups: ["groups"] },
-  issueRefreshToken: () => true,
-  findAccount: (_context, sub) => ({
-    accountId: sub,
-    claims: () => ({ sub, name: `${sub.toUpperCase()} Example`, groups: GROUPS[sub] ?? [] }),
-  }),
-});
+const issuer = await startProvider([`${site}/oauth/callback`, `${adminSite}/login/callback`]);
 
 const TABLES = `[store]\nurl = "${postgres.url}"\n[upstreams.lab]\nurl = "${lab.origin}/mcp"\n${GRANTS}${key("filed")}
 [oauth]
@@ -82,41 +54,14 @@ after(() =>
   ),
 );
 
-async function newPage(): Promise<Page> {
-  const page = await browser.newPage();
-  page.setDefaultTimeout(60_000);
-  // The provider's own pages name a web font.
-  await page.route(
-    (url) => url.hostname !== "127.0.0.1",
-    (route) => route.abort(),
-  );
-  return page;
-}
-
-/** Fills in the provider's forms, until the browser has left it. */
-async function signIn(page: Page, name: string): Promise<void> {
-  await page.waitForURL(`${issuer}/**`);
-  while (page.url().startsWith(issuer)) {
-    if (await page.locator("[name=login]").count()) {
-      await page.fill("[name=login]", name);
-      await page.fill("[name=password]", "any");
-    }
-    await Promise.all([page.waitForEvent("load"), page.click("[type=submit]")]);
-  }
-}
-
-async function picture(page: Page, name: string): Promise<void> {
-  if (process.env.SCREENSHOTS) await page.screenshot({ path: join(setting("SCRATCH"), `${name}.png`), fullPage: true });
-}
-
 async function enterConsole(page: Page, path: string, name: string): Promise<void> {
   await page.goto(adminSite + path);
   await picture(page, "login");
   await page.getByRole("link", { name: "Sign in with your company account" }).click();
-  await signIn(page, name);
+  await signIn(page, issuer, name);
 }
 
-const ann = await newPage();
+const ann = await newPage(browser);
 ann.on("dialog", (dialog) => dialog.accept());
 
 it("an administrator signs in, makes a key and is shown it once, and stays signed in over restarts", async () => {
@@ -139,12 +84,12 @@ it("an administrator signs in, makes a key and is shown it once, and stays signe
 });
 
 it("someone with no role is told so, and a sign-out ends what they hold on every replica", async (test) => {
-  const bob = await newPage();
+  const bob = await newPage(browser);
   await enterConsole(bob, "/", "bob");
   assert.match(await bob.innerText("[role=alert]"), /bob, who is neither an administrator nor a viewer/);
   await picture(bob, "refused");
   await bob.goto(`${site}/me`);
-  if (bob.url().startsWith(issuer)) await signIn(bob, "bob");
+  if (bob.url().startsWith(issuer)) await signIn(bob, issuer, "bob");
   await bob.fill("#keys [name=name]", "nightly");
   await bob.getByRole("button", { name: "Create a key" }).click();
   const secret = await bob.innerText("#secret");

@@ -14,8 +14,14 @@ export const GRANTS = `[grants.all]\nupstreams = ["*"]\naccess = "write"\n[grant
 export const key = (name: string, more = 'grants = ["all"]'): string =>
   `[keys.${name}]\nhash = "${keyHash(name)}"\n${more}\n`;
 
-/** Returns "ok", the refusal's reason, or what else went wrong. `id` is the request's, and its argument `name`. */
-export function call(url: string, key: string, tool = "lab__greet", id: string = randomUUID()): Promise<string> {
+/** Returns "ok", the refusal's reason, or what else went wrong. `id` is the request's, and its argument `name`. `more` are headers. */
+export function call(
+  url: string,
+  key: string,
+  tool = "lab__greet",
+  id: string = randomUUID(),
+  more: Record<string, string> = {},
+): Promise<string> {
   const _meta = {
     "io.modelcontextprotocol/protocolVersion": REVISIONS.modern,
     "io.modelcontextprotocol/clientCapabilities": {},
@@ -28,6 +34,7 @@ export function call(url: string, key: string, tool = "lab__greet", id: string =
     "mcp-protocol-version": REVISIONS.modern,
     "mcp-method": "tools/call",
     "mcp-name": tool,
+    ...more,
   };
   return new Promise<string>((resolve, reject) => {
     request(url, { method: "POST", agent, headers }, (response) => text(response).then(resolve, reject))
