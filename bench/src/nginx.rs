@@ -26,8 +26,8 @@ pub fn start(wire: Wire, mock: SocketAddr, dir: &Path, cores: Cores) -> Result<(
          events {{ worker_connections 16384; }}
          http {{
            access_log off; {temp}
-           keepalive_requests 1000000000; client_max_body_size 16m; client_body_buffer_size 2m;
-           upstream mock {{ server {mock}; keepalive 8192; keepalive_requests 1000000000; }}
+           keepalive_requests 1000000000; keepalive_timeout 1h; client_max_body_size 16m; client_body_buffer_size 2m;
+           upstream mock {{ server {mock}; keepalive 8192; keepalive_requests 1000000000; keepalive_timeout 1h; }}
            server {{
              listen {listen} {options} backlog=8192; {certificate}
              location / {{
