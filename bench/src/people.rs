@@ -26,7 +26,7 @@ pub fn upstream_name(index: usize) -> String {
 
 /// Sign-in, and the five upstreams, which are all `server`. It stands for the provider too, which is never asked.
 pub fn settings(server: SocketAddr) -> String {
-    let personal = format!("url = 'http://{server}/mcp'\noauth.per_caller = true\nmax_sessions = {}", 2 * COUNT);
+    let personal = format!("url = 'http://{server}/mcp'\noauth.per_caller = true");
     let upstream = |index| format!("[upstreams.{}]\n{personal}\n", upstream_name(index));
     let client = "client_id = 'bench'\nclient_secret = 'bench-client-secret'\ngroups.staff = ['bench']";
     let upstreams: String = (0..ACCOUNTS).map(upstream).collect();

@@ -1,5 +1,7 @@
 //! Upstream credentials that differ by caller.
 
+use futures_util::{StreamExt, stream};
+
 use super::{assert_nowhere, issuer::*};
 use crate::{rig::*, search};
 
@@ -88,4 +90,26 @@ async fn each_caller_acts_under_its_own_credential_and_sees_its_own_tools() {
         until("the tools to go", async || reader.tool_names().await == ["list_toolsets"]).await;
         assert_eq!(whoami(&reader).await.reason(), "upstream_unauthorized");
     }
+}
+
+#[tokio::test]
+async fn by_default_more_callers_use_their_own_credential_than_other_upstreams_have_sessions() {
+    const CALLERS: usize = 4200;
+    let crm =
+        Mock::builder(Era::Modern).tool("whoami").on("tools/call", async |call| call.text(&user(&call)).await).start();
+    let issuer = Issuer::start(&crm).await;
+    let rig = (Rig::builder().upstream("crm", &crm).standard_keys())
+        .set("upstreams.crm", "headers.Authorization = { secret = 'crm.{actor}', prefix = 'Bearer ' }")
+        .set("oauth", &format!("issuer = '{}'\naudience = '{AUDIENCE}'\ngrants = ['read-all']", issuer.url))
+        .start()
+        .await;
+    store(&rig, (0..CALLERS).map(|n| (format!("crm.p{n}"), format!("marker-user{n}"))).collect());
+    let whoami = async |n: usize| {
+        let client = Client::new(Era::Modern, &rig.url("/mcp")).bearer(&issuer.jwt(json!({"sub": format!("p{n}")})));
+        client.call("crm__whoami", json!({})).await
+    };
+    until("the secrets", async || whoami(0).await.json()["error"].is_null()).await;
+    let calls = (0..CALLERS).map(async |n| assert_eq!(whoami(n).await.text(), format!("user{n}")));
+    stream::iter(calls).buffer_unordered(16).count().await;
+    assert_eq!(rig.upstream().await["sessions"], CALLERS);
 }

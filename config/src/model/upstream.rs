@@ -65,7 +65,7 @@ impl Upstream {
 
     /// An upstream with every other setting at its default.
     pub fn new(name: impl Into<Name>, transport: Transport) -> Self {
-        Self {
+        let mut upstream = Self {
             name: name.into(),
             enabled: true,
             sourced: Vec::new(),
@@ -96,7 +96,12 @@ impl Upstream {
             redact: Rules::default(),
             redact_arguments: Rules::default(),
             transport,
+        };
+        // Everyone with a client open has a session there. Each may hold a local port, of which Linux has about 28,000.
+        if upstream.is_personal() && matches!(upstream.transport, Transport::Http(_)) {
+            upstream.max_sessions = 25_000;
         }
+        upstream
     }
 }
 

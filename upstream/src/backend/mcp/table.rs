@@ -193,8 +193,10 @@ impl Slot {
     }
 }
 
-const NO_ROOM_FOR_CALLER: &str = "this caller has half of its `max_sessions`, one for each set of client capabilities; \
-                                  raising `max_sessions` makes room";
+/// However many places there are for all.
+const MAX_PER_CALLER: usize = 2048;
+const NO_ROOM_FOR_CALLER: &str = "this caller has its whole share of `max_sessions`, which is half and at most 2,048: \
+                                  one session for each set of client capabilities";
 
 /// Says that every place is taken, and what makes room.
 pub(crate) fn no_room(config: &config::Upstream) -> String {
@@ -243,7 +245,7 @@ impl Table {
         find()
     }
 
-    /// Finds or makes the slot. One caller may take half of the `max_sessions` places, of which `open` hold a session.
+    /// Finds or makes the slot. One caller may take a share of the `max_sessions` places, of which `open` hold a session.
     pub fn slot(
         &self,
         key: SessionKey<'_>,
@@ -252,6 +254,7 @@ impl Table {
         config: &config::Upstream,
     ) -> Result<Arc<Slot>, Failure> {
         let most = config.max_sessions;
+        let share = most.div_ceil(2).min(MAX_PER_CALLER);
         let _admission = self.admission.lock();
         if let Some(slot) = self.with(key, Arc::clone) {
             return Ok(slot);
@@ -262,10 +265,10 @@ impl Table {
             self.retain(Slot::is_filled);
         }
         let mut held = self.callers.entry(key.0.clone()).or_default();
-        if held.len() >= most.div_ceil(2) {
+        if held.len() >= share {
             self.retain_among(&mut held, Slot::is_filled);
         }
-        if is_full() || held.len() >= most.div_ceil(2) {
+        if is_full() || held.len() >= share {
             let summary = if is_full() { no_room(config) } else { NO_ROOM_FOR_CALLER.into() };
             let wait = self.next_expiry.lock().map(|at| at.saturating_duration_since(Instant::now()));
             let retry_after = Some(wait.unwrap_or(config.idle_timeout));
