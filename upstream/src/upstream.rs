@@ -173,7 +173,7 @@ impl Upstream {
 
     /// The session that would serve this peer, if it has one of its own. Asking counts as using it.
     pub fn owner_of(&self, peer: Peer<'_>) -> Option<Owner> {
-        self.backend.sessions()?.private_session(peer)?.lease()?.owner.clone()
+        self.backend.sessions()?.private_session(peer).inspect(|session| session.mark_used())?.owner.clone()
     }
 
     /// Masks the credentials that this upstream is given for `caller` in a JSON text that it has sent, and counts them.

@@ -62,8 +62,9 @@ pub(crate) struct Ask<'a> {
     pub wrapper: Option<Access>,
     /// Set once a person's approval has been used for it.
     pub approval: OnceLock<Box<Approval>>,
-    /// Keeps the caller's own list alive, if routing finds the name in one.
-    pub(super) own_list: OnceLock<Option<Arc<List>>>,
+    /// Keeps the caller's own list alive, if routing finds the name in one. Before it stands the upstream's count of
+    /// changes to such lists at that time.
+    pub(super) own_list: OnceLock<(u64, Option<Arc<List>>)>,
 }
 
 pub(crate) enum Object {

@@ -33,7 +33,8 @@ pub(crate) fn route<'a>(snapshot: &'a Snapshot, client: &Client<'_>, ask: &'a As
         Object::Listed(kind) => {
             let split = client.endpoint.map(|upstream| (upstream, &*ask.name)).or_else(|| split_name(&ask.name));
             let source = find(split.map(|(upstream, _)| upstream), &ask.name)?;
-            let own = ask.own_list.get_or_init(|| source.lister.own_list(*kind, client));
+            let (_, own) =
+                ask.own_list.get_or_init(|| (source.lister.own_list_changes(), source.lister.own_list(*kind, client)));
             let list = own.as_ref().or(source.catalog.lists.get(*kind)).map(|list| &**list);
             let exposed = client.endpoint.is_none().then_some(&*ask.name);
             let bare = &ask.name[ask.name.len() - split.map_or(0, |(_, bare)| bare.len())..];
@@ -112,9 +113,12 @@ impl<'a> Target<'a> {
 
     /// Whether the caller's own list, which is in no snapshot, has changed since the request was routed.
     pub(super) fn has_new_own_list(&self, client: &Client<'_>) -> bool {
-        let Object::Listed(kind) = self.ask.object else { return false };
-        let routed_by = self.ask.own_list.get().and_then(Option::as_ref).map(|list| list.id);
-        self.source.lister.own_list(kind, client).map(|list| list.id) != routed_by
+        let (Object::Listed(kind), Some((changes, routed_by))) = (&self.ask.object, self.ask.own_list.get()) else {
+            return false;
+        };
+        let lister = &self.source.lister;
+        lister.own_list_changes() != *changes
+            && lister.own_list(*kind, client).map(|list| list.id) != routed_by.as_ref().map(|list| list.id)
     }
 
     /// The latest definition of this tool or prompt, classified as `source` would. It is found by the upstream's own

@@ -125,11 +125,16 @@ impl Lister {
 
     /// The list of the client's own session, where that differs from the catalog's.
     pub fn own_list(&self, kind: ListKind, client: &Client<'_>) -> Option<Arc<List>> {
-        if self.own.is_empty() {
+        if self.own_list_changes() == 0 {
             return None;
         }
         let capabilities = client.capabilities_for(self.upstream.config());
         self.own.get(&self.upstream.owner_of(client.peer(&capabilities))?, kind)
+    }
+
+    /// How often any caller's own list has changed. While this stands still, nobody need look theirs up again.
+    pub fn own_list_changes(&self) -> u64 {
+        self.own.changes()
     }
 
     /// The catalog's tools, or at a personal upstream those that were listed last. Then each different list of a caller's.

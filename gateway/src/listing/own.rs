@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
 
@@ -22,13 +22,13 @@ pub(super) struct OwnLists {
     by_digest: Mutex<HashMap<(ListKind, blake3::Hash), Weak<List>>>,
     /// What a personal upstream has last listed to anyone. It outlasts the session, for the operator to approve.
     pub last_tools: Mutex<Option<Arc<List>>>,
-    /// Most upstreams never have any, and their calls look no further than this.
-    has_had_any: AtomicBool,
+    /// Goes up after each change. Most upstreams never have any, and their calls look no further than this.
+    changes: AtomicU64,
 }
 
 impl OwnLists {
-    pub fn is_empty(&self) -> bool {
-        !self.has_had_any.load(Relaxed)
+    pub fn changes(&self) -> u64 {
+        self.changes.load(SeqCst)
     }
 
     pub fn get(&self, owner: &Owner, kind: ListKind) -> Option<Arc<List>> {
@@ -51,13 +51,13 @@ impl OwnLists {
             }
             by_digest.insert((kind, list.digest), Arc::downgrade(list));
         }
-        self.has_had_any.store(true, Relaxed);
         self.sessions.entry(owner.clone()).or_default().set(kind, list);
+        self.changes.fetch_add(1, SeqCst);
     }
 
     /// Returns whether the session had any.
     pub fn remove(&self, owner: &Owner) -> bool {
-        self.sessions.remove(owner).is_some()
+        self.sessions.remove(owner).inspect(|_| _ = self.changes.fetch_add(1, SeqCst)).is_some()
     }
 
     pub fn replace_tools(&self, mut replace: impl FnMut(&Arc<List>) -> Arc<List>) {
@@ -65,6 +65,7 @@ impl OwnLists {
         for mut lists in self.sessions.iter_mut() {
             let tools = lists.get(ListKind::Tools).map(&mut replace);
             lists.set(ListKind::Tools, tools);
+            self.changes.fetch_add(1, SeqCst);
         }
     }
 }

@@ -168,6 +168,12 @@ impl Session {
         self.leases.load(SeqCst) > 0
     }
 
+    pub fn mark_used(&self) {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+    }
+
     /// Whether it is leased, or has been since this was last asked.
     pub fn take_used(&self) -> bool {
         self.used.swap(false, Relaxed) || self.is_busy()
@@ -345,9 +351,7 @@ impl Drop for Lease {
         if !self.counts {
             return;
         }
-        if !self.used.load(Relaxed) {
-            self.used.store(true, Relaxed);
-        }
+        self.mark_used();
         if self.leases.fetch_sub(1, SeqCst) == 1 && self.retired.load(SeqCst) {
             self.close(Failure::stopped(), &[]);
         }
