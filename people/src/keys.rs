@@ -96,8 +96,7 @@ impl People {
         let (secret, keep) = (random(KEY)?, MAX_KEYS as u32);
         let id = digest(secret.expose());
         self.store.put_among(&id, &key, keep).await?;
-        // A sign-out may have come in between, and the key would then work at the next sign-in.
-        if self.person(&person.subject)?.is_none_or(|now| now.epoch != person.epoch) {
+        if self.is_signed_out(person)? {
             self.store.remove::<PersonalKey>(&id, None).await?;
             return Err(Error::Refused("you have been signed out".into()));
         }

@@ -115,6 +115,12 @@ impl People {
         Ok(self.store.peek::<Person>(subject)?.map(|found| found.record).filter(|person| self.is_ours(person)))
     }
 
+    /// Whether they have been signed out since `person` was read. What was stored for them meanwhile must be removed,
+    /// or it would work at the next sign-in.
+    pub fn is_signed_out(&self, person: &Person) -> Result<bool, Error> {
+        Ok(self.person(&person.subject)?.is_none_or(|now| now.epoch != person.epoch))
+    }
+
     /// Their signed-in clients and their keys, the newest first.
     pub async fn holdings(&self, person: &Person) -> Result<Holdings, Error> {
         let mut sessions = self.store.list::<Session>(Some(&person.subject)).await?;

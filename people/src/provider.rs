@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use config::{OAuth, SignIn, Trust};
 use jiff::Timestamp;
-use policy::{claim, claim_texts};
+use policy::{claim, claim_texts, is_unverified};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 use upstream::oauth::{CodeFlow, Configured, Granted, OAuthError};
@@ -92,7 +92,7 @@ impl Provider {
         }
         let find = |name: &str| sources.iter().find_map(|claims| claim(claims, name));
         let text = |name: &str| find(name)?.as_str();
-        if subject_claim == "email" && find("email_verified").is_some_and(|it| *it == false || it == "false") {
+        if is_unverified(&self.trust, find("email_verified")) {
             return Err(OAuthError::InvalidGrant("it has not verified this account's email address".into()));
         }
         let is_subject = |text: &&str| (1..=MAX_SUBJECT).contains(&text.len()) && !text.contains(char::is_control);

@@ -11,6 +11,8 @@ use crate::{Client, Error, People, digest, random};
 
 const UNUSED_LIFETIME: Duration = Duration::from_hours(24);
 const MAX_UNUSED: u32 = 5000;
+/// Some clients register anew at each connection. One that is signed in renews its place each day.
+const MAX_USED: u32 = 100_000;
 /// A client that comes back with a forgotten id can only show the person an error, so this outlasts any refresh token.
 const USED_LIFETIME: Duration = Duration::from_hours(400 * 24);
 
@@ -78,7 +80,7 @@ impl People {
         if client.publisher().is_none() {
             let registration =
                 Registration::<true> { client: client.clone(), expires: Timestamp::now() + USED_LIFETIME };
-            self.store.put(&client.id, &registration).await?;
+            self.store.put_among(&client.id, &registration, MAX_USED).await?;
         }
         Ok(())
     }

@@ -48,4 +48,4 @@ pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
 pub use schema::{ArgumentError, Schema, SchemaError};
 pub use scopes::Wish;
-pub use token::{Claims, Issued, bearer_id, claim, claim_texts};
+pub use token::{Claims, Issued, bearer_id, claim, claim_texts, is_unverified};

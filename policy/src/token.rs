@@ -165,6 +165,11 @@ pub fn claim<'a>(payload: &'a Value, name: &str) -> Option<&'a Value> {
     payload.get(name).or_else(|| name.split('.').try_fold(payload, |value, member| value.get(member)))
 }
 
+/// Whether the subject is an address that the provider does not vouch for, going by its `email_verified` claim.
+pub fn is_unverified(trust: &Trust, email_verified: Option<&Value>) -> bool {
+    trust.needs_verified_email && email_verified.is_some_and(|it| *it == false || it == "false")
+}
+
 /// A string, or those of a list.
 pub fn claim_texts(value: Option<&Value>) -> impl Iterator<Item = &str> {
     let values = value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));

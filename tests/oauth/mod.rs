@@ -47,6 +47,8 @@ async fn unsafe_settings_are_refused() {
         ),
         (format!("{crm}{own} = 'crm-{{actor}}'\nheaders.X-App.secret = 'crm-app'"), "could be `crm-app`"),
         (format!("{crm}oauth.per_caller = true"), "`client_id` and `client_secret` under [oauth]"),
+        (format!("{crm}oauth = {{ per_caller = true, client_id = 'a' }}"), "where people's codes"),
+        (format!("{crm}oauth = {{ per_caller = true, resource = false }}"), "needs `scopes`"),
         (format!("{crm}oauth = {{ per_caller = true, redirect_port = 1 }}"), "people come back to the gateway"),
         (format!("{crm}oauth = {{}}\n{cluster}"), "needs `store.url`: `upstreams.crm.oauth`"),
         ("[upstreams.crm]\nurl.secret = 'crm.{actor}'".into(), "only a `secret` in `headers`, `env` or `args`"),

@@ -372,6 +372,48 @@ async fn the_same_subject_at_another_provider_is_someone_else() {
 }
 
 #[tokio::test]
+async fn a_jwt_with_an_unverified_address_gets_nobodys_account() {
+    let world = World::start(Era::Modern).await;
+    let oauth = format!("issuer = '{}'\naudience = '{}'", world.issuer.url, crate::oauth::issuer::AUDIENCE);
+    let rig = world.gateway().set("oauth", &oauth).set("oauth.claims", "subject = 'email'").start().await;
+    let client = |verified: Value| {
+        let claims = json!({"email": "ann@example.com", "email_verified": verified, "groups": ["eng"]});
+        Client::new(Era::Modern, &rig.url("/mcp")).bearer(&world.issuer.jwt(claims))
+    };
+    link(&client(json!(true))).await;
+    for unverified in [json!(false), json!("false")] {
+        assert!(whoami(&client(unverified)).await.expect_status(401).body().contains("not verified"));
+    }
+}
+
+#[tokio::test]
+async fn an_account_that_arrives_after_a_sign_out_is_not_kept() {
+    let world = World::start(Era::Modern).await;
+    let meeting = std::sync::Arc::new(tokio::sync::Barrier::new(2));
+    let held = meeting.clone();
+    let slow = axum::routing::post(async move || {
+        held.wait().await;
+        held.wait().await;
+        axum::Json(json!({"access_token": "marker-late"}))
+    });
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    world.issuer.books().metadata["token_endpoint"] = format!("http://{}/", listener.local_addr().unwrap()).into();
+    tokio::spawn(axum::serve(listener, axum::Router::new().route("/", slow)).into_future());
+
+    let rig = world.gateway().start().await;
+    let ann = Browser::of("ann");
+    let back = callback(&ann, &link(&sign_in(&rig, &ann).await.client(&rig)).await).await;
+    let (page, ()) = tokio::join!(ann.open(&back), async {
+        meeting.wait().await;
+        rig.admin("POST", "/api/v1/people/ann/sign-out").json(&json!({})).await.expect_status(200);
+        meeting.wait().await;
+    });
+    page.says(403, "nothing was connected");
+    assert_eq!(world.issuer.books().revoked, ["marker-late"]);
+    Browser::of("ann").open(&rig.url("/me")).await.says(200, "Not connected");
+}
+
+#[tokio::test]
 async fn disconnecting_or_being_signed_out_ends_a_persons_children() {
     let provider = Provider::start().await;
     let child = || Mock::builder(Era::Modern).transport(Transport::Stdio).tool("whoami").tool("hang");

@@ -282,10 +282,10 @@ async fn an_address_that_is_unverified_or_has_changed_hands_inherits_nothing() {
     provider.directory().people.insert("new".into(), impostor);
     Browser::of("new").open(&rig.url("/me")).await.says(403, "not verified");
     assert_eq!(company.outcome(&key, "find").await, "ok");
+    rig.audit_row("method=tools/call&actor=ann@example.com").await;
     provider.directory().people.get_mut("new").unwrap()["email_verified"] = true.into();
-    assert!(
-        !Browser::of("new").open(&rig.url("/me")).await.says(200, "Personal keys").reply.body().contains(">script")
-    );
+    let page = Browser::of("new").open(&rig.url("/me")).await;
+    assert!(!page.says(200, "You have made no calls yet").reply.body().contains(">script"));
     assert_eq!(company.outcome(&key, "find").await, "unknown_key");
 }
 

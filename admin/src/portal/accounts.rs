@@ -113,14 +113,14 @@ pub(super) async fn come_back(Path(name): Path<String>, RawQuery(query): RawQuer
             return Err(Problem::bad_request(format_args!("{detail}, so it connected nothing")).into());
         }
     };
-    v.record("person/connect", &name, "connected their own account").await;
+    connected(&v, &book, "connected their own account").await?;
     Ok(Redirect::to(&onward).into_response())
 }
 
 pub(super) async fn paste(Path(name): Path<String>, v: Visit) -> Page {
     let book = granted(&v, &name, Some(ConnectBy::PastingToken))?;
     book.paste(&v.person.subject, |stem| v.form.get(&format!("token.{stem}"))).await.map_err(trouble(&name))?;
-    v.record("person/connect", &name, "gave their own token").await;
+    connected(&v, &book, "gave their own token").await?;
     Ok(Redirect::to(&page_url(&v, &name)).into_response())
 }
 
@@ -131,6 +131,17 @@ pub(super) async fn disconnect(Path(name): Path<String>, v: Visit) -> Page {
         v.record("person/disconnect", &name, "disconnected their own account").await;
     }
     v.back_to("accounts")
+}
+
+/// Records an account that has just been stored, or takes it back if the person was signed out meanwhile.
+async fn connected(v: &Visit, book: &AccountBook, detail: &str) -> Result<(), Trouble> {
+    let name = &*book.upstream().name;
+    if v.people().is_signed_out(&v.person)? {
+        book.disconnect(&v.person.subject).await.map_err(trouble(name))?;
+        return Err(Problem::new(StatusCode::FORBIDDEN, "you have been signed out, so nothing was connected").into());
+    }
+    v.record("person/connect", name, detail).await;
+    Ok(())
 }
 
 fn book(view: &View, name: &str) -> Option<AccountBook> {

@@ -99,7 +99,9 @@ pub(super) async fn show(v: Visit) -> Page {
 }
 
 async fn render(v: &Visit, new_key: Option<&Secret>, mistake: Option<String>) -> Page {
-    let (holdings, calls) = tokio::join!(v.people().holdings(&v.person), v.admin.recent_calls(&v.person.subject));
+    let (holdings, mut calls) = tokio::join!(v.people().holdings(&v.person), v.admin.recent_calls(&v.person.subject));
+    // Before that, the subject may have been someone else's.
+    calls.iter_mut().for_each(|calls| calls.retain(|row| row.time >= v.person.first_sign_in));
     let approvals = super::approvals::pending(v).await.unwrap_or_default();
     page(&Me {
         v,

@@ -37,6 +37,8 @@ pub struct Trust {
     /// The claims that may hold scopes. The first that a token has counts.
     pub scope_claims: Vec<String>,
     pub group_claim: String,
+    /// Set where an address opens a person's accounts, so that merely claiming one must not do.
+    pub needs_verified_email: bool,
 }
 
 /// How the gateway gets access tokens for an upstream.

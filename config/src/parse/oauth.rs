@@ -58,6 +58,7 @@ fn trust(table: &Section, config: &Config) -> Trust {
         audience_claim: "aud".into(),
         scope_claims: vec!["scope".into(), "scp".into()],
         group_claim: "groups".into(),
+        needs_verified_email: false,
     };
     table.section("claims", |table| {
         table.set("subject", &mut trust.subject_claim, word);
@@ -65,6 +66,7 @@ fn trust(table: &Section, config: &Config) -> Trust {
         table.set("scopes", &mut trust.scope_claims, |list| list.list(word));
         table.set("groups", &mut trust.group_claim, word);
     });
+    trust.needs_verified_email = trust.subject_claim == "email" && table.field.child("client_id").is_some();
     trust
 }
 
@@ -91,9 +93,16 @@ pub(super) fn of_upstream(table: &Section, upstream: &str, http: &Http, enabled:
             enabled && has("client_secret") && !knows_issuer,
             "needs an `issuer`: without it, the upstream could say where the `client_secret` goes",
         ),
+        (
+            per_caller && has("client_id") && !has("client_secret") && !has("issuer"),
+            "needs an `issuer`: without it, the upstream could say where people's codes for this `client_id` go",
+        ),
         (!is_unattended && has("token_url"), "has a `token_url`, which is only for client credentials; set `issuer`"),
         (
-            is_unattended && resource == ResourceIndicator::Omitted && !has("token_url") && !has("scopes"),
+            (is_unattended || per_caller)
+                && resource == ResourceIndicator::Omitted
+                && !has("token_url")
+                && !has("scopes"),
             "needs `scopes`: without them or a `resource`, the upstream could ask for another server's token",
         ),
         (has("redirect_port") && has("redirect_uri"), "has both `redirect_port` and `redirect_uri`; remove one"),

@@ -9,7 +9,7 @@ use jsonwebtoken::{
     Algorithm, AlgorithmFamily, DecodingKey,
     jwk::{Jwk, PublicKeyUse},
 };
-use policy::{Claims, Denial, Reason, claim, claim_texts};
+use policy::{Claims, Denial, Reason, claim, claim_texts, is_unverified};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -130,6 +130,7 @@ pub(super) fn verify(
         (now >= claims.expires, "it has expired"),
         (payload.get("nbf").is_some() && !has_begun, "it is not valid yet"),
         (payload.get("cnf").is_some(), "it is bound to a key, and only bearer tokens are accepted"),
+        (is_unverified(trust, payload.get("email_verified")), "the issuer has not verified its email address"),
     ];
     match flaws.into_iter().find(|(applies, _)| *applies) {
         Some((_, detail)) => Err(Flaw::Unfit(claims.refuse(Reason::InvalidToken, detail))),
