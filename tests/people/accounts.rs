@@ -122,6 +122,7 @@ async fn two_people_connect_their_accounts_and_each_acts_as_themselves() {
         assert!(refused.reason() == "upstream_unauthorized" && refused.body().contains("an operator's key never gets"));
         assert!(rig.cli(&["upstream", "test", "crm", "--as", "bob"]).await.success().contains("whoami"));
         assert!(rig.cli(&["person", "show", "bob"]).await.success().contains("sign-in"));
+        assert!(rig.cli(&["key", "explain", "bob", "crm__whoami"]).await.stderr.contains("only to each caller"));
         assert!(rig.cli(&["upstream", "login", "crm"]).await.stderr.contains("each person connects"));
 
         disconnect(&browsers[1], &rig).await;

@@ -44,9 +44,9 @@ pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     output::ignore_closed_pipe(if args.json { output::json(&explained) } else { show(&explained) })?;
     if explained.listed.is_none() {
         let Explained { upstream, access, .. } = &explained;
-        output::note(format_args!(
-            "note: `{upstream}` has never listed its tools, so this is taken for a {access} tool"
-        ));
+        let is_personal = config.upstreams.get(upstream).is_some_and(|it| it.lists_by_caller());
+        let why = if is_personal { "lists its tools only to each caller" } else { "has never listed its tools" };
+        output::note(format_args!("note: `{upstream}` {why}, so this is taken for a {access} tool"));
     }
     let is_conditional = |verdict: &_| matches!(verdict, Verdict::ConditionFalse | Verdict::ConditionError { .. });
     if !explained.allowed && args.args.is_none() && explained.grants.iter().any(|said| is_conditional(&said.verdict)) {
