@@ -109,7 +109,7 @@ async fn a_key_is_shown_once_and_only_its_hash_is_kept() {
 
     let expected = json!({
         "name": "bot", "status": "active", "hash": KeyHash::of(key).to_string(), "actor": "a@example.com",
-        "grants": ["read"], "expires": "2999-01-01T00:00:00Z", "rate_limit": "600/m",
+        "grants": ["read"], "expires": "2999-01-01T00:00:00Z", "rate_limit": "600/m", "last_used": null,
     });
     assert_eq!(home.run("key list --json").await.json()["items"], json!([expected]));
 
@@ -190,8 +190,8 @@ async fn output_cannot_steer_the_terminal() {
     home.run(&format!("key create bot --grant read --actor {actor}")).await.success();
     assert_eq!(
         home.run("key list").await.success(),
-        "NAME  STATUS  GRANTS  ACTOR                       EXPIRES  RATE\n\
-         bot   active  read    a\\u001b[2J\\nb\\u009bc\\u202e  -        -\n"
+        "NAME  STATUS  GRANTS  ACTOR                       EXPIRES  RATE  LAST-USED\n\
+         bot   active  read    a\\u001b[2J\\nb\\u009bc\\u202e  -        -     never\n"
     );
     let listed = home.run("key list --json").await;
     assert!(listed.stdout.is_ascii() && listed.json()["items"][0]["actor"] == actor);

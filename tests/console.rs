@@ -4,8 +4,9 @@ use crate::admin_api::{VIEWER_TOKEN, crm};
 use crate::rig::*;
 
 const MARKUP: &str = r#""><script>alert(1)</script><img src=x onerror=alert(1)>"#;
-const PAGES: [&str; 11] = [
+const PAGES: [&str; 12] = [
     "/",
+    "/timeline?key=*",
     "/logs",
     "/sources",
     "/sources/crm",

@@ -19,6 +19,7 @@ mod endpoint;
 mod experiments;
 mod faults;
 mod import;
+mod insight;
 mod lab;
 mod manifest;
 mod manual;

@@ -96,6 +96,15 @@ id,time,…
 }
 
 #[tokio::test]
+async fn the_guide_to_tightening_access() {
+    let not_run = &[(
+        "toolweir audit what-if proposed.toml --only-new --admin-url https://toolweir-admin.example.com",
+        "the tests of `insight` ask a gateway elsewhere",
+    )];
+    Adaptations { not_run, ..Adaptations::default() }.follow("docs/tighten.md").await;
+}
+
+#[tokio::test]
 async fn the_rollout_guide() {
     let walk = Adaptations {
         swaps: &[LONGER_CHECK_TIMEOUT, ("client: 2s, gateway: 50ms", "client: 40s, gateway: 40s")],

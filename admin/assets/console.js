@@ -139,5 +139,12 @@ for (const button of all("[data-copy]")) button.addEventListener("click", () => 
 for (const button of all("[data-confirm]")) {
   button.addEventListener("click", (event) => confirm(button.dataset.confirm) || event.preventDefault());
 }
+for (const link of all("[data-own-zone]")) {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const url = new URL(location.href);
+  url.searchParams.set("tz", zone);
+  link.setAttribute("href", url.href);
+  link.hidden = zone === "UTC";
+}
 showWhatApplies();
 keepLive();

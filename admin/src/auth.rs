@@ -91,6 +91,9 @@ impl Admin {
     }
 }
 
+/// The one `POST` that changes nothing, and so is open to a viewer.
+const ONLY_ASKS: &str = "/api/v1/audit/what-if";
+
 /// The middleware before every route that needs a token.
 pub(crate) async fn authenticate(
     State(admin): State<Arc<Admin>>,
@@ -111,7 +114,7 @@ pub(crate) async fn authenticate(
     request.extensions_mut().insert(role);
     if role == Role::Admin {
         request.extensions_mut().insert(Administrator::at(&peer, None));
-    } else if !request.method().is_safe() {
+    } else if !request.method().is_safe() && request.uri().path() != ONLY_ASKS {
         return Err(viewer_refused());
     }
     Ok(next.run(request).await)

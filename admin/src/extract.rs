@@ -12,13 +12,13 @@ use crate::{Problem, state::Admin};
 const MAX_BODY: usize = 1 << 20;
 
 /// A JSON body, whatever its `Content-Type`: a browser adds no bearer token by itself, so there is no forgery to stop.
-pub(crate) struct Body<T>(pub T);
+pub(crate) struct Body<T, const LIMIT: usize = MAX_BODY>(pub T);
 
-impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for Body<T> {
+impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Arc<Admin>> for Body<T, LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Problem> {
-        parse(&read_body(request.into_body(), admin).await?).map(Self)
+        parse(&read_up_to(LIMIT, request.into_body(), admin).await?).map(Self)
     }
 }
 
@@ -35,12 +35,17 @@ impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for MaybeBody<T> {
 }
 
 pub(crate) async fn read_body(body: axum::body::Body, admin: &Admin) -> Result<bytes::Bytes, Problem> {
-    let body = Limited::new(body, MAX_BODY).collect();
+    read_up_to(MAX_BODY, body, admin).await
+}
+
+async fn read_up_to(limit: usize, body: axum::body::Body, admin: &Admin) -> Result<bytes::Bytes, Problem> {
+    let body = Limited::new(body, limit).collect();
     match tokio::time::timeout(admin.gateway.config().limits.body_timeout, body).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB"))
-        }
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format_args!("the body is larger than {} MiB", limit >> 20),
+        )),
         Ok(Err(error)) => Err(Problem::bad_request(format_args!("the body cannot be read: {error}"))),
         Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
     }

@@ -8,8 +8,9 @@
 //! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
 //!   running gateway, and [`drift`] compares and approves them without one. [`persons`] shows people and signs them out.
 //!   [`inbox`] shows and decides the calls that wait for a person.
+//!   [`insight`] asks what a change would have done, and what is unused.
 //! - From outside: `endpoints` finds a running gateway, and [`Client`] calls its API.
-//! - For people: [`row_text`] puts an audit row in words, and [`human`] formats values.
+//! - For people: [`row_text`] puts an audit row in words, [`timeline`] tells many as a story, and [`human`] formats values.
 
 mod api;
 mod auth;
@@ -22,6 +23,7 @@ mod endpoints;
 mod extract;
 pub mod human;
 pub mod inbox;
+pub mod insight;
 mod listener;
 mod manifest;
 pub mod persons;
@@ -31,6 +33,7 @@ pub mod registry;
 pub mod row_text;
 mod service;
 mod state;
+pub mod timeline;
 
 pub use api::{FaultStatus, List, Status, store_warnings};
 pub use client::{Client, ClientError};

@@ -11,10 +11,9 @@ use crate::human;
 pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
     let is_request = row.kind != "admin";
     let of_request = |text: String| if is_request { text } else { String::new() };
-    let key = row.key.as_ref().map(|key| format!("key {key}"));
     let mut facts = vec![
         ("When", format!("{:.3}{}", row.time, after(" on ", &row.node).unwrap_or_default())),
-        ("Who", join([key, row.actor.clone(), after("using ", &row.client), after("from ", &row.address)])),
+        ("Who", who(row)),
         ("Decision", of_request(decision(row))),
         ("Why", row.reason.as_deref().map(meaning_of).unwrap_or_default()),
         ("Detail", join([row.detail.clone()])),
@@ -29,6 +28,7 @@ pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
         ("Redacted", row.redacted.as_ref().map(|it| it.replace('=', ": ").replace(',', ", ")).unwrap_or_default()),
         ("Repeats", join([(row.count > 1).then(|| format!("this row stands for {} such requests", row.count))])),
         ("Arguments", of_request(join([row.arguments.clone()]))),
+        ("Error", error_text(row).filter(|text| Some(text) != row.result.as_ref()).unwrap_or_default()),
         ("Result", join([row.result.clone()])),
         ("Protocol", join([row.protocol.clone(), after("request ", &row.request_id), after("session ", &row.session)])),
         ("Trace", join([row.trace_id.clone()])),
@@ -75,11 +75,6 @@ pub fn headline(row: &Row) -> String {
     if row.kind == "admin" {
         return format!("An administrative change: {}{place}, by {who}.", method.unwrap_or_default());
     }
-    let what = match (method, &row.tool) {
-        (Some("tools/call"), Some(tool)) => format!("called {tool}"),
-        (Some(method), Some(subject)) => format!("sent {method} for {subject}"),
-        (method, _) => format!("sent {}", method.unwrap_or("a request")),
-    };
     let ending = match row.outcome.as_str() {
         _ if row.reason.as_deref() == Some("approval_pending") => {
             "was told to wait for approval. Nothing reached an upstream"
@@ -96,7 +91,31 @@ pub fn headline(row: &Row) -> String {
         Row::RUNNING => "it is still running",
         _ => "the gateway stopped before it ended. It may have run",
     };
-    format!("{who} {what}{place}, and {ending}.")
+    format!("{who} {}, and {ending}.", deed(row))
+}
+
+/// The caller, with its client and address.
+pub(crate) fn who(row: &Row) -> String {
+    join([after("key ", &row.key), row.actor.clone(), after("using ", &row.client), after("from ", &row.address)])
+}
+
+/// What a request's caller did, as in `called find on crm`.
+pub(crate) fn deed(row: &Row) -> String {
+    let what = match (row.method.as_deref(), &row.tool) {
+        (Some("tools/call"), Some(tool)) => format!("called {tool}"),
+        (Some(method), Some(subject)) => format!("sent {method} for {subject}"),
+        (method, _) => format!("sent {}", method.unwrap_or("a request")),
+    };
+    what + &after(" on ", &row.upstream).unwrap_or_default()
+}
+
+/// What a failed tool or its upstream said, if that was captured. A result that was cut short is given as it is.
+pub(crate) fn error_text(row: &Row) -> Option<String> {
+    let captured = row.result.as_deref().filter(|_| ["tool_error", "failed"].contains(&row.outcome.as_str()))?;
+    let result: serde_json::Value = serde_json::from_str(captured).unwrap_or_default();
+    let blocks = result["content"].as_array().into_iter().flatten().map(|block| &block["text"]);
+    let texts: Vec<_> = blocks.chain([&result["message"]]).filter_map(|text| text.as_str()).collect();
+    Some(if texts.is_empty() { captured.into() } else { texts.join(" ") })
 }
 
 /// The tool, or else the method with its subject.

@@ -25,7 +25,9 @@ pub(crate) struct Admin {
 impl Admin {
     pub fn new(gateway: Arc<Control>, bound: (SocketAddr, SocketAddr)) -> Result<Self, StartError> {
         let config = gateway.config();
-        let store = audit::Store::open(&config.audit, &config.server.data_dir)?;
+        let control = gateway.clone();
+        let store =
+            audit::Store::open(&config.audit, &config.server.data_dir)?.with_renamed(move || control.view().renamed());
         let tokens = AdminTokenCache::new(config)?;
         let wrong_tokens = WrongTokenCounter::default();
         Ok(Self { gateway, store, bound, tokens, wrong_tokens, console: Console::default() })

@@ -3,7 +3,7 @@
 //!     cargo run --release -p toolweir-audit --example bench -- [ROWS] [CLICKHOUSE_URL [USER PASSWORD]]
 //!
 //! With `BENCH_FILL_DIR` set, it fills that folder and asks nothing.
-//! It leaves a database named `toolweir_bench_*` in ClickHouse.
+//! It leaves a database named `toolweir_bench_*` in ClickHouse, or as `BENCH_DATABASE` says.
 
 use std::{
     collections::BTreeMap,
@@ -34,7 +34,7 @@ async fn main() -> Result {
     if let Some(url) = arguments.get(1) {
         config.clickhouse = Some(config::ClickHouse {
             url: url.parse()?,
-            database: format!("toolweir_bench_{:x}", fastrand::u32(..)),
+            database: std::env::var("BENCH_DATABASE").unwrap_or(format!("toolweir_bench_{:x}", fastrand::u32(..))),
             user: arguments.get(2).cloned(),
             password: arguments.get(3).map(config::Secret::new),
             ..config::ClickHouse::default()
@@ -133,6 +133,7 @@ async fn read(store: &Store, first: Id, rows: u64) -> Result {
         "",
         "key=name-7",
         "tool=name-7",
+        "tool=name-7__name-7",
         "decision=deny",
         "key=rare",
         "key=name-7&decision=deny",
@@ -142,10 +143,16 @@ async fn read(store: &Store, first: Id, rows: u64) -> Result {
         let query = Query::from_pairs(pairs(text))?;
         time(&format!("newest 100 {text}"), async || Ok(store.query(&query).await?.items.len())).await?;
     }
-    for text in ["", "by=key", "by=tool", "by=upstream", "by=reason", "bucket=1s", "by=tool&key=name-7"] {
+    for text in ["", "by=key", "by=tool", "by=grant", "by=upstream", "by=reason", "bucket=1s", "by=tool&key=name-7"] {
         let query = StatsQuery::from_pairs(pairs(text))?;
         time(&format!("stats {text}"), async || Ok(store.stats(&query).await?.total.count as usize)).await?;
     }
+    time("the sums for what-if and unused", async || {
+        let store = store.clone();
+        Ok(tokio::task::spawn_blocking(move || store.tally(Filter::default(), "")).await??.groups.len())
+    })
+    .await?;
+    time("last uses", async || Ok(store.latest().await?.requests.len())).await?;
     fs::write("/proc/self/clear_refs", "5")?;
     let started = Instant::now();
     let resident = memory("VmRSS:")?;

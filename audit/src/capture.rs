@@ -1,8 +1,12 @@
 //! Captured arguments and results.
 
 use config::Capture;
+use mcp::{Document, Node, json::quote};
 
 use crate::{Field, record::cut};
+
+/// Stands for an argument that `capture.fields` does not name.
+const OMITTED: &str = r#""[omitted]""#;
 
 /// `json` as the log keeps it: the values of members named in `rules.redact` are hidden, at any depth and also in JSON
 /// held in a string, and the whole is cut to `rules.max_size`. Every other byte stays, so numbers are not rounded.
@@ -11,6 +15,38 @@ pub fn capture(json: &str, rules: &Capture) -> String {
     let redacted = redact::mask_members(json, max, |name| rules.redact.matches(name));
     let (text, mark) = cut(&redacted, max);
     [text, mark].concat()
+}
+
+/// As [`capture`]. With `rules.fields`, the arguments that it does not name keep only their names.
+pub fn capture_arguments(json: &str, rules: &Capture) -> String {
+    if rules.fields.is_empty() {
+        return capture(json, rules);
+    }
+    let Some(arguments) = Document::shallow(json).ok().filter(|it| it.root().is_object()) else {
+        return OMITTED.into();
+    };
+    let mut members = String::new();
+    // The named ones come first, so that the others cannot push them past the size limit.
+    for is_kept in [true, false] {
+        for member in arguments.root().children().filter(|member| rules.fields.matches(&member.name()) == is_kept) {
+            if members.len() > Field::Arguments.max_len() || !is_kept && members.len() > rules.max_size {
+                break;
+            }
+            members.extend([",", &quote(&member.name()), ":", if is_kept { member.raw() } else { OMITTED }]);
+        }
+    }
+    capture(&format!("{{{}}}", members.trim_start_matches(',')), rules)
+}
+
+/// The names of the captured arguments whose values are not as they were sent. `None` if it cannot be told which
+/// arguments there were, as when they were cut short.
+pub fn hidden_arguments(captured: &str) -> Option<Vec<String>> {
+    let arguments = Document::shallow(captured).ok()?;
+    let root = Some(arguments.root()).filter(|root| root.is_object() || root.is_null())?;
+    let is_masked = |text: &str| text.contains("[redacted") || text.contains(redact::HIDDEN);
+    let is_hidden = |member: &Node<'_>| member.raw() == OMITTED || is_masked(member.raw());
+    let has_all_names = !root.children().any(|member| is_masked(&member.name()));
+    has_all_names.then(|| root.children().filter(is_hidden).map(|member| member.name().into()).collect())
 }
 
 #[cfg(test)]
@@ -22,7 +58,7 @@ mod tests {
 
     fn captured(json: &str, max_size: usize) -> String {
         let redact = Globs::any_case(["*token*", "password"]).unwrap();
-        capture(json, &Capture { arguments: true, results: true, redact, max_size })
+        capture(json, &Capture { redact, max_size, ..Capture::default() })
     }
 
     #[test]

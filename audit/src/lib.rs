@@ -31,13 +31,13 @@ mod sqlite;
 mod store;
 mod wire;
 
-pub use capture::capture;
+pub use capture::{capture, capture_arguments, hidden_arguments};
 pub use clickhouse::clickhouse_ddl;
 pub use error::{Error, Result, Unavailable};
 pub use event::{Decision, Intent, Kind, Outcome, OutcomeKind};
 pub use id::Id;
 pub use log::{Durability, Log, PendingRow, Recorded, Status};
-pub use query::{By, Filter, Line, MAX_LIMIT, Page, Query, Stats, StatsQuery, Summary, Tail};
+pub use query::{By, Filter, Line, MAX_LIMIT, Page, Query, Renamed, Stats, StatsQuery, Summary, Tail, tally};
 pub use render::{Format, escape_controls, without_controls};
 pub use row::{Field, Row};
 pub use store::Store;

@@ -2,16 +2,19 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use futures_util::{Stream, stream};
-use tokio::sync::OnceCell;
+use tokio::{runtime::Handle, sync::OnceCell};
 
 use crate::{
-    Error, Filter, Id, Page, Query, Result, Row, Stats, StatsQuery, Tail, clickhouse,
+    Error, Filter, Id, Page, Query, Renamed, Result, Row, Stats, StatsQuery, Tail, clickhouse,
     journal::{JournalDir, Reader},
-    query::check_limit,
+    query::{
+        check_limit,
+        tally::{Latest, Particulars, Tally, Wanted},
+    },
     shipper, sqlite,
 };
 
@@ -28,6 +31,7 @@ struct Shared {
     data_dir: PathBuf,
     backend: Backend,
     caught_up: OnceCell<Option<String>>,
+    renamed: OnceLock<Box<dyn Fn() -> Vec<Renamed> + Send + Sync>>,
 }
 
 enum Backend {
@@ -66,7 +70,20 @@ impl Store {
             data_dir: data_dir.into(),
             backend,
             caught_up: OnceCell::new(),
+            renamed: OnceLock::new(),
         })))
+    }
+
+    /// Says where to learn the aliases of tools. It is asked only for a filter that names a tool with its upstream.
+    #[must_use]
+    pub fn with_renamed(self, renamed: impl Fn() -> Vec<Renamed> + Send + Sync + 'static) -> Self {
+        _ = self.0.renamed.set(Box::new(renamed));
+        self
+    }
+
+    fn resolved(&self, mut filter: Filter) -> Filter {
+        self.0.renamed.get().into_iter().for_each(|renamed| filter.add_renamed(renamed));
+        filter
     }
 
     /// One page, newest first. Rows stored meanwhile do not shift later pages.
@@ -94,13 +111,46 @@ impl Store {
 
     /// Counts and latencies of the matching rows. Fails if the query needs too many groups and time buckets.
     pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
+        let query = StatsQuery { filter: self.resolved(query.filter.clone()), ..query.clone() };
         match self.backend().await {
             Backend::Sqlite(reader) => {
                 let reader = reader.clone();
-                let query = query.clone();
                 blocking(move || reader.stats(&query)).await
             }
-            Backend::ClickHouse(reader) => reader.stats(query).await,
+            Backend::ClickHouse(reader) => reader.stats(&query).await,
+        }
+    }
+
+    /// Sums the matching rows by caller, target and verdict. `digest` is that of the configuration in force.
+    ///
+    /// It blocks, as does [`Store::particulars`], so call it through `spawn_blocking`.
+    pub fn tally(&self, filter: Filter, digest: &str) -> Result<Tally> {
+        let mut tally = Tally { filter: self.resolved(filter), digest: digest.into(), ..Tally::default() };
+        match Handle::current().block_on(self.backend()) {
+            Backend::Sqlite(reader) => reader.fill(&mut tally),
+            Backend::ClickHouse(reader) => Handle::current().block_on(reader.fill(&mut tally)),
+        }?;
+        Ok(tally)
+    }
+
+    /// Reads the rows of a tally again, and hands over those whose arguments are known or that had an approval. `wanted`
+    /// is by the target's number, and more than that may come.
+    pub fn particulars(&self, tally: &Tally, wanted: &[Wanted], mut visit: impl FnMut(Particulars<'_>)) -> Result<()> {
+        match &self.0.backend {
+            _ if wanted.iter().all(|it| *it == Wanted::Nothing) => Ok(()),
+            Backend::Sqlite(reader) => reader.particulars(tally, wanted, &mut visit),
+            Backend::ClickHouse(reader) => Handle::current().block_on(reader.particulars(tally, wanted, &mut visit)),
+        }
+    }
+
+    /// When each caller was last heard from. It only reads, so it misses what a stopped gateway left in its journal.
+    pub async fn latest(&self) -> Result<Latest> {
+        match &self.0.backend {
+            Backend::Sqlite(reader) => {
+                let reader = reader.clone();
+                blocking(move || reader.latest()).await
+            }
+            Backend::ClickHouse(reader) => reader.latest().await,
         }
     }
 
@@ -108,6 +158,7 @@ impl Store {
     /// Without a cursor it returns no rows, and a cursor for now. It does not wait: ask again a few times a second.
     pub async fn tail(&self, query: &Query) -> Result<Tail> {
         let limit = check_limit(query.limit)?;
+        let query = &Query { filter: self.resolved(query.filter.clone()), ..query.clone() };
         match self.backend().await {
             Backend::Sqlite(reader) => {
                 let reader = reader.clone();
@@ -140,7 +191,7 @@ impl Store {
     pub async fn warning(&self) -> Option<&str> {
         let catch_up = || async {
             let shared = self.0.clone();
-            let runtime = tokio::runtime::Handle::current();
+            let runtime = Handle::current();
             let shipped = blocking(move || runtime.block_on(shipper::catch_up(&shared.config, &shared.data_dir))).await;
             shipped
                 .err()
@@ -155,6 +206,7 @@ impl Store {
     }
 
     async fn pages(&self, filter: Filter, before: Option<Id>) -> Result<Pages> {
+        let filter = self.resolved(filter);
         match self.backend().await {
             Backend::Sqlite(reader) => {
                 let reader = reader.clone();

@@ -39,6 +39,12 @@ impl Draft {
         settings_of(self.document.as_table())
     }
 
+    /// Makes the whole file say `settings`.
+    pub fn replace(&mut self, settings: &Settings) {
+        self.document = DocumentMut::new();
+        assign(self.document.as_table_mut(), settings);
+    }
+
     /// Adds the entry, or makes it say `settings`. A null is no setting.
     pub fn set(&mut self, section: &str, name: &str, settings: &Settings) -> Result<(), Error> {
         if self.entry(section, name).is_none() {

@@ -9,7 +9,8 @@
 //!    `record` writes rows, `chaos` holds the faults, and `inbox` the requests for approval.
 //! 3. A request: `admission` lets it in, `exit` lets out what upstreams say, `streams` outlast it, `pipeline` puts
 //!    these together, and `listener` accepts it.
-//! 4. The process: `control` reloads and reports, and `server` builds it all, starts it and stops it.
+//! 4. The process: `insight` decides past calls again, `control` reloads and reports, and
+//!    `server` builds it all, starts it and stops it.
 
 mod admission;
 mod answer;
@@ -20,6 +21,7 @@ mod cluster;
 mod control;
 mod exit;
 mod inbox;
+mod insight;
 mod listener;
 mod listing;
 mod oauth;
@@ -40,6 +42,9 @@ pub use control::{
     Reloader, SetupError, Status, UpstreamStatus, View, Who, explain, lint, manifest, stored_keys,
 };
 pub use inbox::{DecideError, Inbox};
+pub use insight::{
+    Difference, Fate, History, HistoryError, Idle, IdleKind, LastUsed, Narrower, Proposal, Unused, WhatIf, renamed,
+};
 pub use listener::{Portal, Tls, TlsError, Visitor};
 pub use record::{ChangeLog, Operator};
 pub use server::{Server, StartError, bind};

@@ -1,6 +1,7 @@
 //! Whoever has authenticated, and what they may do.
 
 use std::{
+    cell::Cell,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,7 +10,8 @@ use config::{Holder, Key, KeyHash, Name};
 use jiff::Timestamp;
 
 use crate::{
-    Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Held, Kind, Lease, Reason, Verdict,
+    Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Held, Hindsight, Kind, Lease, Reason, Replay,
+    Verdict,
     grant::{Grant, fingerprint},
     limit::Limiter,
     token::{Bearer, Claims},
@@ -160,6 +162,31 @@ impl Caller {
     /// follow-up, so no call can be sent with it.
     pub fn preview<'a>(&'a self, action: Action<'a>) -> Decision<'a> {
         self.conclude(action, true, self.view.grants.iter().map(|grant| (&**grant, grant.preview(self, action))))
+    }
+
+    /// [`Caller::decide`] for a past call, of whose arguments only a part may be known.
+    pub fn replay<'a>(&'a self, action: Action<'a>, hindsight: Hindsight<'_>) -> Replay<'a> {
+        let (lacks_arguments, open) = (Cell::new(false), Cell::new(None));
+        let assuming = |is_met: bool| {
+            let verdicts = self.view.grants.iter().map(|grant| {
+                let verdict = grant.judge_past(self, action, hindsight.hidden).unwrap_or_else(|condition| {
+                    lacks_arguments.set(true);
+                    let known = (hindsight.met)(condition);
+                    open.set(open.get().or(known.is_none().then(|| grant.name())));
+                    if known.unwrap_or(is_met) { Verdict::Allows } else { Verdict::ConditionFalse }
+                });
+                (&**grant, verdict)
+            });
+            self.conclude(action, true, verdicts)
+        };
+        let worst = assuming(false);
+        let best = open.get().map(|grant| (assuming(true), grant));
+        Replay { worst, best, lacks_arguments: lacks_arguments.get() }
+    }
+
+    /// The grants that allow this if their conditions hold, in the order in which they are asked.
+    pub fn grants_covering(&self, action: Action<'_>) -> impl Iterator<Item = &config::Grant> {
+        self.view.grants.iter().filter(move |grant| grant.covers(action) == Verdict::Allows).map(|grant| grant.config())
     }
 
     /// For a completion of a resource template.

@@ -40,6 +40,10 @@ impl Grant {
         &self.config.name
     }
 
+    pub fn config(&self) -> &config::Grant {
+        &self.config
+    }
+
     pub fn message(&self) -> Option<&str> {
         self.config.message.as_deref()
     }
@@ -60,6 +64,14 @@ impl Grant {
         match (self.covers(action), &self.condition) {
             (Verdict::Allows, Some(condition)) => condition.judge(caller, action),
             (verdict, _) => verdict,
+        }
+    }
+
+    /// As [`Grant::judge`], with `hidden` as in [`crate::Hindsight`]. The error is a condition that cannot be judged.
+    pub fn judge_past(&self, caller: &Caller, action: Action<'_>, hidden: Option<&[String]>) -> Result<Verdict, &str> {
+        match (self.covers(action), &self.condition) {
+            (Verdict::Allows, Some(condition)) => condition.judge_past(caller, action, hidden),
+            (verdict, _) => Ok(verdict),
         }
     }
 

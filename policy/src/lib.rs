@@ -10,6 +10,7 @@
 //! - What: a `grant`, with its `uri` patterns and its `condition`, gives a `decision`; `schema` checks the arguments.
 //!   `path` reads the paths in both. `lint` finds the names in grants that fit no tool, and `shadow` the approvals
 //!   that another grant makes void.
+//!   `hindsight` is what it takes to decide a past call again.
 //! - How often: `limit`, and `lease` for a replica's share of a fleet's limit.
 //! - Tools: `names` says what `/mcp` calls them, and [`manifest`] locks, compares and scans their definitions.
 //! - Chaos: `faults` says which one strikes a request. The gateway acts it out.
@@ -19,6 +20,7 @@ mod condition;
 mod decision;
 mod faults;
 mod grant;
+mod hindsight;
 mod lease;
 mod limit;
 mod lint;
@@ -41,6 +43,7 @@ pub use config::Access;
 pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Held, Kind, Reason, Verdict};
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
+pub use hindsight::{Hindsight, Replay};
 pub use lease::{Buyer, Draw, Lease, Order, Supply};
 pub use limit::Throttle;
 pub use lint::{Offer, Offered, lint};

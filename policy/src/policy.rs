@@ -58,6 +58,11 @@ impl Policy {
         self.verify(credential.map_or(Credential::None, |key| Credential::Key(KeyHash::of(key))), now)
     }
 
+    /// Whoever holds the key with this hash. Not for the request path, where the key itself must be shown.
+    pub fn holder(&self, hash: KeyHash, now: Timestamp) -> Result<&Arc<Caller>, Denial> {
+        self.verify(Credential::Key(hash), now)
+    }
+
     /// The caller that a verified access token stands for. Keep it, and [`Policy::refresh`] it.
     pub fn bearer(&self, claims: Claims, now: Timestamp) -> Result<Arc<Caller>, Denial> {
         self.tokens.caller(Arc::new(claims), now)

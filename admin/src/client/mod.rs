@@ -1,6 +1,7 @@
 //! The admin API, from the outside.
 
 mod approvals;
+mod insight;
 mod persons;
 mod registry;
 

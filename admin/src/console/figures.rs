@@ -1,4 +1,5 @@
-//! The overview's statistics. They are counted in the background, so a large or absent store delays no page.
+//! The overview's statistics, and when keys and grants were last used. They are counted in the background, so a large
+//! or absent store delays no page.
 
 use std::{
     collections::HashMap,
@@ -7,11 +8,12 @@ use std::{
 };
 
 use audit::{By, Filter, Stats, StatsQuery, Store};
+use gateway::LastUsed;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::params::Params;
-use crate::Problem;
+use crate::{Problem, human};
 
 /// How long a page waits for new figures before it shows the last ones, or none.
 const MAX_PAGE_WAIT: Duration = Duration::from_millis(150);
@@ -53,42 +55,90 @@ pub(super) struct Figures {
     pub by_reason: Stats,
 }
 
-pub(super) struct CachedFigures {
-    pub figures: Result<Figures, Problem>,
+pub(super) type CachedFigures = Cached<Figures>;
+
+pub(super) struct Cached<T> {
+    pub figures: Result<T, Problem>,
     ended: Instant,
     took: Duration,
 }
 
-#[derive(Default)]
-struct Slot {
-    latest: Mutex<Option<Arc<CachedFigures>>>,
+struct Slot<T> {
+    latest: Mutex<Option<Arc<Cached<T>>>>,
     counting: Arc<tokio::sync::Mutex<()>>,
 }
 
-#[derive(Default)]
-pub(super) struct FiguresCache(Mutex<HashMap<Window, Arc<Slot>>>);
+impl<T> Default for Slot<T> {
+    fn default() -> Self {
+        Self { latest: Mutex::default(), counting: Arc::default() }
+    }
+}
 
-impl FiguresCache {
-    /// The latest figures, which are counted again if they are stale. `None` while the first count is under way.
-    pub async fn get(&self, store: &Store, window: Window) -> Option<Arc<CachedFigures>> {
-        let slot = self.0.lock().entry(window).or_default().clone();
-        let latest = || slot.latest.lock().clone().filter(|count| count.ended.elapsed() < OLDEST_SHOWN);
+impl<T: Send + Sync + 'static> Slot<T> {
+    /// The latest figures, for which `count` runs again if they are stale. `None` while the first count is under way.
+    async fn get(
+        self: Arc<Self>,
+        count: impl Future<Output = Result<T, Problem>> + Send + 'static,
+    ) -> Option<Arc<Cached<T>>> {
+        let latest = || self.latest.lock().clone().filter(|count| count.ended.elapsed() < OLDEST_SHOWN);
         if let Some(fresh) = latest().filter(|count| count.ended.elapsed() < count.took * REUSE_FACTOR) {
             return Some(fresh);
         }
-        if let Ok(counting) = slot.counting.clone().try_lock_owned() {
-            let slot = slot.clone();
-            let store = store.clone();
+        if let Ok(counting) = self.counting.clone().try_lock_owned() {
+            let slot = self.clone();
             let started = Instant::now();
             tokio::spawn(async move {
-                let figures = count(&store, window).await;
+                let figures = count.await;
                 *slot.latest.lock() =
-                    Some(Arc::new(CachedFigures { figures, ended: Instant::now(), took: started.elapsed() }));
+                    Some(Arc::new(Cached { figures, ended: Instant::now(), took: started.elapsed() }));
                 drop(counting);
             });
         }
-        drop(tokio::time::timeout(MAX_PAGE_WAIT, slot.counting.lock()).await);
+        drop(tokio::time::timeout(MAX_PAGE_WAIT, self.counting.lock()).await);
         latest()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FiguresCache {
+    windows: Mutex<HashMap<Window, Arc<Slot<Figures>>>>,
+    last_used: Arc<Slot<LastUsed>>,
+}
+
+impl FiguresCache {
+    pub async fn get(&self, store: &Store, window: Window) -> Option<Arc<CachedFigures>> {
+        let (slot, store) = (self.windows.lock().entry(window).or_default().clone(), store.clone());
+        slot.get(async move { count(&store, window).await }).await
+    }
+
+    pub async fn last_used(&self, store: &Store) -> Uses {
+        let store = store.clone();
+        Uses(self.last_used.clone().get(async move { Ok(LastUsed::from(&store.latest().await?)) }).await)
+    }
+}
+
+/// When keys and grants were last used, in words.
+pub(super) struct Uses(Option<Arc<Cached<LastUsed>>>);
+
+impl Uses {
+    pub fn of_key(&self, name: &str) -> String {
+        self.ago(|used| used.keys.get(name))
+    }
+
+    pub fn of_grant(&self, name: &str) -> String {
+        self.ago(|used| used.grants.get(name))
+    }
+
+    fn ago(&self, time: impl FnOnce(&LastUsed) -> Option<&Timestamp>) -> String {
+        let in_words = |time: &Timestamp| match time.duration_until(Timestamp::now()).as_secs() {
+            ..60 => "just now".into(),
+            _ => format!("{} ago", human::age(*time)),
+        };
+        match self.0.as_ref().map(|cached| &cached.figures) {
+            Some(Ok(used)) => time(used).map_or_else(|| "never".into(), in_words),
+            Some(Err(_)) => "not known".into(),
+            None => "still counting".into(),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use gateway::{Reach, View};
 
 use super::{
     editor::{self, Editor},
+    figures::Uses,
     grants,
     page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
     params::{Pager, is_found},
@@ -36,10 +37,12 @@ struct Keys<'a> {
     v: &'a PageRequest,
     view: &'a View,
     keys: Vec<&'a Key>,
+    uses: Uses,
     pager: Pager,
 }
 
 pub(super) async fn list(v: SignedIn) -> PageResult {
+    let uses = v.admin.console.figures.last_used(&v.admin.store).await;
     let view = v.admin.gateway.view();
     let typed = v.query.get("q");
     let is_wanted = |key: &&Key| {
@@ -48,7 +51,7 @@ pub(super) async fn list(v: SignedIn) -> PageResult {
     };
     let mut keys: Vec<_> = view.config().keys.values().map(|key| &**key).filter(is_wanted).collect();
     let pager = Pager::cut(&mut keys, PAGE, &v.path, &v.query, "page");
-    page(&Keys { v: &v, view: &view, keys, pager })
+    page(&Keys { v: &v, view: &view, keys, uses, pager })
 }
 
 #[derive(Template)]
@@ -57,6 +60,7 @@ struct KeyPage<'a> {
     v: &'a PageRequest,
     view: &'a View,
     key: &'a Key,
+    uses: Uses,
 }
 
 impl KeyPage<'_> {
@@ -91,9 +95,10 @@ impl KeyPage<'_> {
 }
 
 pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
+    let uses = v.admin.console.figures.last_used(&v.admin.store).await;
     let view = v.admin.gateway.view();
     let key = view.config().keys.get(&*name).ok_or_else(|| Problem::not_found("no key has that name"))?;
-    page(&KeyPage { v: &v, view: &view, key })
+    page(&KeyPage { v: &v, view: &view, key, uses })
 }
 
 #[derive(Template)]

@@ -1,5 +1,7 @@
 //! `/logs`: the audit log, and one row of it. The URL holds the API's own filters.
 
+use std::time::Duration;
+
 use askama::Template;
 use audit::{Id, OutcomeKind, Page, Query, Row, without_controls};
 use axum::{
@@ -59,6 +61,12 @@ impl Logs<'_> {
             let is_shown = chosen().eq(&view);
             (label, Params([rest.0.clone(), view].concat()).at("/logs"), is_shown)
         })
+    }
+
+    /// The same caller and time, with none of the filters that would leave gaps in a story.
+    fn timeline_link(&self) -> String {
+        let is_kept = |(name, _): &&(String, String)| ["key", "actor", "since", "until", "tz"].contains(&name.as_str());
+        Params(self.filter.0.iter().filter(is_kept).cloned().collect()).at("/timeline")
     }
 
     /// What the form shows in a field: nothing if the URL has several values for it.
@@ -143,7 +151,23 @@ impl Call<'_> {
         let link = |fields: &[(&str, &Option<String>)]| {
             fields.iter().try_fold(Params::default(), |link, (name, value)| Some(link.with(name, value.as_ref()?)))
         };
-        links.into_iter().filter_map(|(label, fields)| Some((label, link(fields)?.at("/logs")))).collect()
+        let rows = links.into_iter().filter_map(|(label, fields)| Some((label, link(fields)?.at("/logs"))));
+        self.timeline_link()
+            .map(|link| ("What this caller did before and after", link))
+            .into_iter()
+            .chain(rows)
+            .collect()
+    }
+
+    fn timeline_link(&self) -> Option<String> {
+        const AROUND: Duration = Duration::from_mins(15);
+        let Row { key, actor, time, kind, .. } = self.row;
+        let [since, until] =
+            [time.checked_sub(AROUND), time.checked_add(AROUND)].map(|it| it.ok().map(|it| format!("{it:.0}")));
+        // Personal keys of different people can have one name.
+        let key = key.as_ref().filter(|key| !key.starts_with("personal:")).map(|key| ("key", key));
+        let (field, name) = key.or(actor.as_ref().map(|actor| ("actor", actor))).filter(|_| kind != "admin")?;
+        Some(Params::default().with(field, name).with("since", since?).with("until", until?).at("/timeline"))
     }
 }
 

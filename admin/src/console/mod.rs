@@ -20,6 +20,7 @@ mod provider;
 mod review;
 mod session;
 mod sources;
+mod timeline;
 mod user;
 mod wizard;
 
@@ -61,6 +62,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route("/logs", get(logs::list))
         .route("/logs/export", get(api::export))
         .route("/logs/{id}", get(logs::show))
+        .route("/timeline", get(timeline::show))
         .route("/sources", get(sources::list))
         .route("/sources/{name}", get(sources::show))
         .route("/sources/{name}/edit", get(wizard::edit).post(wizard::edit))

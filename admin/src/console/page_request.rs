@@ -49,6 +49,7 @@ impl PageRequest {
     /// Where in the navigation the page belongs.
     pub fn section(&self) -> &str {
         match self.path.trim_start_matches("/new").split('/').nth(1).unwrap_or_default() {
+            "timeline" => "logs",
             "source" | "review" => "sources",
             "key" | "grant" | "grants" | "matrix" => "keys",
             section => section,

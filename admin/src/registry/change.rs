@@ -136,6 +136,16 @@ impl Registry {
         Ok(applied)
     }
 
+    /// The configuration that [`Registry::apply`] would write.
+    pub(crate) fn preview(&self, change: Change) -> Result<config::Config, Problem> {
+        let mut draft = Draft::read(&self.path)?;
+        self.draft(&mut draft, &self.renderer(change.kind())?, change, &mut Applied::default())?;
+        Ok(config::preview(&self.path, self.secrets, |file| {
+            *file = draft;
+            Ok(())
+        })?)
+    }
+
     /// The upstream to test, with its secrets resolved.
     pub(super) fn candidate(&self, name: &str, unsaved: Option<Settings>) -> Result<Arc<config::Upstream>, Problem> {
         let mut draft = Draft::read(&self.path)?;
@@ -199,6 +209,8 @@ impl Registry {
         mut entry: Settings,
     ) -> Result<Settings, Problem> {
         shape::drop_nulls(&mut entry);
+        // The commands add it to what they print, which can be sent back as it is.
+        entry.remove("last_used");
         if entry.remove("name").is_some_and(|given| given != name) {
             return Err(Problem::bad_request("`name` cannot change: create the new entry, and delete this one"));
         }

@@ -4,6 +4,7 @@ mod connection;
 mod read;
 mod schema;
 mod tail;
+mod tally;
 mod write;
 
 pub use read::Reader;

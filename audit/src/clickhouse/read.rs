@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery,
-    query::{Aggregator, MAX_LINES, Rows},
+    query::{Aggregator, MAX_LINES, Pattern, Rows, SEPARATOR},
     record::Record,
     row::Number,
     wire::Input,
@@ -154,13 +154,24 @@ impl Conditions {
         let mut parameters = Vec::new();
         for (field, patterns) in &filter.texts {
             let column = format!("`{}`", field.name());
-            let alternatives = patterns.iter().map(|pattern| {
+            let mut compare = |left: &str, pattern: &Pattern| {
                 let (operator, value) =
                     pattern.exact().map_or_else(|| ("LIKE", pattern.to_like()), |text| ("=", text.into()));
                 parameters.push(value);
-                format!("{column} {operator} {{p{}:String}}", parameters.len() - 1)
-            });
-            all.push(format!("({}) AND {column} != ''", alternatives.collect::<Vec<_>>().join(" OR ")));
+                format!("{left} {operator} {{p{}:String}}", parameters.len() - 1)
+            };
+            let mut alternatives: Vec<_> = patterns.iter().map(|pattern| compare(&column, pattern)).collect();
+            // A tool also goes by the name that agents see. Apart, its two halves can use the table's indexes.
+            for pattern in patterns.iter().filter(|pattern| *field == Field::Tool && pattern.has_upstream()) {
+                let test = match pattern.exact().and_then(|name| name.split_once(SEPARATOR)) {
+                    Some((upstream, tool)) => [("upstream", upstream), ("tool", tool)]
+                        .map(|(column, name)| compare(column, &Pattern(name.into())))
+                        .join(" AND "),
+                    None => compare(&format!("concat(upstream, '{SEPARATOR}', tool)"), pattern),
+                };
+                alternatives.push(format!("upstream != '' AND {test}"));
+            }
+            all.push(format!("({}) AND {column} != ''", alternatives.join(" OR ")));
         }
         Self { all, parameters }
     }

@@ -2,15 +2,22 @@
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::Pattern;
-use crate::{Decision, Error, Field, Id, Kind, OutcomeKind, Result, id::micros_of, record::cut};
+use super::{Pattern, time};
+use crate::{
+    Decision, Error, Field, Id, Kind, OutcomeKind, Result,
+    id::micros_of,
+    record::{Record, cut},
+};
 
 const MAX_PATTERNS: usize = 100;
-const OTHER_NAMES: [&str; 5] = ["id", "since", "until", "slower_than", "faulted"];
+const OTHER_NAMES: [&str; 6] = ["id", "since", "until", "slower_than", "faulted", ZONE];
+const ZONE: &str = "tz";
+/// What stands between an upstream and a tool in the name that agents see.
+pub(crate) const SEPARATOR: &str = "__";
 
 /// Every condition must hold. Several patterns for one field are alternatives.
 ///
@@ -27,13 +34,30 @@ pub struct Filter {
     pub slower_than: Option<Duration>,
     /// Whether a fault was injected.
     pub faulted: Option<bool>,
+    /// The zone in which `since` and `until` were read, and in which to show times. `None` is UTC.
+    pub zone: Option<TimeZone>,
+}
+
+/// A tool or prompt that agents see under another name than `<upstream>__<its own>`, such as an alias.
+#[derive(Debug, Clone)]
+pub struct Renamed {
+    pub exposed: String,
+    pub upstream: String,
+    pub tool: String,
+}
+
+/// The pairs with the time zone first, since the times are read in it.
+pub(super) fn zone_first<N: AsRef<str>, V>(pairs: impl IntoIterator<Item = (N, V)>) -> Vec<(N, V)> {
+    let mut pairs = Vec::from_iter(pairs);
+    pairs.sort_by_key(|(name, _)| !name.as_ref().trim().eq_ignore_ascii_case(ZONE));
+    pairs
 }
 
 impl Filter {
     /// Reads a URL's decoded query.
     pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
         let mut filter = Self::default();
-        pairs.into_iter().try_for_each(|(name, value)| filter.set(name.as_ref(), value.as_ref()))?;
+        zone_first(pairs).into_iter().try_for_each(|(name, value)| filter.set(name.as_ref(), value.as_ref()))?;
         Ok(filter)
     }
 
@@ -59,7 +83,8 @@ impl Filter {
     }
 
     /// Adds a condition as a person writes it: a pattern for any [`Field`]; `id`; `since` or `until` with a time, or
-    /// with how long ago; `slower_than` with a duration; `faulted` with `true` or `false`.
+    /// with how long ago; `slower_than` with a duration; `faulted` with `true` or `false`; `tz` with the zone of
+    /// the times that are set after it.
     /// An empty value, as a form sends it, sets nothing.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         self.set_among(name, value, &[])
@@ -75,12 +100,15 @@ impl Filter {
         }
         let value = value.trim();
         let wrong = |why: String| Error::Query(format!("`{name}`: {why}"));
+        let zone = self.zone();
+        let bound = || time::parse_bound(value, Timestamp::now(), &zone).map_err(wrong);
         match (field, name.as_str()) {
             _ if value.is_empty() => {}
             (Some(field), _) => self.add(field, value).map_err(wrong)?,
             (None, "id") => self.id = Some(value.parse()?),
-            (None, "since") => self.since = Some(parse_time_bound(value).map_err(wrong)?),
-            (None, "until") => self.until = Some(parse_time_bound(value).map_err(wrong)?),
+            (None, "since") => self.since = Some(bound()?),
+            (None, "until") => self.until = Some(bound()?),
+            (None, ZONE) => self.zone = Some(time::parse_zone(value).map_err(wrong)?),
             (None, "slower_than") => self.slower_than = Some(config::parse_duration(value).map_err(wrong)?),
             (None, _) => self.faulted = Some(parse_flag(value).ok_or_else(|| wrong("expected true or false".into()))?),
         }
@@ -107,6 +135,26 @@ impl Filter {
         Ok(())
     }
 
+    pub fn zone(&self) -> TimeZone {
+        self.zone.clone().unwrap_or(TimeZone::UTC)
+    }
+
+    /// The patterns for one field.
+    pub fn patterns(&self, field: Field) -> impl Iterator<Item = &str> {
+        self.texts.get(&field).into_iter().flatten().map(|pattern| pattern.0.as_str())
+    }
+
+    /// Lets the patterns for `tool` find what agents see under another name.
+    pub(crate) fn add_renamed(&mut self, renamed: impl FnOnce() -> Vec<Renamed>) {
+        let Some(patterns) = self.texts.get_mut(&Field::Tool).filter(|any| any.iter().any(Pattern::has_upstream))
+        else {
+            return;
+        };
+        let mut found = renamed();
+        found.retain(|it| patterns.iter().any(|pattern| pattern.has_upstream() && pattern.matches(&it.exposed)));
+        patterns.extend(found.iter().map(|it| Pattern([&*it.upstream, SEPARATOR, &it.tool].concat())));
+    }
+
     /// The microseconds in which rows can match.
     pub(crate) fn micros(&self) -> Range<u64> {
         let range = self.since.map_or(0, micros_of)..self.until.map_or(i64::MAX as u64, micros_of);
@@ -119,6 +167,17 @@ impl Filter {
 
     pub(crate) fn constrains(&self, field: Field) -> bool {
         self.texts.contains_key(&field) || field == Field::Fault && self.faulted.is_some()
+    }
+
+    /// As [`Filter::matches_field`], where a tool also goes by the name that agents see.
+    pub(crate) fn matches_in(&self, field: Field, row: &Record<'_>) -> bool {
+        let by_exposed_name = |pattern: &Pattern| {
+            let [upstream, tool] = [row[Field::Upstream], row[Field::Tool]];
+            let is_routed = !upstream.is_empty() && !tool.is_empty();
+            is_routed && pattern.has_upstream() && pattern.matches(&[upstream, SEPARATOR, tool].concat())
+        };
+        self.matches_field(field, row[field])
+            || field == Field::Tool && self.texts.get(&field).is_some_and(|any| any.iter().any(by_exposed_name))
     }
 
     pub(crate) fn matches_field(&self, field: Field, text: &str) -> bool {
@@ -142,26 +201,6 @@ fn parse_flag(text: &str) -> Option<bool> {
     }
 }
 
-/// `2h`, `2h ago`, `-2h`, `now`, a date or time, or Unix time in seconds or milliseconds.
-fn parse_time_bound(text: &str) -> Result<Timestamp, String> {
-    let lower = text.to_ascii_lowercase();
-    let ago = lower.trim_start_matches("now").trim_start_matches('-').trim_end_matches("ago");
-    if let Ok(ago) = if lower == "now" { Ok(Duration::ZERO) } else { config::parse_duration(ago) } {
-        return Ok(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN));
-    }
-    let unix = match (text.parse(), text.len()) {
-        (Ok(seconds), 10) => Timestamp::from_second(seconds).ok(),
-        (Ok(millis), 13) => Timestamp::from_millisecond(millis).ok(),
-        _ => None,
-    };
-    // The `+` of an offset arrives as a space when it is pasted into a URL.
-    let with_plus =
-        || config::parse_time(&text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"))?).ok();
-    unix.or_else(|| config::parse_time(text).ok())
-        .or_else(with_plus)
-        .ok_or_else(|| "expected how long ago, such as 2h or 7d, or a time such as 2027-06-01T12:00:00Z".into())
-}
-
 impl Serialize for Filter {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let pairs = self.to_pairs();
@@ -175,7 +214,7 @@ impl Serialize for Filter {
 impl<'de> Deserialize<'de> for Filter {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut filter = Self::default();
-        for (name, values) in BTreeMap::<String, Value>::deserialize(deserializer)? {
+        for (name, values) in zone_first(BTreeMap::<String, Value>::deserialize(deserializer)?) {
             for value in values.as_array().map_or(std::slice::from_ref(&values), Vec::as_slice) {
                 match value {
                     Value::Null => filter.set(&name, ""),
@@ -192,20 +231,6 @@ impl<'de> Deserialize<'de> for Filter {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn times_are_read_in_their_usual_spellings() {
-        let noon: Timestamp = "2027-06-01T12:00:00Z".parse().unwrap();
-        for text in
-            ["2027-06-01t12:00:00z", "2027-06-01 12:00", "2027-06-01T14:00:00 02:00", "1811851200", "1811851200000"]
-        {
-            assert_eq!(parse_time_bound(text), Ok(noon), "{text}");
-        }
-        for text in ["2h", "2H ago", "-2h", "now-2h", "120 minutes"] {
-            let ago = parse_time_bound(text).unwrap().duration_until(Timestamp::now());
-            assert!((120..130).contains(&ago.as_mins()), "{text}");
-        }
-    }
 
     #[test]
     fn mistakes_are_named() {

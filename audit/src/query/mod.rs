@@ -5,9 +5,13 @@ mod filter;
 mod histogram;
 mod pattern;
 mod stats;
+pub mod tally;
+mod time;
 
 pub(crate) use aggregator::{Aggregator, Class, MAX_LINES};
-pub use filter::Filter;
+pub(crate) use filter::SEPARATOR;
+use filter::zone_first;
+pub use filter::{Filter, Renamed};
 pub(crate) use histogram::latency_bucket;
 pub(crate) use pattern::Pattern;
 use serde::{Deserialize, Serialize};
@@ -47,7 +51,7 @@ impl Query {
     /// Reads a URL's decoded query: what [`Filter::set`] takes, `limit` and `cursor`.
     pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
         let mut query = Self::default();
-        for (name, value) in pairs {
+        for (name, value) in zone_first(pairs) {
             match (name.as_ref(), value.as_ref().trim()) {
                 ("limit" | "cursor", "") => {}
                 ("limit", limit) => query.limit = parse_limit(limit)?,

@@ -11,6 +11,11 @@ impl Pattern {
         (!self.0.contains(['*', '?'])).then_some(&self.0)
     }
 
+    /// Whether it may be meant for a tool's name as agents see it, with its upstream in front.
+    pub fn has_upstream(&self) -> bool {
+        self.0.contains(super::SEPARATOR)
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         if text.is_empty() {
             return false;

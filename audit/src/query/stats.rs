@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{DEFAULT_LIMIT, Filter, parse_limit};
+use super::{DEFAULT_LIMIT, Filter, parse_limit, zone_first};
 use crate::{Error, Field, Result};
 
 /// What to group by.
@@ -16,6 +16,8 @@ pub enum By {
     Key,
     Actor,
     Client,
+    /// The grant that allowed a request, or came closest.
+    Grant,
     /// Tools of the same name on two upstreams are two groups.
     Tool,
     Upstream,
@@ -27,10 +29,11 @@ pub enum By {
 }
 
 impl By {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Key,
         Self::Actor,
         Self::Client,
+        Self::Grant,
         Self::Tool,
         Self::Upstream,
         Self::Method,
@@ -45,6 +48,7 @@ impl By {
             Self::Key => Field::Key,
             Self::Actor => Field::Actor,
             Self::Client => Field::Client,
+            Self::Grant => Field::Grant,
             Self::Tool => Field::Tool,
             Self::Upstream => Field::Upstream,
             Self::Method => Field::Method,
@@ -87,7 +91,7 @@ impl StatsQuery {
     /// Reads a URL's decoded query: what [`Filter::set`] takes, `by`, `bucket` and `limit`.
     pub fn from_pairs(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
         let mut query = Self::default();
-        for (name, value) in pairs {
+        for (name, value) in zone_first(pairs) {
             match (name.as_ref(), value.as_ref().trim()) {
                 ("by" | "bucket" | "limit", "") => {}
                 ("by", by) => query.by = Some(by.parse()?),

@@ -12,6 +12,7 @@ mod read;
 mod retention;
 mod scan;
 pub mod schema;
+mod tally;
 mod write;
 
 pub use read::{NewestFirst, Reader};

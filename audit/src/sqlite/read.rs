@@ -11,11 +11,14 @@ use super::{
     block::{BLOCK_ROWS, Block, Column},
     dimension::{Dimension, DimensionCache},
     scan::Selector,
-    schema,
+    schema, tally,
 };
 use crate::{
     By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery, Tail,
-    query::{Aggregator, Class, Rows, bad_cursor, latency_bucket},
+    query::{
+        Aggregator, Class, Rows, bad_cursor, latency_bucket,
+        tally::{Latest, Particulars, Tally, Wanted},
+    },
 };
 
 /// The reading side of the SQLite store. Its methods block.
@@ -65,10 +68,27 @@ impl Reader {
 
     pub fn stats(&self, query: &StatsQuery) -> Result<Stats> {
         let mut aggregator = Aggregator::new(query)?;
-        if let Some(db) = schema::open_to_read(&self.0)? {
-            aggregate(&*db.unchecked_transaction()?, query, &mut aggregator)?;
-        }
+        self.in_snapshot(|db| aggregate(db, query, &mut aggregator))?;
         Ok(aggregator.finish())
+    }
+
+    pub fn fill(&self, tally: &mut Tally) -> Result<()> {
+        self.in_snapshot(|db| tally::fill(db, tally))
+    }
+
+    pub fn particulars(&self, tally: &Tally, wanted: &[Wanted], visit: &mut dyn FnMut(Particulars<'_>)) -> Result<()> {
+        self.in_snapshot(|db| tally::particulars(db, tally, wanted, visit))
+    }
+
+    pub fn latest(&self) -> Result<Latest> {
+        self.in_snapshot(tally::latest)
+    }
+
+    /// Gives the default if nothing has been stored yet.
+    fn in_snapshot<T: Default>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let Some(db) = schema::open_to_read(&self.0)? else { return Ok(T::default()) };
+        let snapshot = db.unchecked_transaction()?;
+        read(&snapshot)
     }
 }
 

@@ -40,9 +40,7 @@ impl Selector {
         for cache in caches {
             let fields = cache.dimension().fields();
             rows.keep(Column::of(cache.dimension()), |id| {
-                Ok(cache.get(db, id, |names| {
-                    fields.iter().all(|field| filter.matches_field(*field, names[*field])).into()
-                })? == 1)
+                Ok(cache.get(db, id, |names| fields.iter().all(|field| filter.matches_in(*field, names)).into())? == 1)
             })?;
         }
         if let Some(limit) = filter.slower_than_us() {

@@ -12,6 +12,7 @@ pub const GROUPS: &[&[&str]] = &[
     &["audit query -n 1 --json", "audit show {id}"],
     &["audit query --format csv"],
     &["audit stats", "audit stats --by key", "audit stats --by tool --bucket 1h", "audit ddl"],
+    &["audit what-if toolweir.toml", "audit unused", "audit timeline --key k7"],
     &["fault add timeout --tool never_* --json", "fault remove {id}", "fault list", "fault clear"],
     &["check --url {url}", "check --init rollout-{n}.yaml", "check rollout-{n}.yaml"],
     &["upstream list", "upstream show up000", "upstream test up000", "grant list", "grant show bench"],

@@ -1,15 +1,24 @@
 //! What `upstream`, `key` and `grant` share: the file, or a gateway elsewhere, and how entries are shown.
 
+use std::time::Duration;
+
 use admin::registry::{Applied, Change, ConfigEntry, Kind, Probe, Registry, Settings, Tester, patched};
-use config::PartialConfig;
+use anyhow::Context;
+use config::{Config, PartialConfig};
+use gateway::LastUsed;
+use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
+use super::audit::insight::last_used;
 use crate::{
     Global,
     connect::AdminArgs,
     output::{self, Table},
     runtime::block_on,
 };
+
+/// An audit store that is down must not hold up a list for long.
+const MAX_LOG_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -80,10 +89,37 @@ impl Target {
     }
 
     pub fn entries(&self, global: &Global, kind: Kind) -> anyhow::Result<Vec<ConfigEntry>> {
-        Ok(match self.backend(global, kind)? {
+        let mut entries = match self.backend(global, kind)? {
             Backend::File(registry) => registry.list(kind)?,
             Backend::Remote(client) => block_on(async { Ok(client.entries(kind).await?) })?,
-        })
+        };
+        self.add_last_used(global, kind, &mut entries);
+        Ok(entries)
+    }
+
+    /// Gives keys and grants a `last_used`, which is null if the log has no use of them. Without a log they get none.
+    fn add_last_used(&self, global: &Global, kind: Kind, entries: &mut [ConfigEntry]) {
+        if kind == Kind::Upstream || entries.is_empty() {
+            return;
+        }
+        let read = async {
+            if let Some(client) = self.admin.remote()? {
+                return anyhow::Ok(client.last_used().await?);
+            }
+            let config = Config::load_without_upstream_secrets(global.config_path()?).ok();
+            let config = config.context("the configuration has mistakes")?;
+            Ok(LastUsed::from(&audit::Store::open(&config.audit, &config.server.data_dir)?.latest().await?))
+        };
+        match block_on(async { tokio::time::timeout(MAX_LOG_WAIT, read).await.context("the audit log is slow")? }) {
+            Ok(LastUsed { keys, grants, .. }) => {
+                let times = if kind == Kind::Key { keys } else { grants };
+                for entry in entries {
+                    let time = json!(times.get(entry.name()));
+                    entry.0.insert("last_used".into(), time);
+                }
+            }
+            Err(error) => output::note(format_args!("note: the last use is not known: {error:#}")),
+        }
     }
 
     pub fn is_remote(&self) -> anyhow::Result<bool> {
@@ -135,14 +171,17 @@ impl Target {
 
 impl Named {
     pub fn show(&self, global: &Global, kind: Kind) -> anyhow::Result<()> {
-        let entry = match self.target.backend(global, kind)? {
+        let mut entry = match self.target.backend(global, kind)? {
             Backend::File(registry) => registry.get(kind, &self.name)?,
             Backend::Remote(client) => block_on(async { Ok(client.entry(kind, &self.name).await?) })?,
         };
+        self.target.add_last_used(global, kind, std::slice::from_mut(&mut entry));
         if self.target.json {
             return output::json(&entry);
         }
-        output::line(entry.to_toml(kind)?.trim())
+        let comment = entry.0.contains_key("last_used").then(|| format!("\n# last used: {}", last_used_cell(&entry)));
+        entry.0.remove("last_used");
+        output::line(format_args!("{}{}", entry.to_toml(kind)?.trim(), comment.unwrap_or_default()))
     }
 
     pub fn create(&self, global: &Global, kind: Kind, mut entry: Settings) -> anyhow::Result<()> {
@@ -168,6 +207,12 @@ impl Named {
             Backend::Remote(client) => client.test_upstream(&self.name).await?,
         })
     }
+}
+
+/// Empty if it is not known.
+pub fn last_used_cell(entry: &ConfigEntry) -> String {
+    let time = entry.0.get("last_used").map(|time| time.as_str().and_then(|time| time.parse().ok()));
+    time.map(|time| last_used(time, &TimeZone::UTC)).unwrap_or_default()
 }
 
 /// A setting in a table's cell.

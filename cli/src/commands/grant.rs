@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use admin::registry::{ConfigEntry, Kind, Settings};
 use serde_json::json;
 
-use super::entries::{Named, RawSettings, Target, cell};
+use super::entries::{Named, RawSettings, Target, cell, last_used_cell};
 use crate::Global;
 
 #[derive(clap::Args)]
@@ -78,8 +78,8 @@ impl Edit {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
-    const COLUMNS: [&str; 9] =
-        ["NAME", "ACCESS", "UPSTREAMS", "TOOLS", "PROMPTS", "RESOURCES", "EXCEPT", "APPROVAL", "WHEN"];
+    const COLUMNS: [&str; 10] =
+        ["NAME", "ACCESS", "UPSTREAMS", "TOOLS", "PROMPTS", "RESOURCES", "EXCEPT", "APPROVAL", "LAST-USED", "WHEN"];
     match args.action {
         Action::List(target) => {
             target.list(global, Kind::Grant, COLUMNS, |grant| COLUMNS.map(|name| column(grant, &name.to_lowercase())))
@@ -96,6 +96,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 fn column(grant: &ConfigEntry, setting: &str) -> String {
     const COVERED: [&str; 3] = ["tools", "prompts", "resources"];
     match setting {
+        "last-used" => last_used_cell(grant),
         "access" if grant.get(setting).is_null() => "read".into(),
         "approval" if grant.get(setting) == true => "administrators".into(),
         "approval" => cell(&grant.get(setting)["by"], ","),

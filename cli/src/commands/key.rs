@@ -8,7 +8,7 @@ use config::Rate;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::entries::{Named, RawSettings, Target, cell};
+use super::entries::{Named, RawSettings, Target, cell, last_used_cell};
 use crate::{Global, output};
 
 #[derive(clap::Args)]
@@ -104,11 +104,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 fn list(target: &Target, global: &Global) -> anyhow::Result<()> {
-    const HEADER: [&str; 7] = ["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE", "WHERE"];
-    const SETTINGS: [&str; 7] = ["name", "status", "grants", "actor", "expires", "rate_limit", "kept_in"];
+    const HEADER: [&str; 8] = ["NAME", "STATUS", "GRANTS", "ACTOR", "EXPIRES", "RATE", "LAST-USED", "WHERE"];
+    const SETTINGS: [&str; 8] = ["name", "status", "grants", "actor", "expires", "rate_limit", "last_used", "kept_in"];
     let keys = target.entries(global, Kind::Key)?;
     let columns = HEADER.len() - usize::from(keys.iter().all(|key| key.get("kept_in").is_null()));
-    target.print(keys, &HEADER[..columns], |key| SETTINGS[..columns].iter().map(|it| cell(key.get(it), ",")).collect())
+    target.print(keys, &HEADER[..columns], |key| {
+        let column = |name: &&str| if *name == "last_used" { last_used_cell(key) } else { cell(key.get(name), ",") };
+        SETTINGS[..columns].iter().map(column).collect()
+    })
 }
 
 fn create(options: &KeyOptions, named: &Named, global: &Global) -> anyhow::Result<()> {

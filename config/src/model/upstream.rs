@@ -216,7 +216,11 @@ impl Default for Breaker {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Capture {
     pub arguments: bool,
+    /// Unless it is empty, the only arguments whose values are kept. Letter case does not count.
+    pub fields: Globs,
     pub results: bool,
+    /// Whether to keep the result of a call that failed, even without `results`.
+    pub errors: bool,
     /// Names of JSON members whose values are hidden, in any letter case. Includes the built-in credential names.
     pub redact: Globs,
     /// In bytes, for arguments and results each.
@@ -228,6 +232,13 @@ impl Default for Capture {
         static REDACT: std::sync::LazyLock<Globs> = std::sync::LazyLock::new(|| {
             Globs::any_case(redact::names::certain_globs()).expect("the built-in patterns are valid")
         });
-        Self { arguments: false, results: false, redact: REDACT.clone(), max_size: 16 << 10 }
+        Self {
+            arguments: false,
+            fields: Globs::default(),
+            results: false,
+            errors: false,
+            redact: REDACT.clone(),
+            max_size: 16 << 10,
+        }
     }
 }

@@ -96,8 +96,11 @@ fn aliases(field: &Field, upstream: &str) -> BTreeMap<Name, Name> {
 }
 
 fn capture(table: &Section, capture: &mut Capture) {
+    table.set("fields", &mut capture.fields, |field| field.check(Globs::any_case(field.patterns()?)));
+    capture.arguments = !capture.fields.is_empty();
     table.set("arguments", &mut capture.arguments, Field::boolean);
     table.set("results", &mut capture.results, Field::boolean);
+    table.set("errors", &mut capture.errors, Field::boolean);
     table.set("redact", &mut capture.redact, |field| {
         field.check(Globs::any_case(
             redact::names::certain_globs().chain(field.patterns()?.into_iter().map(String::from)),

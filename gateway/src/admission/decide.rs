@@ -2,7 +2,7 @@
 
 use config::{Access, Name};
 use mcp::{ListKind, Node};
-use policy::{Action, Allowed, ArgumentError, Caller, Decision, Denial, Held, Kind, Reason};
+use policy::{Action, Allowed, ArgumentError, Caller, Decision, Denial, Held, Hindsight, Kind, Reason};
 
 use crate::catalog::{Item, List};
 
@@ -184,6 +184,35 @@ pub(super) fn authorize<'a>(
         Usage::Call if past_limit.is_none() => caller.decide(action),
         Usage::Call | Usage::FollowUp => caller.decide_follow_up(action),
     };
+    after_grants(decision, resolved, past_limit)
+}
+
+/// A [`policy::Replay`], after the lock.
+pub(crate) struct Replayed<'a> {
+    pub worst: Result<Granted<'a>, Denial>,
+    pub best: Option<(Result<Granted<'a>, Denial>, &'a Name)>,
+    pub lacks_arguments: bool,
+}
+
+/// [`authorize`] for a past request, without the rate limit.
+pub(crate) fn authorize_past<'a>(
+    caller: &'a Caller,
+    resolved: &Resolved<'a>,
+    hindsight: Hindsight<'_>,
+) -> Replayed<'a> {
+    if resolved.usage != Usage::Call {
+        return Replayed { worst: authorize(caller, resolved, None), best: None, lacks_arguments: false };
+    }
+    let policy::Replay { worst, best, lacks_arguments } = caller.replay(resolved.action, hindsight);
+    let best = best.map(|(decision, grant)| (after_grants(decision, resolved, None), grant));
+    Replayed { worst: after_grants(worst, resolved, None), best, lacks_arguments }
+}
+
+fn after_grants<'a>(
+    decision: Decision<'a>,
+    resolved: &Resolved<'a>,
+    past_limit: Option<Denial>,
+) -> Result<Granted<'a>, Denial> {
     let allowed = match decision {
         Decision::Allow(allowed) => Granted::Outright(allowed),
         Decision::Hold(held) => Granted::IfApproved(held),

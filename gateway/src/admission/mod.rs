@@ -2,7 +2,7 @@
 //! be called or watched.
 //!
 //! `authenticate` says who asks, `ask` what they ask for, `route` where that is, and `decide` whether they may. The
-//! last two are pure, and also answer `toolweir key explain` and the console's matrix. `hold` keeps a call until
+//! last two are pure, and also answer `toolweir key explain`, `toolweir audit what-if` and the console's matrix. `hold` keeps a call until
 //! a person approves it, while a `waiter` stays with its client.
 
 mod ask;
@@ -29,8 +29,8 @@ use upstream::{Failure, FailureKind, Permit};
 pub(crate) use self::{
     ask::{Ask, Request},
     authenticate::authenticate,
-    decide::{Decided, Defect, Granted, Listing, Resolved, Usage, decide, may_hear},
-    route::{Target, route, upstream_of},
+    decide::{Decided, Defect, Granted, Listing, Resolved, Usage, authorize_past, decide, may_hear},
+    route::{Target, route, split_name, upstream_of},
     state::RequestState,
     waiter::Waiter,
 };

@@ -66,7 +66,7 @@ pub(crate) fn route<'a>(snapshot: &'a Snapshot, client: &Client<'_>, ask: &'a As
 }
 
 /// A name's prefix picks the upstream, since upstreams' names hold no `__`. The rest is looked up in its list.
-pub(super) fn split_name(exposed: &str) -> Option<(&str, &str)> {
+pub(crate) fn split_name(exposed: &str) -> Option<(&str, &str)> {
     let at = exposed.as_bytes().windows(2).position(|pair| pair == b"__")?;
     Some((&exposed[..at], &exposed[at + 2..]))
 }

@@ -11,6 +11,7 @@ use search::{Part, Query};
 use crate::{
     admission::{Resolved, Usage, decide},
     catalog::Item,
+    insight::renamed_in,
     snapshot::Snapshot,
 };
 
@@ -72,6 +73,11 @@ impl View {
             let items = source.catalog.lists.get(ListKind::Tools).into_iter().flat_map(|list| &list.items);
             items.filter_map(|item| ListedTool::new(upstream, item))
         })
+    }
+
+    /// The tools and prompts that agents see under an alias or a shortened name.
+    pub fn renamed(&self) -> Vec<audit::Renamed> {
+        self.0.sources.values().flat_map(|source| renamed_in(&source.config, &source.catalog)).collect()
     }
 
     /// The best `limit` of those tools, or of one upstream's, as `search_tools` ranks them for one who may use all.

@@ -48,7 +48,7 @@ impl<'a> Texts<'a> {
             args_digest: arguments.map(|raw| draft.recorder.audit.args_digest(raw.as_bytes())),
             arguments: arguments
                 .zip(capture)
-                .map(|(raw, capture)| audit::capture(&subject.scrub(raw.into(), Form::Json), capture)),
+                .map(|(raw, capture)| audit::capture_arguments(&subject.scrub(raw.into(), Form::Json), capture)),
         }
     }
 

@@ -48,6 +48,22 @@ impl Formula {
         Self::Test(required_arguments(expression))
     }
 
+    /// Whether all arguments give the result `wanted`. True is certain, and false is not.
+    pub fn must_be(&self, wanted: bool, evaluate: &dyn Fn(&IdedExpr) -> Option<bool>) -> bool {
+        let must_be = |formula: &Self, wanted| formula.must_be(wanted, evaluate);
+        match (self, wanted) {
+            (Self::Not(operand), _) => must_be(operand, !wanted),
+            (Self::And(operands), true) | (Self::Or(operands), false) => operands.iter().all(|it| must_be(it, wanted)),
+            (Self::And(operands), false) | (Self::Or(operands), true) => operands.iter().any(|it| must_be(it, wanted)),
+            (Self::Choice(parts), _) => {
+                let [test, yes, no] = &**parts;
+                (must_be(test, true) && must_be(yes, wanted)) || (must_be(test, false) && must_be(no, wanted))
+            }
+            (Self::Fixed(expression), _) => evaluate(expression) == Some(wanted),
+            (Self::Presence(_) | Self::Test(_), _) => false,
+        }
+    }
+
     /// Whether declared arguments might give the result `wanted`. False is certain, and true is not.
     ///
     /// A tool that takes none of the `locations` has its paths under other names, so their absence proves nothing.

@@ -99,6 +99,23 @@ impl Condition {
         })
     }
 
+    /// The verdict if the `hidden` arguments cannot change it, or else the condition's text. `None` hides them all.
+    pub fn judge_past(&self, caller: &Caller, action: Action<'_>, hidden: Option<&[String]>) -> Result<Verdict, &str> {
+        let is_read =
+            |name: &String| self.usage.all_arguments || self.usage.mentions(name) || self.usage.is_other_case(name);
+        if !self.usage.arguments || hidden.is_some_and(|hidden| !hidden.iter().any(is_read)) {
+            return Ok(self.judge(caller, action));
+        }
+        let must_hold = || {
+            let holds = self.ask_formula(caller, action, |evaluate| self.formula.must_be(true, evaluate));
+            if holds { Verdict::Allows } else { Verdict::ConditionFalse }
+        };
+        match self.preview(caller, action) {
+            Verdict::Allows if self.contained(must_hold) != Verdict::Allows => Err(&self.source),
+            verdict => Ok(verdict),
+        }
+    }
+
     /// Runs `judge` on a stack that is large enough, and turns a panic in the interpreter into a refusal.
     fn contained(&self, judge: impl FnOnce() -> Verdict + Send) -> Verdict {
         let verdict = if self.is_deep {
@@ -169,6 +186,17 @@ impl Condition {
 
     /// Whether any arguments that the tool declares might meet the condition.
     fn can_hold(&self, caller: &Caller, action: Action<'_>) -> bool {
+        let declared = declared_by(action);
+        self.ask_formula(caller, action, |evaluate| self.formula.can_be(true, declared, &self.locations, evaluate))
+    }
+
+    /// Gives `question` the means to evaluate the parts that read no argument.
+    fn ask_formula(
+        &self,
+        caller: &Caller,
+        action: Action<'_>,
+        question: impl FnOnce(&dyn Fn(&IdedExpr) -> Option<bool>) -> bool,
+    ) -> bool {
         let no_arguments = CelMap::default();
         let deadline = self.usage.loops.then(|| Deadline::after(MAX_LOOP_TIME));
         let evaluate = |expression: &IdedExpr| match self.evaluate(expression, caller, action, &no_arguments, deadline)
@@ -176,7 +204,7 @@ impl Condition {
             Ok(Value::Bool(result)) => Some(result),
             _ => None,
         };
-        self.formula.can_be(true, declared_by(action), &self.locations, &evaluate)
+        question(&evaluate)
     }
 
     /// The verdict that names an argument which the condition reads and the tool does not declare, if there is one.

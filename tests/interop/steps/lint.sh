@@ -2,7 +2,7 @@
 # Lints and type-checks the shell scripts, the harness's TypeScript and Python, and the console's script and stylesheet.
 source "$(dirname "$0")/../lib.sh"
 
-shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" "$ROOT"/bench/{console,run} run ./*.sh steps/*.sh \
+shellcheck --external-sources --source-path=SCRIPTDIR "$ROOT/.ci/run" "$ROOT"/bench/{console,insight,run} run ./*.sh steps/*.sh \
   deploy/copy-context published/{install.sh,bin/npx} "$ROOT"/deploy/{archive,compose/make-env}
 
 tsc

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use audit::{Row, Stats};
+use gateway::{LastUsed, Unused, WhatIf};
 use policy::FaultSpec;
 use utoipa::{
     PartialSchema, ToSchema,
@@ -52,6 +53,9 @@ pub(super) fn all() -> BTreeMap<String, RefOr<Schema>> {
         with_parts::<SignedOut>(),
         with_parts::<Stats>(),
         with_parts::<Status>(),
+        with_parts::<LastUsed>(),
+        with_parts::<Unused>(),
+        with_parts::<WhatIf>(),
     ];
     bodies.into_iter().flatten().map(|(name, schema)| (name, flattened(schema))).collect()
 }

@@ -5,6 +5,7 @@ pub(super) mod described;
 
 use audit::{Row, Stats};
 use axum::Json;
+use gateway::{LastUsed, Unused, WhatIf};
 use policy::FaultSpec;
 use utoipa::{
     PartialSchema, ToSchema,
@@ -31,7 +32,7 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
-const FILTERS: &str = "id since until slower_than faulted kind node config_digest trace_id request_id key actor client \
+const FILTERS: &str = "id since until tz slower_than faulted kind node config_digest trace_id request_id key actor client \
     address protocol session method upstream tool access args_digest decision grant reason outcome fault approval";
 
 /// One operation.
@@ -132,6 +133,12 @@ fn audit() -> Vec<Route<'static>> {
             .query(PAGED),
         route("export_audit", "GET /api/v1/audit/export", 200, EXPORT, "Every matching row")
             .query(&[FILTERS, "format"]),
+        route("what_if", "POST /api/v1/audit/what-if", 200, json::<WhatIf>(), "Past calls under proposed settings")
+            .query(&[FILTERS, "only_new limit"])
+            .takes(Object::new().into()),
+        route("unused", "GET /api/v1/audit/unused", 200, json::<Unused>(), "Unused access, and narrower grants")
+            .query(&["since tz"]),
+        route("last_used", "GET /api/v1/audit/last-used", 200, json::<LastUsed>(), "Of each key, person and grant"),
     ]
 }
 

@@ -4,9 +4,10 @@ use audit::{Field, Filter};
 use clap::{Arg, ArgAction, ArgMatches, Command, error::ErrorKind};
 
 /// Names, their values' placeholders, and help.
-const CONDITIONS: [(&str, &str, &str); 5] = [
-    ("since", "WHEN", "How long ago, such as 2h, or a time (UTC unless it has an offset)"),
+const CONDITIONS: [(&str, &str, &str); 6] = [
+    ("since", "WHEN", "How long ago, such as 2h, or a time, such as 'yesterday 15:00'"),
     ("until", "WHEN", "Likewise; rows from before it"),
+    ("tz", "ZONE", "The time zone in which to read and show times, such as Europe/Berlin or local [default: UTC]"),
     ("slower_than", "DURATION", "Requests that took longer, such as 500ms"),
     ("faulted", "BOOL", "Only (true) or without (false) injected faults"),
     ("id", "ID", "The row with this id"),
@@ -21,7 +22,8 @@ fn help(field: Field) -> Option<&'static str> {
         Field::Actor => "Who answers for the key",
         Field::Method => "Such as tools/call",
         Field::Upstream => "The upstream's name",
-        Field::Tool => "The upstream's own name for the tool, prompt or URI",
+        Field::Tool => "The tool or prompt as agents see it (UPSTREAM__NAME), or the upstream's own name or URI",
+        Field::Grant => "The grant that allowed it, or came closest",
         Field::Decision => "allow or deny",
         Field::Reason => "Why it was refused or failed, such as read_only",
         Field::Outcome => "ok, tool_error, invalid, failed, cancelled, refused, input_required or unknown",

@@ -1,6 +1,7 @@
 //! `toolweir audit`.
 
 mod filters;
+pub(super) mod insight;
 mod source;
 pub(super) mod tables;
 
@@ -9,6 +10,7 @@ use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 use admin::row_text;
 use audit::{By, Format, Id, MAX_LIMIT, Query, Row, StatsQuery};
 use config::Config;
+use jiff::tz::TimeZone;
 
 use self::{filters::Filters, source::Source};
 use crate::{
@@ -45,6 +47,16 @@ enum Action {
     /// Counts, denial and error rates, and latency percentiles
     #[command(after_help = "Example:\n  toolweir audit stats --by upstream --since 1h --faulted false")]
     Stats(StatsArgs),
+    /// Tell one caller's requests as a story, with repeats, pauses, denials, approvals and faults [default: the last 24h]
+    #[command(
+        after_help = "Example:\n  toolweir audit timeline --key support-bot --since 'yesterday 15:00' --tz Europe/Berlin"
+    )]
+    Timeline(insight::TimelineArgs),
+    /// Decide past calls again under a proposed configuration; exit 1 if one that ran would be denied [default: the last 7d]
+    #[command(after_help = "Example:\n  toolweir audit what-if proposed.toml --since 7d")]
+    WhatIf(insight::WhatIfArgs),
+    /// List the keys, people, grants and write access that were not used, and print narrower grants
+    Unused(insight::UnusedArgs),
     /// Print matching rows as they are stored, until Ctrl-C
     Tail {
         #[command(flatten)]
@@ -76,7 +88,7 @@ struct QueryArgs {
 
 #[derive(clap::Args)]
 struct StatsArgs {
-    /// Group by key, actor, client, tool, upstream, method, reason, outcome, fault or node
+    /// Group by key, actor, client, grant, tool, upstream, method, reason, outcome, fault or node
     #[arg(long, value_name = "FIELD")]
     by: Option<By>,
     /// Split into time buckets of this width, such as 5m
@@ -126,6 +138,9 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             Action::Query(args) => query(&source().await?, args).await?,
             Action::Show { id, json } => return show(&source().await?, id, json).await,
             Action::Stats(args) => stats(&source().await?, args).await?,
+            Action::Timeline(args) => insight::timeline(&source().await?, args).await?,
+            Action::WhatIf(what_if) => return insight::what_if(what_if, &args.admin, global).await,
+            Action::Unused(unused) => insight::unused(unused, &args.admin, global).await?,
             Action::Tail { output_format, filters } => tail(&source().await?, filters.0.into(), &output_format).await?,
             Action::Ddl { cluster } => {
                 let audit = Config::load_without_upstream_secrets(global.config_path()?)?.audit;
@@ -140,7 +155,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 
 async fn query(source: &Source, args: QueryArgs) -> anyhow::Result<()> {
     let format = args.output_format.format();
-    let mut printer = Printer::new(format);
+    let mut printer = Printer::new(format, args.filters.0.zone());
     let limit = args.limit.map(usize::from).or(format.is_none().then_some(TABLE_ROWS));
     let query = Query { filter: args.filters.0, limit: MAX_LIMIT, cursor: args.cursor };
     if let Some(next) = source.read(query, limit, |rows| printer.print(rows)).await? {
@@ -177,7 +192,7 @@ async fn stats(source: &Source, args: StatsArgs) -> anyhow::Result<()> {
 }
 
 async fn tail(source: &Source, mut query: Query, output_format: &OutputFormat) -> anyhow::Result<()> {
-    let mut printer = Printer::new(output_format.format());
+    let mut printer = Printer::new(output_format.format(), query.filter.zone());
     query.limit = MAX_LIMIT;
     query.cursor = Some(source.tail(&query).await?.next);
     output::note("Waiting for new rows. Ctrl-C ends it.");
@@ -209,11 +224,12 @@ struct Printer {
     table: Table,
     header: Option<String>,
     printed: usize,
+    zone: TimeZone,
 }
 
 impl Printer {
-    fn new(format: Option<Format>) -> Self {
-        Self { format, table: Table::new(tables::ROW_HEADER), header: format.map(Format::header), printed: 0 }
+    fn new(format: Option<Format>, zone: TimeZone) -> Self {
+        Self { format, table: Table::new(tables::ROW_HEADER), header: format.map(Format::header), printed: 0, zone }
     }
 
     fn print(&mut self, rows: &[Row]) -> anyhow::Result<()> {
@@ -222,7 +238,7 @@ impl Printer {
             Some(format) => output::write_safe(&(self.header.take().unwrap_or_default() + &format.rows(rows))),
             None if rows.is_empty() => Ok(()),
             None => {
-                rows.iter().for_each(|row| self.table.row(tables::cells(row)));
+                rows.iter().for_each(|row| self.table.row(tables::cells_in(row, &self.zone)));
                 self.table.flush()
             }
         }

@@ -1,6 +1,6 @@
 //! Where rows come from: the configured store, whether or not the gateway runs, or a remote gateway's admin API.
 
-use std::pin::pin;
+use std::{pin::pin, sync::Arc};
 
 use admin::{Client, ClientError};
 use audit::{Id, MAX_LIMIT, Page, Query, Row, Stats, StatsQuery, Store, Tail};
@@ -24,11 +24,7 @@ impl Source {
             // The file is invalid, but a running gateway still knows its store, so ask that.
             Err(invalid) => return Ok(Self::Remote(admin.client(global).map_err(|_| invalid)?.into())),
         };
-        let store = Store::open(&config.audit, &config.server.data_dir)?;
-        if let Some(warning) = store.warning().await {
-            output::note(format_args!("warning: {warning}"));
-        }
-        Ok(Self::Store(store))
+        open_store(config.into()).await.map(Self::Store)
     }
 
     /// Hands over up to `limit` rows in chunks, in constant memory, and returns the cursor of the rest.
@@ -58,7 +54,7 @@ impl Source {
         }
     }
 
-    async fn page(&self, query: &Query) -> anyhow::Result<Page> {
+    pub async fn page(&self, query: &Query) -> anyhow::Result<Page> {
         Ok(match self {
             Self::Store(store) => store.query(query).await?,
             Self::Remote(client) => client.audit(query).await?,
@@ -85,6 +81,14 @@ impl Source {
             Self::Remote(client) => client.audit_tail(query).await?,
         })
     }
+}
+
+pub async fn open_store(config: Arc<Config>) -> anyhow::Result<Store> {
+    let store = Store::open(&config.audit, &config.server.data_dir)?.with_renamed(move || gateway::renamed(&config));
+    if let Some(warning) = store.warning().await {
+        output::note(format_args!("warning: {warning}"));
+    }
+    Ok(store)
 }
 
 /// Whether asking again could work: the fault lies with neither the question nor the token.

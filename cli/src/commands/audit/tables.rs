@@ -2,13 +2,29 @@
 
 use admin::row_text;
 use audit::{By, Row, Stats, StatsQuery, Summary};
+use jiff::{
+    Timestamp,
+    tz::{Offset, TimeZone},
+};
 
 use crate::{human, output::Table};
 
 pub const ROW_HEADER: [&str; 8] = ["TIME", "ID", "KEY", "UPSTREAM", "WHAT", "TOOK", "OUTCOME", "WHY"];
-const MAX_CELL_WIDTH: usize = 48;
+pub const MAX_CELL_WIDTH: usize = 48;
+
+/// To the second, with the zone's offset unless that is UTC.
+pub fn time_in(time: Timestamp, zone: &TimeZone) -> String {
+    match zone.to_offset(time) {
+        Offset::UTC => format!("{time:.0}"),
+        offset => format!("{:.0}", time.display_with_offset(offset)),
+    }
+}
 
 pub fn cells(row: &Row) -> [String; 8] {
+    cells_in(row, &TimeZone::UTC)
+}
+
+pub fn cells_in(row: &Row, zone: &TimeZone) -> [String; 8] {
     let short = |text: Option<&String>| {
         text.map(|text| human::shortened(text, MAX_CELL_WIDTH).into_owned()).unwrap_or_default()
     };
@@ -16,7 +32,7 @@ pub fn cells(row: &Row) -> [String; 8] {
     let repeats = (row.count > 1).then(|| format!("({} times)", row.count));
     let change = (row.kind == "admin").then(|| short(row.detail.as_ref()));
     [
-        format!("{:.0}", row.time),
+        time_in(row.time, zone),
         row.id.to_string(),
         short(row.key.as_ref()),
         short(row.upstream.as_ref()),
@@ -36,8 +52,12 @@ pub fn stats(query: &StatsQuery, stats: &Stats) -> Table {
     let group = query.by.map(|by| by.field().name().to_uppercase()).unwrap_or_default();
     let figures_header = ["REQUESTS", "DENIED", "ERRORS", "INJECTED", "P50", "P95", "P99"].map(String::from);
     let mut table = Table::new(labels(["TIME".into(), "UPSTREAM".into(), group]).chain(figures_header));
+    let in_zone = |time: Timestamp| match &query.filter.zone {
+        Some(zone) => time.display_with_offset(zone.to_offset(time)).to_string(),
+        None => time.to_string(),
+    };
     for line in &stats.items {
-        let time = line.time.map(|time| time.to_string()).unwrap_or_default();
+        let time = line.time.map(in_zone).unwrap_or_default();
         let name = human::shortened(line.name.as_deref().unwrap_or_default(), MAX_CELL_WIDTH).into_owned();
         table.row(labels([time, line.upstream.clone().unwrap_or_default(), name]).chain(figures(&line.summary)));
     }

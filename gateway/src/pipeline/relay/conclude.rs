@@ -44,7 +44,8 @@ impl Relay<'_, '_> {
         let starts_task = result_type.as_deref() == Some("task") || request.message.param("task").is_some();
         self.call.rename_tasks(&self.stores.tasks, &message, starts_task || target.ask.as_task().is_some(), &mut edits);
         let capture = &target.source.config.capture;
-        let captured = message.result().or(message.error()).filter(|_| capture.results);
+        let has_failed = matches!(outcome, OutcomeKind::ToolError | OutcomeKind::Failed);
+        let captured = message.result().or(message.error()).filter(|_| capture.results || capture.errors && has_failed);
         let captured = captured.map(|body| self.call.exit().pass(Payload::Captured(body.raw()), Edits::new()).text);
         let captured = captured.map(|body| audit::capture(&body, capture)).unwrap_or_default();
         let size = message.text().len();
