@@ -154,7 +154,7 @@ impl Admin {
         let (holdings, recent_calls) = tokio::join!(people.holdings(&person), self.recent_calls(subject));
         let holdings = holdings?;
         let clients = holdings.sessions.into_iter().map(|found| found.record).map(|session| SignedInClient {
-            publisher: session.client.publisher().map(Into::into),
+            publisher: session.client.publisher(),
             name: session.client.name,
             endpoint: session.endpoint,
             signed_in: session.created,

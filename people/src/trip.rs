@@ -25,6 +25,7 @@ pub enum Purpose {
 }
 
 /// How a trip ended.
+#[expect(clippy::large_enum_variant, reason = "it is returned once for each sign-in, and never kept")]
 pub enum Returned {
     SignedIn(Person, Purpose),
     Failed(Error, Purpose),

@@ -200,3 +200,31 @@ async fn arguments_are_encrypted_and_go_once_they_are_used_or_rejected() {
         assert_eq!((&shown["status"], &shown["arguments"]), (&json!(status), &Value::Null));
     }
 }
+
+#[tokio::test]
+async fn an_approval_is_not_lost_on_an_upstream_that_a_reload_has_replaced() {
+    let pay = payments(Era::Modern).start();
+    let rig = gateway(&pay, "10m").start().await;
+    let client = rig.client(Era::Modern, "agent").await;
+    let (id, reply) = hold(&rig, refund(&client, 5)).await;
+    reconfigure(&rig, |setup| setup.set("upstreams.pay", "headers.X-Tenant = 'new'")).await;
+    approve(&rig, &id).await;
+    assert_eq!(within("the reply", reply).await.unwrap().reason(), "approval_required");
+    refund(&client, 5).await.result();
+    assert_eq!(pay.calls().iter().map(|call| call.header("x-tenant")).collect::<Vec<_>>(), [Some("new")]);
+}
+
+#[tokio::test]
+async fn the_task_that_an_approved_call_starts_can_be_polled() {
+    let tasks = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
+    let pay = payments(Era::Modern)
+        .describe("capabilities", json!({"tools": {}, "extensions": tasks["extensions"]}))
+        .answers("tools/call", json!({"resultType": "task", "taskId": "own", "status": "working"}))
+        .answers("tasks/get", json!({"taskId": "own", "status": "completed", "result": {"content": []}}))
+        .start();
+    let rig = gateway(&pay, "0s").start().await;
+    let client = crate::protocol::capable_client(&rig, Era::Modern, "agent", tasks).await;
+    approve(&rig, &id_of(&refund(&client, 5).await)).await;
+    let task = refund(&client, 5).await.at("/result/taskId");
+    assert_eq!(client.request("tasks/get", json!({"taskId": task})).await.at("/result/status"), "completed");
+}

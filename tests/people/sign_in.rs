@@ -163,10 +163,10 @@ async fn a_client_with_a_secret_must_show_it() {
 async fn a_metadata_document_stands_for_a_client_but_not_at_a_private_address() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let origin = format!("http://{}", listener.local_addr().unwrap());
-    let (sender, mut fetches) = tokio::sync::mpsc::unbounded_channel();
+    let (sender, mut fetches) = tokio::sync::mpsc::channel(64);
     let document = json!({"client_id": format!("{origin}/app.json"), "client_name": "Inhouse", "redirect_uris": ["http://127.0.0.1/back"]});
     let serve = get(async move || {
-        sender.send(()).unwrap();
+        sender.try_send(()).unwrap();
         Json(document)
     });
     let routes = Router::new().route("/moved.json", get(Redirect::temporary("/app.json"))).fallback(serve);

@@ -75,7 +75,7 @@ fn pairs(upstreams: &[Upstream]) -> impl Iterator<Item = (Era, &Upstream)> {
     all.inspect(|(era, upstream)| println!("{era:?} client, upstream {}", upstream.name))
 }
 
-async fn capable_client(rig: &Rig, era: Era, key: &str, capabilities: Value) -> Client {
+pub async fn capable_client(rig: &Rig, era: Era, key: &str, capabilities: Value) -> Client {
     Client::new(era, &rig.url("/mcp")).bearer(&secret(key)).capabilities(capabilities).connect().await
 }
 

@@ -165,6 +165,10 @@ impl Admission {
                         _ = draining.changed() => {}
                     }
                 }
+                // The upstream that this call was routed to has stopped by now, and the approval would be lost on it.
+                Standing::Approved(_) if target.source.lister.is_replaced() => {
+                    return Err(target.denied(held.deny("its upstream's settings have just changed: repeat the call")));
+                }
                 Standing::Approved(id) => {
                     waiter.check_is_there().await?;
                     drop(place.take());

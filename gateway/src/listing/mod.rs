@@ -171,6 +171,10 @@ impl Lister {
         self.is_replaced.store(true, Relaxed);
     }
 
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(Relaxed)
+    }
+
     fn review(&self, change: impl FnOnce(&mut Catalog)) {
         let _editing = self.editing.lock();
         let mut catalog = Catalog::clone(&self.catalog());
@@ -309,7 +313,7 @@ impl Lister {
         let mut saved = self.saved.lock().await;
         let catalog = self.catalog();
         let current = Arc::downgrade(&catalog);
-        if saved.ptr_eq(&current) || self.is_replaced.load(Relaxed) {
+        if saved.ptr_eq(&current) || self.is_replaced() {
             return;
         }
         let data_dir = self.data_dir.clone();

@@ -107,7 +107,7 @@ fn end_of(text: &str, start: usize, body: Body, least: usize) -> Option<usize> {
     }
     // A wrong checksum clears nothing: a token with one character changed still gives the others away.
     let has = |class: fn(&u8) -> bool| head.as_bytes().iter().any(class);
-    let is_words = !has(u8::is_ascii_digit) && !(has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase));
+    let is_words = !(has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase));
     if is_placeholder(head) || body != Base32 && is_words {
         return None;
     }
