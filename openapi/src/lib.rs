@@ -8,6 +8,7 @@
 mod call;
 mod plan;
 mod read;
+mod routes;
 
 pub use call::{BadArguments, Reply, Request};
 pub use plan::{Api, LeftOut, Operation};

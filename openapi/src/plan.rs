@@ -1,7 +1,9 @@
 //! What is kept of a description: each operation's definition as a tool, and the place of each of its arguments.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use http::{HeaderName, HeaderValue, Method};
+
+use crate::routes::Routes;
 
 /// A description that has been read.
 #[derive(Debug, Default)]
@@ -16,10 +18,7 @@ pub struct Api {
     /// Those of the chosen operations that cannot be served.
     pub left_out: Vec<LeftOut>,
     pub(crate) by_name: HashMap<Box<str>, usize>,
-    /// The method and path of every operation, served or not.
-    pub(crate) routes: Vec<(Method, Box<str>)>,
-    /// The fixed segments of `routes`, with their case folded.
-    pub(crate) segments: HashSet<Box<str>>,
+    pub(crate) routes: Routes,
     /// The names in a query that hold a credential, in lower case.
     pub(crate) reserved_query: Vec<String>,
 }

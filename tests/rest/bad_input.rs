@@ -39,6 +39,27 @@ async fn an_argument_stays_in_its_place() {
 }
 
 #[tokio::test]
+async fn a_part_of_a_segment_does_not_lead_to_another_operation() {
+    let get = |id: &str| json!({"get": {"operationId": id}});
+    let kind = json!({"name": "type", "in": "path", "schema": {"enum": ["diff", "patch"]}});
+    let (api, _rig, client) = start(&openapi(json!({
+        "/a/{id}": get("plain"), "/a/{id}.csv": get("csv"), "/a/all.csv": get("all"), "/a/{id}:purge": get("purge"),
+        "/a/{id}.{type}": {"get": {"operationId": "diff", "parameters": [kind]}},
+        "/a/{from}~{to}": get("between"), "/a/{base}...{head}": get("range"),
+    })))
+    .await;
+    for (tool, id) in [("plain", "7.CSV"), ("plain", "7:purge"), ("plain", "7.diff"), ("plain", "1~2"), ("csv", "all")]
+    {
+        assert!(complaint(&client.call(tool, json!({"id": id})).await).contains("another operation"), "{id}");
+    }
+    for (tool, id) in [("plain", "v1.0"), ("plain", "main...fix"), ("csv", "7")] {
+        client.call(tool, json!({"id": id})).await.result();
+    }
+    client.call("diff", json!({"id": "7", "type": "diff"})).await.result();
+    assert_eq!(api.lines(), ["GET /v2/a/v1.0", "GET /v2/a/main...fix", "GET /v2/a/7.csv", "GET /v2/a/7.diff"]);
+}
+
+#[tokio::test]
 async fn a_redirect_is_followed_only_below_the_url_and_never_repeats_a_write() {
     let (api, _rig, client) = start(NOTES).await;
     let other = Api::start().await;

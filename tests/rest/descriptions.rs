@@ -42,6 +42,31 @@ async fn names_are_legal_and_clashing_arguments_are_told_apart() {
 }
 
 #[tokio::test]
+async fn a_base_path_that_requests_would_miss_is_named() {
+    let at = |url: &str| json!({"get": {"servers": [{"url": url}]}});
+    let paths = json!({"/same": at("https://api.example/v1/"), "/other": at("/v2")});
+    let description = json!({"openapi": "3.1.0", "servers": [{"url": "/v1"}], "paths": paths}).to_string();
+    let api = Api::start().await;
+    let other = "get_other (GET /other) is not served: it is served under another base path, `/v2`";
+    let root = "the description's base path /v1: requests go to `/` unless you add it to `url`";
+    for (end, left_out) in [("", json!([other])), ("/", json!([root, other]))] {
+        let rig = described(&api, &description).upstream_url("api", &format!("{}{end}", api.url)).stopped();
+        assert_eq!(rig.cli(&["upstream", "test", "api", "--json"]).await.json()["left_out"], left_out);
+    }
+}
+
+#[tokio::test]
+async fn an_optional_list_of_files_is_sent_as_files() {
+    let files =
+        json!({"anyOf": [{"type": "array", "items": {"type": "string", "format": "binary"}}, {"type": "null"}]});
+    let body = json!({"content": {"multipart/form-data": {"schema": {"properties": {"files": files}}}}});
+    let (api, _rig, client) = start(&openapi(json!({"/up": {"post": {"requestBody": body}}}))).await;
+    client.call("post_up", json!({"files": ["aGk="], "files_filename": ["a.txt"]})).await.result();
+    let sent = String::from_utf8(api.only().body.into()).unwrap();
+    assert!(sent.contains(r#"filename="a.txt""#) && sent.contains("\r\n\r\nhi\r\n"), "{sent}");
+}
+
+#[tokio::test]
 async fn swagger_2_works_as_windows_saves_it() {
     let swagger =
         "swagger: '2.0'\nbasePath: /api/v1\npaths:\n  /pets:\n    post:\n      operationId: add\n      parameters:

@@ -25,6 +25,13 @@ async fn each_kind_of_reply_is_given_as_a_model_can_use_it() {
     let unpacked = result(200, &[JSON, ("content-encoding", "gzip")], &gzip.finish().unwrap()).await;
     assert_eq!(unpacked["content"], json!([text(exact)]));
 
+    let charsets: [(&str, &[u8], &str); 3] =
+        [("windows-1252", b"\x805", "€5"), ("\"Shift_JIS\"", b"\x93\xfa", "日"), ("utf-16", b"\xfe\xff\0a", "a")];
+    for (charset, bytes, read) in charsets {
+        let media_type = format!("text/plain; charset={charset}");
+        assert_eq!(result(200, &[("content-type", &media_type)], bytes).await["content"], json!([text(read)]));
+    }
+
     assert_eq!(result(204, &[], b"").await["content"], json!([text("HTTP 204 No Content")]));
     let paged = result(200, &[("link", "</p2>; rel=next"), ("set-cookie", "a=b")], b"[]").await;
     assert_eq!(paged["content"], json!([text("[]"), text("link: </p2>; rel=next")]));
@@ -62,5 +69,12 @@ async fn a_long_reply_is_cut_with_a_note_and_without_a_part_of_what_is_hidden() 
     assert!(!split.to_string().contains("marker"), "{split}");
     let card = content(format!("{} 4111{}", "x".repeat(1005), " 1111".repeat(3)).into()).await;
     assert_eq!(card[0]["text"], format!("{} ", "x".repeat(1005)));
+    let number = format!("4111{}", " 1111".repeat(3));
+    let cards = content(format!("{number} {} {number}", "x".repeat(990)).into()).await;
+    assert_eq!(cards[0]["text"], format!("[redacted:cards] {} ", "x".repeat(990)));
+    assert_eq!(
+        rig.audit_rows("tool=exportNotes", 6).await.iter().filter(|row| row["redacted"] == "cards=1").count(),
+        1
+    );
     assert!(content(vec![0; 2000].into()).await[0]["text"].as_str().unwrap().contains("over 1024 bytes"));
 }

@@ -108,7 +108,7 @@ impl Run<'_> {
         let (owner, description) = self.upstream.open_as(acting).await?;
         if let Some(rest) = backend.rest() {
             rest.check_credential(acting.caller.as_ref().map(|_| Acting::CALLER)).await?;
-            self.probe.left_out = rest.left_out();
+            self.probe.left_out = rest.unused_base().into_iter().chain(rest.left_out()).collect();
         } else {
             self.probe.protocol = Some(description.revision);
             self.probe.era = Some(if description.revision.is_modern() { "modern" } else { "legacy" }.into());

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use encoding_rs::{Encoding, UTF_8};
 use http::{HeaderMap, Method, StatusCode, header};
 use mcp::json;
 
@@ -46,7 +47,9 @@ impl Reply<'_> {
             _ if body.is_empty() => notes.push(status()),
             Some(mut text) => {
                 if body.len() > self.limit {
-                    text = cut(&text, self.limit, hide).into();
+                    // Text can be half as long as it was in UTF-16, and some of it must still lie past the cut.
+                    let end = self.limit.min(text.len().saturating_sub((body.len() - self.limit) / 2));
+                    text = cut(&text, end, hide).into();
                     notes.push(format!(
                         "The reply was cut after {} bytes{}. Ask for less, with the tool's filters or pages.",
                         self.limit,
@@ -110,11 +113,9 @@ impl Reply<'_> {
             return Some(text.into());
         }
         let media_type = self.media_type().to_ascii_lowercase();
-        if Format::of(&media_type) == Format::Bytes || media_type.contains("utf-16") {
-            return None;
-        }
-        let is_latin = ["iso-8859-1", "latin1", "windows-1252"].iter().any(|name| media_type.contains(name));
-        Some(if is_latin { body.iter().copied().map(char::from).collect() } else { String::from_utf8_lossy(body) })
+        let charset = media_type.split(';').find_map(|parameter| parameter.trim().strip_prefix("charset="));
+        let encoding = charset.and_then(|name| Encoding::for_label_no_replacement(name.trim_matches('"').as_bytes()));
+        (Format::of(&media_type) != Format::Bytes).then(|| encoding.unwrap_or(UTF_8).decode(body).0)
     }
 
     /// A block of content, or else a note on why there is none.
@@ -144,12 +145,10 @@ fn text_block(text: &str) -> String {
 /// end before it instead.
 fn cut(text: &str, limit: usize, hide: impl Fn(String) -> String) -> String {
     let start = &text[..text.floor_char_boundary(limit)];
-    let [mut hidden, whole] =
-        [start, text].map(|text| json::unquote(&hide(json::quote(text))).unwrap_or_default().into_owned());
-    if whole.starts_with(&hidden) {
-        return start.into();
-    }
+    let hide = |text: &str| json::unquote(&hide(json::quote(text))).unwrap_or_default().into_owned();
+    let (hidden, whole) = (hide(start), hide(text));
     let alike = hidden.bytes().zip(whole.bytes()).take_while(|(one, other)| one == other).count();
-    hidden.truncate(hidden.floor_char_boundary(alike));
-    hidden
+    let (safe, split) = hidden.split_at(hidden.floor_char_boundary(alike));
+    // Earlier matches stay if they can, to be counted when the result is redacted.
+    start.strip_suffix(split).filter(|kept| split.is_empty() || hide(kept) == safe).unwrap_or(safe).into()
 }

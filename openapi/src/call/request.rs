@@ -161,7 +161,7 @@ impl<'c> Call<'c> {
             return Err(BadArguments("the arguments would put a `.` or `..` segment in the path".into()));
         }
         for (argument, place) in places {
-            if path::leads_elsewhere(self.api, method, &self.plan.route, &path, &path[place]) {
+            if self.api.routes.lead_elsewhere(method, &self.plan.route, &path, place) {
                 return Err(BadArguments::of(argument, "would make this the path of another operation"));
             }
         }
@@ -320,7 +320,8 @@ fn header_value(style: Style, value: Node<'_>) -> Result<HeaderValue, Fault> {
     if text.len() > MAX_TARGET {
         return Err("is too long for a header".into());
     }
-    HeaderValue::try_from(text).map_err(|_| "cannot have a line break or another control character".into())
+    HeaderValue::try_from(text)
+        .map_err(|_| "goes in a header, so it can have only printable ASCII and no line break".into())
 }
 
 /// Takes what tools write: with or without padding, in lines, and in the alphabet for URLs.

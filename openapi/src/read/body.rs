@@ -179,7 +179,7 @@ impl<'a> BodyReader<'_, 'a> {
     /// Adds a field of a multipart form. One that holds files takes them as base64, with their names beside it.
     fn add_field(&self, field: Input<'a>, media_type: &str, inputs: &mut Vec<Input<'a>>) {
         let Shape::Schema(schema) = field.shape else { return inputs.push(field) };
-        let items = self.source.resolve(schema).ok().and_then(|schema| schema.get("items"));
+        let items = self.source.parts(schema, &COMBINATORS).into_iter().find_map(|part| part.get("items"));
         if !self.is_file(items.unwrap_or(schema)) {
             return inputs.push(field);
         }

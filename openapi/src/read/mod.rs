@@ -106,15 +106,13 @@ impl Api {
         for listed in list(source, &mut api.left_out)? {
             let Listed { name, id, method, path, item, operation, .. } = &listed;
             let route = template::split(path).0;
-            api.routes.push((method.clone(), route.into()));
-            let fixed = route.split('/').filter(|segment| !segment.contains('{'));
-            api.segments.extend(fixed.map(|segment| mcp::json::fold_case(segment).into()));
+            api.routes.add(method, route, &parameters::endings(source, route, [*item, *operation]).unwrap_or_default());
             let tags: Vec<_> = source.within(*operation, "tags").filter_map(|tag| source.scalar(tag)).collect();
             if !(options.chooses)(&Candidate { name, id: id.as_deref(), tags: &tags }) {
                 continue;
             }
             let own_servers = servers::of(source, if operation.get("servers").is_some() { *operation } else { *item });
-            match servers::check_same_host(&own_servers, &servers).and_then(|()| reader.read(&listed)) {
+            match servers::check_same(&own_servers, &servers).and_then(|()| reader.read(&listed)) {
                 Ok(operation) => {
                     tool_bytes += operation.definition.len() + operation.plan.size();
                     api.by_name.insert(operation.name.clone(), api.operations.len());

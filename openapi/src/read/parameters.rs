@@ -112,6 +112,15 @@ pub(super) fn declared<'a>(source: &Source<'a>, holders: [Node<'a>; 2]) -> Resul
     Ok(parameters)
 }
 
+/// The `enum` of a variable that ends `route` after other text of its segment, as `type` does in `/{id}.{type}`.
+pub(super) fn endings<'a>(source: &Source<'a>, route: &str, holders: [Node<'a>; 2]) -> Option<Vec<Cow<'a, str>>> {
+    const MAX_BYTES: usize = 512;
+    let (_, name) = route.strip_suffix('}')?.rsplit_once('{').filter(|(before, _)| !before.ends_with('/'))?;
+    let node = declared(source, holders).ok()?.into_iter().find(|it| it.location == "path" && it.name == name)?.node;
+    let choices = source.resolve(node.get("schema").unwrap_or(node)).ok()?.get("enum")?;
+    (choices.raw().len() <= MAX_BYTES).then(|| choices.children().filter_map(|it| source.scalar(it)).collect())
+}
+
 impl<'a> Parameter<'a> {
     /// `None` for one that belongs to the body, or that is not a caller's to set.
     pub fn input(&self, source: &Source<'a>, reserved: &Reserved) -> Result<Option<Input<'a>>, Reason> {

@@ -30,17 +30,25 @@ pub(super) fn of<'a>(source: &Source<'a>, holder: Node<'a>) -> Vec<String> {
     source.within(holder, "servers").take(MAX_SERVERS).filter_map(url).collect()
 }
 
-/// An operation that only another host serves would need the credential there.
-pub(super) fn check_same_host(own: &[String], of_api: &[String]) -> Result<(), Reason> {
+/// An operation that only another host serves would need the credential there. One under another path is not at `url`.
+pub(super) fn check_same(own: &[String], of_api: &[String]) -> Result<(), Reason> {
+    let Some(first) = own.first().filter(|_| !of_api.is_empty()) else { return Ok(()) };
     let is_foreign = |url: &String| host(url).is_some() && of_api.iter().all(|it| host(it) != host(url));
-    match own.first() {
-        Some(url) if of_api.iter().any(|it| host(it).is_some()) && own.iter().all(is_foreign) => {
-            Err(format!("it is served by another host, {}", quoted(&host(url).unwrap_or_default())))
-        }
-        _ => Ok(()),
+    if of_api.iter().any(|it| host(it).is_some()) && own.iter().all(is_foreign) {
+        return Err(format!("it is served by another host, {}", quoted(&host(first).unwrap_or_default())));
     }
+    if own.iter().all(|url| of_api.iter().all(|it| path(it) != path(url))) {
+        return Err(format!("it is served under another base path, {}", quoted(&format!("/{}", path(first)))));
+    }
+    Ok(())
 }
 
 fn host(url: &str) -> Option<String> {
     Some(url.split_once("//")?.1.split(['/', '?']).next()?.rsplit('@').next()?.to_ascii_lowercase())
+}
+
+/// Without a `/` at either end.
+fn path(url: &str) -> &str {
+    let path = url.split_once("//").map_or(url, |(_, rest)| rest.split_once('/').unwrap_or_default().1);
+    path.split('?').next().unwrap_or_default().trim_matches('/')
 }

@@ -90,14 +90,15 @@ for (const [file, operations] of Object.entries(OPERATIONS)) {
     }));
 }
 
-it("serves 99% of the small examples of every version, in JSON and YAML", (test) => {
+it("serves the small examples of every version in JSON and YAML, but for 14 with their own servers", (test) => {
   const files = globSync("[23].[01]/{json,yaml}/*.{json,yaml}", { cwd: setting("DESCRIPTIONS") });
   assert.ok(files.length > 100);
   return serving(files, async (gateway, upstreams) => {
     const tools = upstreams.reduce((sum, one) => sum + one.tools, 0);
     const leftOut = upstreams.flatMap((one) => one.rejected).filter((why) => !why.includes("has no operation"));
     test.diagnostic(`${tools} of ${tools + leftOut.length} operations in ${files.length} files`);
-    assert.ok(leftOut.length <= (tools + leftOut.length) * 0.01, leftOut.join("\n"));
+    assert.equal(leftOut.length, 14, leftOut.join("\n"));
+    for (const why of leftOut) assert.match(why, /another (host|base path)/);
     // `/mcp` adds `list_toolsets`.
     await assertAccepted(gateway.endpoint, tools + 1);
   });

@@ -147,6 +147,16 @@ impl RestApi {
         failure.map(|(failure, _)| format!("{}; the last good one stays in force", failure.cause))
     }
 
+    /// A note if requests go to the root although the description names a path, which is more often a slip than meant.
+    pub fn unused_base(&self) -> Option<String> {
+        let api = self.described.api.load_full()?;
+        let endpoint = self.endpoints.iter().find(|endpoint| endpoint.base(&api).is_empty())?;
+        let server = url::Url::parse(&endpoint.origin.label).ok()?.join(api.server.as_deref()?).ok()?;
+        let path = Some(server.path().trim_end_matches('/')).filter(|path| !path.is_empty())?;
+        let note = format!("the description's base path {path}: requests go to `/` unless you add it to `url`");
+        Some(self.credentials.clean(note.as_bytes()))
+    }
+
     /// The operations that are chosen and not served, each with its reason.
     pub fn left_out(&self) -> Vec<String> {
         let Some(api) = self.described.api.load_full() else { return Vec::new() };
