@@ -82,3 +82,19 @@ async fn an_api_that_is_down_keeps_its_tools_and_gives_way_to_the_next_url() {
     client.call("exportNotes", json!({})).await.result();
     assert_eq!(api.lines(), ["GET /v3/notes/export"]);
 }
+
+#[tokio::test]
+async fn a_held_call_is_sent_once_after_its_approval() {
+    let api = Api::start().await;
+    let setup = described(&api, NOTES).grant("ask", "upstreams = ['api']\naccess = 'write'\napproval = true");
+    let rig = setup.key("agent", &["ask"]).set("approvals", "wait = '0s'").start().await;
+    rig.upstream_becomes("ready").await;
+    let client = rig.client(Era::Modern, "agent").await;
+    let delete = || client.call("api__deleteNote", json!({"id": "7"}));
+    let id = delete().await.at("/error/data/approval_id");
+    assert_eq!(api.lines(), [""; 0]);
+    rig.admin("POST", &format!("/api/v1/approvals/{}/approve", id.as_str().unwrap())).await.expect_status(200);
+    delete().await.result();
+    assert_eq!(delete().await.reason(), "approval_pending");
+    assert_eq!(api.lines(), ["DELETE /v2/notes/7"]);
+}
