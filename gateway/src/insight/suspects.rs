@@ -234,5 +234,7 @@ fn reads_alike(current: &Trust, proposed: &Trust) -> bool {
     let names = |it: &Trust| {
         (it.subject_claim.clone(), it.audience_claim.clone(), it.scope_claims.clone(), it.group_claim.clone())
     };
-    names(current) == names(proposed) && current.audiences.iter().all(|it| proposed.audiences.contains(it))
+    names(current) == names(proposed)
+        && (current.needs_verified_email || !proposed.needs_verified_email)
+        && current.audiences.iter().all(|it| proposed.audiences.contains(it))
 }
