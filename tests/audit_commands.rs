@@ -67,6 +67,30 @@ async fn tail_prints_new_matching_rows() {
 }
 
 #[tokio::test]
+async fn tail_resumes_from_its_cursor() {
+    let (_crm, setup) = crm();
+    let rig = setup.start().await;
+    let reader = rig.client(Era::Modern, "reader").await;
+    let saved = || std::fs::read_to_string(rig.dir().join("cursor")).unwrap().trim().to_owned();
+    let tail = |how: &[&str]| Process::spawn(rig.command(&[&["audit", "tail", "--json"], how].concat()));
+    let first = tail(&["--cursor-file", "cursor"]);
+    first.wait_for_log("Waiting for new rows").await;
+    let start = saved();
+    reader.call("crm__find", json!({})).id("one").await.result();
+    first.wait_for_log(r#""tool":"find""#).await;
+    until("the cursor to move", async || saved() != start).await;
+    first.kill();
+
+    reader.call("crm__find", json!({})).id("two").await.result();
+    rig.audit_rows("tool=find", 2).await;
+    for (how, rows) in [(["--cursor-file", "cursor"], 1), (["--cursor", &start], 2)] {
+        let resumed = tail(&how);
+        resumed.wait_for_log("two").await;
+        assert_eq!(resumed.log().matches(r#""tool":"find""#).count(), rows, "{}", resumed.log());
+    }
+}
+
+#[tokio::test]
 async fn mistakes_are_named_and_ddl_needs_no_server() {
     let rig = Rig::builder().stopped();
     for (args, message) in [
@@ -74,6 +98,13 @@ async fn mistakes_are_named_and_ddl_needs_no_server() {
         (&["query", "--decision", "denied"], "allow, deny"),
         (&["query", "--key", ""], "`key`: the value is empty"),
         (&["stats", "--by", "colour"], "expected one of key"),
+        (&["tail", "--cursor", "yesterday"], "`cursor` must be"),
+        (&["tail", "--cursor-file", "no/such/folder"], "cannot write no/such/folder"),
+        (&["verify"], "no rows and no checkpoints"),
+        (&["verify", "--public-key", "abc"], "a public key is"),
+        (&["verify", "--checkpoint", "toolweir.toml"], "holds no whole checkpoint"),
+        (&["checkpoint"], "no checkpoint yet"),
+        (&["public-key"], "no key yet"),
         (&["show", "12"], "an audit id is"),
         (&["query", "--admin-url", "localhost"], "needs a token"),
     ] {

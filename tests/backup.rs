@@ -71,6 +71,7 @@ async fn a_backup_under_load_has_each_earlier_call_once_and_opens_on_a_new_machi
         assert!(ids.len() >= before && ids.iter().copied().eq(0..ids.len()), "{before}: {ids:?}");
         new.restart().await;
         assert_eq!(outcome(&new, &secret("reader")).await, "ok");
+        assert!(crate::evidence::assert_intact(&new).await["verified"].as_u64() >= Some(ids.len() as u64));
     }
     assert!(!load.is_finished());
     load.abort();

@@ -16,6 +16,7 @@ mod demo;
 mod deployment;
 mod durability;
 mod endpoint;
+mod evidence;
 mod experiments;
 mod faults;
 mod import;

@@ -1,4 +1,4 @@
-//! Fills an audit log through its public API, and times writing, shipping and support's questions. Linux only.
+//! Fills an audit log through its public API, and times writing, shipping, support's questions and `verify`. Linux only.
 //!
 //!     cargo run --release -p toolweir-audit --example bench -- [ROWS] [CLICKHOUSE_URL [USER PASSWORD]]
 //!
@@ -9,6 +9,7 @@ use std::{
     collections::BTreeMap,
     error::Error,
     fs,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,6 +17,7 @@ use std::{
 use futures_util::TryStreamExt;
 use toolweir_audit::{
     Decision, Durability, Filter, Format, Id, Intent, Log, Outcome, OutcomeKind, Query, StatsQuery, Store,
+    seal_for_benchmark, verify,
 };
 
 #[global_allocator]
@@ -54,7 +56,58 @@ async fn main() -> Result {
     if let Ok(file) = dir.path().join("audit.db").metadata() {
         println!("\n{} bytes a row in SQLite", file.len() / written);
     }
-    read(&Store::open(&config, dir.path())?, first, written).await
+    read(&Store::open(&config, dir.path())?, first, written).await?;
+    time_hashing(dir.path(), rows)?;
+    time_verify(&config, dir.path(), written).await
+}
+
+/// The shipper's figure above includes this, and no call waits for it.
+fn time_hashing(data_dir: &Path, rows: u64) -> Result {
+    let intent = Intent {
+        key: "name-123",
+        upstream: "name-12",
+        tool: "name-456",
+        args_digest: "5d41402abc4b2a76",
+        ..common_intent()
+    };
+    let total = Duration::from_millis(20);
+    let outcome = Outcome {
+        upstream_status: Some(200),
+        total,
+        upstream: Some(total),
+        response_bytes: 9000,
+        ..Outcome::default()
+    };
+    let started = Instant::now();
+    seal_for_benchmark(data_dir, &intent, &outcome, rows)?;
+    println!("hashing and signing take {:.2} µs a row", started.elapsed().as_secs_f64() * 1e6 / rows as f64);
+    Ok(())
+}
+
+async fn time_verify(config: &config::Audit, data_dir: &Path, rows: u64) -> Result {
+    fs::write("/proc/self/clear_refs", "5")?;
+    let started = Instant::now();
+    let resident = memory("VmRSS:")?;
+    let report = verify(config, data_dir, Default::default()).await?;
+    let growth = memory("VmHWM:")?.saturating_sub(resident) >> 10;
+    println!("verified {} rows in {:.1?}; memory grew by {growth} MiB", report.verified, started.elapsed());
+    if report.verified == rows && report.findings.is_empty() { Ok(()) } else { Err(format!("{report:?}").into()) }
+}
+
+/// What every call has alike.
+fn common_intent() -> Intent<'static> {
+    Intent {
+        config_digest: "9f2c41d07be3",
+        actor: "support@example.com",
+        client: "claude-code/3.1.0",
+        address: "10.20.30.40",
+        protocol: "2026-07-28",
+        method: "tools/call",
+        access: "read",
+        grant: "github-read",
+        request_bytes: 320,
+        ..Intent::default()
+    }
 }
 
 /// Makes the calls and prints their cost. Returns an early id and the number of rows, once all are stored.
@@ -91,24 +144,15 @@ async fn caller(log: Log, names: Arc<[String]>, seed: u64, calls: u64, durabilit
         let denied = rng.u8(..50) == 0;
         let args_digest = log.args_digest(&rng.u128(..).to_le_bytes());
         let intent = Intent {
-            config_digest: "9f2c41d07be3",
             trace_id: if n % 4 == 0 { &args_digest } else { "" },
             request_id: &names[n as usize % NAMES][5..],
             key: if (seed, n) == (0, 0) { "rare" } else { key },
-            actor: "support@example.com",
-            client: "claude-code/3.1.0",
-            address: "10.20.30.40",
-            protocol: "2026-07-28",
-            method: "tools/call",
             upstream: &names[tool % 20],
             tool: &names[tool],
-            access: "read",
             args_digest: &args_digest,
             decision: if denied { Decision::Deny } else { Decision::Allow },
-            grant: "github-read",
             reason: if denied { "not_granted" } else { "" },
-            request_bytes: 320,
-            ..Intent::default()
+            ..common_intent()
         };
         let call = log.begin(&intent, durability).await?;
         first.get_or_insert(call.id());

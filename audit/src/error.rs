@@ -34,6 +34,13 @@ pub enum Error {
     DatabaseOverwritten { path: PathBuf, cause: &'static str },
     #[error("ClickHouse: {0}")]
     ClickHouse(String),
+    #[error(
+        "the secret that signs checkpoints, `audit.signing_key` or else `cluster.secret`, cannot be read in this shell"
+    )]
+    NoSigningKey,
+    /// The message follows "rows are not reaching the receiver".
+    #[error("{0}")]
+    Push(String),
     #[error("the query was interrupted")]
     Interrupted,
 }

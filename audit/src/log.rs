@@ -22,9 +22,12 @@ use crate::{
     id::now_micros,
     incidents::Incidents,
     journal::{Journal, JournalDir, Part, Syncer, Ticket, WriteBuffer},
+    push::{Progress, PushStatus, Pusher},
     record::Record,
     row::Number,
-    shipper::{self, Health, Sink},
+    secret,
+    shipper::{self, Health},
+    sink::Sink,
 };
 
 /// Where a record must be before its call may run.
@@ -44,6 +47,7 @@ struct Shared {
     journal: Arc<Journal>,
     folds: Arc<Mutex<Folds>>,
     health: Arc<Mutex<Health>>,
+    pushed: Option<Arc<Mutex<Progress>>>,
     config: config::Audit,
     digest_key: [u8; 32],
     threads: Mutex<Option<Threads>>,
@@ -53,6 +57,8 @@ struct Threads {
     syncer: JoinHandle<()>,
     shipper: JoinHandle<()>,
     stop_shipper: watch::Sender<bool>,
+    pusher: Option<JoinHandle<()>>,
+    stop_pusher: watch::Sender<bool>,
 }
 
 /// The log's backlog and health.
@@ -78,6 +84,10 @@ pub struct Status {
     pub incidents: u64,
     /// What happened the last time.
     pub last_incident: Option<String>,
+    /// Why the store does not follow `audit.retention`.
+    pub retention_error: Option<String>,
+    /// `None` without `[audit.push]`.
+    pub push: Option<PushStatus>,
 }
 
 impl Log {
@@ -86,23 +96,25 @@ impl Log {
         let folder = JournalDir::new(data_dir);
         files::create_dir(folder.path())?;
         let lock = lock(&folder)?.ok_or_else(|| Error::Locked(data_dir.into()))?;
-        let secret = config
-            .digest_secret
-            .as_ref()
-            .map_or_else(|| load_or_create_secret(data_dir), |it| Ok(it.expose().into()))?;
+        let secret = secret::load_or_create(config, data_dir)?;
         let digest_key = blake3::derive_key("toolweir audit args_digest 1", secret.trim_ascii());
         let incidents = Incidents::default();
         let sink = Sink::new(config, data_dir, incidents.clone())?;
         let journal = Arc::new(Journal::open(folder, lock, incidents)?);
         let folds = Arc::new(Mutex::new(Folds::new(config.fold_above)));
         let health = Arc::default();
+        let pusher = config.push.as_ref().map(|push| Pusher::new(push, config, data_dir, Arc::clone(&health)));
+        let pusher = pusher.transpose()?;
+        let pushed = pusher.as_ref().map(Pusher::progress);
+        let (stop_pusher, stopping) = watch::channel(false);
+        let pusher = pusher.map(|pusher| pusher.spawn(stopping)).transpose()?;
         let (stop_shipper, stopping) = watch::channel(false);
-        let shipper = shipper::spawn(journal.clone(), sink, Arc::clone(&health), stopping)?;
+        let shipper = shipper::spawn(config, journal.clone(), sink, Arc::clone(&health), stopping)?;
         let syncer = Syncer::new(journal.clone(), folds.clone(), config.max_journal);
         let syncer =
             thread::Builder::new().name("audit-sync".into()).spawn(|| syncer.run()).at("start syncing", data_dir)?;
-        let threads = Mutex::new(Some(Threads { syncer, shipper, stop_shipper }));
-        Ok(Self(Arc::new(Shared { journal, folds, health, config: config.clone(), digest_key, threads })))
+        let threads = Mutex::new(Some(Threads { syncer, shipper, stop_shipper, pusher, stop_pusher }));
+        Ok(Self(Arc::new(Shared { journal, folds, health, pushed, config: config.clone(), digest_key, threads })))
     }
 
     /// Records a call that is about to reach an upstream. After an error the call must not run.
@@ -154,7 +166,7 @@ impl Log {
 
     /// Takes locks and asks the file system for its free space, so it is not for the request path.
     pub fn status(&self) -> Status {
-        let Shared { journal, health, config, .. } = &*self.0;
+        let Shared { journal, health, pushed, config, .. } = &*self.0;
         let folding = self.0.folds.lock().len() as u64;
         let (backlog_rows, backlog_bytes) = journal.backlog();
         let free_disk_bytes = files::free_space(journal.folder.path());
@@ -171,10 +183,12 @@ impl Log {
             damaged: health.damaged,
             incidents: journal.incidents.count(),
             last_incident: journal.incidents.latest(),
+            retention_error: health.retention_error.clone(),
+            push: pushed.as_ref().map(|progress| progress.lock().status(health.head.as_ref())),
         }
     }
 
-    /// Syncs the journal, ships what it can in two seconds and unlocks `data_dir`. Dropping the last clone does the
+    /// Syncs the journal, ships and then pushes what it can in two seconds each, and unlocks `data_dir`. Dropping the last clone does the
     /// same, blocking. Calls that are still running end as `unknown`.
     pub async fn close(&self) {
         let shared = self.0.clone();
@@ -227,7 +241,9 @@ impl Shared {
         self.journal.stop_syncer();
         let synced = threads.syncer.join();
         threads.stop_shipper.send_replace(true);
-        if threads.shipper.join().and(synced).is_err() {
+        let shipped = threads.shipper.join();
+        threads.stop_pusher.send_replace(true);
+        if threads.pusher.map_or(Ok(()), JoinHandle::join).and(shipped).and(synced).is_err() {
             tracing::error!("an audit thread panicked");
         }
         self.journal.files.lock().unlock();
@@ -255,16 +271,6 @@ fn lock(folder: &JournalDir) -> Result<Option<File>> {
         thread::sleep(Duration::from_millis(10));
     }
     Ok(None)
-}
-
-fn load_or_create_secret(data_dir: &Path) -> Result<Vec<u8>> {
-    let path = data_dir.join("audit.key");
-    if let Some(secret) = files::read(&path)?.filter(|secret| !secret.trim_ascii().is_empty()) {
-        return Ok(secret);
-    }
-    let secret = config::generate_key().at("generate", &path)?.expose().as_bytes().to_vec();
-    files::replace(&path, &secret)?;
-    Ok(secret)
 }
 
 /// A request that has an id, and is recorded once the size of its reply is known.

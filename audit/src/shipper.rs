@@ -19,70 +19,40 @@ use tokio::{
 };
 
 use crate::{
-    Result, Unavailable, clickhouse,
+    Result, Unavailable,
     error::PathContext,
+    evidence::{Head, Sealer},
     files,
     incidents::Incidents,
     journal::{Batch, Journal, JournalDir, Position, ReadLimit, Reader},
-    sqlite,
+    sink::Sink,
 };
 
 /// Rows gather for this long between batches.
 const BATCH_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a closing log goes on shipping.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// The least time between two checkpoints in the gateway's log.
+const LOG_INTERVAL: Duration = Duration::from_mins(1);
 
 /// What the shipper reports for [`Status`](crate::Status).
 #[derive(Default)]
 pub struct Health {
     pub error: Option<String>,
     pub damaged: u64,
-}
-
-/// The writing side of a store.
-pub enum Sink {
-    Sqlite(Box<sqlite::Writer>),
-    ClickHouse(Box<clickhouse::Writer>),
-}
-
-impl Sink {
-    /// Chooses the store that `config` names, without touching the network.
-    pub fn new(config: &config::Audit, data_dir: &Path, incidents: Incidents) -> Result<Self> {
-        Ok(match &config.clickhouse {
-            Some(server) => Self::ClickHouse(clickhouse::Writer::new(server, config.retention)?.into()),
-            None => Self::Sqlite(sqlite::Writer::new(data_dir, config.retention, incidents)?.into()),
-        })
-    }
-
-    async fn insert(&mut self, batch: &Batch) -> Result<()> {
-        match self {
-            Self::Sqlite(writer) => writer.insert(batch),
-            Self::ClickHouse(writer) => writer.insert(batch).await,
-        }
-    }
-
-    /// Fails if the store's files were removed or overwritten. A server has none to look at.
-    fn check_files(&mut self) -> Result<()> {
-        match self {
-            Self::Sqlite(writer) => writer.check_files(),
-            Self::ClickHouse(_) => Ok(()),
-        }
-    }
-
-    /// Sets the store up and applies the retention, a little at a time. Returns when to do so again.
-    async fn maintain(&mut self) -> Result<Duration> {
-        match self {
-            Self::Sqlite(writer) => writer.maintain(),
-            Self::ClickHouse(writer) => writer.maintain().await,
-        }
-    }
+    pub retention_error: Option<String>,
+    /// `None` until the store has been reached.
+    pub head: Option<Head>,
 }
 
 /// Holds the journal's ship lock, and moves batches to a [`Sink`].
 pub struct Shipper {
+    config: config::Audit,
     folder: JournalDir,
     reader: Reader,
+    /// `None` until the store has been reached.
+    sealer: Option<Sealer>,
     health: Arc<Mutex<Health>>,
     /// `None` when a command ships for a stopped gateway.
     journal: Option<Arc<Journal>>,
@@ -94,6 +64,7 @@ pub struct Shipper {
 impl Shipper {
     /// Takes the ship lock and loads the checkpoint. `None` while another process holds the lock.
     pub fn open(
+        config: &config::Audit,
         folder: &JournalDir,
         journal: Option<Arc<Journal>>,
         health: Arc<Mutex<Health>>,
@@ -103,7 +74,8 @@ impl Shipper {
         if let Some(journal) = &journal {
             journal.files.lock().add_inherited(reader.checkpoint.position, journal.start)?;
         }
-        Ok(Some(Self { folder: folder.clone(), reader, health, journal, unsaved: false, lock }))
+        let config = config.clone();
+        Ok(Some(Self { config, folder: folder.clone(), reader, sealer: None, health, journal, unsaved: false, lock }))
     }
 
     /// Ships one batch. Returns whether there was one.
@@ -123,8 +95,10 @@ impl Shipper {
             self.reader.checkpoint.sent_until = Some(Position::new(source.segment.number, source.range.end));
         }
         if batch.last_position().is_some() {
-            self.reader.checkpoint.save(&self.folder)?;
-            sink.insert(&batch).await?;
+            self.sealer(sink).await?.prepare(&batch, sink).await?;
+            self.save()?;
+            self.sealer(sink).await?.insert(&batch, sink).await?;
+            self.report_head();
         }
         self.quarantine_damage(&batch)?;
         self.reader.advance(&batch);
@@ -137,10 +111,59 @@ impl Shipper {
         Ok(true)
     }
 
+    async fn sealer(&mut self, sink: &mut Sink) -> Result<&mut Sealer> {
+        let sealer = match self.sealer.take() {
+            Some(sealer) => sealer,
+            None => {
+                let own_run = self.journal.as_ref().map(|journal| journal.run);
+                Sealer::open(&self.config, &self.folder, &self.reader.checkpoint, own_run, sink).await?
+            }
+        };
+        Ok(self.sealer.insert(sealer))
+    }
+
+    fn report_head(&self) {
+        self.health.lock().head = self.sealer.as_ref().map(Sealer::head);
+    }
+
+    /// Sets the store up and applies the retention, a little at a time. Returns when to do so again.
+    async fn maintain(&mut self, sink: &mut Sink) -> Result<Duration> {
+        if self.is_folder_lost() {
+            return Ok(RETRY_DELAY);
+        }
+        let refusal = sink.apply_retention().await?;
+        let before = std::mem::replace(&mut self.health.lock().retention_error, refusal.clone());
+        if let (None, Some(error)) = (before, &refusal) {
+            tracing::warn!(error, "`audit.retention` is not in force; rows are stored as usual");
+        }
+        let Some(cutoff) = self.sealer(sink).await?.maintain(sink, refusal.is_none()).await? else {
+            return Ok(RETRY_DELAY);
+        };
+        self.report_head();
+        self.save()?;
+        sink.expire(cutoff)
+    }
+
+    /// Catches up on what is put off while batches follow one another.
+    async fn settle(&mut self, sink: &mut Sink) -> Result<()> {
+        self.save_checkpoint()?;
+        match &mut self.sealer {
+            Some(sealer) => sealer.publish(sink).await,
+            None => Ok(()),
+        }
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if let Some(sealer) = &self.sealer {
+            self.reader.checkpoint.tree = Some(sealer.state());
+        }
+        self.reader.checkpoint.save(&self.folder)
+    }
+
     /// Saves the checkpoint, which frees the segments behind it.
     pub fn save_checkpoint(&mut self) -> Result<()> {
         if self.unsaved && !self.is_folder_lost() {
-            self.reader.checkpoint.save(&self.folder)?;
+            self.save()?;
             self.unsaved = false;
         }
         Ok(())
@@ -207,7 +230,7 @@ pub async fn catch_up(config: &config::Audit, data_dir: &Path) -> Result<()> {
         return Ok(());
     }
     let mut shipper = loop {
-        match Shipper::open(&folder, None, Arc::default())? {
+        match Shipper::open(config, &folder, None, Arc::default())? {
             Some(shipper) => break shipper,
             None if files::try_lock(&folder.write_lock())?.is_none() => return Ok(()),
             // Another command is shipping, and its rows must be stored before this one reads.
@@ -216,18 +239,28 @@ pub async fn catch_up(config: &config::Audit, data_dir: &Path) -> Result<()> {
     };
     let mut sink = Sink::new(config, data_dir, Incidents::default())?;
     shipper.drain(&mut sink, ReadLimit::Stopped(last.number)).await?;
-    shipper.save_checkpoint()
+    shipper.settle(&mut sink).await
 }
 
 /// Starts the gateway's shipper, which runs until `stopping` changes.
 pub fn spawn(
+    config: &config::Audit,
     journal: Arc<Journal>,
     sink: Sink,
     health: Arc<Mutex<Health>>,
     mut stopping: watch::Receiver<bool>,
 ) -> Result<JoinHandle<()>> {
     let folder = journal.folder.clone();
-    let mut service = Service { journal, sink, health, shipper: None, maintain_at: Instant::now(), repairs: 0 };
+    let mut service = Service {
+        config: config.clone(),
+        journal,
+        sink,
+        health,
+        shipper: None,
+        maintain_at: Instant::now(),
+        repairs: 0,
+        logged: None,
+    };
     let work = move || match runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             runtime.block_on(async {
@@ -237,6 +270,7 @@ pub fn spawn(
                     () = service.run() => {}
                 }
                 let finished = timeout(SHUTDOWN_TIMEOUT, service.finish()).await;
+                service.log_checkpoint(Duration::ZERO);
                 if !matches!(finished, Ok(Ok(()))) || service.journal.backlog().0 > 0 {
                     tracing::warn!("some audit rows stay in the journal, and will be shipped after the next start");
                 }
@@ -250,6 +284,7 @@ pub fn spawn(
 }
 
 struct Service {
+    config: config::Audit,
     journal: Arc<Journal>,
     sink: Sink,
     health: Arc<Mutex<Health>>,
@@ -257,6 +292,8 @@ struct Service {
     maintain_at: Instant,
     /// The last of [`Journal::repairs`] that the shipper has followed.
     repairs: u64,
+    /// When a checkpoint was last logged, and its size.
+    logged: Option<(Instant, u64)>,
 }
 
 impl Service {
@@ -274,15 +311,16 @@ impl Service {
         let mut durable = self.journal.durable.subscribe();
         let until = durable.borrow().until;
         self.ship(ReadLimit::Running(until)).await?;
-        if self.maintain_at <= Instant::now() {
-            self.maintain_at = Instant::now() + self.sink.maintain().await?;
+        if let Some(shipper) = self.shipper.as_mut().filter(|_| self.maintain_at <= Instant::now()) {
+            self.maintain_at = Instant::now() + shipper.maintain(&mut self.sink).await?;
         }
+        self.log_checkpoint(LOG_INTERVAL);
         self.sink.check_files()?;
         self.report(None);
         timeout_at(self.maintain_at, sleep(BATCH_INTERVAL)).await.ok();
         tokio::task::yield_now().await;
         if durable.borrow().until == until {
-            self.shipper.as_mut().map_or(Ok(()), Shipper::save_checkpoint)?;
+            self.settle().await?;
             let next_check = self.maintain_at.min(Instant::now() + BATCH_INTERVAL);
             timeout_at(next_check, durable.wait_for(|durable| durable.until != until)).await.ok();
         }
@@ -296,7 +334,28 @@ impl Service {
         if self.journal.is_closed_at(durable) {
             self.ship(ReadLimit::Stopped(durable.segment())).await?;
         }
-        self.shipper.as_mut().map_or(Ok(()), Shipper::save_checkpoint)
+        self.settle().await
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        match &mut self.shipper {
+            Some(shipper) => shipper.settle(&mut self.sink).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Logs the latest checkpoint if it covers new rows, and the last one was logged at least `interval` ago.
+    fn log_checkpoint(&mut self, interval: Duration) {
+        let is_due = |head: &&Head| {
+            let size = head.checkpoint.size();
+            size > 0 && self.logged.is_none_or(|(at, logged)| logged != size && at.elapsed() >= interval)
+        };
+        // Writing to the log may block, so the lock is let go first.
+        let Some(Head { checkpoint, key, .. }) = self.health.lock().head.as_ref().filter(is_due).cloned() else {
+            return;
+        };
+        tracing::info!(%checkpoint, public_key = %key, "audit checkpoint");
+        self.logged = Some((Instant::now(), checkpoint.size()));
     }
 
     async fn ship(&mut self, read_limit: ReadLimit) -> Result<()> {
@@ -305,7 +364,8 @@ impl Service {
             if let Some(shipper) = &mut self.shipper {
                 return shipper.drain(&mut self.sink, read_limit).await;
             }
-            self.shipper = Shipper::open(&self.journal.folder, Some(self.journal.clone()), self.health.clone())?;
+            let journal = Some(self.journal.clone());
+            self.shipper = Shipper::open(&self.config, &self.journal.folder, journal, self.health.clone())?;
             match &self.shipper {
                 // Replaces the estimate that was made at the start, from file sizes alone.
                 Some(shipper) => {

@@ -46,9 +46,13 @@ impl<'a> Input<'a> {
         None
     }
 
-    /// Reads text that [`put_length_prefixed`] wrote.
-    pub fn text(&mut self) -> Option<&'a str> {
+    /// Reads what [`put_length_prefixed`] wrote.
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = usize::try_from(self.varint()?).ok()?;
-        str::from_utf8(self.0.split_off(..length)?).ok()
+        self.0.split_off(..length)
+    }
+
+    pub fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
     }
 }

@@ -2,6 +2,7 @@
 
 mod clickhouse;
 mod journal;
+mod push;
 mod removal;
 
 use std::{cell::RefCell, collections::BTreeSet};
@@ -77,6 +78,8 @@ async fn assert_rows_equal_calls(rig: &Rig, crm: &Mock) {
     for row in rows.iter().filter(|row| !run.contains(&number_of(row))) {
         assert!(row["outcome"] == "unknown" || row["reason"] == "audit_unavailable", "{row}");
     }
+    let report = crate::evidence::assert_intact(rig).await;
+    assert!(report["verified"].as_u64() >= Some(rows.len() as u64) && report["not_covered"] == 0, "{report}");
 }
 
 /// Kills the gateway at seeded moments while eight callers keep it busy. `meanwhile` runs at one moment of each round.

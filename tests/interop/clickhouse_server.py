@@ -14,17 +14,28 @@ import threading
 from pathlib import Path
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+LOCAL = "<quota>default</quota><networks><ip>127.0.0.1</ip></networks>"
+
+
+def user(name: str, profile: str, hashed: str, rights: str = "") -> str:
+    """Without `rights` it has all. With them, it has those on the database `toolweir` and no others."""
+    grants = f"<grants><query>GRANT {rights} ON toolweir.*</query></grants>" if rights else ""
+    password = f"<password_sha256_hex>{hashed}</password_sha256_hex>"
+    return f"<{name}><profile>{profile}</profile>{LOCAL}{password}{grants}</{name}>"
 
 
 def configuration(port: int, password: str) -> str:
-    rights = "<profile>default</profile><quota>default</quota><networks><ip>127.0.0.1</ip></networks>"
     hashed = hashlib.sha256(password.encode()).hexdigest()
     # The engine signs itself in as `default`, without a password.
     settings = [
         f"<http_port>{port}</http_port><listen_host>127.0.0.1</listen_host>",
-        "<users_config>config.xml</users_config><quotas><default/></quotas><profiles><default/></profiles>",
-        f"<users><default>{rights}<password/></default>",
-        f"<gateway>{rights}<password_sha256_hex>{hashed}</password_sha256_hex></gateway></users>",
+        "<users_config>config.xml</users_config><quotas><default/></quotas>",
+        "<profiles><default/><readonly><readonly>1</readonly></readonly></profiles>",
+        f"<users><default><profile>default</profile>{LOCAL}<password/></default>",
+        user("gateway", "default", hashed),
+        user("narrow", "default", hashed, "SELECT, INSERT, SYSTEM SYNC REPLICA"),
+        user("viewer", "readonly", hashed, "SELECT"),
+        "</users>",
     ]
     return "\n".join(["<clickhouse>", *settings, "</clickhouse>\n"])
 
@@ -65,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dir", type=Path, required=True, help="where the data is kept")
     parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--password", default="", help="of the user `gateway`")
+    parser.add_argument("--password", default="", help="of the users `gateway`, `narrow` and `viewer`")
     arguments = parser.parse_args()
     serve(arguments.dir.resolve(), arguments.port, arguments.password)
 

@@ -29,6 +29,7 @@
 //! | Make certificates | [`Authority`] |
 //! | Run the binary without a gateway | [`toolweir`], [`run`], [`Process`] |
 
+mod clickhouse;
 mod client;
 mod gateway;
 mod mock;
@@ -42,6 +43,7 @@ mod tls;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use clickhouse::ClickHouse;
 pub use client::Client;
 pub use gateway::Rig;
 pub use mock::{Call, Child, Mock, MockBuilder, Seen, Transport, read_tool, write_tool};

@@ -7,7 +7,7 @@
 
 use std::{fs, path::Path};
 
-use crate::rig::*;
+use crate::{evidence::assert_intact, rig::*};
 
 /// Where the upstreams were when the folder was written.
 const OLD_ORIGIN: &str = "http://127.0.0.1:42759";
@@ -46,6 +46,8 @@ async fn the_folder_of_0_1_0_opens_whole() {
     let wiki = approved_tools().write_tool("purge").start();
     let mut rig = copy_of_release(&crm.url(), &wiki.url());
     let token = read(&rig, "data/admin-token");
+    let stored_before = assert_intact(&rig).await["not_covered"].take();
+    assert!(stored_before.as_u64() >= Some(3));
     rig.restart().await;
 
     let mut client = Client::new(Era::Legacy, &rig.url("/mcp")).bearer(&secret("writer"));
@@ -71,6 +73,13 @@ async fn the_folder_of_0_1_0_opens_whole() {
     assert!(rows[0]["args_digest"].is_string() && rows[0]["args_digest"] == rows[5]["args_digest"], "{rows:#?}");
     let audit = &admin(&rig, &token, "/api/v1/status").await["audit"];
     assert_eq!([&audit["damaged"], &audit["incidents"], &audit["store_error"]], [&json!(0), &json!(0), &Value::Null]);
+
+    let report = assert_intact(&rig).await;
+    assert!(report["not_covered"] == stored_before && report["verified"].as_u64() >= Some(6), "{report}");
+    // A row that is slipped in among the old ones does not pass for one of them.
+    rig.kill();
+    crate::evidence::sqlite(&rig, "INSERT INTO records (seq, micros) SELECT -1, micros FROM records WHERE seq = 0");
+    assert_eq!(rig.cli(&["audit", "verify"]).await.code, 1);
 
     // The sign-in has moved into the store, and its tokens are nowhere in the clear.
     assert!(!rig.dir().join("data/login-crm.json").exists());

@@ -25,6 +25,18 @@ pub struct Status {
     pub gateway: gateway::Status,
 }
 
+fn push_warning(push: &audit::PushStatus) -> Option<String> {
+    let rows = |rows: u64| crate::human::count(rows as usize, "row");
+    let lag = format!("{} behind, by {} s", rows(push.waiting_rows), push.lag_seconds);
+    match &push.error {
+        Some(error) => Some(format!("the audit push fails, and is {lag}: {error}")),
+        None if push.lag_seconds >= audit::PushStatus::WARNING_LAG_SECONDS => Some(format!("the audit push is {lag}")),
+        None => {
+            (push.skipped_rows > 0).then(|| format!("the audit push skipped {}: see the log", rows(push.skipped_rows)))
+        }
+    }
+}
+
 impl Status {
     /// What needs an operator's attention, one message each. Only the one about the configuration has several lines.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
@@ -33,6 +45,8 @@ impl Status {
         let own = [
             audit.refusing.map(|why| format!("calls are refused, as {why}")),
             audit.store_error.as_ref().map(|error| format!("rows are not reaching the store: {error}")),
+            audit.retention_error.as_ref().map(|error| format!("`audit.retention` is not in force: {error}")),
+            audit.push.as_ref().and_then(push_warning),
             audit.disk_low.then(|| "the disk is nearly full: add space, or set `audit.retention`".into()),
             (audit.damaged > 0).then(|| "part of the audit journal was damaged and set aside: see the log".into()),
             audit.last_incident.as_ref().map(|what| format!("earlier, {what}")),

@@ -8,7 +8,7 @@ use std::sync::{
 use clickhouse::query::Query;
 
 use super::{
-    connection::{Connection, each_row},
+    connection::{Connection, READONLY, SETTING_CONSTRAINT_VIOLATION, each_row, has_code},
     schema::{self, record_columns},
 };
 use crate::{
@@ -95,12 +95,13 @@ impl Reader {
         );
         let select =
             format!("SELECT {name} AS a, {upstream} AS b, toUInt64({start}) AS start, {counters} FROM {table}");
+        let grouping = format!("GROUP BY {groups}, start LIMIT {}", MAX_LINES + 1);
+        let sql = || Conditions::of(&query.filter).query(self, &select, &grouping);
         // The server may stop making groups once there are enough for the aggregator to refuse the query.
-        let sql = (Conditions::of(&query.filter).query(self, &select, &format!("GROUP BY {groups}, start")))
-            .with_setting("max_rows_to_group_by", (MAX_LINES + 1).to_string())
+        let bounded = (sql().with_setting("max_rows_to_group_by", (MAX_LINES + 1).to_string()))
             .with_setting("group_by_overflow_mode", "any");
         let mut added = Ok(());
-        each_row(sql, |input| {
+        let mut add = |input: &mut Input<'_>| {
             let name = input.text()?;
             let upstream = input.text()?;
             let start = input.u64()?;
@@ -109,8 +110,12 @@ impl Reader {
             let group = aggregator.group(name, upstream);
             added = aggregator.add_counters(group, start, by_class, by_latency);
             Some(added.is_ok())
-        })
-        .await?;
+        };
+        match each_row(bounded, &mut add).await {
+            // This user may not change settings, and is left to the server's own limits.
+            Err(error) if has_code(&error, &[READONLY, SETTING_CONSTRAINT_VIOLATION]) => each_row(sql(), add).await?,
+            answered => answered?,
+        }
         added.map(|()| aggregator.finish())
     }
 }

@@ -1,9 +1,9 @@
-//! The table: its definition, version and retention.
+//! The tables: their definitions, version and retention.
 
 use std::time::Duration;
 
-use super::connection::{Connection, failure, first_row};
-use crate::{Error, Field, Result, row::Number};
+use super::connection::{Connection, failure, first_row, message_of};
+use crate::{Error, Field, Result, evidence::TILE_GRACE, row::Number};
 
 const VERSION: u64 = 1;
 /// The table's comment is this, then the version.
@@ -12,15 +12,25 @@ const TTL: &str = "TTL toDateTime(time) + toIntervalSecond(";
 /// A `DateTime` wraps in 2106, which would expire rows at once. A longer retention keeps them.
 const MAX_TTL: Duration = Duration::from_hours(30 * 365 * 24);
 
-/// The statements that create the audit table, for a person to run. With `cluster`, it is replicated on that cluster.
+/// The statements that create the audit tables, for a person to run. With `cluster`, they are replicated on that cluster.
 /// A gateway that finds no table runs them without one.
 pub fn clickhouse_ddl(config: &config::ClickHouse, retention: Option<Duration>, cluster: Option<&str>) -> String {
-    format!("{};\n\n{};\n", create_database(config, cluster), create_table(config, retention, cluster))
+    let tables = [create_table(config, retention, cluster), create_tiles(config, retention, cluster)];
+    format!("{};\n\n{};\n", create_database(config, cluster), tables.join(";\n\n"))
 }
 
 /// The table's name with its database, quoted for SQL.
 pub fn table(config: &config::ClickHouse) -> String {
     format!("{}.{}", quoted(&config.database), quoted(&config.table))
+}
+
+/// Likewise for the table of tiles.
+pub fn tiles_table(config: &config::ClickHouse) -> String {
+    format!("{}.{}", quoted(&config.database), quoted(&tiles_name(config)))
+}
+
+pub fn tiles_name(config: &config::ClickHouse) -> String {
+    format!("{}_tiles", config.table)
 }
 
 fn quoted(name: &str) -> String {
@@ -88,26 +98,58 @@ COMMENT '{COMMENT}{VERSION}'",
     )
 }
 
+/// A tile is inserted again each time that it grows, and its highest `version` counts.
+fn create_tiles(config: &config::ClickHouse, retention: Option<Duration>, cluster: Option<&str>) -> String {
+    let engine = if cluster.is_some() { "ReplicatedReplacingMergeTree" } else { "ReplacingMergeTree" };
+    let ttl = tiles_ttl(retention).map(|ttl| ttl + "\n").unwrap_or_default();
+    format!(
+        "CREATE TABLE IF NOT EXISTS {}{} (
+    `log` UInt64 COMMENT 'one tree of one gateway',
+    `number` UInt64,
+    `version` UInt64,
+    `time` DateTime64(6, 'UTC') COMMENT 'when it was signed',
+    `checkpoint` String,
+    `public_key` String,
+    `body` String
+)
+ENGINE = {engine}(`version`)
+ORDER BY (`log`, `number`)
+{ttl}SETTINGS index_granularity = 64, fsync_after_insert = 1, fsync_part_directory = 1
+COMMENT '{COMMENT}{VERSION}'",
+        tiles_table(config),
+        on_cluster(cluster),
+    )
+}
+
+fn tiles_ttl(retention: Option<Duration>) -> Option<String> {
+    ttl(retention.map(|retention| retention.saturating_add(TILE_GRACE)))
+}
+
 fn ttl(retention: Option<Duration>) -> Option<String> {
     retention.filter(|retention| *retention <= MAX_TTL).map(|retention| format!("{TTL}{})", retention.as_secs().max(1)))
 }
 
 /// The table's engine clause, or `None` if there is no table. Fails if the table is not ours, or is newer.
 pub async fn inspect(connection: &Connection) -> Result<Option<String>> {
+    inspect_named(connection, &connection.config.table).await
+}
+
+/// As [`inspect`], for any table of the database.
+pub async fn inspect_named(connection: &Connection, name: &str) -> Result<Option<String>> {
     let sql =
         "SELECT comment, engine_full FROM system.tables WHERE database = {database:String} AND name = {table:String}";
     let config = &connection.config;
-    let query = connection.client.query_raw(sql).param("database", &config.database).param("table", &config.table);
+    let query = connection.client.query_raw(sql).param("database", &config.database).param("table", name);
+    let table = format!("{}.{}", quoted(&config.database), quoted(name));
     let found = first_row(query, |input| Some((input.text()?.to_owned(), input.text()?.to_owned()))).await?;
     let Some((comment, engine)) = found else { return Ok(None) };
     match comment.strip_prefix(COMMENT).and_then(|version| version.parse().ok()) {
         Some(found) if found > VERSION => {
-            Err(Error::Newer { what: format!("the ClickHouse table {}", table(config)), found, known: VERSION })
+            Err(Error::Newer { what: format!("the ClickHouse table {table}"), found, known: VERSION })
         }
         Some(_) => Ok(Some(engine)),
         None => Err(failure(format_args!(
-            "{} lacks the comment '{COMMENT}{VERSION}', so it is not an audit table: set `audit.clickhouse.table`",
-            table(config)
+            "{table} lacks the comment '{COMMENT}{VERSION}', so it is not an audit table: set `audit.clickhouse.table`"
         ))),
     }
 }
@@ -136,8 +178,26 @@ async fn add_missing_columns(connection: &Connection) -> Result<()> {
     Ok(())
 }
 
-/// Creates what is missing, so that it needs no right to create what exists. Returns the table's engine clause.
-pub async fn ensure(connection: &Connection, retention: Option<Duration>) -> Result<String> {
+/// Creates what is missing, so that it needs no right to create what exists. Returns the engine clauses of the rows and
+/// of the tiles.
+pub async fn ensure(connection: &Connection, retention: Option<Duration>) -> Result<[String; 2]> {
+    let rows = ensure_rows(connection, retention).await?;
+    let config = &connection.config;
+    let name = tiles_name(config);
+    if let Some(tiles) = inspect_named(connection, &name).await? {
+        return Ok([rows, tiles]);
+    }
+    let missing = |advice: String| failure(format_args!("the table {} is missing: {advice}", tiles_table(config)));
+    if rows.starts_with("Replicated") {
+        // A table made here would be on this replica alone.
+        return Err(missing("run what `toolweir audit ddl --cluster NAME` prints".into()));
+    }
+    let refused = |error| missing(format!("run what `toolweir audit ddl` prints ({})", message_of(&error)));
+    connection.execute(&create_tiles(config, retention, None)).await.map_err(refused)?;
+    Ok([rows, inspect_named(connection, &name).await?.ok_or_else(|| missing("it cannot be seen".into()))?])
+}
+
+async fn ensure_rows(connection: &Connection, retention: Option<Duration>) -> Result<String> {
     if let Some(engine) = inspect(connection).await? {
         add_missing_columns(connection).await?;
         return Ok(engine);
@@ -151,13 +211,22 @@ pub async fn ensure(connection: &Connection, retention: Option<Duration>) -> Res
     inspect(connection).await?.ok_or_else(|| failure("the audit table was created, but cannot be seen"))
 }
 
-/// Makes the table's TTL follow `retention`. Without one, a TTL of the operator's own making stays.
-pub async fn apply_retention(connection: &Connection, retention: Option<Duration>) -> Result<()> {
-    let engine = ensure(connection, retention).await?;
-    let change = match ttl(retention) {
-        Some(ttl) if !engine.contains(&ttl) => format!("MODIFY {ttl}"),
-        None if engine.contains(TTL) => "REMOVE TTL".into(),
-        _ => return Ok(()),
-    };
-    connection.execute(&format!("ALTER TABLE {} {change}", table(&connection.config))).await
+/// Makes the tables' TTLs follow `retention`. Without one, a TTL of the operator's own making stays. Returns what is
+/// left to do, and why, if the server refuses.
+pub async fn apply_retention(connection: &Connection, retention: Option<Duration>) -> Result<Option<String>> {
+    let [rows, tiles] = ensure(connection, retention).await?;
+    let config = &connection.config;
+    let wanted = [(tiles_table(config), tiles, tiles_ttl(retention)), (table(config), rows, ttl(retention))];
+    let changes = wanted.into_iter().filter_map(|(table, engine, ttl)| match ttl {
+        Some(ttl) if !engine.contains(&ttl) => Some(format!("ALTER TABLE {table} MODIFY {ttl}")),
+        None if engine.contains(TTL) => Some(format!("ALTER TABLE {table} REMOVE TTL")),
+        _ => None,
+    });
+    let changes: Vec<_> = changes.collect();
+    for (at, change) in changes.iter().enumerate() {
+        if let Err(error) = connection.execute(change).await {
+            return Ok(Some(format!("have an administrator run {}; ({error})", changes[at..].join("; "))));
+        }
+    }
+    Ok(None)
 }

@@ -8,11 +8,13 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::{
-    connection::{Connection, first_row, in_time},
-    schema::{self, record_columns, table},
+    Tables,
+    connection::Connection,
+    schema::{self, record_columns, table, tiles_table},
 };
 use crate::{
     Field, Result,
+    evidence::{Place, Sealing, StoredTile, TILE_ROWS},
     id::time_of,
     journal::{Batch, Position},
     query::{Class, latency_bucket},
@@ -25,64 +27,76 @@ use crate::{
 pub struct Writer {
     connection: Connection,
     retention: Option<Duration>,
+    is_retention_applied: bool,
     /// The run whose last insert was acknowledged. For any other run, the table is first asked which rows it has.
     confirmed_run: Option<u64>,
 }
 
 impl Writer {
     pub fn new(config: &config::ClickHouse, retention: Option<Duration>) -> Result<Self> {
-        Ok(Self { connection: Connection::new(config)?, retention, confirmed_run: None })
+        Ok(Self { connection: Connection::new(config)?, retention, is_retention_applied: false, confirmed_run: None })
     }
 
-    /// Creates the table if need be and sets its TTL. Returns how long to wait before calling it again.
-    pub async fn maintain(&self) -> Result<Duration> {
-        schema::apply_retention(&self.connection, self.retention).await?;
-        // Only at the start: gateways with different settings must not take turns at rewriting the table.
-        Ok(Duration::from_hours(10 * 365 * 24))
+    /// Creates the tables if need be, and sets their TTL. Returns why it could not, if the server refused.
+    pub async fn apply_retention(&mut self) -> Result<Option<String>> {
+        // Only until it has worked: gateways with different settings must not take turns at rewriting the table.
+        if self.is_retention_applied {
+            return Ok(None);
+        }
+        let refusal = schema::apply_retention(&self.connection, self.retention).await?;
+        self.is_retention_applied = refusal.is_none();
+        Ok(refusal)
     }
 
-    /// Stores the rows of `batch` that the table does not have yet, so a retry is safe.
-    pub async fn insert(&mut self, batch: &Batch) -> Result<()> {
+    /// Creates the tables if need be.
+    pub async fn tables(&self) -> Result<Tables> {
+        schema::ensure(&self.connection, self.retention).await?;
+        Tables::find(&self.connection).await
+    }
+
+    /// Stores the rows of `batch` that the table does not have yet, so a retry is safe. Their tiles go first, so that
+    /// no row is ever there without one.
+    pub async fn insert(&mut self, batch: &Batch, sealing: &mut Sealing<'_>) -> Result<()> {
         let confirmed = self.confirmed_run.take() == Some(batch.run);
         let stored = if confirmed { Position::default() } else { self.stored_position(batch).await? };
-        let Some(last) = batch.last_position().filter(|last| *last > stored) else { return Ok(()) };
         let date = TimeZone::UTC.to_datetime(time_of(batch.micros().end));
         let month = date.year() as u32 * 100 + date.month() as u32;
-        let rows = batch.rows_after(stored);
-        let token = format!("{:x}-{:x}-{}", batch.run, last.0, rows.len());
+        let rows = batch.rows_after(sealing.floor);
         let mut body = Vec::with_capacity(rows.len() * 320);
+        let mut count = 0;
         for (position, record) in rows {
-            put_row(&mut body, &record, batch.run, position, month);
+            sealing.push(Place { run: batch.run, position: position.0 }, &record);
+            if position > stored {
+                put_row(&mut body, &record, batch.run, position, month);
+                count += 1;
+            }
         }
-        let table = table(&self.connection.config);
-        let columns = record_columns();
-        let sql = format!(
-            "INSERT INTO {table} (id, time, {columns}, class, total_bucket, run, position, month) FORMAT RowBinary"
-        );
-        let mut insert = (self.connection.client.insert_formatted_with(sql))
-            .with_setting("async_insert", "0")
-            .with_setting("insert_deduplicate", "1")
-            .with_setting("insert_deduplication_token", token);
-        in_time(async {
-            insert.send(body.into()).await?;
-            Ok(insert.end().await?)
-        })
-        .await?;
+        let Some(last) = batch.last_position().filter(|_| count > 0) else { return Ok(()) };
+        self.put_tiles(&sealing.take_tiles()).await?;
+        let token = format!("{:x}-{:x}-{count}", batch.run, last.0);
+        let columns = format!("id, time, {}, class, total_bucket, run, position, month", record_columns());
+        self.connection.insert(&table(&self.connection.config), &columns, &token, body).await?;
         self.confirmed_run = Some(batch.run);
         Ok(())
     }
 
-    async fn stored_position(&self, batch: &Batch) -> Result<Position> {
-        schema::ensure(&self.connection, self.retention).await?;
-        let table = table(&self.connection.config);
-        let run = batch.run;
-        let micros = batch.micros();
-        let sql = format!(
-            "SELECT max(position) FROM {table} WHERE run = {run} AND time >= {} AND time < {}",
-            super::read::time(micros.start),
-            super::read::time(micros.end),
-        );
-        Ok(Position(first_row(self.connection.client.query_raw(&sql), |input| input.u64()).await?.unwrap_or(0)))
+    pub async fn put_tiles(&self, tiles: &[StoredTile]) -> Result<()> {
+        let mut body = Vec::new();
+        for tile in tiles {
+            let (size, time) = tile.says().map_or((0, 0), |says| (says.size, says.time));
+            // A fuller tile wins, whatever the clock has done. A time takes 52 bits until the year 2112.
+            let version = ((size - tile.number * TILE_ROWS) << 52) | time;
+            body.extend([tile.log, tile.number, version, time].into_iter().flat_map(u64::to_le_bytes));
+            for bytes in [tile.checkpoint.as_bytes(), &tile.public_key, &tile.body] {
+                put_length_prefixed(&mut body, bytes);
+            }
+        }
+        let columns = "log, number, version, time, checkpoint, public_key, body";
+        self.connection.insert(&tiles_table(&self.connection.config), columns, "", body).await
+    }
+
+    pub async fn stored_position(&self, batch: &Batch) -> Result<Position> {
+        Ok(Position(self.tables().await?.last_position(batch.run, batch.micros()).await?))
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Checkpoint {
     pub running: HashMap<Id, Box<[u8]>>,
     /// The end of a batch from `position` that the store may have been sent. It must be sent with these bounds again.
     pub sent_until: Option<Position>,
+    /// The Merkle tree of the stored rows, encoded. It is kept here so that it moves with `position`.
+    pub tree: Option<Vec<u8>>,
 }
 
 impl Checkpoint {
@@ -49,7 +51,8 @@ impl Checkpoint {
         let running = (0..input.varint()?)
             .map(|_| payloads.next().and_then(|intent| Some((read_id(&mut Input(intent))?, intent.into()))))
             .collect::<Option<_>>()?;
-        Some(Self { position, run, running, sent_until: (sent_until > 0).then_some(Position(sent_until)) })
+        let tree = payloads.next().map(Vec::from);
+        Some(Self { position, run, running, tree, sent_until: (sent_until > 0).then_some(Position(sent_until)) })
     }
 
     /// Replaces the file atomically, then deletes the segments that are behind it.
@@ -61,8 +64,8 @@ impl Checkpoint {
                 put_varint(out, number);
             }
         });
-        for intent in self.running.values() {
-            frame::put(&mut out, |out| out.extend_from_slice(intent));
+        for payload in self.running.values().map(AsRef::<[u8]>::as_ref).chain(self.tree.as_deref()) {
+            frame::put(&mut out, |out| out.extend_from_slice(payload));
         }
         files::replace(&Self::path(folder), &out)?;
         folder.remove_before(self.position.segment())

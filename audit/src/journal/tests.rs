@@ -18,7 +18,8 @@ use crate::{
     Error, Field, Filter, Id, Log, Row, Store, Unavailable, files,
     fold::Folds,
     record::Record,
-    shipper::{Health, Shipper, Sink},
+    shipper::{Health, Shipper},
+    sink::Sink,
 };
 
 /// A gateway without threads, so that the test chooses when each part moves.
@@ -40,7 +41,7 @@ impl Run {
         let sink = Sink::new(&config, dir, journal.incidents.clone()).unwrap();
         let syncer = Syncer::new(journal.clone(), Arc::new(Folds::new(config.fold_above).into()), u64::MAX);
         let health = Arc::<Mutex<Health>>::default();
-        let shipper = Shipper::open(&folder, Some(journal.clone()), health.clone()).unwrap().unwrap();
+        let shipper = Shipper::open(&config, &folder, Some(journal.clone()), health.clone()).unwrap().unwrap();
         Self { journal, syncer, shipper, sink, health }
     }
 
@@ -83,6 +84,8 @@ fn record(part: Part, id: Id, padding: &str) -> Record<'_> {
 async fn stored(dir: &Path) -> Vec<Row> {
     let store = Store::open(&config::Audit::default(), dir).unwrap();
     assert_eq!(store.warning().await, None);
+    let report = crate::verify(&config::Audit::default(), dir, Default::default()).await.unwrap();
+    assert_eq!((report.findings, report.not_covered), (Vec::new(), 0));
     store.export(Filter::default()).try_concat().await.unwrap()
 }
 

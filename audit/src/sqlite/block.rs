@@ -122,7 +122,7 @@ impl Columns {
     }
 
     pub fn push(&mut self, seq: u64, [caller, target, verdict]: [u64; 3], record: &Record<'_>) {
-        let total = record[Number::TotalUs].map_or(0, |total| total as u64 + 1);
+        let total = record[Number::TotalUs].map_or(0, |total| (total as u64).wrapping_add(1));
         let numbers = [seq, record.id.micros, caller, target, verdict, record.count(), total];
         let values = numbers.into_iter().chain(HASHED.map(|field| hash(record[field])));
         self.0.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
@@ -130,7 +130,22 @@ impl Columns {
 
     fn micros(&self) -> Option<Range<u64>> {
         let micros = &self.0[Column::MICROS.0];
-        Some(*micros.iter().min()?..micros.iter().max()? + 1)
+        Some(*micros.iter().min()?..micros.iter().max()?.saturating_add(1))
+    }
+
+    /// Whether [`Columns::seal`] has stored just these columns for `block`.
+    pub fn is_stored_as(&self, db: &Connection, block: u64) -> Result<bool> {
+        let micros = self.micros().unwrap_or(0..1);
+        let bounds = [block, micros.start, micros.end - 1].map(|value| value as i64);
+        let mut listed =
+            db.prepare_cached("SELECT 1 FROM blocks WHERE id = ? AND min_micros = ? AND max_micros = ?")?;
+        let mut stored = db.prepare_cached("SELECT 1 FROM block_columns WHERE id = ? AND packed = ?")?;
+        for (column, values) in self.0.iter().enumerate() {
+            if !stored.exists(params![Column(column).row_id(block), pack(values)])? {
+                return Ok(false);
+            }
+        }
+        Ok(listed.exists(bounds)?)
     }
 
     /// Stores the columns in place of any that `block` had, and empties them.

@@ -38,6 +38,11 @@ impl Dimension {
         }
     }
 
+    /// The statement that selects one id's [`Dimension::fields`].
+    pub fn select_by_id(self) -> String {
+        format!("SELECT {} FROM {} WHERE id = ?", self.columns(), self.table())
+    }
+
     fn columns(self) -> String {
         column_list(self.fields().iter().map(|field| field.name()))
     }
@@ -106,8 +111,7 @@ impl DimensionCache {
     const PAGE: usize = 1024;
 
     pub fn new(dimension: Dimension) -> Self {
-        let select = format!("SELECT {} FROM {} WHERE id = ?", dimension.columns(), dimension.table());
-        Self { dimension, select, pages: Vec::new() }
+        Self { dimension, select: dimension.select_by_id(), pages: Vec::new() }
     }
 
     pub fn dimension(&self) -> Dimension {

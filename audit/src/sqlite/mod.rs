@@ -7,13 +7,16 @@
 mod block;
 mod connector;
 mod dimension;
+mod full_scan;
 mod integrity;
 mod read;
 mod retention;
 mod scan;
 pub mod schema;
 mod tally;
+mod tiles;
 mod write;
 
+pub use full_scan::FullScan;
 pub use read::{NewestFirst, Reader};
 pub use write::Writer;

@@ -11,14 +11,16 @@ use super::{
     block::{BLOCK_ROWS, Block, Column},
     dimension::{Dimension, DimensionCache},
     scan::Selector,
-    schema, tally,
+    schema, tally, tiles,
 };
 use crate::{
-    By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery, Tail,
+    By, Error, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery, Tail,
+    evidence::{Entry, StoredTile},
     query::{
         Aggregator, Class, Rows, bad_cursor, latency_bucket,
         tally::{Latest, Particulars, Tally, Wanted},
     },
+    record::Record,
 };
 
 /// The reading side of the SQLite store. Its methods block.
@@ -64,6 +66,29 @@ impl Reader {
             }
         }
         Ok(Tail { items: rows.items, next: end.to_string() })
+    }
+
+    /// The first tile of a tree from number `first` on.
+    pub fn tile(&self, log: u64, first: u64) -> Result<Option<StoredTile>> {
+        Ok(tiles::page(&self.open_existing()?, log, first, 1)?.pop())
+    }
+
+    /// Hands over the rows that are where `entries` say, with each one's index among them, until `take` returns `false`.
+    pub fn rows_at(&self, entries: &[Entry], mut take: impl FnMut(usize, &Record<'_>) -> bool) -> Result<()> {
+        let db = self.open_existing()?;
+        let db = db.unchecked_transaction()?;
+        let mut select = db.prepare(&schema::select_record())?;
+        for (at, entry) in entries.iter().enumerate() {
+            let mut rows = select.query([entry.place.position as i64])?;
+            if rows.next()?.and_then(|row| schema::record_of(row).ok()).is_some_and(|record| !take(at, &record)) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn open_existing(&self) -> Result<Connection> {
+        schema::open_to_read(&self.0)?.ok_or_else(|| Error::DatabaseRemoved(self.0.clone()))
     }
 
     pub fn stats(&self, query: &StatsQuery) -> Result<Stats> {

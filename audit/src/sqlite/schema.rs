@@ -92,10 +92,13 @@ pub fn open_to_write(path: &Path) -> Result<Connection> {
             completion(&added())
         ))?;
     }
+    // A backup that `VACUUM INTO` made has lost this, and each of our commits would then look like another program's.
+    db.execute_batch("PRAGMA journal_mode = WAL;")?;
     let missing = missing_columns(&db)?;
     if !missing.is_empty() {
         db.execute_batch(&format!("BEGIN IMMEDIATE; {}; COMMIT", completion(&missing)))?;
     }
+    db.execute_batch(super::tiles::CREATE)?;
     // The journal forgets a row once it is committed here, so a commit must be on disk.
     db.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 33554432; PRAGMA cache_size = -4096;",

@@ -2,18 +2,19 @@
 
 use std::{path::Path, time::Duration};
 
-use rusqlite::{OptionalExtension, Statement, Transaction, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, Statement, Transaction, TransactionBehavior};
 
 use super::{
-    block::{BLOCK_ROWS, Columns},
+    block::{BLOCK_ROWS, Block, Columns},
     connector::{Connector, GuardedConnection},
     dimension::{Dimension, Interner},
     retention,
     schema::{self, INLINE, column_list, record_columns, unsigned},
+    tiles,
 };
 use crate::{
     Error, Result,
-    id::now_micros,
+    evidence::{LegacyRows, Place, Sealing, StoredTile},
     incidents::Incidents,
     journal::{Batch, Position},
     record::Record,
@@ -51,20 +52,39 @@ impl Writer {
     }
 
     /// Stores the rows of `batch` that the database does not have yet, in one transaction, so a retry is safe.
-    pub fn insert(&mut self, batch: &Batch) -> Result<()> {
-        self.with_database(|open| open.insert(batch))
+    pub fn insert(&mut self, batch: &Batch, sealing: &mut Sealing<'_>) -> Result<()> {
+        self.with_database(|open| open.insert(batch, sealing))
     }
 
-    /// Creates the database if need be and removes some expired rows. Returns how long to wait before calling it again.
-    pub fn maintain(&mut self) -> Result<Duration> {
-        let Some(retention) = self.retention else { return self.with_database(|_| Ok(Duration::from_hours(24))) };
-        let cutoff = now_micros().saturating_sub(retention.as_micros() as u64);
+    pub fn stored_position(&mut self, run: u64) -> Result<Position> {
+        self.with_database(|open| stored_position(&open.connection.db, run))
+    }
+
+    pub fn put_tile(&mut self, tile: &StoredTile) -> Result<()> {
+        self.with_database(|open| tiles::put(&open.connection.db, tile))
+    }
+
+    pub fn heads(&mut self) -> Result<Vec<StoredTile>> {
+        self.with_database(|open| tiles::heads(&open.connection.db))
+    }
+
+    pub fn count_rows(&mut self) -> Result<Vec<LegacyRows>> {
+        self.with_database(|open| tiles::count_rows(&open.connection.db))
+    }
+
+    pub fn has_rows_before(&mut self, cutoff: u64) -> Result<bool> {
+        self.with_database(|open| Ok(!Block::list(&open.connection.db, &(0..cutoff), 0)?.is_empty()))
+    }
+
+    /// Removes some of the rows from before `cutoff`. Returns how long to wait before calling it again.
+    pub fn expire(&mut self, cutoff: u64) -> Result<Duration> {
+        let Some(retention) = self.retention else { return Ok(Duration::from_hours(24)) };
         if self.with_database(|open| open.expire(cutoff))? {
             self.needs_reclaim = true;
             return Ok(Duration::ZERO);
         }
         if self.needs_reclaim {
-            self.needs_reclaim = !self.with_database(OpenDatabase::reclaim_space)?;
+            self.needs_reclaim = !self.with_database(|open| open.reclaim_space(cutoff))?;
         }
         Ok((retention / 20).clamp(Duration::from_secs(1), Duration::from_hours(1)))
     }
@@ -107,15 +127,24 @@ impl OpenDatabase {
         Ok(Self { connection, interners: Dimension::ALL.map(Interner::new), last_block })
     }
 
-    fn insert(&mut self, batch: &Batch) -> Result<()> {
+    fn insert(&mut self, batch: &Batch, sealing: &mut Sealing<'_>) -> Result<()> {
         let db = Transaction::new_unchecked(&self.connection.db, TransactionBehavior::Immediate)?;
-        let stored = db
-            .prepare_cached("SELECT position FROM runs WHERE id = ?")?
-            .query_one([batch.run as i64], |row| unsigned(row, 0).map(Position))
-            .optional()?
-            .unwrap_or_default();
-        let Some(last) = batch.last_position().filter(|last| *last > stored) else { return Ok(()) };
+        let stored = stored_position(&db, batch.run)?.max(sealing.floor);
+        let last = batch.last_position().unwrap_or_default().max(stored);
         let mut seq = schema::next_seq(&db)?;
+        // If the batch was committed before the tree was saved, its rows are the last ones.
+        let unsealed = batch.rows_after(sealing.floor);
+        let committed = (unsealed.len() - batch.rows_after(stored).len()) as u64;
+        for (seq, (_, record)) in (seq.saturating_sub(committed)..seq).zip(unsealed) {
+            sealing.push(Place::seq(seq), &record);
+        }
+        // A database that was replaced by an older one must not give the numbers of the rows that it lacks again.
+        if let Some(next) = sealing.last_place().map(|place| place.position + 1).filter(|next| *next > seq) {
+            if next / BLOCK_ROWS != seq / BLOCK_ROWS {
+                self.last_block.seal(&db, seq / BLOCK_ROWS)?;
+            }
+            seq = next;
+        }
         let mut rows = batch.rows_after(stored);
         for size in [CHUNK, 1] {
             let mut insert = db.prepare_cached(&insert_sql(size))?;
@@ -126,6 +155,7 @@ impl OpenDatabase {
                     let ids = [caller.id(&db, &record)?, target.id(&db, &record)?, verdict.id(&db, &record)?];
                     bind(&mut insert, n * PARAMETERS, seq, ids, &record)?;
                     self.last_block.push(seq, ids, &record);
+                    sealing.push(Place::seq(seq), &record);
                     seq += 1;
                     if seq.is_multiple_of(BLOCK_ROWS) {
                         self.last_block.seal(&db, seq / BLOCK_ROWS - 1)?;
@@ -134,6 +164,7 @@ impl OpenDatabase {
                 insert.raw_execute()?;
             }
         }
+        sealing.take_tiles().iter().try_for_each(|tile| tiles::put(&db, tile))?;
         db.prepare_cached("UPDATE counter SET next_seq = ?")?.execute([seq as i64])?;
         db.prepare_cached("INSERT OR REPLACE INTO runs VALUES (?, ?)")?.execute([batch.run as i64, last.0 as i64])?;
         Ok(db.commit()?)
@@ -147,14 +178,20 @@ impl OpenDatabase {
         Ok(removed)
     }
 
-    /// Removes unused names and shrinks the file. Returns whether the space is back with the file system.
-    fn reclaim_space(&mut self) -> Result<bool> {
+    /// Removes unused names and tiles, and shrinks the file. Returns whether the space is back with the file system.
+    fn reclaim_space(&mut self, cutoff: u64) -> Result<bool> {
         let db = Transaction::new_unchecked(&self.connection.db, TransactionBehavior::Immediate)?;
         self.interners.iter_mut().for_each(Interner::clear_cache);
+        tiles::expire(&db, cutoff)?;
         retention::remove_unused_names(&db)?;
         db.commit()?;
         self.connection.checkpoint(retention::shrink)
     }
+}
+
+fn stored_position(db: &Connection, run: u64) -> Result<Position> {
+    let mut select = db.prepare_cached("SELECT position FROM runs WHERE id = ?")?;
+    Ok(select.query_one([run as i64], |row| unsigned(row, 0).map(Position)).optional()?.unwrap_or_default())
 }
 
 /// `OR FAIL` spares SQLite an undo log for each statement. On any error the whole transaction is rolled back.

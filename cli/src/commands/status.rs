@@ -44,12 +44,14 @@ fn show(status: &Status) -> anyhow::Result<()> {
     output::line(format_args!("toolweir {} on {} is {state}\n", gateway.version, gateway.node))?;
     let load = [(load.calls, "call"), (load.streams, "stream"), (load.connections, "connection")];
     let free = audit.free_disk_bytes.map(|free| format!(", {} of disk free", human::bytes(free))).unwrap_or_default();
+    let push = audit.push.as_ref().map(|push| human::count(push.waiting_rows as usize, "row") + " waiting");
     let faults = human::count(gateway.faults, "live fault");
     output::labelled_lines([
         ("Endpoint", url.clone()),
         ("Config", gateway.config_digest.to_string()),
         ("Load", load.map(|(count, what)| human::count(count, what)).join(", ")),
         ("Audit", format!("{}, {} waiting{free}", audit.store, human::count(audit.backlog_rows as usize, "record"))),
+        ("Push", push.unwrap_or_default()),
         ("Store", gateway.store.as_ref().map(super::store::summary).unwrap_or_default()),
         ("Chaos", if *chaos { format!("on, {faults}") } else { "off".into() }),
     ])?;

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
 
-use http::Uri;
+use http::{HeaderMap, Uri};
 
 use crate::{Rate, Secret};
 
@@ -20,6 +20,10 @@ pub struct Audit {
     pub clickhouse: Option<ClickHouse>,
     /// The cluster's secret, so that replicas give the same `args_digest`. `None` uses one that is kept in `data_dir`.
     pub digest_secret: Option<Secret>,
+    /// What the key that signs checkpoints is derived from. `None` uses the same secret as `args_digest`. It is empty
+    /// if its source cannot be read in this shell.
+    pub signing_key: Option<Secret>,
+    pub push: Option<AuditPush>,
 }
 
 impl Default for Audit {
@@ -33,6 +37,8 @@ impl Default for Audit {
             fold_above: Rate { count: FOLD_ABOVE, per: Duration::from_secs(1) },
             clickhouse: None,
             digest_secret: None,
+            signing_key: None,
+            push: None,
         }
     }
 }
@@ -43,6 +49,24 @@ pub enum AuditSync {
     #[default]
     Writes,
     All,
+}
+
+/// `[audit.push]`: a receiver that is sent every row.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct AuditPush {
+    pub url: Uri,
+    pub format: PushFormat,
+    /// The values are marked as sensitive.
+    pub headers: HeaderMap,
+    /// A PEM file of certificates to trust.
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum PushFormat {
+    #[default]
+    Otlp,
+    JsonLines,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -22,7 +22,7 @@ pub(crate) use self::personal::{Piece, Template};
 pub use self::{
     access::{Access, Anonymous, Grant, Key},
     approvals::{Approvals, Approvers},
-    audit::{Audit, AuditSync, ClickHouse},
+    audit::{Audit, AuditPush, AuditSync, ClickHouse, PushFormat},
     oauth::{Flow, OAuth, ResourceIndicator, Trust, UpstreamOAuth, is_confidential, is_loopback, is_same_issuer},
     people::{Members, SignIn},
     personal::{CallerHeader, CallerSecret, CallerSecrets, CallerValues, ConnectBy, Holder, OwnSecrets, Placeholder},

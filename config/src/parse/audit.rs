@@ -1,7 +1,13 @@
 //! `[audit]`.
 
-use super::field::{Field, Section};
-use crate::{Audit, AuditSync, ClickHouse, Severity, names};
+use http::HeaderName;
+
+use super::{
+    cluster::strong_secret,
+    field::{Field, Section},
+    transport::header_value,
+};
+use crate::{Audit, AuditPush, AuditSync, ClickHouse, PushFormat, Severity, names};
 
 pub(super) fn audit(table: &Section, audit: &mut Audit) {
     table.set("sync", &mut audit.sync, |field| field.choice(&[("writes", AuditSync::Writes), ("all", AuditSync::All)]));
@@ -16,6 +22,29 @@ pub(super) fn audit(table: &Section, audit: &mut Audit) {
     table.set("node", &mut audit.node, |field| Some(field.sourced()?.expose().into()));
     table.set("fold_above", &mut audit.fold_above, Field::rate);
     audit.clickhouse = table.section("clickhouse", clickhouse);
+    audit.signing_key = table.get("signing_key").map(|field| strong_secret(&field).unwrap_or_default());
+    audit.push = table.section("push", push);
+}
+
+fn push(table: &Section) -> AuditPush {
+    let mut push = AuditPush::default();
+    let url = table.require("url", "\"https://collector:4318/v1/logs\"");
+    push.url = url.and_then(|field| field.url(field.secret()?.expose())).unwrap_or_default();
+    let formats = [("otlp", PushFormat::Otlp), ("jsonl", PushFormat::JsonLines)];
+    table.set("format", &mut push.format, |field| field.choice(&formats));
+    for entry in table.get("headers").iter().flat_map(Field::members).map(|entry| entry.hidden()) {
+        let name = HeaderName::try_from(entry.key).map_err(|_| "a header's name cannot hold spaces or `:`");
+        let name = name.and_then(|name| match name.as_str() {
+            "content-length" | "transfer-encoding" => Err("the gateway sets this header itself; remove it"),
+            _ if push.headers.contains_key(&name) => Err("the header is already set, in another letter case"),
+            _ => Ok(name),
+        });
+        if let Some((name, value)) = entry.check(name).zip(header_value(&entry)) {
+            entry.check(push.headers.try_insert(name, value));
+        }
+    }
+    push.ca = table.read("ca", Field::pem_file);
+    push
 }
 
 fn clickhouse(table: &Section) -> ClickHouse {

@@ -102,17 +102,19 @@ fn headers(field: &Field, http: &mut Http) {
             http.caller_headers.extend(name.and_then(|name| personal::header(&entry, name)));
             continue;
         }
-        let value = entry.secret().and_then(|value| {
-            let value = HeaderValue::from_str(value.expose().trim());
-            entry.check(
-                value.map_err(|_| "a header's value cannot hold a line break, a control character or non-ASCII text"),
-            )
-        });
-        if let Some((name, mut value)) = name.zip(value) {
-            value.set_sensitive(true);
+        if let Some((name, value)) = name.zip(header_value(&entry)) {
             entry.check(http.headers.try_insert(name, value));
         }
     }
+}
+
+/// A secret that goes in a header.
+pub(super) fn header_value(entry: &Field) -> Option<HeaderValue> {
+    let value = HeaderValue::from_str(entry.secret()?.expose().trim());
+    let mut value = entry
+        .check(value.map_err(|_| "a header's value cannot hold a line break, a control character or non-ASCII text"))?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 /// Whether the gateway sets this header itself. `name` is in lower case.

@@ -126,6 +126,15 @@ impl Page {
         self.sample("", &[], audit.damaged as f64);
         self.family("toolweir_audit_incidents_total", "counter", "Times that its files were removed or overwritten.");
         self.sample("", &[], audit.incidents as f64);
+        let is_in_force = audit.retention_error.is_none();
+        self.flag("toolweir_audit_retention_in_force", "Whether the store follows audit.retention.", is_in_force);
+        if let Some(push) = &audit.push {
+            self.flag("toolweir_audit_push_up", "Whether rows reach the receiver.", push.error.is_none());
+            self.gauge("toolweir_audit_push_waiting_rows", "Stored rows not yet pushed.", push.waiting_rows as f64);
+            self.gauge("toolweir_audit_push_lag_seconds", "How long the first has waited.", push.lag_seconds as f64);
+            self.family("toolweir_audit_push_skipped_total", "counter", "Rows that were gone, or were rejected.");
+            self.sample("", &[], push.skipped_rows as f64);
+        }
     }
 
     fn gateway(&mut self, status: &Status) {

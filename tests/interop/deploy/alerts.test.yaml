@@ -24,6 +24,8 @@ tests:
       - { series: 'toolweir_audit_backlog_bytes{job="toolweir",instance="healthy"}', values: 40x20 }
       - { series: 'toolweir_audit_backlog_limit_bytes{job="toolweir",instance="healthy"}', values: 100x20 }
       - { series: 'toolweir_audit_store_up{job="toolweir",instance="storeless"}', values: 0x20 }
+      - { series: 'toolweir_audit_push_lag_seconds{job="toolweir",instance="unheard"}', values: 90x20 }
+      - { series: 'toolweir_audit_push_lag_seconds{job="toolweir",instance="healthy"}', values: 1x20 }
       - { series: 'toolweir_audit_disk_low{job="toolweir",instance="full"}', values: 1x20 }
       - { series: 'toolweir_audit_damaged_total{job="toolweir",instance="damaged"}', values: 1x20 }
       - { series: 'toolweir_audit_incidents_total{job="toolweir",instance="removed"}', values: 1x20 }
@@ -71,6 +73,7 @@ tests:
           - { labels: '{alertname="ToolweirAuditStoreDown",instance="storeless"}', value: 1 }
           - { labels: '{alertname="ToolweirAuditDiskLow",instance="full"}', value: 1 }
           - { labels: '{alertname="ToolweirAuditJournalDamaged",instance="damaged"}', value: 1 }
+          - { labels: '{alertname="ToolweirAuditPushBehind",instance="unheard"}', value: 1 }
           - { labels: '{alertname="ToolweirAuditFilesRemoved",instance="removed"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamDown",upstream="down"}', value: 1 }
           - { labels: '{alertname="ToolweirUpstreamFailing",upstream="flaky"}', value: 1 }

@@ -1,11 +1,13 @@
 //! `toolweir audit`.
 
+mod cursor_file;
+mod evidence;
 mod filters;
 pub(super) mod insight;
 mod source;
 pub(super) mod tables;
 
-use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
+use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Duration};
 
 use admin::row_text;
 use audit::{By, Format, Id, MAX_LIMIT, Query, Row, StatsQuery};
@@ -58,15 +60,17 @@ enum Action {
     /// List the keys, people, grants and write access that were not used, and print narrower grants
     Unused(insight::UnusedArgs),
     /// Print matching rows as they are stored, until Ctrl-C
-    Tail {
-        #[command(flatten)]
-        output_format: OutputFormat,
-        #[command(flatten)]
-        filters: Filters,
-    },
-    /// Print the SQL that creates the ClickHouse table
+    Tail(TailArgs),
+    /// Check that no stored row was edited, removed, added or reordered
+    #[command(after_help = "Example:\n  toolweir audit verify --checkpoint gateway.log --public-key audit.pub")]
+    Verify(evidence::VerifyArgs),
+    /// Print each gateway's latest signed checkpoint, to keep elsewhere
+    Checkpoint,
+    /// Print the key that checks this gateway's checkpoints
+    PublicKey,
+    /// Print the SQL that creates the ClickHouse tables
     Ddl {
-        /// Replicate the table on this cluster
+        /// Replicate the tables on this cluster
         #[arg(long, value_name = "NAME")]
         cluster: Option<String>,
     },
@@ -97,6 +101,20 @@ struct StatsArgs {
     /// How many of the busiest groups to print
     #[arg(short = 'n', long, default_value_t = TABLE_ROWS)]
     limit: usize,
+    #[command(flatten)]
+    output_format: OutputFormat,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(clap::Args)]
+struct TailArgs {
+    /// Start after this cursor, from the admin API or a cursor file
+    #[arg(long)]
+    cursor: Option<String>,
+    /// Start where this file says, and keep it up to date
+    #[arg(long, value_name = "FILE")]
+    cursor_file: Option<PathBuf>,
     #[command(flatten)]
     output_format: OutputFormat,
     #[command(flatten)]
@@ -141,7 +159,10 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
             Action::Timeline(args) => insight::timeline(&source().await?, args).await?,
             Action::WhatIf(what_if) => return insight::what_if(what_if, &args.admin, global).await,
             Action::Unused(unused) => insight::unused(unused, &args.admin, global).await?,
-            Action::Tail { output_format, filters } => tail(&source().await?, filters.0.into(), &output_format).await?,
+            Action::Tail(args) => tail(&source().await?, args).await?,
+            Action::Verify(options) => return evidence::verify(&evidence::config(&args.admin, global)?, options).await,
+            Action::Checkpoint => evidence::checkpoints(&evidence::config(&args.admin, global)?).await?,
+            Action::PublicKey => evidence::public_key(&evidence::config(&args.admin, global)?)?,
             Action::Ddl { cluster } => {
                 let audit = Config::load_without_upstream_secrets(global.config_path()?)?.audit;
                 let ddl =
@@ -191,10 +212,17 @@ async fn stats(source: &Source, args: StatsArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn tail(source: &Source, mut query: Query, output_format: &OutputFormat) -> anyhow::Result<()> {
-    let mut printer = Printer::new(output_format.format(), query.filter.zone());
-    query.limit = MAX_LIMIT;
-    query.cursor = Some(source.tail(&query).await?.next);
+async fn tail(source: &Source, args: TailArgs) -> anyhow::Result<()> {
+    let mut printer = Printer::new(args.output_format.format(), args.filters.0.zone());
+    let file = args.cursor_file.as_deref();
+    let saved = file.map(cursor_file::load).transpose()?.flatten();
+    let mut query = Query { filter: args.filters.0, limit: MAX_LIMIT, cursor: args.cursor.or(saved) };
+    let save = |cursor: &str| file.map_or(Ok(()), |file| cursor_file::save(file, cursor));
+    if query.cursor.is_none() {
+        let now = source.tail(&query).await?.next;
+        save(&now)?;
+        query.cursor = Some(now);
+    }
     output::note("Waiting for new rows. Ctrl-C ends it.");
     let mut is_failing = false;
     loop {
@@ -202,6 +230,9 @@ async fn tail(source: &Source, mut query: Query, output_format: &OutputFormat) -
         match source.tail(&query).await {
             Ok(tail) => {
                 printer.print(&tail.items)?;
+                if query.cursor.as_ref() != Some(&tail.next) {
+                    save(&tail.next)?;
+                }
                 query.cursor = Some(tail.next);
                 is_failing = false;
                 if tail.items.len() == MAX_LIMIT {

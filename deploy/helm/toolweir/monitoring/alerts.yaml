@@ -67,6 +67,13 @@ groups:
         annotations:
           summary: "Rows from {{ $labels.instance }} are not reaching the store."
           description: Calls go on and nothing is lost while the journal has room. `toolweir status` shows the cause.
+      - alert: ToolweirAuditPushBehind
+        expr: toolweir_audit_push_lag_seconds > 60 or toolweir_audit_push_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Rows from {{ $labels.instance }} are late in reaching the SIEM."
+          description: They wait in the store until they expire. `toolweir status` shows the cause.
       - alert: ToolweirAuditDiskLow
         expr: toolweir_audit_disk_low == 1
         for: 5m

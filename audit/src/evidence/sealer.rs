@@ -1,0 +1,215 @@
+//! The shipper's part: chooses the tree to go on with, and keeps the store's tiles in step with it.
+
+use std::path::PathBuf;
+
+use super::{
+    Checkpoint, LegacyRows, PublicKey, Sealing, SigningKey, StoredTile,
+    checkpoint::origin_name,
+    tree::{Pending, Tree, retention_micros, store_name},
+    witness,
+};
+use crate::{
+    Result,
+    id::now_micros,
+    journal::{self, Batch, JournalDir, Position},
+    sink::Sink,
+};
+
+/// How many of its earlier trees a gateway remembers, for a push that has not finished them.
+const EARLIER_TREES: usize = 100;
+
+pub struct Sealer {
+    config: config::Audit,
+    data_dir: PathBuf,
+    key: SigningKey,
+    tree: Tree,
+    /// For the whole of `tree`.
+    checkpoint: Checkpoint,
+    /// Whether the store has the last tile as `checkpoint` describes it.
+    is_published: bool,
+    /// Whether a gateway is shipping, and not a command, which may run under another host name.
+    is_gateway: bool,
+}
+
+/// How far a gateway's tree has got.
+#[derive(Clone)]
+pub struct Head {
+    /// All of its rows are stored.
+    pub checkpoint: Checkpoint,
+    pub key: PublicKey,
+    /// The trees that the gateway had before, oldest first.
+    pub earlier: Vec<u64>,
+}
+
+impl Sealer {
+    /// Goes on with the tree in `shipped` if it is this store's, and else begins one. `own_run` is `None` in a command.
+    pub async fn open(
+        config: &config::Audit,
+        folder: &JournalDir,
+        shipped: &journal::Checkpoint,
+        own_run: Option<u64>,
+        sink: &mut Sink,
+    ) -> Result<Self> {
+        let data_dir = folder.data_dir();
+        let key = SigningKey::load_or_create(config, data_dir)?;
+        let heads = sink.heads().await?;
+        let saved = shipped.tree.as_deref().and_then(Tree::decode).filter(|(tree, _)| tree.store == store_name(config));
+        let is_new = saved.is_none();
+        let tree = match saved {
+            Some((tree, _)) => tree,
+            None => {
+                // A journal without a tree is from a release that made none, so its runs' rows are not covered.
+                let mut runs: Vec<_> = folder.segments()?.iter().map(|it| it.run).chain([shipped.run]).collect();
+                runs.retain(|run| shipped.tree.is_none() && *run != 0 && Some(*run) != own_run);
+                let legacy =
+                    if heads.is_empty() || !runs.is_empty() { legacy_rows(sink, &runs).await? } else { vec![] };
+                let mut tree = Tree::new(config, legacy);
+                // The store has followed the retention of those before us, which may not be ours.
+                let signed = heads.iter().filter_map(StoredTile::signed).filter(|(_, by)| *by == key.public());
+                if let Some(latest) = signed.map(|(checkpoint, _)| checkpoint.says).max_by_key(|says| says.time) {
+                    (tree.retention, tree.expired) = (latest.retention, latest.expired);
+                }
+                tree
+            }
+        };
+        let checkpoint = tree.sign(&key, u64::MAX).0;
+        let (config, data_dir, is_gateway) = (config.clone(), data_dir.into(), own_run.is_some());
+        let mut sealer = Self { config, data_dir, key, tree, checkpoint, is_published: false, is_gateway };
+        if heads.iter().any(|head| is_ahead_of(head, &sealer.tree)) {
+            // This `data_dir` is a copy or a backup, and the original has gone further.
+            sealer.begin_again()?;
+        } else if is_new {
+            sealer.publish(sink).await?;
+        }
+        Ok(sealer)
+    }
+
+    pub fn head(&self) -> Head {
+        Head { checkpoint: self.checkpoint.clone(), key: self.key.public(), earlier: self.tree.earlier.clone() }
+    }
+
+    /// What the journal's checkpoint keeps for [`Sealer::open`].
+    pub fn state(&self) -> Vec<u8> {
+        self.tree.encode(&self.checkpoint)
+    }
+
+    /// Notes that `batch` is about to be sent. Save the state between this and [`Sealer::insert`].
+    pub async fn prepare(&mut self, batch: &Batch, sink: &mut Sink) -> Result<()> {
+        if self.tree.pending.rows > 0 {
+            if self.tree.pending == self.pending(batch) {
+                return Ok(());
+            }
+            // The journal has lost rows that the store may have, with their tile. That tile must not be overwritten.
+            self.begin_again()?;
+        }
+        self.follow_rename()?;
+        if self.tree.size() == 0 {
+            // An earlier release or an earlier tree may have stored some of these rows.
+            self.tree.floor = (batch.run, sink.stored_position(batch).await?);
+        }
+        self.tree.pending = self.pending(batch);
+        Ok(())
+    }
+
+    /// Stores the rows and their tiles. After an error the tree is as it was, so a retry is safe.
+    pub async fn insert(&mut self, batch: &Batch, sink: &mut Sink) -> Result<()> {
+        if self.tree.pending.rows == 0 {
+            return Ok(());
+        }
+        let mut sealing = Sealing::new(self.tree.clone(), &self.key, self.floor(batch), sink.is_embedded());
+        sink.insert(batch, &mut sealing).await?;
+        self.tree = sealing.tree;
+        self.tree.floor = (batch.run, std::mem::take(&mut self.tree.pending).last);
+        self.sign();
+        self.is_published = sink.is_embedded();
+        Ok(())
+    }
+
+    /// Stores the last tile again if its checkpoint has changed, as when ClickHouse has acknowledged its rows.
+    pub async fn publish(&mut self, sink: &mut Sink) -> Result<()> {
+        // With a batch pending, the store may be further than the tree.
+        if !self.is_published && self.tree.pending.rows == 0 {
+            sink.put_tile(self.tree.sign(&self.key, u64::MAX).1).await?;
+            self.is_published = true;
+        }
+        Ok(())
+    }
+
+    /// Signs that retention may remove what has expired, and remembers how far the other trees have got. Returns the
+    /// time before which rows may go, or `None` while a batch is pending.
+    ///
+    /// `is_in_force` is whether the store follows the configured retention, and not still an earlier one.
+    pub async fn maintain(&mut self, sink: &mut Sink, is_in_force: bool) -> Result<Option<u64>> {
+        if self.tree.pending.rows > 0 {
+            return Ok(None);
+        }
+        self.follow_rename()?;
+        let before = (self.tree.retention, self.tree.expired);
+        if !sink.is_embedded() {
+            // A server has removed rows under the old retention until now, also while the gateway was stopped.
+            self.tree.let_expire();
+        }
+        let retention = retention_micros(&self.config);
+        let cutoff = retention.map_or(0, |retention| now_micros().saturating_sub(retention));
+        if is_in_force {
+            self.tree.retention = retention;
+            if cutoff > 0 && sink.has_rows_before(cutoff)? {
+                self.tree.let_expire();
+            }
+        }
+        if before != (self.tree.retention, self.tree.expired) {
+            self.sign();
+        }
+        self.publish(sink).await?;
+
+        let heads = sink.heads().await?;
+        let others = heads.iter().filter(|head| head.log != self.tree.tile.log).filter_map(StoredTile::signed);
+        let seen = others.filter(|(_, key)| *key == self.key.public()).map(|(checkpoint, _)| checkpoint).collect();
+        witness::add(&self.config, &self.data_dir, seen, self.tree.expired)?;
+        Ok(Some(cutoff.min(self.tree.expired)))
+    }
+
+    fn pending(&self, batch: &Batch) -> Pending {
+        let rows = batch.rows_after(self.floor(batch)).len() as u64;
+        Pending { rows, run: batch.run, last: batch.last_position().unwrap_or_default() }
+    }
+
+    fn floor(&self, batch: &Batch) -> Position {
+        let (run, position) = self.tree.floor;
+        if run == batch.run { position } else { Position::default() }
+    }
+
+    /// Under another name this may be a copy of a `data_dir` whose original still runs, so it gets its own tree.
+    fn follow_rename(&mut self) -> Result<()> {
+        if self.is_gateway && self.tree.node != origin_name(&self.config.node) { self.begin_again() } else { Ok(()) }
+    }
+
+    /// Leaves the tree as the store has it, and begins another.
+    fn begin_again(&mut self) -> Result<()> {
+        witness::add(&self.config, &self.data_dir, vec![self.checkpoint.clone()], 0)?;
+        let old = std::mem::replace(&mut self.tree, Tree::new(&self.config, Vec::new()));
+        (self.tree.retention, self.tree.expired) = (old.retention, old.expired);
+        self.tree.earlier = old.earlier[old.earlier.len().saturating_sub(EARLIER_TREES)..].to_vec();
+        self.tree.earlier.push(old.tile.log);
+        self.sign();
+        Ok(())
+    }
+
+    fn sign(&mut self) {
+        self.checkpoint = self.tree.sign(&self.key, u64::MAX).0;
+        self.is_published = false;
+    }
+}
+
+fn is_ahead_of(head: &StoredTile, tree: &Tree) -> bool {
+    head.log == tree.tile.log && head.signed().is_some_and(|(it, _)| it.size() > tree.size() + tree.pending.rows)
+}
+
+/// Only a store's first tree may call all that it finds older. Otherwise a new replica would vouch for forged rows.
+async fn legacy_rows(sink: &mut Sink, own_runs: &[u64]) -> Result<Vec<LegacyRows>> {
+    let mut rows = sink.count_rows().await?;
+    if !sink.heads().await?.is_empty() {
+        rows.retain(|rows| own_runs.contains(&rows.run));
+    }
+    Ok(rows)
+}
