@@ -13,7 +13,7 @@ use crate::{
 pub enum Source {
     Sqlite(sqlite::Reader),
     /// The tables are looked for on first use, and again after an error.
-    ClickHouse(config::ClickHouse, Option<Box<clickhouse::Tables>>),
+    ClickHouse(Box<config::ClickHouse>, Option<Box<clickhouse::Tables>>),
 }
 
 /// The rows of a stretch of the tree that the store has as they were signed.
@@ -28,7 +28,7 @@ pub struct Rows {
 impl Source {
     pub fn new(config: &config::Audit, data_dir: &Path) -> Self {
         match &config.clickhouse {
-            Some(server) => Self::ClickHouse(server.clone(), None),
+            Some(server) => Self::ClickHouse(server.clone().into(), None),
             None => Self::Sqlite(sqlite::Reader::new(data_dir)),
         }
     }
