@@ -16,6 +16,7 @@ use crate::{Approvals, Call, Decision, Details, Id, Request, Seal, State, Watchi
 const CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 /// Where a call's request stands.
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and never kept")]
 pub enum Standing {
     Pending {
         request: Request,

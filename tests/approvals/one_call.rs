@@ -125,7 +125,8 @@ async fn an_approval_outlives_a_kill_and_is_used_once() {
 #[tokio::test]
 async fn the_grants_are_asked_again_before_it_runs() {
     let pay = payments(Era::Modern).start();
-    let changes: [(fn(Setup) -> Setup, &str); 3] = [
+    type Edit = fn(Setup) -> Setup;
+    let changes: [(Edit, &str); 3] = [
         (|setup| setup.key("agent", &["read-all"]), "read_only"),
         (|setup| setup.set("grants.ask", "when = 'args.amount < 5'"), "condition_failed"),
         (|setup| setup.remove("keys.agent"), "unknown_key"),

@@ -396,9 +396,11 @@ fn tighter_limits(current: &Config, proposed: &Config) -> Option<String> {
         }
         (_, after) => after.is_some(),
     };
-    let keys = proposed.keys.values().filter_map(|key| {
-        is_tighter(current.keys.get(&key.name)?.rate_limit, key.rate_limit).then(|| format!("keys.{}", key.name))
-    });
+    let keys = proposed
+        .keys
+        .values()
+        .filter(|key| current.keys.get(&key.name).is_some_and(|before| is_tighter(before.rate_limit, key.rate_limit)));
+    let keys = keys.map(|key| format!("keys.{}", key.name));
     let others = [
         ("anonymous", [current, proposed].map(|config| config.anonymous.as_ref().and_then(|it| it.rate_limit))),
         ("oauth", [current, proposed].map(|config| config.oauth.as_ref().and_then(|it| it.rate_limit))),

@@ -69,6 +69,7 @@ pub struct TimelineArgs {
 }
 
 /// Who answers: this process from the gateway's files, or a gateway elsewhere.
+#[expect(clippy::large_enum_variant, reason = "a command has only one")]
 enum Witness {
     Local(Evidence),
     Remote(Client),
