@@ -78,6 +78,34 @@ async fn a_backup_under_load_has_each_earlier_call_once_and_opens_on_a_new_machi
 }
 
 #[tokio::test]
+async fn a_restored_gateway_contradicts_no_checkpoint_that_the_original_signed_later() {
+    let crm = crm();
+    let rig = Rig::builder().upstream("crm", &crm).standard_keys().start().await;
+    let call = async |rig: &Rig, calls: usize, rows: usize| {
+        for _ in 0..calls {
+            assert_eq!(outcome(rig, &secret("reader")).await, "ok");
+        }
+        rig.audit_rows("tool=find", rows).await;
+    };
+    call(&rig, 2, 2).await;
+    let file = backup(&rig).await;
+    call(&rig, 3, 5).await;
+    stop(&rig).await;
+
+    let mut new = empty();
+    fs::write(new.dir().join("kept"), rig.cli(&["audit", "checkpoint"]).await.success()).unwrap();
+    new.cli(&["restore", &file]).await.success();
+    for rows in [6, 10] {
+        new.restart().await;
+        call(&new, 4, rows).await;
+        stop(&new).await;
+        assert_eq!(crate::evidence::assert_intact(&new).await["trees"], 2);
+    }
+    let held = new.cli(&["audit", "verify", "--checkpoint", "kept"]).await;
+    assert!(held.stdout.starts_with("tail cut: 3 rows") && held.stdout.contains("with 1 finding"), "{held:?}");
+}
+
+#[tokio::test]
 async fn people_stay_signed_in_on_a_new_machine_and_every_file_comes_along() {
     let Company { rig, provider: _provider, crm: _crm } = Company::start(|it| it).await;
     let tokens = sign_in(&rig, &Browser::of("ann")).await;

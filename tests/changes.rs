@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{people::assert_nowhere, rig::*};
+use crate::{admin_api::VIEWER_TOKEN, console::Browser, people::assert_nowhere, rig::*};
 
 fn crm() -> Mock {
     Mock::builder(Era::Modern).tool("find").write_tool("delete").start()
@@ -134,4 +134,41 @@ async fn a_change_too_large_for_one_row_loses_no_setting() {
     let rows = rig.audit_rows("method=config/reload", 2).await;
     assert!(rows[0]["detail"].as_str().unwrap().starts_with("part 2 of 2: added key k0"), "{}", rows[0]["detail"]);
     assert_eq!(rows.iter().map(|row| changes(row).as_object().unwrap().len()).sum::<usize>(), 4000);
+}
+
+#[tokio::test]
+async fn a_viewer_finds_no_upstream_setting_and_no_key_hash_in_a_change() {
+    let crm = crm();
+    let setup = Rig::builder().upstream("crm", &crm).standard_keys();
+    let rig = setup.set("admin", &format!("viewer_token = '{VIEWER_TOKEN}'")).start().await;
+    let as_viewer = async |path: &str| {
+        let request = rig.admin("GET", &format!("/api/v1/audit{path}"));
+        request.header("authorization", &format!("Bearer {VIEWER_TOKEN}")).await.expect_status(200).json()
+    };
+    let cursor = as_viewer("/tail").await["next"].as_str().unwrap().to_owned();
+    let web = "enabled = false\nurl = 'https://inner.test/mcp'";
+    rig.reconfigure(|setup| setup.set("upstreams.web", web).key("bot", &["read-all"]));
+    let row = rig.audit_row("arguments=*inner.test*").await;
+    assert!(changes(&row)["keys.bot.hash"][1].as_str().unwrap().starts_with("sha256:"));
+    let id = row["id"].as_str().unwrap();
+
+    let shown = changes(&as_viewer(&format!("/{id}")).await);
+    assert_eq!(shown["upstreams.web.url"], json!([null, "[hidden from viewers]"]));
+    assert_eq!(shown["keys.bot.grants"], json!([null, ["read-all"]]));
+    let browser = Browser::sign_in(&rig, VIEWER_TOKEN).await;
+    for answer in [
+        as_viewer("").await.to_string(),
+        as_viewer(&format!("/tail?cursor={cursor}")).await.to_string(),
+        as_viewer(&format!("/export?id={id}")).await.to_string(),
+        browser.page(&format!("/logs/{id}")).await,
+        browser.page("/logs/export?format=csv").await,
+    ] {
+        assert!(answer.contains("upstreams.web.url"), "{answer}");
+        assert!(!answer.contains("inner.test") && !answer.contains("sha256:"), "{answer}");
+    }
+    for guess in ["arguments=*inner*", "arguments=*inner*&kind=admin", "arguments=*inner*&kind=*"] {
+        assert_eq!(as_viewer(&format!("?{guess}")).await["items"], json!([]), "{guess}");
+        assert_eq!(as_viewer(&format!("/stats?{guess}")).await["total"]["count"], 0, "{guess}");
+        assert!(!browser.page(&format!("/logs?{guess}")).await.contains(id), "{guess}");
+    }
 }

@@ -7,7 +7,7 @@ use gateway::{Control, StartError};
 
 use crate::{
     Endpoints, Problem,
-    auth::{AdminTokenCache, WrongTokenCounter},
+    auth::{AdminTokenCache, Role, WrongTokenCounter},
     console::Console,
     registry::Registry,
 };
@@ -53,9 +53,17 @@ impl Admin {
         Registry::of(&self.gateway.config())
     }
 
+    /// The audit log as `role` may read it.
+    pub fn log(&self, role: Role) -> audit::Store {
+        match role {
+            Role::Admin => self.store.clone(),
+            Role::Viewer => self.store.for_viewer(),
+        }
+    }
+
     /// The row with this id. A malformed id is a 400, and an unknown one a 404.
-    pub async fn audit_row(&self, id: &str) -> Result<audit::Row, Problem> {
+    pub async fn audit_row(&self, role: Role, id: &str) -> Result<audit::Row, Problem> {
         let id = id.parse()?;
-        self.store.get(id).await?.ok_or_else(|| Problem::not_found(format_args!("no audit row has the id {id}")))
+        self.log(role).get(id).await?.ok_or_else(|| Problem::not_found(format_args!("no audit row has the id {id}")))
     }
 }

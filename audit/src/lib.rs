@@ -9,6 +9,7 @@
 //!   The journal and `sqlite` watch their files, and count those that are removed or overwritten in `incidents`.
 //! - Proving: `evidence` signs a tree over the rows as they are stored, and verifies it. `push` sends both to a SIEM.
 //! - Reading: `store` puts a `query` to either of them, and `render` writes the answer as JSON Lines or CSV.
+//!   `viewer` hides what is for administrators.
 //! - `snapshot` holds the journal and the database still for a backup.
 //! - Underneath: `row` is the published form and `record` the borrowed one, with `id`, `wire`, `secret` and `files`.
 
@@ -34,6 +35,7 @@ mod sink;
 pub mod snapshot;
 mod sqlite;
 mod store;
+mod viewer;
 mod wire;
 
 pub use capture::{capture, capture_arguments, hidden_arguments};

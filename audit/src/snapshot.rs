@@ -11,6 +11,7 @@ use std::{
 
 use rusqlite::{Connection, backup::Backup};
 
+pub use crate::evidence::end_tree;
 use crate::{
     Error, Result,
     error::PathContext,

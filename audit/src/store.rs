@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use futures_util::{Stream, stream};
+use futures_util::{Stream, TryStreamExt, stream};
 use tokio::{runtime::Handle, sync::OnceCell};
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         check_limit,
         tally::{Latest, Particulars, Tally, Wanted},
     },
-    shipper, sqlite,
+    shipper, sqlite, viewer,
 };
 
 const EXPORT_CHUNK: usize = 8192;
@@ -24,7 +24,10 @@ const EXPORT_CHUNK: usize = 8192;
 ///
 /// If no gateway runs, the first question ships what is left in the journal.
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store {
+    shared: Arc<Shared>,
+    is_for_viewer: bool,
+}
 
 struct Shared {
     config: config::Audit,
@@ -65,31 +68,49 @@ impl Store {
             Some(server) => Backend::ClickHouse(clickhouse::Reader::new(server)?),
             None => Backend::Sqlite(sqlite::Reader::new(data_dir)),
         };
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             config: config.clone(),
             data_dir: data_dir.into(),
             backend,
             caught_up: OnceCell::new(),
             renamed: OnceLock::new(),
-        })))
+        });
+        Ok(Self { shared, is_for_viewer: false })
     }
 
     /// Says where to learn the aliases of tools. It is asked only for a filter that names a tool with its upstream.
     #[must_use]
     pub fn with_renamed(self, renamed: impl Fn() -> Vec<Renamed> + Send + Sync + 'static) -> Self {
-        _ = self.0.renamed.set(Box::new(renamed));
+        _ = self.shared.renamed.set(Box::new(renamed));
         self
     }
 
+    /// The same log without the values of upstreams' settings and keys' hashes.
+    #[must_use]
+    pub fn for_viewer(&self) -> Self {
+        Self { shared: self.shared.clone(), is_for_viewer: true }
+    }
+
+    fn shown(&self, mut rows: Vec<Row>) -> Vec<Row> {
+        if self.is_for_viewer {
+            rows.iter_mut().for_each(viewer::hide_values);
+        }
+        rows
+    }
+
     fn resolved(&self, mut filter: Filter) -> Filter {
-        self.0.renamed.get().into_iter().for_each(|renamed| filter.add_renamed(renamed));
+        if self.is_for_viewer {
+            viewer::narrow(&mut filter);
+        }
+        self.shared.renamed.get().into_iter().for_each(|renamed| filter.add_renamed(renamed));
         filter
     }
 
     /// One page, newest first. Rows stored meanwhile do not shift later pages.
     pub async fn query(&self, query: &Query) -> Result<Page> {
         let limit = check_limit(query.limit)?;
-        Ok(self.pages(query.filter.clone(), query.before()?).await?.next(limit).await?.0)
+        let (page, _) = self.pages(query.filter.clone(), query.before()?).await?.next(limit).await?;
+        Ok(Page { items: self.shown(page.items), ..page })
     }
 
     /// Finds a row by id, also if it is still in this `data_dir`'s journal or its call is [running](Row::RUNNING).
@@ -100,9 +121,9 @@ impl Store {
         if matches!(first, Ok(Some(_))) {
             return first;
         }
-        let folder = JournalDir::new(&self.0.data_dir);
+        let folder = JournalDir::new(&self.shared.data_dir);
         match blocking(move || search_journal(&folder, id)).await? {
-            Some(row) => Ok(Some(row)),
+            Some(row) => Ok(self.shown(vec![row]).pop()),
             // It may have left the journal since we asked the store.
             None if first.is_ok() => stored().await,
             None => first,
@@ -136,7 +157,7 @@ impl Store {
     /// Reads the rows of a tally again, and hands over those whose arguments are known or that had an approval. `wanted`
     /// is by the target's number, and more than that may come.
     pub fn particulars(&self, tally: &Tally, wanted: &[Wanted], mut visit: impl FnMut(Particulars<'_>)) -> Result<()> {
-        match &self.0.backend {
+        match &self.shared.backend {
             _ if wanted.iter().all(|it| *it == Wanted::Nothing) => Ok(()),
             Backend::Sqlite(reader) => reader.particulars(tally, wanted, &mut visit),
             Backend::ClickHouse(reader) => Handle::current().block_on(reader.particulars(tally, wanted, &mut visit)),
@@ -145,7 +166,7 @@ impl Store {
 
     /// When each caller was last heard from. It only reads, so it misses what a stopped gateway left in its journal.
     pub async fn latest(&self) -> Result<Latest> {
-        match &self.0.backend {
+        match &self.shared.backend {
             Backend::Sqlite(reader) => {
                 let reader = reader.clone();
                 blocking(move || reader.latest()).await
@@ -159,14 +180,15 @@ impl Store {
     pub async fn tail(&self, query: &Query) -> Result<Tail> {
         let limit = check_limit(query.limit)?;
         let query = &Query { filter: self.resolved(query.filter.clone()), ..query.clone() };
-        match self.backend().await {
+        let tail = match self.backend().await {
             Backend::Sqlite(reader) => {
                 let reader = reader.clone();
                 let Query { filter, cursor, .. } = query.clone();
                 blocking(move || reader.tail(filter, cursor.as_deref(), limit)).await
             }
             Backend::ClickHouse(reader) => reader.tail(&query.filter, query.cursor.as_deref(), limit).await,
-        }
+        }?;
+        Ok(Tail { items: self.shown(tail.items), ..tail })
     }
 
     /// Every matching row, newest first, in chunks and in constant memory. The first chunk may be empty.
@@ -176,6 +198,7 @@ impl Store {
             Reading(Pages),
             Done,
         }
+        let store = self.clone();
         stream::try_unfold(State::New(self.clone(), filter), |state| async move {
             let pages = match state {
                 State::New(store, filter) => store.pages(filter, None).await?,
@@ -185,24 +208,25 @@ impl Store {
             let (page, pages) = pages.next(EXPORT_CHUNK).await?;
             Ok(Some((page.items, if page.next.is_some() { State::Reading(pages) } else { State::Done })))
         })
+        .map_ok(move |rows| store.shown(rows))
     }
 
     /// Why rows that a stopped gateway left in its journal are missing from the answers, if they may be.
     pub async fn warning(&self) -> Option<&str> {
         let catch_up = || async {
-            let shared = self.0.clone();
+            let shared = self.shared.clone();
             let runtime = Handle::current();
             let shipped = blocking(move || runtime.block_on(shipper::catch_up(&shared.config, &shared.data_dir))).await;
             shipped
                 .err()
                 .map(|error| format!("the newest rows may be missing, as the journal was not shipped: {error}"))
         };
-        self.0.caught_up.get_or_init(catch_up).await.as_deref()
+        self.shared.caught_up.get_or_init(catch_up).await.as_deref()
     }
 
     async fn backend(&self) -> &Backend {
         self.warning().await;
-        &self.0.backend
+        &self.shared.backend
     }
 
     async fn pages(&self, filter: Filter, before: Option<Id>) -> Result<Pages> {
@@ -219,7 +243,7 @@ impl Store {
 
 impl std::fmt::Debug for Store {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Store").field(&self.0.data_dir).finish()
+        f.debug_tuple("Store").field(&self.shared.data_dir).finish()
     }
 }
 

@@ -3,32 +3,49 @@
 use std::sync::Arc;
 
 use audit::{Filter, Page, Query, Row, Stats, StatsQuery, Tail};
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use config::Settings;
 use gateway::{LastUsed, Proposal, Unused, WhatIf};
 
 use crate::{
     Problem,
+    auth::Role,
     extract::{Body, Pairs, Segment},
     insight,
     problem::blocking,
     state::Admin,
 };
 
-pub(super) async fn query(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<Json<Page>, Problem> {
-    Ok(Json(admin.store.query(&Query::from_pairs(pairs)?).await?))
+pub(super) async fn query(
+    State(admin): State<Arc<Admin>>,
+    Extension(role): Extension<Role>,
+    Pairs(pairs): Pairs,
+) -> Result<Json<Page>, Problem> {
+    Ok(Json(admin.log(role).query(&Query::from_pairs(pairs)?).await?))
 }
 
-pub(super) async fn read(State(admin): State<Arc<Admin>>, Segment(id): Segment) -> Result<Json<Row>, Problem> {
-    admin.audit_row(&id).await.map(Json)
+pub(super) async fn read(
+    State(admin): State<Arc<Admin>>,
+    Extension(role): Extension<Role>,
+    Segment(id): Segment,
+) -> Result<Json<Row>, Problem> {
+    admin.audit_row(role, &id).await.map(Json)
 }
 
-pub(super) async fn stats(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<Json<Stats>, Problem> {
-    Ok(Json(admin.store.stats(&StatsQuery::from_pairs(pairs)?).await?))
+pub(super) async fn stats(
+    State(admin): State<Arc<Admin>>,
+    Extension(role): Extension<Role>,
+    Pairs(pairs): Pairs,
+) -> Result<Json<Stats>, Problem> {
+    Ok(Json(admin.log(role).stats(&StatsQuery::from_pairs(pairs)?).await?))
 }
 
-pub(super) async fn tail(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<Json<Tail>, Problem> {
-    Ok(Json(admin.store.tail(&Query::from_pairs(pairs)?).await?))
+pub(super) async fn tail(
+    State(admin): State<Arc<Admin>>,
+    Extension(role): Extension<Role>,
+    Pairs(pairs): Pairs,
+) -> Result<Json<Tail>, Problem> {
+    Ok(Json(admin.log(role).tail(&Query::from_pairs(pairs)?).await?))
 }
 
 /// Room for a file with 100,000 keys.
@@ -36,6 +53,7 @@ const MAX_PROPOSAL: usize = 32 << 20;
 
 pub(super) async fn what_if(
     State(admin): State<Arc<Admin>>,
+    Extension(role): Extension<Role>,
     Pairs(mut pairs): Pairs,
     Body(proposed): Body<Settings, MAX_PROPOSAL>,
 ) -> Result<Json<WhatIf>, Problem> {
@@ -45,7 +63,7 @@ pub(super) async fn what_if(
     let limit = take("limit").map_or(Ok(100), |limit| limit.parse());
     let limit = limit.map_err(|_| Problem::bad_request("`limit`: expected a number"))?;
     let filter = Filter::from_pairs(pairs)?;
-    let evidence = admin.evidence();
+    let evidence = insight::Evidence { log: admin.log(role), ..admin.evidence() };
     let current = evidence.config.clone();
     let config = blocking(move || insight::with_access_of(&current, proposed)).await?;
     evidence.what_if(Proposal { config, is_in_place: false, only_new, limit }, filter).await.map(Json)

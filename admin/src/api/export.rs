@@ -3,26 +3,30 @@
 use std::{io, sync::Arc, time::Duration};
 
 use audit::{Filter, Format, Row};
-use axum::{body::Body, extract::State, response::IntoResponse};
+use axum::{Extension, body::Body, extract::State, response::IntoResponse};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::header;
 use tokio::sync::mpsc;
 
-use crate::{Problem, extract::Pairs, state::Admin};
+use crate::{Problem, auth::Role, extract::Pairs, state::Admin};
 
 /// A chunk of the export, or `None` at its end. If no `None` comes, the connection is broken off, so that a part cannot
 /// pass for the whole.
 type Chunk = Option<String>;
 
 /// Streams the rows that match the URL's filters, as JSON Lines or CSV.
-pub(crate) async fn export(State(admin): State<Arc<Admin>>, Pairs(pairs): Pairs) -> Result<impl IntoResponse, Problem> {
+pub(crate) async fn export(
+    State(admin): State<Arc<Admin>>,
+    Extension(role): Extension<Role>,
+    Pairs(pairs): Pairs,
+) -> Result<impl IntoResponse, Problem> {
     let (formats, filters): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(name, _)| name == "format");
     let (format, extension) = match formats.last().map(|(_, name)| name.to_ascii_lowercase()).as_deref() {
         None | Some("" | "jsonl") => (Format::JsonLines, "jsonl"),
         Some("csv") => (Format::Csv, "csv"),
         Some(_) => return Err(Problem::bad_request("`format`: expected jsonl or csv")),
     };
-    let mut chunks = Box::pin(admin.store.export(Filter::from_pairs(filters)?));
+    let mut chunks = Box::pin(admin.log(role).export(Filter::from_pairs(filters)?));
     // The first chunk is read before the head is sent, while a failure can still get an error status.
     let first = format.header() + &format.rows(&chunks.try_next().await?.unwrap_or_default());
     let (sender, pieces) = mpsc::channel(1);

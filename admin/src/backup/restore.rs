@@ -69,6 +69,9 @@ pub async fn restore(input: impl Read, path: &Path, options: Options) -> Result<
         && snapshot::holds_rows(data_dir).map_err(|error| {
             Error::Refused(format!("{error}; to put the backup's log in its place, add --replace-audit-log"))
         })?;
+    if !kept_log && let Some(note) = snapshot::end_tree(target.staged.path())? {
+        target.give_to_owner(&note);
+    }
 
     // Revocations come first, so that a restore which stops halfway has revived nothing.
     let deny_list = DenyList::new(data_dir);

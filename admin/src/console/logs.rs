@@ -103,7 +103,7 @@ pub(super) async fn list(v: SignedIn, RawQuery(sent): RawQuery) -> PageResult {
         return Ok(Redirect::to(&v.query.at("/logs")).into_response());
     }
     let asked = v.query.without(&["live"]).with("limit", v.query.find("limit").unwrap_or(PAGE));
-    let (rows, problem) = match async { v.admin.store.query(&Query::from_pairs(asked.0)?).await }.await {
+    let (rows, problem) = match async { v.admin.log(v.user.role).query(&Query::from_pairs(asked.0)?).await }.await {
         Ok(rows) => (rows, None),
         Err(error) => (Page::default(), Some(Problem::from(error))),
     };
@@ -172,7 +172,7 @@ impl Call<'_> {
 }
 
 pub(super) async fn show(v: SignedIn, Segment(id): Segment) -> PageResult {
-    page(&Call { v: &v, row: &v.admin.audit_row(&id).await? })
+    page(&Call { v: &v, row: &v.admin.audit_row(v.user.role, &id).await? })
 }
 
 /// The class that colours a row's ending.

@@ -162,6 +162,7 @@ pub(super) async fn guard(
         if page_request.is_admin() {
             parts.extensions.insert(Administrator::at(&peer, page_request.user.person.as_ref()));
         }
+        parts.extensions.insert(page_request.user.role);
         parts.extensions.insert(page_request.clone());
         next.run(Request::from_parts(parts, Body::empty())).await
     };

@@ -64,6 +64,6 @@ async fn read(v: &PageRequest) -> Result<Timeline, Problem> {
     let pause = v.query.find("pause").map_or(Ok(DEFAULT_PAUSE), config::parse_duration);
     let pause = pause.map_err(|why| Problem::bad_request(format_args!("`pause`: {why}")))?;
     let filter = Filter::from_pairs(v.query.without(&["pause"]).0)?;
-    let store = &v.admin.store;
+    let store = &v.admin.log(v.user.role);
     Ok(Timeline::read(filter, pause, |query| async move { store.query(&query).await }).await?)
 }

@@ -22,6 +22,7 @@ pub(crate) use key::SigningKey;
 pub(crate) use merkle::LeafHasher;
 pub use report::{Finding, FindingKind, Report};
 pub(crate) use scan::{FoundRow, Scan};
+pub use sealer::end_tree;
 pub(crate) use sealer::{Head, Sealer};
 pub(crate) use tile::{DAY_MICROS, Entry, LegacyRows, Place, StoredTile, TILE_GRACE, TILE_ROWS, Tile};
 pub(crate) use tree::Sealing;

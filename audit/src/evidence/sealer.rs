@@ -1,6 +1,6 @@
 //! The shipper's part: chooses the tree to go on with, and keeps the store's tiles in step with it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{
     Checkpoint, LegacyRows, PublicKey, Sealing, SigningKey, StoredTile,
@@ -9,7 +9,7 @@ use super::{
     witness,
 };
 use crate::{
-    Result,
+    Result, files,
     id::now_micros,
     journal::{self, Batch, JournalDir, Position},
     sink::Sink,
@@ -17,6 +17,24 @@ use crate::{
 
 /// How many of its earlier trees a gateway remembers, for a push that has not finished them.
 const EARLIER_TREES: usize = 100;
+/// Names the tree that a restore has put back.
+const RESTORED_FILE: &str = "audit-restored";
+
+/// Has the next shipper on `data_dir` leave its tree for a new one. Returns the file that says so, if there is a tree.
+///
+/// The original may have signed more rows since the backup. Going on would contradict those checkpoints, as a forger does.
+pub fn end_tree(data_dir: &Path) -> Result<Option<PathBuf>> {
+    let saved = journal::Checkpoint::load(&JournalDir::new(data_dir))?.tree;
+    let Some((tree, _)) = saved.as_deref().and_then(Tree::decode) else { return Ok(None) };
+    let path = data_dir.join(RESTORED_FILE);
+    files::replace(&path, format!("{:016x}\n", tree.tile.log).as_bytes())?;
+    Ok(Some(path))
+}
+
+fn restored_tree(data_dir: &Path) -> Result<Option<u64>> {
+    let bytes = files::read(&data_dir.join(RESTORED_FILE))?.unwrap_or_default();
+    Ok(u64::from_str_radix(String::from_utf8_lossy(&bytes).trim(), 16).ok())
+}
 
 pub struct Sealer {
     config: config::Audit,
@@ -29,6 +47,8 @@ pub struct Sealer {
     is_published: bool,
     /// Whether a gateway is shipping, and not a command, which may run under another host name.
     is_gateway: bool,
+    /// The tree that came from a backup, and gets no new rows.
+    restored: Option<u64>,
 }
 
 /// How far a gateway's tree has got.
@@ -73,8 +93,9 @@ impl Sealer {
             }
         };
         let checkpoint = tree.sign(&key, u64::MAX).0;
+        let restored = restored_tree(data_dir)?;
         let (config, data_dir, is_gateway) = (config.clone(), data_dir.into(), own_run.is_some());
-        let mut sealer = Self { config, data_dir, key, tree, checkpoint, is_published: false, is_gateway };
+        let mut sealer = Self { config, data_dir, key, tree, checkpoint, is_published: false, is_gateway, restored };
         if heads.iter().any(|head| is_ahead_of(head, &sealer.tree)) {
             // This `data_dir` is a copy or a backup, and the original has gone further.
             sealer.begin_again()?;
@@ -102,7 +123,7 @@ impl Sealer {
             // The journal has lost rows that the store may have, with their tile. That tile must not be overwritten.
             self.begin_again()?;
         }
-        self.follow_rename()?;
+        self.part_from_original()?;
         if self.tree.size() == 0 {
             // An earlier release or an earlier tree may have stored some of these rows.
             self.tree.floor = (batch.run, sink.stored_position(batch).await?);
@@ -143,7 +164,7 @@ impl Sealer {
         if self.tree.pending.rows > 0 {
             return Ok(None);
         }
-        self.follow_rename()?;
+        self.part_from_original()?;
         let before = (self.tree.retention, self.tree.expired);
         if !sink.is_embedded() {
             // A server has removed rows under the old retention until now, also while the gateway was stopped.
@@ -179,9 +200,10 @@ impl Sealer {
         if run == batch.run { position } else { Position::default() }
     }
 
-    /// Under another name this may be a copy of a `data_dir` whose original still runs, so it gets its own tree.
-    fn follow_rename(&mut self) -> Result<()> {
-        if self.is_gateway && self.tree.node != origin_name(&self.config.node) { self.begin_again() } else { Ok(()) }
+    /// Under another name or after a restore, this is a copy whose original may have gone on, so it gets its own tree.
+    fn part_from_original(&mut self) -> Result<()> {
+        let is_renamed = self.is_gateway && self.tree.node != origin_name(&self.config.node);
+        if is_renamed || self.restored == Some(self.tree.tile.log) { self.begin_again() } else { Ok(()) }
     }
 
     /// Leaves the tree as the store has it, and begins another.
