@@ -86,7 +86,7 @@ async fn the_table_of_0_1_0_opens_whole() {
     }
     let old: u64 = server.sql("SELECT count() FROM toolweir.audit").await.parse().unwrap();
     let mut rig = setup_as("gateway", &server, &crm).stopped();
-    assert!(old > 0 && assert_intact(&rig).await["not_covered"] == old);
+    assert!(old > 0 && super::rows_without_checkpoints(&rig, &[]).await == old);
     rig.restart().await;
     call(&rig, 2).await;
     let report = assert_intact(&rig).await;

@@ -39,6 +39,13 @@ pub async fn assert_intact(rig: &Rig) -> Value {
     rig.cli(&["audit", "verify", "--json"]).await.success().parse().unwrap()
 }
 
+/// How many rows a store without checkpoints has. It does not pass for intact.
+pub async fn rows_without_checkpoints(rig: &Rig, options: &[&str]) -> Value {
+    let output = rig.cli(&[&["audit", "verify", "--json"], options].concat()).await;
+    assert!(output.code == 2 && output.stderr.contains("nothing can be verified"), "{output:#?}");
+    output.stdout.parse::<Value>().unwrap()["not_covered"].take()
+}
+
 async fn assert_finds(rig: &Rig, options: &[&str], text: &str) {
     let output = rig.cli(&[&["audit", "verify"], options].concat()).await;
     assert!(output.code == 1 && output.stdout.contains(text), "no {text:?} in {output:#?}");
@@ -61,6 +68,20 @@ const KEPT: [&str; 4] = ["--checkpoint", "kept", "--public-key", "key"];
 
 async fn assert_matches_kept(rig: &Rig) {
     rig.cli(&[&["audit", "verify"], &KEPT[..]].concat()).await.success();
+}
+
+#[tokio::test]
+async fn a_copy_whose_checkpoints_were_dropped_does_not_pass_an_auditor() {
+    let crm = upstream();
+    let rig = setup(&crm).start().await;
+    call(&rig, 3).await;
+    stop(&rig).await;
+    keep_checkpoint(&rig).await;
+    let rows = assert_intact(&rig).await["verified"].as_u64().unwrap();
+    fs::remove_dir_all(rig.dir().join(".toolweir/journal")).unwrap();
+    sqlite(&rig, "DROP TABLE tiles; DELETE FROM records WHERE seq = 1");
+    assert_eq!(rows_without_checkpoints(&rig, &["--public-key", "key"]).await, rows - 1);
+    assert_finds(&rig, &KEPT, "tail cut").await;
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ async fn the_folder_of_0_1_0_opens_whole() {
     let wiki = approved_tools().write_tool("purge").start();
     let mut rig = copy_of_release(&crm.url(), &wiki.url());
     let token = read(&rig, "data/admin-token");
-    let stored_before = assert_intact(&rig).await["not_covered"].take();
+    let stored_before = crate::evidence::rows_without_checkpoints(&rig, &[]).await;
     assert!(stored_before.as_u64() >= Some(3));
     rig.restart().await;
 

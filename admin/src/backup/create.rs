@@ -58,7 +58,7 @@ pub async fn create(config: &Config, destination: Destination) -> Result<Created
             DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Error::io("create", &folder))?;
             folder.join(name)
         }
-        Destination::Path(folder) if folder.is_dir() => folder.join(name),
+        Destination::Path(folder) if folder.is_dir() || folder.to_string_lossy().ends_with('/') => folder.join(name),
         Destination::Path(path) => path,
     };
     let path = std::path::absolute(&path).map_err(Error::io("create", &path))?;

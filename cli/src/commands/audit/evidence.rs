@@ -64,12 +64,22 @@ pub async fn verify(config: &Config, args: VerifyArgs) -> anyhow::Result<ExitCod
     // An empty store must not pass for a sound one, since a wrong `data_dir` or table also reads as empty.
     let is_empty = report.trees == 0 && report.not_covered == 0 && report.expired == 0 && report.findings.is_empty();
     ensure!(!is_empty, "the store has no rows and no checkpoints: check `server.data_dir` and `[audit.clickhouse]`");
-    output::verdict(if args.json { output::json(&report) } else { print(&report) }, report.findings.is_empty())
+    let printed = if args.json { output::json(&report) } else { print(&report) };
+    // Otherwise whoever drops the checkpoints could change any row.
+    ensure!(
+        report.trees > 0 || !report.findings.is_empty(),
+        "nothing can be verified: either only 0.1.0 has written to this store, or its checkpoints were removed"
+    );
+    output::verdict(printed, report.findings.is_empty())
 }
 
 fn read_key(text: &str) -> anyhow::Result<PublicKey> {
     let path = Path::new(text);
-    Ok(if path.exists() { config::read_file(path)?.parse()? } else { text.parse()? })
+    Ok(if path.exists() {
+        config::read_file(path)?.parse()?
+    } else {
+        text.parse().with_context(|| format!("{text} is neither a file nor a key"))?
+    })
 }
 
 fn read_checkpoints(path: &Path) -> anyhow::Result<Vec<Checkpoint>> {
