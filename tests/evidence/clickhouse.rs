@@ -101,3 +101,27 @@ async fn the_table_of_0_1_0_opens_whole() {
     call(&joined, 1).await;
     assert_finds(&joined, &[], "added: ").await;
 }
+
+#[tokio::test]
+#[ignore = "needs ClickHouse: tests/interop/run clickhouse"]
+async fn a_restore_doubles_no_row_and_raises_no_alarm() {
+    let (server, crm) = (ClickHouse::start().await, upstream());
+    let mut rig = setup_as("gateway", &server, &crm).start().await;
+    let mut calls = 0;
+    for since_the_backup in [3, 0] {
+        call(&rig, 2).await;
+        let backup = rig.cli(&["backup"]).await;
+        if since_the_backup > 0 {
+            call(&rig, since_the_backup).await;
+        }
+        stop(&rig).await;
+        keep_checkpoint(&rig).await;
+        rig.cli(&["restore", backup.success().trim(), "--replace-audit-log"]).await.success();
+        rig.restart().await;
+        call(&rig, 1).await;
+        calls += 3 + since_the_backup;
+        assert_eq!(rig.audit("tool=find").await.len(), calls);
+        assert_intact(&rig).await;
+        assert_matches_kept(&rig).await;
+    }
+}
