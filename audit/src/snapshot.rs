@@ -15,6 +15,7 @@ pub use crate::evidence::end_tree;
 use crate::{
     Error, Result,
     error::PathContext,
+    evidence::has_rows_on_a_server,
     files,
     journal::{Checkpoint, JournalDir},
     sqlite::schema,
@@ -81,11 +82,12 @@ pub fn has_journal(data_dir: &Path) -> bool {
     Checkpoint::path(&folder).exists() || folder.segments().is_ok_and(|segments| !segments.is_empty())
 }
 
-/// Whether `data_dir` has any row, in its journal or its database.
+/// Whether `data_dir` has any row in its journal or its database, or has sent one to ClickHouse.
 pub fn holds_rows(data_dir: &Path) -> Result<bool> {
     let database = schema::open_to_read(&schema::path(data_dir))?;
     Ok(database.as_ref().map(schema::next_seq).transpose()?.is_some_and(|next| next > 0)
-        || JournalDir::new(data_dir).has_records()?)
+        || JournalDir::new(data_dir).has_records()?
+        || has_rows_on_a_server(data_dir)?)
 }
 
 /// Keeps a gateway from starting on `data_dir` while the file is open. It fails if one runs.

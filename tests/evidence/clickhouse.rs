@@ -116,6 +116,11 @@ async fn a_restore_doubles_no_row_and_raises_no_alarm() {
         }
         stop(&rig).await;
         keep_checkpoint(&rig).await;
+        // Another start leaves the journal empty, and the rows in ClickHouse still count as a log to keep.
+        rig.restart().await;
+        stop(&rig).await;
+        let plain = rig.cli(&["restore", backup.success().trim()]).await;
+        assert!(plain.stderr.contains("has rows, so it stays"), "{plain:?}");
         rig.cli(&["restore", backup.success().trim(), "--replace-audit-log"]).await.success();
         rig.restart().await;
         call(&rig, 1).await;

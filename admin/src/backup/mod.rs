@@ -54,7 +54,8 @@ impl Part {
     /// `None` for a path within `data_dir` that is not backed up. No path with a `Part` leads out of the folder.
     fn of(path: &str) -> Option<Self> {
         let (folder, name) = path.split_once('/').unwrap_or(("", path));
-        if name.is_empty() || name.starts_with('.') || name.contains('/') || name.ends_with(".new") {
+        let is_draft = name.starts_with('.') || name.ends_with(".new");
+        if is_draft || name.is_empty() || name.contains('/') || path.starts_with('/') {
             return None;
         }
         match (folder, name) {

@@ -23,7 +23,7 @@ pub(crate) use merkle::LeafHasher;
 pub use report::{Finding, FindingKind, Report};
 pub(crate) use scan::{FoundRow, Scan};
 pub use sealer::end_tree;
-pub(crate) use sealer::{Head, Sealer};
+pub(crate) use sealer::{Head, Sealer, has_rows_on_a_server};
 pub(crate) use tile::{DAY_MICROS, Entry, LegacyRows, Place, StoredTile, TILE_GRACE, TILE_ROWS, Tile};
 pub(crate) use tree::Sealing;
 pub use tree::seal_for_benchmark;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     Checkpoint, LegacyRows, PublicKey, Sealing, SigningKey, StoredTile,
     checkpoint::origin_name,
-    tree::{Pending, Tree, retention_micros, store_name},
+    tree::{EMBEDDED_STORE, Pending, Tree, retention_micros, store_name},
     witness,
 };
 use crate::{
@@ -24,11 +24,20 @@ const RESTORED_FILE: &str = "audit-restored";
 ///
 /// The original may have signed more rows since the backup. Going on would contradict those checkpoints, as a forger does.
 pub fn end_tree(data_dir: &Path) -> Result<Option<PathBuf>> {
-    let saved = journal::Checkpoint::load(&JournalDir::new(data_dir))?.tree;
-    let Some((tree, _)) = saved.as_deref().and_then(Tree::decode) else { return Ok(None) };
+    let Some(tree) = saved_tree(data_dir)? else { return Ok(None) };
     let path = data_dir.join(RESTORED_FILE);
     files::replace(&path, format!("{:016x}\n", tree.tile.log).as_bytes())?;
     Ok(Some(path))
+}
+
+/// Whether the tree of `data_dir` covers rows that are kept elsewhere, so that a restore must not set it back.
+pub fn has_rows_on_a_server(data_dir: &Path) -> Result<bool> {
+    Ok(saved_tree(data_dir)?.is_some_and(|tree| tree.size() > 0 && tree.store != EMBEDDED_STORE))
+}
+
+fn saved_tree(data_dir: &Path) -> Result<Option<Tree>> {
+    let saved = journal::Checkpoint::load(&JournalDir::new(data_dir))?.tree;
+    Ok(saved.as_deref().and_then(Tree::decode).map(|(tree, _)| tree))
 }
 
 fn restored_tree(data_dir: &Path) -> Result<Option<u64>> {

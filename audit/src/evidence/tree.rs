@@ -47,9 +47,11 @@ pub struct Pending {
     pub last: Position,
 }
 
+pub const EMBEDDED_STORE: &str = "sqlite";
+
 /// Tells stores apart. A server's address is no part of it, since that changes while the table stays.
 pub fn store_name(config: &config::Audit) -> String {
-    config.clickhouse.as_ref().map_or("sqlite".into(), |it| format!("clickhouse {}.{}", it.database, it.table))
+    config.clickhouse.as_ref().map_or(EMBEDDED_STORE.into(), |it| format!("clickhouse {}.{}", it.database, it.table))
 }
 
 pub fn retention_micros(config: &config::Audit) -> Option<u64> {

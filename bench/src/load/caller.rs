@@ -88,6 +88,12 @@ impl Caller {
         let sent = payload::result(scenario);
         let intact = match scenario.work {
             Operation::Search if self.peer == Peer::Toolweir => got["structuredContent"]["tools"][4].is_object(),
+            Operation::Call if self.peer == Peer::Toolweir && scenario.setup == Setup::Redact => {
+                ["content", "structuredContent"]
+                    .map(|it| (got[it].to_string(), sent[it].to_string()))
+                    .iter()
+                    .all(|(got, sent)| differs_only_in_markers(got, sent))
+            }
             Operation::Call | Operation::Search => {
                 ["content", "structuredContent"].iter().all(|member| got[member] == sent[member])
             }
@@ -182,4 +188,18 @@ impl Caller {
         let head = self.target.post(&mut self.target.connect().await?, request, &mut reply).await?;
         Reply::new(&head, reply)
     }
+}
+
+/// Whether `got` is `sent` with a short stretch gone wherever it has a marker.
+fn differs_only_in_markers(got: &str, sent: &str) -> bool {
+    const LONGEST_MATCH: usize = 128;
+    let mut rest = sent;
+    let is_in_order = got.split("[redacted:").enumerate().all(|(index, piece)| {
+        let piece = if index == 0 { piece } else { piece.split_once(']').map_or(piece, |(_, after)| after) };
+        // The marker for a number brings quotes of its own.
+        let piece = piece.trim_matches(['"', '\\']);
+        let found = rest.find(piece).filter(|at| *at <= LONGEST_MATCH);
+        found.inspect(|at| rest = &rest[at + piece.len()..]).is_some()
+    });
+    is_in_order && rest.is_empty()
 }
