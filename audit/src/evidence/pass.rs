@@ -10,11 +10,9 @@ use super::{
     checkpoint::Statement,
     merkle::{Frontier, Hash},
     report::{Differences, Missing},
+    tree::expiry_under,
 };
-use crate::{
-    Result,
-    id::{now_micros, time_of},
-};
+use crate::{Result, id::time_of};
 
 const TILES_PER_PAGE: u64 = 64;
 
@@ -123,12 +121,6 @@ impl<'a> Walk<'a> {
     fn rewritten(&self, rows: Range<u64>, why: impl Into<String>) -> Finding {
         Finding::about(FindingKind::Rewritten, &self.origin, rows).because(why)
     }
-}
-
-/// The time before which a row has expired under `retention`. ClickHouse counts whole seconds, by its own clock.
-fn expiry_under(retention: Option<u64>) -> u64 {
-    let leeway = |retention: u64| 1_000_000 + (retention / 100).min(60_000_000);
-    retention.map_or(0, |retention| (now_micros() + leeway(retention)).saturating_sub(retention))
 }
 
 impl Pin {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     Checkpoint, LegacyRows, PublicKey, Sealing, SigningKey, StoredTile,
     checkpoint::origin_name,
-    tree::{EMBEDDED_STORE, Pending, Tree, retention_micros, store_name},
+    tree::{EMBEDDED_STORE, Pending, Tree, expiry_under, retention_micros, store_name},
     witness,
 };
 use crate::{
@@ -177,7 +177,7 @@ impl Sealer {
         let before = (self.tree.retention, self.tree.expired);
         if !sink.is_embedded() {
             // A server has removed rows under the old retention until now, also while the gateway was stopped.
-            self.tree.let_expire();
+            self.tree.expired = self.tree.expired.max(expiry_under(self.tree.retention));
         }
         let retention = retention_micros(&self.config);
         let cutoff = retention.map_or(0, |retention| now_micros().saturating_sub(retention));

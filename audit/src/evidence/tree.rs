@@ -58,6 +58,12 @@ pub fn retention_micros(config: &config::Audit) -> Option<u64> {
     config.retention.map(|retention| u64::try_from(retention.as_micros()).unwrap_or(u64::MAX))
 }
 
+/// The time before which a row has expired under `retention`. ClickHouse counts whole seconds, by its own clock.
+pub fn expiry_under(retention: Option<u64>) -> u64 {
+    let leeway = |retention: u64| 1_000_000 + (retention / 100).min(60_000_000);
+    retention.map_or(0, |retention| (now_micros() + leeway(retention)).saturating_sub(retention))
+}
+
 impl Tree {
     pub fn new(config: &config::Audit, legacy: Vec<LegacyRows>) -> Self {
         // The list of older rows must not expire before they do.

@@ -258,9 +258,11 @@ it("shares a sign-in, and refreshes it once for all", async (t) => {
   });
   issuer.provider.on("grant.error", () => seen.errors++);
   const tables = `[upstreams.inner]\nurl = "${inner.endpoint}"\noauth = {}\n[store]\nurl = "${postgres.url}"\n`;
+  // On the shared Valkey, these replicas would join the fleet of the other tests.
+  const valkey = await new Valkey().start();
   const fleet = await startThree(valkey, tables + GRANTS + key("plain"));
   const [a, b] = fleet;
-  t.after(() => Promise.all(fleet.map((it) => it.end())));
+  t.after(() => Promise.all([...fleet.map((it) => it.end()), valkey.service?.stop()]));
   const everywhere = (outcome: string, name: string, tool: string) => among(fleet, outcome, name, tool);
   const tool = "inner__lab__greet";
   await everywhere("upstream_unauthorized", "plain", tool);
