@@ -2,6 +2,7 @@
 //! assets.
 
 mod approvals;
+pub(crate) mod assets;
 mod chaos;
 mod chart;
 mod editor;
@@ -24,14 +25,13 @@ mod timeline;
 mod user;
 mod wizard;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use axum::{
     Router, middleware,
     response::Response,
     routing::{get, post},
 };
-use config::KeyHash;
 use http::{HeaderValue, header};
 
 pub(crate) use self::provider::CALLBACK;
@@ -40,12 +40,6 @@ use crate::{api, state::Admin};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-
-const ASSETS: [(&str, &str, &str); 3] = [
-    ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
-    ("/assets/console.js", "text/javascript; charset=utf-8", include_str!("../../assets/console.js")),
-    ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
-];
 
 /// What the console keeps in memory. People's sessions are in the store.
 #[derive(Default)]
@@ -99,20 +93,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route(provider::START, get(provider::set_out))
         .route(CALLBACK, get(provider::come_back))
         .route("/login/{code}", get(login::follow_link));
-    open.merge(assets()).merge(signed_in).layer(middleware::map_response(add_security_headers))
-}
-
-pub(crate) fn assets() -> Router<Arc<Admin>> {
-    ASSETS.into_iter().fold(Router::new(), |router, (path, media_type, text)| {
-        let headers = [(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")];
-        router.route(path, get(async move || (headers, text)))
-    })
-}
-
-/// Part of every asset's URL, so that browsers can keep assets and still notice an upgrade.
-pub(crate) fn assets_version() -> &'static str {
-    static DIGEST: LazyLock<String> = LazyLock::new(|| KeyHash::of(ASSETS.map(|asset| asset.2).concat()).to_string());
-    &DIGEST[DIGEST.len() - 12..]
+    open.merge(assets::router()).merge(signed_in).layer(middleware::map_response(add_security_headers))
 }
 
 async fn add_security_headers(mut response: Response) -> Response {

@@ -84,7 +84,7 @@ fn router(admin: Arc<Admin>) -> Router {
         .route_layer(middleware::from_fn(trouble::render));
     pages
         .merge(endpoints::routes())
-        .merge(console::assets())
+        .merge(console::assets::router())
         .fallback(async || (StatusCode::NOT_FOUND, "Not found. The MCP endpoint is /mcp, and your own page is /me.\n"))
         .layer(middleware::map_response(add_security_headers))
         .layer(middleware::map_response(api::forbid_caching_and_sniffing))
