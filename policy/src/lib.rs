@@ -10,7 +10,7 @@
 //! - What: a `grant`, with its `uri` patterns and its `condition`, gives a `decision`; `schema` checks the arguments.
 //!   `path` reads the paths in both. `lint` finds the names in grants that fit no tool, and `shadow` the approvals
 //!   that another grant makes void.
-//!   `hindsight` is what it takes to decide a past call again.
+//!   `hindsight` is what it takes to decide a past call again, and `hurry` cuts a slow decision short.
 //! - How often: `limit`, and `lease` for a replica's share of a fleet's limit.
 //! - Tools: `names` says what `/mcp` calls them, and [`manifest`] locks, compares and scans their definitions.
 //! - Chaos: `faults` says which one strikes a request. The gateway acts it out.
@@ -21,6 +21,7 @@ mod decision;
 mod faults;
 mod grant;
 mod hindsight;
+mod hurry;
 mod lease;
 mod limit;
 mod lint;
@@ -44,6 +45,7 @@ pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Find
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use hindsight::{Hindsight, Replay};
+pub use hurry::if_quick;
 pub use lease::{Buyer, Draw, Lease, Order, Supply};
 pub use limit::Throttle;
 pub use lint::{Offer, Offered, lint};

@@ -16,7 +16,10 @@ use cel::{
 use config::Condition;
 
 use super::syntax::{is_variable, wrap};
+use crate::hurry;
 
+/// The longest computed pattern that a hurried decision compiles.
+const QUICK_PATTERN_BYTES: usize = 64;
 /// The sum of what an evaluation may build. It is twice the default size of a request.
 const MAX_BYTES: usize = 32 << 20;
 /// A value's box and its slot in a list.
@@ -258,5 +261,10 @@ fn charge_search(operands: &[CowVal<'_, '_>]) -> Result<(), ExecutionError> {
 
 /// Only a pattern that is put together during the call gets here. Fixed ones are compiled beforehand.
 fn charge_pattern(operands: &[CowVal<'_, '_>]) -> Result<(), ExecutionError> {
-    require(text_at(operands, 1).len().saturating_mul(PATTERN_FACTOR))
+    let pattern = text_at(operands, 1);
+    // A few bytes that repeat a class many times take as long to compile as a long pattern.
+    if (pattern.len() > QUICK_PATTERN_BYTES || pattern.contains('{')) && hurry::give_up() {
+        return Err(ExecutionError::Interrupted);
+    }
+    require(pattern.len().saturating_mul(PATTERN_FACTOR))
 }

@@ -32,7 +32,7 @@ use cel::{
 pub(crate) use self::references::{ArgumentPath, References, TestedArguments};
 use self::{arguments::Arguments, formula::Formula, patterns::Patterns, usage::ArgumentUsage};
 use crate::{
-    Action, Caller, Schema, Verdict,
+    Action, Caller, Schema, Verdict, hurry,
     schema::Declared,
     text::{excerpt_of, quoted},
 };
@@ -119,6 +119,10 @@ impl Condition {
     /// Runs `judge` on a stack that is large enough, and turns a panic in the interpreter into a refusal.
     fn contained(&self, judge: impl FnOnce() -> Verdict + Send) -> Verdict {
         let verdict = if self.is_deep {
+            // The new thread would know of no hurry.
+            if self.usage.loops && hurry::give_up() {
+                return Verdict::ConditionFalse;
+            }
             let builder = thread::Builder::new().stack_size(DEEP_STACK_BYTES);
             thread::scope(|scope| builder.spawn_scoped(scope, judge).ok()?.join().ok())
         } else {
@@ -133,7 +137,7 @@ impl Condition {
         let document = arguments::parse(action.arguments.filter(|_| self.usage.arguments))?;
         let root = document.as_ref().map(|document| document.root());
         root.map_or(Ok(()), |root| arguments::check_names(root, &self.usage))?;
-        let deadline = self.usage.loops.then(|| Deadline::after(MAX_LOOP_TIME));
+        let deadline = self.usage.loops.then(|| Deadline::after(hurry::loop_time(MAX_LOOP_TIME)));
         let judge = |arguments: Arguments<'_>| {
             let result = self.evaluate(&self.expression, caller, action, &arguments.value, deadline);
             arguments.were_exact()?;
@@ -198,7 +202,7 @@ impl Condition {
         question: impl FnOnce(&dyn Fn(&IdedExpr) -> Option<bool>) -> bool,
     ) -> bool {
         let no_arguments = CelMap::default();
-        let deadline = self.usage.loops.then(|| Deadline::after(MAX_LOOP_TIME));
+        let deadline = self.usage.loops.then(|| Deadline::after(hurry::loop_time(MAX_LOOP_TIME)));
         let evaluate = |expression: &IdedExpr| match self.evaluate(expression, caller, action, &no_arguments, deadline)
         {
             Ok(Value::Bool(result)) => Some(result),

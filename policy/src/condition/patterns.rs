@@ -14,6 +14,11 @@ use cel::{
 };
 use regex::Regex;
 
+use crate::hurry;
+
+/// The longest text that a hurried decision searches. Some patterns manage only a few megabytes a second.
+const QUICK_TEXT_BYTES: usize = 32 << 10;
+
 #[derive(Default)]
 pub(super) struct Patterns(Vec<Pattern>);
 
@@ -52,6 +57,9 @@ impl Container for Pattern {
     fn contains(&self, value: &dyn Val) -> Result<bool, ExecutionError> {
         let text = value.downcast_ref::<CelString<'_>>();
         let text = text.ok_or_else(|| ExecutionError::function_error("matches", "it needs a string"))?;
+        if text.inner().len() > QUICK_TEXT_BYTES && hurry::give_up() {
+            return Err(ExecutionError::Interrupted);
+        }
         Ok(self.0.is_match(text.inner()))
     }
 }

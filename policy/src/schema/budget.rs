@@ -6,9 +6,13 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
 };
 
+use crate::hurry;
+
 const BASE_STEPS: usize = 1 << 20;
 const STEPS_PER_BYTE: usize = 16;
 const MAX_STEPS: usize = 1 << 26;
+/// In a hurried decision. They take a few milliseconds.
+const QUICK_STEPS: usize = 1 << 19;
 /// An error takes memory as well as time.
 const ERROR_STEPS: usize = 1024;
 /// How much of a thread's 2 MiB of stack a validation may use. The rest is for a chain of references between two
@@ -42,13 +46,16 @@ impl Budget {
 
     /// Runs `validation` under this budget. `None` if the budget ran out first.
     pub fn run<T>(self, validation: impl FnOnce() -> T) -> Option<T> {
-        STEPS_LEFT.set(self.steps);
+        STEPS_LEFT.set(if hurry::is_hurried() { QUICK_STEPS } else { self.steps });
         STACK_FLOOR.set(stack_position().saturating_sub(MAX_STACK_BYTES));
         BACKTRACKS.set(self.backtracks);
         PATH_BYTES.set(self.path_bytes);
         let result = catch_unwind(AssertUnwindSafe(validation)).ok();
         STEPS_LEFT.set(usize::MAX);
         STACK_FLOOR.set(0);
+        if result.is_none() {
+            hurry::give_up();
+        }
         result
     }
 }

@@ -18,9 +18,11 @@ use self::{
     declared::Shapes,
     instance::{InPlace, Instance},
 };
-use crate::text::excerpt;
+use crate::{hurry, text::excerpt};
 
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
+/// A schema of this size with no pattern compiles in about a millisecond.
+const QUICK_SCHEMA_BYTES: usize = 8 << 10;
 /// The sum of the depths at which references stand. No chain of them leads deeper than this.
 const MAX_REFERENCE_LEVELS: usize = 8000;
 const MAX_PATTERNS: usize = 256;
@@ -106,6 +108,10 @@ impl Schema {
     }
 
     fn compiled(&self) -> Result<&Compiled, SchemaError> {
+        let is_slow = || self.raw.len() > QUICK_SCHEMA_BYTES || self.raw.contains(r#""pattern"#);
+        if self.compiled.get().is_none() && is_slow() && hurry::give_up() {
+            return Err(SchemaError::TooCostly);
+        }
         let compile =
             || Compiled::new(&self.raw).map(Box::new).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)));
         self.compiled.get_or_init(compile).as_deref().map_err(Clone::clone)

@@ -5,6 +5,7 @@ mod conditions;
 mod declared;
 mod faults;
 mod grants;
+mod hurry;
 mod leases;
 mod lints;
 mod memory;
