@@ -42,7 +42,7 @@ impl Reply<'_> {
         let is_error = !(self.status.is_success() || self.status == StatusCode::NOT_MODIFIED || is_done);
         let status = || format!("HTTP {} {}", self.status.as_u16(), self.status.canonical_reason().unwrap_or_default());
         let mut notes = Vec::new();
-        let mut content = Vec::with_capacity(1);
+        let mut content = Content::new();
         match self.text(body) {
             _ if body.is_empty() => notes.push(status()),
             Some(mut text) => {
@@ -56,11 +56,11 @@ impl Reply<'_> {
                         self.length().map(|length| format!(" of {length}")).unwrap_or_default()
                     ));
                 }
-                content.push(text_block(&if is_error { format!("{}\n{text}", status()).into() } else { text }));
+                content.push_text(&if is_error { format!("{}\n{text}", status()).into() } else { text });
             }
             None => {
                 notes.extend(is_error.then(status));
-                self.binary(body).map_or_else(|note| notes.push(note), |block| content.push(block));
+                self.binary(body).map_or_else(|note| notes.push(note), |block| content.push(&block));
             }
         }
         if is_error && self.status.is_redirection() {
@@ -72,8 +72,10 @@ impl Reply<'_> {
                 notes.push(format!("{name}: {}", String::from_utf8_lossy(value.as_bytes())));
             }
         }
-        content.extend((!notes.is_empty()).then(|| text_block(&notes.join("\n"))));
-        [r#"{"content":["#, &content.join(","), if is_error { r#"],"isError":true}"# } else { "]}" }].concat()
+        if !notes.is_empty() {
+            content.push_text(&notes.join("\n"));
+        }
+        content.into_result(is_error)
     }
 
     fn media_type(&self) -> &str {
@@ -137,8 +139,32 @@ impl Reply<'_> {
     }
 }
 
-fn text_block(text: &str) -> String {
-    [r#"{"type":"text","text":"#, &json::quote(text), "}"].concat()
+/// A result that is written in one buffer, so that a large body is copied once.
+struct Content(Vec<u8>);
+
+impl Content {
+    fn new() -> Self {
+        Self(br#"{"content":["#.into())
+    }
+
+    /// Adds a block, or the start of one.
+    fn push(&mut self, block: &str) {
+        self.0.extend(self.0.ends_with(b"}").then_some(b','));
+        self.0.extend_from_slice(block.as_bytes());
+    }
+
+    fn push_text(&mut self, text: &str) {
+        // JSON inside a string grows by its escaped quotes.
+        self.0.reserve(text.len() + text.len() / 2 + 64);
+        self.push(r#"{"type":"text","text":"#);
+        _ = serde_json::to_writer(&mut self.0, text);
+        self.0.push(b'}');
+    }
+
+    fn into_result(mut self, is_error: bool) -> String {
+        self.0.extend_from_slice(if is_error { br#"],"isError":true}"# } else { b"]}" });
+        String::from_utf8(self.0).unwrap_or_default()
+    }
 }
 
 /// The first `limit` bytes. If they end within something to hide, whose start alone would not be recognized later, they

@@ -205,6 +205,8 @@ impl Attempt {
             rest.config.redact.scrub(json, redact::Form::Json)
         };
         let result = openapi::Reply { method, status, headers, limit }.result(&body, hide);
+        // Under `max_buffered` a reply has room for two copies at a time.
+        drop(body);
         Poll::Ready(Ok(Step::Response(rpc::result("0", &result))))
     }
 
