@@ -227,12 +227,13 @@ async fn requests_and_unfinished_replies_share_max_buffered() {
         call.closed().await;
     });
     let mock = mock.start();
-    let limits = "max_buffered = '2MiB'\nmax_reply = '1MiB'\nmax_request = '1MiB'";
+    let limits = "max_buffered = '4MiB'\nmax_reply = '1MiB'\nmax_request = '1MiB'";
     let rig = Rig::builder().upstream("crm", &mock).set("limits", limits).standard_keys().start().await;
     let client = rig.client(Era::Modern, "writer").await;
     let held = async || rig.admin("GET", "/api/v1/status").await.at("/load/buffered_bytes");
     let unfinished = [(); 2].map(|()| tokio::spawn(client.call("crm__large", json!({})).send()));
-    until("two replies in memory", async || held().await == 1800 << 10).await;
+    // Each keeps room for its copy.
+    until("two replies in memory", async || held().await == 3600 << 10).await;
     assert_eq!(client.call("crm__echo", json!({"text": "x".repeat(500 << 10)})).await.reason(), "overloaded");
     assert!(works(&client).await);
     unfinished.iter().for_each(|call| call.abort());

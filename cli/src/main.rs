@@ -1,12 +1,13 @@
 //! The `toolweir` command. It parses arguments and prints; the other crates do the work.
 //!
 //! `commands` has a module for each command. They share `connect` (which gateway is meant), `output` (safe printing and
-//! exit codes), `runtime` (waiting, and signals), `logging` and `arguments`.
+//! exit codes), `runtime` (waiting, and signals), `logging`, `memory` and `arguments`.
 
 mod arguments;
 mod commands;
 mod connect;
 mod logging;
+mod memory;
 mod output;
 mod runtime;
 
@@ -14,9 +15,6 @@ use std::{path::PathBuf, process::ExitCode};
 
 use admin::human;
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A usage or configuration error. A command whose check fails returns [`ExitCode::FAILURE`] itself.
 const EXIT_ERROR: u8 = 2;

@@ -14,10 +14,15 @@ pub fn push_line(out: &mut Vec<u8>, json: impl AsRef<[u8]>) {
     let start = out.len();
     out.reserve(json.len() + 2);
     out.extend_from_slice(json);
-    for at in memchr::memchr2_iter(b'\n', b'\r', json) {
-        out[start + at] = b' ';
-    }
+    join_lines(&mut out[start..]);
     out.push(b'\n');
+}
+
+pub(crate) fn join_lines(mut json: &mut [u8]) {
+    while let Some(at) = memchr::memchr2(b'\n', b'\r', json) {
+        json[at] = b' ';
+        json = &mut json[at + 1..];
+    }
 }
 
 /// Cuts a byte stream into lines, however it arrives. Each byte is searched once.
@@ -37,6 +42,9 @@ pub struct LineDecoder {
 impl LineDecoder {
     /// A buffer that one large message grew past this is let go, so that an idle stream stays small.
     const KEPT_CAPACITY: usize = 64 * 1024;
+
+    /// A line this long is let go at once, also if the next has begun.
+    pub(crate) const LONG_LINE: usize = 1 << 20;
 
     /// A decoder for lines that end in LF or CRLF, and hold at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
@@ -69,10 +77,9 @@ impl LineDecoder {
         }
         if found.is_none() {
             self.searched = end;
-            if self.start == end && self.buffer.capacity() > Self::KEPT_CAPACITY {
-                self.buffer = Vec::new();
-                self.start = 0;
-                self.searched = 0;
+            let unread = end - self.start;
+            if self.buffer.capacity() > Self::KEPT_CAPACITY && (unread == 0 || self.start > Self::LONG_LINE) {
+                self.detach();
             }
             return Ok(None);
         }
@@ -81,6 +88,23 @@ impl LineDecoder {
         self.start = end + 1;
         self.searched = end + 1;
         Ok(Some(line.strip_suffix(b"\r").unwrap_or(line)))
+    }
+
+    /// Gives up the buffer as far as it has been read, and keeps a copy of the rest.
+    fn detach(&mut self) -> Vec<u8> {
+        let unread = self.buffer[self.start..].to_vec();
+        self.searched -= std::mem::take(&mut self.start);
+        std::mem::replace(&mut self.buffer, unread)
+    }
+
+    /// The last `length` bytes of the line just read, in the buffer that they arrived in. Only with a lone CR as a line
+    /// end, which makes each end one byte long.
+    pub(crate) fn take_end_of_line(&mut self, length: usize) -> Vec<u8> {
+        let end = self.start - 1;
+        let mut line = self.detach();
+        line.truncate(end);
+        line.drain(..end - length);
+        line
     }
 
     /// What has arrived of a line that has not ended.

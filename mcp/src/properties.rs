@@ -196,3 +196,21 @@ fn a_line_that_never_ends_is_refused() {
     decoder.push(b"g");
     assert_eq!(decoder.next_event(), Err(crate::TooLong { limit: 16 }));
 }
+
+#[test]
+fn a_long_event_keeps_its_bytes_and_its_neighbours() {
+    let long = format!("[{}0]", "1234567,".repeat(LineDecoder::LONG_LINE / 8));
+    let expected = ["1", &long, &format!("{long}\n2"), "3"].map(String::from);
+    for (end, piece) in [("\n", 4093), ("\r\n", 1 << 22), ("\r", 65_536)] {
+        let stream = format!("data: 1\n\ndata:{long}\n\ndata: {long}\ndata: 2\n\ndata: 3\n\n").replace('\n', end);
+        let mut decoder = sse::Decoder::new(1 << 22);
+        let mut seen = Vec::new();
+        for piece in stream.as_bytes().chunks(piece) {
+            decoder.push(piece);
+            while let Some(event) = decoder.next_event().unwrap() {
+                seen.push(String::from_utf8(event.data).unwrap());
+            }
+        }
+        assert!(seen == expected, "with {end:?}");
+    }
+}

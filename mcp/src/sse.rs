@@ -2,18 +2,26 @@
 
 use std::time::Duration;
 
-use crate::{LineDecoder, TooLong, push_line};
+use crate::{LineDecoder, TooLong, lines::join_lines, push_line};
 
 /// A comment, which keeps a quiet stream open through proxies.
 pub const KEEP_ALIVE: &[u8] = b":\n\n";
 
+const HEAD: &[u8] = b"event: message\ndata: ";
+
 /// Appends one event that holds `json`.
 pub fn push_event(out: &mut Vec<u8>, json: &str) {
-    const HEAD: &[u8] = b"event: message\ndata: ";
     out.reserve(HEAD.len() + json.len() + 2);
     out.extend_from_slice(HEAD);
     push_line(out, json);
     out.push(b'\n');
+}
+
+/// The same event in three parts, of which the second is `json` itself and not a copy.
+pub fn event_parts(json: String) -> [Vec<u8>; 3] {
+    let mut data = json.into_bytes();
+    join_lines(&mut data);
+    [HEAD.into(), data, b"\n\n".into()]
 }
 
 /// An event with data. Those without only move [`Decoder::last_event_id`] and [`Decoder::retry`].
@@ -80,7 +88,12 @@ impl Decoder {
                     if self.event.data.len() + value.len() > self.limit {
                         return Err(too_long);
                     }
-                    self.event.data.extend_from_slice(value);
+                    let length = value.len();
+                    if self.event.data.is_empty() && length > LineDecoder::LONG_LINE {
+                        self.event.data = self.lines.take_end_of_line(length);
+                    } else {
+                        self.event.data.extend_from_slice(value);
+                    }
                 }
                 (b"event", b"" | b"message") => self.event.name = None,
                 (b"event", value) => self.event.name = Some(String::from_utf8_lossy(value).into_owned()),

@@ -136,3 +136,23 @@ async fn only_a_trusted_proxy_is_believed_about_the_address() {
         assert_eq!(row_of(&rig, &denied(hops).await).await["address"], address);
     }
 }
+
+#[tokio::test]
+async fn requests_pipelined_behind_a_slow_call_are_answered_in_order() {
+    for is_one_write in [false, true] {
+        let (mock, release) = crm_that_waits(Era::Modern, Transport::Json);
+        let rig = setup(&mock).start().await;
+        let behind = post(&call("crm__find")) + HEALTH;
+        let (first, later) = if is_one_write { (&*behind, "") } else { ("", &*behind) };
+        let mut socket = open(&rig, post(&call("crm__wait")) + first).await;
+        mock.wait_for("tools/call", 1).await;
+        socket.write_all(later.as_bytes()).await.unwrap();
+        // Meanwhile the gateway sees that bytes have come.
+        find(&rig.client(Era::Modern, "reader").await).await.result();
+        release.send_replace(true);
+        let replies = read_until(&mut socket, "\r\n\r\nok\n").await;
+        let replies: Vec<_> = replies.split("HTTP/1.1 200").skip(1).collect();
+        assert_eq!(replies.len(), 3, "{replies:?}");
+        assert!(replies[0].contains("waited") && replies[1].contains(r#"{\"a\":1}"#), "{replies:?}");
+    }
+}

@@ -8,6 +8,7 @@ mod crash;
 mod descriptors;
 mod eras;
 mod errors;
+mod fairness;
 mod leaks;
 mod limits;
 mod listener;

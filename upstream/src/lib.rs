@@ -8,7 +8,7 @@
 //!
 //! The layers, from the bottom up. Each imports only from those before it.
 //!
-//! 1. `common`: failures, backoff, the memory budget, redaction and shutdown.
+//! 1. `common`: failures, backoff, the memory budget, the helper threads of [`offload`], redaction and shutdown.
 //! 2. `net`: HTTP/1.1 connections and replies. `credentials`: OAuth tokens and callers' own accounts, on top of that.
 //! 3. `model`: the calls, events, lists, watches and notices that cross the backend seam.
 //! 4. `guards`: the permit check, health, the breaker, the concurrency limit, deadlines and faults.
@@ -37,7 +37,7 @@ pub use backend::{
     rest::{Survey, survey},
 };
 pub use client::{Client, Handler};
-pub use common::{Backoff, Failure, FailureKind, SetupError, buffered_bytes};
+pub use common::{Backoff, Failure, FailureKind, Reservation, SetupError, buffered_bytes, offload};
 pub use credentials::{AccountBook, AccountSummary, Returned, StoredAccount, Visitor, oauth};
 pub use exchange::Exchange;
 pub use guards::{Health, Permit, Status, Topic};

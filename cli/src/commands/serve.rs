@@ -5,7 +5,7 @@ use std::{os::unix::net::UnixDatagram, process::ExitCode};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    Global, logging,
+    Global, logging, memory,
     runtime::{StopSignals, block_on},
 };
 
@@ -16,6 +16,7 @@ pub fn run(Args {}: Args, global: &Global) -> anyhow::Result<ExitCode> {
     let mut watch = config::Watch::new(global.config_path()?);
     let config = config::once_written(|| watch.load())?;
     logging::start(config.log);
+    memory::return_when_unused()?;
     block_on(async {
         let mut stop = StopSignals::new()?;
         // People send SIGHUP to reload, which happens by itself. Unhandled, it would end the process and every call.

@@ -24,7 +24,7 @@ use jiff::Timestamp;
 use mcp::mirror::ParamHeaders;
 use policy::{Allowed, Counted, Denial, FaultKind};
 use smallvec::SmallVec;
-use upstream::{Failure, FailureKind, Permit};
+use upstream::{Failure, FailureKind, Permit, offload};
 
 pub(crate) use self::{
     ask::{Ask, Request},
@@ -141,7 +141,15 @@ impl Admission {
         let counted = counted.or_else(|| caller.unlimited());
         let past_limit = if counted.is_none() { caller.past_limit(Instant::now()) } else { None };
 
-        let Decided { allowed, defect } = match decide(caller, &target.resolved, past_limit) {
+        let attempt = || decide(caller, &target.resolved, past_limit.clone());
+        let decided = match (!offload::is_away()).then(|| policy::if_quick(attempt)).flatten() {
+            Some(decided) => decided,
+            None => {
+                offload::leave().await;
+                attempt()
+            }
+        };
+        let Decided { allowed, defect } = match decided {
             Ok(decided) => decided,
             Err(denial) => {
                 if target.resolved.was_costly(&denial) {

@@ -28,6 +28,8 @@ pub(crate) struct List {
     /// No other list in this process has it.
     pub id: u64,
     pub items: Vec<Item>,
+    /// The length of their definitions together.
+    pub bytes: usize,
     /// What was left out, and why.
     pub rejected: Vec<String>,
     /// Tells whether the upstream has given the same list again.
@@ -99,6 +101,7 @@ impl List {
         let basis = basis(&items, catalog);
         Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
+            bytes: items.iter().map(|item| item.definition.get().len()).sum(),
             items,
             rejected,
             digest,

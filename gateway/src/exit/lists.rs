@@ -6,6 +6,7 @@ use bytes::Bytes;
 use foldhash::quality::FixedState;
 use mcp::ListKind;
 use policy::Action;
+use upstream::offload;
 
 use super::{
     Exit,
@@ -19,6 +20,9 @@ use crate::{
 
 /// Closes a result and its response. A cached list ends with it, so that the list is sent without a copy.
 pub(crate) const RESULT_END: &str = "}}";
+
+/// Asking the grants about more items than this can take a worker too long, as each may run a condition.
+const MANY_ITEMS: usize = 1000;
 
 pub(crate) struct MergedList<'a> {
     snapshot: &'a Snapshot,
@@ -54,6 +58,30 @@ impl<'a> MergedList<'a> {
         cached.text.get_or_init(keep).clone()
     }
 
+    /// Leaves the worker if it would take long to make or send [`MergedList::text`].
+    pub async fn leave_if_large(&self) {
+        let bytes: usize = self.parts().map(|list| list.bytes).sum();
+        if (bytes > offload::LARGE || self.is_long()) && !self.is_behind_search() {
+            let size = self.cached().text.get().map_or(usize::MAX, Bytes::len);
+            offload::leave_if_large(size).await;
+        }
+    }
+
+    /// Leaves the worker if it would take long to go through the items.
+    pub async fn leave_if_long(&self) {
+        if self.is_long() {
+            offload::leave().await;
+        }
+    }
+
+    fn is_long(&self) -> bool {
+        self.parts().map(|list| list.items.len()).sum::<usize>() > MANY_ITEMS
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Arc<List>> {
+        self.snapshot.sources.values().filter_map(|source| self.part_of(source))
+    }
+
     /// Changes when the text does, and costs far less.
     pub fn digest(&self) -> u64 {
         if self.is_behind_search() {
@@ -67,7 +95,11 @@ impl<'a> MergedList<'a> {
     }
 
     /// The tools that a search may find: those that `/mcp` would list, and a client would show to its model.
-    pub fn searchable(&self) -> Arc<Searchable> {
+    pub async fn searchable(&self) -> Arc<Searchable> {
+        let cached = self.cached();
+        if cached.searchable.get().is_none() {
+            self.leave_if_long().await;
+        }
         let of = |source: &Arc<Source>| {
             let list = self.part_of(source)?;
             let is_found =
@@ -77,7 +109,7 @@ impl<'a> MergedList<'a> {
             found.contains(&true).then_some((list.id, found))
         };
         let all = || Arc::new(self.snapshot.sources_of(self.client).filter_map(of).collect());
-        self.cached().searchable.get_or_init(all).clone()
+        cached.searchable.get_or_init(all).clone()
     }
 
     /// Whether the client is given the search tools in place of this list.

@@ -10,6 +10,7 @@ use pingora_core::{
     server::ShutdownWatch,
 };
 use tokio::net::TcpStream;
+use upstream::offload;
 
 use super::{
     frontend::Frontend,
@@ -59,11 +60,27 @@ impl Connection {
         })
     }
 
+    /// Answers the requests of an HTTP/1 connection one after the other, or the one request of an HTTP/2 stream.
+    async fn answer_all(&self, mut http: ServerSession) -> Option<()> {
+        loop {
+            self.answer(&mut http).await?;
+            let (stream, pipelined) = http.finish().await.ok()??.into_parts();
+            offload::come_back().await;
+            self.peer.activity.set(ConnectionState::Idle);
+            http = ServerSession::new_http1(stream);
+            if let Some(start) = pipelined {
+                http.set_pipelined_prefix(start);
+            }
+        }
+    }
+
     /// Reads one request and answers it. `None` if the connection is of no more use.
     async fn answer(&self, http: &mut ServerSession) -> Option<()> {
         // `Deadlines` stands in for pingora's timers, whose limit on a head starts again with each byte.
         http.set_read_timeout(None);
         http.set_keepalive(Some(0));
+        // Otherwise, the look for a client that has gone would swallow the first byte of its next request.
+        http.set_pipelining_enabled(true);
         match http.read_request().await {
             Ok(true) => self.peer.activity.set(ConnectionState::Serving),
             Ok(false) => return None,
@@ -85,18 +102,11 @@ impl Connection {
 
 #[async_trait]
 impl HttpServerApp for Connection {
-    async fn process_new_http(
-        self: &Arc<Self>,
-        mut http: ServerSession,
-        _: &ShutdownWatch,
-    ) -> Option<ReusedHttpStream> {
+    async fn process_new_http(self: &Arc<Self>, http: ServerSession, _: &ShutdownWatch) -> Option<ReusedHttpStream> {
         // Were pingora to call us again for each request, it would allocate and copy this future each time.
-        loop {
-            self.answer(&mut http).await?;
-            let (stream, _) = http.finish().await.ok()??.into_parts();
-            self.peer.activity.set(ConnectionState::Idle);
-            http = ServerSession::new_http1(stream);
-        }
+        let this = self.clone();
+        offload::movable(async move { _ = this.answer_all(http).await }).await;
+        None
     }
 
     fn server_options(&self) -> Option<&HttpServerOptions> {

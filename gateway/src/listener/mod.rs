@@ -1,4 +1,5 @@
-//! Accepts connections and serves them on single-threaded workers, so that a call never moves between threads.
+//! Accepts connections and serves them on single-threaded workers, so that only a call with long work to do moves between
+//! threads.
 
 mod closing;
 mod connection;
@@ -19,6 +20,7 @@ use std::{
 
 use config::DescriptorLimit;
 use tokio::{net::TcpListener, sync::mpsc};
+use upstream::offload;
 
 pub(crate) use self::frontend::Frontend;
 use self::{connection::Connection, deadlines::Deadlines};
@@ -58,7 +60,7 @@ impl Workers {
             let (inbox, accepted) = mpsc::channel(BACKLOG as usize);
             let runtime = stages::runtime()?;
             let frontend = frontend.clone();
-            let thread = thread::Builder::new().name(format!("gateway-{index}")).stack_size(8 << 20);
+            let thread = thread::Builder::new().name(format!("gateway-{index}")).stack_size(offload::STACK_BYTES);
             workers.threads.push(thread.spawn(move || {
                 runtime.block_on(work(frontend, accepted, is_replica));
                 runtime.shutdown_background();

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use mcp::ListKind;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
-use upstream::{Description, Failure, FailureKind};
+use upstream::{Description, Failure, FailureKind, offload};
 
 use super::Lister;
 use crate::{catalog::About, client::Client};
@@ -78,13 +78,13 @@ impl Lister {
         };
         let lister = self.clone();
         let client = client.owned();
-        let fetch = tokio::spawn(async move {
+        let fetch = tokio::spawn(offload::movable(async move {
             let _turn = attempts.turn.lock().await;
             if attempts.is_due(lister.own_list(ListKind::Tools, &client.get()).is_some()) {
                 let failure = lister.fetch_for(client.get()).await.err();
                 *attempts.last.lock() = Some((Instant::now(), failure));
             }
-        });
+        }));
         if let Some(patience) = patience {
             let _ = timeout(patience, fetch).await;
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mcp::Method;
+use upstream::offload;
 
 use super::{
     relay::{Call, Relay, Stores},
@@ -65,7 +66,10 @@ impl Forwarder {
         let stop = relay.run(state, headers, effect).await;
         let time = Some(relay.started.elapsed());
         let status = relay.upstream_status;
-        end_of_stage().await;
+        // A large response counts toward `max_buffered` again only once it is concluded, so it must not wait here.
+        if !offload::is_away() {
+            end_of_stage().await;
+        }
         let response = stop.and_then(|stop| relay.conclude(stop, counted));
         drop(relay);
         let held = ask.approval.get().map(|approval| approval.waited).unwrap_or_default();

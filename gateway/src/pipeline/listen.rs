@@ -14,7 +14,7 @@ use crate::{
     admission::{Admission, Admitted, Ask, Rejection, Request, Target, screen},
     answer::{Answer, Reason, Refusal},
     record::{Closed, Subject, UpstreamStats},
-    streams::{Stream, Streams},
+    streams::{Stream, Streams, make_way_for_digests},
 };
 
 /// How many resources and tasks one `subscriptions/listen` may name.
@@ -41,6 +41,7 @@ pub(super) async fn listen(
     if !can_stream {
         return Err(Refusal::needs_stream());
     }
+    make_way_for_digests(request.snapshot, request.client).await;
     let mut stream = streams.modern(request.client, request.id())?;
     let mut accepted = Map::new();
     for (name, kind) in LIST_FILTERS.into_iter().filter(|(name, _)| wanted.get(name).is_some_and(Node::is_true)) {

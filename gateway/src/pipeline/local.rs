@@ -70,7 +70,7 @@ fn capabilities(request: &Request<'_>) -> Map<String, Value> {
     all
 }
 
-pub(super) fn list(request: &Request<'_>, kind: ListKind) -> Result<Response, Refusal> {
+pub(super) async fn list(request: &Request<'_>, kind: ListKind) -> Result<Response, Refusal> {
     let Request { snapshot, client, message, .. } = *request;
     if message.param("cursor").is_some_and(|cursor| !cursor.is_null() && cursor.raw() != r#""""#) {
         return Err(Refusal::invalid_param("cursor", "left out: the list is one page"));
@@ -87,6 +87,7 @@ pub(super) fn list(request: &Request<'_>, kind: ListKind) -> Result<Response, Re
             return Err(unknown_method(request));
         }
     }
+    merged.leave_if_large().await;
     let hints = if client.is_modern() { [CACHE_HINTS, ","] } else { ["", ""] };
     let start = results::unclosed(request, &[hints[0], hints[1], "\"", kind.member(), "\":"]);
     Ok(Answer::json(200, start).followed_by(merged.text()).into())
@@ -125,6 +126,7 @@ pub(super) fn calls_list_toolsets(request: &Request<'_>) -> bool {
 pub(super) async fn list_toolsets(request: &Request<'_>, faults: &Faults) -> Closed {
     let caller = request.client.caller;
     let merged = MergedList::new(request.snapshot, request.client, ListKind::Tools);
+    merged.leave_if_long().await;
     let mut summary = Toolsets::default();
     for source in request.snapshot.sources.values() {
         let (tools, withheld) = merged.items(source).fold((0, 0), |(tools, withheld), (_, is_usable)| {

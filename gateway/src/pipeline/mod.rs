@@ -20,6 +20,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use mcp::{Kind, Message, Method, Revision, headers};
 use policy::Caller;
+use upstream::offload;
 
 use self::search::Wrapped;
 pub(crate) use self::{forward::Forwarder, relay::Stores, session::LegacySessions, subscribe::Subscriber};
@@ -29,7 +30,7 @@ use crate::{
     client::{Client, Era, Quotas, Session, Sessions},
     record::{Closed, Draft, Recorder},
     snapshot::{Snapshot, Snapshots},
-    streams::Stream,
+    streams::{Stream, make_way_for_digests},
     web::{self, Arrival, Gone, HttpReply, Reply},
 };
 
@@ -108,6 +109,9 @@ impl Pipeline {
             Ok((envelope.client(caller, era), Some(session)))
         });
         let row = Draft { verb: verb.as_str(), ..self.draft(&snapshot, arrival, &identity, &client) };
+        if let Ok((client, _)) = &client {
+            make_way_for_digests(&snapshot, client).await;
+        }
         let opened = client.as_ref().map_err(Refusal::clone).and_then(|(client, session)| {
             let caller = &client.caller.id;
             let session = session.map_or(0, |session| session.id);
@@ -129,6 +133,8 @@ impl Pipeline {
     }
 
     async fn post_batch(&self, envelope: &Envelope<'_>, body: &[u8], reply: HttpReply<'_>) -> Result<(), Gone> {
+        // Its elements run in one task, where their work adds up.
+        offload::leave().await;
         let snapshot = self.snapshots.load_full();
         let session = envelope.identify(&snapshot, &self.legacy.sessions, reply.headers());
         let elements = batch::split(body, session.and_then(|it| it.session.transpose()), reply.headers());
@@ -236,7 +242,8 @@ impl Pipeline {
             Some(Discover) => local::discover(request),
             Some(Ping) => results::result(request, "{}"),
             method => {
-                local::list(request, method.and_then(Method::list).ok_or_else(|| local::unknown_method(request))?)?
+                let kind = method.and_then(Method::list).ok_or_else(|| local::unknown_method(request))?;
+                local::list(request, kind).await?
             }
         };
         Ok(Ending::Answer(request.row.close_local(Ok(response)).await))

@@ -16,7 +16,7 @@ use tokio::{
     sync::{mpsc, watch},
     time::Instant,
 };
-use upstream::{Event, Topic};
+use upstream::{Event, Topic, offload};
 
 pub(crate) use self::subscription::{Opened, Sink, Subscription, Subscriptions};
 use crate::{
@@ -153,8 +153,9 @@ impl Stream {
                 last_sent = Instant::now();
             }
             reply.flush().await?;
+            offload::come_back().await;
             let goes_on = tokio::select! {
-                _ = self.changes.changed() => self.review(),
+                _ = self.changes.changed() => Box::pin(self.review()).await,
                 event = self.events.recv() => match event {
                     Some(event) => Box::pin(self.pass_on(event)).await,
                     None => false,
@@ -179,8 +180,9 @@ impl Stream {
         (self.shared.lifecycle.phase() != Phase::Draining).then_some(snapshot)
     }
 
-    fn review(&mut self) -> bool {
+    async fn review(&mut self) -> bool {
         let Some(snapshot) = self.current() else { return false };
+        make_way_for_digests(&snapshot, &self.client.get()).await;
         for index in 0..self.lists.len() {
             let (kind, before) = self.lists[index];
             self.lists[index].1 = digest(&snapshot, &self.client.get(), kind);
@@ -218,6 +220,7 @@ impl Stream {
 
     /// Grants are asked again for every event.
     async fn pass_on(&mut self, UpstreamEvent { upstream, event }: UpstreamEvent) -> bool {
+        offload::leave_if_large(event.message().text().len()).await;
         let Some(snapshot) = self.current() else { return false };
         if let Era::Legacy { session, .. } = &self.era {
             self.client.log_level = session.lock().log_level;
@@ -278,6 +281,13 @@ impl Stream {
             (Era::Legacy { .. }, None) => {}
         }
         (is_wanted && tasks_known).then(|| exit.pass(Payload::OnStream(message), edits).text)
+    }
+}
+
+/// Leaves the worker if the client's lists are long. A stream comes back by itself.
+pub(crate) async fn make_way_for_digests(snapshot: &Snapshot, client: &Client<'_>) {
+    for kind in ListKind::ALL {
+        MergedList::new(snapshot, client, kind).leave_if_long().await;
     }
 }
 

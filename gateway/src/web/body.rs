@@ -2,6 +2,7 @@
 
 use http::header;
 use pingora_core::protocols::http::ServerSession;
+use upstream::offload;
 
 use crate::{
     answer::{Reason, Refusal},
@@ -48,6 +49,7 @@ pub(crate) async fn read_body(
                 counted += more;
                 body.reserve(counted - body.len());
             }
+            offload::leave_if_large(size).await;
             if body.capacity() == 0 {
                 body = chunk.into();
             } else {

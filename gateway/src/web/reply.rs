@@ -8,6 +8,7 @@ use mcp::{headers, sse};
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::ResponseHeader;
 use tokio::sync::mpsc;
+use upstream::offload;
 
 use super::{
     Activity,
@@ -140,12 +141,17 @@ impl<'a> HttpReply<'a> {
 
     async fn finish_stream(&mut self, mut answer: Answer) -> Result<(), Gone> {
         let headers = std::mem::take(&mut answer.headers);
-        if answer.size() > 0 {
-            self.queue(&answer.into_text());
+        let mut large = None;
+        match answer.size() {
+            0 => {}
+            size if size > offload::LARGE && self.accepts.events => large = Some(sse::event_parts(answer.into_text())),
+            _ => self.queue(&answer.into_text()),
         }
         let corked = self.cork.map(Activity::cork);
         self.start_stream(headers).await?;
-        self.http.write_response_body(std::mem::take(&mut self.queued).into(), false).await?;
+        for part in [std::mem::take(&mut self.queued)].into_iter().chain(large.into_iter().flatten()) {
+            self.http.write_response_body(part.into(), false).await?;
+        }
         drop(corked);
         Ok(self.http.write_response_body(Bytes::new(), true).await?)
     }

@@ -21,9 +21,9 @@ pub(crate) struct ReplyLimits {
     pub together: usize,
 }
 
-/// One reply's share of the budget.
+/// One reply's share of the budget. It is twice what has arrived, since the reply will be copied once on its way out.
 #[derive(Debug)]
-pub(crate) struct Reservation {
+pub struct Reservation {
     received: usize,
     charged: usize,
     budget: usize,
@@ -33,24 +33,33 @@ impl Reservation {
     /// Small replies leave the shared counter alone, and so still pass while large ones have used the budget up.
     const FREE: usize = 256 << 10;
 
-    pub fn of(budget: usize) -> Self {
+    pub(crate) fn of(budget: usize) -> Self {
         Self { received: 0, charged: 0, budget }
     }
 
-    pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
+    /// Keeps the room that a reply had for its copy, while that copy is being made.
+    pub fn for_copy(bytes: usize) -> Self {
+        HELD.fetch_add(bytes, Relaxed);
+        Self { received: 0, charged: bytes, budget: usize::MAX }
+    }
+
+    /// The bytes count even if there is no room for them.
+    pub(crate) fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
         self.received += bytes;
         if self.received <= Self::FREE {
             return Ok(());
         }
-        let more = self.received - std::mem::replace(&mut self.charged, self.received);
-        if HELD.fetch_add(more, Relaxed) + more <= self.budget {
+        let before = std::mem::replace(&mut self.charged, 2 * self.received);
+        let others = HELD.fetch_add(self.charged - before, Relaxed) - before;
+        // A reply that is alone needs no room for its copy, or one within `max_reply` might never be served.
+        if others + self.charged <= self.budget || (others == 0 && self.received <= self.budget) {
             return Ok(());
         }
         let failure = Failure::overloaded("the gateway has no room for its answer", "see limits.max_buffered");
         Err(Failure { may_have_run: true, ..failure })
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.received = 0;
         if self.charged > 0 {
             HELD.fetch_sub(std::mem::take(&mut self.charged), Relaxed);

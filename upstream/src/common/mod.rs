@@ -3,17 +3,18 @@
 mod backoff;
 mod budget;
 mod failure;
+pub mod offload;
 mod redact;
 mod shutdown;
 
 pub use self::{
     backoff::Backoff,
-    budget::buffered_bytes,
+    budget::{Reservation, buffered_bytes},
     failure::{Failure, FailureKind, SetupError},
 };
 pub(crate) use self::{
     backoff::STABLE,
-    budget::{ReplyLimits, Reservation},
+    budget::ReplyLimits,
     failure::{Remedy, chain, within},
     redact::{Redactor, hide, masker},
     shutdown::Shutdown,

@@ -29,8 +29,8 @@ pub(super) struct Connection {
     /// `None` once the connection has closed.
     driver: Option<http1::Connection<Box<dyn Io>, Full<Bytes>>>,
     pub origin: u64,
-    /// The thread whose runtime watches the socket.
-    pub home: u64,
+    /// The pool of the thread that opened it.
+    pub home: pool::Home,
     /// How long it may rest. Were the server to close it just as we write, we could not tell whether the call ran.
     pub keep: Duration,
     pub reused: bool,
@@ -39,7 +39,7 @@ pub(super) struct Connection {
 impl Connection {
     pub async fn new(io: Box<dyn Io>, origin: u64, keep: Duration) -> hyper::Result<Box<Self>> {
         let (sender, driver) = http1::handshake(io).await?;
-        Ok(Box::new(Self { sender, driver: Some(driver), origin, home: pool::thread(), keep, reused: false }))
+        Ok(Box::new(Self { sender, driver: Some(driver), origin, home: pool::home(), keep, reused: false }))
     }
 
     /// The request is written at the next poll.

@@ -1,15 +1,10 @@
 //! Each thread's idle connections.
 
-use std::{
-    cell::RefCell,
-    collections::VecDeque,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    task::Poll,
-    time::Duration,
-};
+use std::{collections::VecDeque, task::Poll, time::Duration};
 
 use foldhash::HashMap;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::connection::Connection;
@@ -19,16 +14,16 @@ const SWEEP: Duration = Duration::from_millis(500);
 const FINISH: Duration = Duration::from_secs(1);
 const MAX_FINISHING: usize = 256;
 
+/// Only its own thread takes from a pool. The lock is for a call that ends on another thread than it began on.
+pub(super) type Home = &'static Mutex<Pool>;
+
 thread_local! {
-    static POOL: RefCell<Pool> = RefCell::default();
-    static THREAD: u64 = {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        NEXT.fetch_add(1, Relaxed)
-    };
+    // The threads that make requests last as long as the process.
+    static POOL: Home = Box::leak(Box::default());
 }
 
 #[derive(Default)]
-struct Pool {
+pub(super) struct Pool {
     origins: HashMap<u64, OriginPool>,
     swept: bool,
 }
@@ -52,28 +47,26 @@ impl Idle {
     }
 }
 
-pub(super) fn thread() -> u64 {
-    THREAD.with(|thread| *thread)
+pub(super) fn home() -> Home {
+    POOL.with(|pool| *pool)
 }
 
 pub(super) fn take(origin: u64) -> Option<Box<Connection>> {
-    POOL.with_borrow_mut(|pool| {
-        let connections = pool.origins.get_mut(&origin)?;
-        connections.take().or_else(|| {
-            connections.collect_finished(4);
-            connections.take()
-        })
+    let mut pool = home().lock();
+    let connections = pool.origins.get_mut(&origin)?;
+    connections.take().or_else(|| {
+        connections.collect_finished(4);
+        connections.take()
     })
 }
 
 /// Takes a connection back, with what is left of its reply.
 pub(super) fn put(mut connection: Box<Connection>, rest: Option<Incoming>) {
-    if connection.home != thread() {
-        return;
-    }
+    let home = connection.home;
     connection.reused = true;
     let entry = Idle { connection, since: Instant::now() };
-    let swept = POOL.with_borrow_mut(|pool| {
+    let swept = {
+        let mut pool = home.lock();
         let connections = pool.origins.entry(entry.connection.origin).or_default();
         match rest {
             None => connections.idle.push(entry),
@@ -83,9 +76,9 @@ pub(super) fn put(mut connection: Box<Connection>, rest: Option<Incoming>) {
             connections.finishing.pop_front();
         }
         std::mem::replace(&mut pool.swept, true)
-    });
+    };
     if !swept {
-        tokio::spawn(Sweeper.run());
+        tokio::spawn(Sweeper(home).run());
     }
 }
 
@@ -112,7 +105,7 @@ impl OriginPool {
 }
 
 /// Closes expired connections for as long as the pool holds any, and the rest if the runtime ends first.
-struct Sweeper;
+struct Sweeper(Home);
 
 impl Sweeper {
     async fn run(self) {
@@ -122,8 +115,8 @@ impl Sweeper {
             !(connections.idle.is_empty() && connections.finishing.is_empty())
         };
         // Under load every connection can be out at the moment of a sweep, so an empty pool gets a second look.
-        while POOL.with_borrow(|pool| !pool.origins.is_empty()) {
-            POOL.with_borrow_mut(|pool| pool.origins.retain(sweep));
+        while !self.0.lock().origins.is_empty() {
+            self.0.lock().origins.retain(sweep);
             tokio::time::sleep(SWEEP).await;
         }
     }
@@ -131,6 +124,6 @@ impl Sweeper {
 
 impl Drop for Sweeper {
     fn drop(&mut self) {
-        _ = POOL.try_with(RefCell::take);
+        *self.0.lock() = Pool::default();
     }
 }

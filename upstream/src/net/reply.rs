@@ -18,7 +18,7 @@ use super::{
     pool,
     token::Token,
 };
-use crate::common::{Failure, Remedy, ReplyLimits, Reservation, chain};
+use crate::common::{Failure, Remedy, ReplyLimits, Reservation, chain, offload};
 
 /// No JSON text starts so.
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
@@ -32,7 +32,11 @@ pub(crate) struct Reply {
     headers: Option<Box<HeaderMap>>,
     limit: usize,
     share: Reservation,
+    /// Bytes read since the reply began, or since a stream last had nothing more to give.
+    burst: usize,
     had_event: bool,
+    /// Whether `share` still holds an event that has been handed out.
+    is_event_out: bool,
     is_opaque: bool,
     /// The access token that the request bore.
     pub token: Option<Arc<Token>>,
@@ -63,7 +67,9 @@ impl Reply {
             headers: None,
             limit: limits.each,
             share,
+            burst: 0,
             had_event: false,
+            is_event_out: false,
             is_opaque: false,
             token: None,
         }
@@ -89,6 +95,11 @@ impl Reply {
     /// Whether an event with data has been read from this stream.
     pub fn had_event(&self) -> bool {
         self.had_event
+    }
+
+    /// Whether this stream is bringing more than a worker should handle.
+    pub fn is_busy(&self) -> bool {
+        self.burst > offload::LARGE
     }
 
     pub fn header(&self, name: &http::HeaderName) -> Option<&HeaderValue> {
@@ -180,7 +191,11 @@ impl Reply {
         let lost = |error: hyper::Error| Failure::lost(chain(&error));
         match &mut self.stage {
             Stage::Whole { body, bytes } => {
-                while !body.is_end_stream() {
+                loop {
+                    ready!(poll_place(cx, bytes));
+                    if body.is_end_stream() {
+                        break;
+                    }
                     let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
                     if announced > self.limit - bytes.len() {
                         return Poll::Ready(Err(Failure::too_large(self.limit)));
@@ -202,17 +217,22 @@ impl Reply {
                 Poll::Ready(Ok((!data.is_empty()).then_some(sse::Event { name: None, data })))
             }
             Stage::Events { body, decoder } => loop {
-                let event = decoder.next_event().map_err(|_| Failure::too_large(self.limit))?;
-                if event.is_some() || !decoder.is_mid_event() {
+                ready!(offload::poll_leave_if(cx, self.burst > offload::LARGE));
+                // The last event has counted until now, while it was being handled.
+                if std::mem::take(&mut self.is_event_out) {
                     self.share.clear();
                 }
-                if event.is_some() {
-                    self.had_event = true;
-                    return Poll::Ready(Ok(event));
+                if let Some(event) = decoder.next_event().map_err(|_| Failure::too_large(self.limit))? {
+                    (self.had_event, self.is_event_out) = (true, true);
+                    return Poll::Ready(Ok(Some(event)));
                 }
-                let Some(data) = ready!(connection.poll_data(cx, body)).map_err(lost)? else {
-                    return Poll::Ready(Ok(None));
-                };
+                let polled = connection.poll_data(cx, body);
+                if !decoder.is_mid_event() {
+                    self.share.clear();
+                    self.burst = if polled.is_pending() { 0 } else { self.burst };
+                }
+                let Some(data) = ready!(polled).map_err(lost)? else { return Poll::Ready(Ok(None)) };
+                self.burst = self.burst.saturating_add(data.len());
                 self.share.grow(data.len())?;
                 decoder.push(&data);
             },
@@ -225,15 +245,17 @@ impl Reply {
         let (Stage::Whole { body, bytes }, Some(connection)) = (&mut self.stage, &mut self.connection) else {
             return Poll::Ready(Err(Failure::stopped()));
         };
-        let mut has_ended = body.is_end_stream();
-        while !has_ended && bytes.len() < wanted {
+        let has_ended = loop {
+            ready!(poll_place(cx, bytes));
+            if body.is_end_stream() || bytes.len() >= wanted {
+                break body.is_end_stream();
+            }
             let data = ready!(connection.poll_data(cx, body)).map_err(|error| Failure::lost(chain(&error)))?;
-            has_ended = data.is_none() || body.is_end_stream();
-            let data = data.unwrap_or_default();
+            let Some(data) = data else { break true };
             let data = &data[..data.len().min(wanted - bytes.len())];
             self.share.grow(data.len())?;
             bytes.extend_from_slice(data);
-        }
+        };
         let data = std::mem::take(bytes);
         self.stage = Stage::Ended;
         self.connection.take_if(|_| !has_ended);
@@ -275,4 +297,9 @@ impl Reply {
             Stage::Head { .. } => {}
         }
     }
+}
+
+/// Leaves the worker once `body` is large, or may unpack to something large.
+fn poll_place(cx: &mut Context<'_>, body: &[u8]) -> Poll<()> {
+    offload::poll_leave_if(cx, body.len() > offload::LARGE || body.starts_with(GZIP_MAGIC))
 }

@@ -3,7 +3,7 @@
 use audit::OutcomeKind;
 use mcp::{Edits, Message, Node, Revision, json, rpc};
 use policy::{Counted, Kind};
-use upstream::{Failure, FailureKind};
+use upstream::{Failure, FailureKind, Reservation, offload::LARGE};
 
 use super::{Call, Relay, Stop};
 use crate::{
@@ -43,19 +43,22 @@ impl Relay<'_, '_> {
         };
         let starts_task = result_type.as_deref() == Some("task") || request.message.param("task").is_some();
         self.call.rename_tasks(&self.stores.tasks, &message, starts_task || target.ask.as_task().is_some(), &mut edits);
-        let capture = &target.source.config.capture;
-        let has_failed = matches!(outcome, OutcomeKind::ToolError | OutcomeKind::Failed);
-        let captured = message.result().or(message.error()).filter(|_| capture.results || capture.errors && has_failed);
-        let captured = captured.map(|body| self.call.exit().pass(Payload::Captured(body.raw()), Edits::new()).text);
-        let captured = captured.map(|body| audit::capture(&body, capture)).unwrap_or_default();
         let size = message.text().len();
         let memory = (size > UNCOUNTED).then(|| {
             let share = self.stores.quotas.buffered.take(&client.caller.id, size, snapshot.config.limits.max_buffered);
             share.ok_or_else(|| self.no_room("the gateway has no room for its answer"))
         });
         let memory = memory.transpose()?;
+        let _copy = (size > LARGE).then(|| Reservation::for_copy(size));
+        let capture = &target.source.config.capture;
+        let has_failed = matches!(outcome, OutcomeKind::ToolError | OutcomeKind::Failed);
+        let captured = message.result().or(message.error()).filter(|_| capture.results || capture.errors && has_failed);
+        let captured = captured.map(|body| self.call.exit().pass(Payload::Captured(body.raw()), Edits::new()).text);
+        let captured = captured.map(|body| audit::capture(&body, capture)).unwrap_or_default();
         let text = self.call.pass(Payload::Response { message: &message, method: target.ask.method, server }, edits);
         let error_code = message.error_code();
+        // It is freed while the room for it is still held.
+        drop(message);
         let answer = Answer::json(http_status(error_code, client.revision), text);
         Ok(Response { answer, outcome, reason: "", error_code, captured, memory })
     }

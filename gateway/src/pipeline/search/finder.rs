@@ -29,7 +29,7 @@ impl<'a> Finder<'a> {
     }
 
     pub async fn find(&self, rank: impl FnOnce(&[Part<'_>]) -> Vec<Hit>) -> Vec<Found<'_>> {
-        let searchable = self.list.searchable();
+        let searchable = self.list.searchable().await;
         let (mut parts, mut lists) = (Vec::new(), Vec::new());
         for source in &self.sources {
             if source.lister.schedule.awaits_demand() {

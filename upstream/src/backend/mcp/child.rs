@@ -14,11 +14,13 @@ use super::{
     session::Session,
     stdio::{ChildLogger, Outbox, Process, Stderr, StderrTail},
 };
-use crate::common::{Failure, Reservation};
+use crate::common::{Failure, Reservation, offload};
 
 /// How long a child that is going away gets to write its last output and to exit.
 const EXIT_GRACE: Duration = Duration::from_millis(250);
 const READ_SIZE: usize = 64 << 10;
+/// How long a child's output waits for room under `max_buffered`. Without room, the child and all its calls are lost.
+const ROOM_WITHIN: Duration = Duration::from_secs(10);
 
 /// Starts the child, and a task that carries `session`'s messages until either of them ends.
 pub(crate) fn start_child(
@@ -34,7 +36,7 @@ pub(crate) fn start_child(
     let mut stderr = Stderr::follow(stderr, logger(session, "stderr"));
     let tail = stderr.tail.clone();
     let session = session.clone();
-    session.context.shutdown.clone().spawn(async move {
+    session.context.shutdown.clone().spawn(offload::movable(async move {
         let failure = tokio::select! {
             failure = carry(&session, &outbox, &mut process, stdin, stdout) => Some(failure),
             () = session.closed() => None,
@@ -56,7 +58,7 @@ pub(crate) fn start_child(
         session.close(Failure::stopped(), &[]);
         process.end(&session.context.shutdown.aborted).await;
         drop(registration);
-    });
+    }));
     Ok(tail)
 }
 
@@ -97,11 +99,13 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
     let mut logger = logger(session, "stdout");
     let mut buffer = Vec::with_capacity(READ_SIZE);
     while let Ok(count @ 1..) = stdout.read_buf(&mut buffer).await {
-        share.grow(count)?;
+        if let Err(failure) = share.grow(count) {
+            timeout(ROOM_WITHIN, room(&mut share)).await.map_err(|_| failure)?;
+        }
+        offload::leave_if_large(lines.pending().len() + count).await;
         lines.push(&buffer);
         buffer.clear();
         while let Some(line) = lines.next_line().map_err(|_| Failure::too_large(limits.each))? {
-            share.clear();
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             if !line.trim_ascii().is_empty() && !session.receive_bytes(line) {
                 logger.log(line);
@@ -109,6 +113,10 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
                     receive_after_banner(session, line);
                 }
             }
+            share.clear();
+        }
+        if lines.pending().len() <= offload::LARGE {
+            offload::come_back().await;
         }
         // A child that writes without a break must not keep its readers from running.
         if count >= READ_SIZE / 2 {
@@ -116,6 +124,12 @@ async fn read(session: &Arc<Session>, mut stdout: ChildStdout) -> Result<(), Fai
         }
     }
     Ok(())
+}
+
+async fn room(share: &mut Reservation) {
+    while share.grow(0).is_err() {
+        sleep(Duration::from_millis(10)).await;
+    }
 }
 
 /// A banner or a prompt without a line break runs into the first response.

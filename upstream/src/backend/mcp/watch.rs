@@ -12,7 +12,7 @@ use super::{
     session::{ClientIdentity, InternalRequest, Lease, PendingRequest, Session, Subscribed},
 };
 use crate::{
-    common::{Backoff, Failure, FailureKind, within},
+    common::{Backoff, Failure, FailureKind, offload, within},
     model::{Event, Interest, Mailbox, Peer, Watch},
 };
 
@@ -37,7 +37,7 @@ pub(crate) async fn watch(pool: &Arc<SessionPool>, peer: Peer<'_>, interest: Int
         if let Feed::Modern(_, _, Some(acknowledgement)) = &feed {
             watch.declined = left_out(&subscriber.interest, acknowledgement);
         }
-        watch.task = Some(AbortOnDropHandle::new(tokio::spawn(subscriber.run(feed))));
+        watch.task = Some(AbortOnDropHandle::new(tokio::spawn(offload::movable(subscriber.run(feed)))));
     }
     Ok(watch)
 }

@@ -14,7 +14,7 @@ use tokio::{
 use super::{Link, Session, context::result_of};
 use crate::{
     backend::mcp::http::{GetStream, OpenError, Route},
-    common::{Backoff, Failure, FailureKind},
+    common::{Backoff, Failure, FailureKind, offload},
     model::{Event, Notice},
     net::Reply,
 };
@@ -30,7 +30,7 @@ impl Session {
     pub async fn start_listening(self: &Arc<Self>) {
         let (ready, opened) = oneshot::channel::<()>();
         let session = self.clone();
-        self.context.shutdown.spawn(async move {
+        self.context.shutdown.spawn(offload::movable(async move {
             let listening = async {
                 match &session.link {
                     _ if session.is_modern() => session.follow_lists(Some(ready)).await,
@@ -39,7 +39,7 @@ impl Session {
                 }
             };
             session.on_closed.run_until_cancelled(listening).await;
-        });
+        }));
         _ = timeout(OPEN_TIMEOUT, opened).await;
     }
 
@@ -55,11 +55,11 @@ impl Session {
         };
         route.move_to(&endpoint.data).ok_or_else(|| Failure::invalid("the stream's endpoint is on another origin"))?;
         let session = self.clone();
-        self.context.shutdown.spawn(async move {
+        self.context.shutdown.spawn(offload::movable(async move {
             if let Some(failure) = session.on_closed.run_until_cancelled(session.pump(&mut stream)).await {
                 session.break_off(failure, &[]);
             }
-        });
+        }));
         Ok(())
     }
 
@@ -83,6 +83,9 @@ impl Session {
                 Ok(Some(message)) => _ = self.receive_bytes(&message),
                 Ok(None) => return Failure::lost("the server ended the stream"),
                 Err(failure) => return failure,
+            }
+            if !stream.is_busy() {
+                offload::come_back().await;
             }
         }
     }

@@ -168,7 +168,8 @@ impl PendingRequest {
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
         // The inbox goes first, so that what came before the response is not lost behind it.
-        let mut outcome = if self.has_inbox { self.lease.router.poll(self.id, cx) } else { Poll::Pending };
+        let routed = if self.has_inbox { ready!(self.lease.router.poll(self.id, cx)) } else { None };
+        let mut outcome = routed.map_or(Poll::Pending, Poll::Ready);
         if outcome.is_pending() {
             if self.is_unsent() {
                 self.phase = Phase::Sent;

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::Weak,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    common::{Failure, Remedy},
+    common::{Failure, Remedy, offload},
     model::Event,
 };
 
@@ -148,18 +148,20 @@ impl Router {
         drop(inbox);
     }
 
-    pub fn poll(&self, id: u64, cx: &mut Context<'_>) -> Poll<Result<Event, Failure>> {
+    /// `None` if the inbox is empty; the task is woken when that changes. Pending while the task leaves its worker.
+    pub fn poll(&self, id: u64, cx: &mut Context<'_>) -> Poll<Option<Result<Event, Failure>>> {
         let mut state = self.0.lock();
-        let Some(inbox) = state.inboxes.get_mut(&id) else { return Poll::Ready(Err(Failure::stopped())) };
+        let Some(inbox) = state.inboxes.get_mut(&id) else { return Poll::Ready(Some(Err(Failure::stopped()))) };
+        ready!(offload::poll_leave_if(cx, inbox.weight > offload::LARGE));
         if let Some(event) = inbox.events.pop_front() {
             inbox.weight -= event.weight();
-            return Poll::Ready(Ok(event));
+            return Poll::Ready(Some(Ok(event)));
         }
         if let Some(failure) = &inbox.failure {
-            return Poll::Ready(Err(Failure::clone(failure)));
+            return Poll::Ready(Some(Err(Failure::clone(failure))));
         }
         inbox.waker = Some(cx.waker().clone());
-        Poll::Pending
+        Poll::Ready(None)
     }
 
     /// Gives the event back if that request is over. An inbox that holds over `limit` bytes fails.

@@ -8,7 +8,7 @@ use tokio::{
     sync::Notify,
 };
 
-use crate::common::{Failure, Remedy};
+use crate::common::{Failure, Remedy, offload};
 
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -21,6 +21,8 @@ pub(crate) struct Outbox {
 
 #[derive(Default)]
 struct State {
+    /// What goes before `bytes`: each large line by itself, and what stood before it.
+    earlier: Vec<Vec<u8>>,
     bytes: Vec<u8>,
     /// All bytes ever queued, and all ever written.
     queued: u64,
@@ -59,6 +61,11 @@ impl Outbox {
     }
 
     pub fn push(&self, json: &[u8], request: Option<u64>) -> Result<(), Failure> {
+        // Workers wait for the lock, so a large line is not copied under it.
+        let mut large = Vec::new();
+        if json.len() > offload::LARGE {
+            mcp::push_line(&mut large, json);
+        }
         let mut state = self.state.lock();
         if state.closed {
             return Err(Failure::unreachable("the process has ended").with_remedy(Remedy::Renew));
@@ -67,8 +74,13 @@ impl Outbox {
             return Err(not_reading());
         }
         let before = state.bytes.len();
-        mcp::push_line(&mut state.bytes, json);
-        state.queued += (state.bytes.len() - before) as u64;
+        if large.is_empty() {
+            mcp::push_line(&mut state.bytes, json);
+        } else {
+            let small = std::mem::take(&mut state.bytes);
+            state.earlier.extend([small, large]);
+        }
+        state.queued += json.len() as u64 + 1;
         let end = state.queued;
         state.unsent.extend(request.map(|id| (end, id)));
         drop(state);
@@ -83,21 +95,32 @@ impl Outbox {
         let mut batch = Vec::new();
         loop {
             self.filled.notified().await;
-            std::mem::swap(&mut batch, &mut self.state.lock().bytes);
-            let mut rest = batch.as_slice();
-            while !rest.is_empty() {
-                let count = pipe.write(rest).await?;
-                rest = &rest[count..];
+            let earlier = {
                 let mut state = self.state.lock();
-                state.written += count as u64;
-                // Without its line end, a request could still be read at the end of input.
-                let written = state.written + 1;
-                while state.unsent.pop_front_if(|(end, _)| *end <= written).is_some() {}
-                self.drained.notify_one();
+                std::mem::swap(&mut batch, &mut state.bytes);
+                std::mem::take(&mut state.earlier)
+            };
+            for bytes in earlier {
+                self.write_all(&mut pipe, &bytes).await?;
             }
+            self.write_all(&mut pipe, &batch).await?;
             batch.clear();
             batch.shrink_to(Self::KEPT_CAPACITY);
         }
+    }
+
+    async fn write_all(&self, pipe: &mut (impl AsyncWrite + Unpin), mut rest: &[u8]) -> io::Result<()> {
+        while !rest.is_empty() {
+            let count = pipe.write(rest).await?;
+            rest = &rest[count..];
+            let mut state = self.state.lock();
+            state.written += count as u64;
+            // Without its line end, a request could still be read at the end of input.
+            let written = state.written + 1;
+            while state.unsent.pop_front_if(|(end, _)| *end <= written).is_some() {}
+            self.drained.notify_one();
+        }
+        Ok(())
     }
 
     /// Returns the ids of the requests that the child certainly never saw.
