@@ -119,6 +119,7 @@ impl Exchange {
                 Ok(json!({}))
             }
             ("tasks/get" | "tasks/cancel", _) | ("tasks/update", true) if live => tasks::manage(self),
+            ("tasks/list", false) if live => Ok(tasks::list(self)),
             ("tasks/result", false) if live => tasks::result(self).await,
             (method, _) => Err(Stop::unknown_method(method)),
         }
@@ -157,7 +158,7 @@ impl Exchange {
     fn server_capabilities(&self) -> Value {
         let (member, tasks) = match self.modern {
             true => ("extensions", json!({extension::TASKS: {}})),
-            false => ("tasks", json!({"cancel": {}, "requests": {"tools": {"call": {}}}})),
+            false => ("tasks", json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}})),
         };
         match self.site {
             Site::Live => json!({"tools": {}, "resources": {"subscribe": true}, "logging": {}, member: tasks}),

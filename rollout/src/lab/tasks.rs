@@ -90,6 +90,12 @@ pub fn manage(exchange: &Exchange) -> Answer {
     Ok(described)
 }
 
+/// `tasks/list`, which only the legacy era has.
+pub fn list(exchange: &Exchange) -> Value {
+    let tasks = exchange.shared.tasks.0.lock();
+    json!({"tasks": tasks.iter().map(|(id, task)| task.describe(id, false)).collect::<Value>()})
+}
+
 /// `tasks/result`, which waits for the end.
 pub async fn result(exchange: &Exchange) -> Answer {
     loop {
