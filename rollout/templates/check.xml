@@ -5,7 +5,7 @@
   <testsuite name="{{ section.title }}" tests="{{ totals.all() }}" failures="{{ totals.failed }}" errors="{{ self.errors(totals.not_run) }}" skipped="{{ totals.skipped + totals.not_run - self.errors(totals.not_run) }}" timestamp="{{ report.time.strftime("%Y-%m-%dT%H:%M:%S") }}">
     <properties>
       <property name="owner" value="{{ section.owner }}"/>
-      <property name="endpoint" value="{{ report.endpoint }}"/>
+      <property name="endpoint" value="{{ section.endpoint.as_ref().unwrap_or(report.endpoint) }}"/>
     </properties>
 {%- for group in section.groups %}
 {%- for check in group.checks %}

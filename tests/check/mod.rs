@@ -6,6 +6,7 @@ mod drills;
 mod false_passes;
 mod file;
 mod gateway;
+mod plain;
 mod reports;
 mod servers;
 

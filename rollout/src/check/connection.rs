@@ -16,7 +16,7 @@ use upstream::{Client, ClientOptions, Failure, Handler, HttpQuirks};
 
 use super::{
     evidence::{EvidenceLog, Stop, require},
-    file::Profile,
+    file::{Checklist, Profile},
     judge::{Answer, Reply},
     run::Run,
 };
@@ -121,11 +121,14 @@ impl Connection {
     pub fn new(run: &Run<'_>, key: &str, client: &str, options: ClientOptions) -> Result<Self, Stop> {
         let profile = run.list.profile(client);
         let mut server = match &run.target.endpoint {
-            Endpoint::Url(url) => Client::url(url.clone(), headers(&profile, run.list.secret(key))?),
+            Endpoint::Url(url) => Client::url(url.clone(), headers(run.list, &profile, run.list.secret(key))?),
             Endpoint::Command { words, cwd } => stdio_upstream(words, cwd),
         };
-        if let Transport::Http(http) = &mut server.transport {
-            http.tls.ca.clone_from(&run.target.ca);
+        match &mut server.transport {
+            Transport::Http(http) => http.tls.ca.clone_from(&run.target.ca),
+            Transport::Stdio(stdio) => {
+                stdio.env.extend(run.list.env.iter().map(|(name, value)| (name.value.clone(), Secret::new(value))));
+            }
         }
         server.timeout = NO_TIMEOUT;
         server.deadline = NO_TIMEOUT;
@@ -150,7 +153,7 @@ impl Connection {
             Ok(description.verbatim.clone().unwrap_or_else(|| "null".into()))
         };
         log.note("sent", "the opening request");
-        run.bounded(run.timeout(), record_reply(log, handshake_reply)).await?
+        run.bounded(run.list.start_timeout(), record_reply(log, handshake_reply)).await?
     }
 
     pub fn is_modern(&self) -> bool {
@@ -188,6 +191,7 @@ impl Connection {
         handler: &mut impl Handler,
     ) -> Result<Reply, Stop> {
         log.note("sent", format_args!("{method} {params}"));
+        require!(params["_meta"].is_null() || params["_meta"].is_object(), "`_meta` must be an object");
         // A fresh trace id lets us find the request's audit row later.
         let trace = format!("{:032x}", fastrand::u128(1..));
         params["_meta"][meta::TRACEPARENT] = format!("00-{trace}-{:016x}-00", fastrand::u64(1..)).into();
@@ -205,17 +209,22 @@ impl Connection {
 
     /// Follows a list's cursors to its end, with no deadline. A repeated cursor fails the check.
     pub async fn pages(&self, log: &EvidenceLog<'_>, kind: ListKind) -> Result<Listing, Stop> {
+        self.pages_or_error(log, kind).await?.map_err(|reply| Stop::Failed(format!("got {reply}")))
+    }
+
+    /// As [`Connection::pages`], but a page that is answered with an error gives that reply.
+    pub async fn pages_or_error(&self, log: &EvidenceLog<'_>, kind: ListKind) -> Result<Result<Listing, Reply>, Stop> {
         let mut listed = Listing::default();
         let mut params = json!({});
         let mut cursors = HashSet::new();
         while listed.pages < MAX_PAGES {
             let reply = self.exchange(log, kind.method().as_str(), params, &mut ()).await?;
-            let page = reply.result()?;
+            let Answer::Result(page) = &reply.answer else { return Ok(Err(reply)) };
             let items = page.get(kind.member()).filter(|items| items.is_array() || items.is_null());
             require!(items.is_some(), "the result has no list `{}`", kind.member());
             listed.items.extend(items.and_then(Value::as_array).into_iter().flatten().cloned());
             listed.pages += 1;
-            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(listed) };
+            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(Ok(listed)) };
             require!(cursors.insert(cursor.to_owned()), "page {} repeats the cursor {cursor:?}", listed.pages);
             params = json!({"cursor": cursor});
         }
@@ -237,9 +246,11 @@ impl Connection {
     }
 }
 
-fn headers(profile: &Profile, key: Option<&Secret>) -> Result<HeaderMap, Stop> {
+fn headers(list: &Checklist, profile: &Profile, key: Option<&Secret>) -> Result<HeaderMap, Stop> {
     let own = profile.headers.iter().filter_map(|(name, value)| Some((name.value.parse().ok()?, value.0.clone())));
-    let mut headers: HeaderMap = own.collect::<Vec<(http::HeaderName, _)>>().into_iter().collect();
+    let shared = list.headers.iter().filter_map(|(name, value)| Some((name.value.parse().ok()?, value.parse().ok()?)));
+    let mut headers: HeaderMap = shared.collect::<Vec<(http::HeaderName, _)>>().into_iter().collect();
+    headers.extend(own.collect::<Vec<(http::HeaderName, _)>>().into_iter().collect::<HeaderMap>());
     // Nobody approves a checklist's calls, so the gateway is asked not to hold them.
     headers.entry("prefer").or_insert(HeaderValue::from_static("wait=0"));
     if let Some(key) = key {

@@ -1,10 +1,13 @@
 //! Makes outside text fit for a report, which is passed around and kept.
 
+use std::{borrow::Cow, cell::RefCell};
+
 use policy::manifest;
 use redact::{
     Masker, mask_assignments,
     names::{self, Confidence},
 };
+use serde_json::Value;
 
 const HIDDEN: &str = "[redacted]";
 /// In characters.
@@ -13,16 +16,35 @@ const LONGEST: usize = 2000;
 #[derive(Default)]
 pub(super) struct Redactor {
     secrets: Masker,
+    /// The secrets that turned up during the run.
+    learned: RefCell<Vec<Masker>>,
 }
 
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { secrets: Masker::new(secrets) }
+        Self { secrets: Masker::new(secrets), learned: RefCell::default() }
+    }
+
+    /// Hides these from now on.
+    pub fn learn(&self, secrets: &[String]) {
+        if !secrets.is_empty() {
+            self.learned.borrow_mut().push(Masker::new(secrets.iter().map(String::as_str)));
+        }
+    }
+
+    /// Hides the learned secrets in a text, which may have been cleaned before they were known.
+    pub fn hide_learned(&self, text: &mut String) {
+        for masker in self.learned.borrow().iter() {
+            if let Cow::Owned(masked) = masker.mask(text, HIDDEN) {
+                *text = masked;
+            }
+        }
     }
 
     /// One line of bounded length, with no secret and nothing invisible.
     pub fn clean(&self, text: &str) -> String {
-        let known = self.secrets.mask(text, HIDDEN);
+        let mut known = self.secrets.mask(text, HIDDEN).into_owned();
+        self.hide_learned(&mut known);
         // With room to spare, so that the cut does not halve a credential that would be shown.
         let head = &known[..known.floor_char_boundary(16 * LONGEST)];
         let head = mask_assignments(head, HIDDEN, names_a_credential);
@@ -36,6 +58,21 @@ impl Redactor {
 /// In a tool's arguments and results, a bare `key` is far more often a lookup key than a credential.
 fn names_a_credential(name: &str) -> bool {
     !name.eq_ignore_ascii_case("key") && names::is_credential(name, Confidence::Likely)
+}
+
+/// The credentials in a variable, known by its name or by those of its members.
+pub(super) fn credentials_in(name: &str, value: &Value) -> Vec<String> {
+    /// Hiding anything shorter would hide parts of ordinary words and numbers all through the report.
+    const SHORTEST: usize = 4;
+    let text = match value {
+        Value::Object(members) => return members.iter().flat_map(|(name, it)| credentials_in(name, it)).collect(),
+        Value::Array(items) => return items.iter().flat_map(|item| credentials_in(name, item)).collect(),
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        Value::Bool(_) | Value::Null => return Vec::new(),
+    };
+    let is_secret = text.len() >= SHORTEST && names_a_credential(name) && names::holds_credential(name);
+    is_secret.then_some(text).into_iter().collect()
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ use super::{
     Check, Checklist, Group, Report, Section, SectionReport, Target,
     connection::{Connection, Listing, has_read_only_hint, name_of, possible_secrets},
     evidence::{EvidenceLog, Stop, Verdict, millis},
-    file::{Call, DEFAULT_CLIENT, Outcome},
+    file::{Call, DEFAULT_CLIENT, NO_KEY, Outcome},
     judge::Reply,
     redact::Redactor,
     sections::{agents, behaviour, compliance, discovery, drills, matrix, sources, trust},
@@ -53,11 +53,13 @@ pub async fn run(list: &Checklist, target: &Target, options: &Options, interrupt
     let started = Instant::now();
     let mut work = pin!(run.sections(options));
     let (sections, interrupted) = tokio::select! {
-        sections = &mut work => (sections, false),
+        // Nothing is begun if the interrupt came before the run.
+        biased;
         () = interrupt => {
             run.halt("the run was interrupted");
             (work.await, true)
         }
+        sections = &mut work => (sections, false),
     };
     run.close().await;
     let mut report = Report {
@@ -70,6 +72,7 @@ pub async fn run(list: &Checklist, target: &Target, options: &Options, interrupt
         sections,
         ..Report::default()
     };
+    report.texts().for_each(|text| run.redactor.hide_learned(text));
     report.finalize();
     report
 }
@@ -90,7 +93,9 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(list: &'a Checklist, target: &'a Target) -> Self {
-        let keys = list.secrets.iter().map(|(_, secret)| secret.expose());
+        let hidden = list.hidden_values();
+        let keys = list.secrets.iter().chain(&list.named_secrets).map(|(_, secret)| secret.expose());
+        let keys = keys.chain(hidden.iter().map(String::as_str));
         let headers = possible_secrets(list.header_values().flat_map(str::split_whitespace));
         let settings = list.agents.iter().flat_map(|agent| agent.env.values().map(String::as_str));
         Self {
@@ -110,7 +115,9 @@ impl<'a> Run<'a> {
 
     async fn sections(&self, options: &Options) -> Vec<SectionReport> {
         let section = async |section: Section| {
-            let wanted = options.only.is_empty() || options.only.contains(&section);
+            // A plain-language file sends only what it says.
+            let is_usual = !self.list.is_plain || section == Section::Behaviour;
+            let wanted = (options.only.is_empty() && is_usual) || options.only.contains(&section);
             let mut groups = match section {
                 Section::Connection => vec![self.group("The endpoint", vec![self.connect().await])],
                 _ if !wanted => Vec::new(),
@@ -129,7 +136,7 @@ impl<'a> Run<'a> {
                 groups.push(self.group(title, vec![self.log().conclude("it was asked for", Err(absent))]));
             }
             let owner = self.redactor.clean(self.list.owners.get(&section).map_or(owner, |owner| owner));
-            SectionReport { section, title, owner, groups }
+            SectionReport { section, title: title.into(), owner, endpoint: None, groups }
         };
         // Only discovery and compliance run at the same time, since they only read. The others write, measure, or break
         // things.
@@ -154,16 +161,16 @@ impl<'a> Run<'a> {
     /// The first check. If the endpoint is dead or hangs it halts the run, so that this costs one deadline and not one
     /// for each check.
     async fn connect(&self) -> Check {
-        let key = self.list.default_key();
+        let key = self.list.opening_key();
         let handshake = async |log: &EvidenceLog<'_>| {
             let handshake_reply = async { self.connection(key, DEFAULT_CLIENT)?.handshake(self, log).await }.await;
             let handshake_reply = handshake_reply.inspect_err(|_| self.halt("the endpoint does not answer"))?;
-            if !self.list.has_keys() && handshake_reply.is(Outcome::Code(401)) {
+            if !self.list.has_keys() && key == NO_KEY && handshake_reply.is(Outcome::Code(401)) {
                 let help = "give a key with --key-file or TOOLWEIR_KEY, or under `keys` in a checklist";
                 return Err(Stop::Failed(format!("got {handshake_reply}: {help}")));
             }
             handshake_reply.result()?;
-            let revision = self.default_connection()?.client.revision();
+            let revision = self.connection(key, DEFAULT_CLIENT)?.client.revision();
             Ok(revision.map(|revision| format!("it speaks {revision}")).unwrap_or_default())
         };
         self.check(format_args!("accepts the key `{key}`"), handshake).await
@@ -182,6 +189,11 @@ impl<'a> Run<'a> {
     /// Makes outside text fit for the report: one line, with the run's secrets hidden.
     pub fn clean(&self, text: &str) -> String {
         self.redactor.clean(text)
+    }
+
+    /// Hides secrets that turned up during the run, all through its report.
+    pub fn hide(&self, secrets: &[String]) {
+        self.redactor.learn(secrets);
     }
 
     pub fn log(&self) -> EvidenceLog<'_> {

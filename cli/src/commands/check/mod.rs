@@ -1,8 +1,10 @@
 //! `toolweir check`.
 
+mod files;
 mod terminal;
 
 use std::{
+    cell::Cell,
     fs::File,
     io::Write,
     path::{Path, PathBuf},
@@ -25,8 +27,10 @@ const DEFAULT_FILE: &str = "rollout.yaml";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The checklist [default: ./rollout.yaml, unless a URL or command is given]. Without one, discovery and compliance run
-    file: Option<PathBuf>,
+    /// Checklists, .mcpr files, or folders of .mcpr files [default: ./rollout.yaml, unless a URL or command is given].
+    /// Without one, discovery and compliance run
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Draft the checklist from the live endpoint
     #[arg(long, conflicts_with_all = ["only", "json", "junit", "html", "allow_not_run"])]
     init: bool,
@@ -75,16 +79,19 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 async fn run_checklist(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let default_file = Some(Path::new(DEFAULT_FILE)).filter(|file| !args.names_endpoint() && file.exists());
-    let mut list = args.file.as_deref().or(default_file).map(Checklist::load).transpose()?.unwrap_or_default();
-    args.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
     ensure!(
         args.key_file.len() + args.key_env.len() <= 1,
         "give one key here, and any others under `keys` in the checklist"
     );
-    let target = args.target(&list, global)?;
-    if let Some((_, secret)) = args.keys(&list, &target)?.pop() {
-        list.use_key(secret);
+    let default_file = Some(PathBuf::from(DEFAULT_FILE)).filter(|file| !args.names_endpoint() && file.exists());
+    let mut lists = files::load(if args.files.is_empty() { default_file.as_slice() } else { &args.files })?;
+    if lists.is_empty() {
+        lists.push(Default::default());
+    }
+    let mut runs = Vec::new();
+    for (file, mut list) in lists {
+        let target = args.prepare(&mut list, global).await?;
+        runs.push((file, list, target));
     }
     // The report files are created before the run, so that a wrong path fails at once and no older report stays behind.
     let create = |path: &Path| File::create(path).with_context(|| format!("cannot write {}", path.display()));
@@ -92,12 +99,20 @@ async fn run_checklist(args: &Args, global: &Global) -> anyhow::Result<ExitCode>
     let html = args.html.as_deref().map(create).transpose()?;
 
     let mut stop = StopSignals::new()?.or_hangup()?;
-    let interrupt = async {
-        stop.requested().await;
-        output::note("Interrupted: removing faults and cleaning up.");
-    };
     let options = Options { only: args.only.clone(), allow_not_run: args.allow_not_run };
-    let report = check::run(&list, &target, &options, interrupt).await;
+    let is_interrupted = Cell::new(false);
+    let mut reports = Vec::new();
+    for (file, list, target) in &runs {
+        let interrupt = async {
+            if !is_interrupted.get() {
+                stop.requested().await;
+                is_interrupted.set(true);
+                output::note("Interrupted: removing faults and cleaning up.");
+            }
+        };
+        reports.push((file.display().to_string(), check::run(list, target, &options, interrupt).await));
+    }
+    let report = Report::merge(reports);
     for (file, render) in [(junit, Report::junit as fn(&Report) -> String), (html, Report::html)] {
         file.map(|mut file| file.write_all(render(&report).as_bytes())).transpose().context("cannot write a report")?;
     }
@@ -106,7 +121,8 @@ async fn run_checklist(args: &Args, global: &Global) -> anyhow::Result<ExitCode>
 }
 
 async fn init(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let path = args.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+    let path = args.files.first().map_or(Path::new(DEFAULT_FILE), PathBuf::as_path);
+    ensure!(args.files.len() <= 1 && !Checklist::is_plain_file(path), "--init writes one checklist, in YAML");
     ensure!(!path.exists(), "{} is already there: name another file, or remove it", path.display());
     let mut list = Checklist::default();
     args.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
@@ -134,6 +150,20 @@ async fn init(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
 impl Args {
     fn names_endpoint(&self) -> bool {
         self.url.is_some() || !self.command.is_empty()
+    }
+
+    /// Gives a checklist what the command line overrules, and its keys, and finds what it is to run against.
+    async fn prepare(&self, list: &mut Checklist, global: &Global) -> anyhow::Result<Target> {
+        self.timeout.into_iter().for_each(|timeout| list.set_timeout(timeout));
+        if self.names_endpoint() {
+            list.forget_endpoint();
+        }
+        let target = self.target(list, global)?;
+        list.take_token().await.map_err(|why| anyhow::anyhow!("the file's token is missing: {why}"))?;
+        if let Some((_, secret)) = self.keys(list, &target)?.pop() {
+            list.use_key(secret);
+        }
+        Ok(target)
     }
 
     fn target(&self, list: &Checklist, global: &Global) -> anyhow::Result<Target> {

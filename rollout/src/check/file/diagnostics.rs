@@ -1,6 +1,6 @@
 //! A checklist's mistakes, each at its line and with its likely fix.
 
-use std::{fmt::Display, path::Path};
+use std::{cell::RefCell, collections::HashSet, fmt::Display, path::Path};
 
 use config::{Diagnostic, Severity};
 use serde_saphyr::{Error as YamlError, Location, Spanned, UserMessageFormatter};
@@ -12,9 +12,19 @@ pub(super) struct Diagnostics<'a> {
     pub path: &'a Path,
     pub text: &'a str,
     pub report: config::Report<'a>,
+    /// A flow or a table repeats a line, and its mistake is told once.
+    told: RefCell<HashSet<(usize, usize, String)>>,
 }
 
-impl Diagnostics<'_> {
+impl<'a> Diagnostics<'a> {
+    pub fn new(path: &'a Path, text: &'a str) -> Self {
+        Self { path, text, report: config::Report::new(path, text), told: RefCell::default() }
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.told.borrow().is_empty()
+    }
+
     pub fn add<T>(&self, at: &Spanned<T>, message: impl Display, help: Option<String>) {
         self.add_at(Some(at.referenced), message, help);
     }
@@ -22,6 +32,9 @@ impl Diagnostics<'_> {
     /// Reports an error at a place. It shows no excerpt, since a line can hold a secret anywhere.
     pub fn add_at(&self, at: Option<Location>, message: impl Display, help: Option<String>) {
         let (line, column) = at.map_or((1, 1), |at| (at.line().max(1) as usize, at.column().max(1) as usize));
+        if !self.told.borrow_mut().insert((line, column, message.to_string())) {
+            return;
+        }
         self.report.add(Severity::Error, || Diagnostic {
             severity: Severity::Error,
             message: Redactor::default().clean(&message.to_string()),
@@ -80,7 +93,7 @@ impl Diagnostics<'_> {
     }
 }
 
-fn suggest<'a>(typed: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<String> {
+pub(super) fn suggest<'a>(typed: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<String> {
     let all = known.clone().collect::<Vec<_>>().join(", ");
     let closest = config::did_you_mean(typed, known);
     closest.or((!all.is_empty()).then(|| format!("the choices are: {all}")))

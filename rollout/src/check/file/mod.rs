@@ -3,9 +3,12 @@
 mod diagnostics;
 mod expect;
 mod load;
+mod plain;
 mod scalars;
+mod server;
 mod steps;
 mod validate;
+pub(super) mod variables;
 
 use std::{
     collections::BTreeMap,
@@ -14,7 +17,7 @@ use std::{
 };
 
 use config::Secret;
-pub(super) use expect::{Expect, Matcher, Outcome};
+pub(super) use expect::{Expect, Expectations, Matcher, Outcome, compile_schema};
 use mcp::Revision;
 use policy::FaultSpec;
 pub(super) use scalars::{OrShorthand, OrderedMap, Parsed, Time};
@@ -26,6 +29,8 @@ pub(super) use steps::{Action, Answers, Step, TaskVerb, Test};
 /// The key that stands for no credential at all.
 pub(super) const NO_KEY: &str = "none";
 pub(super) const DEFAULT_CLIENT: &str = "auto";
+/// The client that speaks the legacy era if it is served, and else the modern one.
+pub(super) const LEGACY_FIRST_CLIENT: &str = "legacy-first";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A name that must be defined elsewhere in the file.
@@ -78,8 +83,18 @@ pub struct Checklist {
     pub(super) name: Option<String>,
     url: Option<Name>,
     command: Option<Spanned<Vec<String>>>,
+    /// Where `command` and `token_from` run.
+    cwd: Option<Name>,
+    /// Variables for `command`.
+    pub(super) env: OrderedMap<String>,
+    pub(super) headers: OrderedMap<String>,
+    /// A command that prints the default key.
+    token_from: Option<Spanned<Vec<String>>>,
     ca: Option<PathBuf>,
     timeout: Option<Time>,
+    start_timeout: Option<Time>,
+    /// Texts to hide in the reports.
+    redact: Vec<String>,
     pub(super) owners: BTreeMap<Section, String>,
     keys: OrderedMap<OrShorthand<KeySource>>,
     key: Option<Name>,
@@ -99,6 +114,15 @@ pub struct Checklist {
     /// Each key's name and secret, in the file's order.
     #[serde(skip)]
     pub(super) secrets: Vec<(String, Secret)>,
+    /// The keys that a plain-language file uses by name. None of them becomes the default.
+    #[serde(skip)]
+    pub(super) named_secrets: Vec<(String, Secret)>,
+    /// The environment variables that the file reads, each by its `env.NAME`.
+    #[serde(skip)]
+    pub(super) environment: BTreeMap<String, Secret>,
+    /// Whether it was compiled from plain language.
+    #[serde(skip)]
+    pub(super) is_plain: bool,
 }
 
 /// Where a key is kept. The file never holds one.
@@ -128,7 +152,7 @@ impl Profile {
         let speaking = |revision| Self { protocol: Some(Parsed(revision)), ..Self::default() };
         match name {
             "modern" => speaking(Revision::MODERN),
-            "legacy" | "opencode" => speaking(Revision::LEGACY),
+            "legacy" | LEGACY_FIRST_CLIENT | "opencode" => speaking(Revision::LEGACY),
             "gemini" => Self { version_header: Some(false), ..speaking(Revision::LEGACY) },
             "codex" => {
                 let accept = http::HeaderValue::from_static("text/event-stream, application/json");
@@ -265,6 +289,7 @@ impl Checklist {
 
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = Some(Time(timeout));
+        self.start_timeout = None;
     }
 
     /// The file of CA certificates that the checklist names, resolved against the checklist's folder.
@@ -276,6 +301,11 @@ impl Checklist {
         self.timeout.map_or(DEFAULT_TIMEOUT, |time| time.0)
     }
 
+    /// The deadline for opening a connection, which includes a command's start.
+    pub(super) fn start_timeout(&self) -> Duration {
+        self.start_timeout.map_or(self.timeout(), |time| time.0)
+    }
+
     pub(super) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         Path::new(".").join(&self.folder).join(relative).components().collect()
     }
@@ -285,12 +315,18 @@ impl Checklist {
         self.key.as_ref().map_or(first, |key| &key.value)
     }
 
+    /// The key with which the first check tries the endpoint.
+    pub(super) fn opening_key(&self) -> &str {
+        let named = self.named_secrets.first().filter(|_| !self.has_keys());
+        named.map_or(self.default_key(), |(name, _)| name)
+    }
+
     pub(super) fn key_or_default<'a>(&'a self, named: &'a Option<Name>) -> &'a str {
         named.as_ref().map_or(self.default_key(), |name| &name.value)
     }
 
     pub(super) fn secret(&self, key: &str) -> Option<&Secret> {
-        self.secrets.iter().find(|(name, _)| name == key).map(|(_, secret)| secret)
+        self.secrets.iter().chain(&self.named_secrets).find(|(name, _)| name == key).map(|(_, secret)| secret)
     }
 
     pub(super) fn profile(&self, name: &str) -> Profile {

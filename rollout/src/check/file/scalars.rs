@@ -12,7 +12,10 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{Equivalents, KeySource, Name};
+use super::{
+    Equivalents, KeySource, Name,
+    variables::{Fill, Lookup},
+};
 
 /// The longest duration that a checklist may give. Even twice this is a time to live that the gateway accepts for a
 /// fault.
@@ -63,8 +66,8 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
 }
 
 /// A mapping in the file's order, which knows where each of its names is.
-#[derive(Clone)]
-pub struct OrderedMap<T>(Vec<(Name, T)>);
+#[derive(Clone, Debug)]
+pub struct OrderedMap<T>(pub(super) Vec<(Name, T)>);
 
 impl<T> OrderedMap<T> {
     pub fn get(&self, name: &str) -> Option<&T> {
@@ -73,6 +76,22 @@ impl<T> OrderedMap<T> {
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.iter().map(|(name, _)| &*name.value)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut (Name, T)> {
+        self.0.iter_mut()
+    }
+
+    /// Takes out the first entry that `is_wanted`.
+    pub fn remove(&mut self, is_wanted: impl Fn(&str, &T) -> bool) -> Option<T> {
+        let place = self.0.iter().position(|(name, value)| is_wanted(&name.value, value))?;
+        Some(self.0.remove(place).1)
+    }
+}
+
+impl<T: Fill> Fill for OrderedMap<T> {
+    fn fill(&mut self, lookup: &mut Lookup<'_>) -> Result<(), String> {
+        self.iter_mut().try_for_each(|(_, value)| value.fill(lookup))
     }
 }
 
@@ -123,8 +142,14 @@ pub trait Shorthand: Sized {
 }
 
 /// `T` in full, or in its shorthand.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct OrShorthand<T>(pub T);
+
+impl<T: Fill> Fill for OrShorthand<T> {
+    fn fill(&mut self, lookup: &mut Lookup<'_>) -> Result<(), String> {
+        self.0.fill(lookup)
+    }
+}
 
 impl<T> Deref for OrShorthand<T> {
     type Target = T;

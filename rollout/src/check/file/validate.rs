@@ -1,10 +1,17 @@
 //! Finds the mistakes that deserializing cannot: undefined names, and settings that do not go together.
 
+use std::{cell::RefCell, collections::HashSet};
+
+use audit::Row;
 use policy::{Fault, FaultSpec};
+use serde_json::json;
 use serde_json_path::JsonPath;
 use serde_saphyr::Spanned;
 
-use super::{Action, Agent, Call, Checklist, Drill, Expect, NO_KEY, Name, Profile, Test, diagnostics::Diagnostics};
+use super::{
+    Action, Agent, Answers, Call, Checklist, Drill, Expect, LEGACY_FIRST_CLIENT, Matcher, NO_KEY, Name, Profile, Step,
+    Test, compile_schema, diagnostics::Diagnostics, steps::Require, variables::has_reference,
+};
 use crate::check::Endpoint;
 
 /// The notifications that have a short name. Any other is written in full, with `notifications/`.
@@ -18,14 +25,23 @@ const NOTIFICATIONS: [&str; 7] = [
     "tasks/status",
 ];
 
+const CAPABILITIES: [&str; 8] =
+    ["tools", "resources", "prompts", "logging", "completions", "tasks", "extensions", "experimental"];
+
 pub(super) struct Validator<'a> {
-    pub list: &'a Checklist,
-    pub diagnostics: &'a Diagnostics<'a>,
+    list: &'a Checklist,
+    diagnostics: &'a Diagnostics<'a>,
+    /// The schemas that have been compiled. A table repeats each for every row.
+    schemas: RefCell<HashSet<String>>,
 }
 
-impl Validator<'_> {
+impl<'a> Validator<'a> {
+    pub fn new(list: &'a Checklist, diagnostics: &'a Diagnostics<'a>) -> Self {
+        Self { list, diagnostics, schemas: RefCell::default() }
+    }
+
     pub fn all(&self) {
-        let Self { list, diagnostics } = self;
+        let Self { list, diagnostics, .. } = self;
         self.endpoint();
         list.key.iter().chain(&list.discovery.read_only_keys).for_each(|key| self.key(key));
         list.matrix.clients.iter().for_each(|client| self.client(client));
@@ -56,14 +72,27 @@ impl Validator<'_> {
     }
 
     fn endpoint(&self) {
-        let Self { list, diagnostics } = self;
+        let Self { list, diagnostics, .. } = self;
         if let Some(url) = &list.url
             && let Err(why) = Endpoint::url(&url.value)
         {
             diagnostics.add(url, why, None);
         }
-        let Some(command) = &list.command else { return };
+        list.token_from.iter().for_each(|words| self.command(words));
+        for (name, value) in list.headers.iter() {
+            if name.value.parse::<http::HeaderName>().is_err() || value.parse::<http::HeaderValue>().is_err() {
+                diagnostics.add(name, "a header is a name without spaces, and one line of text", None);
+            }
+        }
+        let Some(command) = &list.command else {
+            let variables = list.env.iter().take(1);
+            return variables
+                .for_each(|(name, _)| diagnostics.add(name, "`env` is for a server that is a command", None));
+        };
         self.command(command);
+        if !list.headers.is_empty() || list.token_from.is_some() {
+            diagnostics.add(command, "a command takes no headers and no token", Some("give it `env`".into()));
+        }
         if list.url.is_some() {
             diagnostics.add(command, "give `url` or `command`, not both", None);
         } else if !list.keys.is_empty() {
@@ -78,7 +107,8 @@ impl Validator<'_> {
     }
 
     fn key(&self, key: &Name) {
-        self.diagnostics.require_known(key, "key", self.list.keys.names().chain([NO_KEY]));
+        let named = self.list.named_secrets.iter().map(|(name, _)| name.as_str());
+        self.diagnostics.require_known(key, "key", self.list.keys.names().chain(named).chain([NO_KEY]));
     }
 
     fn client(&self, client: &Name) {
@@ -91,7 +121,22 @@ impl Validator<'_> {
     }
 
     fn expect(&self, expect: &Expect) {
-        expect.json.iter().for_each(|(path, _)| self.json_path(path));
+        for (path, matcher) in expect.json.iter() {
+            self.json_path(path);
+            self.matcher(path, matcher);
+        }
+    }
+
+    fn matcher<T>(&self, at: &Spanned<T>, matcher: &Matcher) {
+        let Some(schema) = &matcher.schema else { return };
+        let text = schema.to_string();
+        // One with `${name}` in it is whole only when its step runs.
+        if !has_reference(&text)
+            && self.schemas.borrow_mut().insert(text)
+            && let Err(why) = compile_schema(schema)
+        {
+            self.diagnostics.add(at, format_args!("this pattern or schema is not valid: {why}"), None);
+        }
     }
 
     fn json_path(&self, path: &Name) {
@@ -117,33 +162,80 @@ impl Validator<'_> {
 
     fn test(&self, test: &Test) {
         test.key.iter().for_each(|key| self.key(key));
-        test.client.iter().for_each(|client| self.client(client));
-        if let Some(answer) = &test.answers.elicitation
-            && !(answer.value.is_object() || matches!(answer.value.as_str(), Some("decline" | "cancel")))
-        {
-            self.diagnostics.add(
-                answer,
-                "expected the form's content, such as { confirm: true }, decline or cancel",
-                None,
-            );
-        }
+        test.client.iter().filter(|it| it.value != LEGACY_FIRST_CLIENT).for_each(|client| self.client(client));
+        self.require(&test.require);
+        self.answers(&test.answers);
         let mut has_task = false;
-        for step in test.steps.iter().chain(&test.cleanup) {
+        for step in test.all_steps() {
             has_task |= step.value.as_task;
-            match step.value.action() {
-                Err(why) => self.diagnostics.add(step, why, None),
-                Ok(Action::Task(_)) if !has_task => {
-                    self.diagnostics.add(step, "there is no task yet", Some("start one with `as_task: true`".into()));
-                }
-                // A misspelt name would make `quiet` pass.
-                Ok(Action::Wait(name) | Action::Quiet(name)) if !name.starts_with("notifications/") => {
-                    let name = Name::new(name.into(), step.referenced, step.defined);
+            self.step(step, has_task);
+        }
+    }
+
+    /// A misspelt requirement would skip its test for ever.
+    fn require(&self, require: &Require) {
+        for capability in &require.capabilities {
+            let first = capability.value.split('.').next().unwrap_or_default();
+            if !CAPABILITIES.contains(&first)
+                && let Some(help) = config::did_you_mean(first, CAPABILITIES)
+            {
+                self.diagnostics.add(capability, format_args!("no capability is named `{first}`"), Some(help));
+            }
+        }
+        for protocol in require.protocols.iter().filter(|it| it.value.parse::<jiff::civil::Date>().is_err()) {
+            self.diagnostics.add(protocol, "a protocol revision is a date, such as 2025-11-25", None);
+        }
+    }
+
+    fn answers(&self, answers: &Answers) {
+        if let Some(answer) = &answers.elicitation
+            && !(answer.value.is_object() || matches!(answer.value.as_str(), Some("accept" | "decline" | "cancel")))
+        {
+            let expected = "expected the form's content, such as { confirm: true }, accept, decline or cancel";
+            self.diagnostics.add(answer, expected, None);
+        }
+    }
+
+    fn step(&self, at: &Spanned<Step>, has_task: bool) {
+        let step = &at.value;
+        match step.action() {
+            Err(why) => self.diagnostics.add(at, why, None),
+            Ok(Action::Task(_)) if !has_task && step.task_id.is_none() => {
+                let how = if self.list.is_plain { "`Call tool \"…\" as a task`" } else { "`as_task: true`" };
+                self.diagnostics.add(at, "there is no task yet", Some(format!("start one with {how}")));
+            }
+            Ok(Action::Answer(answers)) => self.answers(answers),
+            Ok(Action::Inject(fault)) => self.injected_fault(at, fault),
+            // A misspelt name would make `quiet` pass.
+            Ok(action) => {
+                if let Some(name) = action.notification().filter(|name| !name.starts_with("notifications/")) {
+                    let name = Name::new(name.into(), at.referenced, at.defined);
                     self.diagnostics.require_known(&name, "notification", NOTIFICATIONS.into_iter());
                 }
-                Ok(_) => {}
             }
-            self.expect(&step.value.expect);
-            step.value.save.iter().for_each(|(_, path)| self.json_path(path));
+        }
+        step.key.iter().for_each(|key| self.key(key));
+        for expect in step.expect.iter() {
+            self.expect(expect);
+            expect.message.iter().for_each(|matcher| self.matcher(at, matcher));
+        }
+        for (field, matcher) in step.audit.iter() {
+            let row = json!(Row::default());
+            let fields = row.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect::<Vec<_>>();
+            self.diagnostics.require_known(field, "field of an audit row", fields.into_iter());
+            self.matcher(field, matcher);
+        }
+        step.save.iter().for_each(|(_, path)| self.json_path(path));
+    }
+
+    fn injected_fault(&self, at: &Spanned<Step>, fault: &FaultSpec) {
+        if fault.key.is_some() || fault.ttl.is_some() {
+            let help = "it strikes the step's own key, and ends with the test";
+            self.diagnostics.add(at, "a test's fault takes no `key` and no `ttl`", Some(help.into()));
+        } else if fault.upstream.is_none() {
+            self.diagnostics.add(at, "a test's fault needs an `upstream`", None);
+        } else if let Err(error) = Fault::new(fault.clone()) {
+            self.diagnostics.add(at, error, None);
         }
     }
 

@@ -7,7 +7,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Section;
+use super::{Section, evidence::abbreviated_list, redact::Redactor};
 
 /// The result of a run. Its serialized form is the JSON report.
 #[derive(Debug, Default, Serialize)]
@@ -26,8 +26,11 @@ pub struct Report {
 #[derive(Debug, Serialize)]
 pub struct SectionReport {
     pub section: Section,
-    pub title: &'static str,
+    pub title: String,
     pub owner: String,
+    /// Set in a report of several files, whose endpoints may differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
     pub groups: Vec<Group>,
 }
 
@@ -146,6 +149,38 @@ impl SectionReport {
 }
 
 impl Report {
+    /// One report for the runs of several files, each given with its name. A single run's report stays as it is.
+    pub fn merge(mut runs: Vec<(String, Self)>) -> Self {
+        if runs.len() <= 1 {
+            return runs.pop().map(|(_, report)| report).unwrap_or_default();
+        }
+        let mut merged = Self { name: format!("{} files", runs.len()), time: runs[0].1.time, ..Self::default() };
+        let mut endpoints = Vec::new();
+        for (file, report) in runs {
+            let file = Redactor::default().clean(&file);
+            merged.duration_ms += report.duration_ms;
+            merged.interrupted |= report.interrupted;
+            merged.allow_not_run = report.allow_not_run;
+            merged.sections.extend(report.sections.into_iter().map(|section| SectionReport {
+                title: format!("{} in {file}", section.title),
+                endpoint: Some(report.endpoint.clone()),
+                ..section
+            }));
+            if !endpoints.contains(&report.endpoint) {
+                endpoints.push(report.endpoint);
+            }
+        }
+        merged.endpoint = abbreviated_list(endpoints);
+        merged.finalize();
+        merged
+    }
+
+    /// The texts that may hold something that the server sent.
+    pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let checks = self.sections.iter_mut().flat_map(|section| &mut section.groups).flat_map(|it| &mut it.checks);
+        checks.flat_map(|check| check.events.iter_mut().map(|event| &mut event.text).chain([&mut check.detail]))
+    }
+
     /// Works out the totals and the verdict, and numbers the events in the report's order, which is the same from run
     /// to run.
     pub(super) fn finalize(&mut self) {

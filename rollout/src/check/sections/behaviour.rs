@@ -1,289 +1,323 @@
-//! Scripted conversations, each on a connection of its own.
+//! Scripted tests: the order of their steps, their variables, and their clean-up.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use config::format_duration;
-use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
-use upstream::{ClientOptions, Interest};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use policy::{FaultId, FaultSpec};
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 
-use super::inbox::Inbox;
+use super::{
+    conversation::{Conversation, notification},
+    faults::{self, TTL_MARGIN},
+};
 use crate::check::{
-    Check, Group,
-    connection::{Connection, call_params, record_reply},
+    Check, Endpoint, Group,
     evidence::{EvidenceLog, Stop, Verdict, require},
-    file::{Action, DEFAULT_CLIENT, Outcome, Step, TaskVerb, Test},
-    judge::{Answer, Reply, select},
+    file::{
+        Action, Answers, Outcome, Step, TaskVerb, Test,
+        variables::{self, Fill},
+    },
+    judge::{Reply, select},
+    redact::credentials_in,
     run::{Run, within},
 };
 
-const TASK_TTL_MS: u64 = 600_000;
-const TASK_POLL_MS: (u64, u64) = (20, 1000);
+/// Well within the longest time to live that the gateway accepts for a fault.
+const LONGEST_FAULT: Duration = Duration::from_hours(12);
 
 /// Tests run one after another, since they may share the server's state.
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let mut groups = Vec::new();
     for test in &run.list.behaviour {
-        groups.push(run.group(&test.name, run_test(run, test).await));
+        let mut test_run = TestRun::new(run, test);
+        let checks = match test_run.reason_to_skip().await {
+            Some(stop) => vec![run.log().conclude("the test", Err(stop))],
+            None => test_run.steps().await,
+        };
+        join_all(test_run.conversations.into_values().map(Conversation::close)).await;
+        groups.push(run.group(&test.name, checks));
     }
     groups
 }
 
-async fn run_test(run: &Run<'_>, test: &Test) -> Vec<Check> {
-    let mut test_client = TestClient::new(run, test).await;
-    let mut checks = Vec::new();
-    let mut blocked = None;
-    let steps = test.steps.iter().map(|step| (step, false)).chain(test.cleanup.iter().map(|step| (step, true)));
-    for (number, (step, cleans_up)) in (1..).zip(steps) {
-        let log = run.log();
-        let step = &step.value;
-        let Ok(action) = step.action() else { continue };
-        let limit = step.within.map_or(run.timeout(), |time| time.0);
-        // Time that the step is meant to spend comes on top.
-        let spent =
-            if matches!(action, Action::Quiet(_)) { Some(run.timeout()) } else { step.cancel_after.map(|it| it.0) };
-        let limit = limit + spent.unwrap_or_default();
-        let verdict = match (&mut test_client, &blocked) {
-            (Err(stop), _) => Err(stop.clone()),
-            (Ok(test_client), _) if cleans_up => within(limit, test_client.step(&log, step, action)).await.flatten(),
-            (_, Some(stop)) => Err(Stop::clone(stop)),
-            (Ok(test_client), None) => run.bounded(limit, test_client.step(&log, step, action)).await.flatten(),
-        };
-        if let (Err(Stop::Failed(_)), None) = (&verdict, &blocked) {
-            blocked = Some(Stop::NotRun(format!("step {number} failed")));
-        }
-        let role = if cleans_up { "clean-up: " } else { "" };
-        checks.push(log.conclude(format_args!("{number}. {role}{}", describe(step, action)), verdict));
-    }
-    if let Ok(TestClient { connection, subscriptions, _unsolicited, .. }) = test_client {
-        drop((subscriptions, _unsolicited));
-        connection.close().await;
-    }
-    checks
-}
-
 fn describe(step: &Step, action: Action<'_>) -> String {
-    match action {
+    let task = step.task_id.as_ref().map_or("the task".into(), |id| format!("the task {id}"));
+    let doing = match action {
         Action::Call(tool) => match step.cancel_after {
             Some(delay) => format!("call {tool}, and cancel after {}", format_duration(delay.0)),
             None => format!("call {tool}{}", if step.as_task { " as a task" } else { "" }),
         },
         Action::Read(uri) => format!("read {uri}"),
         Action::Prompt(name) => format!("get the prompt {name}"),
+        Action::Send(method) => format!("send {method}"),
         Action::List(kind) => format!("list all {}", kind.member()),
         Action::Subscribe(uri) => format!("subscribe to {uri}"),
         Action::Unsubscribe(uri) => format!("unsubscribe from {uri}"),
         Action::LogLevel(level) => format!("set the log level to {}", level.as_str()),
-        Action::Wait(name) => format!("wait for {}", notification(name)),
+        Action::Wait(name) | Action::Next(name) => format!("wait for {}", notification(name)),
         Action::Quiet(name) => format!("hear no {}", notification(name)),
-        Action::Task(TaskVerb::Get) => "get the task".into(),
-        Action::Task(TaskVerb::Wait) => "wait for the task to end".into(),
-        Action::Task(TaskVerb::Cancel) => "cancel the task".into(),
-    }
+        Action::Task(TaskVerb::Get) => format!("get {task}"),
+        Action::Task(TaskVerb::Wait) => format!("wait for {task} to end"),
+        Action::Task(TaskVerb::Cancel) => format!("cancel {task}"),
+        Action::Answer(_) => "set the client's answer".into(),
+        Action::Inject(fault) => format!("inject {} on {}", fault.kind, fault.upstream.as_deref().unwrap_or_default()),
+        Action::RemoveFaults => "remove the faults".into(),
+    };
+    step.key.iter().fold(doing, |doing, key| format!("{doing}, with the key `{}`", key.value))
 }
 
-fn notification(name: &str) -> String {
-    format!("notifications/{}", name.trim_start_matches("notifications/"))
-}
-
-struct TestClient {
-    connection: Connection,
-    inbox: Inbox,
-    _unsolicited: Option<AbortOnDropHandle<()>>,
-    /// The modern era's streams, by URI.
-    subscriptions: HashMap<String, AbortOnDropHandle<()>>,
-    saved: HashMap<String, Value>,
+struct TestRun<'a> {
+    run: &'a Run<'a>,
+    test: &'a Test,
+    /// By key, so that what one key hears never counts for another.
+    conversations: HashMap<&'a str, Conversation>,
+    answers: Arc<Mutex<Answers>>,
+    /// The test's variables, and what its steps have saved.
+    values: Map<String, Value>,
     /// The id of the latest task.
     task: Value,
+    faults: Vec<FaultId>,
+    /// Whether the current step is one that an interrupt must not cut short.
+    cleans_up: bool,
 }
 
-impl TestClient {
-    async fn new(run: &Run<'_>, test: &Test) -> Result<Self, Stop> {
-        // A test that never began has nothing to clean up.
-        run.ensure_running()?;
-        let inbox = Inbox::new(test.answers.clone());
-        let steps = || test.steps.iter().chain(&test.cleanup);
-        let awaits_list_change = |step: &Step| matches!(step.action(), Ok(Action::Wait(it) | Action::Quiet(it)) if it.ends_with("list_changed"));
-        let options = ClientOptions {
-            capabilities: Some(inbox.capabilities(steps().any(|step| step.value.as_task))),
-            listen: steps().any(|step| awaits_list_change(&step.value)),
-            ..ClientOptions::default()
-        };
-        let client = test.client.as_ref().map_or(DEFAULT_CLIENT, |client| &client.value);
-        let connection = Connection::new(run, run.list.key_or_default(&test.key), client, options)?;
-        let interest = Interest { unsolicited: true, ..Interest::default() };
-        let watch = connection.client.watch(interest).await;
-        let _unsolicited = watch.ok().map(|watch| inbox.follow(watch));
-        Ok(Self {
-            connection,
-            inbox,
-            _unsolicited,
-            subscriptions: HashMap::new(),
-            saved: HashMap::new(),
+impl<'a> TestRun<'a> {
+    fn new(run: &'a Run<'a>, test: &'a Test) -> Self {
+        let test_run = Self {
+            run,
+            test,
+            conversations: HashMap::new(),
+            answers: Arc::default(),
+            values: test.variables.clone(),
             task: Value::Null,
-        })
+            faults: Vec::new(),
+            cleans_up: false,
+        };
+        *test_run.answers.lock() = test_run.filled(&test.answers).unwrap_or_else(|_| test.answers.clone());
+        test_run
     }
 
-    async fn step(&mut self, log: &EvidenceLog<'_>, step: &Step, action: Action<'_>) -> Verdict {
-        // The first step opens the connection, and what a step sends depends on the era.
-        let reply = match self.connection.client.describe().await {
-            Ok(_) => self.act(log, step, action).await?,
-            Err(failure) => record_reply(log, async { Err(failure) }).await?,
-        };
+    async fn reason_to_skip(&mut self) -> Option<Stop> {
+        let Test { skip, require, key, .. } = self.test;
+        if let Some(why) = skip {
+            return Some(Stop::Skipped(why.clone()));
+        }
+        if require.capabilities.is_empty() && require.protocols.is_empty() {
+            return None;
+        }
+        // A server that cannot be asked is no reason to skip: the steps then show what is wrong with it.
+        let key = self.run.list.key_or_default(key);
+        self.run.ensure_running().ok()?;
+        self.open(key).await.ok()?;
+        let client = &self.conversations.get(key)?.connection.client;
+        let server = self.run.bounded(self.run.list.start_timeout(), client.describe()).await.ok()?.ok()?;
+        let revision = server.revision.as_str();
+        if !require.protocols.is_empty() && require.protocols.iter().all(|it| it.value != revision) {
+            return Some(Stop::Skipped(format!("the server speaks {revision}")));
+        }
+        let lacking = require.capabilities.iter().find(|it| !server.has(&it.value.split('.').collect::<Vec<_>>()))?;
+        Some(Stop::Skipped(format!("the server does not declare `{}`", lacking.value)))
+    }
+
+    async fn steps(&mut self) -> Vec<Check> {
+        let Self { run, test, .. } = *self;
+        // A test that never began has nothing to clean up.
+        let began = run.ensure_running();
+        let mut blocked = None;
+        let mut checks = Vec::new();
+        for (number, placed) in (1..).zip(test.all_steps()) {
+            let step = &placed.value;
+            let Ok(action) = step.action() else { continue };
+            let cleans_up = step.always || number > test.steps.len();
+            if cleans_up && !self.cleans_up {
+                checks.extend(self.remove_remaining_faults().await);
+            }
+            self.cleans_up = cleans_up;
+            let log = run.log();
+            let done = match (&began, &blocked) {
+                (Err(stop), _) => Err(stop.clone()),
+                (_, Some(stop)) if !cleans_up => Err(Stop::clone(stop)),
+                _ => self.step(&log, step, action).await,
+            };
+            match &done {
+                Err(Stop::Failed(_)) => blocked = blocked.or(Some(Stop::NotRun(format!("step {number} failed")))),
+                Err(stop) => blocked = blocked.or(Some(stop.clone())),
+                Ok(_) => {}
+            }
+            let role = if cleans_up { "clean-up: " } else { "" };
+            let line = if run.list.is_plain { format!(" (line {})", placed.referenced.line()) } else { String::new() };
+            let name = format!("{number}. {role}{}{line}", describe(step, action));
+            checks.push(log.conclude(name, done.as_ref().map(|(seen, _)| seen.clone()).map_err(Stop::clone)));
+            if !step.audit.is_empty() {
+                let reply = done.as_ref().map_err(|stop| stop.as_blocker(&format!("step {number} failed")));
+                let audit = async |log: &EvidenceLog<'_>| self.audit(log, step, reply?.1.as_ref()).await;
+                checks.push(run.check(format_args!("{number}. its audit row"), audit).await);
+            }
+        }
+        checks.extend(self.remove_remaining_faults().await);
+        checks
+    }
+
+    /// Does a step and judges it. Returns what was seen, and the reply if there is one.
+    async fn step(
+        &mut self,
+        log: &EvidenceLog<'_>,
+        written: &'a Step,
+        action: Action<'_>,
+    ) -> Result<(String, Option<Reply>), Stop> {
+        let key = self.run.list.key_or_default(if written.key.is_some() { &written.key } else { &self.test.key });
+        match action {
+            Action::Answer(answers) => self.answers.lock().update(self.filled(answers)?),
+            Action::Inject(fault) => {
+                let fault = FaultSpec { ttl: Some(self.longest_duration()), ..fault.clone() };
+                self.faults.push(faults::add_for_key(self.run, log, key, fault).await?);
+            }
+            Action::RemoveFaults => self.remove_faults(log).await?,
+            _ => {
+                let reply = self.act(log, key, written, action).await?;
+                return Ok((self.judge(written, action, &reply)?, Some(reply)));
+            }
+        }
+        Ok((String::new(), None))
+    }
+
+    async fn act(
+        &mut self,
+        log: &EvidenceLog<'_>,
+        key: &'a str,
+        written: &Step,
+        action: Action<'_>,
+    ) -> Result<Reply, Stop> {
+        // Expectations may name what the step itself saves. Only where they choose a notification are they needed now.
+        let mut step = written.clone();
+        step.audit = Default::default();
+        if !matches!(action, Action::Wait(_) | Action::Quiet(_)) {
+            step.expect = Default::default();
+        }
+        let step = self.filled(&step)?;
+        self.open(key).await?;
+        let limit = self.deadline(&step);
+        let conversation =
+            self.conversations.get_mut(key).ok_or_else(|| Stop::NotRun("it has no connection".into()))?;
+        let started = Instant::now();
+        let reply = limited(self.run, self.cleans_up, limit, conversation.act(log, &step, &mut self.task)).await;
+        let reply = reply.map_err(|stop| match (stop, action) {
+            (Stop::Failed(_), Action::Next(_)) => Stop::Failed(format!("none came within {}", format_duration(limit))),
+            (stop, _) => stop,
+        })??;
+        Ok(Reply { took: started.elapsed(), ..reply })
+    }
+
+    /// Opens the key's connection unless it is open. The time for that is no part of a step's.
+    async fn open(&mut self, key: &'a str) -> Result<(), Stop> {
+        if self.conversations.contains_key(key) {
+            return Ok(());
+        }
+        let Self { run, test, cleans_up, .. } = *self;
+        let is_named = run.list.named_secrets.iter().any(|(name, _)| name == key);
+        if is_named && matches!(run.target.endpoint, Endpoint::Command { .. }) {
+            return Err(Stop::NotRun(format!("the server is a command, which cannot be sent the key `{key}`")));
+        }
+        for client in Conversation::clients(test) {
+            let mut conversation = Conversation::new(run, test, key, client, self.answers.clone())?;
+            let opened = limited(run, cleans_up, run.list.start_timeout(), conversation.open()).await;
+            if let Some(refused) = self.conversations.insert(key, conversation) {
+                refused.close().await;
+            }
+            if opened? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves first, so that clean-up can remove what a step made though the step then fails.
+    fn judge(&mut self, step: &Step, action: Action<'_>, reply: &Reply) -> Verdict {
         // For `quiet`, `expect` only says which notifications count, so there is no reply to judge.
         if matches!(action, Action::Quiet(_)) && reply.is(Outcome::Ok) {
             return Ok("none came".into());
         }
-        let default_outcome = if step.cancel_after.is_some() { Outcome::Cancelled } else { Outcome::Ok };
-        let seen = reply.judge(&step.expect, default_outcome)?;
+        // Where a name is saved again, the step's expectations still mean its earlier value.
+        let earlier = self.filled(&step.expect);
+        let mut unsaved = None;
         for (name, path) in step.save.iter() {
-            let found = select(&path.value, reply.root()).into_iter().next();
-            let found = found.ok_or_else(|| Stop::Failed(format!("there is nothing at {} to save", path.value)))?;
-            self.saved.insert(format!("${{{}}}", name.value), found.clone());
-        }
-        Ok(seen)
-    }
-
-    async fn act(&mut self, log: &EvidenceLog<'_>, step: &Step, action: Action<'_>) -> Result<Reply, Stop> {
-        let is_modern = self.connection.is_modern();
-        let done = || Reply::new(Answer::Result(json!({})));
-        match action {
-            Action::Call(tool) => self.call(log, step, tool).await,
-            Action::Read(uri) => self.request(log, "resources/read", json!({"uri": uri})).await,
-            Action::Prompt(name) => self.request(log, "prompts/get", call_params(name, &step.args)).await,
-            Action::List(kind) => {
-                let listed = self.connection.pages(log, kind).await?;
-                Ok(Reply::new(Answer::Result(json!({kind.member(): listed.items, "pages": listed.pages}))))
-            }
-            Action::Subscribe(uri) if is_modern => self.listen(log, uri).await,
-            Action::Subscribe(uri) => self.request(log, "resources/subscribe", json!({"uri": uri})).await,
-            Action::Unsubscribe(uri) if is_modern => {
-                require!(self.subscriptions.remove(uri).is_some(), "there is no such subscription");
-                Ok(done())
-            }
-            Action::Unsubscribe(uri) => self.request(log, "resources/unsubscribe", json!({"uri": uri})).await,
-            Action::LogLevel(level) if is_modern => {
-                self.connection.client.set_log_level(Some(level));
-                Ok(done())
-            }
-            Action::LogLevel(level) => self.request(log, "logging/setLevel", json!({"level": level.as_str()})).await,
-            Action::Wait(name) => Ok(self.wait(log, step, &notification(name)).await),
-            Action::Quiet(name) => {
-                let time = step.within.map(|time| time.0).unwrap_or_default();
-                let method = notification(name);
-                require!(timeout(time, self.wait(log, step, &method)).await.is_err(), "one came");
-                // A server that has died sends nothing either, so it must show that it is alive.
-                self.still_answers(log).await?;
-                Ok(done())
-            }
-            Action::Task(verb) => self.follow_task(log, verb).await,
-        }
-    }
-
-    async fn request(&self, log: &EvidenceLog<'_>, method: &str, mut params: Value) -> Result<Reply, Stop> {
-        self.substitute_saved(&mut params);
-        self.connection.exchange(log, method, params, &mut self.inbox.clone()).await
-    }
-
-    async fn still_answers(&self, log: &EvidenceLog<'_>) -> Result<(), Stop> {
-        let method = if self.connection.is_modern() { "server/discover" } else { "ping" };
-        self.request(log, method, json!({})).await?.result().map(drop)
-    }
-
-    /// Puts saved values in place of their `${name}`.
-    fn substitute_saved(&self, value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.substitute_saved(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.substitute_saved(member)),
-            Value::String(text) => match self.saved.get(text) {
-                Some(whole) => *value = whole.clone(),
-                None => {
-                    for (name, saved) in &self.saved {
-                        *text = text.replace(name, &saved.as_str().map_or_else(|| saved.to_string(), String::from));
-                    }
+            match select(&path.value, reply.root()).into_iter().next() {
+                Some(found) => {
+                    let member = path.value.rsplit(['.', '[']).next().unwrap_or_default();
+                    self.run.hide(&[credentials_in(&name.value, found), credentials_in(member, found)].concat());
+                    self.values.insert(name.value.clone(), found.clone());
                 }
-            },
-            _ => {}
-        }
-    }
-
-    async fn call(&mut self, log: &EvidenceLog<'_>, step: &Step, tool: &str) -> Result<Reply, Stop> {
-        let mut params = call_params(tool, &step.args);
-        if step.as_task && !self.connection.is_modern() {
-            params["task"] = json!({"ttl": TASK_TTL_MS});
-        }
-        let delay = step.cancel_after.map_or(Duration::MAX, |delay| delay.0);
-        let Ok(reply) = timeout(delay, self.request(log, "tools/call", params)).await else {
-            log.note("sent", "the cancellation");
-            // A cancellation has no answer, so a request after it shows that the server took it well.
-            self.still_answers(log).await?;
-            return Ok(Reply::new(Answer::Cancelled));
-        };
-        let reply = reply?;
-        if step.as_task && reply.is(Outcome::Ok) {
-            self.task = reply.root().get("task").unwrap_or(reply.root())["taskId"].clone();
-            require!(self.task.is_string(), "the server ran the call without making a task of it");
-        }
-        Ok(reply)
-    }
-
-    async fn listen(&mut self, log: &EvidenceLog<'_>, uri: &str) -> Result<Reply, Stop> {
-        let client = &self.connection.client;
-        let mut filled = json!(uri);
-        let mut watch = None;
-        self.substitute_saved(&mut filled);
-        log.note("sent", format_args!("subscriptions/listen {filled}"));
-        let interest =
-            Interest { uris: filled.as_str().map(String::from).into_iter().collect(), ..Interest::default() };
-        let open = async {
-            watch = Some(client.watch(interest).await?);
-            Ok("{}".into())
-        };
-        let reply = record_reply(log, open).await?;
-        if let Some(watch) = watch {
-            require!(watch.declined.is_empty(), "the server declined the subscription");
-            self.subscriptions.insert(uri.into(), self.inbox.follow(watch));
-        }
-        Ok(reply)
-    }
-
-    /// Takes notifications of a kind until one is as the step expects.
-    async fn wait(&self, log: &EvidenceLog<'_>, step: &Step, method: &str) -> Reply {
-        loop {
-            tokio::select! {
-                params = self.inbox.take(method) => {
-                    log.note("notified", format_args!("{method} {params}"));
-                    let reply = Reply::new(Answer::Result(params));
-                    if reply.judge(&step.expect, Outcome::Ok).is_ok() {
-                        return reply;
-                    }
-                }
-                Some(kind) = self.connection.client.list_changed() => {
-                    self.inbox.push(kind.changed().as_str(), json!({}));
-                }
+                None => unsaved = unsaved.or(Some(Stop::Failed(format!("there is nothing at {} to save", path.value)))),
             }
         }
+        let expect = earlier.or_else(|_| self.filled(&step.expect)).map_err(|stop| unsaved.clone().unwrap_or(stop))?;
+        let default_outcome = if step.cancel_after.is_some() { Outcome::Cancelled } else { Outcome::Ok };
+        let seen = reply.judge_all(&expect, default_outcome)?;
+        unsaved.map_or(Ok(seen), Err)
     }
 
-    /// Gets, awaits or cancels the latest task. In either era the reply is the task's state, with its `result` once it
-    /// has one.
-    async fn follow_task(&self, log: &EvidenceLog<'_>, verb: TaskVerb) -> Result<Reply, Stop> {
-        let task = json!({"taskId": self.task});
-        if verb == TaskVerb::Cancel {
-            return self.request(log, "tasks/cancel", task).await;
+    async fn audit(&self, log: &EvidenceLog<'_>, step: &Step, reply: Option<&Reply>) -> Verdict {
+        self.run.admin()?;
+        let is_traced = |reply: &&Reply| !reply.trace.is_empty() || reply.root()["data"]["audit_id"].is_string();
+        let reply = reply.filter(is_traced).ok_or_else(|| Stop::Failed("the request was never sent".into()))?;
+        let row = self.run.row(log, reply).await?;
+        let fields = json!(row);
+        for (field, matcher) in self.filled(&step.audit)?.iter() {
+            let found = fields.get(&field.value);
+            require!(found.is_some(), "a row has no `{}`", field.value);
+            matcher.check(&format!("the row's {}", field.value), found.as_slice())?;
         }
-        loop {
-            let mut reply = self.request(log, "tasks/get", task.clone()).await?;
-            let Answer::Result(state) = &mut reply.answer else { return Ok(reply) };
-            if state["status"] == "completed" && !self.connection.is_modern() {
-                state["result"] = self.request(log, "tasks/result", task.clone()).await?.result()?.clone();
-            }
-            if verb == TaskVerb::Get || state["status"] != "working" {
-                return Ok(reply);
-            }
-            let asked = state["pollIntervalMs"].as_u64().or(state["pollInterval"].as_u64()).unwrap_or(100);
-            sleep(Duration::from_millis(asked.clamp(TASK_POLL_MS.0, TASK_POLL_MS.1))).await;
-        }
+        Ok(row.id.to_string())
     }
+
+    /// A copy with each `${name}` replaced. One that nothing defines stays as it is, since it may be meant for the server.
+    fn filled<T: Fill + Clone>(&self, written: &T) -> Result<T, Stop> {
+        let mut copy = written.clone();
+        let filled = copy.fill(&mut |name| {
+            let from_environment = || self.run.list.environment.get(name).map(|value| value.expose().into());
+            let value = variables::find(&self.values, name).cloned().or_else(from_environment);
+            let first = name.split('.').next().unwrap_or(name);
+            let is_saved = |name| self.test.all_steps().any(|step| step.value.save.get(name).is_some());
+            if value.is_none() && (is_saved(name) || is_saved(first) || self.values.contains_key(first)) {
+                return Err(format!("`${{{name}}}` has no value"));
+            }
+            Ok(value)
+        });
+        // After a failure, clean-up may lack what was to be saved. That is no failure of its own.
+        filled.map(|()| copy).map_err(if self.cleans_up { Stop::NotRun } else { Stop::Failed })
+    }
+
+    fn deadline(&self, step: &Step) -> Duration {
+        // Time that the step is meant to spend comes on top.
+        let is_quiet = matches!(step.action(), Ok(Action::Quiet(_)));
+        let spent = if is_quiet { Some(self.run.timeout()) } else { step.cancel_after.map(|it| it.0) };
+        step.within.map_or(self.run.timeout(), |time| time.0) + spent.unwrap_or_default()
+    }
+
+    /// About the longest that the test can take, and so the time to live of its faults.
+    fn longest_duration(&self) -> Duration {
+        let with_start = |step: &Step| self.deadline(step) + self.run.list.start_timeout();
+        (self.test.all_steps().map(|step| with_start(&step.value)).sum::<Duration>() + TTL_MARGIN).min(LONGEST_FAULT)
+    }
+
+    /// Tries each of them, even if one cannot be removed.
+    async fn remove_faults(&mut self, log: &EvidenceLog<'_>) -> Result<(), Stop> {
+        let live = std::mem::take(&mut self.faults);
+        join_all(live.iter().map(|fault| faults::remove(self.run, log, fault))).await.into_iter().collect()
+    }
+
+    async fn remove_remaining_faults(&mut self) -> Option<Check> {
+        self.faults.first()?;
+        let log = self.run.log();
+        let removed = self.remove_faults(&log).await;
+        Some(log.conclude("the faults are removed", removed.map(|()| String::new())))
+    }
+}
+
+/// Ends `work` at its deadline, or at an interrupt unless it `cleans_up`.
+async fn limited<T>(run: &Run<'_>, cleans_up: bool, limit: Duration, work: impl Future<Output = T>) -> Result<T, Stop> {
+    if cleans_up { within(limit, work).await } else { run.bounded(limit, work).await }
 }

@@ -7,20 +7,18 @@ use config::format_duration;
 use futures_util::future::join_all;
 use policy::{FaultId, FaultKind, FaultSpec};
 
-use super::sources::{call_as_expected, no_stack_trace};
+use super::{
+    faults::{self, TTL_MARGIN},
+    sources::{call_as_expected, no_stack_trace},
+};
 use crate::check::{
     Check, Group,
     connection::call_params,
     evidence::{EvidenceLog, Stop, Verdict, millis, require},
     file::{Call, DEFAULT_CLIENT, Drill, Outcome},
     judge::Reply,
-    run::{Run, unavailable, within},
+    run::Run,
 };
-
-/// A fault outlives its drill by this much if we die without the chance to remove it.
-const TTL_MARGIN: Duration = Duration::from_secs(5);
-/// The time allowed for adding or removing a fault, however short the file's timeout is.
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let drilled = |name: &&str| run.list.drills.iter().any(|drill| drill.source.value == *name);
@@ -48,11 +46,7 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
 /// The row of a canary that works, which tells how the gateway names its key and its upstream.
 async fn baseline(run: &Run<'_>, canary: &Call) -> Result<Row, Stop> {
     let log = run.log();
-    let admin = run.admin()?;
-    let status = run.bounded(run.timeout(), admin.status()).await.map_err(|stop| stop.as_blocker("the admin API"))?;
-    if !status.map_err(unavailable)?.chaos {
-        return Err(Stop::NotRun("chaos mode is off: set `enabled = true` under [chaos]".into()));
-    }
+    faults::upstreams_in_chaos_mode(run).await?;
     let reply = call_as_expected(run, &log, canary)
         .await
         .map_err(|stop| stop.as_blocker("the canary fails even without a fault"))?;
@@ -107,12 +101,7 @@ impl DrillRun<'_> {
             ttl: Some(self.limit().max(self.run.timeout()) + TTL_MARGIN),
             ..self.drill.fault.value.0.clone()
         };
-        // An interrupt must not cut this short, or a fault could be added whose id we never learn, and so cannot
-        // remove.
-        let added = within(ADMIN_TIMEOUT, self.run.admin()?.add_fault(&spec)).await;
-        let fault = added.map_err(|stop| stop.as_blocker("the admin API"))?.map_err(unavailable)?;
-        log.note("fault", format_args!("added {} {}", fault.id, serde_json::json!(spec)));
-        Ok(fault.id)
+        faults::add(self.run, log, &spec).await
     }
 
     async fn call_under_fault(&self, log: &EvidenceLog<'_>, _live: &FaultId) -> Result<Reply, Stop> {
@@ -141,11 +130,7 @@ impl DrillRun<'_> {
     }
 
     async fn recover(&self, log: &EvidenceLog<'_>, fault: &FaultId) -> Verdict {
-        let removed = within(ADMIN_TIMEOUT, self.run.admin()?.remove_fault(fault)).await;
-        if let Err(stop) = removed.and_then(|outcome| outcome.map_err(unavailable)) {
-            return Err(Stop::Failed(format!("the fault {fault} stays until it expires: {}", stop.why())));
-        }
-        log.note("fault", format_args!("removed {fault}"));
+        faults::remove(self.run, log, fault).await?;
         call_as_expected(self.run, log, self.canary).await.map(|reply| reply.to_string())
     }
 }

@@ -1,6 +1,12 @@
 //! The client's side of a behaviour test: it keeps notifications and gives the scripted answers.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use mcp::{Message, extension};
 use parking_lot::Mutex;
@@ -18,19 +24,27 @@ const MAX_KEPT: usize = 10_000;
 pub struct Inbox(Arc<Shared>);
 
 struct Shared {
-    answers: Answers,
-    /// The method and `params` of each notification that no step has taken yet.
-    notifications: Mutex<VecDeque<(String, Value)>>,
+    answers: Arc<Mutex<Answers>>,
+    /// The notifications that no step has taken yet, each with its `method`, `params` and `sequence` number.
+    notifications: Mutex<VecDeque<Value>>,
+    received: AtomicU64,
     arrived: Notify,
 }
 
 impl Inbox {
-    pub fn new(answers: Answers) -> Self {
-        Self(Arc::new(Shared { answers, notifications: Mutex::default(), arrived: Notify::new() }))
+    /// `answers` may change while the test runs.
+    pub fn new(answers: Arc<Mutex<Answers>>) -> Self {
+        Self(Arc::new(Shared {
+            answers,
+            notifications: Mutex::default(),
+            received: AtomicU64::new(0),
+            arrived: Notify::new(),
+        }))
     }
 
-    pub fn capabilities(&self, follows_tasks: bool) -> String {
-        let Answers { roots, sampling, elicitation } = &self.0.answers;
+    /// What a client declares if it has these answers.
+    pub fn capabilities(answers: &Answers, follows_tasks: bool) -> String {
+        let Answers { roots, sampling, elicitation } = answers;
         let offers = [
             ("roots", roots.is_some(), json!({})),
             ("sampling", sampling.is_some(), json!({})),
@@ -50,15 +64,16 @@ impl Inbox {
         if notifications.len() >= MAX_KEPT {
             notifications.pop_front();
         }
-        notifications.push_back((method.into(), params));
+        let sequence = self.0.received.fetch_add(1, Ordering::Relaxed) + 1;
+        notifications.push_back(json!({"method": method, "params": params, "sequence": sequence}));
         self.0.arrived.notify_one();
     }
 
-    /// Waits for the next notification of a kind, and takes its `params`. Cancel-safe.
+    /// Waits for the next notification of a kind, and takes it. Cancel-safe.
     pub async fn take(&self, method: &str) -> Value {
         loop {
-            if let Some(params) = self.try_take(method) {
-                return params;
+            if let Some(notification) = self.try_take(method) {
+                return notification;
             }
             self.0.arrived.notified().await;
         }
@@ -66,8 +81,8 @@ impl Inbox {
 
     fn try_take(&self, method: &str) -> Option<Value> {
         let mut notifications = self.0.notifications.lock();
-        let place = notifications.iter().position(|(other, _)| other == method)?;
-        notifications.remove(place).map(|(_, params)| params)
+        let place = notifications.iter().position(|it| it["method"] == method)?;
+        notifications.remove(place)
     }
 
     /// Receives what the server sends outside any request, until the handle is dropped.
@@ -95,11 +110,20 @@ impl Handler for Inbox {
     }
 
     fn question(&mut self, method: &str, _params: &str) -> Option<String> {
-        let Answers { roots, sampling, elicitation } = &self.0.answers;
+        let Answers { roots, sampling, elicitation } = &*self.0.answers.lock();
         let answer = match method {
-            "roots/list" => json!({"roots": roots.as_ref()?.iter().map(|uri| json!({"uri": uri})).collect::<Value>()}),
+            "roots/list" => {
+                let roots = roots.as_ref()?.iter().map(|root| match &root.name {
+                    Some(name) => json!({"uri": root.uri, "name": name}),
+                    None => json!({"uri": root.uri}),
+                });
+                json!({"roots": roots.collect::<Value>()})
+            }
             "sampling/createMessage" => {
-                json!({"role": "assistant", "model": "toolweir-check", "content": {"type": "text", "text": sampling.as_ref()?}})
+                let sample = sampling.as_ref()?;
+                let model = sample.model.as_deref().unwrap_or("toolweir-check");
+                let content = json!({"type": "text", "text": sample.text});
+                json!({"role": "assistant", "model": model, "content": content, "stopReason": "endTurn"})
             }
             "elicitation/create" => match &elicitation.as_ref()?.value {
                 action @ Value::String(_) => json!({"action": action}),

@@ -3,8 +3,10 @@
 pub(super) mod agents;
 pub(super) mod behaviour;
 pub(super) mod compliance;
+mod conversation;
 pub(super) mod discovery;
 pub(super) mod drills;
+mod faults;
 mod inbox;
 pub(super) mod manifest;
 pub(super) mod matrix;
