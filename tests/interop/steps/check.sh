@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# `toolweir check` runs one behaviour file against server-everything, directly and through the gateway.
+# `toolweir check` runs the same behaviour tests against server-everything directly and through the gateway.
 source "$(dirname "$0")/../lib.sh"
 
 server=$TOOLS/node_modules/.bin/mcp-server-everything
-"$TOOLWEIR" check everything.yaml --html "$SCRATCH/direct.html" -- "$server" stdio
+"$TOOLWEIR" check everything.yaml everything.mcpr --html "$SCRATCH/direct.html" -- "$server" stdio
 
 cat >"$SCRATCH/toolweir.toml" <<EOF
 [server]
@@ -26,4 +26,4 @@ start gateway "${gateway[@]}" serve
 wait_for "the gateway" "${gateway[@]}" status
 
 url=$(grep -Eo -m1 'http://127.0.0.1:[0-9]+/mcp' "$SCRATCH/gateway.log")
-"${gateway[@]}" check everything.yaml --html "$SCRATCH/gateway.html" --url "$url/everything" --key-file "$SCRATCH/key"
+"${gateway[@]}" check everything.yaml everything.mcpr --html "$SCRATCH/gateway.html" --url "$url/everything" --key-file "$SCRATCH/key"
