@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `sh` | Run line by line. A command must exit 0, unless it ends in a comment such as `# exits 1` |
 //! | `console` | Likewise for its `$ ` lines. What follows one is its whole output, as [`transcript`] reads it |
-//! | `toml`, `yaml` | Saved under the name in its first line, a comment. TOML is merged into a file that exists |
+//! | `toml`, `yaml`, `mcpr` | Saved under the name in its first line, a comment. TOML is merged into a file that exists |
 
 mod page;
 mod reader;
@@ -102,6 +102,11 @@ async fn the_guide_to_tightening_access() {
         "the tests of `insight` ask a gateway elsewhere",
     )];
     Adaptations { not_run, ..Adaptations::default() }.follow("docs/tighten.md").await;
+}
+
+#[tokio::test]
+async fn the_page_on_plain_language() {
+    Adaptations { swaps: &[LONGER_CHECK_TIMEOUT], ..Adaptations::default() }.follow("docs/plain-language.md").await;
 }
 
 #[tokio::test]
