@@ -57,26 +57,23 @@ impl Globs {
         Self { patterns: Arc::clone(&self.patterns), matcher: Matcher::Loose(Arc::new([self.clone(), folded])) }
     }
 
-    /// Whether `pattern` is several in one string, such as `a, b` or `a|b`, and so would match none of them.
-    /// `spaces_separate` says that the names which it is for have no spaces.
-    pub(crate) fn is_list(pattern: &str, spaces_separate: bool) -> bool {
-        // A comma is part of many URIs, so there it takes a space or a second scheme to show a list.
-        let is_uri = pattern.contains([':', '/']);
-        let mut braces = 0usize;
-        tokens(pattern).any(|(token, rest)| {
-            let next_word = rest.trim_start().split([',', ';', '|', ' ']).next().unwrap_or_default();
-            let starts_uri = next_word.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '=']));
-            match token {
-                "{" => braces += 1,
-                "}" => braces = braces.saturating_sub(1),
-                "," if braces > 0 => return rest.starts_with(' '),
-                "," | ";" | "|" => return !is_uri || rest.starts_with(' ') || starts_uri,
-                " " => return if is_uri { starts_uri } else { spaces_separate },
-                "\n" | "\t" => return true,
-                _ => {}
-            }
-            false
-        })
+    /// Whether `pattern`, in the setting of this name, is several in one string, such as `a, b` or `a|b`, and so would
+    /// match none of them.
+    pub(crate) fn is_list(pattern: &str, setting: &str) -> bool {
+        separators(pattern, setting).next().is_some()
+    }
+
+    /// The patterns in a string that may hold several, for the setting of this name. Braces are never cut apart.
+    pub fn split<'a>(text: &'a str, setting: &str) -> Vec<&'a str> {
+        let cuts = separators(text, setting).filter(|separator| !separator.is_in_braces).map(|separator| separator.at);
+        let mut start = 0;
+        let parts = cuts.chain([text.len()]).map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim());
+        parts.filter(|part| !part.is_empty()).collect()
+    }
+
+    /// The pattern that matches only `name`.
+    pub fn escape(name: &str) -> String {
+        globset::escape(name)
     }
 
     /// Whether `pattern` is sound, without the cost of compiling it.
@@ -150,6 +147,35 @@ fn fold_pattern(pattern: &str) -> String {
     };
     let kept = tokens(pattern).map(|(token, _)| token).filter(|token| !is_separator(token));
     kept.flat_map(str::chars).flat_map(char::to_lowercase).collect()
+}
+
+/// One byte that stands between two patterns.
+struct Separator {
+    at: usize,
+    is_in_braces: bool,
+}
+
+fn separators<'a>(text: &'a str, setting: &str) -> impl Iterator<Item = Separator> + use<'a> {
+    // A prompt's name is often a title, and a redacted member's may be any text.
+    let spaces_separate = !matches!(setting, "prompts" | "resources" | "redact");
+    // A comma is part of many URIs, so there it takes a space or a second scheme to show a list.
+    let is_uri = text.contains([':', '/']);
+    let starts_uri = |rest: &str| {
+        let word = rest.split([',', ';', '|', ' ']).next().unwrap_or_default();
+        word.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '=']))
+    };
+    let mut braces = 0usize;
+    tokens(text).filter_map(move |(token, rest)| {
+        braces = (braces + usize::from(token == "{")).saturating_sub(usize::from(token == "}"));
+        let separates = match token {
+            "," if braces > 0 => rest.starts_with(' '),
+            "," | ";" | "|" => !is_uri || rest.starts_with(' ') || starts_uri(rest),
+            " " if is_uri => starts_uri(rest),
+            " " => spaces_separate,
+            token => matches!(token, "\n" | "\t"),
+        };
+        separates.then(|| Separator { at: text.len() - rest.len() - 1, is_in_braces: braces > 0 })
+    })
 }
 
 /// Each character, escape or class of `pattern`, with the text that follows it.

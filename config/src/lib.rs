@@ -57,7 +57,10 @@ pub use locate::{FILE_NAME, locate, user_path};
 pub use lock_file::LockFile;
 pub use login_file::{Edition, Login, LoginFile, SavedLogin, Tokens};
 pub use model::*;
-pub use names::{MAX_UPSTREAM_NAME, SEARCH_ENDPOINT, is_reserved, legal_name};
+pub use names::{
+    MAX_UPSTREAM_NAME, SEARCH_ENDPOINT, check_entry as check_entry_name, check_upstream as check_upstream_name,
+    is_reserved, legal_name,
+};
 pub use parse::{Secrets, report::Report};
 pub use partial::PartialConfig;
 pub use secret::Secret;

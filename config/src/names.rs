@@ -25,7 +25,7 @@ pub const MAX_UPSTREAM_NAME: usize = 32;
 pub const SEARCH_ENDPOINT: &str = "_search";
 
 /// Checks an upstream's name. The rules make `<upstream>__<tool>` split in exactly one way.
-pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {
+pub fn check_upstream(name: &str) -> Result<(), &'static str> {
     if !fits(name, MAX_UPSTREAM_NAME, b"_-") {
         Err("must be 1 to 32 letters, digits, `-` or `_`")
     } else if name.contains("__") || name.starts_with('_') || name.ends_with('_') {
@@ -36,7 +36,7 @@ pub(crate) fn check_upstream(name: &str) -> Result<(), &'static str> {
 }
 
 /// Checks the name of a grant, a key or a secret.
-pub(crate) fn check_entry(name: &str) -> Result<(), &'static str> {
+pub fn check_entry(name: &str) -> Result<(), &'static str> {
     fits(name, 64, b"_-.@+").then_some(()).ok_or("must be 1 to 64 letters, digits, or any of `-_.@+`")
 }
 

@@ -100,9 +100,7 @@ impl<'a> Field<'a> {
     pub fn pattern(&self) -> Option<&'a str> {
         let pattern = self.word()?;
         self.check(Globs::check(pattern))?;
-        // A prompt's name is often a title, and a redacted member's may be any text.
-        let spaces_separate = !matches!(self.key, "prompts" | "resources" | "redact");
-        if Globs::is_list(pattern, spaces_separate) {
+        if Globs::is_list(pattern, self.key) {
             self.error_with("has several patterns in one string, which would match none of them", || {
                 "write [\"a\", \"b\"], or \"{a,b}\" with no space; for a comma or space in a name, write `[,]` or `[ ]`"
                     .into()

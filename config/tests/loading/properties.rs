@@ -3,7 +3,7 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use toolweir_config::{Draft, KeyHash, PartialConfig, Rate, Secrets, format_duration, parse_duration, preview};
+use toolweir_config::{Draft, Globs, KeyHash, PartialConfig, Rate, Secrets, format_duration, parse_duration, preview};
 
 use crate::Folder;
 
@@ -35,6 +35,21 @@ proptest! {
         let shown = folder.load().map_or_else(|report| report.to_string(), |config| format!("{config:?}"));
         prop_assert!(!shown.contains("Mark3r"), "{shown}");
         prop_assert!(PartialConfig::read(folder.file()).unwrap().data_dir().is_ok());
+    }
+
+    #[test]
+    fn patterns_on_one_line_come_apart_as_they_were_typed(
+        patterns in prop::collection::vec(r"([a-cé_*?]|\{a,b\}|\[[, ]\]){1,4}", 1..5),
+        between in " ?[,;|] ?| ",
+    ) {
+        let line = patterns.join(&between);
+        prop_assert_eq!(Globs::split(&line, "tools"), patterns);
+    }
+
+    #[test]
+    fn splitting_loses_only_separators(line in r"[aé,;| :/{}\[\]\\\t]{0,12}", setting in "tools|resources") {
+        let kept = |text: &str| text.replace([',', ';', '|', ' ', '\t'], "");
+        prop_assert_eq!(kept(&Globs::split(&line, &setting).concat()), kept(&line));
     }
 
     #[test]
