@@ -189,7 +189,8 @@ async fn outside_text_stays_text_under_a_strict_policy() {
         let policy = reply.header("content-security-policy").unwrap();
         assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
         assert_eq!(reply.header("cache-control"), Some("no-store"));
-        assert_eq!(reply.body().matches("<script").count(), 1, "{path}");
+        let count = |text| reply.body().matches(text).count();
+        assert_eq!(count("<script"), count(r#"<script type="module" src="/assets/"#), "{path}");
         for forbidden in ["<img", "<style", " style=", "\u{202e}", r#"src="http"#, r#"href="http"#] {
             assert!(!reply.body().contains(forbidden), "{path} holds {forbidden}");
         }
@@ -287,8 +288,9 @@ async fn the_console_agrees_with_the_endpoint_on_a_condition_and_shows_slips() {
     for path in ["/", "/grants"] {
         assert!(admin.page(path).await.contains("did you mean `write`?"), "{path}");
     }
-    let refused = admin.submit("/new/grant", &[("name", "b"), ("upstreams", "fs"), ("except", "write, move")]).await;
-    assert!(refused.status >= 400 && refused.body().contains("several patterns in one string"), "{refused:?}");
+    let listed = admin.submit("/new/grant", &[("name", "b"), ("upstreams", "fs"), ("except", "write, move")]).await;
+    listed.expect_status(303);
+    assert!(rig.config_text().contains(r#"except = ["write", "move"]"#), "{}", rig.config_text());
 }
 
 #[tokio::test]

@@ -1,9 +1,12 @@
-// What forms do beyond HTML.
+// What every form does beyond HTML: it shows the fields that apply, goes once, and brings its mistakes into view.
 
 import { all } from "./dom.js";
 
+/** The gateway acts once in any case, so a form whose answer never comes may be sent again after this long. */
+const BUSY_MS = 5000;
+
 /** A fieldset with `data-when="kind" data-is="a b"` takes part only while its form's `kind` is `a` or `b`. */
-function showWhatApplies() {
+export function showWhatApplies() {
   for (const fields of document.querySelectorAll("fieldset")) {
     const { when, is } = fields.dataset;
     if (!when || !is || !fields.form) continue;
@@ -12,34 +15,31 @@ function showWhatApplies() {
   }
 }
 
-/**
- * Sends a form with `data-result` without leaving the page, so that a secret stays in its field between test and save.
- * @param {SubmitEvent} event
- */
-async function sendInPlace(event) {
+export function showFirstMistake() {
+  const [first] = all(".refused, [aria-invalid=true], .mistake");
+  first?.focus({ preventScroll: true });
+  first?.scrollIntoView({ block: "center" });
+}
+
+/** @param {SubmitEvent} event */
+function sendOnce(event) {
   const { target: form, submitter } = event;
-  const result = form instanceof HTMLFormElement && document.getElementById(form.dataset.result ?? "");
-  if (!result) return;
-  event.preventDefault();
-  if (result.ariaBusy) return;
-  const body = new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
-  result.ariaBusy = "true";
-  try {
-    const response = await fetch(location.pathname, { method: "POST", body, headers: { "X-Refresh": "1" } });
-    if (response.redirected) return location.assign(response.url);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    result.replaceChildren(...(page.getElementById(result.id)?.childNodes ?? page.querySelectorAll("[role=alert]")));
-  } catch {
-    result.textContent = "The gateway does not answer.";
-  } finally {
-    result.ariaBusy = null;
-  }
+  if (!(form instanceof HTMLFormElement) || form.method !== "post" || form.dataset.result) return;
+  const question = submitter?.dataset.confirm;
+  if (form.ariaBusy || (question && !confirm(question))) return event.preventDefault();
+  // A form that a refresh brought in belongs to this page too.
+  const once = document.querySelector("[name=once]:not([value=''])")?.getAttribute("value");
+  form.querySelector("[name=once][value='']")?.setAttribute("value", once ?? "");
+  form.ariaBusy = "true";
+  setTimeout(() => {
+    form.ariaBusy = null;
+  }, BUSY_MS);
 }
 
 addEventListener("change", showWhatApplies);
 addEventListener("pageshow", showWhatApplies);
-addEventListener("submit", sendInPlace);
-for (const button of all("[data-confirm]")) {
-  button.addEventListener("click", (event) => confirm(button.dataset.confirm) || event.preventDefault());
-}
+addEventListener("submit", sendOnce);
 showWhatApplies();
+showFirstMistake();
+// A reload then gets the page afresh, where it would send the refused form again.
+for (const page of all("[data-address]")) history.replaceState(null, "", page.dataset.address);

@@ -5,6 +5,7 @@
 //!
 //! - Serving: `listener` accepts, `auth` tells admin from viewer, and `api` and `console` answer. The `portal`
 //!   is what people and their clients see of the gateway when they sign in; the MCP listener hands it their requests.
+//!   `form` is what the forms of both share.
 //! - The work, which commands share: [`registry`] changes upstreams, keys and grants; `manifest` approves tools in a
 //!   running gateway, and [`drift`] compares and approves them without one. [`persons`] shows people and signs them out.
 //!   [`inbox`] shows and decides the calls that wait for a person.
@@ -21,6 +22,7 @@ mod cookie;
 pub mod drift;
 mod endpoints;
 mod extract;
+mod form;
 pub mod human;
 pub mod inbox;
 pub mod insight;
@@ -35,7 +37,7 @@ mod service;
 mod state;
 pub mod timeline;
 
-pub use api::{FaultStatus, List, Status, store_warnings};
+pub use api::{FaultStatus, List, Status, store_warnings, unmatched_selector};
 pub use client::{Client, ClientError};
 pub use endpoints::Endpoints;
 pub use manifest::CallersTool;

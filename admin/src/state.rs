@@ -9,6 +9,7 @@ use crate::{
     Endpoints, Problem,
     auth::{AdminTokenCache, Role, WrongTokenCounter},
     console::Console,
+    form::Forms,
     registry::Registry,
 };
 
@@ -20,6 +21,7 @@ pub(crate) struct Admin {
     pub tokens: AdminTokenCache,
     pub wrong_tokens: WrongTokenCounter,
     pub console: Console,
+    pub forms: Forms,
 }
 
 impl Admin {
@@ -30,7 +32,7 @@ impl Admin {
             audit::Store::open(&config.audit, &config.server.data_dir)?.with_renamed(move || control.view().renamed());
         let tokens = AdminTokenCache::new(config)?;
         let wrong_tokens = WrongTokenCounter::default();
-        Ok(Self { gateway, store, bound, tokens, wrong_tokens, console: Console::default() })
+        Ok(Self { gateway, store, bound, tokens, wrong_tokens, console: Console::default(), forms: Forms::default() })
     }
 
     /// The URLs of both listeners, which follow their TLS settings.

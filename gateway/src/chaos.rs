@@ -26,12 +26,19 @@ pub struct Chaos {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) changes: ChangeLog,
+    /// Each call that a fault has struck holds a clone while it runs.
+    pub(crate) struck: Arc<()>,
 }
 
 impl Chaos {
     /// The faults in force, oldest first.
     pub fn list(&self) -> Vec<LiveFault> {
         self.faults.list(Instant::now())
+    }
+
+    /// How many calls that a fault has struck are running on this replica. They outlive the fault.
+    pub fn struck_calls(&self) -> usize {
+        Arc::strong_count(&self.struck) - 1
     }
 
     /// Returns once the fault is recorded, and in force on every replica.

@@ -118,6 +118,7 @@ impl Server {
             snapshots: snapshots.clone(),
             cluster: cluster.clone(),
             changes: changes.clone(),
+            struck: Arc::default(),
         });
         let reloader = Arc::new(Reloader::new(
             (watch, lock_watch),

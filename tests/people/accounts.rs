@@ -336,7 +336,7 @@ async fn a_pasted_token_wins_over_the_operators_and_never_falls_back_to_it() {
     ann.open(&rig.url("/me")).await.says(200, "Set up by the operator");
 
     for bad in ["short", "marker-two\r\nX-Lines: 1", "marker-tökén", &"x".repeat(9000)] {
-        assert!(!paste(&ann, &rig, bad).await.says(400, "a token ").reply.body().contains("marker"));
+        assert!(!paste(&ann, &rig, bad).await.says(400, "A token ").reply.body().contains("marker"));
     }
     assert_eq!(whoami(&client).await.text(), "operators");
     paste(&ann, &rig, &format!("\u{feff} {TOKEN}\r\n")).await.says(200, "Connected");

@@ -49,7 +49,7 @@ async fn each_person_gets_their_role_and_rows_name_them() {
     bob.open(&rig.admin_url("/keys")).await.says(200, "Sign in to the console");
     let by_token =
         bob.submit(&bob.open(&rig.admin_url("/keys/writer")).await, "/login", &[("token", ADMIN_TOKEN)]).await;
-    bob.submit(&by_token, "/revoke", &[]).await.says(200, "revoked key writer");
+    bob.submit(&by_token, "/revoke", &[]).await.says(200, "Revoked key writer");
     assert_eq!(rig.audit_row("method=keys/revoke").await["actor"], "admin");
 
     ann.submit(&page, "/logout", &[]).await.says(200, "Sign in to the console");

@@ -62,6 +62,14 @@ impl FaultStatus {
     }
 }
 
+/// A warning, if a fault's `pattern` matches none of the `names` of what `noun` stands for.
+pub fn unmatched_selector<'a>(noun: &str, pattern: &str, names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let globs = config::Globs::new([pattern]).ok()?;
+    let names: Vec<_> = names.map(|name| (!globs.matches(name)).then_some(name)).collect::<Option<_>>()?;
+    let hint = config::closest(pattern, names).map(|name| format!(" Did you mean `{name}`?")).unwrap_or_default();
+    Some(format!("no {noun} matches `{pattern}`, so that fault strikes nothing.{hint}"))
+}
+
 impl From<LiveFault> for FaultStatus {
     fn from(LiveFault { id, spec, hits, time_left }: LiveFault) -> Self {
         Self { id, spec, hits, time_left_ms: time_left.as_millis() as u64 }

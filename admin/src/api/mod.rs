@@ -23,7 +23,7 @@ use utoipa::ToSchema;
 
 pub(crate) use self::export::export;
 pub use self::{
-    faults::FaultStatus,
+    faults::{FaultStatus, unmatched_selector},
     status::{Status, store_warnings},
 };
 use crate::{Problem, auth, state::Admin};

@@ -16,12 +16,14 @@ macro_rules! embed {
 const ASSETS: &[(&str, &str)] = embed! {
     "icon.svg",
     "console.css",
+    "forms.css",
     "dom.js",
     "copy.js",
     "keyboard.js",
     "live.js",
     "zone.js",
     "forms.js",
+    "wizard.js",
 };
 
 /// Any version is served, since during an upgrade a page and its assets may come from different replicas.

@@ -1,29 +1,34 @@
 //! `/keys`.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use askama::Template;
 use config::{
-    Config, Grant, Key,
+    Config, Grant, Key, KeyHash, Rate,
     clients::{self, Client, GatewayTransport, KEY_VARIABLE},
 };
 use gateway::{Reach, View};
+use jiff::Timestamp;
+use serde_json::Value;
 
 use super::{
-    editor::{self, Editor},
+    editor::{self, Editor, Form, references},
     figures::Uses,
     grants,
-    page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
+    page_request::{PageRequest, PageResult, SignedIn, page},
     params::{Pager, is_found},
 };
 use crate::{
     Problem,
     auth::Administrator,
     extract::Segment,
-    registry::{Change, DEFAULT_OVERLAP, Kind},
+    form::Mistakes,
+    registry::{Change, DEFAULT_OVERLAP, Kind, Settings},
 };
 
 const PAGE: usize = 50;
+const FORM: Form =
+    Form { kind: Kind::Key, fields: &["actor", "expires", "rate_limit", "grants"], shown: editor::setting };
 
 /// A key's state, and the class that colours it.
 fn state(view: &View, name: &str) -> (&'static str, &'static str) {
@@ -61,6 +66,8 @@ struct KeyPage<'a> {
     view: &'a View,
     key: &'a Key,
     uses: Uses,
+    /// Those of the form that rotates it.
+    mistakes: &'a Mistakes,
 }
 
 impl KeyPage<'_> {
@@ -95,10 +102,17 @@ impl KeyPage<'_> {
 }
 
 pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
+    render(&v, &name, &Mistakes::default()).await
+}
+
+async fn render(v: &PageRequest, name: &str, mistakes: &Mistakes) -> PageResult {
     let uses = v.admin.console.figures.last_used(&v.admin.store).await;
     let view = v.admin.gateway.view();
-    let key = view.config().keys.get(&*name).ok_or_else(|| Problem::not_found("no key has that name"))?;
-    page(&KeyPage { v: &v, view: &view, key, uses })
+    mistakes.page(&KeyPage { v, view: &view, key: find(&view, name)?, uses, mistakes })
+}
+
+fn find<'a>(view: &'a View, name: &str) -> Result<&'a Key, Problem> {
+    Ok(view.config().keys.get(name).ok_or_else(|| Problem::not_found("no key has that name"))?)
 }
 
 #[derive(Template)]
@@ -107,7 +121,6 @@ struct KeyForm<'a> {
     v: &'a PageRequest,
     config: &'a Config,
     form: &'a Editor,
-    problem: Option<&'a Problem>,
 }
 
 impl KeyForm<'_> {
@@ -129,19 +142,114 @@ pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment)
 }
 
 async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
-    let form = Editor::open(v, Kind::Key, name).await?;
-    let problem = match form.submit(v, by, &["actor", "expires", "rate_limit"], &["grants"]).await {
-        Some(Ok(saved)) => return Ok(saved),
-        outcome => outcome.and_then(Result::err),
-    };
-    let config = v.admin.gateway.config();
-    let problem = problem.as_ref();
-    page_with_problem(problem, &KeyForm { v, config: &config, form: &form, problem })
+    let mut form = Editor::open(v, &FORM, name).await?;
+    if form.is_ready() {
+        match async { form.save(v, by, patch(v, &form)?).await }.await {
+            Ok(saved) => return Ok(saved),
+            Err(mistakes) => form.mistakes = mistakes,
+        }
+    }
+    form.mistakes.page(&KeyForm { v, config: &v.admin.gateway.config(), form: &form })
+}
+
+fn patch(v: &PageRequest, form: &Editor) -> Result<Settings, Mistakes> {
+    let mut mistakes = form.check_name(v);
+    let mut patch = form.patch(&["actor", "expires", "rate_limit"], &["grants"], &mut mistakes);
+    if let Some(typed) = patch.get("expires").and_then(Value::as_str) {
+        patch.insert("expires".into(), mistakes.check("expires", expiry(typed)).unwrap_or_default());
+    }
+    mistakes.check("rate_limit", form.values.find("rate_limit").map(str::parse::<Rate>).transpose());
+    mistakes.or(patch)
+}
+
+/// The setting for an expiry that was typed, which must be yet to come.
+fn expiry(typed: &str) -> Result<Value, String> {
+    if typed.eq_ignore_ascii_case("never") {
+        return Ok(Value::Null);
+    }
+    let now = Timestamp::now();
+    match config::parse_expiry(typed, now)? {
+        time if time > now => Ok(typed.into()),
+        time => Err(format!("{} UTC has passed, so the key would not work", time.strftime("%F %R"))),
+    }
+}
+
+/// What rotating a key would do. Its page says so beforehand.
+struct Rotation {
+    /// Whether there is a working key, to overlap with the new one.
+    can_overlap: bool,
+    /// Whether the new key would be expired, unless it is given a new expiry.
+    needs_expiry: bool,
+    /// Until when the key from before the last rotation works. Another rotation ends it.
+    earlier_overlap: Option<Timestamp>,
+    /// Changes with all of this, so that a page which is out of date rotates nothing.
+    digest: String,
+}
+
+impl Rotation {
+    fn of(view: &View, key: &Key) -> Self {
+        let now = Timestamp::now();
+        let can_overlap = state(view, &key.name).0 == "active";
+        let previous = key.previous.filter(|(hash, _)| !view.config().revoked.contains(hash));
+        let until = previous.map(|(_, until)| key.expires.map_or(until, |expires| expires.min(until)));
+        let digest = KeyHash::of(format!("{} {can_overlap} {:?}", key.hash, key.expires)).to_string();
+        Self {
+            can_overlap,
+            needs_expiry: key.expires.is_some_and(|expires| expires <= now),
+            earlier_overlap: until.filter(|until| now < *until),
+            digest: digest.replace("sha256:", ""),
+        }
+    }
+
+    /// What it does that its button does not suggest.
+    fn effects(&self, key: &Key) -> String {
+        let at = |time: Timestamp| time.strftime("%F %R UTC").to_string();
+        let old = match (self.can_overlap, self.needs_expiry) {
+            (true, _) => None,
+            (false, true) => {
+                Some("This key does not work, so there is no overlap. The new one needs a new expiry.".into())
+            }
+            (false, false) => Some("This key stays revoked, so there is no overlap. The new one works at once.".into()),
+        };
+        let earlier = self.earlier_overlap.map(|until| {
+            format!("The key from before the last rotation works until {}. Rotating again ends it at once.", at(until))
+        });
+        let expires = key.expires.filter(|_| !self.needs_expiry);
+        let expires = expires.map(|time| format!("The new key expires at {}, and no overlap outlasts that.", at(time)));
+        Vec::from_iter([old, earlier, expires].into_iter().flatten()).join(" ")
+    }
+
+    /// The overlap that the form asks for, and the new key's expiry if it needs one.
+    fn read(&self, v: &PageRequest) -> Result<(Duration, Option<Value>), Mistakes> {
+        if v.form.find("seen").is_some_and(|seen| seen != self.digest) {
+            let detail =
+                "this key changed after you opened its page, so it was not rotated. Read what a rotation does now";
+            return Err(Problem::conflict(detail).into());
+        }
+        let mut mistakes = Mistakes::default();
+        let overlap =
+            mistakes.check("overlap", v.form.find("overlap").map_or(Ok(DEFAULT_OVERLAP), config::parse_duration));
+        let expires = self.needs_expiry.then(|| mistakes.check("expires", expiry(v.form.get("expires")))).flatten();
+        mistakes.or((overlap.filter(|_| self.can_overlap).unwrap_or_default(), expires))
+    }
 }
 
 pub(super) async fn rotate(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {
-    let overlap = v.form.find("overlap").map_or(Ok(DEFAULT_OVERLAP), config::parse_duration);
-    editor::apply(&v, &by, Change::Rotate { name, overlap: overlap.map_err(Problem::bad_request)? }).await
+    let view = v.admin.gateway.view();
+    let (overlap, expires) = match Rotation::of(&view, find(&view, &name)?).read(&v) {
+        Ok(asked) => asked,
+        Err(mistakes) => return render(&v, &name, &mistakes).await,
+    };
+    let mut notice = editor::make(&v, &by, Change::Rotate { name: name.clone(), overlap }).await?;
+    // The expiry moves only now, so that the expired key does not work again for a moment.
+    if let Some(expires) = expires {
+        let patch = Settings::from_iter([("expires".into(), expires)]);
+        let change = Change::Patch { kind: Kind::Key, name: name.clone(), patch, if_match: None };
+        if let Err(problem) = editor::make(&v, &by, change).await {
+            notice = notice.warn(format!("the new key is expired until you edit its expiry: {problem}"));
+        }
+    }
+    v.finish_with(&format!("/keys/{name}"), notice)
 }
 
 pub(super) async fn revoke(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {

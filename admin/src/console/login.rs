@@ -7,13 +7,13 @@ use axum::{
     Extension,
     body::Body,
     extract::{RawQuery, State},
-    response::{IntoResponse, Redirect},
+    response::{AppendHeaders, IntoResponse, Redirect},
 };
 use config::Secret;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, StatusCode, Uri, header};
 
 use super::{
-    page_request::{self, PageResult, SignedIn, page_with_problem},
+    page_request::{self, PageResult, SignedIn},
     params::Params,
     provider,
     session::LIFETIME,
@@ -23,21 +23,47 @@ use crate::{
     Problem,
     auth::Role,
     extract::{Segment, read_body},
+    form::Mistakes,
     listener::Peer,
     state::Admin,
 };
+
+/// In a page's query, it says that a form from there was turned away because its session had ended.
+pub(super) const UNSENT: &str = "unsent";
 
 #[derive(Template)]
 #[template(path = "login.html")]
 struct Login<'a> {
     next: &'a str,
-    problem: Option<&'a Problem>,
+    mistakes: &'a Mistakes,
     /// The link that signs a person in through the provider.
     provider: Option<String>,
 }
 
+impl Login<'_> {
+    fn is_after_unsent(&self) -> bool {
+        Params::parse(self.next.split_once('?').unwrap_or_default().1.as_bytes()).find(UNSENT).is_some()
+    }
+}
+
 pub(super) fn form(admin: &Admin, next: &str, problem: Option<&Problem>) -> PageResult {
-    page_with_problem(problem, &Login { next, problem, provider: provider::link(admin, next) })
+    render(admin, next, &problem.cloned().map(Mistakes::from).unwrap_or_default())
+}
+
+fn render(admin: &Admin, next: &str, mistakes: &Mistakes) -> PageResult {
+    mistakes.page(&Login { next, mistakes, provider: provider::link(admin, next) })
+}
+
+/// Where to go after signing in, for someone whose form for `path` came too late.
+pub(super) fn after_unsent(path: &str, headers: &HeaderMap) -> String {
+    // The banner's Clear all is on every page, but only one lists the faults that are still there.
+    let from = page_request::text(headers, "referer").filter(|_| !path.starts_with("/chaos"));
+    let from = from.and_then(|url| url.parse::<Uri>().ok());
+    // A form that came back with a mistake may be at an address that has no page.
+    let section = format!("/{}", path.split('/').nth(1).filter(|first| *first != "new").unwrap_or_default());
+    let from = from.filter(|from| from.path() != path || path.starts_with("/new/") || path.ends_with("/edit"));
+    let query = Params::parse(from.as_ref().and_then(Uri::query).unwrap_or_default().as_bytes());
+    query.with(UNSENT, 1).at(from.as_ref().map_or(&section, |from| from.path()))
 }
 
 impl Admin {
@@ -66,16 +92,16 @@ pub(super) async fn sign_in(
     if let Some(wait) = sessions.wait(peer.address, Instant::now()) {
         let seconds = wait.as_secs() + 1;
         let detail = format!("Too many failed sign-ins. Try again in {seconds}s.");
-        let page = form(&admin, next, Some(&Problem::new(StatusCode::TOO_MANY_REQUESTS, detail)))?;
+        let page = render(&admin, next, &Mistakes::at("token", detail).with_status(StatusCode::TOO_MANY_REQUESTS))?;
         return Ok(([(header::RETRY_AFTER, seconds)], page).into_response());
     }
     let Some(role) = admin.role_of(token.as_bytes()) else {
         sessions.note_failure(peer.address, Instant::now());
         tracing::info!(address = %peer.address, "a sign-in to the console failed");
-        let problem = Problem::new(StatusCode::UNAUTHORIZED, "That is neither the admin nor the viewer token.");
-        return form(&admin, next, Some(&problem));
+        let mistakes = Mistakes::at("token", "That is neither the admin nor the viewer token.");
+        return render(&admin, next, &mistakes.with_status(StatusCode::UNAUTHORIZED));
     };
-    start_session(&admin, role, Secret::new(token), &peer, &headers, next)
+    start_session(&admin, role, Secret::new(token), &peer, &headers, next).await
 }
 
 pub(super) async fn follow_link(
@@ -86,7 +112,7 @@ pub(super) async fn follow_link(
 ) -> PageResult {
     let token = admin.console.sessions.use_link(&code, Instant::now());
     match token.and_then(|token| Some((admin.role_of(token.expose().as_bytes())?, token))) {
-        Some((role, token)) => start_session(&admin, role, token, &peer, &headers, "/?range=5m"),
+        Some((role, token)) => start_session(&admin, role, token, &peer, &headers, "/?range=5m").await,
         None => {
             let detail = "That link has been used or has expired. Sign in with a token.";
             form(&admin, "", Some(&Problem::new(StatusCode::UNAUTHORIZED, detail)))
@@ -96,10 +122,7 @@ pub(super) async fn follow_link(
 
 pub(super) async fn sign_out(v: SignedIn, Extension(peer): Extension<Arc<Peer>>, headers: HeaderMap) -> PageResult {
     let closed = close_sessions(&v.admin, &headers).await;
-    if v.user.person.is_none() {
-        return Ok(([(header::SET_COOKIE, cookie(&peer, &headers, "", 0))], Redirect::to("/login")).into_response());
-    }
-    // The cookie goes even while the store is down, for the sake of a shared computer.
+    // The cookies go even while the store is down, for the sake of a shared computer.
     let answer = match closed {
         Ok(()) => Redirect::to("/login").into_response(),
         Err(_) => {
@@ -107,10 +130,21 @@ pub(super) async fn sign_out(v: SignedIn, Extension(peer): Extension<Arc<Peer>>,
             form(&v.admin, "", Some(&Problem::unavailable(detail)))?
         }
     };
-    Ok((person_cookie(&v.admin).set(None), answer).into_response())
+    let [of_person] = person_cookie(&v.admin).set(None);
+    Ok((AppendHeaders([(header::SET_COOKIE, cookie(&peer, &headers, "", 0)), of_person]), answer).into_response())
 }
 
-fn start_session(admin: &Admin, role: Role, token: Secret, peer: &Peer, headers: &HeaderMap, next: &str) -> PageResult {
+async fn start_session(
+    admin: &Admin,
+    role: Role,
+    token: Secret,
+    peer: &Peer,
+    headers: &HeaderMap,
+    next: &str,
+) -> PageResult {
+    // The new cookie replaces the old, whose session no sign-out could then find. A token must work while the store is
+    // down; a person's cookie stays in the browser, so signing out tries it again.
+    _ = close_sessions(admin, headers).await;
     let value = admin.console.sessions.open(role, token, Instant::now()).map_err(Problem::internal)?;
     let cookie = cookie(peer, headers, value.expose(), LIFETIME.as_secs());
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to(own_page(next))).into_response())

@@ -12,7 +12,6 @@ mod keys;
 mod login;
 pub(crate) mod logs;
 mod matrix;
-mod notice;
 mod overview;
 pub(crate) mod page_request;
 pub(crate) mod params;
@@ -35,7 +34,7 @@ use axum::{
 use http::{HeaderValue, header};
 
 pub(crate) use self::provider::CALLBACK;
-use self::{figures::FiguresCache, notice::Notices, session::Sessions};
+use self::{figures::FiguresCache, session::Sessions};
 use crate::{api, state::Admin};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -45,7 +44,6 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 #[derive(Default)]
 pub(crate) struct Console {
     sessions: Sessions,
-    notices: Notices,
     figures: FiguresCache,
 }
 

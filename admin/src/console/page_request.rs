@@ -12,11 +12,13 @@ use axum::{
 };
 use http::{HeaderMap, StatusCode, header};
 
-use super::{login, notice::Notice, params::Params, user::User};
+use super::{login, params::Params, user::User};
 use crate::{
     Problem,
     auth::{Administrator, Role},
     extract::read_body,
+    form::{self, Notice},
+    human,
     listener::Peer,
     state::Admin,
 };
@@ -35,11 +37,18 @@ pub(super) struct PageRequest {
     pub form: Params,
     pub notice: Option<Notice>,
     pub user: User,
+    /// What this page's forms send as `once`. A refresh has none, so that what it shows changes only with the facts.
+    pub once: String,
 }
 
 impl PageRequest {
     pub fn is_admin(&self) -> bool {
         self.user.role == Role::Admin
+    }
+
+    /// Whether a page that is already open has asked for its live parts.
+    pub fn is_refresh(&self) -> bool {
+        self.once.is_empty()
     }
 
     pub fn csrf(&self) -> &str {
@@ -81,7 +90,7 @@ impl PageRequest {
 
     /// Ends a change: redirects to `path`, whose page shows `text`.
     pub fn finish(&self, path: &str, text: impl Into<String>) -> PageResult {
-        self.finish_with(path, Notice { text: text.into(), key: None })
+        self.finish_with(path, Notice::new(text))
     }
 
     /// As [`Self::finish`], with a notice that may hold a new key. [`guard`] keeps it for the next page.
@@ -147,16 +156,21 @@ pub(super) async fn guard(
     let back = || Some(query.at(&path)).filter(|back| is_read && back != "/").unwrap_or_default();
     let user = match User::find(&admin, &parts.headers).await {
         Ok(Some(user)) => user,
-        Ok(None) => return Ok(Redirect::to(&Params::default().with("next", back()).at("/login")).into_response()),
+        Ok(None) => {
+            let next = if is_read || path == "/logout" { back() } else { login::after_unsent(&path, &parts.headers) };
+            return Ok(Redirect::to(&Params::default().with("next", next).at("/login")).into_response());
+        }
         Err(problem) => return login::form(&admin, &back(), Some(&problem)),
     };
     peer.is_authenticated.store(true, Relaxed);
     let form = if is_read { Params::default() } else { Params::parse(&read_body(body, &admin).await?) };
     // A page that refreshes itself in another tab must not swallow the notice.
     let takes_notice = is_read && !parts.headers.contains_key("x-refresh");
-    let notice = if takes_notice { admin.console.notices.take(&admin.gateway.store, &user).await } else { None };
-    let page_request = Arc::new(PageRequest { admin: admin.clone(), path, query, form, notice, user });
-    let mut response = if let Some(Err(problem)) = (!is_read).then(|| check_form(&page_request, &parts.headers)) {
+    let notice =
+        if takes_notice { admin.forms.notices.take(&admin.gateway.store, &user.as_sender()).await } else { None };
+    let once = if is_read && !takes_notice { String::new() } else { form::page_id()? };
+    let page_request = Arc::new(PageRequest { admin: admin.clone(), path, query, form, notice, user, once });
+    let response = if let Some(Err(problem)) = (!is_read).then(|| check_form(&page_request, &parts.headers)) {
         problem.into_response()
     } else {
         if page_request.is_admin() {
@@ -164,22 +178,37 @@ pub(super) async fn guard(
         }
         parts.extensions.insert(page_request.user.role);
         parts.extensions.insert(page_request.clone());
-        next.run(Request::from_parts(parts, Body::empty())).await
+        let answer = next.run(Request::from_parts(parts, Body::empty()));
+        let PageRequest { user, path, query, form, .. } = &*page_request;
+        if !is_read {
+            form::act_once(&admin, user.as_sender(), (path, form), answer).await
+        } else if query.find(login::UNSENT).is_some() {
+            admin.forms.notices.leave(&admin.gateway.store, &user.as_sender(), unsent(&page_request)).await;
+            Redirect::to(login::own_page(&query.without(&[login::UNSENT]).at(path))).into_response()
+        } else {
+            answer.await
+        }
     };
-    if let Some(notice) = response.extensions_mut().remove::<Notice>() {
-        admin.console.notices.leave(&admin.gateway.store, &page_request.user, notice).await;
-    }
     match response.extensions().get::<Problem>() {
         Some(problem) => page_with_problem(Some(problem), &ProblemPage { v: &page_request, problem }),
         None => Ok(response),
     }
 }
 
+/// For someone who sent a form after their session had ended, and has signed in again.
+fn unsent(v: &PageRequest) -> Notice {
+    let faults = Some(v.live_faults()).filter(|faults| *faults > 0 && v.section() == "chaos");
+    let faults = faults.map(|faults| format!(" Chaos is still active, with {}.", human::count(faults, "live fault")));
+    Notice::warning(format!("Your session had ended, so what you sent changed nothing.{}", faults.unwrap_or_default()))
+}
+
 fn check_form(page_request: &PageRequest, headers: &HeaderMap) -> Result<(), Problem> {
     check_origin(headers)?;
     let refused = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
     if !page_request.user.csrf.is(page_request.form.get("csrf").as_bytes()) {
-        return refused("this form is from an earlier sign-in: go back, reload the page and try again");
+        return refused(
+            "this form is from an earlier sign-in, so nothing was changed: go back, reload the page and try again",
+        );
     }
     if !page_request.is_admin() && page_request.path != "/logout" {
         return refused("a viewer can look, but not change: sign in as an administrator");

@@ -11,6 +11,7 @@ use crate::{
     Problem,
     auth::Role,
     cookie::{SiteCookie, csrf_token},
+    form::Sender,
     state::Admin,
 };
 
@@ -35,6 +36,10 @@ impl User {
         let Some(person) = people.in_browser(&cookie, Place::Console).await? else { return Ok(None) };
         let role = role_of(&person, &people)?;
         Ok(Some(Self { id: KeyHash::of(cookie.expose()), role, csrf: csrf_token(&cookie, ""), person: Some(person) }))
+    }
+
+    pub fn as_sender(&self) -> Sender {
+        Sender { session: self.id, subject: self.person.as_ref().map(|person| person.subject.clone()) }
     }
 
     fn with_token(admin: &Admin, headers: &HeaderMap) -> Option<Self> {

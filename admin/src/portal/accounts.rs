@@ -15,10 +15,10 @@ use upstream::{
 };
 
 use super::{
-    trouble::{Page, Trouble, page},
+    trouble::{Page, Trouble},
     visit::Visit,
 };
-use crate::Problem;
+use crate::{Problem, form::Mistakes};
 
 /// One upstream, as it stands for the person.
 pub(super) struct Account<'a> {
@@ -79,6 +79,7 @@ struct Connect<'a> {
     v: &'a Visit,
     site: &'a Site,
     account: Account<'a>,
+    mistakes: &'a Mistakes,
 }
 
 /// Where the link in an error leads. Opening it changes nothing.
@@ -91,8 +92,12 @@ pub(super) async fn show(Path(name): Path<String>, v: Visit) -> Page {
         );
         return Err(Problem::new(StatusCode::FORBIDDEN, detail).into());
     }
-    let view = v.admin.gateway.view();
-    page(&Connect { v: &v, site: v.site(), account: Account::of(&v, &view, &granted(&v, &name, None)?) })
+    render(&v, &granted(&v, &name, None)?, &Mistakes::default())
+}
+
+fn render(v: &Visit, book: &AccountBook, mistakes: &Mistakes) -> Page {
+    let account = Account::of(v, &v.admin.gateway.view(), book);
+    Ok(mistakes.page(&Connect { v, site: v.site(), account, mistakes })?)
 }
 
 pub(super) async fn begin(Path(name): Path<String>, v: Visit) -> Page {
@@ -119,6 +124,13 @@ pub(super) async fn come_back(Path(name): Path<String>, RawQuery(query): RawQuer
 
 pub(super) async fn paste(Path(name): Path<String>, v: Visit) -> Page {
     let book = granted(&v, &name, Some(ConnectBy::PastingToken))?;
+    let mut mistakes = Mistakes::default();
+    for field in book.upstream().caller_secrets().iter().map(|secret| format!("token.{}", secret.stem)) {
+        mistakes.check(&field, book.check_token(config::Secret::from_text(v.form.get(&field)).expose()));
+    }
+    if !mistakes.is_empty() {
+        return render(&v, &book, &mistakes);
+    }
     book.paste(&v.person.subject, |stem| v.form.get(&format!("token.{stem}"))).await.map_err(trouble(&name))?;
     connected(&v, &book, "gave their own token").await?;
     Ok(Redirect::to(&page_url(&v, &name)).into_response())

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use askama::Template;
 use audit::Row;
-use axum::response::IntoResponse;
+use axum::{
+    Extension,
+    response::{IntoResponse, Redirect},
+};
 use config::{
-    Name, Secret,
+    Name,
     clients::{self, Client, GatewayTransport},
 };
 use gateway::{ListedTool, Reach, View};
@@ -14,12 +17,13 @@ use people::{Error, Holdings, NewKey, Site};
 
 use super::{
     accounts::Account,
-    trouble::{Message, Page, Trouble, page, sentence},
+    trouble::{Message, Page, page},
     visit::{Cookie, Visit},
 };
 use crate::{
     Problem,
     console::logs::{plain, tone},
+    form::{Mistakes, Notice},
     human, row_text,
 };
 
@@ -38,9 +42,10 @@ struct Me<'a> {
     calls: Option<Vec<Row>>,
     /// Those that wait for a decision.
     approvals: Vec<crate::inbox::ApprovalRequest>,
-    new_key: Option<&'a Secret>,
+    /// It may hold a key that was just made.
+    notice: Option<Notice>,
     /// What was wrong with the form for a key.
-    mistake: Option<String>,
+    mistakes: &'a Mistakes,
 }
 
 /// One upstream, with the tools that the person may call, each with what that depends on.
@@ -95,27 +100,27 @@ impl Me<'_> {
 }
 
 pub(super) async fn show(v: Visit) -> Page {
-    render(&v, None, None).await
+    let notice = v.admin.forms.notices.take(&v.admin.gateway.store, &v.as_sender()).await;
+    render(&v, notice, &Mistakes::default()).await
 }
 
-async fn render(v: &Visit, new_key: Option<&Secret>, mistake: Option<String>) -> Page {
+async fn render(v: &Visit, notice: Option<Notice>, mistakes: &Mistakes) -> Page {
     let (holdings, mut calls) = tokio::join!(v.people().holdings(&v.person), v.admin.recent_calls(&v.person.subject));
     // Before that, the subject may have been someone else's.
     calls.iter_mut().for_each(|calls| calls.retain(|row| row.time >= v.person.first_sign_in));
     let approvals = super::approvals::pending(v).await.unwrap_or_default();
-    page(&Me {
+    Ok(mistakes.page(&Me {
         v,
         approvals,
         site: v.site(),
         view: &v.admin.gateway.view(),
         holdings: holdings.ok(),
         calls,
-        new_key,
-        mistake,
-    })
+        notice,
+        mistakes,
+    })?)
 }
 
-/// The answer itself shows the key, since nothing may keep it for a later page.
 pub(super) async fn create_key(v: Visit) -> Page {
     let name = v.form.get("name");
     let lifetime = config::parse_duration(v.form.get("lifetime")).map_err(Problem::bad_request)?;
@@ -123,11 +128,18 @@ pub(super) async fn create_key(v: Visit) -> Page {
         Ok(key) => {
             let detail = format!("made the personal key {name}, for {}", config::format_duration(lifetime));
             v.record("person/create-key", "", &detail).await;
-            render(&v, Some(&key), None).await
+            let key = Some((name.into(), key.expose().into()));
+            let notice = Notice { key, ..Notice::new(format!("Made the personal key {name}.")) };
+            Ok((Extension(notice), Redirect::to(&v.site().url("/me"))).into_response())
         }
         Err(error @ Error::Invalid { .. }) => {
-            let Trouble { problem, .. } = error.into();
-            Ok((problem.status_code(), render(&v, None, Some(sentence(&problem.detail))).await?).into_response())
+            let problem = Problem::from(error);
+            let mistakes = match &problem.detail {
+                detail if detail.contains("name") => Mistakes::at("name", detail),
+                detail if detail.contains("expire") => Mistakes::at("lifetime", detail),
+                _ => problem.into(),
+            };
+            render(&v, None, &mistakes).await
         }
         Err(error) => Err(error.into()),
     }

@@ -65,8 +65,6 @@ async fn answer(mut router: Router, visitor: Visitor, request: Request<Bytes>) -
 fn router(admin: Arc<Admin>) -> Router {
     let to_me = async |visitor: Extension<Visitor>| Redirect::to(&visitor.people.site().url("/me"));
     let pages = Router::new()
-        .route("/", get(to_me))
-        .route("/me/", get(to_me))
         .route("/me", get(me::show))
         .route("/me/connect/{name}", get(accounts::show).post(accounts::begin))
         .route("/me/connect/{name}/callback", get(accounts::come_back))
@@ -79,6 +77,9 @@ fn router(admin: Arc<Admin>) -> Router {
         .route("/me/keys/revoke", post(me::revoke_key))
         .route("/me/clients/sign-out", post(me::end_session))
         .route("/me/sign-out", post(me::sign_out))
+        .route_layer(middleware::from_fn_with_state(admin.clone(), visit::guard))
+        .route("/", get(to_me))
+        .route("/me/", get(to_me))
         .route("/oauth/authorize", get(consent::ask).post(consent::decide))
         .route(CALLBACK, get(consent::come_back))
         .route_layer(middleware::from_fn(trouble::render));

@@ -11,7 +11,7 @@ use gateway::Visitor;
 use http::header;
 use people::{Error, Site};
 
-use crate::{Problem, console::page_request::text};
+use crate::{Problem, console::page_request::text, form::sentence};
 
 /// What a page's handler returns. [`render`] makes a page of the error.
 pub(super) type Page = Result<Response, Trouble>;
@@ -66,12 +66,6 @@ pub(super) struct Message<'a> {
 
 pub(super) fn page(template: &impl Template) -> Page {
     Ok(Html(template.render().map_err(Problem::internal)?).into_response())
-}
-
-/// An error's message, which starts in lower case and has no full stop, as a sentence.
-pub(super) fn sentence(text: &str) -> String {
-    let mut letters = text.trim_end_matches('.').chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 
 /// The middleware before every page.

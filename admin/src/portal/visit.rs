@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use axum::{
-    extract::{FromRequest, Request},
+    body::Body,
+    extract::{FromRequestParts, Request, State},
+    middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
-use config::Secret;
+use config::{KeyHash, Secret};
 use gateway::Visitor;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode, request::Parts};
 use people::{People, Person, Place, Purpose, Site};
 
 use super::{
@@ -20,6 +22,7 @@ use crate::{
     console::{page_request::check_origin, params::Params},
     cookie::{SiteCookie, csrf_token},
     extract::read_body,
+    form::{self, Sender},
     state::Admin,
 };
 
@@ -77,6 +80,7 @@ pub(super) async fn to_provider(visitor: &Visitor, purpose: Purpose, headers: &H
 
 /// A request by someone who is signed in. A `GET` by anyone else goes to the provider first, and then comes back. A
 /// `POST` gets this far only from one of the session's own forms.
+#[derive(Clone)]
 pub(super) struct Visit {
     pub admin: Arc<Admin>,
     pub visitor: Visitor,
@@ -86,6 +90,8 @@ pub(super) struct Visit {
     pub form: Params,
     /// The session's cookie.
     pub cookie: Secret,
+    /// What this page's forms send as `once`.
+    pub once: String,
 }
 
 impl Visit {
@@ -101,6 +107,10 @@ impl Visit {
         csrf_token(&self.cookie, "").expose().into()
     }
 
+    pub fn as_sender(&self) -> Sender {
+        Sender { session: KeyHash::of(self.cookie.expose()), subject: Some(self.person.subject.clone()) }
+    }
+
     /// Writes the row of a change that the person has made.
     pub async fn record(&self, method: &str, upstream: &str, detail: &str) {
         self.admin.record_own(&self.visitor, &self.person.subject, method, upstream, detail).await;
@@ -111,8 +121,7 @@ impl Visit {
         Ok(Redirect::to(&self.site().url(&format!("/me#{section}"))).into_response())
     }
 
-    async fn admit(request: Request, admin: &Arc<Admin>) -> Result<Result<Self, Response>, Trouble> {
-        let (head, body) = request.into_parts();
+    async fn admit(head: &Parts, body: Body, admin: &Arc<Admin>) -> Result<Result<Self, Response>, Trouble> {
         let visitor = head.extensions.get::<Visitor>().cloned().ok_or_else(|| Problem::internal("no visitor"))?;
         let cookie = Cookie::Session.read(visitor.people.site(), &head.headers);
         let person = match &cookie {
@@ -132,14 +141,29 @@ impl Visit {
             check_form(&head.headers, &form, Some(csrf_token(&cookie, "")))?;
         }
         let query = Params::parse(head.uri.query().unwrap_or_default().as_bytes());
-        Ok(Ok(Self { admin: admin.clone(), visitor, person, query, form, cookie }))
+        Ok(Ok(Self { admin: admin.clone(), visitor, person, query, form, cookie, once: form::page_id()? }))
     }
 }
 
-impl FromRequest<Arc<Admin>> for Visit {
-    type Rejection = Response;
+/// The middleware before the pages of someone who is signed in.
+pub(super) async fn guard(State(admin): State<Arc<Admin>>, request: Request, next: Next) -> Page {
+    let (mut head, body) = request.into_parts();
+    let visit = match Visit::admit(&head, body, &admin).await? {
+        Ok(visit) => visit,
+        Err(elsewhere) => return Ok(elsewhere),
+    };
+    let (is_read, path) = (head.method.is_safe(), head.uri.path().to_owned());
+    let (sender, form) = (visit.as_sender(), visit.form.clone());
+    head.extensions.insert(visit);
+    let answer = next.run(Request::from_parts(head, Body::empty()));
+    Ok(if is_read { answer.await } else { form::act_once(&admin, sender, (&path, &form), answer).await })
+}
 
-    async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self, Response> {
-        Self::admit(request, admin).await.map_err(IntoResponse::into_response)?
+/// Extracts what [`guard`] has admitted.
+impl<S: Sync> FromRequestParts<S> for Visit {
+    type Rejection = Trouble;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Trouble> {
+        Ok(head.extensions.remove().ok_or_else(|| Problem::internal("no visit"))?)
     }
 }

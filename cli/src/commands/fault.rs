@@ -6,7 +6,7 @@ use admin::{
     Client, FaultStatus, List,
     registry::{ConfigEntry, Kind},
 };
-use config::{Globs, closest, parse_duration};
+use config::parse_duration;
 use policy::{FaultKind, FaultSpec};
 
 use crate::{
@@ -175,14 +175,9 @@ pub(super) async fn warn_of_unmatched_selectors(client: &Client, specs: impl Int
             continue;
         }
         let Ok(entries) = client.entries(kind).await else { continue };
-        let names = || entries.iter().map(ConfigEntry::name);
         for pattern in patterns {
-            if Globs::new([&pattern]).is_ok_and(|globs| !names().any(|name| globs.matches(name))) {
-                let hint =
-                    closest(&pattern, names()).map(|name| format!(" Did you mean `{name}`?")).unwrap_or_default();
-                output::note(format_args!(
-                    "warning: no {noun} matches `{pattern}`, so that fault strikes nothing.{hint}"
-                ));
+            if let Some(warning) = admin::unmatched_selector(noun, &pattern, entries.iter().map(ConfigEntry::name)) {
+                output::note(format_args!("warning: {warning}"));
             }
         }
     }

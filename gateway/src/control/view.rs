@@ -75,6 +75,14 @@ impl View {
         })
     }
 
+    /// The prompts of the enabled upstreams: each one's upstream, and its own name.
+    pub fn prompts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.sources.iter().flat_map(|(upstream, source)| {
+            let items = source.catalog.lists.get(ListKind::Prompts).into_iter().flat_map(|list| &list.items);
+            items.map(|item| (&**upstream, &*item.name))
+        })
+    }
+
     /// The tools and prompts that agents see under an alias or a shortened name.
     pub fn renamed(&self) -> Vec<audit::Renamed> {
         self.0.sources.values().flat_map(|source| renamed_in(&source.config, &source.catalog)).collect()

@@ -51,6 +51,7 @@ impl Forwarder {
             Some(RequestState::Parked(_)) => None,
             _ => self.chaos.pick(target.selection(request.client.caller)).await,
         };
+        let _struck = hit.is_some().then(|| self.chaos.struck.clone());
         let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
 
         let call = Call {

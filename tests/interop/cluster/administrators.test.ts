@@ -8,7 +8,7 @@ import { after, it } from "node:test";
 import { chromium, type Page } from "playwright-core";
 import { Postgres } from "../support/postgres.ts";
 import { setting, waitFor } from "../support/process.ts";
-import { newPage, picture, serve, signIn, startProvider } from "./browser.ts";
+import { newPage, picture, repeatForms, serve, signIn, startProvider } from "./browser.ts";
 import { call, GRANTS, key } from "./calls.ts";
 import { Replica, startLab, together, Valkey } from "./fleet.ts";
 
@@ -81,6 +81,16 @@ it("an administrator signs in, makes a key and is shown it once, and stays signe
     return actors.length > 0 && actors;
   });
   assert.deepEqual(rows, ["ann"]);
+});
+
+it("a form that reaches every replica acts once", async () => {
+  await ann.goto(`${adminSite}/keys/bot`);
+  await repeatForms(ann);
+  await ann.getByRole("button", { name: "Rotate" }).click();
+  await ann.getByText("acted only the first time").waitFor();
+  const secret = await ann.innerText("#secret");
+  await ann.unroute("**");
+  await waitFor("the key to work", async () => (await onEach(secret)).every((it) => it === "ok"));
 });
 
 it("someone with no role is told so, and a sign-out ends what they hold on every replica", async (test) => {

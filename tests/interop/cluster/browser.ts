@@ -63,6 +63,14 @@ export async function signIn(page: Page, issuer: string, name: string): Promise<
   }
 }
 
+/** Each form now reaches the gateway three times: twice at once, with answers that are lost, and once more. */
+export async function repeatForms(page: Page): Promise<void> {
+  await page.route("**", async (route) => {
+    if (route.request().method() === "POST") await Promise.all([route.fetch(), route.fetch()]);
+    await route.fallback();
+  });
+}
+
 export async function picture(page: Page, name: string): Promise<void> {
   if (process.env.SCREENSHOTS) await page.screenshot({ path: join(setting("SCRATCH"), `${name}.png`), fullPage: true });
 }

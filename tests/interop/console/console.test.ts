@@ -22,7 +22,7 @@ describe("the console", () => {
     await press(page, "Test connection");
     await see(page, /It works.* lists 7 tools/);
     await press(page, "Save");
-    await see(page, "Added upstream secure");
+    await see(page, "Added source secure");
     await see(page, "get_forecast");
     assert.match(await rig.call("secure__greet", { name: "Ada" }), /Hello, Ada/);
     assert.doesNotMatch(readFileSync(rig.gateway.file, "utf8"), new RegExp(LAB_TOKEN));
@@ -35,13 +35,13 @@ describe("the console", () => {
     await page.getByRole("alert").waitFor();
     await page.getByLabel("Timeout").fill("45s");
     await press(page, "Save");
-    await see(page, "Changed upstream secure: timeout.");
+    await see(page, "Changed source secure: timeout.");
     assert.match(await rig.call("secure__greet", { name: "Grace" }), /Hello, Grace/);
 
     await press(page, "Disable");
     await see(page, "It is disabled");
     await press(page, "Delete");
-    await see(page, "Removed upstream secure");
+    await see(page, "Removed source secure");
     assert.doesNotMatch(readFileSync(rig.gateway.file, "utf8"), /secure/);
   });
 

@@ -244,7 +244,7 @@ impl AccountBook {
     }
 
     /// A pasted token is outside text, which goes into a header, a variable or even a command line.
-    pub(super) fn check_token(&self, token: &str) -> Result<(), &'static str> {
+    pub fn check_token(&self, token: &str) -> Result<(), &'static str> {
         let is_inert = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.~+/=".contains(&byte);
         if !(8..=8192).contains(&token.len()) {
             Err("a token has 8 to 8,192 characters")

@@ -1,23 +1,32 @@
 //! The form that adds a source or edits one, and tests it before it is saved.
 
+mod credential;
+
 use askama::Template;
 use config::{OpenApi, clients::ValueContext};
 use policy::manifest::visible;
 use serde_json::Value;
 
 use super::{
-    editor::{self, Editor, shown},
-    page_request::{PageRequest, PageResult, SignedIn, page_with_problem},
+    editor::{self, Editor, Form, shown},
+    page_request::{PageRequest, PageResult, SignedIn},
 };
 use crate::{
-    Problem,
     auth::Administrator,
     extract::Segment,
+    form::Mistakes,
     human,
-    registry::{self, Kind, Probe, Settings, Stage, literal_or_stored, patched, stored},
+    registry::{self, Kind, Probe, Settings, Stage, literal_or_stored, patched},
 };
 
-const AUTHORIZATION: &str = "Authorization";
+const FORM: Form = Form {
+    kind: Kind::Upstream,
+    fields: &["timeout", "url", "openapi", "operations", "command", "cwd", "args", "header"],
+    shown: |entry, field| match field {
+        "header" => credential::saved_header(entry).unwrap_or_default().into(),
+        _ => editor::setting(entry, field),
+    },
+};
 
 #[derive(Template)]
 #[template(path = "wizard.html")]
@@ -25,10 +34,18 @@ struct Wizard<'a> {
     v: &'a PageRequest,
     form: &'a Editor,
     probe: Option<&'a Probe>,
-    problem: Option<&'a Problem>,
 }
 
 impl Wizard<'_> {
+    /// What stands in the empty fields for a secret and for its header.
+    fn examples(&self) -> (&'static str, &'static str) {
+        if self.credentials().is_empty() {
+            ("None", "Authorization")
+        } else {
+            ("Leave empty to keep what is configured", "")
+        }
+    }
+
     /// The saved headers or variables, each with where its value comes from.
     fn credentials(&self) -> Vec<(&str, String)> {
         let origin = |value: &Value| match (value["secret"].as_str(), value["configured"].as_bool()) {
@@ -66,23 +83,27 @@ pub(super) async fn edit(v: SignedIn, by: Administrator, Segment(name): Segment)
 }
 
 async fn respond(v: &PageRequest, by: &Administrator, name: Option<String>) -> PageResult {
-    let form = Editor::open(v, Kind::Upstream, name).await?;
-    let outcome = match v.form.get("action") {
-        "" => Ok(None),
-        "test" => test(v, by, &form).await.map(Some),
-        _ => match async { editor::apply(v, by, form.change(patch(&form)?)).await }.await {
-            Ok(saved) => return Ok(saved),
-            Err(problem) => Err(problem),
-        },
-    };
-    let probe = outcome.as_ref().ok().and_then(Option::as_ref);
-    let problem = outcome.as_ref().err();
-    page_with_problem(problem, &Wizard { v, form: &form, probe, problem })
+    let mut form = Editor::open(v, &FORM, name).await?;
+    let mut probe = None;
+    if form.is_ready() {
+        form.mistakes = match patch(v, &form) {
+            Ok(patch) if v.form.has("action", "test") => {
+                test(v, by, &form, patch).await.map(|tested| probe = Some(tested)).err().unwrap_or_default()
+            }
+            Ok(patch) => match form.save(v, by, patch).await {
+                Ok(saved) => return Ok(saved),
+                Err(mistakes) => mistakes,
+            },
+            Err(mistakes) => mistakes,
+        };
+    }
+    form.mistakes.page(&Wizard { v, form: &form, probe: probe.as_ref() })
 }
 
-async fn test(v: &PageRequest, by: &Administrator, form: &Editor) -> Result<Probe, Problem> {
-    let saved = form.saved.clone().unwrap_or_default().0;
-    registry::test(&v.admin.gateway, by.operator(), form.name(), Some(patched(saved, patch(form)?))).await
+async fn test(v: &PageRequest, by: &Administrator, form: &Editor, patch: Settings) -> Result<Probe, Mistakes> {
+    let unsaved = patched(form.saved.clone().unwrap_or_default().0, patch);
+    let tested = registry::test(&v.admin.gateway, by.operator(), form.name(), Some(unsaved)).await;
+    tested.map_err(|problem| form.explain(problem))
 }
 
 fn is_stdio(form: &Editor) -> bool {
@@ -98,21 +119,31 @@ fn table_of(form: &Editor) -> &'static str {
     if is_stdio(form) { "env" } else { "headers" }
 }
 
-fn patch(form: &Editor) -> Result<Settings, Problem> {
-    let mut patch = match (is_stdio(form), form.before("url").is_array()) {
-        (true, _) => form.patch(&["command", "cwd", "timeout"], &["args"]),
-        (false, true) => form.patch(&["timeout"], &["url"]),
-        (false, false) => form.patch(&["url", "timeout"], &[]),
-    }?;
+fn patch(v: &PageRequest, form: &Editor) -> Result<Settings, Mistakes> {
+    let mut mistakes = form.check_name(v);
+    let (texts, lists): (&[_], &[_]) = match (is_stdio(form), form.before("url").is_array()) {
+        (true, _) => (&["command", "cwd", "timeout"], &["args"]),
+        (false, true) => (&["timeout"], &["url"]),
+        (false, false) => (&["url", "timeout"], &[]),
+    };
+    let mut patch = form.patch(texts, lists, &mut mistakes);
     if is_rest(form) {
-        form.values.find("openapi").ok_or_else(|| Problem::bad_request("give the description's file or URL"))?;
-        patch.extend(form.patch(&["openapi"], &["operations"])?);
+        patch.extend(form.patch(&["openapi"], &["operations"], &mut mistakes));
     }
+    let required = [
+        (is_stdio(form), "command", "give the command that starts the server"),
+        (!is_stdio(form), "url", "give the server's URL"),
+        (is_rest(form), "openapi", "give the description's file or URL"),
+    ];
+    for (_, field, request) in required.into_iter().filter(|(is_required, ..)| *is_required) {
+        mistakes.check(field, form.values.find(field).ok_or(request));
+    }
+    mistakes.check("timeout", form.values.find("timeout").map(config::parse_duration).transpose());
     store_credentials(form, &mut patch);
     let mut table: Settings = form.values.all("remove").map(|name| (name.into(), Value::Null)).collect();
-    table.extend(if is_stdio(form) { variable(form)? } else { header(form) });
+    table.extend(if is_stdio(form) { credential::variable } else { credential::header }(form, &mut mistakes));
     patch.extend((!table.is_empty()).then(|| (table_of(form).into(), table.into())));
-    Ok(patch)
+    mistakes.or(patch)
 }
 
 /// Sends what looks like a credential in a URL or an argument to the secret store, as `toolweir upstream add` does.
@@ -140,20 +171,4 @@ fn store_credentials(form: &Editor, patch: &mut Settings) {
             before = text.unwrap_or_default();
         }
     }
-}
-
-fn header(form: &Editor) -> Option<(String, Value)> {
-    let token = form.values.find("token")?;
-    let typed = form.values.find("header").unwrap_or(AUTHORIZATION);
-    let mut saved = form.before("headers").as_object().into_iter().flat_map(Settings::keys);
-    let name = saved.find(|name| name.eq_ignore_ascii_case(typed)).map_or(typed, String::as_str);
-    // With a space in it, it was pasted together with its scheme.
-    let prefix = if name.eq_ignore_ascii_case(AUTHORIZATION) && !token.contains(' ') { "Bearer " } else { "" };
-    Some((name.into(), stored(form.name(), name, prefix, token)))
-}
-
-fn variable(form: &Editor) -> Result<Option<(String, Value)>, Problem> {
-    let Some(value) = form.values.find("value") else { return Ok(None) };
-    let name = form.values.find("variable").ok_or_else(|| Problem::bad_request("name the secret's variable"))?;
-    Ok(Some((name.into(), stored(form.name(), name, "", value))))
 }
