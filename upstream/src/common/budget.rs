@@ -43,16 +43,20 @@ impl Reservation {
         Self { received: 0, charged: bytes, budget: usize::MAX }
     }
 
-    /// The bytes count even if there is no room for them.
+    /// Without room, the bytes still count, but the room for their copy is given up in the same step. Otherwise replies
+    /// that grow side by side would all fail, before the first of them has been freed.
     pub(crate) fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
         self.received += bytes;
         if self.received <= Self::FREE {
             return Ok(());
         }
-        let before = std::mem::replace(&mut self.charged, 2 * self.received);
-        let others = HELD.fetch_add(self.charged - before, Relaxed) - before;
+        let Self { received, charged, budget } = *self;
         // A reply that is alone needs no room for its copy, or one within `max_reply` might never be served.
-        if others + self.charged <= self.budget || (others == 0 && self.received <= self.budget) {
+        let fits = |others: usize| others + 2 * received <= budget || (others == 0 && received <= budget);
+        let share = |others| if fits(others) { 2 * received } else { received };
+        let others = HELD.update(Relaxed, Relaxed, |held| held - charged + share(held - charged)) - charged;
+        self.charged = share(others);
+        if fits(others) {
             return Ok(());
         }
         let failure = Failure::overloaded("the gateway has no room for its answer", "see limits.max_buffered");
