@@ -46,7 +46,7 @@ impl Fixture {
         let server = Server::spawn(&mut command, &dir.path().join("mock.log"))?.listening(mock)?;
         let credentials = match scenario.policy {
             Policy::Token => vec![jwt::token()],
-            Policy::Person => people::fill(dir.path(), mock)?,
+            Policy::Person => people::fill(dir.path(), mock, people::COUNT)?,
             _ => (0..scenario.keys).map(gateway::key).collect(),
         };
         Ok(Self { scenario, mock, cores, tls, valkey, clickhouse, credentials, _mock: server, dir })

@@ -97,9 +97,14 @@ impl Gateway {
     }
 
     async fn admin(&self, path: &str, body: Option<String>) -> Result<Reply> {
-        let headers = vec![("authorization".into(), format!("Bearer {ADMIN_TOKEN}"))];
-        client::fetch(&format!("http://{}/api/v1/{path}", self.admin), &headers, body).await
+        admin(self.admin, path, body).await
     }
+}
+
+/// A request to the admin API at `address`.
+pub async fn admin(address: SocketAddr, path: &str, body: Option<String>) -> Result<Reply> {
+    let headers = vec![("authorization".into(), format!("Bearer {ADMIN_TOKEN}"))];
+    client::fetch(&format!("http://{address}/api/v1/{path}"), &headers, body).await
 }
 
 pub fn upstreams(scenario: &Scenario, mock: SocketAddr, cores: Cores) -> Result<String> {

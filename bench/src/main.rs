@@ -28,7 +28,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::endurance::Testbed;
+use crate::endurance::{Testbed, bulk};
 use crate::mock::Mock;
 use crate::options::Options;
 
@@ -43,6 +43,8 @@ fn main() -> Result<ExitCode> {
         client::block_on(Mock::new(scenario).serve_http(address))?;
     } else if let Some(scenario) = options.serve_stdio {
         Mock::new(scenario).serve_stdio()?;
+    } else if options.serve_bulk {
+        options.mock.map_or_else(bulk::serve_stdio, |address| client::block_on(bulk::serve_http(address)))?;
     } else if options.list {
         scenarios::ALL.iter().for_each(|scenario| println!("{}", scenario.name));
     } else if let [tools, queries] = &options.search_quality[..] {
@@ -51,6 +53,10 @@ fn main() -> Result<ExitCode> {
         endurance::soak(&testbed()?, options.seconds.unwrap_or(Duration::from_mins(10)))?;
     } else if options.hung {
         endurance::hung(&testbed()?, options.seconds.unwrap_or(Duration::from_secs(3)), rounds)?;
+    } else if options.fairness {
+        endurance::fairness(&testbed()?, options.seconds.unwrap_or(Duration::from_secs(3)))?;
+    } else if options.memory {
+        endurance::memory(&testbed()?, rounds)?;
     } else if options.bridge {
         endurance::bridge(&testbed()?)?;
     } else if options.reload {

@@ -162,15 +162,15 @@ fn events(token: &[u8], head: &[u8], tail: &[u8]) -> VecDeque<Bytes> {
 }
 
 /// The number or comma-free string after the first `name`, which is enough for the requests of a benchmark.
-fn scalar<'j>(json: &'j [u8], name: &[u8]) -> Option<&'j [u8]> {
+pub fn scalar<'j>(json: &'j [u8], name: &[u8]) -> Option<&'j [u8]> {
     let rest = &json[memchr::memmem::find(json, name)? + name.len()..];
     Some(rest[..memchr::memchr2(b',', b'}', rest)?].trim_ascii()).filter(|value| !value.is_empty())
 }
 
 #[derive(Default)]
-struct Pieces {
-    pieces: VecDeque<Bytes>,
-    chunked: bool,
+pub struct Pieces {
+    pub pieces: VecDeque<Bytes>,
+    pub chunked: bool,
 }
 
 impl Body for Pieces {

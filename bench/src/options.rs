@@ -21,10 +21,10 @@ pub struct Options {
     /// Name the scenarios
     #[arg(long)]
     pub list: bool,
-    /// The length of a round [default: 0.25; 3 for --hung], or of all of --hold or --soak [default: no end; 600]
+    /// The length of a round [default: 0.25; 3 for --fairness and --hung], or of all of --hold or --soak [default: no end; 600]
     #[arg(long, value_parser = seconds)]
     pub seconds: Option<Duration>,
-    /// Rounds for each side [default: 9; 3 for --commands, --hung, --people and --reload]
+    /// Rounds for each side [default: 9; 3 for --commands, --hung, --memory, --people and --reload]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: Option<u32>,
     /// Time this build of toolweir
@@ -63,6 +63,12 @@ pub struct Options {
     /// Time one upstream's p99 while 1,000 calls wait for another
     #[arg(long, group = "instead")]
     pub hung: bool,
+    /// Time one caller's p99 while another on its worker has very large or slow calls
+    #[arg(long, group = "instead")]
+    pub fairness: bool,
+    /// Measure the memory that very large replies take, and what stays after very large requests
+    #[arg(long, group = "instead")]
+    pub memory: bool,
     /// Time the bridge's start, and what it adds to a call
     #[arg(long, group = "instead")]
     pub bridge: bool,
@@ -82,6 +88,9 @@ pub struct Options {
     pub serve_http: Option<&'static Scenario>,
     #[arg(long, hide = true, value_parser = scenarios::named)]
     pub serve_stdio: Option<&'static Scenario>,
+    /// On --mock, or else on stdio.
+    #[arg(long, hide = true)]
+    pub serve_bulk: bool,
 }
 
 impl Options {

@@ -34,7 +34,7 @@ pub fn settings(server: SocketAddr) -> String {
 }
 
 /// Fills the store of the gateway in `dir`, and returns each person's access token.
-pub fn fill(dir: &Path, server: SocketAddr) -> Result<Vec<String>> {
+pub fn fill(dir: &Path, server: SocketAddr, count: usize) -> Result<Vec<String>> {
     let file = dir.join("people.toml");
     std::fs::write(&file, settings(server) + "[grants.bench]\nupstreams = ['*']\n")?;
     let config = Config::load(file)?;
@@ -42,9 +42,9 @@ pub fn fill(dir: &Path, server: SocketAddr) -> Result<Vec<String>> {
     let books: Vec<_> = config.upstreams.values().filter_map(|it| AccountBook::new(&config, it, &store)).collect();
     ensure!(books.len() == ACCOUNTS, "not every upstream takes people's accounts");
     let mut tokens = Vec::new();
-    for first in (0..COUNT).step_by(BATCH) {
+    for first in (0..count).step_by(BATCH) {
         let (mut persons, mut sessions, mut accounts) = (Vec::new(), Vec::new(), Vec::new());
-        for index in first..first + BATCH {
+        for index in first..count.min(first + BATCH) {
             let person = person(index, server)?;
             let (id, session, token) = Session::synthetic(&person, LASTS)?;
             for book in &books {

@@ -123,6 +123,16 @@ pub fn cpu(pid: u32) -> Result<Duration> {
     Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
 }
 
+/// The time that a process's present threads have run for, of those whose name starts so.
+pub fn cpu_of_threads(pid: u32, name: &str) -> Result<Duration> {
+    let nanoseconds = |thread: std::fs::DirEntry| {
+        let read = |file| std::fs::read_to_string(thread.path().join(file)).ok();
+        read("comm").filter(|comm| comm.starts_with(name))?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Ok(Duration::from_nanos(std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter_map(nanoseconds).sum()))
+}
+
 pub fn signal(pid: u32, signal: Signal) -> Result<()> {
     Ok(kill_process(Pid::from_raw(pid.try_into()?).context("no such process")?, signal)?)
 }

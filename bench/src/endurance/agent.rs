@@ -91,6 +91,11 @@ impl Agent {
     }
 }
 
+/// `result`, or the reason of the error.
+pub fn outcome(response: &Value) -> String {
+    response.get("error").map_or("result", |error| error["data"]["reason"].as_str().unwrap_or("error")).into()
+}
+
 fn info() -> Value {
     json!({"name": "bench", "version": "1"})
 }

@@ -1,8 +1,14 @@
-//! How the gateway holds up: over time, beside a hung upstream, and with many idle streams. The upstreams are `toolweir lab`.
+//! How the gateway holds up: over time, beside a hung upstream or a heavy caller, and with many idle streams. The
+//! upstreams are `toolweir lab` and [`bulk`].
 
 mod agent;
 mod bridge;
+pub mod bulk;
+mod fairness;
+mod features;
+mod heavy;
 mod hung;
+mod memory;
 mod people;
 mod reload;
 mod soak;
@@ -14,12 +20,20 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 
-pub use self::{bridge::bridge, hung::hung, people::people, reload::reload, soak::soak, streams::idle_streams};
+pub use self::{
+    bridge::bridge, fairness::fairness, hung::hung, memory::memory, people::people, reload::reload, soak::soak,
+    streams::idle_streams,
+};
 use crate::gateway::{self, Gateway};
 use crate::scenarios::Wire;
 use crate::system::{self, Cores, Server};
 
 const KEYS: usize = 4;
+
+/// For a table's last column.
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
 
 /// A build of toolweir, and a scratch folder.
 pub struct Testbed {

@@ -22,7 +22,7 @@ pub fn people(testbed: &Testbed, rounds: u32) -> Result<()> {
         system::megabytes(gateway.server.pid(), "VmRSS")
     };
     let empty = settled_megabytes(&start()?)?;
-    let tokens = people::fill(testbed.dir.path(), address)?;
+    let tokens = people::fill(testbed.dir.path(), address, COUNT)?;
 
     let (mut millis, mut megabytes) = (Vec::new(), Vec::new());
     for token in tokens.iter().rev().take(rounds as usize) {

@@ -5,15 +5,18 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{KEYS, Testbed, agent::Agent};
+use super::agent::{Agent, outcome};
+use super::features::{self, FEATURES, Uses};
+use super::{KEYS, Testbed};
 use crate::gateway::Gateway;
 use crate::scenarios::Era;
 use crate::system::Server;
-use crate::{client, system};
+use crate::{client, people, system};
 
 const AGENTS: usize = 32;
 const THINK_TIME: Duration = Duration::from_millis(5);
@@ -42,6 +45,10 @@ struct Soak<'a> {
     labs: [(SocketAddr, Option<Server>); 2],
     disturbances: usize,
     answers: Answers,
+    /// The people's access tokens.
+    tokens: Vec<String>,
+    /// For each of [`FEATURES`], how often it was used, and how often it worked.
+    uses: [(u64, u64); FEATURES.len()],
 }
 
 /// Runs the soak in five periods. The first fills caches and pools; after it, the gateway's footprint must not grow.
@@ -60,6 +67,11 @@ pub fn soak(testbed: &Testbed, length: Duration) -> Result<()> {
         ensure!(answered == recorded, "the audit log does not account for every {method}");
         ensure!(answers.get("result").is_some_and(|results| results * 4 > answered), "too few of {method} worked");
     }
+    for (feature, (used, worked)) in FEATURES.iter().zip(soak.uses) {
+        println!("{}: {worked} of {used} calls worked", feature.name);
+        ensure!(worked * 4 > used, "too few calls with {} worked", feature.name);
+    }
+    println!("The signed log is intact: {} rows verified.", soak.verify_log()?);
     ensure!(last.megabytes <= warm.megabytes * 1.1 + 8.0, "memory grew from {warm:?} to {last:?}");
     // The audit log's own files come and go.
     ensure!(last.descriptors <= warm.descriptors + 4, "descriptors grew from {warm:?} to {last:?}");
@@ -73,25 +85,33 @@ impl<'a> Soak<'a> {
         let [modern, legacy] = system::free_addresses()?;
         let labs = [(modern, Some(testbed.lab(modern, ERAS[0])?)), (legacy, Some(testbed.lab(legacy, ERAS[1])?))];
         let child = json!(["-c", testbed.cores.other.to_string(), testbed.binary, "lab", "--stdio"]);
+        let tokens = people::fill(testbed.dir.path(), modern, features::PEOPLE)?;
         let gateway = testbed.gateway(&format!(
             "[upstreams.modern]\nmax_queued = 1000\ntimeout = '1s'\nurl = 'http://{modern}/mcp'\n\
              [upstreams.legacy]\nmax_queued = 1000\ntimeout = '1s'\nurl = 'http://{legacy}/mcp'\n\
-             [upstreams.child]\nmax_queued = 1000\ntimeout = '1s'\ncommand = 'taskset'\nargs = {child}\n"
+             [upstreams.child]\nmax_queued = 1000\ntimeout = '1s'\ncommand = 'taskset'\nargs = {child}\n{}",
+            features::settings(modern)
         ))?;
-        Ok(Self { testbed, gateway, labs, disturbances: 0, answers: Answers::new() })
+        Ok(Self { testbed, gateway, labs, disturbances: 0, answers: Answers::new(), tokens, uses: Default::default() })
     }
 
     /// Runs traffic and disturbances for `length`, lets the gateway settle, and measures its footprint.
     fn run_period(&mut self, length: Duration) -> Result<Footprint> {
         let end = Instant::now() + length;
-        let url = self.gateway.url.clone();
-        let traffic = std::thread::spawn(move || client::block_on(traffic(&url, end)));
+        let (url, admin, tokens) = (self.gateway.url.clone(), self.gateway.admin, self.tokens.clone());
+        let all = async move { tokio::try_join!(traffic(&url, end), use_features(&url, admin, &tokens, end)) };
+        let traffic = std::thread::spawn(|| client::block_on(all));
         while Instant::now() < end && !traffic.is_finished() {
             self.disturb()?;
             std::thread::sleep(DISTURB_EVERY);
         }
-        let answers = traffic.join().ok().context("the traffic panicked")??;
-        answers.iter().for_each(|(method, response)| self.note(method, response));
+        let (answers, uses) = traffic.join().ok().context("the traffic panicked")??;
+        answers.iter().for_each(|(method, response)| self.note(method, response, 1));
+        for (index, Uses { outcomes, worked }) in uses.into_iter().enumerate() {
+            outcomes.iter().for_each(|(outcome, count)| self.note("tools/call", outcome, *count));
+            self.uses[index].0 += outcomes.values().sum::<u64>();
+            self.uses[index].1 += worked;
+        }
         self.restart_labs()?;
         std::thread::sleep(SETTLE_TIME / 2);
         client::block_on(self.call_everything())?;
@@ -108,8 +128,20 @@ impl<'a> Soak<'a> {
         Ok(footprint)
     }
 
-    fn note(&mut self, method: &'static str, outcome: &str) {
-        *self.answers.entry(method).or_default().entry(outcome.into()).or_default() += 1;
+    fn note(&mut self, method: &'static str, outcome: &str, count: u64) {
+        *self.answers.entry(method).or_default().entry(outcome.into()).or_default() += count;
+    }
+
+    /// Holds the stored rows to their signed checkpoints, and returns how many there are.
+    fn verify_log(&self) -> Result<u64> {
+        let mut verify = system::pinned(self.testbed.cores.other, &self.testbed.binary);
+        verify.args(["audit", "verify", "--json", "-c"]).arg(self.testbed.dir.path().join("toolweir.toml"));
+        let output = verify.output()?;
+        let said = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes)).concat();
+        ensure!(output.status.success(), "the signed log fails its verification: {said}");
+        let report: Value = serde_json::from_slice(&output.stdout)?;
+        let verified = report["verified"].as_u64().filter(|rows| *rows > 0 && report["not_covered"] == 0);
+        verified.with_context(|| format!("the checkpoints do not cover the log: {said}"))
     }
 
     fn disturb(&mut self) -> Result<()> {
@@ -177,7 +209,7 @@ impl<'a> Soak<'a> {
             for upstream in UPSTREAMS {
                 for attempt in 1.. {
                     let response = agent.call(&format!("{upstream}__greet"), json!({"name": "Ann"})).await?;
-                    self.note("tools/call", &outcome(&response));
+                    self.note("tools/call", &outcome(&response), 1);
                     if response["result"].is_object() {
                         break;
                     }
@@ -209,6 +241,15 @@ async fn traffic(url: &str, end: Instant) -> Result<Vec<(&'static str, String)>>
     Ok(agents.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }
 
+/// Runs an agent for each feature until `end`, while someone decides on approvals.
+async fn use_features(url: &str, admin: SocketAddr, tokens: &[String], end: Instant) -> Result<Vec<Uses>> {
+    let agents = try_join_all(FEATURES.iter().map(|feature| feature.exercise(url, tokens, end)));
+    tokio::select! {
+        uses = agents => uses,
+        Err(error) = features::approve(admin) => Err(error),
+    }
+}
+
 fn request(turn: usize) -> (&'static str, Value) {
     let (method, name, arguments) = match turn % 10 {
         0 => return ("tools/list", json!({})),
@@ -221,8 +262,4 @@ fn request(turn: usize) -> (&'static str, Value) {
     };
     let name = format!("{}__{name}", UPSTREAMS[turn % UPSTREAMS.len()]);
     (method, json!({"name": name, "arguments": arguments, "_meta": {"progressToken": turn}}))
-}
-
-fn outcome(response: &Value) -> String {
-    response.get("error").map_or("result", |error| error["data"]["reason"].as_str().unwrap_or("error")).into()
 }
