@@ -76,3 +76,19 @@ impl Drop for Reservation {
         self.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_replies_that_grow_side_by_side_one_finishes_before_any_is_freed() {
+        let mut replies = [(); 3].map(|()| (Reservation::of(256 << 20), true));
+        for _ in 0..60 {
+            for (share, is_alive) in &mut replies {
+                *is_alive = *is_alive && share.grow(1 << 20).is_ok();
+            }
+        }
+        assert_eq!(replies.iter().filter(|(_, is_alive)| *is_alive).count(), 1);
+    }
+}

@@ -171,7 +171,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_stays_away_until_it_comes_back_and_what_it_spawns_stays_home() {
-        let (sender, mut places) = mpsc::unbounded_channel();
+        let (sender, mut places) = mpsc::channel(1);
         let task = movable(async move {
             leave_if_large(LARGE).await;
             let mut seen = vec![is_on_helper()];
@@ -181,7 +181,7 @@ mod tests {
             seen.extend([is_on_helper(), tokio::spawn(async { is_on_helper() }).await.unwrap()]);
             come_back().await;
             seen.push(is_on_helper());
-            sender.send(seen).unwrap();
+            sender.try_send(seen).unwrap();
         });
         task.await;
         assert_eq!(places.recv().await.unwrap(), [false, true, false, false]);
@@ -191,10 +191,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_that_is_away_ends_when_it_is_aborted() {
-        let (sender, mut alive) = mpsc::unbounded_channel();
+        let (sender, mut alive) = mpsc::channel(1);
         let task = tokio::spawn(movable(async move {
             leave().await;
-            sender.send(()).unwrap();
+            sender.try_send(()).unwrap();
             std::future::pending().await
         }));
         assert_eq!(alive.recv().await, Some(()));
