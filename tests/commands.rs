@@ -45,6 +45,24 @@ async fn status_and_fault_find_the_running_gateway() {
 }
 
 #[tokio::test]
+async fn status_says_when_upstreams_are_not_ready() {
+    let (crm, _) = crm();
+    let silent = "command = 'sleep'\nargs = ['600']\nstart_timeout = '10m'";
+    let rig = Rig::builder().set("upstreams.slow", silent).start().await;
+    let output = check(&rig, "status", 1, &["is NOT ready: every upstream is still connecting"]).await;
+    assert!(!output.stdout.contains("is ready"));
+    let says = async |text: &str| until(text, async || rig.cli(&["status"]).await.stdout.contains(text)).await;
+    rig.reconfigure(|setup| setup.set("upstreams.gone", "command = '/no/such/server'"));
+    says("is running, but can reach no upstream: 1 upstream connecting, 1 upstream unreachable").await;
+    rig.reconfigure(|setup| setup.remove("upstreams.gone").upstream("crm", &crm));
+    says("is ready, with 1 upstream connecting").await;
+
+    // Such an upstream is not reached until someone has connected an account, which must not look like starting.
+    let company = crate::people::Company::start(|it| it.set("upstreams.crm", "oauth = { per_caller = true }")).await;
+    until("readiness", async || company.rig.cli(&["status"]).await.code == 0).await;
+}
+
+#[tokio::test]
 async fn key_explain_allows_what_a_broken_schema_cannot_judge() {
     let tool = |name, kind| {
         let schema = json!({"type": "object", "properties": {"n": {"type": kind}}});

@@ -33,14 +33,35 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
         status => status?,
     };
-    output::verdict(if args.json { output::json(&status) } else { show(&status) }, status.gateway.ready)
+    let is_ready = status.gateway.ready && !are_all_connecting(&status.gateway.upstreams);
+    output::verdict(if args.json { output::json(&status) } else { show(&status) }, is_ready)
+}
+
+fn are_all_connecting(upstreams: &[UpstreamStatus]) -> bool {
+    !upstreams.is_empty() && upstreams.iter().all(|it| it.status == upstream::Status::Connecting)
+}
+
+/// The gateway takes traffic whatever state its upstreams are in, so "ready" alone could promise too much.
+fn state(gateway: &gateway::Status) -> String {
+    use upstream::Status::{Connecting, Ready, Unauthorized, Unreachable};
+    let count = |status| gateway.upstreams.iter().filter(|it| it.status == status).count();
+    let unready = [Connecting, Unreachable, Unauthorized].into_iter().filter(|status| count(*status) > 0);
+    let unready: Vec<_> =
+        unready.map(|it| format!("{} {}", human::count(count(it), "upstream"), it.as_str())).collect();
+    match (gateway.ready, unready.join(", ")) {
+        _ if are_all_connecting(&gateway.upstreams) => "NOT ready: every upstream is still connecting".into(),
+        (false, _) => "NOT ready".into(),
+        (true, unready) if unready.is_empty() => "ready".into(),
+        (true, unready) if count(Ready) == 0 => format!("running, but can reach no upstream: {unready}"),
+        (true, unready) => format!("ready, with {unready}"),
+    }
 }
 
 fn show(status: &Status) -> anyhow::Result<()> {
     let Status { url, chaos, gateway, .. } = status;
     let load = &gateway.load;
     let audit = &gateway.audit;
-    let state = if gateway.ready { "ready" } else { "NOT ready" };
+    let state = state(gateway);
     output::line(format_args!("toolweir {} on {} is {state}\n", gateway.version, gateway.node))?;
     let load = [(load.calls, "call"), (load.streams, "stream"), (load.connections, "connection")];
     let free = audit.free_disk_bytes.map(|free| format!(", {} of disk free", human::bytes(free))).unwrap_or_default();
