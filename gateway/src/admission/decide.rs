@@ -11,6 +11,8 @@ pub(super) const COSTLY_ARGUMENTS: usize = 4096;
 
 pub(super) const CANNOT_WAIT: &str = "a completion or a subscription cannot wait for one, so do not retry";
 
+const UNMARKED: &str = "only because it has no `readOnlyHint`, and is not among the upstream's `read_tools`";
+
 /// What is asked, in the upstream's own terms.
 #[derive(Clone, Copy)]
 pub(crate) struct Resolved<'a> {
@@ -216,6 +218,11 @@ fn after_grants<'a>(
     let allowed = match decision {
         Decision::Allow(allowed) => Granted::Outright(allowed),
         Decision::Hold(held) => Granted::IfApproved(held),
+        Decision::Deny(denial @ Denial { reason: Reason::ReadOnly, .. })
+            if resolved.item().is_some_and(|item| item.is_unmarked) =>
+        {
+            return Err(Denial { detail: Some(UNMARKED.into()), ..denial });
+        }
         Decision::Deny(denial) => return Err(denial),
     };
     let withheld = resolved.item().is_some_and(|item| item.is_withheld).then(|| Reason::NotApproved.into());

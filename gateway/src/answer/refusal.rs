@@ -177,6 +177,9 @@ impl Refusal {
             Policy::InvalidToken => format!("The access token is not valid{detail}. {NOT_RUN} Get a new one."),
             Policy::InsufficientScope => format!("The access token allows nothing here{detail}. {NOT_RUN} {STOP}"),
             Policy::NotGranted => format!("This key has no grant for {subject}. {NOT_RUN} {STOP}"),
+            Policy::ReadOnly if !detail.is_empty() => {
+                format!("{subject} counts as a write tool{detail}, and this key may only read. {NOT_RUN} {STOP}")
+            }
             Policy::ReadOnly => format!("{subject} can write, and this key may only read. {NOT_RUN} {STOP}"),
             Policy::ConditionFailed => format!(
                 "This key may not use {subject} with these arguments{detail}. {NOT_RUN} Do not retry with the same arguments."
@@ -235,7 +238,10 @@ impl Refusal {
         };
         let refusal = refusal.with("upstream", upstream);
         let mut refusal = if retryable { refusal.retryable(retry_after) } else { refusal };
-        refusal.0.cause = Some(failure.to_string());
+        // An experiment reads from the row how long the caller was told to wait.
+        let told = refusal.retry_after.filter(|_| failure.status.is_some());
+        let told = told.map(|wait| format!(". Retry in {} s.", wait.as_millis() as f64 / 1000.0));
+        refusal.0.cause = Some(format!("{failure}{}", told.unwrap_or_default()));
         refusal.0.upstream_status = failure.status;
         refusal
     }

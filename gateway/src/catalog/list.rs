@@ -54,6 +54,8 @@ pub(crate) struct Item {
     pub digest: u64,
     pub kind: Kind,
     pub read_only_hint: bool,
+    /// Whether neither its annotations nor `write_tools` say that it writes, nor its annotations that it only reads.
+    pub is_unmarked: bool,
     /// Whether it is a tool that the lock does not approve.
     pub is_withheld: bool,
     /// Whether it is a tool for an MCP App, which clients keep from their model.
@@ -197,7 +199,11 @@ impl Item {
         if root.ambiguous_member(&[key, "inputSchema", "annotations"]).is_some() {
             return Err(format!("({name:?}) repeats a member"));
         }
-        let read_only_hint = root.at(&["annotations", "readOnlyHint"]).is_some_and(|hint| hint.is_true());
+        let hint = |name| root.at(&["annotations", name]).map(Node::raw);
+        let read_only_hint = hint("readOnlyHint") == Some("true");
+        let is_unmarked = !matches!(hint("readOnlyHint"), Some("true" | "false"))
+            && hint("destructiveHint") != Some("true")
+            && !upstream.write_tools.matches(&name);
         let visibility = root.at(&["_meta", "ui", "visibility"]).filter(|it| it.is_array());
         let is_for_apps = visibility.is_some_and(|it| !it.raw().contains(r#""model""#));
         let mended = mend(list, definition.get()).map_err(|why| format!("({name:?}) {why}"))?.map(Box::new);
@@ -226,6 +232,7 @@ impl Item {
             mended,
             kind,
             read_only_hint,
+            is_unmarked,
             is_withheld: approval == Some(false),
             is_for_apps,
             schema,

@@ -1,6 +1,9 @@
 //! The gateway's state, for operators.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use config::{Access, Name};
 use jiff::Timestamp;
@@ -54,6 +57,9 @@ pub struct UpstreamStatus {
     /// Tools that say that they only read, and count as write all the same. By their own names and those on `/mcp`.
     #[serde(default)]
     pub overruled: Vec<String>,
+    /// Tools that count as read only because `read_tools` names them: each one's own name, and its name on `/mcp`.
+    #[serde(default)]
+    pub read_tools: BTreeMap<String, Option<String>>,
     /// Whether writes have lately waited long for their turn.
     #[serde(default)]
     pub writes_wait: bool,
@@ -108,6 +114,7 @@ impl UpstreamStatus {
         let lists = ListKind::ALL.iter().filter_map(|kind| source.catalog.lists.get(*kind));
         let tool_lists = source.lister.tool_lists();
         let tools = tool_lists.iter().flat_map(|list| &list.items);
+        let named = tools.clone().filter(|it| !it.read_only_hint && it.kind == Kind::Tool { access: Access::Read });
         let overruled = tools.filter(|it| it.read_only_hint && it.kind == Kind::Tool { access: Access::Write });
         Self {
             name: source.name().clone(),
@@ -123,6 +130,7 @@ impl UpstreamStatus {
                 .flat_map(|it| [&it.name].into_iter().chain(&it.exposed))
                 .map(|it| it.to_string())
                 .collect(),
+            read_tools: named.map(|it| (it.name.to_string(), it.exposed.as_deref().map(Into::into))).collect(),
             writes_wait: source.upstream.have_writes_waited(),
             hints_distrusted: source.catalog.has_lost_history && source.catalog.approved.is_none(),
             calls: health.calls,

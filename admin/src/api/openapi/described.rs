@@ -198,6 +198,8 @@ struct Health {
     not_approved: Vec<String>,
     /// Tools that say that they only read, and count as write tools all the same.
     overruled: Vec<String>,
+    /// Tools that count as read only because `read_tools` names them: each one's own name, and its name on `/mcp`.
+    read_tools: std::collections::BTreeMap<String, Option<String>>,
     /// Whether writes have lately waited long for their turn.
     writes_wait: bool,
     /// Whether its saved catalog was damaged, so that no read-only hint is trusted.
