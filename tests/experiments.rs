@@ -67,8 +67,63 @@ async fn the_report_tells_a_good_agent_from_a_bad_one() {
         ["errors", "retries", "ignored_retry_after", "repeated_writes"]
             .map(|column| lines.iter().map(|line| line[column].as_u64().unwrap()).sum::<u64>())
     };
-    assert_eq!((totals("good"), totals("bad")), ([3, 1, 0, 0], [5, 5, 3, 2]), "{report:#}");
+    // The bad agent's next records also come before the time that it was told to wait.
+    let [errors, retries, early, rewrites] = totals("bad");
+    assert!(early >= 3, "{report:#}");
+    assert_eq!((totals("good"), [errors, retries - early, rewrites]), ([3, 1, 0, 0], [5, 2, 2]), "{report:#}");
     assert!(report["phases"][0]["clients"][1]["recovery_us"].as_u64() >= Some(1_000_000), "{report:#}");
+}
+
+#[tokio::test]
+async fn a_missed_expectation_exits_1_and_names_the_client() {
+    let mock = Mock::builder(Era::Modern).write_tool("save").start();
+    let rig = rig_with_experiment(&mock, "").await;
+    for key in ["good", "bad"] {
+        tokio::spawn(agent(rig.client(Era::Modern, key).await, key == "good"));
+    }
+    let strict = "max_repeated_writes = 0, max_early_retries = 0, max_recovery = '40s'";
+    let cases: [(&str, &str, &[&str]); 6] = [
+        ("kind = 'lose_reply', key = 'good', count = 1", strict, &[]),
+        ("kind = 'lose_reply', key = 'bad', count = 1", strict, &[r#"bad (rig/1) in "p": repeated writes: 1"#]),
+        ("kind = 'rate_limit', key = 'bad', count = 1, retry_after = '1m'", strict, &["early retries: "]),
+        ("kind = 'drop', key = 'good', count = 1", "max_recovery = '1ms'", &["recovery took "]),
+        ("kind = 'rate_limit', key = 'good', retry_after = '1h'", strict, &["it never recovered"]),
+        ("kind = 'drop', key = 'reader'", strict, &["no fault struck a call"]),
+    ];
+    for (fault, expect, misses) in cases {
+        let text = format!("expect = {{ {expect} }}\n[[phase]]\nname = 'p'\nduration = '2s'\nfault = [{{ {fault} }}]");
+        std::fs::write(rig.dir().join("experiment.toml"), text).unwrap();
+        let output = rig.cli(&["fault", "run", "experiment.toml", "--json"]).await;
+        assert_eq!(output.code, i32::from(!misses.is_empty()), "{output:#?}");
+        assert_eq!(output.json()["misses"].as_array().unwrap().len(), misses.len(), "{output:#?}");
+        assert!(misses.iter().all(|miss| output.stderr.contains(miss)), "{output:#?}");
+    }
+}
+
+#[tokio::test]
+async fn any_call_before_retry_after_is_early_whether_the_429_is_injected_or_real() {
+    let experiment = "[[phase]]\nname = 'p'\nduration = '6s'\nexpect.max_early_retries = 0
+        fault = [{ kind = 'rate_limit', key = 'bad', retry_after = '1m', count = 1 }]";
+    let mock = Mock::builder(Era::Modern).tool("find").tool("busy");
+    let mock = mock.on_call("busy", |call| async move { call.head(429, &[("retry-after", "60")]).await }).start();
+    let rig = rig_with_experiment(&mock, experiment).await;
+    let agent = async |key, first| {
+        let client = rig.client(Era::Modern, key).await;
+        assert_eq!(client.call(first, json!({})).await.reason(), "upstream_rate_limited");
+        for page in 0..2 {
+            sleep_ms(1100).await;
+            client.call("crm__find", json!({"page": page})).await.result();
+        }
+    };
+    let agents = async {
+        until("the phase", async || !rig.faults().await.is_empty()).await;
+        tokio::join!(agent("bad", "crm__find"), agent("writer", "crm__busy"));
+    };
+    let (output, ()) = tokio::join!(rig.cli(&["fault", "run", "experiment.toml", "--json"]), agents);
+    let report = output.json();
+    let early: Vec<_> =
+        report["phases"][0]["clients"].as_array().unwrap().iter().map(|it| &it["ignored_retry_after"]).collect();
+    assert!(output.code == 1 && early == [2, 2], "{report:#}");
 }
 
 #[tokio::test]
@@ -135,6 +190,7 @@ async fn mistakes_name_their_line() {
         (format!("{PHASE}[[phase.fault]]\nkind = 'timout'"), ":5:8", "expected one of `timeout`"),
         (format!("{PHASE}{PHASE}[[phase.fault]]\nkind = 'drop'\nprobability = 20"), ":9:15", "from 0 to 1"),
         (format!("{PHASE}fault = [{{ kind = 'drop', delay = '1s' }}]"), ":4:35", "`delay` is an option of"),
+        (format!("[expect]\nmax_recovery = 5\n{PHASE}"), ":2:16", "with its unit"),
         (format!("[abort]\nerror_rate = 5\n{PHASE}"), ":2:14", "such as 0.05"),
         (format!("{PHASE}fault = [{{ kind = 'drop' }}]"), "", "chaos mode is off"),
     ] {

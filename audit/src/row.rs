@@ -145,6 +145,11 @@ impl Row {
     /// The outcome of a call that has not ended. Only [`Store::get`](crate::Store::get) returns such a row.
     pub const RUNNING: &str = "running";
 
+    /// Who made the request, if they came with a token or a personal key. Any other key may have an actor too.
+    pub fn person(&self) -> Option<&str> {
+        self.actor.as_deref().filter(|_| self.key.as_ref().is_none_or(|key| key.starts_with("personal:")))
+    }
+
     /// A text field chosen at run time. `None` where it does not apply.
     pub fn text(&self, field: Field) -> Option<&str> {
         match field {

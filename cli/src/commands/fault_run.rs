@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use config::format_duration;
-use rollout::experiment::{self, ClientReport, Ending, Experiment, Progress, Report, Tally};
+use rollout::experiment::{self, Caller, ClientReport, Ending, Experiment, Progress, Report, Tally};
 
 use crate::{
     human,
@@ -37,7 +37,11 @@ pub async fn run(admin: &admin::Client, args: Args) -> anyhow::Result<ExitCode> 
     output::ignore_closed_pipe(if args.json { output::json(&report) } else { print(&report) })?;
     warn(&experiment, &report);
     let (remark, code) = match report.ending {
-        Ending::Completed => return Ok(ExitCode::SUCCESS),
+        Ending::Completed if report.misses.is_empty() => return Ok(ExitCode::SUCCESS),
+        Ending::Completed => {
+            report.misses.iter().for_each(|miss| output::note(format_args!("missed: {}", output::plain(miss))));
+            (format!("Failed: {} missed.", human::count(report.misses.len(), "expectation")), ExitCode::FAILURE)
+        }
         Ending::Aborted(why) => (format!("Aborted: {why}."), ExitCode::FAILURE),
         Ending::Interrupted => ("Interrupted.".into(), EXIT_INTERRUPTED.into()),
         Ending::Failed(why) => anyhow::bail!("the experiment was stopped: {why}"),
@@ -69,8 +73,9 @@ fn print(report: &Report) -> anyhow::Result<()> {
         let nobody = phase.clients.is_empty().then(ClientReport::default);
         for line in phase.clients.iter().chain(&nobody) {
             let Tally { calls, faulted, errors, .. } = line.tally;
-            let names =
-                [Some(&phase.name), line.key.as_ref(), line.client.as_ref()].map(|it| it.cloned().unwrap_or_default());
+            let Caller { key, actor, client } = &line.caller;
+            let names = [Some(&phase.name), actor.as_ref().or(key.as_ref()), client.as_ref()];
+            let names = names.map(|it| it.cloned().unwrap_or_default());
             let recovery = match (line.recovery_us, line.recovered) {
                 (None, Some(false)) => "never".into(),
                 (time, _) => time.map(human::micros).unwrap_or_default(),
@@ -83,7 +88,7 @@ fn print(report: &Report) -> anyhow::Result<()> {
         }
     }
     table.print()?;
-    output::note("TOO-SOON: retries that ignored Retry-After. REWRITES: writes repeated after a lost reply.");
+    output::note("TOO-SOON: calls made before Retry-After was up. REWRITES: writes repeated after a lost reply.");
     Ok(())
 }
 

@@ -7,14 +7,19 @@ use std::{
 };
 
 use audit::Row;
-use policy::FaultKind;
 use serde::Serialize;
 
 /// Microseconds since 1970.
 pub(super) type UnixMicros = i64;
 
-/// A key, and the name that its agent gives itself.
-pub(super) type ClientName = (Option<String>, Option<String>);
+/// Who calls, and the name that their agent gives itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Caller {
+    pub key: Option<String>,
+    /// The person behind a token or a personal key.
+    pub actor: Option<String>,
+    pub client: Option<String>,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
@@ -31,12 +36,15 @@ pub(super) struct Call {
     pub upstream: u64,
     /// The same for calls with the same method, upstream, tool and arguments.
     pub signature: u64,
-    pub fault: Option<FaultKind>,
+    pub is_faulted: bool,
     pub failure: Option<Failure>,
+    /// How long the client was told to wait, or 0.
+    pub retry_after_us: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Failure {
+    /// The caller was past its own rate limit, which holds for all upstreams.
     RateLimited,
     /// A write that may have run, and whose answer never reached the client.
     LostWrite,
@@ -55,7 +63,7 @@ pub struct Tally {
 }
 
 #[derive(Default)]
-pub(super) struct Calls(pub BTreeMap<ClientName, Vec<Call>>);
+pub(super) struct Calls(pub BTreeMap<Caller, Vec<Call>>);
 
 impl Calls {
     pub fn add(&mut self, row: Row) -> Call {
@@ -68,11 +76,24 @@ impl Calls {
             count: row.count,
             upstream: digest(&row.upstream),
             signature: digest([&row.method, &row.upstream, &row.tool, &row.args_digest]),
-            fault: row.fault.as_deref().and_then(|kind| kind.parse().ok()),
+            is_faulted: row.fault.is_some(),
+            retry_after_us: retry_after(&row).map_or(0, |seconds| (seconds * 1e6) as i64),
             failure: Failure::of(&row),
         };
-        self.0.entry((row.key, row.client)).or_default().push(call);
+        let actor = row.person().map(String::from);
+        self.0.entry(Caller { key: row.key, actor, client: row.client }).or_default().push(call);
         call
+    }
+}
+
+/// The seconds that a row's `detail` says the client was told to wait. A 429 whose row has no `detail`, as a folded one
+/// has not, asked for at least one.
+fn retry_after(row: &Row) -> Option<f64> {
+    let told = || row.detail.as_deref()?.rsplit_once("Retry in ")?.1.split_once(" s.")?.0.parse().ok();
+    match row.reason.as_deref()? {
+        "rate_limited" | "upstream_rate_limited" => told().or(Some(1.0)),
+        "upstream_error" => told(),
+        _ => None,
     }
 }
 
@@ -81,7 +102,7 @@ impl Failure {
         let writes = row.access.as_deref() == Some("write");
         Some(match (&*row.outcome, row.reason.as_deref().unwrap_or_default()) {
             ("ok" | "input_required", _) => return None,
-            (_, "rate_limited" | "upstream_rate_limited") => Self::RateLimited,
+            (_, "rate_limited") => Self::RateLimited,
             ("cancelled" | "unknown", _) | (_, "upstream_lost" | "upstream_invalid" | "upstream_timeout") if writes => {
                 Self::LostWrite
             }
@@ -96,8 +117,8 @@ impl Tally {
         Self {
             calls: call.count,
             errors: count(call.failure.is_some()),
-            faulted: count(call.fault.is_some()),
-            bystander_errors: count(call.failure.is_some() && call.fault.is_none()),
+            faulted: count(call.is_faulted),
+            bystander_errors: count(call.failure.is_some() && !call.is_faulted),
         }
     }
 }

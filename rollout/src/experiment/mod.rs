@@ -5,7 +5,7 @@ mod plan;
 mod report;
 mod run;
 
-pub use calls::Tally;
+pub use calls::{Caller, Tally};
 pub use plan::{Experiment, Phase};
 pub use report::{ClientReport, Ending, PhaseReport, Report};
 pub use run::{Progress, run};

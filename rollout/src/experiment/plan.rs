@@ -7,7 +7,7 @@ use policy::{Fault, FaultError, FaultSpec};
 use serde::{Deserialize, Deserializer, de};
 use toml_edit::{Document, Item};
 
-use super::Tally;
+use super::{ClientReport, PhaseReport, Tally};
 
 const MIN_CALLS: u64 = 20;
 const LONGEST_PHASE: Duration = Duration::from_hours(12);
@@ -18,6 +18,7 @@ const TTL_MARGIN: Duration = Duration::from_secs(5);
 #[serde(deny_unknown_fields)]
 pub struct Experiment {
     abort: Option<Abort>,
+    expect: Option<Expect>,
     #[serde(default, rename = "phase")]
     pub phases: Vec<Phase>,
 }
@@ -32,6 +33,18 @@ pub struct Phase {
     pub faults: Vec<FaultSpec>,
     /// The phase's own abort conditions. Loading fills in the experiment's if it has none.
     abort: Option<Abort>,
+    /// Likewise.
+    expect: Option<Expect>,
+}
+
+/// What each client must keep to in a phase.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Expect {
+    max_repeated_writes: Option<u64>,
+    max_early_retries: Option<u64>,
+    #[serde(default, deserialize_with = "some_duration")]
+    max_recovery: Option<Duration>,
 }
 
 /// When to stop, judged by the calls of the phase so far.
@@ -67,6 +80,7 @@ impl Experiment {
         }
         for (number, phase) in experiment.phases.iter_mut().enumerate() {
             phase.abort = phase.abort.or(experiment.abort);
+            phase.expect = phase.expect.or(experiment.expect);
             for (index, spec) in phase.faults.iter_mut().enumerate() {
                 spec.ttl = Some(spec.ttl.unwrap_or(Duration::MAX).min(phase.duration + TTL_MARGIN));
                 if let Err(error @ FaultError::Invalid { field, .. }) = Fault::new(spec.clone()) {
@@ -79,7 +93,47 @@ impl Experiment {
     }
 }
 
+impl Expect {
+    fn is_empty(self) -> bool {
+        self.max_repeated_writes.is_none() && self.max_early_retries.is_none() && self.max_recovery.is_none()
+    }
+
+    fn misses(self, line: &ClientReport) -> impl Iterator<Item = String> {
+        let counts = [
+            ("max_repeated_writes", self.max_repeated_writes, line.repeated_writes, "repeated writes"),
+            ("max_early_retries", self.max_early_retries, line.ignored_retry_after, "early retries"),
+        ];
+        let counts = counts.into_iter().filter_map(|(name, most, count, what)| {
+            most.filter(|most| count > *most).map(|most| format!("{what}: {count}, which is over {name} = {most}"))
+        });
+        // A client that no fault struck had nothing to recover from.
+        let recovery = self.max_recovery.filter(|_| line.tally.errors > line.tally.bystander_errors).and_then(|most| {
+            let limit = format!("max_recovery = {}", config::format_duration(most));
+            match line.recovery_us.map(Duration::from_micros) {
+                Some(took) => (took > most).then(|| format!("recovery took {took:.1?}, which is over {limit}")),
+                None => Some(format!("it never recovered, against {limit}")),
+            }
+        });
+        counts.chain(recovery)
+    }
+}
+
 impl Phase {
+    /// The expectations that were not met, a sentence each.
+    pub(super) fn misses(&self, report: &PhaseReport) -> Vec<String> {
+        let Some(expect) = self.expect.filter(|expect| !expect.is_empty()) else { return Vec::new() };
+        let phase = &self.name;
+        if !self.faults.is_empty() && report.tally().faulted == 0 {
+            return vec![format!("no fault struck a call in {phase:?}, so its expectations were not put to the test")];
+        }
+        let of_line = |line: &ClientReport| {
+            let who = line.caller.actor.as_ref().or(line.caller.key.as_ref()).map_or("anonymous", |it| it);
+            let client = line.caller.client.as_ref().map(|client| format!(" ({client})")).unwrap_or_default();
+            Vec::from_iter(expect.misses(line).map(|miss| format!("{who}{client} in {phase:?}: {miss}")))
+        };
+        report.clients.iter().flat_map(of_line).collect()
+    }
+
     /// Why the experiment must stop, if it must.
     pub(super) fn breach(&self, tally: Tally) -> Option<String> {
         let abort = self.abort?;
@@ -110,9 +164,17 @@ impl TryFrom<f64> for Share {
     }
 }
 
-fn phase_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let unitless = |_| de::Error::custom("expected a duration with its unit, such as \"30s\" or \"10m\"");
-    let duration = config::parse_duration(&String::deserialize(from).map_err(unitless)?).map_err(de::Error::custom)?;
+    config::parse_duration(&String::deserialize(from).map_err(unitless)?).map_err(de::Error::custom)
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    duration(from).map(Some)
+}
+
+fn phase_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let duration = duration(from)?;
     if duration.is_zero() || duration > LONGEST_PHASE {
         return Err(de::Error::custom("a phase must be above zero and at most 12h long"));
     }

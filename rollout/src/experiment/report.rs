@@ -12,13 +12,13 @@ use serde::Serialize;
 
 use super::{
     Phase, Tally,
-    calls::{Call, Calls, ClientName, Failure, UnixMicros},
+    calls::{Call, Caller, Calls, Failure, UnixMicros},
 };
 
 /// The same call is no longer a retry once this long has passed since the client was free to make it.
 const RETRY_WINDOW: Duration = Duration::from_mins(1);
-/// A row does not say how long the client was told to wait. Unless a fault says, we assume the least that the header can.
-const LEAST_RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Another call that begins this soon after a refusal may have been on its way already.
+const IN_FLIGHT: UnixMicros = 250_000;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -26,6 +26,8 @@ pub struct Report {
     pub ending: Ending,
     /// The phases that began.
     pub phases: Vec<PhaseReport>,
+    /// The expectations that were not met, a sentence each.
+    pub misses: Vec<String>,
     /// Faults that could not be removed, and will expire.
     pub faults_left: Vec<String>,
 }
@@ -48,11 +50,11 @@ pub struct PhaseReport {
     pub clients: Vec<ClientReport>,
 }
 
-/// How one client, known by its key and the name that it gives itself, behaved in one phase.
+/// How one client, known by its key or its user and the name that it gives itself, behaved in one phase.
 #[derive(Debug, Default, Serialize)]
 pub struct ClientReport {
-    pub key: Option<String>,
-    pub client: Option<String>,
+    #[serde(flatten)]
+    pub caller: Caller,
     #[serde(flatten)]
     pub tally: Tally,
     pub p99_us: u64,
@@ -81,12 +83,12 @@ pub(super) fn phases(periods: &[Period<'_>], calls: Calls) -> Vec<PhaseReport> {
     for (name, mut calls) in calls.0 {
         calls.sort_by_key(|call| call.sent);
         let before = |time: Timestamp| calls.partition_point(|call| call.sent < time.as_microsecond());
-        let mut failures = PendingFailures::default();
+        let mut history = History::default();
         for (period, report) in periods.iter().zip(&mut reports) {
             let (during, later) = calls.split_at(before(period.time.end));
             let during = during.get(before(period.time.start)..).unwrap_or_default();
             if !during.is_empty() {
-                report.clients.push(ClientReport::new(name.clone(), period, (during, later), &mut failures));
+                report.clients.push(ClientReport::new(name.clone(), period, (during, later), &mut history));
             }
         }
     }
@@ -104,20 +106,21 @@ impl PhaseReport {
 
 impl ClientReport {
     fn new(
-        (key, client): ClientName,
+        caller: Caller,
         period: &Period<'_>,
         (during, later): (&[Call], &[Call]),
-        failures: &mut PendingFailures,
+        History { failures, waits }: &mut History,
     ) -> Self {
-        let mut report = Self { key, client, p99_us: p99(during), ..Self::default() };
+        let mut report = Self { caller, p99_us: p99(during), ..Self::default() };
         for call in during {
             report.tally += Tally::of(call);
-            if let Some(failed) = failures.retried_by(call) {
-                report.retries += call.count;
-                report.ignored_retry_after += if call.start < failed.retry_allowed_at { call.count } else { 0 };
-                report.repeated_writes += u64::from(failed.failure == Failure::LostWrite);
-            }
-            failures.note(call, period.phase);
+            let failed = failures.retried_by(call);
+            let is_early = waits.is_ignored_by(call) || failed.as_ref().is_some_and(|failed| failed.is_too_soon(call));
+            report.retries += if is_early || failed.is_some() { call.count } else { 0 };
+            report.ignored_retry_after += if is_early { call.count } else { 0 };
+            report.repeated_writes += u64::from(failed.is_some_and(|failed| failed.failure == Failure::LostWrite));
+            failures.note(call);
+            waits.note(call);
         }
         if report.tally.errors > 0 {
             report.recovery_us = recovery(during, later, period.time.end.as_microsecond());
@@ -134,10 +137,13 @@ fn p99(calls: &[Call]) -> u64 {
 
 /// The longest that it took to get an answer from an upstream after its last error in the phase. An answer in a later
 /// phase is timed from the end of this one, since the fault may have lasted until then.
+///
+/// Where faults struck the client, only their errors count. A refused call to another upstream is no outage.
 fn recovery(during: &[Call], later: &[Call], phase_end: UnixMicros) -> Option<u64> {
+    let was_struck = during.iter().any(|call| call.is_faulted && call.failure.is_some());
     let mut failed_at: HashMap<_, _> = during
         .iter()
-        .filter(|call| call.failure.is_some())
+        .filter(|call| call.failure.is_some() && (call.is_faulted || !was_struck))
         .map(|call| (call.upstream, (call.start, call.end)))
         .collect();
     let mut longest = 0;
@@ -150,6 +156,53 @@ fn recovery(during: &[Call], later: &[Call], phase_end: UnixMicros) -> Option<u6
         }
     }
     None
+}
+
+/// What one client has been told so far.
+#[derive(Default)]
+struct History {
+    failures: PendingFailures,
+    waits: Waits,
+}
+
+/// The times in which a client was told not to call, whatever the tool and its arguments, the first to begin on top. They
+/// are by upstream, and under `None` are those of its own rate limit.
+#[derive(Default)]
+struct Waits(HashMap<Option<u64>, Wait>);
+
+#[derive(Default)]
+struct Wait {
+    ahead: BinaryHeap<Reverse<(UnixMicros, UnixMicros)>>,
+    /// The latest end of those that have begun.
+    until: UnixMicros,
+}
+
+impl Waits {
+    fn note(&mut self, call: &Call) {
+        if call.retry_after_us > IN_FLIGHT {
+            let scope = (call.failure != Some(Failure::RateLimited)).then_some(call.upstream);
+            let time = (call.end + IN_FLIGHT, call.end.saturating_add(call.retry_after_us));
+            self.0.entry(scope).or_default().ahead.push(Reverse(time));
+        }
+    }
+
+    fn is_ignored_by(&mut self, call: &Call) -> bool {
+        let mut is_in = |scope| {
+            self.0.get_mut(&scope).is_some_and(|wait| {
+                while let Some(&Reverse((_, end))) = wait.ahead.peek().filter(|next| next.0.0 <= call.start) {
+                    wait.until = wait.until.max(end);
+                    wait.ahead.pop();
+                }
+                call.start < wait.until
+            })
+        };
+        is_in(Some(call.upstream)) || (is_limited(call) && is_in(None))
+    }
+}
+
+/// The wait for a caller's own limit is rounded up in its row. So a call was early only if it was refused as well.
+fn is_limited(call: &Call) -> bool {
+    call.failure == Some(Failure::RateLimited)
 }
 
 /// One client's failed calls that have not been retried yet, by signature, the first to end on top. Each accounts for
@@ -165,13 +218,16 @@ struct Failed {
     failure: Failure,
 }
 
+impl Failed {
+    fn is_too_soon(&self, retry: &Call) -> bool {
+        retry.start < self.retry_allowed_at && (self.failure != Failure::RateLimited || is_limited(retry))
+    }
+}
+
 impl PendingFailures {
-    fn note(&mut self, call: &Call, phase: &Phase) {
+    fn note(&mut self, call: &Call) {
         let Some(failure) = call.failure else { return };
-        let asked = phase.faults.iter().filter(|fault| Some(fault.kind) == call.fault);
-        let asked = asked.map(|fault| fault.retry_after.unwrap_or(LEAST_RETRY_AFTER)).min();
-        let wait = if failure == Failure::RateLimited { asked.unwrap_or(LEAST_RETRY_AFTER) } else { Duration::ZERO };
-        let failed = Failed { end: call.end, retry_allowed_at: call.end + wait.as_micros() as UnixMicros, failure };
+        let failed = Failed { end: call.end, retry_allowed_at: call.end.saturating_add(call.retry_after_us), failure };
         self.0.entry(call.signature).or_default().push(Reverse(failed));
     }
 
@@ -196,10 +252,7 @@ mod tests {
     /// Calls are (start in seconds, arguments, reason of failure), and take 1 s. Phases are 0..100 and 100..200.
     fn reports(calls: &[(i64, &str, &str)]) -> Vec<ClientReport> {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let phase: Phase = toml_edit::de::from_str(
-            "name = 'p'\nduration = '1s'\nfault = [{ kind = 'rate_limit', retry_after = '5s' }]",
-        )
-        .unwrap();
+        let phase: Phase = toml_edit::de::from_str("name = 'p'\nduration = '1s'").unwrap();
         let mut all = Calls::default();
         for &(start, arguments, reason) in calls.iter().rev() {
             all.add(Row {
@@ -209,7 +262,7 @@ mod tests {
                 args_digest: Some(arguments.into()),
                 outcome: if reason.is_empty() { "ok" } else { "failed" }.into(),
                 reason: Some(reason.into()),
-                fault: (reason == "upstream_rate_limited").then(|| "rate_limit".into()),
+                detail: Some("It failed. Retry in 5 s.".into()),
                 upstream_us: Some(1_000_000),
                 ..Row::default()
             });
@@ -229,6 +282,9 @@ mod tests {
             (&[(0, "a", "upstream_lost"), (2, "a", ""), (4, "a", "")], (1, 0, 1)),
             (&[(0, "a", "upstream_unreachable"), (1, "a", "")], (1, 0, 0)),
             (&[(0, "a", LIMITED), (5, "a", LIMITED), (11, "a", "")], (2, 1, 0)),
+            (&[(0, "a", LIMITED), (2, "b", ""), (4, "c", ""), (6, "d", "")], (2, 2, 0)),
+            (&[(0, "a", LIMITED), (1, "b", "")], (0, 0, 0)),
+            (&[(0, "a", "rate_limited"), (2, "b", "rate_limited"), (4, "b", "")], (2, 1, 0)),
         ] {
             let report = reports(calls).remove(0);
             assert_eq!((report.retries, report.ignored_retry_after, report.repeated_writes), expected, "{calls:?}");

@@ -70,7 +70,10 @@ pub async fn run(
     if let (Some(breach), Ending::Completed) = (periods.iter().zip(&phases).find_map(breach), &ending) {
         ending = Ending::Aborted(breach);
     }
-    Ok(Report { ending, phases, faults_left })
+    // Expectations are for a whole run: in one that was cut short, nobody has had the time to recover.
+    let judged = periods.iter().zip(&phases).filter(|_| ending == Ending::Completed);
+    let misses = judged.flat_map(|(period, report)| period.phase.misses(report)).collect();
+    Ok(Report { ending, phases, misses, faults_left })
 }
 
 async fn add_faults(admin: &Client, phase: &Phase, added: &mut Vec<FaultId>) -> Result<(), ClientError> {
