@@ -51,6 +51,6 @@ pub use limit::Throttle;
 pub use lint::{Offer, Offered, lint};
 pub use names::{Collision, Exposed, expose, exposed_name};
 pub use policy::Policy;
-pub use schema::{ArgumentError, Schema, SchemaError};
+pub use schema::{ArgumentError, Schema, SchemaCompiler, SchemaError};
 pub use scopes::Wish;
 pub use token::{Claims, Issued, bearer_id, claim, claim_texts, is_unverified};

@@ -2,10 +2,12 @@
 
 mod agents;
 mod behaviour;
+mod drafts;
 mod drills;
 mod false_passes;
 mod file;
 mod gateway;
+mod people;
 mod plain;
 mod reports;
 mod servers;

@@ -143,6 +143,7 @@ fn as_checklist(text: &str) -> String {
     match text.split(':').next() {
         Some("expect") => format!("trust:\n  - call: tool\n    {nested}"),
         Some("answers") => format!("behaviour:\n  - name: test\n    steps: [{{ call: tool }}]\n    {nested}"),
+        Some("keys") => text.into(),
         _ => format!("keys: {{ agent: {{ env: PATH }} }}\n{text}"),
     }
 }
@@ -156,6 +157,8 @@ async fn every_file_that_a_page_shows_is_valid() {
         folder.path().join(name)
     };
     saved("toolweir.lock", r#"{"version": 1, "upstreams": {}}"#);
+    saved("agent.key", "key");
+    saved("ada.token", "token");
     let mut pages = Page::all();
     let example = Block { language: "toml".into(), text: include_str!("../../examples/production.toml").into() };
     pages.push(Page { name: "examples/production.toml".into(), blocks: vec![example], ..Page::default() });

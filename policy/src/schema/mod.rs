@@ -8,7 +8,7 @@ mod message;
 
 use std::{panic::catch_unwind, sync::OnceLock, thread};
 
-use jsonschema::{PatternOptions, ValidationError, Validator};
+use jsonschema::{PatternCache, PatternOptions, ValidationError, Validator};
 use mcp::{Document, Node};
 use serde_json::Value;
 
@@ -80,11 +80,6 @@ impl Schema {
         self.shapes.get_or_init(read).root()
     }
 
-    /// Compiles now, to learn whether it can be done. [`Schema::check`] does so by itself.
-    pub fn compile(&self) -> Result<(), SchemaError> {
-        self.compiled().map(drop)
-    }
-
     /// Validates `arguments`, which is raw JSON. Absent or `null` counts as `{}`.
     pub fn check(&self, arguments: Option<&str>) -> Result<(), ArgumentError> {
         self.check_whole(parse_whole(arguments.filter(|raw| *raw != "null").unwrap_or("{}"))?.root())
@@ -112,8 +107,7 @@ impl Schema {
         if self.compiled.get().is_none() && is_slow() && hurry::give_up() {
             return Err(SchemaError::TooCostly);
         }
-        let compile =
-            || Compiled::new(&self.raw).map(Box::new).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)));
+        let compile = || SchemaCompiler::default().compile(&self.raw).map(Box::new);
         self.compiled.get_or_init(compile).as_deref().map_err(Clone::clone)
     }
 }
@@ -131,6 +125,29 @@ impl std::fmt::Debug for Schema {
     }
 }
 
+/// Compiles schemas one after another. A pattern that many of them have, which is most of the work, is compiled once.
+#[derive(Default)]
+pub struct SchemaCompiler {
+    patterns: PatternCache,
+    /// The patterns that the cache may hold.
+    seen: foldhash::HashSet<String>,
+}
+
+impl SchemaCompiler {
+    /// Fails if [`Schema::check`] could not use this schema.
+    pub fn verify(&mut self, raw: &str) -> Result<(), SchemaError> {
+        self.compile(raw).map(drop)
+    }
+
+    fn compile(&mut self, raw: &str) -> Result<Compiled, SchemaError> {
+        // A compiled pattern can be large, and the cache drops none by itself.
+        if self.seen.len() > MAX_PATTERNS {
+            *self = Self::default();
+        }
+        Compiled::new(raw, self).map_err(|why| SchemaError::Uncompilable(excerpt(&why, 300)))
+    }
+}
+
 struct Compiled {
     validator: Validator<InPlace>,
     /// Whether a pattern needs the engine whose time is not linear.
@@ -138,7 +155,7 @@ struct Compiled {
 }
 
 impl Compiled {
-    fn new(raw: &str) -> Result<Self, String> {
+    fn new(raw: &str, shared: &mut SchemaCompiler) -> Result<Self, String> {
         if raw.len() > MAX_SCHEMA_BYTES {
             return Err(format!("it is larger than {MAX_SCHEMA_BYTES} bytes"));
         }
@@ -146,22 +163,25 @@ impl Compiled {
         let schema = lossy::tree(document.root());
         let mut cost = CompileCost::default();
         cost.count(&schema, 1)?;
+        shared.seen.extend(cost.patterns.iter().map(|&pattern| pattern.into()));
+        let patterns = &shared.patterns;
+        let build = || Self::build(&schema, patterns);
         let gave_up = |_| "the compiler gave up";
         if cost.reference_levels == 0 && document.depth() <= SHALLOW {
-            return catch_unwind(|| Self::build(&schema)).map_err(gave_up)?;
+            return catch_unwind(build).map_err(gave_up)?;
         }
         // The compiler recurses through nested references, further than the calling thread's stack may allow.
         thread::scope(|scope| {
-            let compiler =
-                thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, || Self::build(&schema));
+            let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, build);
             compiler.map_err(|error| error.to_string())?.join().map_err(gave_up)?
         })
     }
 
-    fn build(schema: &Value) -> Result<Self, String> {
+    fn build(schema: &Value, patterns: &PatternCache) -> Result<Self, String> {
         let options = || {
             jsonschema::options_for::<InPlace>()
                 .offline()
+                .with_pattern_cache(patterns.clone())
                 .should_validate_formats(false)
                 .without_content_media_type_support("application/json")
                 .without_content_encoding_support("base64")

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::seeded;
-use crate::{ArgumentError, Schema, SchemaError};
+use crate::{ArgumentError, Schema, SchemaCompiler, SchemaError};
 
 /// The message, or what became of the check.
 fn verdict(schema: &Value, arguments: &str) -> String {
@@ -113,7 +113,19 @@ fn a_broken_schema_is_not_the_callers_fault() {
     ] {
         assert_eq!(verdict(&schema, "{}"), "uncompilable", "{:.80}", schema.to_string());
     }
-    assert!(Schema::new("{").compile().is_err());
+    assert!(SchemaCompiler::default().verify("{").is_err());
+}
+
+#[test]
+fn schemas_that_share_a_compiler_get_the_verdicts_that_they_get_alone() {
+    let mut shared = SchemaCompiler::default();
+    for n in 0..400 {
+        let pattern = [format!("a{n}+"), "(".into(), r"(a)\1".into(), "b+".into()];
+        for schema in [json!({"pattern": pattern[0]}), json!({"pattern": pattern[n % 4]})] {
+            let is_usable = verdict(&schema, "{}") == "valid";
+            assert_eq!(shared.verify(&schema.to_string()).is_ok(), is_usable, "{schema}");
+        }
+    }
 }
 
 #[test]

@@ -149,7 +149,7 @@ impl Connection {
     /// Opens the connection. The reply is the server's answer to `initialize` or `server/discover`, or its refusal.
     pub async fn handshake(&self, run: &Run<'_>, log: &EvidenceLog<'_>) -> Result<Reply, Stop> {
         let handshake_reply = async {
-            let description = self.client.describe().await?;
+            let description = Box::pin(self.client.describe()).await?;
             Ok(description.verbatim.clone().unwrap_or_else(|| "null".into()))
         };
         log.note("sent", "the opening request");
@@ -199,11 +199,13 @@ impl Connection {
             params["_meta"][meta::PROGRESS_TOKEN] = 1.into();
         }
         // The handshake is done first, so that it does not count toward the request's time.
-        if let Err(failure) = self.client.describe().await {
+        if let Err(failure) = Box::pin(self.client.describe()).await {
             return record_reply(log, async { Err(failure) }).await;
         }
         let mut recorder = RecordingHandler { log, handler, progress: Vec::new() };
-        let reply = record_reply(log, self.client.request_with(method, &params.to_string(), &mut recorder)).await?;
+        let params = params.to_string();
+        // The client's futures are large, and every check that awaits this one would hold copies of them on the stack.
+        let reply = record_reply(log, Box::pin(self.client.request_with(method, &params, &mut recorder))).await?;
         Ok(Reply { trace, progress: recorder.progress, ..reply })
     }
 
@@ -218,13 +220,17 @@ impl Connection {
         let mut params = json!({});
         let mut cursors = HashSet::new();
         while listed.pages < MAX_PAGES {
-            let reply = self.exchange(log, kind.method().as_str(), params, &mut ()).await?;
+            let mut reply = self.exchange(log, kind.method().as_str(), params, &mut ()).await?;
             let Answer::Result(page) = &reply.answer else { return Ok(Err(reply)) };
             let items = page.get(kind.member()).filter(|items| items.is_array() || items.is_null());
             require!(items.is_some(), "the result has no list `{}`", kind.member());
-            listed.items.extend(items.and_then(Value::as_array).into_iter().flatten().cloned());
+            if let Answer::Result(page) = &mut reply.answer
+                && let Value::Array(items) = &mut page[kind.member()]
+            {
+                listed.items.append(items);
+            }
             listed.pages += 1;
-            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(Ok(listed)) };
+            let Some(cursor) = reply.root()["nextCursor"].as_str() else { return Ok(Ok(listed)) };
             require!(cursors.insert(cursor.to_owned()), "page {} repeats the cursor {cursor:?}", listed.pages);
             params = json!({"cursor": cursor});
         }

@@ -4,11 +4,13 @@
 //! wait in them goes through `Run::bounded`, so that a deadline or an interrupt unwinds a section through its own
 //! clean-up rather than dropping it.
 
+mod catalog;
 mod connection;
 mod draft;
 mod evidence;
 mod file;
 mod judge;
+mod known_failures;
 mod redact;
 mod report;
 mod run;
@@ -16,7 +18,7 @@ mod sample;
 mod sections;
 
 pub use connection::{Endpoint, Target};
-pub use draft::{Origin, draft};
+pub use draft::{Draft, Origin, draft};
 pub use file::{Checklist, KeySource, Section};
 pub use report::{Check, Event, Group, Report, SectionReport, Status, Totals};
 pub use run::{Options, run};

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fmt::Display,
     pin::pin,
     rc::Rc,
@@ -13,15 +13,14 @@ use audit::{Field, Filter, Query, Row};
 use config::format_duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use mcp::ListKind;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use upstream::ClientOptions;
 
 use super::{
     Check, Checklist, Group, Report, Section, SectionReport, Target,
-    connection::{Connection, Listing, has_read_only_hint, name_of, possible_secrets},
+    catalog::Catalog,
+    connection::{Connection, possible_secrets},
     evidence::{EvidenceLog, Stop, Verdict, millis},
     file::{Call, DEFAULT_CLIENT, NO_KEY, Outcome},
     judge::Reply,
@@ -86,9 +85,7 @@ pub(super) struct Run<'a> {
     why_halted: OnceCell<&'static str>,
     /// The open connections, by key and client profile.
     connections: RefCell<HashMap<(String, String), Rc<Connection>>>,
-    tools: tokio::sync::OnceCell<(Check, Result<Listing, Stop>)>,
-    overruled: tokio::sync::OnceCell<Option<HashSet<String>>>,
-    is_gateway: tokio::sync::OnceCell<bool>,
+    pub catalog: Catalog,
 }
 
 impl<'a> Run<'a> {
@@ -107,9 +104,7 @@ impl<'a> Run<'a> {
             halted: CancellationToken::new(),
             why_halted: OnceCell::new(),
             connections: RefCell::default(),
-            tools: tokio::sync::OnceCell::new(),
-            overruled: tokio::sync::OnceCell::new(),
-            is_gateway: tokio::sync::OnceCell::new(),
+            catalog: Catalog::default(),
         }
     }
 
@@ -246,55 +241,6 @@ impl<'a> Run<'a> {
             .await
     }
 
-    /// The tools that the default key sees, and the check that listed them. They are listed once for the run.
-    pub async fn listing(&self) -> &(Check, Result<Listing, Stop>) {
-        let list = async || {
-            let log = self.log();
-            let listed = async { self.default_connection()?.list(self, &log, ListKind::Tools).await }.await;
-            let seen = listed.as_ref().map(|it| format!("tools: {}, pages: {}", it.items.len(), it.pages));
-            (log.conclude("the list ends, with no cursor repeated", seen.map_err(Stop::clone)), listed)
-        };
-        self.tools.get_or_init(list).await
-    }
-
-    pub async fn tools(&self) -> Result<&Listing, Stop> {
-        self.listing().await.1.as_ref().map_err(|stop| stop.as_blocker("the tools could not be listed"))
-    }
-
-    /// The tools that the gateway counts as write though they claim to only read, if it can be asked.
-    async fn overruled(&self) -> Option<&HashSet<String>> {
-        let ask = async || {
-            let status = self.bounded(self.timeout(), self.admin().ok()?.status()).await.ok()?.ok()?;
-            Some(status.gateway.upstreams.into_iter().flat_map(|upstream| upstream.overruled).collect())
-        };
-        self.overruled.get_or_init(ask).await.as_ref()
-    }
-
-    /// Those of `tools` that are annotated as read-only, and that the gateway does not count as writes.
-    pub async fn read_only_tools<'t>(&self, tools: &'t Listing) -> Vec<&'t Value> {
-        let overruled = self.overruled().await;
-        let is_overruled = |tool| overruled.is_some_and(|names| names.contains(name_of(tool)));
-        tools.items.iter().filter(|tool| has_read_only_hint(tool) && !is_overruled(tool)).collect()
-    }
-
-    /// Whether the endpoint is a gateway whose admin API we cannot ask. It may count any tool as a write.
-    pub async fn is_gateway_without_admin(&self) -> bool {
-        // At `/mcp/<upstream>` a gateway looks like its upstream, but its refusals carry an audit id. If the probe gets
-        // no reply, we assume a gateway, which is the safe side.
-        let refuses_like_a_gateway = async || {
-            let params = json!({"name": MISSING_NAME});
-            let reply =
-                async { self.default_connection()?.request(self, &self.log(), "prompts/get", params).await }.await;
-            reply.ok().is_none_or(|reply| reply.root()["data"]["audit_id"].is_string())
-        };
-        self.overruled().await.is_none() && *self.is_gateway.get_or_init(refuses_like_a_gateway).await
-    }
-
-    pub async fn is_read_only(&self, tool: &str) -> bool {
-        let Ok(tools) = self.tools().await else { return false };
-        self.read_only_tools(tools).await.iter().any(|it| name_of(it) == tool)
-    }
-
     /// The admin API's client. Without one, the check that needs it is reported as not run.
     pub fn admin(&self) -> Result<&admin::Client, Stop> {
         let needed = || Stop::NotRun("this needs the gateway's admin API: give --admin-url and its token".into());
@@ -332,7 +278,8 @@ impl<'a> Run<'a> {
     }
 
     pub async fn close(&self) {
-        join_all(self.connections.take().values().map(|connection| connection.close())).await;
+        let connections = self.connections.take();
+        tokio::join!(join_all(connections.values().map(|connection| connection.close())), self.catalog.close());
     }
 }
 

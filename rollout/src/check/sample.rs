@@ -1,12 +1,9 @@
-//! Calls that we make up ourselves. They go only to tools that say that they only read.
+//! Calls that we make up ourselves. They go only to tools that only read.
 
 use policy::manifest::{Severity, Tool, scan};
 use serde_json::{Map, Value, json};
 
-use super::{
-    connection::{has_read_only_hint, name_of},
-    sections::manifest::split,
-};
+use super::{connection::name_of, sections::manifest::split};
 
 /// A name with such a word overrules a claim to only read.
 const WRITE_VERBS: [&str; 16] = [
@@ -20,23 +17,23 @@ pub(super) struct Sample<'a> {
     schema: &'a Value,
 }
 
-/// The tools that are safe to try, with made-up arguments. Those without `openWorldHint` come first, and otherwise the
-/// server's order is kept.
-pub(super) fn samples<'a>(tools: impl IntoIterator<Item = &'a Value>) -> Vec<Sample<'a>> {
-    let mut safe: Vec<_> = tools.into_iter().filter(|tool| is_safe(tool)).collect();
-    safe.sort_by_key(|tool| tool["annotations"]["openWorldHint"] == true);
+/// Those of `reads` that are safe to try, with made-up arguments. Those without `openWorldHint` come first, and otherwise
+/// the server's order is kept. A tool is scanned only when its turn comes, since a few of thousands are needed.
+pub(super) fn samples<'a>(mut reads: Vec<&'a Value>) -> impl Iterator<Item = Sample<'a>> {
+    reads.sort_by_cached_key(|tool| tool["annotations"]["openWorldHint"] == true);
     let sample = |tool: &'a Value| {
         let schema = &tool["inputSchema"];
         let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let args = required.map(|name| Some((name.to_owned(), example(&schema["properties"][name])?)));
         Some(Sample { tool: name_of(tool), args: args.collect::<Option<_>>()?, schema })
     };
-    safe.into_iter().filter_map(sample).collect()
+    reads.into_iter().filter_map(move |tool| sample(tool).filter(|_| is_safe(tool)))
 }
 
 fn is_safe(tool: &Value) -> bool {
     let is_suspect = |tool: Tool| scan([("", &tool)]).iter().any(|finding| finding.detection.severity > Severity::Low);
-    has_read_only_hint(tool)
+    // `read_tools` may stand in for a missing hint. But where the server says that it writes, we make up no call.
+    tool["annotations"]["readOnlyHint"] != false
         && tool["annotations"]["destructiveHint"] != true
         && tool["execution"]["taskSupport"] != "required"
         && !has_write_verb(split(name_of(tool)).1)

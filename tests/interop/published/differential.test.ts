@@ -5,6 +5,7 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it, type TestContext } from "node:test";
+import { roundTrip } from "../support/draft.ts";
 import { type Gateway, keyHash, startGateway } from "../support/gateway.ts";
 import { scratch, setting, waitFor } from "../support/process.ts";
 import { clientFile, INSTALLED, launchOf } from "./client-file.ts";
@@ -14,11 +15,13 @@ import { SERVERS, type Server } from "./servers.ts";
 const CLIENT_FILE = "mcp.json";
 /** The key of the client that asks again once the upstream has `redact`. */
 const REDACTED = "redacted";
+/** The key with which `toolweir check` drafts a checklist and runs it. */
+const CHECKER = "checker";
 const key = (client: string): string => `interop-test-key-${client}`;
 /** With a key of its own, each client has a fresh process of the server, as it has directly. */
 const ACCESS = [
   '\n[grants.all]\nupstreams = ["*"]\naccess = "write"\n',
-  ...[...Object.keys(CLIENTS), REDACTED].map(
+  ...[...Object.keys(CLIENTS), REDACTED, CHECKER].map(
     (client) => `[keys.${client}]\nhash = "${keyHash(key(client))}"\ngrants = ["all"]\n`,
   ),
 ].join("");
@@ -73,6 +76,15 @@ async function compare(test: TestContext, server: Server, index: number): Promis
     if (client === "python")
       through.tools = through.tools.filter(({ name }) => !server.askingTools?.includes(`${name}`));
     found.push(...differences(direct, through, client));
+  }
+  const { command, args, env } = launchOf(file, project);
+  const surroundings = { cwd: project, env: { ...env, KEY: key(CHECKER), TOOLWEIR_ADMIN_TOKEN: gateway.adminToken } };
+  for (const endpoint of [
+    ["--", command, ...args],
+    ["--key-env", "KEY"],
+  ]) {
+    reset();
+    await roundTrip(["-c", gateway.file], endpoint, surroundings);
   }
   // No reply holds a secret or a card, so any change but a wider `outputSchema` is a false alarm.
   await redact(gateway, upstream);

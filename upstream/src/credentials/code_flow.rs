@@ -199,19 +199,7 @@ impl CodeFlow {
         metadata: IssuerMetadata,
         params: &BTreeMap<String, String>,
     ) -> Result<Self, OAuthError> {
-        let web = &configured.web;
-        // Entra ID and Cognito take S256, and publish no list.
-        let methods = &metadata.code_challenge_methods_supported;
-        if methods.is_some() && !lists(methods, "S256") {
-            return Err(OAuthError::refused("the issuer does not offer PKCE with S256, which signing in needs"));
-        }
-        // The URL is checked as a browser will read it.
-        let page = metadata.authorization_endpoint.as_deref().and_then(|page| Url::parse(page).ok());
-        let page = page.filter(|page| page.username().is_empty() && page.password().is_none());
-        let page = page.ok_or_else(|| OAuthError::refused("the issuer names no usable page for signing in"))?;
-        web.permit(page.as_str())?;
-        let token_url = metadata.token_url()?;
-        web.permit(&token_url)?;
+        let (page, token_url) = metadata.code_flow_endpoints(&configured.web)?;
         let params = params.clone();
         Ok(Self { configured, metadata, page, token_url, servers: vec![], resource: None, scopes: vec![], params })
     }

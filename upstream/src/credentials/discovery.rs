@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use config::ResourceIndicator;
-use http::{HeaderMap, HeaderValue, Method, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use serde::{Deserialize, de::DeserializeOwned};
+use url::Url;
 
-use super::web::{OAuthError, Web, without_query};
+use super::web::{OAuthError, Response, Web, bearer, without_query};
 
 /// The path of a protected resource's metadata (RFC 9728).
 pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
@@ -36,6 +37,23 @@ impl IssuerMetadata {
     pub(super) fn wants_secret_in_body(&self) -> bool {
         let methods = &self.token_endpoint_auth_methods_supported;
         lists(methods, "client_secret_post") && !lists(methods, "client_secret_basic")
+    }
+
+    /// The page for signing in and the token endpoint, if the authorization code flow can be used with them.
+    pub(super) fn code_flow_endpoints(&self, web: &Web) -> Result<(Url, String), OAuthError> {
+        // Entra ID and Cognito take S256, and publish no list.
+        let methods = &self.code_challenge_methods_supported;
+        if methods.is_some() && !lists(methods, "S256") {
+            return Err(OAuthError::refused("the issuer does not offer PKCE with S256, which signing in needs"));
+        }
+        // The URL is checked as a browser will read it.
+        let page = self.authorization_endpoint.as_deref().and_then(|page| Url::parse(page).ok());
+        let page = page.filter(|page| page.username().is_empty() && page.password().is_none());
+        let page = page.ok_or_else(|| OAuthError::refused("the issuer names no usable page for signing in"))?;
+        web.permit(page.as_str())?;
+        let token_url = self.token_url()?;
+        web.permit(&token_url)?;
+        Ok((page, token_url))
     }
 
     pub(super) fn token_url(&self) -> Result<String, OAuthError> {
@@ -98,13 +116,10 @@ impl Web {
             config::UpstreamOAuth { token_url: Some(_), .. } => Default::default(),
             _ => self.protected_resource(server, oauth.is_for_rest).await?,
         };
-        // A server that could name any resource could be sent another server's tokens.
-        let covers =
-            |named: &String| format!("{own}/").starts_with(&format!("{}/", without_query(named).trim_end_matches('/')));
         let resource = match (&oauth.resource, metadata.resource) {
             (ResourceIndicator::Omitted, _) => None,
             (ResourceIndicator::Named(resource), _) => Some(resource.clone()),
-            (ResourceIndicator::Discovered, Some(named)) if covers(&named) => Some(named),
+            (ResourceIndicator::Discovered, Some(named)) if covers(&named, server) => Some(named),
             (ResourceIndicator::Discovered, None) => Some(own),
             (ResourceIndicator::Discovered, Some(named)) => {
                 let message = format!("the upstream calls itself {named:?}; if that is right, set it as `resource`");
@@ -125,15 +140,8 @@ impl Web {
         server: &Uri,
         is_rest: bool,
     ) -> Result<(ResourceMetadata, Option<Vec<String>>), OAuthError> {
-        let headers = [(header::CONTENT_TYPE, mcp::headers::JSON), (header::ACCEPT, mcp::headers::ACCEPT_BOTH)];
-        let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        let ping = Bytes::from_static(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#);
         let (origin, path) = split(server);
-        let (method, headers, body) =
-            if is_rest { (Method::GET, HeaderMap::new(), Bytes::new()) } else { (Method::POST, headers, ping) };
-        let answer = self.send(method, &server.to_string(), headers, body).await;
-        // The path may hold a token.
-        let answer = answer.map_err(|_| OAuthError::Unavailable(format!("{origin} could not be reached")))?;
+        let answer = self.knock(server, is_rest, None).await?;
         let challenge = answer.challenge.unwrap_or_default();
         let named = parameter(&challenge, "resource_metadata").map(String::from);
         let mut urls: Vec<_> =
@@ -144,6 +152,48 @@ impl Web {
             Err(OAuthError::Refused(_)) => Ok((ResourceMetadata::default(), scopes)),
             found => Ok((found?, scopes)),
         }
+    }
+
+    /// Sends a harmless request, to see how the server challenges it.
+    async fn knock(&self, server: &Uri, is_rest: bool, token: Option<&str>) -> Result<Response, OAuthError> {
+        let headers = [(header::CONTENT_TYPE, mcp::headers::JSON), (header::ACCEPT, mcp::headers::ACCEPT_BOTH)];
+        let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let ping = Bytes::from_static(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#);
+        let (method, mut headers, body) =
+            if is_rest { (Method::GET, HeaderMap::new(), Bytes::new()) } else { (Method::POST, headers, ping) };
+        headers.extend(token.map(bearer).transpose()?.map(|token| (header::AUTHORIZATION, token)));
+        let answer = self.send(method, &server.to_string(), headers, body).await;
+        // The path may hold a token.
+        answer.map_err(|_| OAuthError::Unavailable(format!("{} could not be reached", split(server).0)))
+    }
+
+    /// Follows an MCP server's refusal of `token`, or of no token, as a client does before it opens a browser. Returns
+    /// the page for signing in, and tells `note` of each step on the way. It registers no client.
+    pub async fn follow_challenge(
+        &self,
+        server: &Uri,
+        token: Option<&str>,
+        note: impl Fn(String),
+    ) -> Result<String, OAuthError> {
+        let refuse = |why: &str| OAuthError::refused(why);
+        self.permit(&split(server).0)?;
+        let Response { status, challenge, .. } = self.knock(server, false, token).await?;
+        let challenge = challenge.unwrap_or_default();
+        note(format!("HTTP {} with WWW-Authenticate: {challenge}", status.as_u16()));
+        if status != StatusCode::UNAUTHORIZED {
+            return Err(refuse(&format!("got HTTP {}, and only a 401 starts a sign-in", status.as_u16())));
+        }
+        let url = parameter(&challenge, "resource_metadata");
+        let url = url.ok_or_else(|| refuse("the 401 names no `resource_metadata` in `WWW-Authenticate`"))?;
+        let ResourceMetadata { resource, authorization_servers, .. } = self.first_of(vec![url.into()]).await?;
+        let resource = resource.unwrap_or_default();
+        note(format!("the resource {resource:?} has the authorization servers {authorization_servers:?}"));
+        if resource.is_empty() || !covers(&resource, server) {
+            return Err(refuse(&format!("the metadata is for {resource:?}, so clients of this URL will refuse it")));
+        }
+        let issuer = authorization_servers.first().ok_or_else(|| refuse("the metadata names no issuer"))?;
+        let (page, _) = self.issuer(issuer).await?.code_flow_endpoints(self)?;
+        Ok(page.into())
     }
 
     async fn first_of<T: DeserializeOwned>(&self, urls: Vec<String>) -> Result<T, OAuthError> {
@@ -158,6 +208,12 @@ impl Web {
         let telling = errors.into_iter().min_by_key(|error| !error.may_pass());
         Err(telling.unwrap_or_else(|| OAuthError::refused("there is no metadata")))
     }
+}
+
+/// Whether `server` is at or under `resource`. One that could name any resource could be sent another server's tokens.
+fn covers(resource: &str, server: &Uri) -> bool {
+    let (origin, path) = split(server);
+    format!("{origin}{path}/").starts_with(&format!("{}/", without_query(resource).trim_end_matches('/')))
 }
 
 /// The origin, and the path without a last `/`.

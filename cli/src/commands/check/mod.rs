@@ -140,9 +140,11 @@ async fn init(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
     }
     let lock = global.config_path().ok().map(|path| from_draft(config::LockFile::beside(&path).path()));
-    let text = check::draft(&target, &Origin { names_endpoint: args.names_endpoint(), keys, lock }, list).await?;
+    let origin = Origin { names_endpoint: args.names_endpoint(), is_here, keys, lock };
+    let check::Draft { text, warnings } = check::draft(&target, &origin, list).await?;
     let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
+    warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
     output::note(format_args!("Wrote {0}. Review it, then run `toolweir check {0}`.", path.display()));
     Ok(ExitCode::SUCCESS)
 }

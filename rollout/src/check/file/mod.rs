@@ -99,6 +99,7 @@ pub struct Checklist {
     keys: OrderedMap<OrShorthand<KeySource>>,
     key: Option<Name>,
     clients: OrderedMap<Profile>,
+    pub(super) known_failures: Vec<Name>,
     pub(super) discovery: Discovery,
     pub(super) compliance: Compliance,
     pub(super) matrix: Matrix,
@@ -169,7 +170,7 @@ pub(super) struct Discovery {
     pub tools: Vec<String>,
     pub manifest: Option<PathBuf>,
     pub read_only_keys: Vec<Name>,
-    /// Tools that only read, though they do not say so.
+    /// Tools that only read, though they do not say so, where there is no gateway to ask.
     pub read_tools: Vec<String>,
 }
 
@@ -184,6 +185,10 @@ pub(super) struct Compliance {
 pub(super) struct Matrix {
     pub clients: Vec<Name>,
     pub calls: Vec<MatrixCall>,
+    /// The keys that are people's tokens.
+    pub people: Vec<Name>,
+    /// Whether to check the challenge that starts a sign-in. By default it is checked if there are `people`.
+    pub sign_in: Option<bool>,
 }
 
 #[derive(Deserialize)]

@@ -44,6 +44,10 @@ impl<'a> Validator<'a> {
         let Self { list, diagnostics, .. } = self;
         self.endpoint();
         list.key.iter().chain(&list.discovery.read_only_keys).for_each(|key| self.key(key));
+        list.matrix.people.iter().for_each(|key| self.key(key));
+        for name in &list.known_failures {
+            diagnostics.require_known(name, "check", crate::check::known_failures::EXCUSABLE.into_iter());
+        }
         list.matrix.clients.iter().for_each(|client| self.client(client));
         for (name, _) in list.clients.iter().flat_map(|(_, profile)| profile.headers.iter()) {
             if name.value.parse::<http::HeaderName>().is_err() {

@@ -10,6 +10,7 @@ use crate::check::{
     evidence::{EvidenceLog, Stop, Verdict, require, require_none},
     file::{DEFAULT_CLIENT, Outcome},
     judge::Reply,
+    known_failures::{self, CAPABILITIES, CONTENT, MISSING_RESOURCE, VERSION},
     run::{MISSING_NAME, Run},
     sample::samples,
 };
@@ -45,17 +46,17 @@ async fn era(run: &Run<'_>, client: &str) -> Group {
         .map_err(Stop::clone)
         .and_then(|(_, handshake_reply)| version(handshake_reply.root(), is_modern));
     let checks = vec![
-        log.conclude("the protocol version is well formed", version),
-        run.check("capabilities are declared", async |log| capabilities(run, log, open()?.1.root()).await).await,
-        run.check("a tool's result has content", async |log| content(run, log, &open()?.0).await).await,
-        run.check("a missing resource has the right code", async |log| missing(run, log, &open()?.0).await).await,
+        log.conclude(VERSION, version),
+        run.check(CAPABILITIES, async |log| capabilities(run, log, open()?.1.root()).await).await,
+        run.check(CONTENT, async |log| content(run, log, &open()?.0).await).await,
+        run.check(MISSING_RESOURCE, async |log| missing(run, log, &open()?.0).await).await,
     ];
     let name = match (open(), is_modern) {
         (Err(_), _) if client == DEFAULT_CLIENT => "Any era",
         (_, true) => "Modern era",
         (_, false) => "Legacy era",
     };
-    run.group(name, checks)
+    run.group(name, known_failures::excuse(run, checks))
 }
 
 fn version(handshake_reply: &Value, is_modern: bool) -> Verdict {
@@ -97,7 +98,7 @@ async fn content(run: &Run<'_>, log: &EvidenceLog<'_>, connection: &Connection) 
     if run.is_gateway_without_admin().await {
         safe.retain(|tool| name_of(tool) == BUILT_IN);
     }
-    let made_up = samples(safe).into_iter().take(TRIES);
+    let made_up = samples(safe).take(TRIES);
     calls.extend(made_up.map(|sample| (sample.tool, sample.args)));
     if calls.is_empty() {
         return Err(Stop::Skipped("no tool is known to be safe to call: name a canary under `sources`".into()));

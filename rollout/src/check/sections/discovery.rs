@@ -1,19 +1,20 @@
 //! What the endpoint lists.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use futures_util::future::join_all;
-use mcp::ListKind;
-use policy::Schema;
+use policy::SchemaCompiler;
 use serde_json::Value;
-use upstream::ClientOptions;
 
 use super::manifest;
 use crate::check::{
     Group,
-    connection::{Connection, Listing, name_of},
-    evidence::{EvidenceLog, Stop, Verdict, require, require_none, run_blocking},
-    file::DEFAULT_CLIENT,
+    connection::{Listing, name_of},
+    evidence::{EvidenceLog, Stop, Verdict, abbreviated_list, require, require_none, run_blocking},
+    known_failures::{self, NAMES, SAME_NAMES, SAME_ORDER, SCHEMAS},
     run::Run,
 };
 
@@ -21,21 +22,29 @@ const LONGEST_NAME: usize = 128;
 
 pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let wanted = &run.list.discovery;
+    let mut checks = vec![run.listing().await.0.clone()];
     let log = run.log();
-    let again = list_again(run, &log).await;
+    // The schemas and the scan take a thread each, while this one lists the tools again.
+    let (compiled, scanned, again) = tokio::join!(
+        run.check(SCHEMAS, async |_| schemas(run.tools().await?.clone()).await),
+        run.check("no definition is poisoned", async |log| manifest::scan(run.tools().await?.clone(), log).await),
+        async {
+            run.tools().await?;
+            run.list_anew(run.list.default_key(), &log).await
+        },
+    );
     let both = async || {
-        let first = run.tools().await?;
+        let first = &**run.tools().await?;
         Ok::<_, Stop>((first, again.as_ref().map_err(|stop| stop.as_blocker("the second listing failed"))?))
     };
     let stable = async { same_names(run.tools().await?, again.as_ref().map_err(Stop::clone)?) };
-    let mut checks = vec![
-        run.listing().await.0.clone(),
-        run.check("names are valid and unique", async |_| names(run.tools().await?)).await,
-        log.conclude("a new connection gets the same names", stable.await),
-        run.check("a new connection gets the same order", async |_| both().await.and_then(same_order)).await,
-        run.check("schemas are valid", async |_| schemas(run.tools().await?).await).await,
-        run.check("no definition is poisoned", async |log| manifest::scan(run.tools().await?, log).await).await,
-    ];
+    checks.extend([
+        run.check(NAMES, async |_| names(run.tools().await?)).await,
+        log.conclude(SAME_NAMES, stable.await),
+        run.check(SAME_ORDER, async |_| both().await.and_then(same_order)).await,
+        compiled,
+        scanned,
+    ]);
     if !wanted.tools.is_empty() {
         checks
             .push(run.check("the named tools are listed", async |_| present(run.tools().await?, &wanted.tools)).await);
@@ -49,15 +58,7 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
         run.check(name, async |log| no_writes(run, log, &key.value).await).await
     });
     checks.extend(join_all(read_only).await);
-    vec![run.group("Tools", checks)]
-}
-
-async fn list_again(run: &Run<'_>, log: &EvidenceLog<'_>) -> Result<Listing, Stop> {
-    run.tools().await?;
-    let connection = Connection::new(run, run.list.default_key(), DEFAULT_CLIENT, ClientOptions::default())?;
-    let listed = connection.list(run, log, ListKind::Tools).await;
-    connection.close().await;
-    listed
+    vec![run.group("Tools", known_failures::excuse(run, checks))]
 }
 
 fn names(tools: &Listing) -> Verdict {
@@ -84,19 +85,21 @@ fn same_order((first, second): (&Listing, &Listing)) -> Verdict {
     }
 }
 
-async fn schemas(tools: &Listing) -> Verdict {
-    let schema_error = |tool: &Value| {
-        if tool["inputSchema"]["type"] != "object" {
-            return Some(format!("{}: inputSchema must have the type \"object\"", name_of(tool)));
-        }
-        ["inputSchema", "outputSchema"].into_iter().find_map(|member| {
-            let error = Schema::new(tool.get(member).filter(|it| !it.is_null())?.to_string()).compile().err()?;
-            Some(format!("{}: {member}: {error}", name_of(tool)))
-        })
-    };
-    let tools = tools.items.clone();
-    run_blocking(move || require_none("not valid", tools.iter().filter_map(schema_error))).await?;
-    Ok(String::new())
+async fn schemas(tools: Arc<Listing>) -> Verdict {
+    run_blocking(move || {
+        let mut compiler = SchemaCompiler::default();
+        let schema_error = |tool: &Value| {
+            if tool["inputSchema"]["type"] != "object" {
+                return Some(format!("{}: inputSchema must have the type \"object\"", name_of(tool)));
+            }
+            ["inputSchema", "outputSchema"].into_iter().find_map(|member| {
+                let text = serde_json::to_string(tool.get(member).filter(|it| !it.is_null())?).ok()?;
+                Some(format!("{}: {member}: {}", name_of(tool), compiler.verify(&text).err()?))
+            })
+        };
+        require_none("not valid", tools.items.iter().filter_map(schema_error)).map(|()| String::new())
+    })
+    .await
 }
 
 fn present(tools: &Listing, wanted: &[String]) -> Verdict {
@@ -106,10 +109,23 @@ fn present(tools: &Listing, wanted: &[String]) -> Verdict {
 }
 
 async fn no_writes(run: &Run<'_>, log: &EvidenceLog<'_>, key: &str) -> Verdict {
-    let listed = run.connection(key, DEFAULT_CLIENT)?.list(run, log, ListKind::Tools).await?;
+    let listed = run.tools_of(key, log).await?;
     let reads = run.read_only_tools(&listed).await.into_iter().map(name_of);
     let reads: HashSet<_> = reads.chain(run.list.discovery.read_tools.iter().map(String::as_str)).collect();
-    require_none("it sees", listed.names().filter(|name| !reads.contains(name)))?;
+    let writes: Vec<_> = listed.items.iter().filter(|tool| !reads.contains(name_of(tool))).collect();
+    if !writes.is_empty() {
+        let is_unmarked = |tool: &&Value| {
+            !tool["annotations"]["readOnlyHint"].is_boolean() && tool["annotations"]["destructiveHint"] != true
+        };
+        let help = match writes.iter().all(is_unmarked) {
+            false => "",
+            true if run.is_gateway_without_admin().await => {
+                " (no `readOnlyHint`: give --admin-url, so that the gateway's `read_tools` count)"
+            }
+            true => " (no `readOnlyHint`: name those that only read in `read_tools`)",
+        };
+        return Err(Stop::Failed(format!("it sees: {}{help}", abbreviated_list(writes.into_iter().map(name_of)))));
+    }
     require!(!listed.items.is_empty(), "it sees no tool at all");
     Ok(format!("tools: {}", listed.items.len()))
 }

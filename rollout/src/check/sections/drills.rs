@@ -50,7 +50,11 @@ async fn baseline(run: &Run<'_>, canary: &Call) -> Result<Row, Stop> {
     let reply = call_as_expected(run, &log, canary)
         .await
         .map_err(|stop| stop.as_blocker("the canary fails even without a fault"))?;
-    run.row(&log, &reply).await.map_err(|stop| stop.as_blocker("the admin API may be another gateway's"))
+    let row = run.row(&log, &reply).await.map_err(|stop| stop.as_blocker("the admin API may be another gateway's"))?;
+    match row.person() {
+        Some(_) => Err(Stop::NotRun("a fault cannot select one person: give the canary an agent's key".into())),
+        None => Ok(row),
+    }
 }
 
 struct DrillRun<'a> {

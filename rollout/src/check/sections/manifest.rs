@@ -1,6 +1,6 @@
 //! The listed definitions, scanned and compared with a lock.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use mcp::{Document, Edits, ListKind, json};
 use policy::manifest::{self, Change, Detail, Manifest, Severity, Tool};
@@ -20,13 +20,12 @@ pub fn split(name: &str) -> (&str, &str) {
 }
 
 /// Scans the definitions for poisoning. Medium findings are only noted; a high one fails the check.
-pub async fn scan(listed: &Listing, log: &EvidenceLog<'_>) -> Verdict {
-    let items = listed.items.clone();
+pub async fn scan(listed: Arc<Listing>, log: &EvidenceLog<'_>) -> Verdict {
     let scanned = run_blocking(move || {
         let mut tools = Vec::new();
-        for item in &items {
+        for item in &listed.items {
             let (upstream, name) = split(name_of(item));
-            tools.push((upstream, named(&item.to_string(), name)?));
+            tools.push((upstream, named(&serde_json::to_string(item).unwrap_or_default(), name)?));
         }
         Ok(manifest::scan(tools.iter().map(|(upstream, tool)| (*upstream, tool))))
     });
@@ -52,10 +51,12 @@ pub async fn compare(run: &Run<'_>, log: &EvidenceLog<'_>, path: &Path) -> Verdi
     let lock = lock.and_then(|text| Manifest::parse(&text).map_err(|error| error.to_string()));
     let lock = lock.map_err(|why| Stop::NotRun(format!("{} cannot be read: {why}", path.display())))?;
     // The list is fetched again as raw text, since a number that is written another way counts as a change.
-    let listing = run.bounded(run.timeout(), run.default_connection()?.client.list(ListKind::Tools)).await?;
+    let listing = run.bounded(run.timeout(), Box::pin(run.lister().await?.client.list(ListKind::Tools))).await?;
     let listing = listing.map_err(|failure| Stop::NotRun(format!("the tools could not be listed: {failure}")))?;
-    let name = |definition: &str| Some(Document::shallow(definition).ok()?.root().text_of("name")?.into_owned());
-    let mut listed: HashMap<_, _> = listing.items.iter().filter_map(|it| Some((name(it.get())?, it.get()))).collect();
+    let text =
+        |definition: &str, member| Some(Document::shallow(definition).ok()?.root().text_of(member)?.into_owned());
+    let mut listed: HashMap<_, _> =
+        listing.items.iter().filter_map(|it| Some((text(it.get(), "name")?, it.get()))).collect();
     let is_gateway = listed.remove(BUILT_IN).is_some();
     // One server's tools have no prefix, and are compared with the upstream that is most like it.
     let overlap = |upstream: &&str| lock.tools_of(upstream).filter(|tool| listed.contains_key(tool.name())).count();
@@ -69,12 +70,18 @@ pub async fn compare(run: &Run<'_>, log: &EvidenceLog<'_>, path: &Path) -> Verdi
             None => unlisted.push((upstream, approved)),
         }
     }
+    // A tool may be listed under an alias. Only those with its description are compared, as thousands may be left.
+    let mut aliases = HashMap::<_, Vec<_>>::new();
+    for (name, definition) in &listed {
+        aliases.entry((split(name).0.to_owned(), text(definition, "description"))).or_default().push(name.clone());
+    }
     for (upstream, approved) in unlisted {
-        let is_alias = |name: &str, definition| {
-            split(name).0 == upstream && matches!(change(upstream, approved, definition), Ok(None))
-        };
-        if listed.extract_if(|name, definition| is_alias(name, definition)).next().is_none() {
-            changes.extend(Change::between(upstream, Some(approved), None));
+        let is_alias =
+            |name: &String| listed.get(name).is_some_and(|it| matches!(change(upstream, approved, it), Ok(None)));
+        let alike = aliases.get(&(upstream.to_owned(), text(&approved.to_json(), "description")));
+        match alike.and_then(|names| names.iter().find(|name| is_alias(name))) {
+            Some(alias) => _ = listed.remove(alias),
+            None => changes.extend(Change::between(upstream, Some(approved), None)),
         }
     }
     for (name, definition) in listed {

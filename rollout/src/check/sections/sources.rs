@@ -4,13 +4,13 @@ use std::{sync::LazyLock, time::Duration};
 
 use config::format_duration;
 use futures_util::future::join_all;
-use mcp::{ListKind, rpc};
+use mcp::rpc;
 use regex::Regex;
 
 use crate::check::{
     Check, Group,
     evidence::{EvidenceLog, Stop, Verdict, millis, require},
-    file::{Budget, Call, DEFAULT_CLIENT, Outcome, Source},
+    file::{Budget, Call, Outcome, Source},
     judge::Reply,
     run::Run,
 };
@@ -115,8 +115,7 @@ async fn malformed(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict
     let reply = run.call(log, call).await?;
     explains(&reply, call)?;
     // Most servers answer an unknown name as they do bad arguments.
-    let connection = run.connection(run.list.key_or_default(&call.key), DEFAULT_CLIENT)?;
-    let tools = connection.list(run, &run.log(), ListKind::Tools).await;
+    let tools = run.tools_of(run.list.key_or_default(&call.key), &run.log()).await;
     let tools = tools.map_err(|stop| stop.as_blocker("the tools could not be listed"))?;
     require!(tools.names().any(|name| name == call.call), "no tool of that name is listed");
     Ok(reply.to_string())

@@ -8,7 +8,7 @@ use super::{manifest::split, sources::call_as_expected};
 use crate::check::{
     Group,
     evidence::{EvidenceLog, Verdict, require_none},
-    file::Call,
+    judge::Reply,
     run::Run,
 };
 
@@ -16,14 +16,15 @@ pub async fn check(run: &Run<'_>) -> Vec<Group> {
     let mut checks = Vec::new();
     for call in &run.list.trust {
         let name = format!("the result of {} gives no orders and no credential", call.call);
-        checks.push(run.check(name, async |log| inspect(run, log, call).await).await);
+        let trusted =
+            async |log: &EvidenceLog<'_>| inspect(run, log, &call.call, &call_as_expected(run, log, call).await?).await;
+        checks.push(run.check(name, trusted).await);
     }
     if checks.is_empty() { Vec::new() } else { vec![run.group("Results", checks)] }
 }
 
-async fn inspect(run: &Run<'_>, log: &EvidenceLog<'_>, call: &Call) -> Verdict {
-    let reply = call_as_expected(run, log, call).await?;
-    let foreign = run.tools().await?.names().filter(|name| split(name).0 != split(&call.call).0);
+pub async fn inspect(run: &Run<'_>, log: &EvidenceLog<'_>, tool: &str, reply: &Reply) -> Verdict {
+    let foreign = run.tools().await?.names().filter(|name| split(name).0 != split(tool).0);
     let foreign: Vec<_> = foreign.flat_map(|name| [name, split(name).1]).collect();
     let mut values = vec![reply.root()];
     let mut findings = Vec::new();

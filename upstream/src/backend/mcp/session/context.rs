@@ -33,6 +33,9 @@ pub struct ClientOptions {
 }
 
 impl ClientOptions {
+    /// What the gateway declares by default when it lists a server's tools.
+    pub const CATALOG_CAPABILITIES: &str = r#"{"sampling":{},"elicitation":{"form":{},"url":{}}}"#;
+
     pub(crate) fn client_info(&self) -> ClientInfo<'_> {
         let capabilities = self.capabilities.as_deref().unwrap_or("{}");
         ClientInfo { capabilities, info: self.info.as_deref().or(Some(OUR_INFO)), log_level: self.log_level }
@@ -104,7 +107,7 @@ impl SessionContext {
         let capabilities = match (&self.client, self.config.isolation, self.config.forward_roots) {
             (Some(client), ..) => return ClientIdentity::new(client.client_info()),
             (None, Isolation::Shared, _) => "{}",
-            (None, Isolation::Caller, false) => r#"{"sampling":{},"elicitation":{"form":{},"url":{}}}"#,
+            (None, Isolation::Caller, false) => ClientOptions::CATALOG_CAPABILITIES,
             (None, Isolation::Caller, true) => r#"{"sampling":{},"elicitation":{"form":{},"url":{}},"roots":{}}"#,
         };
         ClientIdentity::new(ClientInfo { capabilities, ..ClientInfo::default() })
