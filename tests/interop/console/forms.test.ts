@@ -382,7 +382,7 @@ wait = "0s"`,
     await api("PATCH", "keys/shared", { actor: "theirs", rate_limit: "5/s" });
     await fill(page, { actor: "mine" });
     await press(page, "Save");
-    await mistakeAt(page, "actor", /Someone else made this theirs/);
+    await mistakeAt(page, "actor", /Someone else set this to theirs/);
     assert.equal(await field(page, "rate_limit").inputValue(), "5/s");
     await inspect(page, "conflict");
     await press(page, "Save");

@@ -25,15 +25,15 @@ pub(super) fn merged(form: &Form, saved: &ConfigEntry, sent: &Params) -> (Params
         }
         if own == was {
             values = values.with(field, current.get(field));
-            mistakes.add(field, format_args!("someone else changed this. It was {}", quoted(&was)));
+            mistakes.add(field, format_args!("someone else changed this from {}", quoted(&was)));
         } else {
             let theirs = quoted(&theirs);
-            mistakes.add(field, format_args!("someone else made this {theirs}. Saving replaces that with yours"));
+            mistakes.add(field, format_args!("someone else set this to {theirs}. Saving replaces that with yours"));
         }
     }
     (based_on(form, saved, values), mistakes)
 }
 
 fn quoted(lines: &[&str]) -> String {
-    if lines.is_empty() { "empty".into() } else { format!("`{}`", human::shortened(&lines.join(", "), 400)) }
+    if lines.is_empty() { "nothing".into() } else { format!("`{}`", human::shortened(&lines.join(", "), 400)) }
 }
