@@ -22,6 +22,7 @@ pub fn facts(row: &Row) -> Vec<(&'static str, String)> {
     facts.extend([
         ("Approval", join([row.approval.clone()])),
         ("Fault", row.fault.as_ref().map(|kind| format!("{kind}, injected by chaos mode")).unwrap_or_default()),
+        ("Fault id", join([row.fault_id.clone()])),
         ("Answer", join([after("HTTP ", &row.upstream_status), after("error code ", &row.error_code)])),
         ("Time", of_request(time(row))),
         ("Size", of_request(size(row))),

@@ -155,6 +155,7 @@ pub struct Outcome<'a> {
     pub reason: &'a str,
     pub detail: &'a str,
     pub fault: &'a str,
+    pub fault_id: &'a str,
     pub upstream_status: Option<u16>,
     pub error_code: Option<i64>,
     pub total: Duration,
@@ -171,6 +172,7 @@ impl<'a> Outcome<'a> {
     pub(crate) fn fill(&self, record: &mut Record<'a>) {
         record[Field::Outcome] = self.kind.name();
         record[Field::Fault] = self.fault;
+        record[Field::FaultId] = self.fault_id;
         record[Field::Result] = self.result;
         record[Field::Redacted] = self.redacted;
         for (field, text) in [(Field::Reason, self.reason), (Field::Detail, self.detail)] {

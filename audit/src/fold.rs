@@ -19,8 +19,16 @@ const ANONYMOUS_SHARE: u32 = 2;
 const MAX_DETAILED: u32 = 8;
 
 /// No caller chooses these values, so folds that differ only in them are few.
-const COARSE: &[Field] =
-    &[Field::Kind, Field::Node, Field::ConfigDigest, Field::Decision, Field::Reason, Field::Outcome, Field::Fault];
+const COARSE: &[Field] = &[
+    Field::Kind,
+    Field::Node,
+    Field::ConfigDigest,
+    Field::Decision,
+    Field::Reason,
+    Field::Outcome,
+    Field::Fault,
+    Field::FaultId,
+];
 const IDENTITY: &[Field] = &[Field::Key, Field::Actor];
 /// A coarse fold keeps a method that MCP defines: there are few of those, and counts by method then stay exact.
 const METHOD: &[Field] = &[Field::Method];

@@ -7,6 +7,7 @@
 //!   refusals, and `capture` redacts payloads.
 //! - Shipping: `shipper` joins each intent with its outcome, and stores the row once in a `sink`: `sqlite` or `clickhouse`.
 //!   The journal and `sqlite` watch their files, and count those that are removed or overwritten in `incidents`.
+//!   The calls that it has no outcome for yet are `running`.
 //! - Proving: `evidence` signs a tree over the rows as they are stored, and verifies it. `push` sends both to a SIEM.
 //! - Reading: `store` puts a `query` to either of them, and `render` writes the answer as JSON Lines or CSV.
 //!   `viewer` hides what is for administrators.
@@ -29,6 +30,7 @@ mod query;
 mod record;
 mod render;
 mod row;
+mod running;
 mod secret;
 mod shipper;
 mod sink;
@@ -48,7 +50,8 @@ pub use evidence::{
 pub use id::Id;
 pub use log::{Durability, Log, PendingRow, Recorded, Status};
 pub use push::PushStatus;
-pub use query::{By, Filter, Line, MAX_LIMIT, Page, Query, Renamed, Stats, StatsQuery, Summary, Tail, tally};
+pub use query::{By, Filter, Glance, Line, MAX_LIMIT, Page, Query, Renamed, Stats, StatsQuery, Summary, Tail, tally};
 pub use render::{Format, escape_controls, without_controls};
 pub use row::{Field, Row};
+pub use running::{Running, RunningCall};
 pub use store::Store;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::{
-    Error, Field, Id, Intent, Kind, Outcome, OutcomeKind, Result, Unavailable,
+    Error, Field, Id, Intent, Kind, Outcome, OutcomeKind, Result, Running, Unavailable,
     error::PathContext,
     files,
     fold::{Folds, Placement},
@@ -186,6 +186,14 @@ impl Log {
             retention_error: health.retention_error.clone(),
             push: pushed.as_ref().map(|progress| progress.lock().status(health.head.as_ref())),
         }
+    }
+
+    /// The calls that have run for over a second. `None` while rows wait for the store, since the shipper does not read
+    /// on then, and so cannot tell which have ended.
+    pub fn running(&self) -> Option<Running> {
+        const MAX_AGE: Duration = Duration::from_secs(5);
+        let health = self.0.health.lock();
+        health.running.as_ref().filter(|(at, _)| at.elapsed() < MAX_AGE).map(|(_, running)| running.clone())
     }
 
     /// Syncs the journal, ships and then pushes what it can in two seconds each, and unlocks `data_dir`. Dropping the last clone does the

@@ -55,6 +55,7 @@ fields! {
         Result = "result",
         Redacted = "redacted",
         Approval = "approval",
+        FaultId = "fault_id",
     }
 }
 
@@ -139,10 +140,12 @@ pub struct Row {
     pub redacted: Option<String>,
     /// The id of a request for approval. That request, its decision and its calls all have it.
     pub approval: Option<String>,
+    /// The id of the injected fault, whose kind is in `fault`.
+    pub fault_id: Option<String>,
 }
 
 impl Row {
-    /// The outcome of a call that has not ended. Only [`Store::get`](crate::Store::get) returns such a row.
+    /// The outcome of a call that has not ended. No store has such a row, but [`Store::get`](crate::Store::get) finds it.
     pub const RUNNING: &str = "running";
 
     /// Who made the request, if they came with a token or a personal key. Any other key may have an actor too.
@@ -179,6 +182,7 @@ impl Row {
             Field::Result => self.result.as_deref(),
             Field::Redacted => self.redacted.as_deref(),
             Field::Approval => self.approval.as_deref(),
+            Field::FaultId => self.fault_id.as_deref(),
         }
     }
 }
@@ -224,6 +228,7 @@ impl From<&Record<'_>> for Row {
             result: text(Field::Result),
             redacted: text(Field::Redacted),
             approval: text(Field::Approval),
+            fault_id: text(Field::FaultId),
         }
     }
 }

@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use crate::{
-    Result, Unavailable,
+    Result, Running, Unavailable,
     error::PathContext,
     evidence::{Head, Sealer},
     files,
@@ -44,6 +44,8 @@ pub struct Health {
     pub retention_error: Option<String>,
     /// `None` until the store has been reached.
     pub head: Option<Head>,
+    /// When the shipper had last caught up with the journal, and what was running then.
+    pub running: Option<(Instant, Running)>,
 }
 
 /// Holds the journal's ship lock, and moves batches to a [`Sink`].
@@ -310,7 +312,11 @@ impl Service {
     async fn round(&mut self) -> Result<()> {
         let mut durable = self.journal.durable.subscribe();
         let until = durable.borrow().until;
+        let began = Instant::now();
         self.ship(ReadLimit::Running(until)).await?;
+        let intents = self.shipper.as_ref().map(|shipper| &shipper.reader.checkpoint.running);
+        let running = intents.map(|intents| (began, Running::of(intents, began.elapsed())));
+        self.health.lock().running = running;
         if let Some(shipper) = self.shipper.as_mut().filter(|_| self.maintain_at <= Instant::now()) {
             self.maintain_at = Instant::now() + shipper.maintain(&mut self.sink).await?;
         }

@@ -9,7 +9,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use tokio::{runtime::Handle, sync::OnceCell};
 
 use crate::{
-    Error, Filter, Id, Page, Query, Renamed, Result, Row, Stats, StatsQuery, Tail, clickhouse,
+    Error, Filter, Glance, Id, Page, Query, Renamed, Result, Row, Stats, StatsQuery, Tail, clickhouse,
     journal::{JournalDir, Reader},
     query::{
         check_limit,
@@ -189,6 +189,36 @@ impl Store {
             Backend::ClickHouse(reader) => reader.tail(&query.filter, query.cursor.as_deref(), limit).await,
         }?;
         Ok(Tail { items: self.shown(tail.items), ..tail })
+    }
+
+    /// As [`Store::tail`], but it never falls behind: it returns the last `query.limit` rows, and counts the others.
+    pub async fn glance(&self, query: &Query) -> Result<Glance> {
+        let limit = check_limit(query.limit)?;
+        let (filter, cursor) = (self.resolved(query.filter.clone()), query.cursor.clone());
+        let glance = match self.backend().await {
+            Backend::Sqlite(reader) => {
+                let reader = reader.clone();
+                blocking(move || reader.glance(filter, cursor.as_deref(), limit)).await
+            }
+            Backend::ClickHouse(reader) => reader.glance(&filter, cursor.as_deref(), limit).await,
+        }?;
+        Ok(Glance { items: self.shown(glance.items), ..glance })
+    }
+
+    /// The cursor of the page whose rows are just newer than those of `query`. `None` if that is the first page.
+    pub async fn previous_cursor(&self, query: &Query) -> Result<Option<String>> {
+        let limit = check_limit(query.limit)?;
+        let Some(id) = query.before()? else { return Ok(None) };
+        let filter = Filter { since: query.filter.since.max(Some(id.time())), ..self.resolved(query.filter.clone()) };
+        let micros = match self.backend().await {
+            Backend::Sqlite(reader) => {
+                let reader = reader.clone();
+                blocking(move || reader.time_after(filter, limit)).await
+            }
+            Backend::ClickHouse(reader) => reader.time_after(&filter, limit).await,
+        }?;
+        // Where rows share a microsecond, the two pages may overlap, but leave no gap.
+        Ok(micros.map(|micros| Id { micros, tag: 0 }.to_string()))
     }
 
     /// Every matching row, newest first, in chunks and in constant memory. The first chunk may be empty.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use audit::{Outcome, OutcomeKind};
-use policy::{FaultError, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
+use policy::{FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 
 use crate::{
     cluster::Cluster,
@@ -104,10 +104,10 @@ impl Chaos {
     }
 
     /// Counts the call of a hidden tool as a hit. A fault that hides has no `count`, and so nothing to wait for.
-    pub(crate) fn pick_hidden(&self, request: Selection<'_>) -> Option<FaultKind> {
+    pub(crate) fn pick_hidden(&self, request: Selection<'_>) -> Option<(FaultKind, FaultId)> {
         let hit = self.faults.pick(request, Instant::now())?;
         self.cluster.iter().for_each(|cluster| cluster.report_hit(&hit));
-        Some(hit.kind)
+        Some((hit.kind, hit.id))
     }
 }
 

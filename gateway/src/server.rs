@@ -156,6 +156,7 @@ impl Server {
             lifecycle: control.lifecycle.clone(),
             faults: control.chaos.faults.clone(),
             sessions: frontend.pipeline.legacy.sessions.clone(),
+            audit: control.changes.audit.clone(),
             on_revocation: Arc::new(move || reloader.take_up_revocations()),
         };
         let membership = driver.map(|driver| driver.start(local)).transpose().map_err(StartError::Threads)?;

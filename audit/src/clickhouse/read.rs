@@ -8,12 +8,12 @@ use std::sync::{
 use clickhouse::query::Query;
 
 use super::{
-    connection::{Connection, READONLY, SETTING_CONSTRAINT_VIOLATION, each_row, has_code},
+    connection::{Connection, READONLY, SETTING_CONSTRAINT_VIOLATION, each_row, first_row, has_code},
     schema::{self, record_columns},
 };
 use crate::{
     By, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery,
-    query::{Aggregator, MAX_LINES, Pattern, Rows, SEPARATOR},
+    query::{Aggregator, MAX_LINES, Pattern, Rows, SEPARATOR, sent},
     record::Record,
     row::Number,
     wire::Input,
@@ -78,6 +78,14 @@ impl Reader {
         Ok(rows.into_page(more))
     }
 
+    /// The microsecond of the matching row that has `older` such rows before it.
+    pub async fn time_after(&self, filter: &Filter, older: usize) -> Result<Option<u64>> {
+        let Some(table) = self.table().await? else { return Ok(None) };
+        let select = format!("SELECT toUInt64(toUnixTimestamp64Micro(time)) FROM {table}");
+        let query = Conditions::of(filter).query(self, &select, &format!("ORDER BY time LIMIT 1 OFFSET {older}"));
+        first_row(query, |input| input.u64()).await
+    }
+
     pub async fn stats(&self, query: &StatsQuery) -> Result<Stats> {
         let mut aggregator = Aggregator::new(query)?;
         let Some(table) = self.table().await? else { return Ok(aggregator.finish()) };
@@ -90,9 +98,8 @@ impl Reader {
             .width()
             .map_or("0".into(), |width| format!("intDiv(toUnixTimestamp64Micro(time), {width}) * {width}"));
         // An array of counters for each line takes a third of the time of also grouping by class and latency.
-        let counters = format!(
-            "sumResample(0, 8, 1)(count, class), sumResample(0, {BUCKETS}, 1)(count, least(total_bucket, {BUCKETS} - 1))"
-        );
+        let latency = format!("if({}, least(total_bucket, {BUCKETS} - 1), 0)", sent::sql());
+        let counters = format!("sumResample(0, 8, 1)(count, class), sumResample(0, {BUCKETS}, 1)(count, {latency})");
         let select =
             format!("SELECT {name} AS a, {upstream} AS b, toUInt64({start}) AS start, {counters} FROM {table}");
         let grouping = format!("GROUP BY {groups}, start LIMIT {}", MAX_LINES + 1);

@@ -8,7 +8,7 @@ use super::{
     schema::record_columns,
 };
 use crate::{
-    Error, Filter, Result, Tail,
+    Error, Filter, Glance, Result, Tail,
     query::{Rows, bad_cursor},
 };
 
@@ -21,34 +21,33 @@ struct Cursor {
     positions: BTreeMap<u64, u64>,
 }
 
+/// The rows between a cursor and the present.
+struct Unseen {
+    table: String,
+    cursor: Cursor,
+    positions: String,
+}
+
+impl Unseen {
+    fn conditions(&self, filter: &Filter) -> Conditions {
+        let mut conditions = Conditions::of(filter);
+        conditions.all.extend([format!("stored >= toDateTime({})", self.cursor.since), self.positions.clone()]);
+        conditions
+    }
+}
+
 impl Reader {
     /// Matching rows stored since `cursor`. Without a cursor it returns no rows, only a cursor for now.
     pub async fn tail(&self, filter: &Filter, cursor: Option<&str>, limit: usize) -> Result<Tail> {
-        let cursor: Option<Cursor> = cursor.map(str::parse).transpose()?;
-        let now = first_row(self.connection.client.query_raw("SELECT toUInt64(now())"), |input| input.u64()).await?;
-        let mut head =
-            Cursor { since: now.unwrap_or(0).saturating_sub(VISIBILITY_LAG_SECS), positions: BTreeMap::new() };
-        let Some(table) = self.table().await? else { return Ok(Tail { items: Vec::new(), next: head.to_string() }) };
-        let recent = format!(
-            "stored >= toDateTime({})",
-            cursor.as_ref().map_or(head.since, |cursor| cursor.since.min(head.since))
-        );
-        let heads = format!("SELECT run, max(position) FROM {table} WHERE {recent} GROUP BY run");
-        each_row(self.connection.client.query_raw(&heads), |input| {
-            head.positions.insert(input.u64()?, input.u64()?);
-            Some(true)
-        })
-        .await?;
-        let (unseen, mut cursor) = match cursor.map(|cursor| (cursor.unseen(&head), cursor)) {
-            Some((Some(unseen), cursor)) => (unseen, cursor),
-            _ => return Ok(Tail { items: Vec::new(), next: head.to_string() }),
-        };
-        let mut conditions = Conditions::of(filter);
-        conditions.all.extend([format!("stored >= toDateTime({})", cursor.since), unseen]);
-        let select = format!("SELECT run, position, id, {} FROM {table}", record_columns());
+        let (head, unseen) = self.look_ahead(cursor).await?;
+        let Some(unseen) = unseen else { return Ok(Tail { items: Vec::new(), next: head.to_string() }) };
+        let select = format!("SELECT run, position, id, {} FROM {}", record_columns(), unseen.table);
+        let query =
+            unseen.conditions(filter).query(self, &select, &format!("ORDER BY run, position LIMIT {}", limit + 1));
+        let mut cursor = unseen.cursor;
         let mut rows = Rows::new(limit);
         let mut more = false;
-        each_row(conditions.query(self, &select, &format!("ORDER BY run, position LIMIT {}", limit + 1)), |input| {
+        each_row(query, |input| {
             let run = input.u64()?;
             let position = input.u64()?;
             let row = read_row(input)?;
@@ -61,6 +60,47 @@ impl Reader {
         })
         .await?;
         Ok(Tail { items: rows.items, next: if more { cursor } else { head }.to_string() })
+    }
+
+    /// As [`Reader::tail`], but with the rows that ended last, whichever gateway stored them.
+    pub async fn glance(&self, filter: &Filter, cursor: Option<&str>, limit: usize) -> Result<Glance> {
+        let (head, unseen) = self.look_ahead(cursor).await?;
+        let Some(unseen) = unseen else { return Ok(Glance { next: head.to_string(), ..Glance::default() }) };
+        let select = format!("SELECT id, {} FROM {}", record_columns(), unseen.table);
+        let order = format!("ORDER BY toUnixTimestamp64Micro(time) + ifNull(total_us, 0) DESC, id DESC LIMIT {limit}");
+        let mut rows = Rows::new(limit);
+        each_row(unseen.conditions(filter).query(self, &select, &order), |input| {
+            rows.push(read_row(input)?);
+            Some(!rows.is_full())
+        })
+        .await?;
+        let mut skipped = 0;
+        if rows.is_full() {
+            let count = unseen.conditions(filter).query(self, &format!("SELECT count() FROM {}", unseen.table), "");
+            skipped = first_row(count, |input| input.u64()).await?.unwrap_or(0).saturating_sub(rows.items.len() as u64);
+        }
+        Ok(Glance { items: rows.items, skipped, next: head.to_string() })
+    }
+
+    /// A cursor for now, and what has been stored since `cursor`, if anything has.
+    async fn look_ahead(&self, cursor: Option<&str>) -> Result<(Cursor, Option<Unseen>)> {
+        let cursor: Option<Cursor> = cursor.map(str::parse).transpose()?;
+        let now = first_row(self.connection.client.query_raw("SELECT toUInt64(now())"), |input| input.u64()).await?;
+        let mut head =
+            Cursor { since: now.unwrap_or(0).saturating_sub(VISIBILITY_LAG_SECS), positions: BTreeMap::new() };
+        let Some(table) = self.table().await? else { return Ok((head, None)) };
+        let recent = format!(
+            "stored >= toDateTime({})",
+            cursor.as_ref().map_or(head.since, |cursor| cursor.since.min(head.since))
+        );
+        let heads = format!("SELECT run, max(position) FROM {table} WHERE {recent} GROUP BY run");
+        each_row(self.connection.client.query_raw(&heads), |input| {
+            head.positions.insert(input.u64()?, input.u64()?);
+            Some(true)
+        })
+        .await?;
+        let unseen = cursor.and_then(|cursor| Some(Unseen { table, positions: cursor.unseen(&head)?, cursor }));
+        Ok((head, unseen))
     }
 }
 

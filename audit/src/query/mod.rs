@@ -4,6 +4,7 @@ mod aggregator;
 mod filter;
 mod histogram;
 mod pattern;
+pub(crate) mod sent;
 mod stats;
 pub mod tally;
 mod time;
@@ -88,6 +89,17 @@ pub struct Page {
 pub struct Tail {
     pub items: Vec<Row>,
     /// The cursor with which to ask again.
+    pub next: String,
+}
+
+/// The last of the rows that were stored since a cursor, for a screen that must keep up with any rate.
+#[derive(Debug, Clone, PartialEq, Default)]
+pub struct Glance {
+    /// The one that ended last comes first.
+    pub items: Vec<Row>,
+    /// How many matching rows there were before those.
+    pub skipped: u64,
+    /// The cursor with which to ask again. It is of the same kind as [`Tail::next`].
     pub next: String,
 }
 

@@ -156,6 +156,7 @@ pub struct Summary {
     /// From 0 to 1, as is `error_rate`.
     pub denial_rate: f64,
     pub error_rate: f64,
+    /// Of the requests that were sent to an upstream, as are `p95_us` and `p99_us`. Null if none was.
     pub p50_us: Option<u64>,
     pub p95_us: Option<u64>,
     pub p99_us: Option<u64>,

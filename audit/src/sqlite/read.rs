@@ -1,7 +1,7 @@
 //! Answering queries. Each has its own connection, and none holds a snapshot while it waits for its reader.
 
 use std::{
-    collections::BinaryHeap,
+    collections::{BinaryHeap, VecDeque},
     path::{Path, PathBuf},
 };
 
@@ -14,10 +14,10 @@ use super::{
     schema, tally, tiles,
 };
 use crate::{
-    By, Error, Field, Filter, Id, Page, Result, Row, Stats, StatsQuery, Tail,
+    By, Error, Field, Filter, Glance, Id, Page, Result, Row, Stats, StatsQuery, Tail,
     evidence::{Entry, StoredTile},
     query::{
-        Aggregator, Class, Rows, bad_cursor, latency_bucket,
+        Aggregator, Class, Rows, bad_cursor, latency_bucket, sent,
         tally::{Latest, Particulars, Tally, Wanted},
     },
     record::Record,
@@ -45,27 +45,63 @@ impl Reader {
 
     /// Matching rows from the row number in `cursor` on. Without a cursor it returns no rows, only a cursor for now.
     pub fn tail(&self, filter: Filter, cursor: Option<&str>, limit: usize) -> Result<Tail> {
-        let from = cursor.map(|cursor| cursor.parse::<u64>().map_err(|_| bad_cursor())).transpose()?;
-        let Some(db) = schema::open_to_read(&self.0)? else { return Ok(Tail { items: Vec::new(), next: "0".into() }) };
-        let db = db.unchecked_transaction()?;
-        let end = schema::next_seq(&db)?;
-        let mut rows = Rows::new(limit);
-        if let Some(from) = from.filter(|from| *from < end) {
+        let from = parse_cursor(cursor)?;
+        let (items, next) = self.in_snapshot(|db| {
             let mut select = db.prepare(&schema::select_record())?;
+            let mut rows = Rows::new(limit);
+            let next = each_stored_since(db, filter, from, |seq| {
+                let has_room = !rows.is_full();
+                if has_room {
+                    fetch(&mut select, seq)?.into_iter().for_each(|row| rows.push(row));
+                }
+                Ok(has_room)
+            })?;
+            Ok((rows.items, next))
+        })?;
+        Ok(Tail { items, next: next.to_string() })
+    }
+
+    /// As [`Reader::tail`], but with the last rows in place of the first.
+    pub fn glance(&self, filter: Filter, cursor: Option<&str>, limit: usize) -> Result<Glance> {
+        let from = parse_cursor(cursor)?;
+        let (items, found, next) = self.in_snapshot(|db| {
+            let (mut last, mut found) = (VecDeque::with_capacity(limit + 1), 0u64);
+            let next = each_stored_since(db, filter, from, |seq| {
+                last.push_front(seq);
+                last.truncate(limit);
+                found += 1;
+                Ok(true)
+            })?;
+            let mut select = db.prepare(&schema::select_record())?;
+            let mut rows = Rows::new(limit);
+            while let Some(seq) = last.pop_front().filter(|_| !rows.is_full()) {
+                fetch(&mut select, seq)?.into_iter().for_each(|row| rows.push(row));
+            }
+            Ok((rows.items, found, next))
+        })?;
+        Ok(Glance { skipped: found - items.len() as u64, items, next: next.to_string() })
+    }
+
+    /// The microsecond of the matching row that has `older` such rows before it.
+    pub fn time_after(&self, filter: Filter, older: usize) -> Result<Option<u64>> {
+        self.in_snapshot(|db| {
             let mut selector = Selector::new(filter);
-            let mut seqs = Vec::new();
-            for block in Block::list(&db, &selector.micros, from / BLOCK_ROWS)? {
-                selector.select(&db, &block)?;
-                selector.read(&db, &block, Column::SEQ, &mut seqs)?;
-                for seq in seqs.iter().filter(|seq| **seq >= from) {
-                    if rows.is_full() {
-                        return Ok(Tail { items: rows.items, next: seq.to_string() });
-                    }
-                    fetch(&mut select, *seq)?.into_iter().for_each(|row| rows.push(row));
+            let mut blocks = Block::list(db, &selector.micros, 0)?;
+            blocks.sort_unstable_by_key(|block| block.micros.start);
+            let (mut oldest, mut times) = (Vec::new(), Vec::new());
+            for block in blocks {
+                if oldest.get(older).is_some_and(|last| *last < block.micros.start) {
+                    break;
+                }
+                if selector.select(db, &block)? {
+                    selector.read(db, &block, Column::MICROS, &mut times)?;
+                    oldest.append(&mut times);
+                    oldest.sort_unstable();
+                    oldest.truncate(older + 1);
                 }
             }
-        }
-        Ok(Tail { items: rows.items, next: end.to_string() })
+            Ok(oldest.get(older).copied())
+        })
     }
 
     /// The first tile of a tree from number `first` on.
@@ -117,17 +153,48 @@ impl Reader {
     }
 }
 
+fn parse_cursor(cursor: Option<&str>) -> Result<Option<u64>> {
+    cursor.map(|cursor| cursor.parse().map_err(|_| bad_cursor())).transpose()
+}
+
+/// Offers `take` the number of each matching row from `from` on, until it returns `false`. Returns the number at which
+/// to go on.
+fn each_stored_since(
+    db: &Connection,
+    filter: Filter,
+    from: Option<u64>,
+    mut take: impl FnMut(u64) -> Result<bool>,
+) -> Result<u64> {
+    let end = schema::next_seq(db)?;
+    let Some(from) = from.filter(|from| *from < end) else { return Ok(end) };
+    let mut selector = Selector::new(filter);
+    let mut seqs = Vec::new();
+    for block in Block::list(db, &selector.micros, from / BLOCK_ROWS)? {
+        selector.select(db, &block)?;
+        selector.read(db, &block, Column::SEQ, &mut seqs)?;
+        for seq in seqs.iter().filter(|seq| **seq >= from) {
+            if !take(*seq)? {
+                return Ok(*seq);
+            }
+        }
+    }
+    Ok(end)
+}
+
 fn aggregate(db: &Connection, query: &StatsQuery, aggregator: &mut Aggregator) -> Result<()> {
     let field = query.by.map(By::field);
     let grouping =
         Dimension::ALL.into_iter().find(|dimension| field.is_some_and(|field| dimension.fields().contains(&field)));
     let mut groups = DimensionCache::new(grouping.unwrap_or(Dimension::Verdict));
     let mut classes = DimensionCache::new(Dimension::Verdict);
+    let mut let_through = DimensionCache::new(Dimension::Verdict);
+    let mut granted = DimensionCache::new(Dimension::Caller);
     let mut selector = Selector::new(query.filter.clone());
     // Without time buckets any column will do for the time, and this one is small.
     let time = if aggregator.width().is_some() { Column::MICROS } else { Column::COUNT };
-    let wanted = [Column::of(groups.dimension()), Column::of(Dimension::Verdict), time, Column::TOTAL, Column::COUNT];
-    let mut columns: [Vec<u64>; 5] = Default::default();
+    let [name, verdict, caller] = [groups.dimension(), Dimension::Verdict, Dimension::Caller].map(Column::of);
+    let wanted = [name, verdict, caller, time, Column::TOTAL, Column::COUNT];
+    let mut columns: [Vec<u64>; 6] = Default::default();
     for block in Block::list(db, &selector.micros, 0)? {
         if !selector.select(db, &block)? {
             continue;
@@ -135,14 +202,19 @@ fn aggregate(db: &Connection, query: &StatsQuery, aggregator: &mut Aggregator) -
         for (column, values) in wanted.into_iter().zip(&mut columns) {
             selector.read(db, &block, column, values)?;
         }
-        let [names, verdicts, times, totals, counts] = &columns;
-        for ((((name, verdict), time), total), count) in names.iter().zip(verdicts).zip(times).zip(totals).zip(counts) {
+        let [names, verdicts, callers, times, totals, counts] = &columns;
+        let measures = times.iter().zip(totals).zip(counts);
+        for (((name, verdict), caller), ((time, total), count)) in names.iter().zip(verdicts).zip(callers).zip(measures)
+        {
             let group = groups.get(db, *name, |names| {
                 let upstream = if field == Some(Field::Tool) { names[Field::Upstream] } else { "" };
                 aggregator.group(field.map_or("", |field| names[field]), upstream)
             })?;
             let class = classes.get(db, *verdict, |verdict| Class::of(verdict).0.into())?;
-            aggregator.add(group, *time, Class(class as u8), latency_bucket(total.checked_sub(1)), *count)?;
+            let was_sent = let_through.get(db, *verdict, |verdict| sent::was_let_through(verdict).into())? == 1
+                && granted.get(db, *caller, |caller| sent::has_grant(caller).into())? == 1;
+            let latency = latency_bucket(total.checked_sub(1).filter(|_| was_sent));
+            aggregator.add(group, *time, Class(class as u8), latency, *count)?;
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::{
     dimension::{Dimension, DimensionCache},
     schema::{INLINE, text, unsigned},
 };
-use crate::{Error, Filter, Result};
+use crate::{Error, Field, Filter, Result};
 
 /// Applies a filter to one block at a time, and remembers which of its rows matched.
 pub struct Selector {
@@ -23,7 +23,11 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn new(filter: Filter) -> Self {
+    pub fn new(mut filter: Filter) -> Self {
+        if filter.constrains(Field::FaultId) {
+            // The packed columns tell this much, so only the rows that some fault hit are read.
+            filter.faulted.get_or_insert(true);
+        }
         let constrained = |dimension: &Dimension| dimension.fields().iter().any(|field| filter.constrains(*field));
         let caches = Dimension::ALL.into_iter().filter(constrained).map(DimensionCache::new).collect();
         Self { micros: filter.micros(), filter, caches, values: Vec::new(), selection: None }

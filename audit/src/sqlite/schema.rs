@@ -14,7 +14,7 @@ const VERSION: u64 = 1;
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Texts that are kept in `records` itself, because they seldom repeat.
-pub const INLINE: [Field; 10] = [
+pub const INLINE: [Field; 11] = [
     Field::TraceId,
     Field::RequestId,
     Field::Address,
@@ -25,6 +25,7 @@ pub const INLINE: [Field; 10] = [
     Field::Result,
     Field::Redacted,
     Field::Approval,
+    Field::FaultId,
 ];
 
 /// Without the columns of [`Field::ADDED`].

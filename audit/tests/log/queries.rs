@@ -9,7 +9,12 @@ use toolweir_audit::{
 
 use crate::rig::{Rig, call, filter, until};
 
-on_both_stores!(answers_agree_with_the_model, an_empty_store_has_empty_answers, a_tail_misses_no_long_call);
+on_both_stores!(
+    answers_agree_with_the_model,
+    an_empty_store_has_empty_answers,
+    a_tail_misses_no_long_call,
+    a_glance_shows_the_last_rows_and_counts_the_others,
+);
 
 type Admits<'a> = &'a dyn Fn(&Row) -> bool;
 
@@ -27,12 +32,19 @@ async fn fill(rig: &Rig) -> Vec<Row> {
         let trace_id = format!("{n:032x}");
         let upstream = ["github", "crm"][rng.usize(..2)];
         let tool = TOOLS[rng.usize(..TOOLS.len())];
-        let (decision, reason) =
-            if rng.u8(..10) == 0 { (Decision::Deny, "not_granted") } else { (Decision::Allow, "") };
-        let intent = Intent { key: &key, trace_id: &trace_id, upstream, tool, decision, reason, ..Intent::default() };
+        let (decision, reason) = match rng.u8(..10) {
+            0 => (Decision::Deny, "not_granted"),
+            1 => (Decision::Allow, "upstream_unreachable"),
+            _ => (Decision::Allow, ""),
+        };
+        let grant = if rng.u8(..5) == 0 { "" } else { "all" };
+        let intent =
+            Intent { key: &key, trace_id: &trace_id, upstream, tool, decision, reason, grant, ..Intent::default() };
+        let (fault, fault_id) = if rng.u8(..20) == 0 { ("timeout", ["f1", "f2"][n % 2]) } else { ("", "") };
         let outcome = Outcome {
             kind: OutcomeKind::ALL[rng.usize(..24).saturating_sub(17)],
-            fault: if rng.u8(..20) == 0 { "timeout" } else { "" },
+            fault,
+            fault_id,
             total: Duration::from_micros(rng.u64(..5_000_000) >> rng.u8(..16)),
             ..Outcome::default()
         };
@@ -48,7 +60,9 @@ async fn fill(rig: &Rig) -> Vec<Row> {
             decision: decision.name().into(),
             reason: text(reason),
             outcome: outcome.kind.name().into(),
-            fault: text(outcome.fault),
+            fault: text(fault),
+            fault_id: text(fault_id),
+            grant: text(grant),
             total_us: Some(outcome.total.as_micros() as u64),
             ..Row::default()
         });
@@ -90,6 +104,8 @@ async fn answers_agree_with_the_model(rig: Rig) {
         (filter("tool=file:///[a]"), &|row| is(row, Field::Tool, TOOLS[6])),
         (filter("tool=%*&tool=' OR 1 --"), &|_| false),
         (filter("faulted=true"), &|row| row.fault.is_some()),
+        (filter("fault_id=f2"), &|row| is(row, Field::FaultId, "f2")),
+        (filter("fault_id=f2&faulted=false"), &|_| false),
         (filter("faulted=false&outcome=failed"), &|row| row.fault.is_none() && row.outcome == "failed"),
         (filter("trace_id=*ff&key=key-*"), &|row| row.trace_id.as_ref().unwrap().ends_with("ff")),
         (filter(&format!("trace_id={}", wanted.trace_id.as_ref().unwrap())), &|row| row.id == wanted.id),
@@ -124,6 +140,11 @@ async fn paged(store: &Store, filter: &Filter, limit: usize) -> Vec<Id> {
     let mut ids = Vec::new();
     loop {
         let page = store.query(&query).await.unwrap();
+        if query.cursor.is_some() {
+            let newer = Query { cursor: store.previous_cursor(&query).await.unwrap(), ..query.clone() };
+            let rows = store.query(&newer).await.unwrap().items;
+            assert!(rows.iter().map(|row| &row.id).eq(&ids[ids.len() - limit..]), "the page before {query:?}");
+        }
         assert!(!page.items.is_empty() || ids.is_empty(), "a cursor promises more");
         ids.extend(page.items.iter().map(|row| row.id));
         query.cursor = page.next;
@@ -161,7 +182,9 @@ fn check(summary: &Summary, rows: &[&Row]) {
         [count(|_| true), count(|row| row.decision == "deny"), errors, count(|row| row.fault.is_some())]
     );
     assert!((summary.error_rate * rows.len() as f64 - errors as f64).abs() < 1e-6);
-    let mut latencies: Vec<u64> = rows.iter().filter_map(|row| row.total_us).collect();
+    let was_sent =
+        |row: &&&Row| row.grant.is_some() && row.reason.is_none() && !["refused", "invalid"].contains(&&*row.outcome);
+    let mut latencies: Vec<u64> = rows.iter().filter(was_sent).filter_map(|row| row.total_us).collect();
     latencies.sort();
     for (percent, found) in [(50, summary.p50_us), (95, summary.p95_us), (99, summary.p99_us)] {
         match (latencies.len() * percent).div_ceil(100).checked_sub(1).map(|rank| latencies[rank]) {
@@ -216,4 +239,28 @@ async fn a_tail_misses_no_long_call(rig: Rig) {
     log.close().await;
     let log = rig.log();
     follow(&[call(&log, &intent).await]).await;
+}
+
+async fn a_glance_shows_the_last_rows_and_counts_the_others(rig: Rig) {
+    let log = rig.log();
+    let store = rig.store();
+    let intent = Intent { key: "watched", ..Intent::default() };
+    let long = log.begin(&intent, Durability::Os).await.unwrap();
+    let mut query = Query { filter: filter("key=watched"), limit: 3, cursor: None };
+    query.cursor = Some(store.glance(&query).await.unwrap().next);
+    let mut ids = Vec::new();
+    for _ in 0..5000 {
+        ids.push(call(&log, &intent).await);
+        call(&log, &Intent::default()).await;
+    }
+    ids.push(long.id());
+    long.complete(&Outcome { total: Duration::from_hours(1), ..Outcome::default() });
+    until("the backlog is empty", async || log.status().backlog_rows == 0).await;
+    log.close().await;
+
+    let glance = store.glance(&query).await.unwrap();
+    assert!(glance.items.iter().map(|row| &row.id).eq(ids.iter().rev().take(3)), "{:?}", glance.items);
+    assert_eq!(glance.skipped, 4998);
+    let later = store.glance(&Query { cursor: Some(glance.next), ..query }).await.unwrap();
+    assert_eq!((later.items.len(), later.skipped), (0, 0));
 }

@@ -52,6 +52,7 @@ async fn a_row_holds_what_was_recorded(rig: Rig) {
         response_bytes: 1 << 40,
         result: &long,
         redacted: "cards=2",
+        fault_id: "f1",
     });
     until("it is stored", async || !rig.ids().await.is_empty()).await;
     let expected = serde_json::json!({
@@ -62,6 +63,7 @@ async fn a_row_holds_what_was_recorded(rig: Rig) {
         "reason": "upstream_error", "outcome": "failed", "upstream_status": 500, "error_code": -32603, "fault": "status",
         "total_us": 900, "upstream_us": 800, "gateway_us": 100, "request_bytes": 5, "response_bytes": 1u64 << 40,
         "detail": "kept", "arguments": "{}", "result": long, "redacted": "cards=2", "approval": "request",
+        "fault_id": "f1",
     });
     assert_eq!(serde_json::to_value(rig.store().get(id).await.unwrap()).unwrap(), expected);
     until("the backlog is empty", async || (log.status().backlog_rows, log.status().backlog_bytes) == (0, 0)).await;
@@ -77,6 +79,8 @@ async fn a_call_is_found_while_it_runs_and_is_unknown_if_it_never_ends(rig: Rig)
     assert_eq!(outcome().await, Row::RUNNING);
     until("the journal is shipped", async || log.status().backlog_bytes == 0).await;
     assert_eq!(log.status().backlog_rows, 1, "the store does not have the running call");
+    let listed = || log.running().map(|running| (running.count, running.calls.iter().map(|call| call.id).collect()));
+    until("it is listed as running", async || listed() == Some((1, vec![long.id()]))).await;
     log.close().await;
     assert_eq!(log.status().backlog_rows, 0, "closing stores it");
     assert_eq!(log.begin(&Intent::default(), Durability::Os).await.unwrap_err(), Unavailable::Closed);

@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Instant};
 use http::HeaderMap;
 use jiff::Timestamp;
 use mcp::mirror::ParamHeaders;
-use policy::{Allowed, Counted, Denial, FaultKind};
+use policy::{Allowed, Counted, Denial, FaultId, FaultKind};
 use smallvec::SmallVec;
 use upstream::{Failure, FailureKind, Permit, offload};
 
@@ -89,7 +89,7 @@ pub(crate) struct Rejection<'a> {
     pub refusal: Refusal,
     pub subject: Subject<'a>,
     /// Set if it called a tool that a fault hides.
-    pub fault: Option<FaultKind>,
+    pub fault: Option<(FaultKind, FaultId)>,
 }
 
 impl Rejection<'_> {

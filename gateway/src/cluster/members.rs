@@ -2,14 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
+use audit::Running;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Millis, ledger::Record};
+use super::{Cluster, Millis, ledger::Record, rounds::LocalState};
 use crate::snapshot::{Lifecycle, Snapshot};
 
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 const GONE_AFTER: Millis = 5000;
+/// How many of its running calls a replica names in each beat.
+const MOST_RUNNING: usize = 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClusterStatus {
@@ -52,6 +55,8 @@ pub(super) struct Heartbeat {
     config: Arc<str>,
     secrets: String,
     lock: String,
+    #[serde(default)]
+    running: Option<Running>,
 }
 
 impl Record for Heartbeat {
@@ -85,18 +90,32 @@ impl Cluster {
             config: snapshot.config.digest.clone(),
             secrets: snapshot.config.secrets_digest.as_ref().map(|it| it.expose().into()).unwrap_or_default(),
             lock: snapshot.lock.digest.clone(),
+            running: None,
         }
     }
 
-    pub(super) fn beat(&self, snapshot: &Snapshot, lifecycle: &Lifecycle, has_left: bool) {
-        self.members.offer(Heartbeat { has_left, ..self.own_beat(snapshot, lifecycle) });
+    pub(super) fn beat(&self, local: &LocalState, has_left: bool) {
+        let mut running = local.audit.running();
+        running.iter_mut().for_each(|running| running.calls.truncate(MOST_RUNNING));
+        self.members.offer(Heartbeat { has_left, running, ..self.own_beat(&local.snapshots.load(), &local.lifecycle) });
+    }
+
+    /// The last beat of each other replica that is there.
+    fn others(&self) -> Vec<Heartbeat> {
+        let now = self.now();
+        self.members
+            .select(|it| (it.instance != self.instance && !it.has_left && now < it.expires()).then(|| it.clone()))
+    }
+
+    /// Each other replica's name, and the calls that it last said it was running.
+    pub fn running_elsewhere(&self) -> impl Iterator<Item = (Arc<str>, Option<Running>)> + use<> {
+        self.others().into_iter().map(|beat| (beat.node, beat.running))
     }
 
     pub fn status(&self, snapshot: &Snapshot, lifecycle: &Lifecycle) -> ClusterStatus {
         let own = self.own_beat(snapshot, lifecycle);
         let now = self.now();
-        let is_other = |it: &Heartbeat| it.instance != own.instance && !it.has_left && now < it.expires();
-        let mut beats: Vec<_> = self.members.select(|it| is_other(it).then(|| it.clone()));
+        let mut beats = self.others();
         beats.push(own.clone());
         // One that was killed is not listed beside its successor.
         let is_replaced = |old: &Heartbeat| {

@@ -44,6 +44,7 @@ pub(crate) struct LocalState {
     pub lifecycle: Arc<Lifecycle>,
     pub faults: Arc<Faults>,
     pub sessions: Arc<Sessions>,
+    pub audit: audit::Log,
     pub on_revocation: OnRevocation,
 }
 
@@ -97,7 +98,7 @@ impl Driver {
             if cluster.is_prompt.load(Relaxed) {
                 cluster.exchange().await;
             }
-            cluster.beat(&local.snapshots.load(), &local.lifecycle, true);
+            cluster.beat(local, true);
             cluster.promptly(async |valkey| cluster.members.exchange(valkey, &[], cluster.now()).await).await;
         };
         tokio::select! {
@@ -190,7 +191,7 @@ impl Rounds<'_> {
         // Someone's beat changes this ledger in most rounds, so it is read only along with our own.
         if self.last_beat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
             self.last_beat = Some(started);
-            cluster.beat(&snapshots.load(), lifecycle, false);
+            cluster.beat(self.local, false);
             cluster.members.exchange(valkey, &members, now).await?;
         }
         Ok(delay)

@@ -97,6 +97,12 @@ impl Control {
         }
     }
 
+    /// Each replica's name and its running calls, this one first. They are `None` where they are not known.
+    pub fn running(&self) -> Vec<(Arc<str>, Option<audit::Running>)> {
+        let own = (self.config().audit.node.clone(), self.changes.audit.running());
+        [own].into_iter().chain(self.cluster.iter().flat_map(|cluster| cluster.running_elsewhere())).collect()
+    }
+
     /// The page of `/metrics`. It names upstreams, but no caller, key, tool or address.
     pub fn metrics(&self) -> String {
         self.forget_removed_upstreams();

@@ -52,7 +52,7 @@ impl Forwarder {
             _ => self.chaos.pick(target.selection(request.client.caller)).await,
         };
         let _struck = hit.is_some().then(|| self.chaos.struck.clone());
-        let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
+        let (fault, effect) = hit.map(|hit| ((hit.kind, hit.id), hit.effect)).unzip();
 
         let call = Call {
             request,

@@ -35,7 +35,7 @@ impl Subscriber {
         };
         let hit = self.chaos.pick(admitted.target.selection(request.client.caller)).await;
         let _struck = hit.is_some().then(|| self.chaos.struck.clone());
-        let (fault, effect) = hit.map(|hit| (hit.kind, hit.effect)).unzip();
+        let (fault, effect) = hit.map(|hit| ((hit.kind, hit.id), hit.effect)).unzip();
         let response = self.watch(request, session, &admitted.target, admitted.permit, effect).await;
         Ok(admitted.row.close(UpstreamStats { fault, ..UpstreamStats::default() }, response))
     }

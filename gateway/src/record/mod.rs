@@ -12,7 +12,7 @@ use audit::{Decision, Durability, Outcome, OutcomeKind, Recorded};
 use config::{Access, AuditSync, Name};
 use http::HeaderName;
 use mcp::{ListKind, Message, Method, Node};
-use policy::{Caller, FaultKind};
+use policy::{Caller, FaultId, FaultKind};
 use redact::Form;
 
 pub use self::changes::{ChangeLog, Operator};
@@ -79,7 +79,7 @@ impl Subject<'_> {
 pub(crate) struct UpstreamStats {
     pub time: Option<Duration>,
     pub status: Option<u16>,
-    pub fault: Option<FaultKind>,
+    pub fault: Option<(FaultKind, FaultId)>,
     /// How long it was held for a person first, which is neither the upstream's time nor the gateway's.
     pub held: Duration,
     /// How many times it sent back one of its own credentials.
@@ -192,7 +192,8 @@ impl<'a> Draft<'a> {
         // The path is the caller's text, and counts only if it names an upstream.
         let by_path = || self.snapshot.sources.get(self.arrival.endpoint.as_deref()?).map(|source| source.name());
         let method = self.message.and_then(Message::method);
-        let labels = Labels { method, decision, outcome: outcome.kind, fault: stats.fault, reason };
+        let fault = stats.fault.as_ref().map(|(kind, _)| *kind);
+        let labels = Labels { method, decision, outcome: outcome.kind, fault, reason };
         let timing = outcome.upstream.map(|upstream| Timing { total: outcome.total, upstream });
         self.recorder.telemetry.meters.count(subject.source.map(Source::name).or_else(by_path), labels, timing);
     }
@@ -219,13 +220,15 @@ impl<'a> Draft<'a> {
         })
     }
 
-    fn outcome(&self, response: &Response, stats: &UpstreamStats) -> Outcome<'static> {
+    fn outcome<'s>(&self, response: &Response, stats: &'s UpstreamStats) -> Outcome<'s> {
+        let (fault, fault_id) = stats.fault.as_ref().map_or(("", ""), |(kind, id)| (kind.as_str(), id));
         Outcome {
             kind: response.outcome,
             reason: response.reason,
             upstream_status: stats.status,
             error_code: response.error_code,
-            fault: stats.fault.map_or("", FaultKind::as_str),
+            fault,
+            fault_id,
             total: self.arrival.started.elapsed().saturating_sub(stats.held),
             upstream: stats.time,
             response_bytes: response.answer.size() as u64,

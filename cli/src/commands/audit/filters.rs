@@ -28,6 +28,7 @@ fn help(field: Field) -> Option<&'static str> {
         Field::Reason => "Why it was refused or failed, such as read_only",
         Field::Outcome => "ok, tool_error, invalid, failed, cancelled, refused, input_required or unknown",
         Field::Fault => "The kind of injected fault",
+        Field::FaultId => "The id of an injected fault",
         Field::Approval => "The id of a request for approval",
         Field::Redacted => "Matches by kind, such as '*cards=*'",
         _ => return None,
