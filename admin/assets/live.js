@@ -1,31 +1,13 @@
-// Keeps the parts of a page that are marked `data-live` current.
+// Keeps the parts of a page that are marked `data-live` current. That says how many milliseconds one may age, and
+// `data-from` where it comes from, if not from the page's own address.
 
 import { all } from "./dom.js";
+import { replace } from "./replace.js";
+import { report } from "./stale.js";
+import { addRows } from "./tail.js";
 
-const CONTROLS = "a[href], button, summary";
-
-/**
- * Replaces a live part of the page. Selected text stays selected, and the focus stays on the same control.
- * @param {HTMLElement} part
- * @param {HTMLElement} fresh
- */
-function update(part, fresh) {
-  part.dataset.live = fresh.dataset.live ?? "";
-  const selection = getSelection();
-  if (part.innerHTML === fresh.innerHTML || (selection?.type === "Range" && part.contains(selection.anchorNode)))
-    return;
-  /** @param {Element} control */
-  const target = (control) => control.getAttribute("href") ?? control.closest("form")?.getAttribute("action");
-  const focused = [...part.querySelectorAll(CONTROLS)].find((control) => control === document.activeElement);
-  const wanted = focused && target(focused);
-  const offsets = [...part.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
-  part.replaceChildren(...fresh.childNodes);
-  part.querySelectorAll(".scroll").forEach((table, index) => {
-    table.scrollLeft = offsets[index] ?? 0;
-  });
-  const same = wanted && [...part.querySelectorAll(CONTROLS)].find((control) => target(control) === wanted);
-  if (same instanceof HTMLElement) same.focus({ preventScroll: true });
-}
+/** After this long without an answer the page says so, and after the second it asks again. */
+const [OVERDUE_MS, TIMEOUT_MS] = [4000, 30_000];
 
 /** A click needs its element to last from press to release. */
 let isPressed = false;
@@ -35,31 +17,66 @@ for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu"])
   });
 }
 
-/** Asks for this page again, and takes over the parts that are marked `data-live`. */
-async function refresh() {
-  const response = await fetch(location.href, { headers: { "X-Refresh": "1" } });
-  if (response.redirected) return location.reload();
+/** @param {HTMLElement} part */
+const isPaused = (part) => "paused" in part.dataset;
+
+/**
+ * Asks for a part again, and takes it over.
+ * @param {HTMLElement} part
+ * @returns {Promise<string | undefined>} Why that failed.
+ */
+async function refresh(part) {
+  const response = await fetch(part.dataset.from ?? location.href, {
+    headers: { "X-Refresh": "1" },
+    redirect: "manual",
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
+  // Going to the sign-in page unasked would lose what has been typed into a form.
+  if (response.type === "opaqueredirect") return "you are signed out. Reload the page to sign in";
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const part of all("[data-live]")) {
-    const fresh = page.getElementById(part.id);
-    if (fresh && !isPressed) update(part, fresh);
+  const fresh = page.getElementById(part.id);
+  if (!response.ok || !fresh) {
+    return page.querySelector("[role=alert]")?.textContent ?? `the gateway does not answer (HTTP ${response.status})`;
+  }
+  if (isPressed || isPaused(part)) return;
+  part.dataset.live = fresh.dataset.live ?? "";
+  if (fresh.dataset.from) part.dataset.from = fresh.dataset.from;
+  ("tail" in part.dataset ? addRows : replace)(part, fresh);
+  watchAll();
+}
+
+/**
+ * Resolves after `ms`, or sooner if the tab is shown again.
+ * @param {number} ms
+ */
+function sleep(ms) {
+  return new Promise((resolve) => {
+    setTimeout(resolve, ms);
+    document.addEventListener("visibilitychange", resolve, { signal: AbortSignal.timeout(ms) });
+  });
+}
+
+/** @param {HTMLElement} part */
+async function watch(part) {
+  const silence = "the gateway does not answer";
+  while (part.isConnected && Number(part.dataset.live)) {
+    await sleep(Number(part.dataset.live));
+    if (isPaused(part)) report(part);
+    if (document.hidden || isPaused(part)) continue;
+    const overdue = setTimeout(report, OVERDUE_MS, part, silence);
+    report(part, await refresh(part).catch(() => silence));
+    clearTimeout(overdue);
+  }
+  report(part);
+}
+
+const watched = new WeakSet();
+
+function watchAll() {
+  for (const part of all("[data-live]").filter((part) => !watched.has(part))) {
+    watched.add(part);
+    watch(part);
   }
 }
 
-/** A part's `data-live` is how many milliseconds it may age. */
-async function keepLive() {
-  const offline = document.getElementById("offline");
-  for (;;) {
-    const ages = all("[data-live]").map((part) => Number(part.dataset.live) || Infinity);
-    const wait = Math.min(...ages);
-    if (wait === Infinity || !offline) return;
-    await new Promise((resolve) => setTimeout(resolve, wait));
-    if (document.hidden) continue;
-    offline.hidden = await refresh().then(
-      () => true,
-      () => false,
-    );
-  }
-}
-
-keepLive();
+watchAll();

@@ -79,6 +79,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path does not take {method}"))
         })
+        .layer(middleware::from_fn(crate::console::stray::as_page))
         .layer(middleware::map_response(forbid_caching_and_sniffing))
         .with_state(admin)
 }

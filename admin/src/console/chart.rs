@@ -60,7 +60,8 @@ pub(super) fn charts(window: Window, figures: &Figures) -> [Chart; 4] {
         Chart {
             title: "Latency, p95",
             tone: "latency",
-            note: p50.zip(p99).map(|(p50, p99)| format!("p50 {p50} · p99 {p99}")).unwrap_or_default(),
+            note: p50.zip(p99).map_or_else(|| "no call was sent".into(), |(p50, p99)| format!("p50 {p50} · p99 {p99}")),
+            figure: total.p95_us.map_or_else(|| "–".into(), human::micros),
             ..plot.draw("", |summary| (summary.p95_us.unwrap_or(0), summary.p50_us), human::micros)
         },
         counts("Denials", "denials", "decision=deny", |summary| (summary.denied, None), share(total.denial_rate)),

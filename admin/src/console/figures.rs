@@ -1,5 +1,5 @@
-//! The overview's statistics, and when keys and grants were last used. They are counted in the background, so a large
-//! or absent store delays no page.
+//! The overview's statistics, which sources fail, and when keys and grants were last used. They are counted in the
+//! background, so a large or absent store delays no page.
 
 use std::{
     collections::HashMap,
@@ -12,11 +12,15 @@ use gateway::LastUsed;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::params::Params;
+use super::{
+    failing::{self, Failing},
+    params::Params,
+};
 use crate::{Problem, human};
 
 /// How long a page waits for new figures before it shows the last ones, or none.
 const MAX_PAGE_WAIT: Duration = Duration::from_millis(150);
+const STALE_AFTER: Duration = Duration::from_secs(15);
 const OLDEST_SHOWN: Duration = Duration::from_mins(2);
 /// Figures are kept for this many times as long as they took, so open pages keep the store busy a tenth of the time.
 const REUSE_FACTOR: u32 = 10;
@@ -63,6 +67,14 @@ pub(super) struct Cached<T> {
     took: Duration,
 }
 
+impl<T> Cached<T> {
+    /// How old the figures are, in words, if that is more than a page's refreshes explain.
+    pub fn staleness(&self) -> Option<String> {
+        let age = self.ended.elapsed() + self.took;
+        (age >= STALE_AFTER).then(|| human::micros(age.as_micros() as u64))
+    }
+}
+
 struct Slot<T> {
     latest: Mutex<Option<Arc<Cached<T>>>>,
     counting: Arc<tokio::sync::Mutex<()>>,
@@ -103,6 +115,7 @@ impl<T: Send + Sync + 'static> Slot<T> {
 pub(super) struct FiguresCache {
     windows: Mutex<HashMap<Window, Arc<Slot<Figures>>>>,
     last_used: Arc<Slot<LastUsed>>,
+    failing: Arc<Slot<HashMap<String, Failing>>>,
 }
 
 impl FiguresCache {
@@ -111,9 +124,38 @@ impl FiguresCache {
         slot.get(async move { count(&store, window).await }).await
     }
 
+    pub async fn failures(&self, store: &Store) -> Failures {
+        let store = store.clone();
+        Failures(self.failing.clone().get(async move { failing::count(&store).await }).await)
+    }
+
     pub async fn last_used(&self, store: &Store) -> Uses {
         let store = store.clone();
         Uses(self.last_used.clone().get(async move { Ok(LastUsed::from(&store.latest().await?)) }).await)
+    }
+}
+
+/// Which sources fail their calls, as far as that is known.
+pub(super) struct Failures(Option<Arc<Cached<HashMap<String, Failing>>>>);
+
+impl Failures {
+    pub fn of(&self, source: &str) -> Option<&Failing> {
+        self.0.as_ref()?.figures.as_ref().ok()?.get(source)
+    }
+
+    /// How soon a page should ask again, in milliseconds.
+    pub fn refresh(&self) -> u32 {
+        let is_current = self.0.as_ref().is_some_and(|cached| cached.staleness().is_none());
+        if is_current { 5000 } else { 1000 }
+    }
+
+    /// Why a source that fails its calls may not be flagged.
+    pub fn caveat(&self) -> Option<String> {
+        let Some(cached) = &self.0 else { return Some("Failed calls are still being counted.".into()) };
+        match cached.figures {
+            Ok(_) => cached.staleness().map(|age| format!("Failed calls were last counted {age} ago.")),
+            Err(_) => Some("The audit log cannot be read, so a status covers only health checks.".into()),
+        }
     }
 }
 

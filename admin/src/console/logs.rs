@@ -1,22 +1,25 @@
-//! `/logs`: the audit log, and one row of it. The URL holds the API's own filters.
-
-use std::time::Duration;
+//! `/logs`: the audit log. The URL holds the API's own filters.
 
 use askama::Template;
-use audit::{Id, OutcomeKind, Page, Query, Row, without_controls};
+use audit::{Filter, Id, OutcomeKind, Page, Query, Row, without_controls};
 use axum::{
     extract::RawQuery,
     response::{IntoResponse, Redirect},
 };
+use jiff::Timestamp;
 
 use super::{
     chart::ERRORS,
-    page_request::{PageRequest, PageResult, SignedIn, page, page_with_problem},
+    page_request::{PageRequest, PageResult, SignedIn, page_with_problem},
     params::Params,
+    running::RunningCalls,
+    tail::{self, Tail},
 };
-use crate::{Problem, extract::Segment, human, row_text};
+use crate::{Problem, human, row_text};
 
 const PAGE: &str = "50";
+/// How many characters of a caller's text a table shows.
+const LONGEST_LABEL: usize = 120;
 
 /// Ready-made filters. Choosing one replaces the fields that any of them sets.
 const VIEWS: [(&str, &str); 6] = [
@@ -48,6 +51,10 @@ struct Logs<'a> {
     v: &'a PageRequest,
     filter: Params,
     rows: Page,
+    /// `None` unless the page is live.
+    tail: Option<Tail>,
+    /// `None` on pages of the past.
+    running: Option<RunningCalls>,
     problem: Option<&'a Problem>,
 }
 
@@ -61,6 +68,20 @@ impl Logs<'_> {
             let is_shown = chosen().eq(&view);
             (label, Params([rest.0.clone(), view].concat()).at("/logs"), is_shown)
         })
+    }
+
+    /// A link to the same rows whenever it is opened. `None` if this page's own is one.
+    fn pinned_link(&self) -> Option<String> {
+        let Filter { since, until, .. } = Filter::from_pairs(self.filter.0.clone()).ok()?;
+        // Whole seconds read better. The end is rounded up, so that the newest row stays in.
+        let until = until.or(Timestamp::from_second(Timestamp::now().as_second() + 1).ok());
+        let mut pinned = self.v.query.without(&["live"]);
+        for (name, time) in [("since", since), ("until", until)] {
+            if let Some(time) = time.filter(|_| pinned.get(name).parse::<Timestamp>().is_err()) {
+                pinned = pinned.with(name, format_args!("{time:.0}"));
+            }
+        }
+        (pinned.0 != self.v.query.0).then(|| pinned.at("/logs"))
     }
 
     /// The same caller and time, with none of the filters that would leave gaps in a story.
@@ -102,14 +123,34 @@ pub(super) async fn list(v: SignedIn, RawQuery(sent): RawQuery) -> PageResult {
     if sent.is_some_and(|sent| sent.split('&').any(|pair| pair.ends_with('='))) {
         return Ok(Redirect::to(&v.query.at("/logs")).into_response());
     }
-    let asked = v.query.without(&["live"]).with("limit", v.query.find("limit").unwrap_or(PAGE));
-    let (rows, problem) = match async { v.admin.log(v.user.role).query(&Query::from_pairs(asked.0)?).await }.await {
-        Ok(rows) => (rows, None),
-        Err(error) => (Page::default(), Some(Problem::from(error))),
+    let asked = tail::without_cursors(&v.query).without(&["live", "newer"]);
+    let filter = asked.without(&["cursor", "limit"]);
+    let query = Query::from_pairs(asked.with("limit", asked.find("limit").unwrap_or(PAGE)).0);
+    let log = v.admin.log(v.user.role);
+    if let (Ok(query), Some(_)) = (&query, v.query.find("newer")) {
+        let cursor = log.previous_cursor(query).await?.unwrap_or_default();
+        return Ok(Redirect::to(&asked.with("cursor", cursor).at("/logs")).into_response());
+    }
+    let is_live = v.query.find("live").is_some() && query.is_ok();
+    let is_present = query.is_ok() && asked.find("cursor").or(asked.find("until")).is_none();
+    let running = (is_live || is_present).then(|| RunningCalls::matching(&v, &filter, is_live));
+    let read = async {
+        if is_live {
+            let (items, tail) = tail::read(&v, &filter, &query?).await?;
+            return Ok((Page { items, next: None }, Some(tail)));
+        }
+        Ok::<_, Problem>((log.query(&query?).await?, None))
     };
-    let filter = v.query.without(&["live", "cursor", "limit"]);
+    let ((rows, tail), problem) = match read.await {
+        Ok(found) => (found, None),
+        // A tail keeps asking until the store is back.
+        Err(problem) => {
+            let tail = is_live.then(|| Tail { next: v.query.at("/logs"), skipped: None });
+            ((Page::default(), tail), Some(problem))
+        }
+    };
     let problem = problem.as_ref();
-    page_with_problem(problem, &Logs { v: &v, filter, rows, problem })
+    page_with_problem(problem, &Logs { v: &v, filter, rows, tail, running, problem })
 }
 
 /// The audit id in `text`, which may be a whole pasted error message. A word of 20 letters can pass for an id, so the
@@ -117,62 +158,6 @@ pub(super) async fn list(v: SignedIn, RawQuery(sent): RawQuery) -> PageResult {
 fn find_id(text: &str) -> Option<Id> {
     let first = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric()).find_map(|word| word.parse().ok());
     text.rsplit_once("audit").and_then(|(_, rest)| first(rest)).or_else(|| first(text))
-}
-
-#[derive(Template)]
-#[template(path = "call.html")]
-struct Call<'a> {
-    v: &'a PageRequest,
-    row: &'a Row,
-}
-
-impl Call<'_> {
-    fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
-        row_text::facts(self.row).into_iter().filter(|(_, text)| !text.is_empty())
-    }
-
-    /// The microseconds spent upstream and in the gateway, and the first as a percentage.
-    fn split(&self) -> Option<(u64, u64, f64)> {
-        let total = self.row.total_us.filter(|_| self.row.kind != "admin")?;
-        let upstream = self.row.upstream_us.unwrap_or(0);
-        Some((upstream, self.row.gateway_us.unwrap_or(total), upstream as f64 / total.max(1) as f64 * 100.0))
-    }
-
-    fn related(&self) -> Vec<(&'static str, String)> {
-        let Row { approval, key, upstream, tool, trace_id, session, args_digest, .. } = self.row;
-        let links: [(_, &[(_, _)]); 6] = [
-            ("This approval's request, decision and calls", &[("approval", approval)]),
-            ("This key's requests", &[("key", key)]),
-            ("Calls to this tool", &[("upstream", upstream), ("tool", tool)]),
-            ("Calls with the same arguments", &[("tool", tool), ("args_digest", args_digest)]),
-            ("This trace", &[("trace_id", trace_id)]),
-            ("This session", &[("session", session)]),
-        ];
-        let link = |fields: &[(&str, &Option<String>)]| {
-            fields.iter().try_fold(Params::default(), |link, (name, value)| Some(link.with(name, value.as_ref()?)))
-        };
-        let rows = links.into_iter().filter_map(|(label, fields)| Some((label, link(fields)?.at("/logs"))));
-        self.timeline_link()
-            .map(|link| ("What this caller did before and after", link))
-            .into_iter()
-            .chain(rows)
-            .collect()
-    }
-
-    fn timeline_link(&self) -> Option<String> {
-        const AROUND: Duration = Duration::from_mins(15);
-        let Row { key, actor, time, kind, .. } = self.row;
-        let [since, until] =
-            [time.checked_sub(AROUND), time.checked_add(AROUND)].map(|it| it.ok().map(|it| format!("{it:.0}")));
-        // Personal keys of different people can have one name.
-        let key = key.as_ref().filter(|key| !key.starts_with("personal:")).map(|key| ("key", key));
-        let (field, name) = key.or(actor.as_ref().map(|actor| ("actor", actor))).filter(|_| kind != "admin")?;
-        Some(Params::default().with(field, name).with("since", since?).with("until", until?).at("/timeline"))
-    }
-}
-
-pub(super) async fn show(v: SignedIn, Segment(id): Segment) -> PageResult {
-    page(&Call { v: &v, row: &v.admin.audit_row(v.user.role, &id).await? })
 }
 
 /// The class that colours a row's ending.
@@ -191,4 +176,9 @@ pub(crate) fn tone(row: &Row) -> &'static str {
 /// A caller's text without control characters, which could reorder the text around it.
 pub(crate) fn plain(text: &Option<String>) -> String {
     without_controls(text.clone().unwrap_or_default())
+}
+
+/// As [`plain`], and short enough for a table's cell.
+pub(super) fn label(text: &Option<String>) -> String {
+    human::shortened(&plain(text), LONGEST_LABEL).into()
 }

@@ -3,9 +3,12 @@
 
 mod approvals;
 pub(crate) mod assets;
+mod banner;
+mod call;
 mod chaos;
 mod chart;
 mod editor;
+mod failing;
 mod figures;
 mod grants;
 mod keys;
@@ -18,11 +21,15 @@ pub(crate) mod params;
 mod persons;
 mod provider;
 mod review;
+mod running;
 mod session;
 mod sources;
+pub(crate) mod stray;
+mod tail;
 mod timeline;
 mod user;
 mod wizard;
+mod word_diff;
 
 use std::sync::Arc;
 
@@ -50,13 +57,16 @@ pub(crate) struct Console {
 pub(crate) fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
     let signed_in = Router::new()
         .route("/", get(overview::show))
+        .route("/banner", get(banner::show))
         .route("/logout", post(login::sign_out))
         .route("/logs", get(logs::list))
         .route("/logs/export", get(api::export))
-        .route("/logs/{id}", get(logs::show))
+        .route("/logs/running", get(running::show))
+        .route("/logs/{id}", get(call::show))
         .route("/timeline", get(timeline::show))
         .route("/sources", get(sources::list))
         .route("/sources/{name}", get(sources::show))
+        .route("/sources/{name}/connection", get(sources::connection))
         .route("/sources/{name}/edit", get(wizard::edit).post(wizard::edit))
         .route("/sources/{name}/switch", post(sources::switch))
         .route("/sources/{name}/delete", post(sources::delete))

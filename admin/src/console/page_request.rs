@@ -84,6 +84,12 @@ impl PageRequest {
             && !(is_about_keys && config.store.url.is_some())
     }
 
+    /// This replica's name, if there are others and its audit log lacks their rows.
+    pub fn lone_log(&self) -> Option<Arc<str>> {
+        let config = self.admin.gateway.config();
+        (config.cluster.is_some() && config.audit.clickhouse.is_none()).then(|| config.audit.node.clone())
+    }
+
     pub fn live_faults(&self) -> usize {
         self.admin.gateway.chaos.list().len()
     }

@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use super::{
     editor::{self, shown},
+    failing::rank,
+    figures::Failures,
     page_request::{PageRequest, PageResult, SignedIn, page},
     params::{Pager, is_found},
 };
@@ -71,6 +73,7 @@ async fn sources(v: &PageRequest) -> Vec<Source> {
 struct Sources<'a> {
     v: &'a PageRequest,
     sources: Vec<Source>,
+    failures: Failures,
     pager: Pager,
     /// Those that the search box has found.
     tools: Vec<Tool<'a>>,
@@ -79,10 +82,14 @@ struct Sources<'a> {
 pub(super) async fn list(v: SignedIn) -> PageResult {
     let mut sources = sources(&v).await;
     sources.retain(|source| is_found(v.query.get("q"), &[&source.name]));
+    let failures = v.admin.console.figures.failures(&v.admin.store).await;
+    sources.sort_by_cached_key(|source| {
+        (source.status.is_none(), source.status.as_ref().map(|status| rank(status, failures.of(&source.name))))
+    });
     let pager = Pager::cut(&mut sources, PAGE, &v.path, &v.query, "page");
     let view = v.admin.gateway.view();
     let tools = search(&view, &v, None, FOUND).await.into_iter().map(Tool::from).collect();
-    page(&Sources { v: &v, sources, pager, tools })
+    page(&Sources { v: &v, sources, failures, pager, tools })
 }
 
 /// The tools that the search box finds, best first.
@@ -112,7 +119,7 @@ impl<'a> From<ListedTool<'a>> for Tool<'a> {
 #[template(path = "source.html")]
 struct SourcePage<'a> {
     v: &'a PageRequest,
-    source: Source,
+    connection: Connection,
     tools: Vec<Tool<'a>>,
     pager: Pager,
     findings: Vec<Finding>,
@@ -128,8 +135,7 @@ impl SourcePage<'_> {
 }
 
 pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
-    let source = sources(&v).await.into_iter().find(|source| *source.name == name);
-    let source = source.ok_or_else(|| Problem::not_found("no source has that name"))?;
+    let connection = Connection::of(&v, &name).await?;
     let Review { locked, items, mut findings, .. } = manifest::review(&v.admin.gateway).await?;
     findings.retain(|finding| finding.upstream == name);
     let pending = items.iter().filter(|change| locked && change.upstream == name).count();
@@ -142,7 +148,28 @@ pub(super) async fn show(v: SignedIn, Segment(name): Segment) -> PageResult {
     tools.sort_unstable_by_key(|tool| tool.name);
     tools.splice(..0, best);
     let pager = Pager::cut(&mut tools, PAGE, &v.path, &v.query, "page");
-    page(&SourcePage { v: &v, source, tools: tools.into_iter().map(Tool::from).collect(), pager, findings, pending })
+    let tools = tools.into_iter().map(Tool::from).collect();
+    page(&SourcePage { v: &v, connection, tools, pager, findings, pending })
+}
+
+/// The part of a source's page that stays current. The rest takes a scan of every tool.
+#[derive(Template)]
+#[template(path = "connection.html")]
+struct Connection {
+    source: Source,
+    failures: Failures,
+}
+
+impl Connection {
+    async fn of(v: &PageRequest, name: &str) -> Result<Self, Problem> {
+        let source = sources(v).await.into_iter().find(|source| *source.name == *name);
+        let source = source.ok_or_else(|| Problem::not_found("no source has that name"))?;
+        Ok(Self { source, failures: v.admin.console.figures.failures(&v.admin.store).await })
+    }
+}
+
+pub(super) async fn connection(v: SignedIn, Segment(name): Segment) -> PageResult {
+    page(&Connection::of(&v, &name).await?)
 }
 
 pub(super) async fn switch(v: SignedIn, by: Administrator, Segment(name): Segment) -> PageResult {

@@ -86,7 +86,7 @@ fn router(admin: Arc<Admin>) -> Router {
     pages
         .merge(endpoints::routes())
         .merge(console::assets::router())
-        .fallback(async || (StatusCode::NOT_FOUND, "Not found. The MCP endpoint is /mcp, and your own page is /me.\n"))
+        .fallback(trouble::not_found)
         .layer(middleware::map_response(add_security_headers))
         .layer(middleware::map_response(api::forbid_caching_and_sniffing))
         .with_state(admin)

@@ -8,10 +8,14 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
 };
 use gateway::Visitor;
-use http::header;
+use http::{HeaderMap, StatusCode, header};
 use people::{Error, Site};
 
-use crate::{Problem, console::page_request::text, form::sentence};
+use crate::{
+    Problem,
+    console::{page_request::text, stray::wants_page},
+    form::sentence,
+};
 
 /// What a page's handler returns. [`render`] makes a page of the error.
 pub(super) type Page = Result<Response, Trouble>;
@@ -66,6 +70,18 @@ pub(super) struct Message<'a> {
 
 pub(super) fn page(template: &impl Template) -> Page {
     Ok(Html(template.render().map_err(Problem::internal)?).into_response())
+}
+
+/// Answers an unknown address: with a page for a browser, and one line for a client.
+pub(super) async fn not_found(Extension(visitor): Extension<Visitor>, headers: HeaderMap) -> Response {
+    let text = "The MCP endpoint is /mcp, and your own page is /me.";
+    if !wants_page(&headers) {
+        return (StatusCode::NOT_FOUND, format!("Not found. {text}\n")).into_response();
+    }
+    let site = visitor.people.site();
+    let me = site.url("/me");
+    let message = Message { site, title: "Page not found", text, link: Some(("Go to your page", &me)) };
+    (StatusCode::NOT_FOUND, page(&message)).into_response()
 }
 
 /// The middleware before every page.
