@@ -1,16 +1,32 @@
-// The console, as people use it.
+// The main walk through the console, on each kind of installation.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { describe, it } from "node:test";
-import { setting } from "../support/process.ts";
+import { setting, waitFor } from "../support/process.ts";
 import { echoSource, follow, Harness, LAB_TOKEN, press, see, VIEWER } from "./harness.ts";
+import { SETUPS, type Setup } from "./setups.ts";
 
 const MARKUP = '<img src="/x" onerror="document.title=1"><b id="injected">bold</b>';
 
-describe("the console", () => {
-  const rig = new Harness("console", () => echoSource("marked", MARKUP));
+for (const setup of Object.keys(SETUPS) as Setup[]) {
+  describe(`the console with ${setup}`, () => {
+    const rig = new Harness("console", () => echoSource("marked", MARKUP), setup);
+    (setup === "two replicas" ? leaveSourcesToTheFiles : changeSources)(rig);
+    lookAround(rig);
+  });
+}
 
+function leaveSourcesToTheFiles(rig: Harness): void {
+  it("lists both replicas, and says where sources are changed", async (t) => {
+    const page = await rig.open(t, "/");
+    await see(page, "console-b");
+    await follow(page, "Sources");
+    await see(page, "This is one replica of a cluster");
+  });
+}
+
+function changeSources(rig: Harness): void {
   it("adds, tests, edits, disables and deletes an HTTP source with a secret", async (t) => {
     const page = await rig.open(t, "/sources");
     await follow(page, "Add a source");
@@ -60,6 +76,23 @@ describe("the console", () => {
     await see(page, "stored secret child-api_token");
     assert.match(await rig.call("child__greet", { name: "Ada" }), /Hello, Ada/);
   });
+}
+
+function lookAround(rig: Harness): void {
+  /** Another replica learns of a fault a moment later. */
+  const greeting = (wanted: RegExp) =>
+    waitFor(String(wanted), async () => wanted.test(await rig.call("shop__greet", { name: "Ada" })));
+
+  it("lists a call while it runs, and shows its row when it ends", async (t) => {
+    const page = await rig.open(t, "/logs?tool=slow_op&live=1");
+    const ended = rig.call("shop__slow_op", { delay_ms: 8000 });
+    const link = await page.locator("#running a.row").getAttribute("href");
+    const call = await rig.open(t, String(link));
+    await ended;
+    await page.locator(`#rows a[href="${link}"]`).waitFor();
+    await page.getByText("Still running").waitFor({ state: "detached" });
+    await see(call, "it succeeded");
+  });
 
   it("finds a denied call by the live tail, by keyboard and by its error", async (t) => {
     const page = await rig.open(t, "/logs", VIEWER);
@@ -92,7 +125,7 @@ describe("the console", () => {
     await page.getByLabel("Source", { exact: true }).fill("shop");
     await press(page, "Inject fault");
     await see(page, "Chaos is active");
-    assert.match(await rig.call("shop__greet", { name: "Ada" }), /upstream_unreachable/);
+    await greeting(/upstream_unreachable/);
     await follow(page, "1");
     await follow(page, "Live tail");
     await page.locator("a.row").click();
@@ -103,7 +136,7 @@ describe("the console", () => {
     await press(page, "Clear all");
     await see(page, "No fault is live");
     assert.equal(await page.getByText("Chaos is active").count(), 0);
-    assert.match(await rig.call("shop__greet", { name: "Ada" }), /Hello, Ada/);
+    await greeting(/Hello, Ada/);
   });
 
   it("shows a viewer no control, and no page is wider than a phone", async (t) => {
@@ -125,7 +158,8 @@ describe("the console", () => {
       assert.deepEqual(await page.locator("form[method=post] button").allTextContents(), ["Sign out"], path);
       assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 380, path);
     }
-    assert.equal(await page.evaluate("document.cookie"), "");
+    const cookies = (await page.context().cookies()).map(({ httpOnly, secure }) => ({ httpOnly, secure }));
+    assert.deepEqual(cookies, [{ httpOnly: true, secure: page.url().startsWith("https:") }]);
     assert.equal((await page.goto("/new/source"))?.status(), 403);
     await press(page, "Sign out");
     await page.goto("/logs");
@@ -139,4 +173,4 @@ describe("the console", () => {
     assert.equal(await page.locator("img, #injected").count(), 0);
     assert.equal(await page.title(), "marked · toolweir");
   });
-});
+}

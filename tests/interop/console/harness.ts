@@ -5,8 +5,9 @@ import { after, before, type TestContext } from "node:test";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { type Browser, chromium, type Page } from "playwright-core";
 import { newClient } from "../support/client.ts";
-import { type Gateway, keyHash, startGateway, toml } from "../support/gateway.ts";
+import { type Gateway, keyHash, toml } from "../support/gateway.ts";
 import { Service, setting } from "../support/process.ts";
+import { type Installation, SETUPS, type Setup } from "./setups.ts";
 
 export const VIEWER = "viewer-token-0123456789abcdef0123456789";
 /** The key named `reader`. */
@@ -38,15 +39,15 @@ env.DESCRIPTION = ${toml(description)}`;
  */
 export class Harness {
   labOrigin!: string;
-  gateway!: Gateway;
+  installation!: Installation;
   browser!: Browser;
 
-  constructor(name: string, tables: (labOrigin: string) => string = () => "") {
+  constructor(name: string, tables: (labOrigin: string) => string = () => "", setup: Setup = "one gateway") {
     let lab: Service;
     before(async () => {
       lab = new Service(setting("TOOLWEIR"), ["lab", "--listen", "127.0.0.1:0"]);
       this.labOrigin = await lab.announced(/(http:\/\/127\.0\.0\.1:\d+)\D/);
-      this.gateway = await startGateway(
+      this.installation = await SETUPS[setup](
         name,
         `viewer_token = ${toml(VIEWER)}
 [chaos]
@@ -64,9 +65,14 @@ ${tables(this.labOrigin)}`,
     });
     after(async () => {
       await this.browser?.close();
-      await this.gateway?.stop();
+      await this.installation?.stop();
       await lab?.stop();
     });
+  }
+
+  /** The one that serves the console. */
+  get gateway(): Gateway {
+    return this.installation.gateway;
   }
 
   /**
@@ -74,8 +80,8 @@ ${tables(this.labOrigin)}`,
    * the CSP or an outside request.
    */
   async open(t: TestContext, path: string, token = this.gateway.adminToken): Promise<Page> {
-    const origin = this.gateway.admin;
-    const page = await this.browser.newPage({ baseURL: origin });
+    const { origin } = this.installation;
+    const page = await this.browser.newPage({ baseURL: origin, ignoreHTTPSErrors: true });
     const complaints: string[] = [];
     page.setDefaultTimeout(60_000);
     page.on("pageerror", (error) => complaints.push(error.message));
@@ -97,10 +103,23 @@ ${tables(this.labOrigin)}`,
   async call(name: string, args: Record<string, unknown>, key = READER): Promise<string> {
     const client = newClient("modern");
     const requestInit = { headers: { Authorization: `Bearer ${key}` } };
-    await client.connect(new StreamableHTTPClientTransport(new URL(this.gateway.endpoint), { requestInit }));
+    await client.connect(new StreamableHTTPClientTransport(new URL(this.installation.endpoint), { requestInit }));
     const outcome = await client.callTool({ name, arguments: args }).catch(({ message, data }) => ({ message, data }));
     await client.close();
     return JSON.stringify(outcome);
+  }
+
+  /** Sends a request to the admin API that must succeed, and returns its answer. */
+  async api<T>(method: string, path: string, body?: object): Promise<T> {
+    const headers = { authorization: `Bearer ${this.gateway.adminToken}`, "content-type": "application/json" };
+    const response = await fetch(`${this.gateway.admin}/api/v1/${path}`, {
+      method,
+      headers,
+      body: JSON.stringify(body),
+    });
+    const text = await response.text();
+    assert.ok(response.ok, text);
+    return JSON.parse(text || "{}");
   }
 }
 

@@ -17,6 +17,7 @@ export interface Gateway {
   file: string;
   /** The stored rows that have these values, newest first. */
   audit(filter: Record<string, string>): Promise<AuditRow[]>;
+  signal(signal: NodeJS.Signals): void;
   /** Ends the process and leaves its log beside its configuration. */
   stop(): Promise<void>;
 }
@@ -26,8 +27,13 @@ export const toml = (value: string | string[]): string => JSON.stringify(value);
 
 export const keyHash = (key: string): string => `sha256:${createHash("sha256").update(key).digest("hex")}`;
 
-/** Starts a gateway on free ports with these further tables, and waits until it is ready. */
-export async function startGateway(name: string, tables: string, folder = scratch(name)): Promise<Gateway> {
+/** Starts a gateway on free ports with these further tables, and waits until it is ready. Replicas share a `token`. */
+export async function startGateway(
+  name: string,
+  tables: string,
+  folder = scratch(name),
+  token: string = randomUUID(),
+): Promise<Gateway> {
   const file = join(folder, "toolweir.toml");
   writeFileSync(
     file,
@@ -36,6 +42,7 @@ listen = "127.0.0.1:0"
 threads = 2
 
 [audit]
+node = ${toml(name)}
 fold_above = "1000000/s"
 
 [admin]
@@ -44,7 +51,6 @@ token = { env = "TOOLWEIR_ADMIN_TOKEN" }
 ${tables}`,
   );
 
-  const token = randomUUID();
   const service = new Service(setting("TOOLWEIR"), ["serve", "-c", file], { TOOLWEIR_ADMIN_TOKEN: token });
   const stop = async () => {
     await service.stop();
@@ -66,6 +72,7 @@ ${tables}`,
       if (!response.ok) throw new Error(`${url}: ${response.status} ${await response.text()}`);
       return ((await response.json()) as { items: AuditRow[] }).items;
     },
+    signal: (signal) => service.signal(signal),
     stop,
   };
 }
