@@ -28,10 +28,10 @@ impl Call<'_> {
         row_text::facts(self.row).into_iter().filter(|(_, text)| !text.is_empty())
     }
 
-    /// The microseconds spent upstream and in the gateway, and the first as a percentage.
+    /// The microseconds spent upstream and in the gateway, and the first as a percentage. `None` if nothing was sent.
     fn split(&self) -> Option<(u64, u64, f64)> {
         let total = self.row.total_us.filter(|_| self.row.kind != "admin")?;
-        let upstream = self.row.upstream_us.unwrap_or(0);
+        let upstream = self.row.upstream_us?;
         Some((upstream, self.row.gateway_us.unwrap_or(total), upstream as f64 / total.max(1) as f64 * 100.0))
     }
 

@@ -25,8 +25,8 @@ const ENOUGH_ERRORS: u64 = 3;
 pub(super) struct Failing {
     pub calls: u64,
     pub errors: u64,
-    /// Whether an injected fault hit any.
-    pub is_injected: bool,
+    /// How many an injected fault hit, which need not be why they failed.
+    pub faulted: u64,
     pub since: Timestamp,
 }
 
@@ -57,7 +57,7 @@ pub(super) async fn count(store: &Store) -> Result<HashMap<String, Failing>, Pro
         if latest.calls < ENOUGH_CALLS {
             latest.calls += line.summary.count;
             latest.errors += line.summary.errors;
-            latest.is_injected |= line.summary.faulted > 0;
+            latest.faulted += line.summary.faulted;
             latest.since = time;
         }
     }

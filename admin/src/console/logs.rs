@@ -19,7 +19,7 @@ use crate::{Problem, human, row_text};
 
 const PAGE: &str = "50";
 /// How many characters of a caller's text a table shows.
-const LONGEST_LABEL: usize = 120;
+const LONGEST_LABEL: usize = 80;
 
 /// Ready-made filters. Choosing one replaces the fields that any of them sets.
 const VIEWS: [(&str, &str); 6] = [

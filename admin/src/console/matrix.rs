@@ -97,6 +97,6 @@ pub(super) async fn explain(v: SignedIn) -> PageResult {
     };
     let outcome = blocking(work).await;
     let explained = outcome.as_ref().ok();
-    let problem = outcome.as_ref().err();
+    let problem = outcome.as_ref().err().filter(|_| !v.query.0.is_empty());
     page_with_problem(problem, &Why { v: &v, explained, problem })
 }
