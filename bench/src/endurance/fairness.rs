@@ -42,7 +42,7 @@ const CASES: [Case; 16] = [
     taken("16 MiB to a child", || call("stdio__take", &array(ROW, REQUEST_BYTES))),
     taken("16 MiB, searched and captured", || call("careful__take", &array(ROW, REQUEST_BYTES))),
     taken("16 MiB in a batch of 100", || batch(&call("json__take", &array("0", REQUEST_BYTES / 100 - 200)))),
-    taken("380 KiB under a condition", || call("counted__take", &array("0", LARGEST_ON_WORKER))),
+    taken("380 KiB under a condition", || call("counted__take", &array(ROW, LARGEST_ON_WORKER))),
     taken("380 KiB, searched and captured", || call("careful__take", &array(ROW, LARGEST_ON_WORKER))),
     taken("A slow schema", || call("json__check", &array("0", 64 << 10))),
     Case {
