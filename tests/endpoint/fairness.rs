@@ -35,13 +35,15 @@ async fn a_call_of_256_kilobytes_stays_on_the_worker() {
     let rig = setup(&mock).start().await;
     let arguments = json!({"text": "x".repeat(256 << 10)});
     let reply = rig.client(Era::Modern, "reader").await.call("crm__find", arguments.clone()).await;
-    assert!(reply.text() == arguments.to_string());
+    let sent = arguments.to_string();
+    assert!(reply.text() == sent);
     assert_eq!(cpu_of(&rig, "helper"), 0);
 }
 
 #[tokio::test]
 async fn large_requests_and_replies_leave_the_worker_and_keep_their_bytes() {
     let rows = json!({"rows": numbers(400_000)});
+    let sent = rows.to_string();
     for transport in TRANSPORTS {
         let result = json!({"content": [], "structuredContent": rows});
         let mock = crm(Era::Modern).transport(transport).tool("rows").on_call("rows", move |call| {
@@ -52,7 +54,7 @@ async fn large_requests_and_replies_leave_the_worker_and_keep_their_bytes() {
         let rig = setup(&mock).start().await;
         let client = rig.client(Era::Modern, "reader").await;
         find(&client).await.result();
-        assert!(off_the_worker(&rig, client.call("crm__find", rows.clone())).await.text() == rows.to_string());
+        assert!(off_the_worker(&rig, client.call("crm__find", rows.clone())).await.text() == sent);
         let reply = off_the_worker(&rig, client.call("crm__rows", json!({}))).await;
         assert!(reply.result()["structuredContent"] == rows);
 
