@@ -74,6 +74,9 @@ async fn a_mistake_names_its_line_and_the_nearest_statement() {
         ("Expect \"a\" matches \"(\"", "is not valid"),
         ("Expect \"a\" does not equal \"b\" or \"c\"", "not one value"),
         ("Expect \"a[b\" exists", "this path cannot be read"),
+        ("Expect \"a.*.b\" does not exist", "this path cannot be read"),
+        ("Expect \"$..b\" does not exist", "this path cannot be read"),
+        ("List all tools # why", "a line of its own"),
         ("Wait up to 5 bananas", "expected a duration"),
         ("Wait for notification \"mesage\"", "did you mean `message`?"),
         ("Set log level to loud", "the log levels are"),
@@ -101,6 +104,8 @@ async fn a_mistake_names_its_line_and_the_nearest_statement() {
         ("Keys:\n  a: tw_hunter2\nTest: t\n  List all tools".into(), 1, "never itself"),
         ("Test: t\n  Expect it succeeds".into(), 2, "needs an action before it"),
         ("Test: t\n  Require: tools".into(), 1, "has no action"),
+        (after_a_call("\nSkip\nTest: next\n  List all tools"), 4, "which test this is for"),
+        ("Test: ''\n  List all tools".into(), 1, "needs a name"),
         ("Call tool \"a\"".into(), 1, "belongs in a test"),
         ("# nothing\n".into(), 1, "has no test"),
     ]);

@@ -1,10 +1,11 @@
-//! Every statement of the language, and those of MCP Rigor that are refused.
+//! Every statement of the language.
 
 use serde_json::{Value, json};
 use serde_saphyr::Location;
 
 use super::{
     Mistake, form, placed,
+    unknown::{SNAPSHOTS, refusal},
     values::{self, Members, unquote},
 };
 use crate::check::file::{
@@ -168,7 +169,10 @@ pub const FORMS: &[(&str, Build)] = &[
     ("Client behavior:/behaviour: BLOCK", |it| setting(Setting::ClientBehavior(it.block))),
     ("Keys: BLOCK", |it| setting(Setting::Keys(it.block))),
     // Tests and flows
-    ("Test:/Scenario: …", |it| Ok(Statement::Test(it.unquoted(0)))),
+    ("Test:/Scenario: …", |it| match it.unquoted(0) {
+        name if name.trim().is_empty() => Err("a test needs a name".into()),
+        name => Ok(Statement::Test(name)),
+    }),
     ("Flow: …", |it| Ok(Statement::Flow(it.unquoted(0)))),
     ("Inputs: …", |it| in_test(InTest::Inputs(inputs(it.captures[0])))),
     ("Use flow \"…\" [with:] BLOCK", |it| in_test(InTest::Flow(it.text(0), it.block))),
@@ -271,64 +275,9 @@ pub const FORMS: &[(&str, Build)] = &[
     ("Wait up to TIME", |it| clause(Clause::Deadline(it.time(0)?))),
 ];
 
-const SNAPSHOTS: &str = "expect the fields that matter, or use `matches schema:`";
-const ONE_SERVER: &str = "a file tests one server: run it against another with --url or `-- COMMAND`";
-const OWN_TEST: &str = "tests share nothing: do the steps in one test, with `Save`, or in a flow";
-const TABLES: &str = "write the rows into the file, under `For each row:`";
-const NO_CODE: &str = "write the value under `Variables:`, or pass it as ${env.NAME}";
-
-/// The first words of the statements that MCP Rigor has and we do not, each with what to do instead.
-const REFUSED: &[(&str, &str)] = &[
-    ("Named server", ONE_SERVER),
-    ("Server options for", ONE_SERVER),
-    ("On server", ONE_SERVER),
-    ("Compare target", ONE_SERVER),
-    ("Parity target", ONE_SERVER),
-    ("Target options for", ONE_SERVER),
-    ("Budget:", "use `Expect the call to finish within`"),
-    ("Budget for", "use `Expect the call to finish within`"),
-    ("Snapshots:", SNAPSHOTS),
-    ("Ignore snapshot paths:", SNAPSHOTS),
-    ("Import flows from", "copy the flows into this file"),
-    ("Outputs:", "what a flow saves is there for the test that uses it"),
-    ("Depends on:", OWN_TEST),
-    ("After:", OWN_TEST),
-    ("Export", OWN_TEST),
-    ("Data source:", TABLES),
-    ("For each row from", TABLES),
-    ("For each row in", TABLES),
-    ("Functions:", NO_CODE),
-    ("Custom functions:", NO_CODE),
-];
-
-pub fn refusal(name: &str, help: &str) -> Mistake {
-    Mistake::new(format!("toolweir does not take `{name}`"), help)
-}
-
-/// Why a line that has none of the forms is refused.
-pub fn unknown(line: &str) -> Mistake {
-    if let Some((name, help)) = REFUSED.iter().find(|(name, _)| form::starts_with(line, name)) {
-        return refusal(name.trim_end_matches(':'), help);
-    }
-    if form::captures("Set \"…\" using …", line).is_some() {
-        return refusal("Set … using", NO_CODE);
-    }
-    // Only the words before the first value are repeated, since a value may be a secret.
-    let words = line.split_inclusive(':').next().unwrap_or(line).split_whitespace();
-    let is_word = |word: &&str| word.len() <= 16 && word.trim_end_matches([':', ',']).chars().all(char::is_alphabetic);
-    let message = match words.take_while(is_word).take(4).collect::<Vec<_>>().join(" ") {
-        start if start.is_empty() => "this is not a statement".into(),
-        start => format!("this is not a statement: `{start} …`"),
-    };
-    let help = if line.contains(['“', '”', '‘', '’']) {
-        "use straight quotes in place of curly ones".into()
-    } else if line.starts_with('|') {
-        "a table goes right under `For each row:`".into()
-    } else {
-        let nearest = form::nearest(line, FORMS.iter().map(|(form, _)| *form));
-        format!("the nearest is `{}`", form::shown(nearest.unwrap_or_default()))
-    };
-    Mistake::new(message, help)
+/// The form that a line has, what builds its statement, and what stands in its placeholders.
+pub fn form_of(line: &str) -> Option<(&'static str, Build, Vec<&str>)> {
+    FORMS.iter().find_map(|(form, build)| Some((*form, *build, form::captures(form, line)?)))
 }
 
 fn inputs(text: &str) -> Vec<(String, Option<Value>)> {

@@ -4,6 +4,7 @@
 //! [`settings`] turns the first into the checklist's own, and [`expand`] turns each test into steps.
 
 mod expand;
+mod flows;
 mod form;
 mod grammar;
 mod outline;
@@ -12,6 +13,7 @@ mod scope;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod unknown;
 mod values;
 
 use serde::Deserialize;

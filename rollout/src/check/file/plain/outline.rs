@@ -6,8 +6,8 @@ use serde_saphyr::{Location, Spanned};
 
 use super::{
     Mistake, form,
-    grammar::{self, FORMS, Found, InTest, Setting, Statement},
-    location, placed,
+    grammar::{self, Found, InTest, Setting, Statement},
+    location, placed, unknown,
     values::{self, Members, Table},
 };
 use crate::check::file::{Name, diagnostics::Diagnostics};
@@ -114,7 +114,14 @@ impl Outline {
             Statement::InTest(statement) => {
                 let bodies = if *open == Open::Test { &mut self.tests } else { &mut self.flows };
                 let outside = || Mistake::new("this belongs in a test", "put it under a `Test:` or a `Flow:`");
-                bodies.last_mut().ok_or_else(outside)?.statements.push(Written { statement, at, bytes });
+                let statements = &mut bodies.last_mut().ok_or_else(outside)?.statements;
+                let is_outdented = !is_inside && statements.first().is_some_and(|first| first.at.column() > 1);
+                // It may be meant for the next test, and would then skip the wrong one.
+                if is_outdented && matches!(statement, InTest::Skip(_) | InTest::Capabilities(_) | InTest::Protocols(_))
+                {
+                    return Err(Mistake::new("it is not clear which test this is for", "indent it under that test"));
+                }
+                statements.push(Written { statement, at, bytes });
                 return Ok(());
             }
             Statement::Setting(_) if is_inside => {
@@ -130,11 +137,10 @@ impl Outline {
 /// Reads the statement that begins at `line`, and takes the lines that belong to it. Also returns its size.
 fn statement(line: Line<'_>, lines: &mut Lines<'_>) -> Result<(Statement, usize), (Location, Mistake)> {
     let here = |mistake| (line.at(), mistake);
-    let matched = FORMS.iter().find_map(|(form, build)| Some((form, build, form::captures(form, line.text)?)));
-    let Some((form, build, captures)) = matched else {
+    let Some((form, build, captures)) = grammar::form_of(line.text) else {
         // What is indented under it is its own, and no further mistake.
         indented_under(line, lines);
-        return Err(here(grammar::unknown(line.text)));
+        return Err(here(unknown::explain(line.text)));
     };
     let has_block = form.ends_with(form::BLOCK) && line.text.ends_with(':');
     let under = if has_block { indented_under(line, lines) } else { Vec::new() };

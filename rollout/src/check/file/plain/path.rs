@@ -61,11 +61,15 @@ fn is_identifier(name: &str) -> bool {
 fn parts(mut rest: &str) -> Option<Vec<Part<'_>>> {
     let mut parts = Vec::new();
     loop {
-        rest = rest.trim_start_matches('.');
+        rest = rest.strip_prefix('.').unwrap_or(rest);
         let (part, after) = match rest.strip_prefix('[') {
             None if rest.is_empty() => return Some(parts),
             None => {
                 let (name, after) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+                // `*` and `..` would be taken for names, and `does not exist` would then always hold.
+                if matches!(name, "" | "*") {
+                    return None;
+                }
                 (Part::Member(name), after)
             }
             Some(inside) => match form::quoted(inside) {

@@ -10,7 +10,7 @@ use serde_saphyr::{Location, Spanned};
 use super::{
     Mistake,
     grammar::{self, Setting},
-    placed,
+    placed, unknown,
     values::{self, Members},
 };
 use crate::check::file::{
@@ -107,7 +107,7 @@ fn server_option(list: &mut Checklist, name: &str, value: &Value, at: Location) 
         "headers" => list.headers = pairs()?,
         "token from" => list.token_from = Some(placed(values::command(text()?)?, at)),
         "oauth" | "auth" => {
-            return Err(grammar::refusal(
+            return Err(unknown::refusal(
                 "OAuth",
                 "a test opens no browser: use `Token from`, or an Authorization header",
             ));

@@ -7,7 +7,10 @@ use std::path::Path;
 
 use fastrand::Rng;
 
-use super::{form, grammar::FORMS};
+use super::{
+    form,
+    grammar::{FORMS, form_of},
+};
 use crate::check::{Checklist, file::diagnostics::Diagnostics};
 
 const FILE: &str = "test.mcpr";
@@ -24,7 +27,7 @@ fn lines_with_forms(text: &str) -> impl Iterator<Item = (&str, Option<&'static s
         if indent > block_indent {
             return (line, None);
         }
-        let form = FORMS.iter().map(|(form, _)| *form).find(|form| form::captures(form, line.trim()).is_some());
+        let form = form_of(line.trim()).map(|(form, ..)| form);
         let has_block = form.is_some_and(|form| form.ends_with(form::BLOCK)) && line.ends_with(':');
         block_indent = if has_block { indent } else { usize::MAX };
         (line, form)
