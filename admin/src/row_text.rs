@@ -2,6 +2,7 @@
 
 use audit::Row;
 use config::SettingChange;
+use policy::FaultKind;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -85,7 +86,7 @@ pub fn headline(row: &Row) -> String {
         "tool_error" => "the tool reported an error",
         "invalid" => "it was turned away as invalid",
         "refused" => "the gateway refused it",
-        "failed" if row.fault.is_some() => "it failed by an injected fault",
+        "failed" if is_failure_injected(row) => "it failed by an injected fault",
         "failed" => "it failed",
         "cancelled" => "it was cancelled before the answer came",
         "input_required" => "was asked for more input",
@@ -93,6 +94,13 @@ pub fn headline(row: &Row) -> String {
         _ => "the gateway stopped before it ended. It may have run",
     };
     format!("{who} {}, and {ending}.", deed(row))
+}
+
+/// Some faults let the upstream's answer through, so only a timeout can be their doing.
+fn is_failure_injected(row: &Row) -> bool {
+    const HARMLESS: [FaultKind; 3] = [FaultKind::Latency, FaultKind::SlowStream, FaultKind::ForgetSession];
+    let is_timeout = row.reason.as_deref() == Some("upstream_timeout");
+    row.fault.as_deref().is_some_and(|fault| is_timeout || HARMLESS.iter().all(|kind| kind.as_str() != fault))
 }
 
 /// The caller, with its client and address.
