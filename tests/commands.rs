@@ -49,8 +49,11 @@ async fn status_says_when_upstreams_are_not_ready() {
     let (crm, _) = crm();
     let silent = "command = 'sleep'\nargs = ['600']\nstart_timeout = '10m'";
     let rig = Rig::builder().set("upstreams.slow", silent).start().await;
-    let output = check(&rig, "status", 1, &["is NOT ready: every upstream is still connecting"]).await;
+    until("the end of the startup wait", async || rig.cli(&["ready"]).await.code == 0).await;
+    // The exit code is that of `ready`, since the gateway takes traffic.
+    let output = check(&rig, "status", 0, &["is running, but every upstream is still connecting"]).await;
     assert!(!output.stdout.contains("is ready"));
+    assert_eq!(check(&rig, "status --json", 0, &[]).await.json()["ready"], true);
     let says = async |text: &str| until(text, async || rig.cli(&["status"]).await.stdout.contains(text)).await;
     rig.reconfigure(|setup| setup.set("upstreams.gone", "command = '/no/such/server'"));
     says("is running, but can reach no upstream: 1 upstream connecting, 1 upstream unreachable").await;
@@ -59,7 +62,7 @@ async fn status_says_when_upstreams_are_not_ready() {
 
     // Such an upstream is not reached until someone has connected an account, which must not look like starting.
     let company = crate::people::Company::start(|it| it.set("upstreams.crm", "oauth = { per_caller = true }")).await;
-    until("readiness", async || company.rig.cli(&["status"]).await.code == 0).await;
+    until("readiness", async || !company.rig.cli(&["status"]).await.stdout.contains("still connecting")).await;
 }
 
 #[tokio::test]

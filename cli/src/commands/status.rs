@@ -33,8 +33,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<ExitCode> {
         }
         status => status?,
     };
-    let is_ready = status.gateway.ready && !are_all_connecting(&status.gateway.upstreams);
-    output::verdict(if args.json { output::json(&status) } else { show(&status) }, is_ready)
+    output::verdict(if args.json { output::json(&status) } else { show(&status) }, status.gateway.ready)
 }
 
 fn are_all_connecting(upstreams: &[UpstreamStatus]) -> bool {
@@ -49,7 +48,9 @@ fn state(gateway: &gateway::Status) -> String {
     let unready: Vec<_> =
         unready.map(|it| format!("{} {}", human::count(count(it), "upstream"), it.as_str())).collect();
     match (gateway.ready, unready.join(", ")) {
-        _ if are_all_connecting(&gateway.upstreams) => "NOT ready: every upstream is still connecting".into(),
+        (is_ready, _) if are_all_connecting(&gateway.upstreams) => {
+            format!("{} every upstream is still connecting", if is_ready { "running, but" } else { "NOT ready:" })
+        }
         (false, _) => "NOT ready".into(),
         (true, unready) if unready.is_empty() => "ready".into(),
         (true, unready) if count(Ready) == 0 => format!("running, but can reach no upstream: {unready}"),
