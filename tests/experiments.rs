@@ -126,6 +126,26 @@ async fn any_call_before_retry_after_is_early_whether_the_429_is_injected_or_rea
     assert!(output.code == 1 && early == [2, 2], "{report:#}");
 }
 
+/// The report reads the wait from the audit row's words, and without them would take it for one second.
+#[tokio::test]
+async fn a_call_before_the_keys_own_limit_allows_it_is_early() {
+    let experiment = "[[phase]]\nname = 'p'\nduration = '6s'\nfault = [{ kind = 'drop', key = 'good' }]";
+    let mock = Mock::builder(Era::Modern).tool("find").start();
+    let setup = Rig::builder().upstream("crm", &mock).standard_keys().set("keys.reader", "rate_limit = '1/h'");
+    let rig = setup.file("experiment.toml", experiment).chaos().start().await;
+    let agent = async {
+        until("the phase", async || !rig.faults().await.is_empty()).await;
+        let client = rig.client(Era::Modern, "reader").await;
+        client.call("crm__find", json!({})).await.result();
+        for page in 0..2 {
+            assert_eq!(client.call("crm__find", json!({"page": page})).await.reason(), "rate_limited");
+            sleep_ms(1500).await;
+        }
+    };
+    let (output, ()) = tokio::join!(rig.cli(&["fault", "run", "experiment.toml", "--json"]), agent);
+    assert_eq!(output.json()["phases"][0]["clients"][0]["ignored_retry_after"], 1, "{output:#?}");
+}
+
 #[tokio::test]
 async fn passing_the_threshold_aborts_and_removes_the_experiments_own_faults() {
     let experiment = "abort = { error_rate = 0.5, min_calls = 5 }
@@ -191,6 +211,7 @@ async fn mistakes_name_their_line() {
         (format!("{PHASE}{PHASE}[[phase.fault]]\nkind = 'drop'\nprobability = 20"), ":9:15", "from 0 to 1"),
         (format!("{PHASE}fault = [{{ kind = 'drop', delay = '1s' }}]"), ":4:35", "`delay` is an option of"),
         (format!("[expect]\nmax_recovery = 5\n{PHASE}"), ":2:16", "with its unit"),
+        (format!("{PHASE}expect.max_recovery = '5s'"), ":4:23", "no fault to recover from"),
         (format!("[abort]\nerror_rate = 5\n{PHASE}"), ":2:14", "such as 0.05"),
         (format!("{PHASE}fault = [{{ kind = 'drop' }}]"), "", "chaos mode is off"),
     ] {

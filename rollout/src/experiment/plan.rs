@@ -79,6 +79,11 @@ impl Experiment {
             mistakes.push(mistake("an experiment needs at least one [[phase]]", None));
         }
         for (number, phase) in experiment.phases.iter_mut().enumerate() {
+            if phase.faults.is_empty() && phase.expect.is_some_and(|expect| expect.max_recovery.is_some()) {
+                let written = || document.get("phase")?.get(number)?.get("expect")?.get("max_recovery");
+                let message = "this phase has no fault to recover from: put `max_recovery` on the one that has it";
+                mistakes.push(mistake(message, written().and_then(Item::span)));
+            }
             phase.abort = phase.abort.or(experiment.abort);
             phase.expect = phase.expect.or(experiment.expect);
             for (index, spec) in phase.faults.iter_mut().enumerate() {
