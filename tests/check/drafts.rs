@@ -68,6 +68,34 @@ async fn a_draft_excuses_a_servers_flaws_but_never_its_poison() {
     assert!(excused.code == 2 && excused.stderr.contains("rollout.yaml:1"), "{excused:#?}");
 }
 
+#[tokio::test]
+async fn a_drafts_excuses_do_not_cover_a_new_failure_of_the_same_check() {
+    let server = |flawed: &'static [&'static str], code| {
+        let mock = Mock::builder(Era::Modern).on("tools/list", move |call| async move {
+            let tools: Value = flawed.iter().map(|name| json!({"name": name, "inputSchema": {}})).collect();
+            call.result(json!({"tools": tools})).await;
+        });
+        // Its message is never the same twice.
+        let refuse = move |call: crate::rig::Call| async move {
+            call.error(code, &format!("at {:?}", std::time::Instant::now())).await
+        };
+        mock.on("resources/read", refuse).start()
+    };
+    let dir = tempfile::tempdir().unwrap();
+    let before = server(&["a b"], -32000);
+    let (draft, _, report) = round_trip(|args| toolweir(dir.path(), args), dir.path(), &["--url", &before.url()]).await;
+    report.assert_passes();
+    let list = draft + "\ncompliance: { missing_resource: 'docs://none' }";
+    let list = list.replace(
+        "known_failures:",
+        "known_failures:\n  - 'a missing resource has the right code: expected -32602, got -32000 (at noon)'",
+    );
+    check(dir.path(), &list, &[]).await.assert_passes();
+    let after = server(&["a b", "c d"], -32603);
+    let report = check(dir.path(), &list, &["--url", &after.url()]).await;
+    report.assert_fails(&["\"c d\"", "c d: inputSchema", "got -32603"]);
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_command_that_runs_only_once_passes_a_draft_in_another_folder() {

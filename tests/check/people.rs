@@ -31,6 +31,9 @@ async fn a_token_is_served_as_its_person_and_a_key_is_not() {
         let drill = "\nsources: { crm: { canary: { call: crm__find } } }\ndrills: [{ source: crm, fault: drop }]";
         let drilled = check(rig.dir(), &(LIST.to_owned() + drill), &["--only", "drills"]).await.json.to_string();
         assert!(drilled.contains("a fault cannot select one person"), "{drilled}");
+        let test = "\nbehaviour: [{ name: t, steps: [{ inject: { kind: drop, upstream: crm } }] }]";
+        let injected = check(rig.dir(), &(LIST.to_owned() + test), &["--only", "behaviour"]).await;
+        injected.assert("not_run", &["a fault cannot select one person"]);
     }
     save(&secret("writer"));
     matrix().await.assert_fails(&["it is the key `writer`, and no person's token"]);

@@ -18,7 +18,7 @@ use super::{
     evidence::Stop,
     file::{Call, DEFAULT_CLIENT, Expect, NO_KEY, Outcome},
     judge::Reply,
-    known_failures::EXCUSABLE,
+    known_failures::{self, EXCUSABLE},
     run::Run,
     sample::{Sample, samples},
     sections::{compliance, discovery, manifest, matrix, sources, trust},
@@ -188,9 +188,16 @@ impl<'a> Drafter<'a> {
         let checks = discovery.iter().chain(&compliance).flat_map(|group| &group.checks);
         let mut seen = HashSet::new();
         let mut excused = String::new();
-        for check in checks.filter(|check| check.status.needs_attention() && seen.insert(&check.name)) {
+        for check in checks.clone().filter(|check| check.status.needs_attention()) {
+            let entry = known_failures::entry(check, checks.clone());
+            if !seen.insert(entry.clone()) {
+                continue;
+            }
             if EXCUSABLE.contains(&&*check.name) {
-                writeln!(excused, "  # {}\n  - {}", check.detail, scalar(&check.name))?;
+                if !entry.ends_with(&check.detail) {
+                    writeln!(excused, "  # {}", check.detail)?;
+                }
+                writeln!(excused, "  - {}", scalar(&entry))?;
                 self.warnings.push(format!("excused under `known_failures`: {}: {}", check.name, check.detail));
             } else {
                 self.fails(&check.name, &check.detail)?;

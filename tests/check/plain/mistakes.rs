@@ -83,7 +83,18 @@ async fn a_mistake_names_its_line_and_the_nearest_statement() {
         ("Get the task", "there is no task yet"),
         ("Inject fault \"timeuot\" on \"a\"", "timeout"),
         ("Require: tols", "did you mean `tools`?"),
+        ("Require: tools and resources", "put commas between"),
+        ("Require: resources.subscibe", "did you mean `resources.subscribe`?"),
+        ("Require: tools.listchanged", "did you mean `tools.listChanged`?"),
+        ("Require: sampling", "only a client declares"),
         ("Require protocol: latest", "is a date"),
+        ("Require protocol: 2025-11-26", "would never run"),
+        ("Expect no notification 'notifications/tools/listChanged' within 1 second", "`tools/list_changed`?"),
+        ("Expect 'a' does not equal “b”", "straight quotes"),
+        ("Expect 'a' does not equal b or c", "not one value"),
+        ("Expect 'a' is not 'b'", "write `does not equal`"),
+        ("Expect 'a' matches schema:\n    city: string", "every value fits"),
+        ("Inject fault 'drop' on 'shop' with:\n    tool: shop__greet", "own name for it, `greet`"),
         ("Use key \"stranger\"\n  List all tools", "set TOOLWEIR_KEY_STRANGER"),
         ("Use key \"reader\"", "no action follows"),
         ("Use client \"gemeni\"", "did you mean `gemini`?"),
@@ -96,6 +107,9 @@ async fn a_mistake_names_its_line_and_the_nearest_statement() {
     let flow = "Flow: f\n  Inputs: name\n  List all tools\n";
     cases.extend([
         (after_a_call("Call tool \"a\" with:\n    b: 1\n    b: hunter2"), 5, "cannot be read"),
+        (after_a_call("Call tool 'a' with:\n    b: 1\n    Expect 'c' contains { d: 1 }"), 5, "as far as line 3"),
+        (after_a_call("Call tool 'a' with:\n    b: text\n      Expect an error"), 5, "as far as line 3"),
+        (after_a_call("Call tool 'a' with:\n    b: |\n      text\n    Expect an error"), 6, "as far as line 3"),
         (after_a_call("For each row:\n    | a | b |\n    | 1 |"), 5, "this row has 1 cells"),
         (after_a_call("\nUse key \"reader\""), 4, "which tests this is for"),
         (after_a_call("\nTest: t\n  List all tools"), 4, "another test has this name"),
@@ -128,7 +142,10 @@ async fn a_file_cannot_expand_without_end() {
     let variables = format!("Variables:\n{}    v7: text", (0..7).map(longer).collect::<String>());
     let alias = |level: usize| format!("    a{}: &a{0} [{}]\n", level + 1, format!("*a{level},").repeat(9));
     let aliases = format!("Call tool \"a\" with:\n    a0: &a0 [x]\n{}", (0..12).map(alias).collect::<String>());
+    let long = "x".repeat(100_000);
     assert_refused(&[
+        (format!("Client behavior:\n  sampling: {{ text: {long} }}\n{}", after_a_call(&table(1000))), 0, "over 16 MiB"),
+        (after_a_call(&format!("Use key '{long}'\n{}", "  List tasks\n".repeat(1000))), 0, "over 16 MiB"),
         ("Flow: f\n  Use flow \"f\"\nTest: t\n  Use flow \"f\"".into(), 2, "uses itself"),
         (flows(16, 1), 0, "more than 16 deep"),
         (flows(15, 10), 0, "over 16 MiB"),

@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::HashSet};
 
 use audit::Row;
+use jsonschema::Draft;
 use policy::{Fault, FaultSpec};
 use serde_json::json;
 use serde_json_path::JsonPath;
@@ -12,7 +13,7 @@ use super::{
     Action, Agent, Answers, Call, Checklist, Drill, Expect, LEGACY_FIRST_CLIENT, Matcher, NO_KEY, Name, Profile, Step,
     Test, compile_schema, diagnostics::Diagnostics, steps::Require, variables::has_reference,
 };
-use crate::check::Endpoint;
+use crate::check::{Endpoint, known_failures};
 
 /// The notifications that have a short name. Any other is written in full, with `notifications/`.
 const NOTIFICATIONS: [&str; 7] = [
@@ -27,6 +28,19 @@ const NOTIFICATIONS: [&str; 7] = [
 
 const CAPABILITIES: [&str; 8] =
     ["tools", "resources", "prompts", "logging", "completions", "tasks", "extensions", "experimental"];
+
+/// What the protocol has under those. A server may declare others of its own.
+const SUBCAPABILITIES: [&str; 7] = [
+    "tools.listChanged",
+    "resources.listChanged",
+    "resources.subscribe",
+    "prompts.listChanged",
+    "tasks.list",
+    "tasks.cancel",
+    "tasks.requests",
+];
+
+const CLIENT_CAPABILITIES: [&str; 3] = ["roots", "sampling", "elicitation"];
 
 pub(super) struct Validator<'a> {
     list: &'a Checklist,
@@ -46,7 +60,8 @@ impl<'a> Validator<'a> {
         list.key.iter().chain(&list.discovery.read_only_keys).for_each(|key| self.key(key));
         list.matrix.people.iter().for_each(|key| self.key(key));
         for name in &list.known_failures {
-            diagnostics.require_known(name, "check", crate::check::known_failures::EXCUSABLE.into_iter());
+            let check = Name::new(known_failures::split(&name.value).0.into(), name.referenced, name.defined);
+            diagnostics.require_known(&check, "check", known_failures::EXCUSABLE.into_iter());
         }
         list.matrix.clients.iter().for_each(|client| self.client(client));
         for (name, _) in list.clients.iter().flat_map(|(_, profile)| profile.headers.iter()) {
@@ -133,6 +148,12 @@ impl<'a> Validator<'a> {
 
     fn matcher<T>(&self, at: &Spanned<T>, matcher: &Matcher) {
         let Some(schema) = &matcher.schema else { return };
+        // JSON Schema ignores the names that it does not know.
+        let is_keyword = |name: &String| [Draft::Draft7, Draft::Draft202012].iter().any(|it| it.is_known_keyword(name));
+        if schema.as_object().is_some_and(|members| !members.is_empty() && !members.keys().any(is_keyword)) {
+            let help = "a schema has keywords such as `type`, `required` and `properties`";
+            self.diagnostics.add(at, "every value fits this schema", Some(help.into()));
+        }
         let text = schema.to_string();
         // One with `${name}` in it is whole only when its step runs.
         if !has_reference(&text)
@@ -179,15 +200,25 @@ impl<'a> Validator<'a> {
     /// A misspelt requirement would skip its test for ever.
     fn require(&self, require: &Require) {
         for capability in &require.capabilities {
-            let first = capability.value.split('.').next().unwrap_or_default();
-            if !CAPABILITIES.contains(&first)
-                && let Some(help) = config::did_you_mean(first, CAPABILITIES)
-            {
-                self.diagnostics.add(capability, format_args!("no capability is named `{first}`"), Some(help));
+            let name = &*capability.value;
+            let first = name.split('.').next().unwrap_or_default();
+            let help = match first {
+                _ if name.contains(char::is_whitespace) => Some("put commas between the names".into()),
+                _ if CLIENT_CAPABILITIES.contains(&first) => Some("only a client declares this one".into()),
+                _ if CAPABILITIES.contains(&first) => misspelling(name, &SUBCAPABILITIES),
+                _ => config::did_you_mean(first, CAPABILITIES),
+            };
+            if help.is_some() {
+                self.diagnostics.add(capability, format_args!("a server has no capability `{name}`"), help);
             }
         }
         for protocol in require.protocols.iter().filter(|it| it.value.parse::<jiff::civil::Date>().is_err()) {
             self.diagnostics.add(protocol, "a protocol revision is a date, such as 2025-11-25", None);
+        }
+        let is_unspoken =
+            |it: &Name| it.value.parse::<jiff::civil::Date>().is_ok() && it.value.parse::<mcp::Revision>().is_err();
+        if let Some(first) = require.protocols.first().filter(|_| require.protocols.iter().all(is_unspoken)) {
+            self.diagnostics.add(first, "toolweir speaks no such revision, so the test would never run", None);
         }
     }
 
@@ -211,12 +242,18 @@ impl<'a> Validator<'a> {
             Ok(Action::Answer(answers)) => self.answers(answers),
             Ok(Action::Inject(fault)) => self.injected_fault(at, fault),
             // A misspelt name would make `quiet` pass.
-            Ok(action) => {
-                if let Some(name) = action.notification().filter(|name| !name.starts_with("notifications/")) {
+            Ok(action) => match action.notification().map(|name| (name, name.strip_prefix("notifications/"))) {
+                Some((name, None)) => {
                     let name = Name::new(name.into(), at.referenced, at.defined);
                     self.diagnostics.require_known(&name, "notification", NOTIFICATIONS.into_iter());
                 }
-            }
+                Some((name, Some(short))) if matches!(action, Action::Quiet(_)) => {
+                    if let Some(help) = misspelling(short, &NOTIFICATIONS) {
+                        self.diagnostics.add(at, format_args!("no notification is named `{name}`"), Some(help));
+                    }
+                }
+                _ => {}
+            },
         }
         step.key.iter().for_each(|key| self.key(key));
         for expect in step.expect.iter() {
@@ -238,6 +275,9 @@ impl<'a> Validator<'a> {
             self.diagnostics.add(at, "a test's fault takes no `key` and no `ttl`", Some(help.into()));
         } else if fault.upstream.is_none() {
             self.diagnostics.add(at, "a test's fault needs an `upstream`", None);
+        } else if let Some(own) = fault.tool.as_ref().zip(fault.upstream.as_ref()).and_then(unprefixed) {
+            let help = format!("write the upstream's own name for it, `{own}`");
+            self.diagnostics.add(at, "a fault's `tool` has no prefix, so this one would strike nothing", Some(help));
         } else if let Err(error) = Fault::new(fault.clone()) {
             self.diagnostics.add(at, error, None);
         }
@@ -255,4 +295,16 @@ impl<'a> Validator<'a> {
             }
         }
     }
+}
+
+fn unprefixed<'a>((tool, upstream): (&'a String, &String)) -> Option<&'a str> {
+    tool.strip_prefix(upstream)?.strip_prefix("__")
+}
+
+/// A hint, if `typed` is nearly one of `known`. It is stricter than most, since a server may have names of its own.
+fn misspelling(typed: &str, known: &[&str]) -> Option<String> {
+    let is_near = |name: &&&str| {
+        name.len().abs_diff(typed.len()) <= 2 && strsim::osa_distance(&name.to_lowercase(), &typed.to_lowercase()) <= 2
+    };
+    known.iter().find(is_near).filter(|_| !known.contains(&typed)).map(|name| format!("did you mean `{name}`?"))
 }

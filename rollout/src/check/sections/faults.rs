@@ -47,6 +47,9 @@ pub async fn add_for_key(run: &Run<'_>, log: &EvidenceLog<'_>, key: &str, spec: 
     reply.result()?;
     let row = run.row(&marker_log, &reply).await;
     let row = row.map_err(|stop| stop.as_blocker("the admin API may be another gateway's"))?;
+    if row.person().is_some() {
+        return Err(Stop::NotRun("a fault cannot select one person: use an agent's key".into()));
+    }
     let name =
         row.key.ok_or_else(|| Stop::NotRun("the test has no key, so the fault would strike every caller".into()))?;
     add(run, log, &FaultSpec { key: Some(globset::escape(&name)), ..spec }).await

@@ -107,7 +107,7 @@ impl Expansion<'_> {
         if let Some((_, at)) = statements().filter(|(it, _)| matches!(it, InTest::Rows(_))).nth(1) {
             self.diagnostics.add_at(Some(at), "a test has one table", None);
         }
-        let mut scope = match self.variables.define(written, body.name.value.len()) {
+        let mut scope = match self.variables.define(written, body.name.value.len() + defaults.bytes) {
             Ok(scope) => scope,
             Err(mistake) => return mistake.report(self.diagnostics, variables_at),
         };
@@ -143,7 +143,8 @@ impl Expansion<'_> {
 
     fn body(&mut self, body: &Body, scope: &mut Scope, is_flow: bool) {
         for written in &body.statements {
-            let done = self.variables.allowance.spend(written.bytes).map_err(Mistake::from);
+            let key_bytes = self.key.as_ref().map_or(0, |key| key.value.len());
+            let done = self.variables.allowance.spend(written.bytes + key_bytes).map_err(Mistake::from);
             if let Err(mistake) = done.and_then(|()| self.statement(written, scope, is_flow)) {
                 mistake.report(self.diagnostics, written.at);
             }
@@ -169,7 +170,8 @@ impl Expansion<'_> {
             InTest::Client(name) => self.test.client = Some(placed(self.variables.constant(scope, name.clone())?, at)),
             InTest::Key(name) => {
                 let name = Some(placed(self.variables.constant(scope, name.clone())?, at));
-                let has_acted = self.test.steps.iter().any(|it| !it.value.action().is_ok_and(Action::is_preparation));
+                // A fault that is already injected stays with the key that it was meant for.
+                let has_acted = self.test.steps.iter().any(|it| it.value.answer.is_none());
                 *(if has_acted || self.test.key.is_some() { &mut self.key } else { &mut self.test.key }) = name;
                 self.unused_key = Some(at);
             }
@@ -277,7 +279,8 @@ impl Expansion<'_> {
                     self.usual_outcome.get_or_insert(Outcome::Result);
                 }
                 expect.outcome = path.is_of_error.then_some(Outcome::Error);
-                if path.json == "$.isError" && says_no_error(&matcher) {
+                let rules_out_error = path.is_of_error && path.json == "$" && matcher.exists == Some(false);
+                if rules_out_error || (path.json == "$.isError" && says_no_error(&matcher)) {
                     expect.outcome = Some(Outcome::Ok);
                 } else {
                     expect.json = OrderedMap(vec![(placed(path.json, at), OrShorthand(matcher))]);

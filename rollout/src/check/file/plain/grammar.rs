@@ -262,7 +262,10 @@ pub const FORMS: &[(&str, Build)] = &[
         it.field(matcher!(length: Some(it.number(1)?)))
     }),
     ("Expect/Then [the] \"…\" is a/an …", |it| it.field(of_type(it.captures[1])?)),
-    ("Expect/Then [the] \"…\" is …", |it| it.field(matcher!(equals: it.value(1)))),
+    ("Expect/Then [the] \"…\" is …", |it| match it.captures[1] {
+        rest if form::starts_with(rest, "not") => Err(Mistake::new("there is no `is not`", "write `does not equal`")),
+        _ => it.field(matcher!(equals: it.value(1))),
+    }),
     ("Expect/Then [the] \"…\" matches schema: BLOCK", |it| it.field(matcher!(schema: Some(it.block.clone().into())))),
     ("Expect/Then [the] \"…\" matches …", |it| match it.captures[1] {
         rest if form::starts_with(rest, "snapshot") => Err(refusal("Expect … matches snapshot", SNAPSHOTS)),
@@ -314,7 +317,12 @@ fn of_type(name: &str) -> Result<Matcher, Mistake> {
 /// Nothing equals a value that is garbled, such as `"a" or "b"`, so the expectation would always hold.
 fn not_equal(text: &str) -> Result<Matcher, Mistake> {
     let is_one_text = form::quoted(text).is_some_and(|(_, after)| after.is_empty());
-    if !is_one_text && values::yaml::<Value>(text).is_err() {
+    if text.starts_with(['“', '”', '‘', '’']) {
+        return Err("use straight quotes in place of curly ones".into());
+    }
+    let is_bare = !text.starts_with(['"', '\'', '[', '{']);
+    let joins_values = is_bare && text.split_whitespace().any(|word| matches!(word, "or" | "and"));
+    if joins_values || (!is_one_text && values::yaml::<Value>(text).is_err()) {
         return Err(Mistake::new("this is not one value", "give each value an `Expect` of its own"));
     }
     Ok(matcher!(not_equals: Some(values::value(text))))

@@ -180,12 +180,33 @@ fn block(parent: Line<'_>, under: &[Line<'_>]) -> Result<Members, (Location, Mis
         return Err((parent.at(), Mistake::new("nothing follows the colon", "add indented lines of `name: value`")));
     };
     check_indent(*first)?;
+    if let Some(line) = stray_statement(under) {
+        let help =
+            format!("indent it as far as line {}; if it is text, put `|` after the name above it", parent.number);
+        return Err((line.at(), Mistake::new("this statement is among the values of the one above", help)));
+    }
     let text: String = under.iter().flat_map(|line| [line.raw, "\n"]).collect();
     // The library's own message may quote a value, which may be a secret.
     values::yaml(&text).map_err(|error| {
         let line = error.location().and_then(|at| under.get((at.line() as usize).checked_sub(1)?));
         let help = "give each name once, indent them alike, and quote text that holds `: ` or starts with a bracket";
         (line.unwrap_or(first).at(), Mistake::new("this cannot be read as lines of `name: value`", help))
+    })
+}
+
+/// YAML would take a statement that is indented too far for a name or for more of a value, and it would never run.
+fn stray_statement<'a>(block: &[Line<'a>]) -> Option<Line<'a>> {
+    // Lines that are indented further than this are a text that began with `|` or `>`.
+    let mut text_under = usize::MAX;
+    block.iter().copied().filter(|line| !line.is_blank()).find(|line| {
+        if line.indent > text_under {
+            return false;
+        }
+        let last_word = line.text.split(" #").next().and_then(|text| text.split_whitespace().last());
+        text_under = if last_word.is_some_and(|word| word.starts_with(['|', '>'])) { line.indent } else { usize::MAX };
+        // `id: 7` and `skip:` have a statement's form too.
+        let starts_with_name = line.text.split_whitespace().next().is_some_and(|word| word.contains(':'));
+        !starts_with_name && grammar::form_of(line.text).is_some()
     })
 }
 

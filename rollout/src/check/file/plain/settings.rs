@@ -29,11 +29,13 @@ const CHECKLIST: &str = "rollout.yaml";
 pub struct Defaults {
     pub answers: Answers,
     pub client: Option<Name>,
+    /// The size of these two, of which each row of each test has a copy.
+    pub bytes: usize,
 }
 
 pub fn apply(list: &mut Checklist, settings: &[Spanned<Setting>], diagnostics: &Diagnostics<'_>) -> Defaults {
-    let mut defaults =
-        Defaults { answers: answers(ClientBehavior::default(), Location::UNKNOWN).unwrap_or_default(), client: None };
+    let answers = answers(ClientBehavior::default(), Location::UNKNOWN).unwrap_or_default();
+    let mut defaults = Defaults { answers, client: None, bytes: 0 };
     list.name = diagnostics.path.file_name().map(|name| name.to_string_lossy().into());
     let mut seen = HashSet::new();
     for Spanned { value: setting, referenced: at, .. } in settings {
@@ -73,8 +75,9 @@ fn apply_one(list: &mut Checklist, defaults: &mut Defaults, setting: &Setting, a
         }
         Setting::Redact(texts) => list.redact.extend_from_slice(texts),
         Setting::ClientBehavior(block) => {
-            let behavior =
-                ClientBehavior::deserialize(Value::from(block.clone())).map_err(|error| error.to_string())?;
+            let block = Value::from(block.clone());
+            defaults.bytes += block.to_string().len();
+            let behavior = ClientBehavior::deserialize(block).map_err(|error| error.to_string())?;
             defaults.answers = answers(behavior, at)?;
         }
         Setting::Keys(block) => {
@@ -86,7 +89,10 @@ fn apply_one(list: &mut Checklist, defaults: &mut Defaults, setting: &Setting, a
             }
         }
         Setting::Key(name) => list.key = Some(placed(name.clone(), at)),
-        Setting::Client(name) => defaults.client = Some(placed(name.clone(), at)),
+        Setting::Client(name) => {
+            defaults.bytes += name.len();
+            defaults.client = Some(placed(name.clone(), at));
+        }
     }
     Ok(())
 }
