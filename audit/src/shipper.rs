@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::{
     runtime,
     sync::watch,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
     sink::Sink,
 };
 
-/// Rows gather for this long between batches.
+/// From the start of one batch to the next, unless there is a backlog.
 const BATCH_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a closing log goes on shipping.
@@ -323,7 +323,7 @@ impl Service {
         self.log_checkpoint(LOG_INTERVAL);
         self.sink.check_files()?;
         self.report(None);
-        timeout_at(self.maintain_at, sleep(BATCH_INTERVAL)).await.ok();
+        sleep_until(self.maintain_at.min(began + BATCH_INTERVAL)).await;
         tokio::task::yield_now().await;
         if durable.borrow().until == until {
             self.settle().await?;
