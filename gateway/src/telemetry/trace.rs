@@ -55,7 +55,7 @@ pub(crate) struct Trace {
 
 /// One side of the gateway, as the conventions describe it.
 struct Operation {
-    name: String,
+    name: Cow<'static, str>,
     /// Few enough in their values for a histogram.
     bounded: Vec<KeyValue>,
     others: Vec<KeyValue>,
@@ -164,15 +164,15 @@ impl Trace {
         let span = self.context.span();
         if span.is_recording() {
             span.set_status(status);
-            span.set_attributes(shared.into_iter().chain(texts([
+            let verdict = [("toolweir.decision", intent.decision.name()), ("toolweir.outcome", outcome.kind.name())];
+            let verdict = verdict.map(|(name, word)| KeyValue::new(name, word));
+            span.set_attributes(shared.into_iter().chain(verdict).chain(texts([
                 ("jsonrpc.request.id", intent.request_id),
                 ("mcp.session.id", intent.session),
                 ("client.address", intent.address),
                 ("toolweir.audit_id", &row.map(|id| id.to_string()).unwrap_or_default()),
                 ("toolweir.key", intent.key),
-                ("toolweir.decision", intent.decision.name()),
                 ("toolweir.grant", intent.grant),
-                ("toolweir.outcome", outcome.kind.name()),
                 ("toolweir.reason", outcome.reason),
                 ("toolweir.fault", outcome.fault),
             ])));
@@ -195,15 +195,16 @@ impl Operation {
 
     fn new(opening: &SpanStart<'_>, subject: &str, transport: &'static str) -> Self {
         let method = opening.message.and_then(Message::method);
-        let mut name = method.map_or("_OTHER", Method::as_str).to_owned();
-        let upstream = opening.target.map_or("", |(upstream, _)| &upstream.name);
-        let mut bounded: Vec<_> = texts([
-            ("mcp.method.name", &name),
-            ("gen_ai.operation.name", if method == Some(Method::CallTool) { "execute_tool" } else { "" }),
-            ("network.transport", transport),
-            ("toolweir.upstream", upstream),
-        ])
-        .collect();
+        let method_name = method.map_or("_OTHER", Method::as_str);
+        let mut name = Cow::Borrowed(method_name);
+        // Each is cloned for a span and for a histogram, which costs nothing for a text that is static or shared.
+        let mut bounded = Vec::with_capacity(5);
+        bounded.push(KeyValue::new("mcp.method.name", method_name));
+        if method == Some(Method::CallTool) {
+            bounded.push(KeyValue::new("gen_ai.operation.name", "execute_tool"));
+        }
+        bounded.push(KeyValue::new("network.transport", transport));
+        bounded.extend(opening.target.map(|(upstream, _)| KeyValue::new("toolweir.upstream", upstream.name.clone())));
         let (attribute, is_name) = match method {
             Some(Method::CallTool) => ("gen_ai.tool.name", true),
             Some(Method::GetPrompt) => ("gen_ai.prompt.name", true),
@@ -214,7 +215,7 @@ impl Operation {
         let masked = opening.target.iter().fold(masked, |text, (upstream, _)| upstream.scrub(text, redact::Form::Uri));
         let mut others: Vec<_> = texts([(attribute, &masked)]).collect();
         if is_name && opening.is_listed {
-            name.extend([" ", subject]);
+            name = [method_name, " ", subject].concat().into();
             bounded.append(&mut others);
         }
         Self { name, bounded, others }
