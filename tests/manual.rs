@@ -28,7 +28,7 @@ $ toolweir lab &
 $ echo '{"mcpServers": {"shop": {"command": "toolweir", "args": ["lab", "--stdio"]}}}' > .mcp.json
 $ echo lab-demo-token > token.txt"#,
         swaps: &[
-            ("cargo run --release -- demo", "toolweir demo --once"),
+            ("cargo run -- demo", "toolweir demo --once"),
             ("https://mcp.example.com/mcp", "http://127.0.0.1:8810/secure/mcp"),
         ],
         not_run: &[
