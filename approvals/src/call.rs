@@ -73,7 +73,7 @@ impl Approvals {
         if action.name.len() > MAX_NAME {
             return Err(Unfit::LongName);
         }
-        let arguments = action.arguments.map(canonical).transpose()?.unwrap_or_default();
+        let arguments = action.arguments.map(|arguments| canonical(arguments.raw())).transpose()?.unwrap_or_default();
         let defined = definition.map(Definition::digest).unwrap_or_default();
         let mut hasher = blake3::Hasher::new_keyed(&self.digest_key);
         for part in [&*caller.id, action.upstream, method_of(action.kind), action.name, &defined, &arguments] {

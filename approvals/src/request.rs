@@ -165,6 +165,6 @@ impl Details {
             _ => format!("{}…", &text[..text.floor_char_boundary(MAX_DESCRIPTION)]),
         };
         let description = call.definition.and_then(|definition| definition.description()).map(cut);
-        Self { arguments: call.action.arguments.map(Into::into), description, expires }
+        Self { arguments: call.action.arguments.map(|arguments| arguments.raw().into()), description, expires }
     }
 }

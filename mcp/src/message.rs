@@ -2,7 +2,11 @@
 
 use std::borrow::Cow;
 
-use crate::{Document, Edits, Method, Node, json, meta, rpc};
+use crate::{
+    Document, Edits, Method, Node,
+    json::{self, Open},
+    meta, rpc,
+};
 
 /// How deep a request may nest arrays and objects.
 pub const MAX_DEPTH: usize = 128;
@@ -86,8 +90,17 @@ pub struct Message {
     params_meta: Option<u32>,
 }
 
-/// The containers that hold something a gateway reads or rewrites. Payloads stay unopened, apart from the top of
-/// `arguments`: most have no more, and then their schema is checked without a second pass over a long text.
+/// An outline can take twelve times the memory of its text, so a longer message has only the top of `arguments` in it.
+const MAX_BYTES_WITH_WHOLE_ARGUMENTS: usize = 512 << 10;
+
+/// Outlines a message. One pass over its arguments then serves their schema and every condition as well.
+fn outline(text: String) -> Result<Document, (serde_json::Error, String)> {
+    let is_arguments: Open = |depth, name| depth == 2 && name == "arguments";
+    let throughout = (text.len() <= MAX_BYTES_WITH_WHOLE_ARGUMENTS).then_some(is_arguments);
+    Document::parse_or_return(text, should_open, throughout)
+}
+
+/// The containers that hold something a gateway reads or rewrites. Other payloads stay unopened.
 fn should_open(depth: usize, name: &str) -> bool {
     match name {
         "params" | "result" | "error" | "_meta" | "content" | "contents" | "messages" | "resource" => depth < 8,
@@ -112,7 +125,7 @@ impl Message {
             bytes.drain(..BYTE_ORDER_MARK.len());
         }
         let text = into_text(bytes).unwrap_or_else(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        match Document::parse_or_return(text, should_open) {
+        match outline(text) {
             Ok(document) => Self::from_document(document),
             Err((error, text)) => Self::parse(json::nullify_non_finite(&text).ok_or(error)?),
         }
@@ -120,7 +133,7 @@ impl Message {
 
     /// Checks the JSON and the envelope. See also [`Message::check_unambiguous`].
     pub fn parse(text: impl Into<String>) -> Result<Self, Malformed> {
-        Self::from_document(Document::parse(text.into(), should_open)?)
+        Self::from_document(outline(text.into()).map_err(|(error, _)| error)?)
     }
 
     fn from_document(document: Document) -> Result<Self, Malformed> {

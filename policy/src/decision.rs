@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use config::{Access, Approvers, Name};
+use mcp::Node;
 use serde::Serialize;
 
 use crate::Schema;
@@ -14,10 +15,34 @@ pub struct Action<'a> {
     pub kind: Kind,
     /// The upstream's own name or URI.
     pub name: &'a str,
-    /// Raw JSON.
-    pub arguments: Option<&'a str>,
+    pub arguments: Option<Arguments<'a>>,
     /// Says which arguments can meet a condition. With `None` all can, so a call that is sent on must have it.
     pub schema: Option<&'a Schema>,
+}
+
+/// The JSON of a call's arguments.
+#[derive(Debug, Clone, Copy)]
+pub enum Arguments<'a> {
+    Raw(&'a str),
+    /// In a parsed message, whose outline spares a second pass over the text.
+    Outlined(Node<'a>),
+}
+
+impl<'a> Arguments<'a> {
+    pub fn raw(self) -> &'a str {
+        match self {
+            Self::Raw(raw) => raw,
+            Self::Outlined(node) => node.raw(),
+        }
+    }
+
+    /// The arguments, if they are an object of which the outline holds every part.
+    pub(crate) fn whole(self) -> Option<Node<'a>> {
+        match self {
+            Self::Outlined(node) if node.is_object() && node.is_whole() => Some(node),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -41,7 +41,9 @@ mod uri;
 
 pub use caller::{Caller, ViewId};
 pub use config::Access;
-pub use decision::{Action, Allowed, Counted, Decision, Denial, Explanation, Finding, Held, Kind, Reason, Verdict};
+pub use decision::{
+    Action, Allowed, Arguments, Counted, Decision, Denial, Explanation, Finding, Held, Kind, Reason, Verdict,
+};
 pub use faults::{Effect, Fault, FaultError, FaultId, FaultKind, FaultSpec, Faults, Hit, LiveFault, Selection};
 pub use grant::access;
 pub use hindsight::{Hindsight, Replay};

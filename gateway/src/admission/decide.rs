@@ -2,7 +2,7 @@
 
 use config::{Access, Name};
 use mcp::{ListKind, Node};
-use policy::{Action, Allowed, ArgumentError, Caller, Decision, Denial, Held, Hindsight, Kind, Reason};
+use policy::{Action, Allowed, ArgumentError, Arguments, Caller, Decision, Denial, Held, Hindsight, Kind, Reason};
 
 use crate::catalog::{Item, List};
 
@@ -130,7 +130,7 @@ impl<'a> Resolved<'a> {
     pub fn with_arguments(self, arguments: Option<Node<'a>>) -> Self {
         let arguments = arguments.filter(|arguments| !arguments.is_null());
         // Nothing upstream reads a resource's arguments, so a condition must not either.
-        let read = arguments.filter(|_| self.action.kind != Kind::Resource).map(Node::raw);
+        let read = arguments.filter(|_| self.action.kind != Kind::Resource).map(Arguments::Outlined);
         Self { action: Action { arguments: read, ..self.action }, arguments, ..self }
     }
 
@@ -158,7 +158,7 @@ impl<'a> Resolved<'a> {
     /// Whether reaching this denial may have taken real work, which a caller must not get without limit.
     pub(super) fn was_costly(&self, denial: &Denial) -> bool {
         matches!(denial.reason, Reason::ConditionFailed | Reason::AmbiguousArguments)
-            && self.action.arguments.is_some_and(|arguments| arguments.len() > COSTLY_ARGUMENTS)
+            && self.action.arguments.is_some_and(|arguments| arguments.raw().len() > COSTLY_ARGUMENTS)
     }
 }
 
@@ -244,7 +244,7 @@ fn defect_of(resolved: &Resolved<'_>) -> Option<Defect> {
         return Some(Defect::ArgumentsNotAnObject);
     }
     let item = resolved.item().filter(|item| item.validates && resolved.usage == Usage::Call)?;
-    match item.schema.as_ref()?.check_in(resolved.arguments) {
+    match item.schema.as_ref()?.check(resolved.arguments.map(Arguments::Outlined)) {
         Err(ArgumentError::Invalid(problem)) => Some(Defect::InvalidArguments(problem)),
         Ok(()) | Err(ArgumentError::Unchecked(_)) => None,
     }

@@ -32,7 +32,8 @@ pub(super) fn for_call(
         _ => return refusal,
     };
     // A refusal is not counted against the rate limit, so it must stay cheap.
-    let is_judged = resolved.usage == Usage::Call && action.arguments.is_none_or(|it| it.len() <= COSTLY_ARGUMENTS);
+    let is_judged =
+        resolved.usage == Usage::Call && action.arguments.is_none_or(|it| it.raw().len() <= COSTLY_ARGUMENTS);
     challenge(refusal, snapshot, client, if is_judged { Wish::Call(action) } else { Wish::Use(action) }, headers)
 }
 

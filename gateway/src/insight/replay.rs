@@ -169,7 +169,7 @@ impl Case<'_> {
             Kind::Resource => (None, Some(&[][..])),
             _ => self.arguments.unzip(),
         };
-        resolved.action.arguments = arguments;
+        resolved.action.arguments = arguments.map(policy::Arguments::Raw);
         let met = |condition: &str| self.met(condition, credential, caller, past);
         let replayed = authorize_past(caller, &resolved, Hindsight { hidden, met: &met });
         let rule = |granted: Result<Granted<'_>, policy::Denial>| {

@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::LazyCell, collections::HashSet, fmt};
 
 use super::{
     Open, fold_case,
-    outline::{IndexedValue, NameEncoding, Outline, ValueForm, name_hash, outline},
+    outline::{IndexedValue, NameEncoding, Opening, Outline, ValueForm, name_hash, outline},
     same_folded, unquote,
 };
 
@@ -18,12 +18,16 @@ pub struct Document<Text = String> {
 impl<Text: AsRef<str>> Document<Text> {
     /// Checks all of `text`. The root is always opened, and below it whatever `open` chooses.
     pub fn parse(text: Text, open: Open) -> serde_json::Result<Self> {
-        Self::parse_or_return(text, open).map_err(|(error, _)| error)
+        Self::parse_or_return(text, open, None).map_err(|(error, _)| error)
     }
 
-    /// As `parse`, but gives the text back if it is not JSON.
-    pub(crate) fn parse_or_return(text: Text, open: Open) -> Result<Self, (serde_json::Error, Text)> {
-        match outline(text.as_ref(), Some(open)) {
+    /// As `parse`, but opens to the bottom what `throughout` chooses too, and gives the text back if it is not JSON.
+    pub(crate) fn parse_or_return(
+        text: Text,
+        open: Open,
+        throughout: Option<Open>,
+    ) -> Result<Self, (serde_json::Error, Text)> {
+        match outline(text.as_ref(), Opening::Chosen { open, throughout }) {
             Ok(outline) => Ok(Self { text, outline }),
             Err(error) => Err((error, text)),
         }
@@ -31,7 +35,7 @@ impl<Text: AsRef<str>> Document<Text> {
 
     /// Parses `text` and opens every container in it.
     pub fn whole(text: Text) -> serde_json::Result<Self> {
-        Ok(Self { outline: outline(text.as_ref(), None)?, text })
+        Ok(Self { outline: outline(text.as_ref(), Opening::All)?, text })
     }
 
     /// Parses `text` and opens only the root.
@@ -87,7 +91,7 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub(super) fn is_opened(self) -> bool {
-        self.indexed().form == ValueForm::Opened
+        matches!(self.indexed().form, ValueForm::Opened | ValueForm::OpenedThroughout)
     }
 
     pub(crate) fn position(self) -> u32 {
@@ -122,6 +126,12 @@ impl<'a> Node<'a> {
         &self.text[self.indexed().name.range()]
     }
 
+    /// Whether the member's name is written with an escape.
+    #[inline]
+    pub fn is_name_escaped(self) -> bool {
+        self.indexed().encoding == NameEncoding::Escaped
+    }
+
     #[inline(always)]
     fn is_named(self, name: &str) -> bool {
         let IndexedValue { name: quoted, encoding, .. } = *self.indexed();
@@ -152,7 +162,8 @@ impl<'a> Node<'a> {
 
     /// Whether every container in this value was opened, so that all of it can be walked.
     pub fn is_whole(self) -> bool {
-        self.with_descendants().all(|node| node.is_opened() || !matches!(node.first_byte(), b'{' | b'['))
+        self.indexed().form == ValueForm::OpenedThroughout
+            || self.with_descendants().all(|node| node.is_opened() || !matches!(node.first_byte(), b'{' | b'['))
     }
 
     /// The first member called `name`. `None` too if this is not an opened object.

@@ -18,6 +18,17 @@ use super::strings;
 /// The elements of an array go by the array's name.
 pub type Open = fn(depth: usize, name: &str) -> bool;
 
+/// Which containers an outline looks inside. The root is always one.
+#[derive(Clone, Copy)]
+pub(super) enum Opening {
+    All,
+    /// Those that `open` chooses. Of these, the ones that `throughout` chooses are opened to the bottom.
+    Chosen {
+        open: Open,
+        throughout: Option<Open>,
+    },
+}
+
 /// Whoever walks a document may recurse once for each level that is opened. Unopened levels have no limit here.
 const MAX_OPENED: usize = 127;
 
@@ -67,6 +78,8 @@ pub(super) enum NameEncoding {
 pub(super) enum ValueForm {
     /// An object or array whose children are in the outline.
     Opened,
+    /// The same, and so is everything below them.
+    OpenedThroughout,
     /// A string without escapes, whose text can be borrowed.
     PlainString,
     Other,
@@ -86,12 +99,12 @@ pub(super) struct Outline {
     pub depth: usize,
 }
 
-/// Checks `text` and indexes it. `open` chooses the containers to look inside; `None` opens all.
-pub(super) fn outline(text: &str, open: Option<Open>) -> serde_json::Result<Outline> {
+/// Checks `text` and indexes it.
+pub(super) fn outline(text: &str, opening: Opening) -> serde_json::Result<Outline> {
     if u32::try_from(text.len()).is_err() {
         return Err(Error::custom("JSON text over 4 GiB"));
     }
-    dispatch!(Level::new(), simd => scan(simd, text, open)).ok_or_else(|| {
+    dispatch!(Level::new(), simd => scan(simd, text, opening)).ok_or_else(|| {
         serde_json::from_str::<IgnoredAny>(text).err().unwrap_or_else(|| Error::custom("recursion limit exceeded"))
     })
 }
@@ -122,11 +135,12 @@ impl Name {
 }
 
 #[inline(always)]
-fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
+fn scan<S: Simd>(simd: S, text: &str, opening: Opening) -> Option<Outline> {
     let mut cursor = Cursor { simd, bytes: text.as_bytes(), at: 0 };
     let mut builder = OutlineBuilder {
         text,
-        open,
+        opening,
+        whole: None,
         values: Vec::with_capacity(16),
         unclosed: SmallVec::new(),
         labels: SmallVec::new(),
@@ -181,8 +195,9 @@ fn scan<S: Simd>(simd: S, text: &str, open: Option<Open>) -> Option<Outline> {
 /// The outline while the scan is under way.
 struct OutlineBuilder<'t> {
     text: &'t str,
-    /// `None` opens everything.
-    open: Option<Open>,
+    opening: Opening,
+    /// The index of the unclosed container that is being opened throughout.
+    whole: Option<u32>,
     values: Vec<IndexedValue>,
     /// The index of each container whose end is still to come.
     unclosed: SmallVec<[u32; 12]>,
@@ -213,23 +228,54 @@ impl OutlineBuilder<'_> {
     /// Starts a container. Returns whether it is opened, or `None` if that would nest too deep.
     #[inline(always)]
     fn begin(&mut self, name: Name, at: usize, depth: usize) -> Option<bool> {
-        if self.open.is_some() && !name.is_absent() {
+        let form = match self.whole {
+            Some(_) if depth < MAX_OPENED => ValueForm::Opened,
+            Some(whole) => self.stop_short(whole)?,
+            None => self.choose(name, depth)?,
+        };
+        self.unclosed.push(self.values.len() as u32);
+        self.add(name, at..at, form);
+        Some(form != ValueForm::Other)
+    }
+
+    /// How far to open the container that is added next.
+    #[inline(always)]
+    fn choose(&mut self, name: Name, depth: usize) -> Option<ValueForm> {
+        if !name.is_absent() {
             self.labels.push(name.read(self.text));
         }
-        let opens = depth == 0 || self.open.is_none_or(|open| open(depth, self.labels.last().map_or("", |it| it)));
-        self.unclosed.push(self.values.len() as u32);
-        self.add(name, at..at, if opens { ValueForm::Opened } else { ValueForm::Other });
-        (!opens || depth < MAX_OPENED).then_some(opens)
+        if let Opening::Chosen { open, throughout } = self.opening {
+            let label = self.labels.last().map_or("", |it| it);
+            if depth > 0 && !open(depth, label) {
+                return Some(ValueForm::Other);
+            }
+            if !throughout.is_some_and(|throughout| throughout(depth, label)) {
+                return (depth < MAX_OPENED).then_some(ValueForm::Opened);
+            }
+        }
+        self.whole = Some(self.values.len() as u32);
+        Some(ValueForm::OpenedThroughout)
+    }
+
+    /// Leaves a container unopened because it is too deep. Only [`Opening::All`] fails for that.
+    #[cold]
+    fn stop_short(&mut self, whole: u32) -> Option<ValueForm> {
+        self.values.get_mut(whole as usize)?.form = ValueForm::Opened;
+        matches!(self.opening, Opening::Chosen { .. }).then_some(ValueForm::Other)
     }
 
     #[inline(always)]
     fn end(&mut self, at: usize) -> Option<()> {
         let next = self.values.len() as u32;
-        let indexed = self.values.get_mut(self.unclosed.pop()? as usize)?;
+        let index = self.unclosed.pop()?;
+        let indexed = self.values.get_mut(index as usize)?;
         indexed.value.end = at as u32;
         indexed.next = next;
-        if indexed.name.start != indexed.name.end {
-            self.labels.pop();
+        if self.whole.is_none_or(|whole| whole == index) {
+            self.whole = None;
+            if indexed.name.start != indexed.name.end {
+                self.labels.pop();
+            }
         }
         Some(())
     }
@@ -352,8 +398,9 @@ mod tests {
     /// Checks `text` with the best instruction set, and with the one that every machine of this kind has.
     fn agrees_with_serde_json(text: &str) -> Result<(), TestCaseError> {
         let valid = serde_json::from_str::<IgnoredAny>(text).is_ok();
-        for (level, open) in [(Level::new(), None), (Level::baseline(), Some((|_, _| false) as Open))] {
-            let outline = dispatch!(level, simd => scan(simd, text, open));
+        let shallow = Opening::Chosen { open: |_, _| false, throughout: None };
+        for (level, opening) in [(Level::new(), Opening::All), (Level::baseline(), shallow)] {
+            let outline = dispatch!(level, simd => scan(simd, text, opening));
             prop_assert_eq!(outline.is_some(), valid, "{}", text);
             for indexed in outline.iter().flat_map(|outline| &outline.values) {
                 let raw = &text[indexed.value.range()];
@@ -385,13 +432,37 @@ mod tests {
     fn elements_go_by_their_arrays_name_which_is_read_once() {
         let long = format!(r#""{}":[{}{{}}]"#, "\\n".repeat(200_000), "[],".repeat(200_000));
         let text = format!(r#"{{{long},"\u0061":[{{"b":[1]}},[[2]]],"c":{{"a":[3]}}}}"#);
-        let values = outline(&text, Some(|_, name| name == "a" || name.starts_with('\n'))).unwrap().values;
+        let opening = Opening::Chosen { open: |_, name| name == "a" || name.starts_with('\n'), throughout: None };
+        let values = outline(&text, opening).unwrap().values;
         let last: Vec<_> = values[200_003..].iter().map(|indexed| &text[indexed.value.range()]).collect();
         assert_eq!(last[1..], [r#"{"b":[1]}"#, "[1]", "[[2]]", "[2]", "2", r#"{"a":[3]}"#]);
     }
 
+    const ALL_OF_A: Opening =
+        Opening::Chosen { open: |_, name| name != "shut", throughout: Some(|_, name| name == "a") };
+
+    #[test]
+    fn what_is_too_deep_to_open_throughout_is_still_valid() {
+        for (levels, form) in [(MAX_OPENED - 1, ValueForm::OpenedThroughout), (MAX_OPENED, ValueForm::Opened)] {
+            let text = format!(r#"{{"a":{}{}}}"#, "[".repeat(levels), "]".repeat(levels));
+            assert_eq!(outline(&text, ALL_OF_A).unwrap().values[1].form, form);
+            assert_eq!(outline(&text, Opening::All).is_ok(), form == ValueForm::OpenedThroughout);
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 1000, ..config() })]
+
+        #[test]
+        fn a_member_opened_throughout_has_the_values_of_its_own_outline(inner in json_text()) {
+            let own = format!(r#"{{"shut":[{inner}]}}"#);
+            let text = format!(r#"{{"a":{own},"shut":[1]}}"#);
+            let raws = |text: &str, opening| -> Vec<String> {
+                outline(text, opening).unwrap().values.iter().map(|indexed| text[indexed.value.range()].into()).collect()
+            };
+            let expected = [vec![text.clone()], raws(&own, Opening::All), vec!["[1]".into()]].concat();
+            prop_assert_eq!(raws(&text, ALL_OF_A), expected);
+        }
 
         #[test]
         fn long_strings_are_judged_alike(

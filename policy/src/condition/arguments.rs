@@ -35,11 +35,12 @@ const MAX_OUTLINED_VALUES: usize = 500_000;
 
 pub(super) const TOO_LARGE: &str = "the arguments are too large for the condition";
 
+pub(super) fn check_size(raw: &str) -> Result<(), Verdict> {
+    if has_too_many_values(raw) { Err(unreadable(TOO_LARGE)) } else { Ok(()) }
+}
+
 pub(super) fn parse(raw: Option<&str>) -> Result<Option<Document<&str>>, Verdict> {
     let Some(raw) = raw else { return Ok(None) };
-    if has_too_many_values(raw) {
-        return Err(unreadable(TOO_LARGE));
-    }
     match Document::whole(raw) {
         Ok(document) if document.root().is_object() => Ok(Some(document)),
         Ok(document) if document.root().is_null() => Ok(None),
@@ -67,14 +68,14 @@ fn has_too_many_values(raw: &str) -> bool {
     values > MAX_OUTLINED_VALUES
 }
 
-pub(super) struct Arguments<'a> {
+pub(super) struct CelArguments<'a> {
     pub value: CelMap<'a>,
     /// Whether a member that the condition might read was left out, because it is not declared.
     pub has_undeclared: bool,
     inexact: Option<Inexact>,
 }
 
-impl<'a> Arguments<'a> {
+impl<'a> CelArguments<'a> {
     /// The members of `root` that are `declared`, as far as the condition may read them.
     pub fn new(root: Option<Node<'a>>, usage: &ArgumentUsage, declared: Declared<'_>) -> Result<Self, Verdict> {
         let mut builder =
@@ -101,25 +102,27 @@ fn unreadable(why: &str) -> Verdict {
 }
 
 /// Refuses member names that the upstream's parser could read in another way than the condition does.
-pub(super) fn check_names(node: Node<'_>, usage: &ArgumentUsage) -> Result<(), Verdict> {
+pub(super) fn check_names(root: Node<'_>, usage: &ArgumentUsage) -> Result<(), Verdict> {
     let ambiguous =
         |member: Node<'_>, why| Err(Verdict::Ambiguous { cause: format!("{} {why}", quoted(&member.name())) });
-    if node.is_object() {
-        if let Some(member) = node.repeated_member() {
+    // A name with a lone surrogate comes back in its quotes.
+    let is_unportable =
+        |name: &str| name.contains('\0') || (name.starts_with('"') && name.contains("\\u") && unquote(name).is_none());
+    for object in root.with_descendants().filter(|node| node.is_object()) {
+        if let Some(member) = object.repeated_member() {
             return ambiguous(member, "is given twice, or in two letter cases");
         }
-        for member in node.children() {
+        for member in object.children() {
             let name = member.name();
             if usage.is_other_case(&name) {
                 return ambiguous(member, "is spelled in another letter case than expected");
             }
-            // A name with a lone surrogate comes back in its quotes.
-            if name.contains('\0') || (name.starts_with('"') && name.contains("\\u") && unquote(&name).is_none()) {
+            if member.is_name_escaped() && is_unportable(&name) {
                 return ambiguous(member, "is not a name that every JSON parser reads alike");
             }
         }
     }
-    node.children().try_for_each(|child| check_names(child, usage))
+    Ok(())
 }
 
 struct Builder {

@@ -30,9 +30,9 @@ use cel::{
 };
 
 pub(crate) use self::references::{ArgumentPath, References, TestedArguments};
-use self::{arguments::Arguments, formula::Formula, patterns::Patterns, usage::ArgumentUsage};
+use self::{arguments::CelArguments, formula::Formula, patterns::Patterns, usage::ArgumentUsage};
 use crate::{
-    Action, Caller, Schema, Verdict, hurry,
+    Action, Arguments, Caller, Schema, Verdict, hurry,
     schema::Declared,
     text::{excerpt_of, quoted},
 };
@@ -134,11 +134,14 @@ impl Condition {
     /// The tool may ignore an argument that it does not declare, or may act on it. So the condition must hold both
     /// without such arguments and with them: they can fail it, and never meet it.
     fn run(&self, caller: &Caller, action: Action<'_>) -> Result<Verdict, Verdict> {
-        let document = arguments::parse(action.arguments.filter(|_| self.usage.arguments))?;
-        let root = document.as_ref().map(|document| document.root());
+        let given = action.arguments.filter(|_| self.usage.arguments);
+        given.map(Arguments::raw).map_or(Ok(()), arguments::check_size)?;
+        let whole = given.and_then(Arguments::whole);
+        let document = arguments::parse(given.filter(|_| whole.is_none()).map(Arguments::raw))?;
+        let root = whole.or(document.as_ref().map(|document| document.root()));
         root.map_or(Ok(()), |root| arguments::check_names(root, &self.usage))?;
         let deadline = self.usage.loops.then(|| Deadline::after(hurry::loop_time(MAX_LOOP_TIME)));
-        let judge = |arguments: Arguments<'_>| {
+        let judge = |arguments: CelArguments<'_>| {
             let result = self.evaluate(&self.expression, caller, action, &arguments.value, deadline);
             arguments.were_exact()?;
             Ok(match result {
@@ -151,10 +154,10 @@ impl Condition {
                 Err(error) => failed(&error, self.hint(&error, action)),
             })
         };
-        let declared = Arguments::new(root, &self.usage, declared_by(action))?;
+        let declared = CelArguments::new(root, &self.usage, declared_by(action))?;
         let has_undeclared = declared.has_undeclared;
         match judge(declared)? {
-            Verdict::Allows if has_undeclared => judge(Arguments::new(root, &self.usage, Declared::EVERYTHING)?),
+            Verdict::Allows if has_undeclared => judge(CelArguments::new(root, &self.usage, Declared::EVERYTHING)?),
             verdict => Ok(verdict),
         }
     }

@@ -18,7 +18,7 @@ use self::{
     declared::Shapes,
     instance::{InPlace, Instance},
 };
-use crate::{hurry, text::excerpt};
+use crate::{Arguments, hurry, text::excerpt};
 
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
 /// A schema of this size with no pattern compiles in about a millisecond.
@@ -80,18 +80,13 @@ impl Schema {
         self.shapes.get_or_init(read).root()
     }
 
-    /// Validates `arguments`, which is raw JSON. Absent or `null` counts as `{}`.
-    pub fn check(&self, arguments: Option<&str>) -> Result<(), ArgumentError> {
-        self.check_whole(parse_whole(arguments.filter(|raw| *raw != "null").unwrap_or("{}"))?.root())
-    }
-
-    /// As [`Schema::check`], for arguments in a parsed message. Their text is parsed again only if the message's
-    /// outline skipped a part of them.
-    pub fn check_in(&self, arguments: Option<Node<'_>>) -> Result<(), ArgumentError> {
-        match arguments {
-            Some(arguments) if arguments.is_object() && arguments.is_whole() => self.check_whole(arguments),
-            _ => self.check(arguments.map(Node::raw)),
+    /// Validates `arguments`. Absent or `null` counts as `{}`.
+    pub fn check(&self, arguments: Option<Arguments<'_>>) -> Result<(), ArgumentError> {
+        if let Some(whole) = arguments.and_then(Arguments::whole) {
+            return self.check_whole(whole);
         }
+        let raw = arguments.map(Arguments::raw).filter(|raw| *raw != "null");
+        self.check_whole(parse_whole(raw.unwrap_or("{}"))?.root())
     }
 
     fn check_whole(&self, arguments: Node<'_>) -> Result<(), ArgumentError> {

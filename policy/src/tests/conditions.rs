@@ -7,7 +7,7 @@ const FAILED: &str = "condition_failed";
 const AMBIGUOUS: &str = "ambiguous_arguments";
 
 fn call(arguments: &str) -> Action<'_> {
-    Action { arguments: Some(arguments), ..action(READ, "search") }
+    Action { arguments: Some(Arguments::Raw(arguments)), ..action(READ, "search") }
 }
 
 fn judge(source: &str, arguments: &str) -> &'static str {

@@ -154,7 +154,7 @@ proptest! {
         let bot = caller([when("g", &source)]);
         let call = Action { schema: Some(&schema), ..action(READ, "t") };
         let allows = |arguments: &Value| {
-            outcome(&bot.decide(Action { arguments: Some(&arguments.to_string()), ..call })).0 == "allow"
+            outcome(&bot.decide(Action { arguments: Some(Arguments::Raw(&arguments.to_string())), ..call })).0 == "allow"
         };
         for declared in [json!({}), json!({"a": 0}), json!({"a": 1})] {
             prop_assert!(!allows(&declared) || outcome(&bot.preview(call)).0 == "allow");

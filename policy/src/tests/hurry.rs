@@ -32,6 +32,6 @@ fn a_quick_condition_is_decided_in_a_hurry() {
 #[test]
 fn a_schema_with_a_pattern_is_compiled_without_hurry_and_then_checked_in_one() {
     let schema = Schema::new(json!({"properties": {"s": {"pattern": "^a"}}}).to_string());
-    let is_valid = || schema.check(Some(r#"{"s":"b"}"#)).is_ok();
+    let is_valid = || schema.check(Some(Arguments::Raw(r#"{"s":"b"}"#))).is_ok();
     assert_eq!((if_quick(is_valid), is_valid(), if_quick(is_valid)), (None, false, Some(false)));
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use config::{Config, Globs, Grant, Key, KeyHash};
 use proptest::test_runner::{Config as Cases, RngSeed};
 
-use crate::{Access, Action, Caller, Decision, Denial, Kind, Policy, Schema};
+use crate::{Access, Action, Arguments, Caller, Decision, Denial, Kind, Policy, Schema};
 
 const READ: Kind = Kind::Tool { access: Access::Read };
 const WRITE: Kind = Kind::Tool { access: Access::Write };
@@ -81,7 +81,7 @@ fn outcome(decision: &Decision<'_>) -> (&'static str, String) {
 
 /// The denial of a call to a read tool under the condition `source`, or `None` if it is allowed.
 fn denial(source: &str, schema: Option<&Schema>, arguments: &str) -> Option<Denial> {
-    let call = Action { arguments: Some(arguments), schema, ..action(READ, "search") };
+    let call = Action { arguments: Some(Arguments::Raw(arguments)), schema, ..action(READ, "search") };
     match caller([when("g", source)]).decide(call) {
         Decision::Allow(_) | Decision::Hold(_) => None,
         Decision::Deny(denial) => Some(denial),

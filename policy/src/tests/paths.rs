@@ -51,7 +51,7 @@ fn no_prefix_test_passes_a_parent_segment() {
         let decide = |rest: &str| {
             let path = format!("/srv/dev/{rest}");
             let arguments = json!({"path": path, "paths": [path]}).to_string();
-            match bot.decide(Action { arguments: Some(&arguments), ..action(READ, "t") }) {
+            match bot.decide(Action { arguments: Some(Arguments::Raw(&arguments)), ..action(READ, "t") }) {
                 Decision::Allow(_) | Decision::Hold(_) => None,
                 Decision::Deny(denial) => Some(denial.detail.unwrap_or_default()),
             }
@@ -181,7 +181,7 @@ proptest! {
         for rest in rests {
             let path = format!("/srv/dev/{rest}");
             let arguments = json!({"path": path, "paths": [path]}).to_string();
-            let allowed = outcome(&bot.decide(Action { arguments: Some(&arguments), ..action(READ, "t") })).0 == "allow";
+            let allowed = outcome(&bot.decide(Action { arguments: Some(Arguments::Raw(&arguments)), ..action(READ, "t") })).0 == "allow";
             let stays = (0..4).all(|decodings| resolved(&path, decodings).starts_with(&["srv".into(), "dev".into()]));
             prop_assert!(!allowed || stays, "{}", path);
             prop_assert!(allowed || rest.contains(['.', '%']), "{}", path);

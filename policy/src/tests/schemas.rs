@@ -2,11 +2,11 @@ use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::seeded;
-use crate::{ArgumentError, Schema, SchemaCompiler, SchemaError};
+use crate::{ArgumentError, Arguments, Schema, SchemaCompiler, SchemaError};
 
 /// The message, or what became of the check.
 fn verdict(schema: &Value, arguments: &str) -> String {
-    match Schema::new(schema.to_string()).check(Some(arguments)) {
+    match Schema::new(schema.to_string()).check(Some(Arguments::Raw(arguments))) {
         Ok(()) => "valid".into(),
         Err(ArgumentError::Invalid(message)) => message,
         Err(ArgumentError::Unchecked(SchemaError::TooCostly)) => "unchecked".into(),
@@ -146,7 +146,7 @@ fn valid_json_is_not_refused_for_being_hard_to_hold() {
         (json!({"type": "array"}), &("[".repeat(127) + &"]".repeat(127)), "unchecked"),
         (json!({"type": "array"}), &("[".repeat(100_000) + &"]".repeat(100_000)), "unchecked"),
     ]);
-    assert_eq!(Schema::new(r#"{"maximum":1e999,"title":"\ud800"}"#).check(Some("1")), Ok(()));
+    assert_eq!(Schema::new(r#"{"maximum":1e999,"title":"\ud800"}"#).check(Some(Arguments::Raw("1"))), Ok(()));
 }
 
 #[test]
@@ -267,7 +267,7 @@ proptest! {
         let ours = Schema::new(schema.to_string());
         let plain = jsonschema::validator_for(&schema).unwrap();
         for value in values.iter().filter(|value| !value.is_null()) {
-            let result = ours.check(Some(&value.to_string()));
+            let result = ours.check(Some(Arguments::Raw(&value.to_string())));
             prop_assert!(!matches!(result, Err(ArgumentError::Unchecked(_))));
             prop_assert_eq!(result.is_ok(), plain.is_valid(value));
         }

@@ -92,7 +92,7 @@ impl<'a> Permit<'a> {
             upstream: action.upstream.into(),
             kind: action.kind,
             name: action.name.into(),
-            arguments: action.arguments.map(Cow::Borrowed),
+            arguments: action.arguments.map(|arguments| arguments.raw().into()),
             is_follow_up,
         }
     }
@@ -115,7 +115,7 @@ impl<'a> Permit<'a> {
             upstream: &self.upstream,
             kind: self.kind,
             name: &self.name,
-            arguments: self.arguments.as_deref(),
+            arguments: self.arguments.as_deref().map(policy::Arguments::Raw),
             schema: None,
         }
     }

@@ -25,7 +25,7 @@ async fn a_permit_covers_no_other_request() {
     let rig = Rig::new(mock.config());
     let [ann, bob] = ["ann", "bob"].map(key);
     let tool = rig.action(TOOL, "json");
-    let with_arguments = Action { arguments: Some(r#"{"n":1}"#), ..tool };
+    let with_arguments = Action { arguments: Some(policy::Arguments::Raw(r#"{"n":1}"#)), ..tool };
     let cases = [
         ("another caller", bob.decide(tool), CallTool, r#"{"name":"json"}"#),
         ("another upstream", ann.decide(Action { upstream: "other", ..tool }), CallTool, r#"{"name":"json"}"#),
