@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::LazyCell, collections::HashSet, fmt};
 
 use super::{
     Open, fold_case,
-    outline::{IndexedValue, NameEncoding, Opening, Outline, ValueForm, name_hash, outline},
+    outline::{IndexedValue, NameEncoding, Opening, Outline, ValueForm, hash_bit, name_hash, outline},
     same_folded, unquote,
 };
 
@@ -111,25 +111,23 @@ impl<'a> Node<'a> {
     }
 
     /// The member's name; empty for the root and for an array's elements.
-    #[inline]
+    #[inline(always)]
     pub fn name(self) -> Cow<'a, str> {
-        let indexed = self.indexed();
-        let quoted = &self.text[indexed.name.range()];
-        if indexed.encoding == NameEncoding::Escaped {
-            return unquote(quoted).unwrap_or(Cow::Borrowed(quoted));
+        let IndexedValue { name: quoted, encoding, .. } = *self.indexed();
+        if encoding == NameEncoding::Escaped {
+            return self.unescaped_name();
         }
-        Cow::Borrowed(quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default())
+        Cow::Borrowed(self.text.get(quoted.start as usize + 1..(quoted.end as usize).saturating_sub(1)).unwrap_or(""))
+    }
+
+    #[cold]
+    fn unescaped_name(self) -> Cow<'a, str> {
+        unquote(self.raw_name()).unwrap_or(Cow::Borrowed(self.raw_name()))
     }
 
     /// The member's name exactly as it was written, with its quotes.
     pub fn raw_name(self) -> &'a str {
         &self.text[self.indexed().name.range()]
-    }
-
-    /// Whether the member's name is written with an escape.
-    #[inline]
-    pub fn is_name_escaped(self) -> bool {
-        self.indexed().encoding == NameEncoding::Escaped
     }
 
     #[inline(always)]
@@ -225,9 +223,9 @@ impl<'a> Node<'a> {
         self.first_byte() == b'n'
     }
 
-    /// The name's hash, if the name is plain ASCII. Any other name could fold to one that has a different hash.
+    /// The name's [`name_hash`], if the name is plain ASCII. Any other name could fold to one that has a different hash.
     #[inline]
-    fn ascii_name_hash(self) -> Option<u16> {
+    pub fn ascii_name_hash(self) -> Option<u16> {
         let indexed = self.indexed();
         (indexed.encoding == NameEncoding::Ascii).then_some(indexed.name_hash)
     }
@@ -243,7 +241,7 @@ impl<'a> Node<'a> {
                 let mut seen = HashSet::new();
                 return self.children().find(|child| !seen.insert(fold_case(child.name())));
             };
-            let mark = 1 << (own.wrapping_mul(0x9e37) >> 9);
+            let mark = hash_bit(own);
             let repeats =
                 |other: Node<'_>| other.indexed().name_hash == own && same_folded(&other.name(), &child.name());
             if seen_hashes & mark != 0 && self.children().take(count).any(repeats) {

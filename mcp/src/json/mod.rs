@@ -11,7 +11,7 @@ use std::borrow::Cow;
 pub use document::{Children, Document, Node};
 pub use edits::Edits;
 pub(crate) use non_finite::nullify_non_finite;
-pub use outline::Open;
+pub use outline::{Open, hash_bit, name_hash};
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {

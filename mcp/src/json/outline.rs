@@ -87,8 +87,15 @@ pub(super) enum ValueForm {
 
 /// A cheap hash that tells most names apart, so that a look-up seldom has to read the text. It ignores ASCII's case.
 #[inline]
-pub(super) fn name_hash(name: &[u8]) -> u16 {
-    u16::from_le_bytes([name.len() as u8, name.last().map_or(0, |last| last | 0x20)])
+pub fn name_hash(name: &[u8]) -> u16 {
+    let [first, last] = [name.first(), name.last()].map(|byte| byte.map_or(0, |byte| byte | 0x20));
+    u16::from_le_bytes([(name.len() as u8).wrapping_mul(37).wrapping_add(first), last])
+}
+
+/// The bit that stands for a [`name_hash`] in a small set of them.
+#[inline]
+pub fn hash_bit(hash: u16) -> u128 {
+    1 << (hash.wrapping_mul(0x9e37) >> 9)
 }
 
 /// An index of a JSON text: the root, and every value in a container that was opened.

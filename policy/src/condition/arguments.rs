@@ -112,12 +112,14 @@ pub(super) fn check_names(root: Node<'_>, usage: &ArgumentUsage) -> Result<(), V
         if let Some(member) = object.repeated_member() {
             return ambiguous(member, "is given twice, or in two letter cases");
         }
-        for member in object.children() {
+        // Only an escape can put a NUL or a surrogate into a name, so most plain names need not be read.
+        let is_suspect = |member: &Node<'_>| member.ascii_name_hash().is_none_or(|hash| usage.may_mention(hash));
+        for member in object.children().filter(is_suspect) {
             let name = member.name();
             if usage.is_other_case(&name) {
                 return ambiguous(member, "is spelled in another letter case than expected");
             }
-            if member.is_name_escaped() && is_unportable(&name) {
+            if is_unportable(&name) {
                 return ambiguous(member, "is not a name that every JSON parser reads alike");
             }
         }

@@ -6,7 +6,7 @@ use cel::{
 };
 use config::Condition;
 use foldhash::HashSet;
-use mcp::json::fold_case;
+use mcp::json::{fold_case, hash_bit, name_hash};
 
 use crate::number::EXACT_LIMIT;
 
@@ -22,8 +22,8 @@ pub(super) struct ArgumentUsage {
     /// Everything that it may use as a member's name.
     names: HashSet<String>,
     folded_names: HashSet<String>,
-    /// A bit for the length of each folded name, which rules out most of the names in large arguments.
-    folded_lengths: u64,
+    /// A bit for the hash of each folded name, which rules out most of the names in large arguments.
+    folded_hashes: u128,
 }
 
 impl ArgumentUsage {
@@ -39,13 +39,17 @@ impl ArgumentUsage {
 
     /// Whether `name` is a mentioned one in another letter case.
     pub fn is_other_case(&self, name: &str) -> bool {
-        let may_be = !name.is_ascii() || self.folded_lengths & length_bit(name) != 0;
-        may_be && self.folded_names.contains(&*fold_case(name)) && !self.mentions(name)
+        self.folded_names.contains(&*fold_case(name)) && !self.mentions(name)
+    }
+
+    /// False if no ASCII name with this [`name_hash`] is mentioned, in any letter case.
+    pub fn may_mention(&self, hash: u16) -> bool {
+        self.folded_hashes & hash_bit(hash) != 0
     }
 
     fn mention(&mut self, name: &str) {
         self.names.insert(name.to_owned());
-        self.folded_lengths |= length_bit(&fold_case(name));
+        self.folded_hashes |= hash_bit(name_hash(fold_case(name).as_bytes()));
         self.folded_names.insert(fold_case(name).into_owned());
     }
 
@@ -91,10 +95,6 @@ impl ArgumentUsage {
             _ => self.visit(container, naming),
         }
     }
-}
-
-fn length_bit(name: &str) -> u64 {
-    1 << (name.len() % 64)
 }
 
 fn is_args(name: &str) -> bool {
