@@ -6,7 +6,7 @@ use std::{io, thread, time::Duration};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A block of this size goes back as it is freed, or memory would pass `limits.max_buffered` by what was freed lately.
-const AT_ONCE_KIB: std::ffi::c_long = 8 << 10;
+const AT_ONCE_KIB: std::ffi::c_long = 3 << 10;
 /// Under the four seconds after which mimalloc has the next thread that frees something do it, which may be a worker.
 const PERIOD: Duration = Duration::from_secs(2);
 
