@@ -36,8 +36,19 @@ function sendOnce(event) {
   }, BUSY_MS);
 }
 
+/**
+ * Back can bring a page out of the browser's memory as it was left. What is sent from it then is meant anew.
+ * @param {PageTransitionEvent} event
+ */
+function startAfresh({ persisted }) {
+  if (!persisted) return;
+  for (const once of all("[name=once]:not([value=''])")) once.setAttribute("value", `${once.getAttribute("value")}+`);
+  for (const form of document.forms) form.ariaBusy = null;
+}
+
 addEventListener("change", showWhatApplies);
 addEventListener("pageshow", showWhatApplies);
+addEventListener("pageshow", startAfresh);
 addEventListener("submit", sendOnce);
 showWhatApplies();
 showFirstMistake();

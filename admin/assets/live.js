@@ -8,6 +8,8 @@ import { addRows } from "./tail.js";
 
 /** After this long without an answer the page says so, and after the second it asks again. */
 const [OVERDUE_MS, TIMEOUT_MS] = [4000, 30_000];
+/** A part waits for its user, and says so only after longer than it takes to copy something. */
+const [WAITING, GRACE_MS] = ["it waits while you select or type text in it", 10_000];
 
 /** A click needs its element to last from press to release. */
 let isPressed = false;
@@ -39,9 +41,9 @@ async function refresh(part) {
     return page.querySelector("[role=alert]")?.textContent ?? `the gateway does not answer (HTTP ${response.status})`;
   }
   if (isPressed || isPaused(part)) return;
+  if (!("tail" in part.dataset ? addRows : replace)(part, fresh)) return WAITING;
   part.dataset.live = fresh.dataset.live ?? "";
   if (fresh.dataset.from) part.dataset.from = fresh.dataset.from;
-  ("tail" in part.dataset ? addRows : replace)(part, fresh);
   watchAll();
 }
 
@@ -64,7 +66,8 @@ async function watch(part) {
     if (isPaused(part)) report(part);
     if (document.hidden || isPaused(part)) continue;
     const overdue = setTimeout(report, OVERDUE_MS, part, silence);
-    report(part, await refresh(part).catch(() => silence));
+    const trouble = await refresh(part).catch(() => silence);
+    report(part, trouble, trouble === WAITING ? GRACE_MS : 0);
     clearTimeout(overdue);
   }
   report(part);

@@ -29,12 +29,14 @@ function identity(control) {
  * gone, the focus goes to the part as a whole, where Enter does nothing.
  * @param {HTMLElement} part
  * @param {HTMLElement} fresh
+ * @returns {boolean} Whether the part is now current.
  */
 export function replace(part, fresh) {
+  if ((served.get(part) ?? part.innerHTML) === fresh.innerHTML) return true;
   const selection = getSelection();
   const isSelected = selection?.type === "Range" && part.contains(selection.anchorNode);
   const isTypedIn = part.querySelector("input:focus, textarea:focus");
-  if (isSelected || isTypedIn || (served.get(part) ?? part.innerHTML) === fresh.innerHTML) return;
+  if (isSelected || isTypedIn) return false;
   served.set(part, fresh.innerHTML);
   const focused = document.activeElement;
   const wanted = focused && focused !== part && part.contains(focused) && identity(focused);
@@ -43,9 +45,10 @@ export function replace(part, fresh) {
   part.querySelectorAll(".scroll").forEach((table, index) => {
     table.scrollLeft = offsets[index] ?? 0;
   });
-  if (!wanted) return;
+  if (!wanted) return true;
   const [same, twin] = [...part.querySelectorAll(CONTROLS)].filter((control) => identity(control) === wanted);
   const next = same instanceof HTMLElement && !twin ? same : part;
   if (next === part) part.tabIndex = -1;
   next.focus({ preventScroll: true });
+  return true;
 }

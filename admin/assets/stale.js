@@ -10,8 +10,10 @@ const troubles = new Map();
  * Notes that a part is current, or else why it is not.
  * @param {Element} part
  * @param {string} [trouble]
+ * @param {number} [graceMs] How old the part may get before this trouble is told.
  */
-export function report(part, trouble) {
+export function report(part, trouble, graceMs = 0) {
+  if (graceMs && Date.now() - Number(current.get(part) ?? loaded) < graceMs) return;
   if (trouble) {
     troubles.set(part, trouble);
   } else {

@@ -8,6 +8,7 @@ const MOST_ROWS = 1000;
 /**
  * @param {HTMLElement} part
  * @param {HTMLElement} fresh Holds only the rows that have ended since the last refresh.
+ * @returns {boolean} Whether the part is now current.
  */
 export function addRows(part, fresh) {
   const body = part.querySelector("tbody");
@@ -16,6 +17,7 @@ export function addRows(part, fresh) {
   for (const row of [...body.rows].slice(MOST_ROWS)) {
     if (!row.matches(":focus-within")) row.remove();
   }
+  return true;
 }
 
 const button = document.getElementById("pause");

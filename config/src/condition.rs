@@ -12,6 +12,7 @@ use cel::{
 };
 
 const MAX_SOURCE: usize = 16 << 10;
+const SYNTAX_ERROR: &str = "Syntax error: ";
 /// The parser stops at 96 levels of nesting, but in a debug build 30 overflow an ordinary thread's stack.
 const PARSER_STACK: usize = 64 << 20;
 const MAX_ITERATIONS: u64 = 100_000;
@@ -91,11 +92,10 @@ impl Condition {
 
 fn compile(source: &str) -> Result<Program, String> {
     let program = Program::compile(source).map_err(|failure| {
-        let first = failure.errors.first().map(|error| {
-            let cause = error.msg.trim_start_matches("Syntax error: ").split(" expecting {").next().unwrap_or_default();
-            format!("; at {}:{} of it, {cause}", error.pos.0, error.pos.1)
-        });
-        format!("expected a CEL expression{}", first.unwrap_or_default())
+        // Other errors may only follow from one in the syntax.
+        let first = failure.errors.iter().min_by_key(|error| !error.msg.starts_with(SYNTAX_ERROR));
+        let cause = first.map(|error| explain(source, &error.msg, error.pos.0 as usize, error.pos.1 as usize));
+        format!("expected a CEL expression{}", cause.unwrap_or_default())
     })?;
     check(&mut program.expression().clone(), 1)?;
     let exists = |name: &str| {
@@ -106,6 +106,27 @@ fn compile(source: &str) -> Result<Program, String> {
         return Err(format!("there is no variable `{name}`, only {variables}; an argument is `args.NAME`"));
     }
     Ok(program)
+}
+
+/// The parser's `message` in plain words, as the end of a sentence. `line` and `column` count from 1.
+fn explain(source: &str, message: &str, line: usize, column: usize) -> String {
+    let place = format!("at line {line}, column {column} of it");
+    let Some(cause) = message.strip_prefix(SYNTAX_ERROR) else { return format!("; {place}, {message}") };
+    if let Some((missing, _)) = cause.strip_prefix("missing '").and_then(|rest| rest.split_once('\'')) {
+        return format!(", but `{missing}` is missing {place}");
+    }
+    let rest = source.lines().nth(line.saturating_sub(1)).unwrap_or_default().chars().skip(column.saturating_sub(1));
+    let word = String::from_iter(rest.take_while(|letter| !letter.is_whitespace()).take(20));
+    let advice = match word.as_str() {
+        "" => return ", but it ends too soon".into(),
+        "and" | "AND" | "&" => "; write `&&`",
+        "or" | "OR" | "|" => "; write `||`",
+        _ if word.starts_with('=') && !word.starts_with("==") => "; compare with `==`",
+        _ if word.starts_with(['“', '”', '‘', '’']) => "; use straight quotes",
+        _ if word.starts_with(['"', '\'']) => "; check its quotes and backslashes",
+        _ => "",
+    };
+    format!(", but `{word}` does not fit {place}{advice}")
 }
 
 fn check(expression: &mut IdedExpr, depth: usize) -> Result<(), String> {

@@ -27,6 +27,8 @@ struct Review<'a> {
     /// One page of the pending changes. Without a lock it is all of them: the first approval must cover every tool.
     changes: Vec<Pending<'a>>,
     change_pages: Option<Pager>,
+    /// How many changes the source's filter hides.
+    elsewhere: usize,
     findings: Vec<&'a Finding>,
     finding_pages: Pager,
 }
@@ -90,13 +92,15 @@ pub(super) async fn show(v: SignedIn) -> PageResult {
     let mut changes: Vec<_> = items.into_iter().map(with_findings).collect();
     changes.sort_by_key(|pending| Reverse(pending.findings.first().map(|worst| worst.detection.severity)));
     let mut findings = Vec::from_iter(&findings);
+    let unfiltered = changes.len();
     if let Some(source) = v.query.find("source") {
         changes.retain(|pending| !locked || pending.change.upstream == source);
         findings.retain(|finding| finding.upstream == source);
     }
+    let elsewhere = unfiltered - changes.len();
     let change_pages = locked.then(|| Pager::cut(&mut changes, PAGE, &v.path, &v.query, "page"));
     let finding_pages = Pager::cut(&mut findings, PAGE, &v.path, &v.query, "finding_page");
-    page(&Review { v: &v, locked, changes, change_pages, findings, finding_pages })
+    page(&Review { v: &v, locked, changes, change_pages, elsewhere, findings, finding_pages })
 }
 
 pub(super) async fn approve(v: SignedIn, by: Administrator) -> PageResult {

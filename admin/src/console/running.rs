@@ -13,6 +13,8 @@ use super::{
 use crate::{human, row_text};
 
 const MOST_SHOWN: usize = 10;
+/// The filters that can be applied to a call before it ends.
+const KNOWN: [&str; 8] = ["key", "actor", "method", "upstream", "tool", "kind", "decision", "node"];
 
 #[derive(Template)]
 #[template(path = "running.html")]
@@ -23,6 +25,8 @@ pub(super) struct RunningCalls {
     rows: Vec<Row>,
     /// How many there are, matching or not.
     total: usize,
+    /// Whether the page has a filter that these rows may not meet.
+    is_wider: bool,
     has_replicas: bool,
     /// The gateways that cannot tell now.
     silent: Vec<Arc<str>>,
@@ -33,7 +37,8 @@ impl RunningCalls {
         let filter = Filter::from_pairs(asked.0.clone()).unwrap_or_default();
         let replicas = v.admin.gateway.running();
         let link = is_live.then(|| asked.at("/logs/running"));
-        let mut found = Self { link, rows: Vec::new(), total: 0, has_replicas: replicas.len() > 1, silent: Vec::new() };
+        let (is_wider, has_replicas) = (!asked.without(&KNOWN).0.is_empty(), replicas.len() > 1);
+        let mut found = Self { link, rows: Vec::new(), total: 0, is_wider, has_replicas, silent: Vec::new() };
         for (node, running) in replicas {
             let Some(running) = running else {
                 found.silent.push(node);

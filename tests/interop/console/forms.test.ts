@@ -141,6 +141,55 @@ wait = "0s"`,
     await see(page, /rejected.*acted only the first time/is);
   });
 
+  it("acts again on a page that Back has brought back", async (t) => {
+    await api("POST", "faults", { kind: "corrupt" });
+    const page = await harness.open(t, "/keys");
+    // Playwright cannot follow a page through the browser's cache for Back, so the page stays and gets that event.
+    const body = "new URLSearchParams(new FormData(document.querySelector('#banner form')))";
+    await page.evaluate(`fetch("/chaos/clear", { method: "POST", body: ${body} }).then(({ status }) => status)`);
+    assert.equal((await faults()).length, 0);
+    await api("POST", "faults", { kind: "corrupt" });
+    await page.evaluate('dispatchEvent(new PageTransitionEvent("pageshow", { persisted: true }))');
+    await press(page, "Clear all");
+    await see(page, "Removed 1 fault");
+    assert.equal((await faults()).length, 0);
+  });
+
+  it("warns of a slip in a fault's list of names", async (t) => {
+    t.after(() => api("DELETE", "faults"));
+    const page = await harness.open(t, "/chaos");
+    for (const [name, typed, meant] of [
+      ["upstream", "spare, shpo", "shop"],
+      ["key", "holder, raeder", "reader"],
+      ["tool", "shop__slow_op, shop__gret", "greet"],
+    ] as const) {
+      await fill(page, { [name]: typed });
+      await press(page, "Inject fault");
+      await see(page, `that part of the fault strikes nothing. Did you mean ${meant}?`);
+    }
+    await fill(page, { upstream: "shop, spare", tool: "greet, slow_op", key: "holder, reader" });
+    await press(page, "Inject fault");
+    await page.locator(".note.good", { hasText: "{shop,spare}" }).waitFor();
+    assert.equal(await page.locator("#faults").getByText("strikes nothing").count(), 0);
+  });
+
+  it("says in plain words what is wrong with a condition", async (t) => {
+    const page = await harness.open(t, "/new/grant");
+    for (const [when, expected] of [
+      ["args.path ==", /it ends too soon/],
+      ["args.a = 1", /= does not fit at line 1, column 8 of it; compare with ==/],
+      ["args.a ? 1", /it ends too soon/],
+      ["(args.a == 1", /\) is missing at line 1, column 13/],
+      ["args.a == 1 &&\nargs.b == 'é' or true", /or does not fit at line 2, column 15 of it; write \|\|/],
+      ["args.a == 'x", /check its quotes/],
+      ["args.a == “x”", /use straight quotes/],
+    ] as const) {
+      await fill(page, { name: "unfinished", upstreams: "shop", when });
+      await Promise.all([page.waitForEvent("load"), press(page, "Create grant")]);
+      assert.match(await page.innerText("#mistake-when"), expected);
+    }
+  });
+
   it("takes several patterns on a line, and warns of one that fits nothing", async (t) => {
     const page = await harness.open(t, "/new/grant");
     await fill(page, {

@@ -40,6 +40,23 @@ describe("an open page behind a proxy", () => {
     assert.equal(await page.inputValue("[name=name]:focus"), "half-typed");
   });
 
+  it("says that it waits for selected text, and catches up afterwards", async (t) => {
+    await rig.api("POST", "faults", { kind: "timeout" });
+    t.after(() => rig.api("DELETE", "faults"));
+    await rig.api("PATCH", "upstreams/shop", { timeout: "20s" });
+    const page = await rig.open(t, "/logs?live=1&client=nobody");
+    const hanging = rig.call("shop__greet", { name: "Ada" });
+    await see(page, "These may not meet all your filters");
+    await page.goto(String(await page.locator("#running a.row").getAttribute("href")));
+    await see(page, "it is still running");
+    await page.locator("#call h1").selectText();
+    await hanging;
+    await see(page, /out of date.*while you select/);
+    await page.evaluate("getSelection().removeAllRanges()");
+    await see(page, "upstream_timeout");
+    await gone(page, "out of date");
+  });
+
   it("answers an unknown address with a page, and the API with JSON", async (t) => {
     const page = await rig.open(t, "/");
     for (const path of ["/nothing", "/logs/nothing/here", "/sources/nothing"]) {

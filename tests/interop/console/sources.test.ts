@@ -88,7 +88,7 @@ describe("the review", () => {
     await see(page, "Approved 1 tool");
     assert.match(page.url(), /\/review\?source=shop$/);
     await press(page, "Approve all shown");
-    await see(page, "Nothing waits");
+    await see(page, "Nothing waits for this source. Other sources have 2 changes to review");
     assert.deepEqual(await pending(), ["mail", "notes"]);
   });
 });

@@ -71,7 +71,7 @@ pub(super) async fn add(v: SignedIn, by: Administrator) -> PageResult {
     let source = spec.upstream.as_deref().unwrap_or("every source");
     let key = spec.key.as_ref().map(|key| format!(", for the key {key}")).unwrap_or_default();
     let notice = Notice::new(format!("Added a {} fault on {tool}{source}{key}.", spec.kind));
-    v.finish_with("/chaos", targets::misses(&view, &spec).into_iter().fold(notice, Notice::warn))
+    v.finish_with("/chaos", targets::warnings(&view, &spec).into_iter().fold(notice, Notice::warn))
 }
 
 pub(super) async fn remove(v: SignedIn, by: Administrator, Segment(id): Segment) -> PageResult {

@@ -84,6 +84,26 @@ pub(super) fn misses(view: &View, spec: &FaultSpec) -> Vec<String> {
     [source_or_tool, key].into_iter().flatten().map(|miss| visible(&miss).to_string()).collect()
 }
 
+/// The [`misses`] of a fault, or else those of each name in its lists, where a good name would hide a mistyped one.
+pub(super) fn warnings(view: &View, spec: &FaultSpec) -> Vec<String> {
+    let whole = misses(view, spec);
+    if !whole.is_empty() {
+        return whole;
+    }
+    let sources = listed(&spec.upstream).map(|upstream| FaultSpec { upstream, tool: None, ..spec.clone() });
+    let tools = listed(&spec.tool).map(|tool| FaultSpec { tool, ..spec.clone() });
+    let keys = listed(&spec.key).map(|key| FaultSpec { key, ..spec.clone() });
+    let parts = sources.chain(tools).chain(keys).flat_map(|part| misses(view, &part));
+    parts.map(|miss| miss.replace("so that fault", "so that part of the fault")).collect()
+}
+
+/// A selector for each name in a plain list such as `{a,b}`.
+fn listed(selector: &Option<String>) -> impl Iterator<Item = Option<String>> {
+    let list = selector.as_deref().and_then(|selector| selector.strip_prefix('{')?.strip_suffix('}'));
+    let list = list.filter(|list| !list.contains(['{', '[', '\\']));
+    list.into_iter().flat_map(|list| list.split(',')).map(|name| Some(name.into()))
+}
+
 /// `None` also where the names cannot be known: for resources, and for a source that lists tools for each caller.
 fn missed_tool(view: &View, spec: &FaultSpec) -> Option<String> {
     let pattern = spec.tool.as_ref().filter(|pattern| !pattern.contains([':', '/']))?;
