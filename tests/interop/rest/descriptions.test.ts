@@ -52,7 +52,8 @@ async function serving(files: string[], inspect: (gateway: Gateway, upstreams: U
       const headers = { Authorization: `Bearer ${gateway.adminToken}` };
       const status = await (await fetch(`${gateway.admin}/api/v1/status`, { headers })).json();
       const all = (status as { upstreams: Upstream[] }).upstreams;
-      return all.every((one) => one.tools > 0 || one.rejected.length > 0 || one.cause) ? all : null;
+      const isRead = (one: Upstream) => one.status === "ready" && one.tools + one.rejected.length > 0;
+      return all.every((one) => isRead(one) || one.cause) ? all : null;
     });
     for (const { name, status, cause, mended } of upstreams) {
       assert.deepEqual([status, cause, mended], ["ready", null, []], files[Number(name.slice(1))]);
