@@ -10,7 +10,6 @@ use mcp::{
     json,
 };
 use redact::{Counts, Form, Rules};
-use upstream::offload;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
@@ -18,14 +17,6 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
         .with_decode_padding_mode(DecodePaddingMode::Indifferent)
         .with_decode_allow_trailing_bits(true),
 );
-
-/// Searching for matches costs about this many times as much as passing the same bytes on.
-const COST: usize = 6;
-
-/// Leaves the worker if it would take long to search so many bytes.
-pub(crate) fn leave_if_large(rules: &Rules, bytes: usize) -> impl Future<Output = ()> + use<> {
-    offload::leave_if_large(if rules.is_empty() { 0 } else { bytes * COST })
-}
 
 /// `json`, which is a message or a part of one, with markers. `structured` takes the place of its result's
 /// `structuredContent`, which was left out so that it need not be outlined again.

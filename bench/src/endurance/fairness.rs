@@ -18,7 +18,7 @@ const MAX_P99: Duration = Duration::from_millis(20);
 const INTERVAL: Duration = Duration::from_millis(5);
 /// Just under `limits.max_request`.
 const REQUEST_BYTES: usize = (16 << 20) - 16_384;
-/// Just under the size at which every request leaves its worker.
+/// Just under the size at which a request leaves its worker.
 const LARGEST_ON_WORKER: usize = 380 << 10;
 const HEAVY_KEY: &str = "tw_bench_heavy";
 

@@ -42,7 +42,6 @@ use crate::{
     cluster::{self, Cluster},
     inbox::Inbox,
     record::{OpenRow, Subject},
-    redaction,
     snapshot::{Lifecycle, Snapshots},
 };
 
@@ -166,7 +165,6 @@ impl Admission {
                 .await
                 .map_err(|denial| deny(target.denied(Denial { grant: Some(allowed.grant().clone()), ..denial })))?,
         };
-        redaction::leave_if_large(&target.source.config.redact_arguments, request.message.text().len()).await;
         // After the count, so that searching large arguments is limited too.
         leaks::check(&target, request.message.params().filter(|_| ask.memory.is_some())).map_err(deny)?;
         let Resumed { state, ticket } = state.map_err(deny)?;

@@ -30,7 +30,6 @@ use crate::{
     answer::Refusal,
     client::{InFlight, OpenQuestions, ParkedCall, ParkedCalls, Questions, Quotas, Sealer, Sessions, Tasks, questions},
     exit::{Exit, Payload},
-    redaction,
     telemetry::Trace,
     web::{Gone, KEEP_ALIVE, Reply, stages::end_of_stage},
 };
@@ -210,9 +209,6 @@ impl<'a, 'h> Relay<'a, 'h> {
             let event = self.wait_with(StartTicks::WhenSlow, pin!(exchange.next(&|| call.is_still_allowed()))).await;
             self.upstream_status = exchange.status();
             call.trace.inspect(|trace| trace.attempted(exchange.id(), exchange.url_index()));
-            if let Ok(Ok(event)) = &event {
-                redaction::leave_if_large(&call.target.source.config.redact, event.message().text().len()).await;
-            }
             match event.and_then(|event| event.map_err(|failure| call.failed(&failure))) {
                 Ok(Event::Response(response)) => return Ok(Stop::Answered { response, server: exchange.revision() }),
                 Ok(Event::Notification(notification)) => Box::pin(self.notify(&notification)).await?,
