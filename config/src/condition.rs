@@ -112,6 +112,9 @@ fn compile(source: &str) -> Result<Program, String> {
 fn explain(source: &str, message: &str, line: usize, column: usize) -> String {
     let place = format!("at line {line}, column {column} of it");
     let Some(cause) = message.strip_prefix(SYNTAX_ERROR) else { return format!("; {place}, {message}") };
+    if let Some(at) = cause.find("Recursion limit") {
+        return format!("; {place}, {}", &cause[at..]);
+    }
     if let Some((missing, _)) = cause.strip_prefix("missing '").and_then(|rest| rest.split_once('\'')) {
         return format!(", but `{missing}` is missing {place}");
     }
