@@ -110,7 +110,8 @@ pub fn settings(lab: SocketAddr) -> String {
          [grants.ask]\nupstreams = ['modern']\naccess = 'write'\napproval = true\n\
          [keys.asker]\nhash = 'sha256:{}'\ngrants = ['ask']\n{}",
         gateway::hash(ASKER_KEY),
-        people::settings(lab)
+        // A `timeout` fault holds a call for its upstream's whole timeout, and the agents give up before the default.
+        people::settings(lab).replace("oauth.per_caller", "timeout = '1s'\noauth.per_caller")
     )
 }
 
